@@ -1,0 +1,1 @@
+"""What it means: statistics on tables of runs, figures and reports."""

@@ -1,0 +1,1 @@
+"""Where it runs: Ray Tune, the results folder and MLflow."""

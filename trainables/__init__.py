@@ -1,0 +1,1 @@
+"""One run: settings, task, model, regularizers, κ and the training loop."""
