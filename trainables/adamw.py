@@ -1,0 +1,35 @@
+"""AdamW on one flat tensor of parameters (..., n).
+
+`torch.optim.AdamW` keeps one step count per tensor; runs that share a tensor need one each.
+"""
+
+import torch
+from torch import Tensor
+
+EPSILON = 1e-8
+
+
+class AdamW:
+    def __init__(
+        self, parameters: Tensor, *, lr: float, weight_decay: float, betas: tuple[float, float]
+    ) -> None:
+        self.parameters = parameters.detach()
+        self.lr = lr
+        self.weight_decay = weight_decay
+        self.betas = betas
+        self.mean = torch.zeros_like(self.parameters)
+        self.square = torch.zeros_like(self.parameters)
+        self.steps = parameters.new_zeros((*parameters.shape[:-1], 1), dtype=torch.float64)
+
+    def step(self, gradient: Tensor) -> None:
+        beta1, beta2 = self.betas
+        self.steps += 1
+        self.mean.lerp_(gradient, 1 - beta1)
+        self.square.mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
+
+        # Both bias corrections are folded into the denominator, which saves two passes.
+        first, second = 1 - beta1**self.steps, 1 - beta2**self.steps
+        scale, offset = (first / second.sqrt()).to(gradient), (first * EPSILON).to(gradient)
+        denominator = self.square.sqrt().mul_(scale).add_(offset)
+        self.parameters.mul_(1 - self.lr * self.weight_decay)
+        self.parameters.addcdiv_(self.mean, denominator, value=-self.lr)

@@ -1,0 +1,24 @@
+"""A run's state between two epochs, as plain data that can be handled without torch."""
+
+from dataclasses import dataclass
+
+from trainables.progress import Progress
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What is known of a run at a checkpoint. If the run stops there, these are its results."""
+
+    progress: Progress
+    kappa: dict[str, float]
+    """Measured whether or not it was due, and so kept out of the history."""
+    weights_sha256: str
+    numerics_version: int
+    conditions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    summary: Summary
+    tensors: bytes
+    """Weights, optimizer and the regularizer's state, in the safetensors format."""

@@ -1,0 +1,124 @@
+"""Frozen dataclasses whose fields are checked, on construction, against their annotations."""
+
+import math
+import operator
+from dataclasses import dataclass, fields
+from functools import cache
+from numbers import Integral, Real
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from trainables.errors import InputError, unknown
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bounds:
+    """The values that a number may take; use it inside `Annotated`."""
+
+    above: float | None = None
+    at_least: float | None = None
+    below: float | None = None
+    at_most: float | None = None
+
+    def check(self, name: str, value: float) -> None:
+        for relation, holds, bound in (
+            ("above", operator.gt, self.above),
+            ("at least", operator.ge, self.at_least),
+            ("below", operator.lt, self.below),
+            ("at most", operator.le, self.at_most),
+        ):
+            if bound is not None and not holds(value, bound):
+                raise InputError(f"{name} is {value}, but must be {relation} {bound:,}.")
+
+
+Count = Annotated[int, Bounds(at_least=1)]
+Positive = Annotated[float, Bounds(above=0)]
+NonNegative = Annotated[float, Bounds(at_least=0)]
+Fraction = Annotated[float, Bounds(at_least=0, below=1)]
+
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+@dataclass(frozen=True)
+class Checked:
+    """Converts each field to its annotated type, so `1`, `1.0` and `"1"` mean the same run."""
+
+    def __post_init__(self) -> None:
+        hints = _hints(type(self))
+        for field in fields(self):
+            value = convert(field.name, getattr(self, field.name), hints[field.name])
+            object.__setattr__(self, field.name, value)
+
+
+@cache
+def _hints(cls: type) -> dict[str, Any]:
+    try:
+        return get_type_hints(cls, include_extras=True)
+    except NameError:  # postponed annotations of a class whose module cannot be imported
+        known = {cls.__name__: cls, "Annotated": Annotated, "Literal": Literal, "Any": Any}
+        return {field.name: _resolved(field.type, known) for field in fields(cls)}
+
+
+def _resolved(annotation: Any, names: dict[str, Any]) -> Any:
+    holder = type("Holder", (), {"__annotations__": {"value": annotation}})
+    try:
+        return get_type_hints(holder, {}, names, include_extras=True)["value"]
+    except NameError:
+        return Any
+
+
+def convert(name: str, value: Any, hint: Any) -> Any:
+    """Return `value` as the type `hint`. Text, as it comes from the command line, is parsed."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        value = convert(name, value, arguments[0])
+        for bounds in arguments[1:]:
+            if isinstance(bounds, Bounds):
+                bounds.check(name, value)
+        return value
+    if origin in (Union, UnionType) and len(arguments) == 2 and arguments[1] is NoneType:
+        is_none = value is None or (isinstance(value, str) and value.lower() == "none")
+        return None if is_none else convert(name, value, arguments[0])
+    if origin is Literal:
+        for choice in arguments:
+            if value == choice or value == str(choice):
+                return choice
+        raise unknown(name, value, arguments)
+    if origin is tuple:
+        return _tuple(name, value, arguments)
+    if hint is bool:
+        if str(value).lower() not in _TRUTH:
+            raise InputError(f"{name} is {value!r}, but must be true or false.")
+        return _TRUTH[str(value).lower()]
+    if hint in (int, float):
+        return _number(name, value, hint)
+    if origin is None and hint is not Any and isinstance(hint, type):
+        if not isinstance(value, hint):
+            raise InputError(f"{name} is {value!r}, but must be a {hint.__name__} object.")
+        return value
+    return value
+
+
+def _tuple(name: str, value: Any, hints: tuple[Any, ...]) -> tuple[Any, ...]:
+    if isinstance(value, str):
+        value = [item.strip() for item in value.strip("()[]").split(",") if item.strip()]
+    items = tuple(value) if isinstance(value, list | tuple) else (value,)
+    if hints[-1] is Ellipsis:
+        hints = hints[:1] * len(items)
+    if len(items) != len(hints):
+        raise InputError(f"{name} takes {len(hints)} values, separated by commas, not {value!r}.")
+    return tuple(convert(name, item, hint) for item, hint in zip(items, hints, strict=True))
+
+
+def _number(name: str, value: Any, kind: type) -> float:
+    if kind is int and isinstance(value, Integral) and not isinstance(value, bool):
+        return int(value)
+    wanted = "a whole number" if kind is int else "a finite number"
+    try:
+        is_number = isinstance(value, Real | str) and not isinstance(value, bool)
+        number = float(value) if is_number else math.nan
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number) or (kind is int and not number.is_integer()):
+        raise InputError(f"{name} is {value!r}, but must be {wanted}.")
+    return int(number) if kind is int else number

@@ -1,0 +1,117 @@
+"""What a regularizer is: settings, and five hooks into the training step."""
+
+import inspect
+import re
+from dataclasses import dataclass, fields
+
+import torch
+from torch import Tensor
+
+from trainables.draws import generator
+from trainables.errors import InputError
+from trainables.fields import Checked
+from trainables.transformer import GROUPS, Group
+
+HOOKS = ("perturb_weight", "perturb_output", "penalty", "transform_gradient", "project")
+
+
+class Context:
+    """What a hook may know about the run, beside the tensor that it is given.
+
+    Attributes:
+        name: the tensor's name, such as "embed", "0.query", "0.mlp" or "gradient".
+        step: how many optimizer steps the run has completed.
+        state: tensors kept from step to step under this name, and saved in checkpoints.
+    """
+
+    def __init__(
+        self, name: str, step: int, state: dict[str, Tensor], seed: int, stream: str
+    ) -> None:
+        self.name = name
+        self.step = step
+        self.state = state
+        self._seed = seed
+        self._stream = stream
+        self._generator: torch.Generator | None = None
+
+    def normal(self, like: Tensor) -> Tensor:
+        """Draw N(0, 1) in the shape of `like`, as a function of the seed, hook, name and step."""
+        return like.new_empty(like.shape).normal_(generator=self._draws(like))
+
+    def uniform(self, like: Tensor) -> Tensor:
+        """Draw from [0, 1) in the shape of `like`, as repeatably as `normal`."""
+        return like.new_empty(like.shape).uniform_(generator=self._draws(like))
+
+    def _draws(self, like: Tensor) -> torch.Generator:
+        if self._generator is None:
+            self._generator = generator(self._seed, self._stream, self.step, like.device)
+        return self._generator
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regularizer(Checked):
+    """Subclass this as a frozen dataclass, and define only the hooks that you need.
+
+    The fields are the settings; one named `strength` fills that column of `runs.csv`. The hooks
+    are listed in the order of a step. Those that take a weight are called for each matrix of the
+    groups in `layers`. Built-in regularizers also accept a leading axis of runs, written `...`.
+    """
+
+    layers: tuple[Group, ...] = GROUPS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.layers:
+            raise InputError(f"layers is empty. Choose among: {', '.join(GROUPS)}.")
+        object.__setattr__(self, "layers", tuple(g for g in GROUPS if g in self.layers))
+        _check_definition(type(self))
+
+    @property
+    def method(self) -> str:
+        """The name in results: the class's name in snake case."""
+        word_start = r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])"
+        return re.sub(word_start, "_", type(self).__name__).lower()
+
+    def perturb_weight(self, weight: Tensor, context: Context) -> Tensor:
+        """Return the matrix (..., rows, cols) to use in this step's forward and backward pass."""
+        return weight
+
+    def perturb_output(self, output: Tensor, context: Context) -> Tensor:
+        """Return what an attention or MLP sublayer adds to the stream: (..., rows, width)."""
+        return output
+
+    def penalty(self, weight: Tensor, context: Context) -> Tensor:
+        """Return the loss term for a matrix (..., rows, cols): one value per run, shape (...)."""
+        return weight.new_zeros(weight.shape[:-2])
+
+    def transform_gradient(self, gradient: Tensor, context: Context) -> Tensor:
+        """Return what the optimizer gets for the gradient of all parameters, flat: (..., n)."""
+        return gradient
+
+    def project(self, weight: Tensor, context: Context) -> Tensor:
+        """Return the matrix (..., rows, cols) to keep after the optimizer's step."""
+        return weight
+
+
+def _check_definition(cls: type[Regularizer]) -> None:
+    """Catch the slips that would otherwise train for hours without the intended effect."""
+    declared = {field.name for field in fields(cls)}
+    for name, hint in inspect.get_annotations(cls).items():
+        if name not in declared and "ClassVar" not in str(hint):
+            raise InputError(
+                f"{cls.__name__}.{name} is not a setting yet. "
+                "Put @dataclass(frozen=True, kw_only=True) above the class."
+            )
+    for hook in HOOKS:
+        try:
+            inspect.signature(getattr(cls, hook)).bind("self", "tensor", "context")
+        except TypeError:
+            expected = ", ".join(inspect.signature(getattr(Regularizer, hook)).parameters)
+            raise InputError(f"{cls.__name__}.{hook} must take ({expected}).") from None
+    defines_a_hook = any(getattr(cls, hook) is not getattr(Regularizer, hook) for hook in HOOKS)
+    if not defines_a_hook and not is_built_in(cls):
+        raise InputError(f"{cls.__name__} defines no hook. Define one of: {', '.join(HOOKS)}.")
+
+
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("trainables.")

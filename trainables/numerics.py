@@ -1,0 +1,37 @@
+"""The conditions under which a run repeats to the bit."""
+
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+NUMERICS_VERSION = 1
+"""Raise this when a change alters any bit of a run. Unfinished runs then start again."""
+
+
+@contextmanager
+def repeatable(device: torch.device) -> Iterator[None]:
+    """Fix what would change the rounding, and leave the caller's generators as they were."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    # Strong penalties drive weights into the denormal range, where some CPUs are 100 times slower.
+    torch.set_flush_denormal(True)
+    on_gpu = device.type == "cuda"
+    if on_gpu:
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with torch.random.fork_rng(devices=[device] if on_gpu else []):
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)
+
+
+def conditions(device: torch.device) -> dict[str, str]:
+    """Describe what else must match for two machines to give the same bits."""
+    if device.type == "cuda":
+        processor = torch.cuda.get_device_name(device)
+    else:
+        processor = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+    return {"torch": str(torch.__version__), "processor": processor}

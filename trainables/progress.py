@@ -1,0 +1,88 @@
+"""Where a run stands, when it stops, and its outcome. Nothing here needs torch."""
+
+import math
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+Row = dict[str, float]
+"""One epoch of a run's history. Epoch 0 describes the initial weights."""
+
+LANDMARK_EPOCH = 10
+SAME_AGE_EPOCH = 100
+MEMORIZED_ACCURACY = 0.99
+
+_FINITE_UNLESS_DIVERGED = ("objective", "train_loss", "val_loss", "weight_norm")
+
+
+class Outcome(StrEnum):
+    GROKKED = "grokked"
+    CENSORED = "censored"
+    DIVERGED = "diverged"
+    COMPLETED = "completed"
+    CRASHED = "crashed"
+    PENDING = "pending"
+
+    @property
+    def finished(self) -> bool:
+        return self not in (Outcome.CRASHED, Outcome.PENDING)
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A history, folded into the facts that the stopping rule and `runs.csv` need."""
+
+    epoch: int = 0
+    grok_epoch: int | None = None
+    memorized_epoch: int | None = None
+    lost_grok: bool = False
+    diverged_at: int | None = None
+    val_accuracy: float | None = None
+    kappa_landmark: float | None = None
+    kappa_at_100: float | None = None
+
+    def after(self, row: Row, grok_accuracy: float | None) -> "Progress":
+        epoch = int(row["epoch"])
+        diverged = not all(math.isfinite(row.get(name, 0)) for name in _FINITE_UNLESS_DIVERGED)
+        counts = epoch > 0 and not diverged
+        groks = counts and grok_accuracy is not None and row["val_accuracy"] >= grok_accuracy
+        memorizes = counts and row["train_accuracy"] >= MEMORIZED_ACCURACY
+        return replace(
+            self,
+            epoch=epoch,
+            grok_epoch=self.grok_epoch or (epoch if groks else None),
+            memorized_epoch=self.memorized_epoch or (epoch if memorizes else None),
+            lost_grok=self.lost_grok or (self.grok_epoch is not None and not groks),
+            diverged_at=epoch if diverged else None,
+            val_accuracy=row["val_accuracy"],
+            kappa_landmark=row["kappa"] if epoch == LANDMARK_EPOCH else self.kappa_landmark,
+            kappa_at_100=row["kappa"] if epoch == SAME_AGE_EPOCH else self.kappa_at_100,
+        )
+
+
+@dataclass(frozen=True)
+class Stop:
+    """When a run ends, in epochs. It is no part of the run's identity, so it can be extended."""
+
+    horizon: int
+    min_epochs: int = SAME_AGE_EPOCH
+    """A run that has grokked trains on to this age, so that arms are compared at the same age."""
+    epochs_after_grok: int = 0
+
+    def last_epoch(self, grok_epoch: int | None) -> int:
+        if grok_epoch is None:
+            return self.horizon
+        return min(self.horizon, max(self.min_epochs, grok_epoch + self.epochs_after_grok))
+
+    def reached(self, progress: Progress) -> bool:
+        diverged = progress.diverged_at is not None
+        return diverged or progress.epoch >= self.last_epoch(progress.grok_epoch)
+
+
+def outcome(progress: Progress, stop: Stop, *, has_grok_target: bool, crashed: bool) -> Outcome:
+    if not stop.reached(progress):
+        return Outcome.CRASHED if crashed else Outcome.PENDING
+    if progress.grok_epoch is not None:
+        return Outcome.GROKKED
+    if progress.diverged_at is not None:
+        return Outcome.DIVERGED
+    return Outcome.CENSORED if has_grok_target else Outcome.COMPLETED

@@ -1,0 +1,119 @@
+"""Everything but the seed that decides what a run computes, and the run's id."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, field, fields, replace
+from typing import Annotated, Any
+
+from trainables.errors import InputError, unknown
+from trainables.fields import Bounds, Checked, Count, Fraction, NonNegative, Positive
+from trainables.hooks import Regularizer
+from trainables.regularizers import REGULARIZERS, Baseline
+from trainables.tasks import ModularArithmetic
+from trainables.transformer import Transformer
+
+MAX_PARAMETERS = 50_000_000
+
+_PARTS = ("task", "model", "regularizer")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Checked):
+    """The defaults are the set-up of the κ studies. Changing a default would change run ids."""
+
+    task: ModularArithmetic = field(default_factory=ModularArithmetic)
+    model: Transformer = field(default_factory=Transformer)
+    regularizer: Regularizer = field(default_factory=Baseline)
+    lr: Positive = 1e-3
+    weight_decay: NonNegative = 1.0
+    betas: tuple[Fraction, Fraction] = (0.9, 0.999)
+    batch_size: Count = 512
+    """An epoch's last batch holds what is left; a size beyond the training set is full batch."""
+    grok_accuracy: Annotated[float, Bounds(above=0, at_most=1)] | None = 0.99
+    """The validation accuracy that counts as grokking. With None, runs train to the horizon."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.parameter_count > MAX_PARAMETERS:
+            raise InputError(
+                f"The model has {self.parameter_count:,} parameters, and the limit is "
+                f"{MAX_PARAMETERS:,}. Lower width, mlp_width or depth."
+            )
+        for name, value in self.flat().items():
+            try:
+                json.dumps(value, allow_nan=False)
+            except (TypeError, ValueError):
+                raise InputError(
+                    f"{name} is {value!r}, which cannot be stored. "
+                    "A setting is a number, a string, a bool, None or a tuple of those."
+                ) from None
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(map(math.prod, self.model.shapes(self.task.vocabulary).values()))
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(self.task.train_size / self.batch_size)
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting under the name that `--set`, `runs.csv` and MLflow use."""
+        values = {
+            name: getattr(getattr(self, part) if part else self, attribute)
+            for name, (part, attribute) in self._places().items()
+        }
+        return {"method": self.regularizer.method} | {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in values.items()
+        }
+
+    def changed(self, changes: Mapping[str, Any]) -> "Settings":
+        """Apply changes to whole parts (`model=...`, `method=...`), then to flat names (`p=...`)."""
+        parts = {name: changes[name] for name in _PARTS if name in changes}
+        if "method" in changes:
+            if changes["method"] not in REGULARIZERS:
+                raise unknown("method", changes["method"], REGULARIZERS)
+            parts["regularizer"] = REGULARIZERS[changes["method"]]()
+        settings = replace(self, **parts)
+
+        places = settings._places()
+        by_part: dict[str, dict[str, Any]] = {part: {} for part in ("", *_PARTS)}
+        for name, value in changes.items():
+            if name in places:
+                part, attribute = places[name]
+                by_part[part][attribute] = value
+            elif name not in (*_PARTS, "method"):
+                raise unknown("setting", name, settings.flat())
+        parts = {part: replace(getattr(settings, part), **by_part[part]) for part in _PARTS}
+        return replace(settings, **parts, **by_part[""])
+
+    def run_id(self, arm: str, seed: int) -> str:
+        """Hash what differs from the defaults, so a setting added later leaves old ids alone."""
+        identity = {
+            "arm": arm,
+            "seed": seed,
+            "method": self.regularizer.method,
+            **_without_defaults(self),
+            **{part: _without_defaults(getattr(self, part)) for part in _PARTS},
+        }
+        canonical = json.dumps({k: v for k, v in identity.items() if v != {}}, sort_keys=True)
+        return hashlib.sha256(canonical.encode()).hexdigest()[:16]
+
+    def _places(self) -> dict[str, tuple[str, str]]:
+        """Map each flat name to (part, field). A name that is taken gets its part as a prefix."""
+        places = {f.name: ("", f.name) for f in fields(self) if f.name not in _PARTS}
+        for part in _PARTS:
+            for f in fields(getattr(self, part)):
+                taken = f.name in places or f.name in (*_PARTS, "method", "arm", "seed")
+                places[f"{part}.{f.name}" if taken else f.name] = (part, f.name)
+        return places
+
+
+def _without_defaults(part: Checked) -> dict[str, Any]:
+    return {
+        f.name: getattr(part, f.name)
+        for f in fields(part)
+        if f.default is MISSING or getattr(part, f.name) != f.default
+    }
