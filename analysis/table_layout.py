@@ -1,0 +1,204 @@
+"""Find the table in a grid of cells: its header, the requested columns, and the rows of runs."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from analysis.errors import DataError
+from analysis.table_cells import Cell, quote, readings, tidy
+
+MAX_ROWS = 100_000
+MAX_CELLS = 5_000_000
+HEADER_SEARCH_ROWS = 50
+
+_MLFLOW_PREFIX = re.compile(r"^(?:metrics|params|tags)\.")
+_UNIT = re.compile(r"[-–—=]+|\(\D*\)|\[\D*\]")
+_TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?", re.IGNORECASE)
+_STATISTIC = re.compile(r"(?:sum|mean|average|avg|median|overall):?", re.IGNORECASE)
+
+
+class Row(NamedTuple):
+    number: int
+    cells: Sequence[Cell]
+
+
+@dataclass(frozen=True)
+class RawTable:
+    """The runs in a file, with their cells not yet interpreted."""
+
+    rows: list[Row]
+    positions: dict[str, int]
+    """Where each requested column is within a row."""
+    separator: str | None = None
+    """None for a format whose cells have types."""
+    warnings: tuple[str, ...] = ()
+
+
+def too_large(what: str) -> DataError:
+    return DataError(
+        f"The table is too large: the limit is {what}. "
+        "Keep one row for each run, and only the columns that the analysis needs."
+    )
+
+
+def is_blank(row: Row) -> bool:
+    return all(tidy(cell) is None for cell in row.cells)
+
+
+def find_header(top: Sequence[Row], names: Sequence[str]) -> tuple[Row, int]:
+    """Return the row that has the most of `names`, and how many it has.
+
+    Among equals the first of the widest wins, since a title fills fewer cells than a header.
+    """
+
+    def merit(row: Row) -> tuple[int, int]:
+        titles = _titles(row.cells)
+        return sum(bool(_matches(titles, name)) for name in names), sum(map(bool, titles))
+
+    header = max(top, key=merit)
+    return header, merit(header)[0]
+
+
+def locate_columns(header: Row, names: Sequence[str]) -> dict[str, int]:
+    """Return the position of each name in the header, or say which name does not fit."""
+    titles = _titles(header.cells)
+    positions = {}
+    for name in names:
+        matches = _matches(titles, name)
+        if not matches:
+            raise _unknown_column(name, titles, header.number)
+        if len(matches) > 1:
+            first, second = matches[:2]
+            way_out = "Rename one" if titles[first] == titles[second] else "Name one exactly"
+            raise DataError(
+                f"{quote(name)} fits more than one column of the header in row {header.number}: "
+                f"{quote(titles[first])} (column {first + 1}) and "
+                f"{quote(titles[second])} (column {second + 1}). {way_out}."
+            )
+        positions[name] = matches[0]
+    return positions
+
+
+def collect_runs(
+    header: Row, body: Iterable[Row], names: Sequence[str], separator: str | None = None
+) -> RawTable:
+    """Gather the rows below the header, less empty rows, units, repeated headers and notes."""
+    positions = locate_columns(header, names)
+    rows: list[Row] = []
+    cell_count = 0
+    for row in body:
+        cell_count += max(len(row.cells), 1)
+        if cell_count > MAX_CELLS:
+            raise too_large(f"{MAX_CELLS:,} cells")
+        if row.cells != header.cells and not is_blank(row):
+            rows.append(row)
+        if len(rows) > MAX_ROWS:
+            raise too_large(f"{MAX_ROWS:,} rows")
+
+    if rows and all(_UNIT.fullmatch(str(cell)) for cell in _filled(rows[0])):
+        del rows[0]
+    rows, notes = _split_off_notes(rows)
+    if not rows:
+        raise DataError(f"The table has no runs below its header in row {header.number}.")
+    _refuse_summary_rows(header, rows)
+    if separator is not None:
+        _refuse_ragged_rows(header, rows, separator)
+    warnings = tuple(
+        f"Row {note.number} ({quote(_filled(note)[0])}) was taken for a note below the table, "
+        "and left out."
+        for note in notes[:3]
+    )
+    return RawTable(rows, positions, separator, warnings)
+
+
+def _titles(cells: Sequence[Cell]) -> list[str]:
+    return ["" if (title := tidy(cell)) is None else str(title) for cell in cells]
+
+
+def _fold(title: str) -> str:
+    return "_".join(title.casefold().split())
+
+
+def _bare(title: str) -> str:
+    return _MLFLOW_PREFIX.sub("", _fold(title))
+
+
+def _matches(titles: Sequence[str], name: str) -> list[int]:
+    """Match exactly if possible, else in any letter case, else behind one of MLflow's prefixes."""
+    for spell, wanted in ((str, name.strip()), (_fold, _fold(name)), (_bare, _fold(name))):
+        if found := [at for at, title in enumerate(titles) if title and spell(title) == wanted]:
+            return found
+    return []
+
+
+def _unknown_column(name: str, titles: Sequence[str], row: int) -> DataError:
+    named = [title for title in titles if title]
+    by_bare_title = {_bare(title): title for title in named}
+    nearest = difflib.get_close_matches(_bare(name), by_bare_title, n=1, cutoff=0)
+    hint = f" The nearest is {quote(by_bare_title[nearest[0]])}." if nearest else ""
+    listed = ", ".join(map(quote, named[:20])) + (", …" if len(named) > 20 else "")
+    return DataError(
+        f"There is no column {quote(name)}.{hint} The header, in row {row}, has: {listed}."
+    )
+
+
+def _filled(row: Row) -> list[Cell]:
+    return [cell for cell in map(tidy, row.cells) if cell is not None]
+
+
+def _split_off_notes(rows: list[Row]) -> tuple[list[Row], list[Row]]:
+    """Separate the lone phrases that end a table, if an empty row sets them apart from it."""
+
+    def is_phrase(row: Row) -> bool:
+        first, *others = _filled(row)
+        return not others and isinstance(first, str) and " " in first and not readings(first)
+
+    end = len(rows)
+    while end > 1 and is_phrase(rows[end - 1]):
+        end -= 1
+    while end < len(rows) and rows[end].number == rows[end - 1].number + 1:
+        end += 1
+    return rows[:end], rows[end:]
+
+
+def _refuse_summary_rows(header: Row, rows: Sequence[Row]) -> None:
+    """Stop at a row of totals or means, while letting an arm be called "total" or "mean"."""
+    openers = [next(cell for cell in map(tidy, row.cells) if cell is not None) for row in rows]
+    uses = Counter(openers)
+    for above, row, opener in zip(rows, rows[1:], openers[1:], strict=False):
+        if not isinstance(opener, str) or uses[opener] > 1:
+            continue
+        if _TOTAL.fullmatch(opener) or (
+            _STATISTIC.fullmatch(opener) and len(_filled(row)) < len(_filled(above))
+        ):
+            position = _titles(row.cells).index(opener)
+            title = "".join(_titles(header.cells)[position : position + 1])
+            raise DataError(
+                f"Column {quote(title or position + 1)}, row {row.number}: {quote(opener)} looks "
+                "like a summary of the runs. Delete the row, or rename it if it is a run."
+            )
+
+
+def _refuse_ragged_rows(header: Row, rows: Sequence[Row], separator: str) -> None:
+    """Stop at a line whose cells may have slipped into the wrong columns."""
+    titles = _titles(header.cells)
+    width = max(position for position, title in enumerate(titles, start=1) if title)
+    # Some programs end every line but the header with a separator.
+    padded = all(len(row.cells) == len(titles) + 1 and tidy(row.cells[-1]) is None for row in rows)
+    for number, cells in rows:
+        if len(cells) < width:
+            raise DataError(
+                f"Row {number} has {len(cells)} of the header's {width} cells: it ends with "
+                f"{quote(cells[-1])}, before column {quote(titles[len(cells)])}. "
+                "Complete the row, if need be with empty cells, or delete it."
+            )
+        if len(cells) > len(titles) and not padded:
+            raise DataError(
+                f"Row {number} has {len(cells)} cells, but the header has {len(titles)}: "
+                f"{quote(cells[len(titles)])} comes after the last column, "
+                f"{quote(titles[width - 1])}. Put quotes around any value that contains "
+                f"{separator!r}, or remove the extra cell."
+            )
