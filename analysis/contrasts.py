@@ -1,0 +1,308 @@
+"""Each arm against a control: in time to grok, or in any measured column."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from statsmodels.duration.survfunc import survdiff
+
+from analysis.estimate import (
+    ALPHA,
+    ChiSquare,
+    Estimate,
+    Floats,
+    chi_square,
+    exponentiate,
+    mean,
+    wald,
+)
+from analysis.permutation import PermutationTest, holm, paired_test, unpaired_test
+from analysis.runs import (
+    choose_tau,
+    count,
+    finished,
+    has_seeds,
+    listing,
+    name_runs,
+    repeated_seeds,
+    treated_arms,
+    with_values,
+)
+from analysis.survival import restricted_times, rmst_variance
+
+SAME_TIMING = (0.8, 1.25)
+
+Direction = Literal["sooner", "later"]
+Verdict = Literal["sooner", "later", "same timing", "not enough evidence"]
+
+
+@dataclass(frozen=True)
+class TimeContrast:
+    """An arm against the control. `pairs` counts the seeds that pair them, and is 0 if none do.
+
+    `time_ratio` is the ratio of restricted means. `leaning` is the side of 1 on which its interval
+    lies, uncorrected; `verdict` says "sooner" or "later" only if the permutation test agrees after
+    Holm's correction. `logrank` and `mann_whitney_p` ignore the pairing and are uncorrected.
+    """
+
+    pairs: int
+    rmst_difference: Estimate
+    time_ratio: Estimate | None
+    verdict: Verdict
+    leaning: Direction | None
+    permutation: PermutationTest
+    logrank: ChiSquare | None
+    mann_whitney_p: float | None
+
+
+@dataclass(frozen=True)
+class TimeContrasts:
+    """Every other arm against `control`, and the log-rank test that all arms are alike."""
+
+    control: str
+    tau: float
+    arms: dict[str, TimeContrast]
+    logrank: ChiSquare | None
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ColumnContrast:
+    """An arm's mean minus the control's: over `pairs` seeds, or by Welch's method if that is 0."""
+
+    pairs: int
+    difference: Estimate
+    permutation: PermutationTest
+
+
+@dataclass(frozen=True)
+class ColumnContrasts:
+    """Every other arm against `control`, in `column`."""
+
+    control: str
+    column: str
+    arms: dict[str, ColumnContrast]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """The runs of an arm and of the control that one contrast uses."""
+
+    treated: pd.DataFrame
+    control: pd.DataFrame
+    pairs: int
+
+    def units(self, treated: Floats, control: Floats) -> tuple[Floats, Floats]:
+        """Reduce values per run to independent units: when paired, one per seed, aligned."""
+        if not self.pairs:
+            return treated, control
+        first = pd.Series(treated).groupby(self.treated["seed"].to_numpy()).mean()
+        second = pd.Series(control).groupby(self.control["seed"].to_numpy()).mean()
+        return first.to_numpy(), second[first.index].to_numpy()
+
+    def test(self, values: Floats, random_seed: int) -> PermutationTest:
+        """Test `values`, the treated runs' followed by the control's."""
+        first, second = self.units(values[: len(self.treated)], values[len(self.treated) :])
+        rng = np.random.default_rng(random_seed)
+        return paired_test(first - second, rng) if self.pairs else unpaired_test(first, second, rng)
+
+    @property
+    def runs(self) -> pd.DataFrame:
+        return pd.concat([self.treated, self.control])
+
+
+def compare_times(
+    runs: pd.DataFrame, *, control: str, tau: float | None = None, random_seed: int = 0
+) -> TimeContrasts:
+    """Compare each arm's time to grok with the control's, paired by seed where seeds are shared.
+
+    The restricted means, the permutation test and Mann–Whitney stop at `tau`; log-rank does not.
+    """
+    warnings: list[str] = []
+    runs = finished(runs, ["arm"], warnings)
+    tau = choose_tau(runs, tau)
+    comparisons = _comparisons(runs, control, warnings)
+    # Pseudo-values of the pooled runs do not depend on the labels, so they may be permuted.
+    tests = holm([c.test(restricted_times(c.runs, tau), random_seed) for c in comparisons.values()])
+    by_arm = dict(iter(runs.groupby("arm")))
+    arms = {
+        arm: _time_contrast(comparison, test, by_arm[arm], by_arm[control], tau)
+        for (arm, comparison), test in zip(comparisons.items(), tests, strict=True)
+    }
+    warnings += _resolution_warnings(tests)
+    warnings += _interval_warnings({arm: c.rmst_difference for arm, c in arms.items()})
+    if not all(c.pairs or min(len(c.treated), len(c.control)) >= 10 for c in comparisons.values()):
+        warnings.append(
+            "With fewer than 10 runs in an arm, the normal interval of an unpaired difference is "
+            "too narrow. Rely on the permutation test."
+        )
+    overall = _logrank(runs)
+    if overall is None:
+        warnings.append("There is no log-rank test: no run grokked while another went on.")
+    return TimeContrasts(control, tau, arms, overall, tuple(warnings))
+
+
+def compare_column(
+    runs: pd.DataFrame, *, column: str, control: str, random_seed: int = 0
+) -> ColumnContrasts:
+    """Compare each arm's mean of `column` with the control's, paired by seed where possible."""
+    warnings: list[str] = []
+    comparisons = _comparisons(with_values(runs, ["arm", column], warnings), control, warnings)
+    tests = holm(
+        [c.test(c.runs[column].to_numpy(float), random_seed) for c in comparisons.values()]
+    )
+    arms = {}
+    for (arm, c), test in zip(comparisons.items(), tests, strict=True):
+        first, second = c.units(
+            c.treated[column].to_numpy(float), c.control[column].to_numpy(float)
+        )
+        scale = float(np.abs(second).max())
+        difference = mean(first - second, scale=scale) if c.pairs else _welch(first, second, scale)
+        arms[arm] = ColumnContrast(c.pairs, difference, test)
+    warnings += _resolution_warnings(tests)
+    warnings += _interval_warnings({arm: c.difference for arm, c in arms.items()})
+    return ColumnContrasts(control, column, arms, tuple(warnings))
+
+
+def _comparisons(runs: pd.DataFrame, control: str, warnings: list[str]) -> dict[str, _Comparison]:
+    """Pair each arm with the control if they share two seeds, and half of the smaller arm's."""
+    arms = treated_arms(runs, control)
+    by_arm = dict(iter(runs.groupby("arm")))
+    reference = by_arm[control]
+    comparisons = {arm: _Comparison(by_arm[arm], reference, pairs=0) for arm in arms}
+    if not has_seeds(runs):
+        return comparisons
+    unmatched = []
+    for arm in arms:
+        sides = (by_arm[arm], reference)
+        shared = set(sides[0]["seed"].dropna()) & set(sides[1]["seed"].dropna())
+        if len(shared) >= max(2, min(side["seed"].nunique(dropna=False) for side in sides) / 2):
+            first, second = (side[side["seed"].isin(shared)] for side in sides)
+            comparisons[arm] = _Comparison(first, second, len(shared))
+            lone = pd.concat(sides)[lambda both, shared=shared: ~both["seed"].isin(shared)]
+            unmatched += [f"{arm} (without {name_runs(lone)})"] if len(lone) else []
+    if unmatched:
+        warnings.append(
+            "A paired contrast leaves out the runs whose seed is missing from the other arm. "
+            f"That affects {count(len(unmatched), 'contrast')}: {listing(unmatched)}."
+        )
+    if unpaired := [arm for arm in arms if not comparisons[arm].pairs]:
+        warnings.append(
+            f"Too few seeds are shared with {control} to pair {listing(unpaired)}, so those runs "
+            "are compared as independent samples."
+        )
+    if not (repeats := repeated_seeds(runs)).empty:
+        warnings.append(
+            f"A seed occurs more than once in an arm: {name_runs(repeats)}. Paired contrasts "
+            "average such runs; everything else counts each of them."
+        )
+    return comparisons
+
+
+def _time_contrast(
+    comparison: _Comparison,
+    test: PermutationTest,
+    treated: pd.DataFrame,
+    control: pd.DataFrame,
+    tau: float,
+) -> TimeContrast:
+    first, second = comparison.units(
+        restricted_times(comparison.treated, tau), restricted_times(comparison.control, tau)
+    )
+    paired = comparison.pairs > 0
+    ratio = None
+    if first.mean() > 0 and second.mean() > 0:
+        # The delta method: a run moves the log of its arm's mean by its value over that mean.
+        log_ratio = math.log(first.mean() / second.mean())
+        ratio = exponentiate(
+            _difference(first / first.mean() + log_ratio, second / second.mean(), paired)
+        )
+    leaning: Direction | None = None
+    if ratio is not None and ratio.excludes(1):
+        leaning = "sooner" if ratio.value < 1 else "later"
+    verdict: Verdict = "not enough evidence"
+    # Two arms that mostly sit at τ have a ratio near 1, whenever they would have grokked.
+    comparable = all(len(arm) >= 3 and _mostly_grokked(arm, tau) for arm in (treated, control))
+    if ratio is not None and ratio.lies_within(*SAME_TIMING) and comparable:
+        verdict = "same timing"
+    elif leaning is not None and test.holm_p <= ALPHA:
+        verdict = leaning
+    return TimeContrast(
+        pairs=comparison.pairs,
+        rmst_difference=_difference(first, second, paired),
+        time_ratio=ratio,
+        verdict=verdict,
+        leaning=leaning,
+        permutation=test,
+        logrank=_logrank(pd.concat([treated, control])),
+        mann_whitney_p=_mann_whitney(treated, control, tau),
+    )
+
+
+def _difference(first: Floats, second: Floats, paired: bool) -> Estimate:
+    scale = float(np.abs(second).max())
+    if paired:
+        return mean(first - second, scale=scale)
+    # One run has no variance to show, which is not the same as having none.
+    enough = min(len(first), len(second)) > 1
+    se = math.sqrt(rmst_variance(first) + rmst_variance(second)) if enough else math.nan
+    return wald(first.mean() - second.mean(), se, scale=scale)
+
+
+def _welch(first: Floats, second: Floats, scale: float) -> Estimate:
+    difference = float(first.mean() - second.mean())
+    sizes = np.array([len(first), len(second)])
+    if sizes.min() < 2 or np.ptp(first) == np.ptp(second) == 0:
+        return Estimate(difference)
+    variances = np.array([first.var(ddof=1), second.var(ddof=1)]) / sizes
+    df = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
+    return wald(difference, math.sqrt(variances.sum()), df, scale=scale)
+
+
+def _mostly_grokked(runs: pd.DataFrame, tau: float) -> bool:
+    return bool(((runs["event"] == 1) & (runs["time"] <= tau)).mean() > 0.5)
+
+
+def _logrank(runs: pd.DataFrame) -> ChiSquare | None:
+    # An arm that had ended before the first event carries no information, and no degree of freedom.
+    first_event = runs.loc[runs["event"] == 1, "time"].min()
+    runs = runs[runs["time"] >= first_event]
+    df = runs["arm"].nunique() - 1
+    if df < 1 or ((runs["time"] == first_event) & (runs["event"] == 1)).all():
+        return None
+    arm = pd.factorize(runs["arm"])[0]
+    statistic, _ = survdiff(runs["time"].to_numpy(), runs["event"].to_numpy(), arm)
+    return chi_square(statistic, df)
+
+
+def _mann_whitney(treated: pd.DataFrame, control: pd.DataFrame, tau: float) -> float | None:
+    first, second = (np.minimum(arm["time"].to_numpy(), tau) for arm in (treated, control))
+    if np.ptp(np.concatenate([first, second])) == 0:
+        return None
+    return float(stats.mannwhitneyu(first, second).pvalue)
+
+
+def _resolution_warnings(tests: list[PermutationTest]) -> list[str]:
+    smallest = min(test.smallest_p for test in tests)
+    corrected = min(1.0, smallest * len(tests))
+    if corrected <= ALPHA:
+        return []
+    after = f" ({corrected:.3g} after Holm's correction for {len(tests)} arms)"
+    return [
+        f"With so few runs the permutation test cannot give a p below {smallest:.3g}"
+        f"{after if len(tests) > 1 else ''}, so it cannot confirm a difference of any size."
+    ]
+
+
+def _interval_warnings(differences: dict[str, Estimate]) -> list[str]:
+    bare = [arm for arm, difference in differences.items() if difference.low is None]
+    if not bare:
+        return []
+    return [
+        f"The difference has no interval for {listing(bare)}: an arm has only one run, or the "
+        "difference does not vary from run to run."
+    ]

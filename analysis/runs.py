@@ -1,0 +1,142 @@
+"""Which rows of a table of runs an estimate may use, and sentences that name the rest.
+
+A table has one row per run: `time`, `event` (1 grokked, 0 not by `time`; both empty for a run that
+crashed or is pending), `arm`, and optionally `seed` and `method`.
+"""
+
+import difflib
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from analysis.errors import DataError
+
+NAMED = 8  # items that a sentence lists before it only counts
+
+
+def listing(items: Iterable[object], total: int | None = None) -> str:
+    """Join the first few `items` for a sentence, and count the others out of `total`."""
+    names = [str(item) for item in items]
+    shown = names[:NAMED]
+    hidden = (total or len(names)) - len(shown)
+    return ", ".join(shown) + (f" and {hidden} more" if hidden else "")
+
+
+def count(n: int, noun: str) -> str:
+    """Write "1 run" or "2 runs"."""
+    return f"{n} {noun}" if n == 1 else f"{n} {noun}s"
+
+
+def name_runs(runs: pd.DataFrame) -> str:
+    """Name runs by arm and seed, or by their index if it is called "row" or they lack either."""
+    first = runs.head(NAMED)
+    if runs.index.name == "row" or not {"arm", "seed"} <= set(runs.columns):
+        return ("row " if len(runs) == 1 else "rows ") + listing(first.index, len(runs))
+    pairs = zip(first["arm"], first["seed"], strict=True)
+    return listing((f"{arm} seed {seed}" for arm, seed in pairs), len(runs))
+
+
+def leave_out(
+    runs: pd.DataFrame, unusable: pd.Series, reason: str, warnings: list[str]
+) -> pd.DataFrame:
+    """Drop the `unusable` rows, and add a sentence that counts and names them to `warnings`."""
+    if unusable.any():
+        dropped = runs[unusable]
+        warnings.append(f"Left out {count(len(dropped), 'run')} {reason}: {name_runs(dropped)}.")
+    return runs[~unusable]
+
+
+def with_values(runs: pd.DataFrame, columns: Sequence[str], warnings: list[str]) -> pd.DataFrame:
+    """Keep the runs that have a finite value in each of `columns`; arms become text."""
+    require_columns(runs, columns)
+    for column in columns:
+        runs = leave_out(runs, runs[column].isna(), f"with no value for {column}", warnings)
+        if pd.api.types.is_float_dtype(runs[column]):
+            runs = leave_out(runs, np.isinf(runs[column]), f"with infinite {column}", warnings)
+        if runs.empty:
+            raise DataError(f"No usable run has a finite value for {column}.")
+    return runs.assign(arm=runs["arm"].astype(str)) if "arm" in columns else runs
+
+
+def finished(runs: pd.DataFrame, columns: Sequence[str], warnings: list[str]) -> pd.DataFrame:
+    """Keep the runs that have an outcome and a value in each of `columns`.
+
+    A run that crashed or is pending says nothing about grokking, so it is not taken as censored.
+    """
+    require_columns(runs, ("time", "event"))
+    unfinished = runs["time"].isna() | runs["event"].isna()
+    runs = leave_out(runs, unfinished, "with no time or no event (crashed or pending)", warnings)
+    if runs.empty:
+        raise DataError("No run has both a time and an event, so there is nothing to analyze.")
+    runs = runs.astype({"time": float, "event": float})
+    if (impossible := (runs["time"] < 0) | np.isinf(runs["time"])).any():
+        raise DataError(f"A time must be finite and not negative: {name_runs(runs[impossible])}.")
+    if (impossible := ~runs["event"].isin((0, 1))).any():
+        raise DataError(f"An event must be 1 or 0: {name_runs(runs[impossible])}.")
+    return with_values(runs, columns, warnings)
+
+
+def require_columns(runs: pd.DataFrame, columns: Iterable[str]) -> None:
+    """Refuse a table that lacks one of `columns`."""
+    for column in columns:
+        if column not in runs.columns:
+            raise DataError(f"There is no column {column!r}. There are: {listing(runs.columns)}.")
+
+
+def require_control(runs: pd.DataFrame, control: str) -> None:
+    """Refuse a control that is not among the arms, and name the nearest one."""
+    arms = list(runs["arm"].unique())
+    if control not in arms:
+        folded = {arm.casefold(): arm for arm in arms}
+        nearest = difflib.get_close_matches(control.casefold(), folded, n=1, cutoff=0)[0]
+        raise DataError(
+            f"No usable run belongs to the control arm {control!r}. "
+            f"The nearest arm is {folded[nearest]!r}; the arms are {listing(arms)}."
+        )
+
+
+def treated_arms(runs: pd.DataFrame, control: str) -> list[str]:
+    """List the arms to compare with `control`, in the table's order; there must be one."""
+    require_control(runs, control)
+    arms = [arm for arm in runs["arm"].unique() if arm != control]
+    if not arms:
+        raise DataError(f"There is only one arm, {control!r}, so there is nothing to compare.")
+    return arms
+
+
+def has_seeds(runs: pd.DataFrame) -> bool:
+    """Say whether any run has a seed."""
+    return "seed" in runs.columns and bool(runs["seed"].notna().any())
+
+
+def repeated_seeds(runs: pd.DataFrame) -> pd.DataFrame:
+    """Return the runs whose seed occurs more than once in their arm."""
+    return runs[runs.duplicated(["arm", "seed"], keep=False) & runs["seed"].notna()]
+
+
+def horizons(runs: pd.DataFrame) -> pd.Series:
+    """Return the last time of each arm that ends with a censored run. Nothing is known past it."""
+    last = runs["time"] == runs.groupby("arm")["time"].transform("max")
+    return runs[last & (runs["event"] == 0)].groupby("arm", sort=False)["time"].max()
+
+
+def choose_tau(runs: pd.DataFrame, tau: float | None) -> float:
+    """Check `tau` against finished runs, or default to the shortest horizon, else the last time."""
+    ends = horizons(runs)
+    if tau is None:
+        tau = runs["time"].max() if ends.empty else ends.min()
+    if not (math.isfinite(tau) and tau > 0):
+        raise DataError(f"τ, the end of follow-up, must be a positive number, but it is {tau:g}.")
+    if not ends.empty and tau > ends.min():
+        raise DataError(
+            f"τ is {tau:g}, but the arm {ends.idxmin()!r} was followed only to {ends.min():g}. "
+            f"Lower τ to {ends.min():g}, or train that arm for longer."
+        )
+    return float(tau)
+
+
+def censored_early(runs: pd.DataFrame, tau: float) -> pd.DataFrame:
+    """Return the runs that stopped before `tau` without grokking."""
+    return runs[(runs["event"] == 0) & (runs["time"] < tau)]

@@ -1,0 +1,297 @@
+"""Every analysis that a table of runs allows, under the table's own column names."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from analysis.baron_kenny import BaronKenny, baron_kenny
+from analysis.contrasts import TimeContrast, TimeContrasts, compare_times
+from analysis.cox import Cox, CoxTerm, cox
+from analysis.errors import DataError
+from analysis.estimate import Estimate
+from analysis.landmark import LandmarkMediation, landmark_mediation
+from analysis.runs import (
+    censored_early,
+    count,
+    finished,
+    has_seeds,
+    name_runs,
+    require_columns,
+    require_control,
+)
+from analysis.survival import ArmSurvival, Survival, survival_by_arm
+
+ROLES = ("time", "event", "arm", "method", "seed")
+USUAL_CONTROLS = ("baseline", "control", "0")
+ONLY_ARM = "all"
+MANY_ARMS = 100
+APART = " (column)"  # keeps a column that is called, say, "method" apart from that role
+
+Json = dict[str, Any]
+Part = TypeVar("Part", TimeContrasts, Cox, BaronKenny, LandmarkMediation)
+
+
+@dataclass(frozen=True)
+class TableAnalysis:
+    """A part is None if it was not asked for or cannot be estimated; `warnings` then says why.
+
+    `warnings` holds those of every part, each once. `cox_within_arms` is `cox` stratified by arm.
+    """
+
+    control: str | None
+    survival: Survival
+    contrasts: TimeContrasts | None
+    cox: Cox | None
+    cox_within_arms: Cox | None
+    baron_kenny: BaronKenny | None
+    landmark: LandmarkMediation | None
+    warnings: tuple[str, ...]
+
+    def as_json(self) -> Json:
+        """Return the object that `groksweep analyze --json` prints. It holds no NaN or infinity."""
+        contrasts = self.contrasts.arms if self.contrasts else {}
+        logrank = self.contrasts.logrank if self.contrasts else None
+        return {
+            "n": self.survival.n,
+            "events": self.survival.events,
+            "tau": self.survival.tau,
+            "control": self.control,
+            "arms": {name: _arm_json(arm) for name, arm in self.survival.arms.items()},
+            "contrasts": {name: _contrast_json(contrast) for name, contrast in contrasts.items()},
+            "logrank": _plain(logrank),
+            "cox": _cox_json(self.cox),
+            "cox_within_arms": _cox_json(self.cox_within_arms),
+            "mediation": {
+                "baron_kenny": _baron_kenny_json(self.baron_kenny),
+                "landmark": _plain(self.landmark),
+            },
+            "warnings": list(self.warnings),
+        }
+
+
+def analyze_table(
+    table: pd.DataFrame,
+    *,
+    time: str,
+    event: str,
+    arm: str | None = None,
+    control: str | None = None,
+    method: str | None = None,
+    seed: str | None = None,
+    mediator: str | None = None,
+    landmark: float | None = None,
+    covariates: Sequence[str] = (),
+    log10: Sequence[str] = (),
+    tau: float | None = None,
+) -> TableAnalysis:
+    """Analyze `table`, whose index holds the row numbers by which warnings name runs.
+
+    The Cox model has `covariates`, else the mediator, else the arm. The columns in `log10` are
+    replaced by their logarithms first. `landmark` says when the mediator was measured.
+    """
+    if control is not None and arm is None:
+        raise DataError("A control is one of the arms, so name the arm column too, with --arm.")
+    if landmark is not None and mediator is None:
+        raise DataError("A landmark says when the mediator was measured. Name it with --mediator.")
+    warnings: list[str] = []
+    roles = dict(zip(ROLES, (time, event, arm, method, seed), strict=True))
+    measured = list(dict.fromkeys([*covariates, *filter(None, [mediator])]))
+    runs, names = _canonical(table, roles, measured, log10, warnings)
+    _check_arms(runs, arm, warnings)
+    survival = survival_by_arm(runs, tau=tau)
+    warnings += survival.warnings
+    runs = finished(runs, ["arm"], warnings)
+    if arm is not None:
+        control = _choose_control(runs, control, warnings)
+        order = list(dict.fromkeys([control, *survival.arms]))
+        runs[names[arm]] = pd.Categorical(runs["arm"], categories=order)
+
+    def attempt(title: str, analysis: Callable[[], Part]) -> Part | None:
+        try:
+            part = analysis()
+        except DataError as error:
+            warnings.append(f"{title} is not given. {error}")
+            return None
+        warnings.extend(part.warnings)
+        return part
+
+    contrasts = pooled = within_arms = paper = headline = None
+    if control is not None:
+        compare = partial(compare_times, runs, control=control, tau=survival.tau)
+        contrasts = attempt("The comparison of arms", compare)
+    if terms := [names[name] for name in covariates or measured or filter(None, [arm])]:
+        fit = partial(_cox, runs, terms)
+        pooled = attempt("The Cox model", fit)
+        if pooled and len(survival.arms) > 1 and mediator and names[mediator] in terms:
+            within_arms = attempt("The Cox model within arms", partial(fit, strata="arm"))
+    if mediator is not None and control is None:
+        warnings.append("Mediation is not given. It compares arms, so name them with --arm.")
+    elif mediator is not None and control is not None:
+        paths: Json = {"runs": runs, "mediator": names[mediator], "control": control}
+        paper = attempt("Baron–Kenny mediation", partial(baron_kenny, **paths))
+        if landmark is not None:
+            paths |= {"landmark": landmark}
+            paths["tau"] = tau or _followed_to(runs, survival.tau, landmark, warnings)
+            headline = attempt("Mediation at the landmark", partial(landmark_mediation, **paths))
+    unique = tuple(dict.fromkeys(warnings))
+    return TableAnalysis(control, survival, contrasts, pooled, within_arms, paper, headline, unique)
+
+
+def _canonical(
+    table: pd.DataFrame,
+    roles: dict[str, str | None],
+    measured: list[str],
+    log10: Sequence[str],
+    warnings: list[str],
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """Return the table with each role under its own name, and what the other columns are called."""
+    given = {role: column for role, column in roles.items() if column is not None}
+    require_columns(table, [*given.values(), *measured, *log10])
+    table = table.rename_axis(index="row")
+    runs = pd.DataFrame({role: table[column] for role, column in given.items()})
+    if "arm" not in given:
+        runs["arm"] = ONLY_ARM
+    names = {}
+    for column in [*measured, *filter(None, [roles["arm"]])]:
+        clashes = column in ROLES and (given.get(column) != column or column in log10)
+        names[column] = column + APART if clashes else column
+        runs[names[column]] = table[column]
+    for column in dict.fromkeys(log10):
+        if column not in measured or not pd.api.types.is_numeric_dtype(table[column]):
+            raise DataError(f"--log10 takes the mediator or a numeric covariate, not {column!r}.")
+        values = table[column]
+        if (undefined := values <= 0).any():
+            warnings.append(
+                f"{column} is 0 or negative in {name_runs(table[undefined])}. That has no "
+                "logarithm, so it counts as missing."
+            )
+        runs[names[column]] = np.log10(values.where(~undefined))
+    return runs, names
+
+
+def _check_arms(runs: pd.DataFrame, column: str | None, warnings: list[str]) -> None:
+    sizes = runs["arm"].value_counts()
+    if len(sizes) <= MANY_ARMS:
+        return
+    if sizes.median() < 2:
+        raise DataError(
+            f"{column} has {len(sizes)} different values, most of them in a single row, so it does "
+            "not look like an arm. Name a column that groups the runs, or pass a measurement "
+            "with --covariates."
+        )
+    warnings.append(
+        f"{column} has {len(sizes)} different values. Each is taken as an arm, which leaves little "
+        "power after correcting for so many comparisons."
+    )
+
+
+def _choose_control(runs: pd.DataFrame, control: str | None, warnings: list[str]) -> str:
+    if control is not None:
+        require_control(runs, control)
+        return control
+    arms: list[str] = list(runs["arm"].unique())
+    usual = (arm for name in USUAL_CONTROLS for arm in arms if arm.casefold() == name)
+    control = next(usual, arms[0])
+    if len(arms) > 1:
+        warnings.append(f"Took {control!r} as the control arm. Choose another with --control.")
+    return control
+
+
+def _cox(runs: pd.DataFrame, terms: list[str], strata: str | None = None) -> Cox:
+    model = cox(runs, covariates=terms, strata=strata, cluster="seed" if has_seeds(runs) else None)
+    return replace(model, terms={name.replace(APART, ""): t for name, t in model.terms.items()})
+
+
+def _followed_to(runs: pd.DataFrame, tau: float, landmark: float, warnings: list[str]) -> float:
+    """Lower a default τ to the time up to which every run's outcome is known, if that helps."""
+    early = censored_early(runs, tau)
+    if early.empty or early["time"].min() <= landmark:
+        return tau
+    shortest = float(early["time"].min())
+    warnings.append(
+        f"Mediation at the landmark uses τ = {shortest:g}, because {count(len(early), 'run')} "
+        f"stopped before {tau:g} without grokking."
+    )
+    return shortest
+
+
+def _plain(result: Any) -> Json | None:
+    """Turn a result into dictionaries and lists."""
+
+    def with_lists(items: list[tuple[str, Any]]) -> Json:
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in items}
+
+    return None if result is None else asdict(result, dict_factory=with_lists)
+
+
+def _flat(name: str, estimate: Estimate | None) -> Json:
+    if estimate is None:
+        return dict.fromkeys((name, "low", "high", "p"))
+    return {name: estimate.value, "low": estimate.low, "high": estimate.high, "p": estimate.p}
+
+
+def _arm_json(arm: ArmSurvival) -> Json:
+    return {
+        "n": arm.n,
+        "events": arm.events,
+        "median": arm.median.value if arm.median else None,
+        "median_low": arm.median.low if arm.median else None,
+        "median_high": arm.median.high if arm.median else None,
+        "rmst": arm.rmst.value,
+        "rmst_se": arm.rmst_se,
+        "grok_rate": _plain(arm.grok_rate),
+    }
+
+
+def _contrast_json(contrast: TimeContrast) -> Json:
+    return {
+        **_flat("rmst_difference", contrast.rmst_difference),
+        "pairs": contrast.pairs,
+        "time_ratio": _plain(contrast.time_ratio),
+        "verdict": contrast.verdict,
+        "permutation": _plain(contrast.permutation),
+        "logrank": _plain(contrast.logrank),
+        "mann_whitney_p": contrast.mann_whitney_p,
+    }
+
+
+def _term_json(term: CoxTerm) -> Json:
+    return {
+        **_flat("hazard_ratio", term.hazard_ratio),
+        "level": term.level,
+        "reference": term.reference,
+        "proportional_hazards": _plain(term.proportional_hazards),
+    }
+
+
+def _cox_json(model: Cox | None) -> Json | None:
+    if model is None:
+        return None
+    return {
+        "n": model.n,
+        "events": model.events,
+        "clusters": model.clusters,
+        "terms": {name: _term_json(term) for name, term in model.terms.items()},
+        "concordance": model.concordance,
+        "proportional_hazards": _plain(model.proportional_hazards),
+    }
+
+
+def _baron_kenny_json(paths: BaronKenny | None) -> Json | None:
+    if paths is None:
+        return None
+    return {
+        "a": paths.a.value,
+        "b": paths.b.value,
+        "c": paths.c.value,
+        "c_prime": paths.c_prime.value,
+        "indirect": paths.indirect.value,
+        "sobel_p": paths.sobel.p,
+        "bootstrap_low": paths.indirect.low,
+        "bootstrap_high": paths.indirect.high,
+        "n": paths.n,
+    }
