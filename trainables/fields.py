@@ -3,7 +3,6 @@
 import math
 import operator
 from dataclasses import dataclass, fields
-from functools import cache
 from numbers import Integral, Real
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -44,27 +43,10 @@ class Checked:
     """Converts each field to its annotated type, so `1`, `1.0` and `"1"` mean the same run."""
 
     def __post_init__(self) -> None:
-        hints = _hints(type(self))
+        hints = get_type_hints(type(self), include_extras=True)
         for field in fields(self):
             value = convert(field.name, getattr(self, field.name), hints[field.name])
             object.__setattr__(self, field.name, value)
-
-
-@cache
-def _hints(cls: type) -> dict[str, Any]:
-    try:
-        return get_type_hints(cls, include_extras=True)
-    except NameError:  # postponed annotations of a class whose module cannot be imported
-        known = {cls.__name__: cls, "Annotated": Annotated, "Literal": Literal, "Any": Any}
-        return {field.name: _resolved(field.type, known) for field in fields(cls)}
-
-
-def _resolved(annotation: Any, names: dict[str, Any]) -> Any:
-    holder = type("Holder", (), {"__annotations__": {"value": annotation}})
-    try:
-        return get_type_hints(holder, {}, names, include_extras=True)["value"]
-    except NameError:
-        return Any
 
 
 def convert(name: str, value: Any, hint: Any) -> Any:
@@ -92,10 +74,9 @@ def convert(name: str, value: Any, hint: Any) -> Any:
         return _TRUTH[str(value).lower()]
     if hint in (int, float):
         return _number(name, value, hint)
-    if origin is None and hint is not Any and isinstance(hint, type):
-        if not isinstance(value, hint):
-            raise InputError(f"{name} is {value!r}, but must be a {hint.__name__} object.")
-        return value
+    is_class = origin is None and hint is not Any and isinstance(hint, type)
+    if is_class and not isinstance(value, hint):
+        raise InputError(f"{name} is {value!r}, but must be an instance of {hint.__name__}.")
     return value
 
 

@@ -70,7 +70,7 @@ class Settings(Checked):
         }
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
-        """Apply changes to whole parts (`model=...`, `method=...`), then to flat names (`p=...`)."""
+        """Change whole parts first (`model=...`, `method=...`), then flat names (`p=...`)."""
         parts = {name: changes[name] for name in _PARTS if name in changes}
         if "method" in changes:
             if changes["method"] not in REGULARIZERS:

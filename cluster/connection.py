@@ -1,0 +1,88 @@
+"""Join a Ray cluster, or start one on this machine, quietly."""
+
+import logging
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager
+from pathlib import Path
+
+from cluster import offline
+from cluster.errors import SweepError
+from cluster.machines import usable_cores
+from cluster.tether import last_words, tethered
+from trainables.errors import InputError
+
+_DRIVER_ENVIRONMENT = {
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner even when told to be silent
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    # Tune's experiment state is scratch, and saving it takes longer with every trial.
+    "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
+}
+_WORKER_ENVIRONMENT = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}  # makes cuBLAS repeatable
+_LONGEST_TEMP_PATH = 22
+"""Ray's socket paths add over 80 characters to it, and may have 103 in all."""
+
+
+@contextmanager
+def ray_session(address: str | None) -> Iterator[Path]:
+    """Connect this process to Ray, and yield a scratch folder. Only our own Ray is shut down."""
+    os.environ.update(_DRIVER_ENVIRONMENT | (offline.RAY if address else offline.LOCAL_RAY))
+    worker_environment = dict(_WORKER_ENVIRONMENT)
+    with ExitStack() as stack:
+        if address:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="groksweep-")))
+        else:
+            scratch, address = stack.enter_context(_local_head())
+            worker_environment["HOME"] = str(Path.home())  # for the runs' caches and credentials
+
+        import ray
+
+        stack.callback(ray.shutdown)
+        try:
+            with _nothing_to_shadow_us(scratch):
+                ray.init(
+                    address=address,
+                    log_to_driver=False,
+                    logging_level=logging.CRITICAL,
+                    runtime_env={"env_vars": worker_environment},
+                )
+        except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+            raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
+        yield scratch
+
+
+@contextmanager
+def _local_head() -> Iterator[tuple[Path, str]]:
+    # The token keeps this machine's other users out, and is never written to a file.
+    os.environ["RAY_AUTH_MODE"] = "token"
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH else "/tmp"
+    scratch = Path(tempfile.mkdtemp(prefix="groksweep-", dir=parent))
+    environment = offline.head_environment(scratch)
+    with tethered("cluster.local_head", [str(usable_cores())], scratch, environment) as head:
+        import ray.tune  # noqa: F401 (takes seconds, which pass while the head starts)
+
+        assert head.stdout is not None
+        address = head.stdout.readline().decode().strip()
+        if not address:
+            raise SweepError(f"Ray did not start: {last_words(scratch)}")
+        yield scratch, address
+
+
+@contextmanager
+def _nothing_to_shadow_us(empty_folder: Path) -> Iterator[None]:
+    """Hide the working folder and the script's from Ray, which puts both first on workers' paths.
+
+    A user's own `analysis.py` or `cluster.py` in either would replace our packages there.
+    """
+    script, sys.argv[0] = sys.argv[0], str(empty_folder / "driver")
+    try:
+        with chdir(empty_folder):
+            yield
+    finally:
+        sys.argv[0] = script

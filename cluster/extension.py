@@ -1,0 +1,106 @@
+"""Join what is asked for now with what a folder holds: the stored study only grows."""
+
+import difflib
+import json
+from dataclasses import astuple, replace
+from typing import Any
+
+from cluster.record import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
+from cluster.study_folder import RunState, StudyFolder
+from trainables.errors import InputError
+from trainables.progress import Stop
+
+
+def extended(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:
+    """Return the record that the folder holds once `asked` is added. Nothing is written."""
+    stored = folder.read() if folder.exists() else _found_in_run_folders(folder, asked)
+    states = {state.run.run_id: state for state in folder.states(stored)}
+    # An arm with nothing trained may still change: that is how a regularizer's bug gets fixed.
+    trained = {state.run.arm for state in states.values() if state.commit}
+    _refuse_changes(folder, stored, asked, trained)
+
+    base_changed = bool(_differences(stored.base, asked.base))
+    replaced = {
+        name
+        for name, arm in stored.arms.items()
+        if base_changed or (name in asked.arms and _arm_differences(arm, asked.arms[name]))
+    }
+    runs = {(run.arm, run.seed): run for run in stored.runs if run.arm not in replaced}
+    for run in asked.runs:
+        known = runs.get((run.arm, run.seed))
+        stop = _extended_stop(states[known.run_id], run.stop) if known else run.stop
+        runs[run.arm, run.seed] = replace(known or run, stop=stop)
+    if len(runs) > MAX_RUNS:
+        raise InputError(
+            f"With the runs that it already has, {folder.name!r} would have {len(runs):,}, and the "
+            f"limit is {MAX_RUNS:,}. Store the new ones under another --name."
+        )
+
+    arms = {name: arm for name, arm in stored.arms.items() if name not in replaced} | asked.arms
+    order = {name: place for place, name in enumerate(arms)}
+    return replace(
+        asked,
+        arms=arms,
+        runs=sorted(runs.values(), key=lambda run: (order[run.arm], run.seed)),
+        versions=stored.versions if trained else asked.versions,
+    )
+
+
+def _extended_stop(state: RunState, asked: Stop) -> Stop:
+    if state.outcome.finished:
+        return Stop(*map(max, astuple(state.run.stop), astuple(asked)))
+    # A horizon that was never reached is only a wish, and the latest wish counts.
+    return replace(asked, horizon=max(asked.horizon, state.progress.epoch))
+
+
+def _found_in_run_folders(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:
+    """Stand in for a missing `study.json`, so that runs left in the folder are still checked."""
+    arms: dict[str, ArmRecord] = {}
+    runs: list[RunRecord] = []
+    for run in asked.runs:
+        try:
+            found = json.loads((folder.run_folder(run).path / "settings.json").read_bytes())
+            arm = asked.arms[run.arm]
+            changed = found["fingerprint"] != arm.fingerprint
+        except (OSError, ValueError, KeyError, TypeError):
+            continue
+        arms[run.arm] = replace(arm, code="(not stored)") if changed else arms.get(run.arm, arm)
+        runs.append(replace(run, stop=Stop(horizon=10**9)))
+    return replace(asked, arms=arms, runs=runs)
+
+
+def _refuse_changes(
+    folder: StudyFolder, stored: StudyRecord, asked: StudyRecord, trained: set[str]
+) -> None:
+    changes = _differences(stored.base, asked.base) if trained else []
+    shared = set(changes)
+    for name, arm in asked.arms.items():
+        if name in trained:
+            differences = _arm_differences(stored.arms[name], arm)
+            changes += [f"arm {name!r}, {line}" for line in differences if line not in shared]
+    if changes:
+        listed = "\n".join(f"  {change}" for change in changes[:10])
+        more = f"\n  and {len(changes) - 10} more" if len(changes) > 10 else ""
+        raise InputError(
+            f"The results in {folder.path} were trained with other settings:\n{listed}{more}\n"
+            "Undo the change to go on with them, or keep both by storing this study under "
+            "another --name."
+        )
+
+
+def _arm_differences(stored: ArmRecord, asked: ArmRecord) -> list[str]:
+    differences = _differences(stored.settings, asked.settings)
+    if stored.code != asked.code:
+        diff = difflib.unified_diff(stored.code.splitlines(), asked.code.splitlines(), n=0)
+        lines = [line for line in list(diff)[2:] if not line.startswith("@@")]
+        differences.append("\n    ".join(["the regularizer's code:", *lines[:20]]))
+    return differences
+
+
+def _differences(stored: dict[str, Any], asked: dict[str, Any]) -> list[str]:
+    # A setting that only `asked` has came with a later release or with new code of the user's.
+    return [
+        f"{name}: stored {value!r}, now {asked[name]!r}"
+        for name, value in stored.items()
+        if name in asked and asked[name] != value
+    ]

@@ -1,0 +1,196 @@
+"""Make an MLflow experiment equal to a study's run folders, whatever it holds now."""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from urllib.parse import quote
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+
+from cluster.record import StudyRecord
+from cluster.run_folder import Prefix, parse_rows
+from cluster.study_folder import RunState, StudyFolder
+from trainables.progress import LANDMARK_EPOCH, SAME_AGE_EPOCH, Outcome
+
+BY_ARM_VIEW = "byarm"
+
+_RUN_ID = "groksweep.run_id"
+_SENDING = "groksweep.history_sending"
+"""The most of the history that MLflow may hold. Set before metrics are written."""
+_SENT = "groksweep.history_sent"
+"""The part of the history that MLflow surely holds. Set after they are written."""
+_STATUS = {Outcome.CRASHED: "FAILED", Outcome.PENDING: "KILLED"}
+
+
+@dataclass
+class _Remote:
+    id: str
+    start_time: int
+    status: str
+    tags: dict[str, str]
+
+
+class Mirror:
+    def __init__(
+        self, client: MlflowClient, folder: StudyFolder, record: StudyRecord, *, owns_store: bool
+    ) -> None:
+        """With `owns_store`, runs of an earlier study of the same name are removed."""
+        self._client = client
+        self._folder = folder
+        self._record = record
+        self.experiment_id = self._open_experiment(owns_store)
+        self._remotes: dict[str, _Remote] = {}
+        known = {run.run_id for run in record.runs}
+        for remote in self._search():
+            run_id = remote.tags.get(_RUN_ID)
+            if run_id in known and run_id not in self._remotes:
+                self._remotes[run_id] = remote
+            elif run_id in known or (run_id is not None and owns_store):
+                self._remove(remote)
+
+    def sync(self, state: RunState, *, is_running: bool) -> None:
+        """Bring one run up to date. It may be cut short anywhere, and done again."""
+        run_id = state.run.run_id
+        prefix = state.commit.history if state.commit else Prefix()
+        tags = _tags(state) | {_SENT: _encode(prefix)}
+        status = "RUNNING" if is_running else _STATUS.get(state.outcome, "FINISHED")
+        remote = self._remotes.get(run_id)
+        if remote is None and state.commit is None and state.outcome is Outcome.PENDING:
+            return
+        if remote is None or not tags.items() <= remote.tags.items():
+            remote = self._send(state, prefix, tags)
+        if remote.status != status:
+            if is_running:
+                self._client.update_run(remote.id, status=status)
+            else:
+                self._client.set_terminated(remote.id, status)
+            remote.status = status
+
+    def _send(self, state: RunState, prefix: Prefix, tags: dict[str, str]) -> _Remote:
+        run, commit = state.run, state.commit
+        history = self._folder.run_folder(run).history_bytes(commit) if commit else b""
+        remote = self._remotes.get(run.run_id)
+        if remote is not None and not _decode(remote.tags.get(_SENDING)).begins(history):
+            self._remove(remote)  # the run went back, and MLflow cannot take a metric back
+            remote = None
+        if remote is None:
+            first_tags = {_RUN_ID: run.run_id, _SENDING: _encode(prefix)}
+            info = self._client.create_run(
+                self.experiment_id, tags=first_tags, run_name=run.name
+            ).info
+            remote = _Remote(info.run_id, info.start_time, info.status, first_tags)
+            self._remotes[run.run_id] = remote
+        else:
+            self._client.set_tag(remote.id, _SENDING, _encode(prefix))
+            remote.tags[_SENDING] = _encode(prefix)
+
+        points = [
+            (name, value, int(row["epoch"]))
+            for row in parse_rows(history[_decode(remote.tags.get(_SENT)).size :])
+            if is_shown(int(row["epoch"]))
+            for name, value in row.items()
+            if name not in ("epoch", "step")
+        ]
+        metrics = [
+            # MLflow skips a repeated point only if its timestamp is the same too.
+            # It stores infinity as 1.8e308, which would wreck every chart.
+            Metric(
+                name, value if math.isfinite(value) else math.nan, remote.start_time + step, step
+            )
+            for name, value, step in points + _results(state)
+        ]
+        params = self._params(state) if _SENT not in remote.tags else []
+        self._client.log_batch(remote.id, metrics=metrics, params=params, synchronous=True)
+        new_tags = [RunTag(name, value) for name, value in tags.items()]
+        self._client.log_batch(remote.id, tags=new_tags, synchronous=True)
+        remote.tags |= tags
+        return remote
+
+    def _params(self, state: RunState) -> list[Param]:
+        run = state.run
+        values = {"arm": run.arm, "seed": run.seed, **self._record.arms[run.arm].settings}
+        return [
+            Param(name, ",".join(map(str, value)) if isinstance(value, list) else str(value))
+            for name, value in values.items()
+        ]
+
+    def _open_experiment(self, owns_store: bool) -> str:
+        name = self._folder.name
+        experiment = self._client.get_experiment_by_name(name)
+        if experiment is None:
+            # A location that names no path of this machine, so the folder can be moved.
+            location = f"mlflow-artifacts:/{quote(name)}" if owns_store else None
+            return str(self._client.create_experiment(name, location, _experiment_tags()))
+        if experiment.lifecycle_stage == "deleted":
+            self._client.restore_experiment(experiment.experiment_id)
+        for key, value in _experiment_tags().items():
+            if key not in experiment.tags:
+                self._client.set_experiment_tag(experiment.experiment_id, key, value)
+        return str(experiment.experiment_id)
+
+    def _search(self) -> list[_Remote]:
+        remotes, token = [], None
+        while True:
+            page = self._client.search_runs([self.experiment_id], max_results=200, page_token=token)
+            remotes += [
+                _Remote(run.info.run_id, run.info.start_time, run.info.status, run.data.tags)
+                for run in page
+            ]
+            if not (token := page.token):
+                return remotes
+
+    def _remove(self, remote: _Remote) -> None:
+        if remote.status == "RUNNING":
+            self._client.set_terminated(remote.id, "KILLED")
+        self._client.delete_run(remote.id)
+
+
+def is_shown(epoch: int) -> bool:
+    """Every epoch to 100, then those with two significant digits: 110, ..., 1,100, ..."""
+    return epoch <= 100 or epoch % 10 ** (len(str(epoch)) - 2) == 0
+
+
+def _results(state: RunState) -> list[tuple[str, float, int]]:
+    """A finished run's results, each at the epoch it is true of, so an extension supersedes it."""
+    if state.commit is None or state.time is None:
+        return []
+    progress = state.progress
+    results = [
+        ("time", state.time, state.time),
+        ("event", int(state.outcome is Outcome.GROKKED), state.time),
+        ("grok_epoch", progress.grok_epoch, state.time),
+        ("memorized_epoch", progress.memorized_epoch, progress.memorized_epoch or 0),
+        ("final_kappa", state.commit.summary.kappa["kappa"], progress.epoch),
+        ("kappa_at_100", progress.kappa_at_100, SAME_AGE_EPOCH),
+        ("kappa_landmark", progress.kappa_landmark, LANDMARK_EPOCH),
+    ]
+    return [(name, value, step) for name, value, step in results if value is not None]
+
+
+def _tags(state: RunState) -> dict[str, str]:
+    limits = {name: str(value) for name, value in asdict(state.run.stop).items()}
+    final = state.commit.summary if state.commit and state.outcome.finished else None
+    weights = final.weights_sha256 if final else ""
+    return {"outcome": state.outcome.value, **limits, "weights_sha256": weights}
+
+
+def _experiment_tags() -> dict[str, str]:
+    by_arm = {
+        "aggregateFunction": "average",
+        "groupByKeys": [{"mode": "param", "groupByData": "arm"}],
+    }
+    return {
+        f"mlflow.sharedViewState.{BY_ARM_VIEW}": json.dumps(
+            {"groupBy": by_arm, "runsHiddenMode": "SHOW_ALL"}
+        ),
+        "mlflow.experimentKind": "custom_model_development",
+    }
+
+
+def _encode(prefix: Prefix) -> str:
+    return f"{prefix.size}:{prefix.crc32}"
+
+
+def _decode(tag: str | None) -> Prefix:
+    return Prefix(*map(int, tag.split(":"))) if tag else Prefix()

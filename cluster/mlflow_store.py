@@ -1,0 +1,73 @@
+"""Reach MLflow's tracking store: the results folder's own SQLite file, or the user's server."""
+
+import logging
+import os
+import re
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote, urlsplit
+
+from filelock import FileLock
+
+from cluster import offline
+from trainables.errors import InputError
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+DATABASE = "mlflow.db"
+
+_IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
+
+
+def check_uri(uri: str) -> None:
+    if urlsplit(uri).scheme in ("", "file") and uri != "databricks":
+        raise InputError(
+            f"The tracking URI {uri!r} names a folder, which MLflow no longer writes to. Give "
+            "--tracking-uri or MLFLOW_TRACKING_URI as http://HOST:PORT or sqlite:///FILE."
+        )
+
+
+def without_password(text: str) -> str:
+    return re.sub(r"(?<=://)[^/@\s]+@", "", text)
+
+
+def sqlite_uri(database: Path) -> str:
+    # SQLAlchemy ends the path at "?" and decodes "%".
+    return "sqlite:///" + re.sub(r"[?%]", lambda match: quote(match[0]), str(database))
+
+
+def client_for(uri: str) -> "MlflowClient":
+    os.environ.update(offline.MLFLOW | {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"})
+    for name, value in _IMPATIENT.items():  # by default, MLflow retries for minutes
+        os.environ.setdefault(name, value)
+    from mlflow import MlflowClient
+
+    for name in ("mlflow", "alembic", "urllib3"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    return MlflowClient(tracking_uri=uri)
+
+
+def local_store(results: Path) -> str:
+    """Return the URI of the folder's own database, after creating it if there is none."""
+    database = results / DATABASE
+    with FileLock(results / f".{DATABASE}.lock"):
+        if not database.exists():
+            _create(database)
+    # MLflow would retry an unreadable file for minutes.
+    with closing(sqlite3.connect(database, timeout=30)) as connection:
+        connection.execute("SELECT version_num FROM alembic_version")
+    return sqlite_uri(database)
+
+
+def _create(database: Path) -> None:
+    """Build it under another name: MLflow cannot open a database whose creation was cut short."""
+    leftovers = [*database.parent.glob(f".{DATABASE}.*.partial*"), *database.parent.glob("*.db-*")]
+    for leftover in leftovers:
+        if leftover.name.lstrip(".").startswith(DATABASE):
+            leftover.unlink()
+    partial = database.with_name(f".{DATABASE}.{os.urandom(4).hex()}.partial")
+    client_for(sqlite_uri(partial)).search_experiments()
+    partial.replace(database)

@@ -1,0 +1,202 @@
+"""The one writer of the run folders: a Ray actor on the driver's node, which dies with the driver.
+
+Workers get a run's latest checkpoint from it and send it new ones, so they need no shared disk.
+"""
+
+import secrets
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import wraps
+from typing import Concatenate, ParamSpec, TypeVar
+
+from cluster.errors import cannot_write
+from cluster.lock import writing
+from cluster.record import RunRecord, StudyRecord
+from cluster.run_folder import Commit, RunFolder
+from cluster.study_folder import RunState, StudyFolder, run_state
+from trainables.checkpoint import Checkpoint
+from trainables.progress import Progress, Row
+
+MAX_ATTEMPTS = 3
+"""Failures in a row, with no commit between them, after which a run is `crashed`."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    attempt: str
+    run: RunRecord
+    pickled_settings: bytes
+    checkpoint: Checkpoint | None
+
+
+@dataclass
+class News:
+    """What has happened since the driver last asked."""
+
+    changed: dict[str, RunState] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    running: dict[str, Progress] = field(default_factory=dict)
+    fatal: str | None = None
+
+
+@dataclass
+class _Attempt:
+    token: str
+    commit: Commit | None
+    progress: Progress
+
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def _writes(
+    method: Callable[Concatenate["Store", _P], _T],
+) -> Callable[Concatenate["Store", _P], _T | None]:
+    """Fence a method off from the next driver. If the disk refuses it, end the sweep."""
+
+    @wraps(method)
+    def fenced(store: "Store", /, *args: _P.args, **kwargs: _P.kwargs) -> _T | None:
+        try:
+            with writing(store._folder.path, store._token):
+                return method(store, *args, **kwargs)
+        except OSError as error:
+            store._fatal = store._fatal or str(cannot_write(error))
+            return None
+
+    return fenced
+
+
+class Store:
+    def __init__(
+        self,
+        folder: StudyFolder,
+        token: str,
+        record: StudyRecord,
+        pickled_settings: dict[str, bytes],
+    ) -> None:
+        self._folder = folder
+        self._token = token
+        self._record = record
+        self._pickled_settings = pickled_settings
+        self._runs = {run.run_id: run for run in record.runs}
+        self._attempts: dict[str, _Attempt] = {}
+        self._failures: Counter[str] = Counter()
+        self._news = News()
+        self._stopping = False
+        self._fatal: str | None = None
+
+    @_writes
+    def begin(self, run_id: str, numerics_version: int) -> Assignment | None:
+        """Open an attempt, which supersedes any other. None: there is nothing to do for the run."""
+        run = self._runs[run_id]
+        if (lost := self._attempts.get(run_id)) is not None:
+            self._count_failure(
+                run,
+                f"The worker process died after epoch {lost.progress.epoch}: it was killed, ran "
+                "out of memory, or lost its node.",
+            )
+        if self._stopping or self._fatal or self._failures[run_id] >= MAX_ATTEMPTS:
+            return None
+        if self._folder.state(self._record, run).outcome.finished:
+            return None  # its worker died between the last commit and telling Tune
+
+        folder, arm = self._folder.run_folder(run), self._record.arms[run.arm]
+        commit, checkpoint = self._recover(run, folder, numerics_version)
+        identity = {"run_id": run_id, "arm": run.arm, "seed": run.seed}
+        folder.start(identity | {"fingerprint": arm.fingerprint, "settings": arm.settings})
+        progress = commit.summary.progress if commit else Progress()
+        attempt = self._attempts[run_id] = _Attempt(secrets.token_hex(8), commit, progress)
+        self._announce(run, commit, crashed=False)
+        return Assignment(attempt.token, run, self._pickled_settings[run.arm], checkpoint)
+
+    def heartbeat(self, run_id: str, token: str, progress: Progress) -> bool:
+        """Note how far an attempt is. False: it should commit and end."""
+        attempt = self._current(run_id, token)
+        if attempt is not None:
+            attempt.progress = progress
+        return attempt is not None and not self._stopping and not self._fatal
+
+    @_writes
+    def commit(
+        self, run_id: str, token: str, checkpoint: Checkpoint, rows: list[Row], is_last: bool
+    ) -> bool:
+        """Publish a checkpoint. Unless this returns True, it is not stored and the attempt ends."""
+        attempt = self._current(run_id, token)
+        if attempt is None:
+            return False
+        del self._attempts[run_id]  # until the write has succeeded
+        run, before = self._runs[run_id], attempt.commit
+        attempt.commit = self._folder.run_folder(run).commit(before, checkpoint, rows)
+        del self._failures[run_id]
+        if before and before.summary.conditions != checkpoint.summary.conditions:
+            old, new = (", ".join(c.summary.conditions.values()) for c in (before, checkpoint))
+            self._news.notices.append(
+                f"{run.name} moved from ({old}) to ({new}), so its bits may differ from those of "
+                "an unbroken run."
+            )
+        self._announce(run, attempt.commit, crashed=False)
+        if not is_last:
+            self._attempts[run_id] = attempt
+        return True
+
+    @_writes
+    def fail(self, run_id: str, token: str, traceback: str) -> None:
+        if self._current(run_id, token) is not None:
+            self._count_failure(self._runs[run_id], traceback)
+
+    @_writes
+    def give_up(self, run_id: str, traceback: str) -> None:
+        """Record that Tune could not keep a worker alive for the run."""
+        self._failures[run_id] = MAX_ATTEMPTS
+        self._count_failure(self._runs[run_id], traceback)
+
+    def news(self, stop: bool) -> News:
+        """Answer the driver. With `stop`, attempts are asked to commit and end, and none begins."""
+        self._stopping = stop
+        news, self._news = self._news, News()
+        news.running = {run_id: attempt.progress for run_id, attempt in self._attempts.items()}
+        news.fatal = self._fatal
+        return news
+
+    def _recover(
+        self, run: RunRecord, folder: RunFolder, numerics_version: int
+    ) -> tuple[Commit | None, Checkpoint | None]:
+        commit, checkpoint, damaged = folder.recover()
+        if damaged:
+            then = f"falls back to epoch {commit.summary.progress.epoch}" if commit else None
+            self._news.notices.append(
+                f"{run.name} has a damaged checkpoint ({', '.join(damaged)}), "
+                f"so it {then or 'starts again'}."
+            )
+        if commit and commit.summary.numerics_version != numerics_version:
+            self._news.notices.append(
+                f"{run.name} starts again: it was begun with numerics version "
+                f"{commit.summary.numerics_version}, and this groksweep has {numerics_version}."
+            )
+            folder.discard_commits()
+            return None, None
+        return commit, checkpoint
+
+    def _count_failure(self, run: RunRecord, traceback: str) -> None:
+        self._attempts.pop(run.run_id, None)
+        self._failures[run.run_id] += 1
+        gave_up = self._failures[run.run_id] >= MAX_ATTEMPTS
+        folder = self._folder.run_folder(run)
+        heading = f"{run.name} failed at {datetime.now():%Y-%m-%d %H:%M:%S}"
+        folder.log_failure(f"{heading}\n{traceback.rstrip()}\n", gave_up=gave_up)
+        cause = traceback.strip().splitlines()[-1]
+        if gave_up:
+            self._announce(run, folder.latest_commit(), crashed=True)
+            self._news.notices.append(f"{run.name} crashed: {cause}\n  See {folder.crash_file}")
+        elif self._failures[run.run_id] == 1:
+            self._news.notices.append(f"{run.name} failed, and is tried again: {cause}")
+
+    def _announce(self, run: RunRecord, commit: Commit | None, *, crashed: bool) -> None:
+        self._news.changed[run.run_id] = run_state(self._record, run, commit, crashed=crashed)
+
+    def _current(self, run_id: str, token: str) -> _Attempt | None:
+        attempt = self._attempts.get(run_id)
+        return attempt if attempt is not None and attempt.token == token else None

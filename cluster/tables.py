@@ -1,0 +1,96 @@
+"""The run folders as tables: one row per run, and one row per run and epoch."""
+
+import csv
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from cluster.atomic import write_if_changed
+from cluster.record import StudyRecord
+from cluster.run_folder import parse_rows
+from cluster.study_folder import RunState, StudyFolder
+from trainables.progress import Outcome, Row
+
+_KAPPA_COLUMNS = ("arithmetic", "embed", "attn", "mlp", "unembed", "dropped")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def runs_table(record: StudyRecord, states: list[RunState]) -> list[dict[str, Any]]:
+    """One row per run. A value that does not exist is None."""
+    varied = varied_settings(record)
+    rows = []
+    for state in states:
+        row, settings = _row(record, state), record.arms[state.run.arm].settings
+        for name in varied:
+            row[f"setting.{name}" if name in row else name] = settings.get(name)
+        rows.append(row)
+    return rows
+
+
+def varied_settings(record: StudyRecord) -> list[str]:
+    """Name the settings, beside the method and its strength, that differ between arms."""
+    arms = [arm.settings for arm in record.arms.values()]
+    names = dict.fromkeys(name for settings in arms for name in settings)
+    return [
+        name
+        for name in names
+        if name not in ("method", "strength")
+        and any(settings.get(name) != arms[0].get(name) for settings in arms)
+    ]
+
+
+def write_runs_table(folder: StudyFolder, record: StudyRecord, states: list[RunState]) -> None:
+    rows = runs_table(record, states)
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(rows[0])
+    writer.writerows([_cell(value) for value in row.values()] for row in rows)
+    write_if_changed(folder.path / "runs.csv", text.getvalue().encode())
+
+
+def histories(folder: StudyFolder, states: list[RunState]) -> Iterator[tuple[str, list[Row]]]:
+    """Yield the id and the committed history of each run that has one."""
+    for state in states:
+        if state.commit is not None:
+            history = folder.run_folder(state.run).history_bytes(state.commit)
+            yield state.run.run_id, parse_rows(history)
+
+
+def _row(record: StudyRecord, state: RunState) -> dict[str, Any]:
+    run, progress, time = state.run, state.progress, state.time
+    arm = record.arms[run.arm]
+    final = state.commit.summary if state.commit and state.outcome.finished else None
+    kappa = final.kappa if final else {}
+    grok_epoch, memorized_epoch = progress.grok_epoch, progress.memorized_epoch
+    return {
+        "run_id": run.run_id,
+        "arm": run.arm,
+        "method": arm.settings["method"],
+        "strength": arm.settings.get("strength"),
+        "seed": run.seed,
+        "outcome": state.outcome.value,
+        "time": time,
+        "event": None if time is None else int(state.outcome is Outcome.GROKKED),
+        "time_steps": None if time is None else time * arm.steps_per_epoch,
+        "horizon": run.stop.horizon,
+        "epochs_trained": progress.epoch,
+        "grok_epoch": grok_epoch,
+        "memorized_epoch": memorized_epoch,
+        "grok_delay": grok_epoch - memorized_epoch if grok_epoch and memorized_epoch else None,
+        "lost_grok": None if grok_epoch is None else int(progress.lost_grok),
+        "diverged_at": progress.diverged_at,
+        "val_accuracy": progress.val_accuracy,
+        "kappa": kappa.get("kappa"),
+        "kappa_at_100": progress.kappa_at_100,
+        "kappa_landmark": progress.kappa_landmark,
+        **{f"kappa_{column}": kappa.get(f"kappa_{column}") for column in _KAPPA_COLUMNS},
+        "weights_sha256": final.weights_sha256 if final else None,
+    }
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, list):
+        value = ",".join(map(str, value))
+    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
+        return f"'{value}"  # so that a spreadsheet shows it, and does not run it
+    return None if value != value else value  # NaN is an empty cell

@@ -1,0 +1,114 @@
+"""Feed MLflow from a background thread, so that no fault of the store can hold training up."""
+
+import threading
+from collections.abc import Callable, Collection, Iterable
+from typing import TYPE_CHECKING
+
+from cluster.mlflow_store import DATABASE, client_for, local_store, without_password
+from cluster.record import StudyRecord
+from cluster.study_folder import StudyFolder
+
+if TYPE_CHECKING:
+    from cluster.mirror import Mirror
+
+_RETRY_SECONDS = 30.0
+_HURRIED_SECONDS = 8.0
+_SERVER_SECONDS = 20.0
+"""How long a server gets at the end, before it has to show that it is quick."""
+
+
+class Tracker:
+    """Starts by catching up on every run, then follows the runs that `update` names."""
+
+    def __init__(
+        self, folder: StudyFolder, record: StudyRecord, uri: str | None, warn: Callable[[str], None]
+    ) -> None:
+        self._folder = folder
+        self._record = record
+        self._uri = uri
+        self._warn = warn
+        self._runs = {run.run_id: run for run in record.runs}
+        self._changed = threading.Condition()
+        self._stale = dict.fromkeys(self._runs)  # a set that keeps its order
+        self._running: Collection[str] = ()
+        self._closing = False
+        self._abandoned = False
+        self._warned = False
+        self._synced = 0
+        self._thread = threading.Thread(target=self._follow, name="mlflow", daemon=True)
+        self._thread.start()
+
+    def update(self, changed: Iterable[str], running: Collection[str]) -> None:
+        with self._changed:
+            self._stale |= dict.fromkeys(changed)
+            self._running = set(running)
+            self._changed.notify()
+
+    def close(self, *, in_a_hurry: bool) -> None:
+        """Check every run once more, and wait for that as long as is reasonable."""
+        with self._changed:
+            # Those that MLflow shows as running go first, in case time runs out.
+            self._stale = dict.fromkeys([*self._running, *self._stale, *self._runs])
+            self._running, self._closing = (), True
+            self._changed.notify()
+        if in_a_hurry or self._uri is None:
+            self._thread.join(_HURRIED_SECONDS if in_a_hurry else None)
+        else:
+            self._thread.join(_SERVER_SECONDS)
+            self._wait_while_quick()
+        self._abandoned = True
+        if self._thread.is_alive():
+            self._warn_once("it is taking too long")
+
+    def _wait_while_quick(self) -> None:
+        """Go on waiting for a server while it takes at least a run a second."""
+        while self._thread.is_alive() and self._synced:
+            before = self._synced
+            self._thread.join(5)
+            if self._synced - before < 5:
+                return
+
+    def _follow(self) -> None:
+        while True:
+            is_last_try = self._closing
+            try:
+                self._sync_until_closed(open_mirror(self._folder, self._record, self._uri))
+                return
+            except Exception as error:
+                self._warn_once(str(error).strip().split("\n")[0][:300] or repr(error))
+            with self._changed:
+                self._stale = dict.fromkeys(self._runs)
+                if is_last_try:
+                    return
+                self._changed.wait_for(lambda: self._closing, _RETRY_SECONDS)
+
+    def _sync_until_closed(self, mirror: "Mirror") -> None:
+        while not self._abandoned:
+            with self._changed:
+                self._changed.wait_for(lambda: self._stale or self._closing)
+                if not self._stale:
+                    return
+                run_id = next(iter(self._stale))
+                del self._stale[run_id]
+                is_running = run_id in self._running
+            state = self._folder.state(self._record, self._runs[run_id])
+            mirror.sync(state, is_running=is_running and not state.outcome.finished)
+            self._synced += 1
+
+    def _warn_once(self, cause: str) -> None:
+        if not self._warned:
+            self._warned = True
+            hint = "" if self._uri else " If the file is damaged, delete it: it is rebuilt."
+            message = (
+                f"Warning: MLflow at {self._uri or self._folder.results / DATABASE} is behind: "
+                f"{cause.rstrip('.')}. The results are safe, and the next `groksweep run` catches "
+                f"it up.{hint}"
+            )
+            self._warn(without_password(message))
+
+
+def open_mirror(folder: StudyFolder, record: StudyRecord, uri: str | None) -> "Mirror":
+    client = client_for(uri or local_store(folder.results))
+    from cluster.mirror import Mirror
+
+    return Mirror(client, folder, record, owns_store=uri is None)

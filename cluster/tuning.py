@@ -1,0 +1,103 @@
+"""Hand packs of runs to Ray Tune, and start the store that they commit to."""
+
+import secrets
+import threading
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import cloudpickle, tune
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from cluster.machines import Slots
+from cluster.store import Store
+from cluster.trial import PackTrainable
+from trainables.errors import InputError
+from trainables.settings import Settings
+from trainables.user_code import UserCode
+
+MAX_WORKER_DEATHS = 10
+"""Per trial. The store gives up sooner on a run that makes no progress between them."""
+
+
+def pickled(arm: str, settings: Settings) -> bytes:
+    """Serialize settings together with the user's code in them, which workers cannot import."""
+    modules = UserCode(type(settings.regularizer)).modules
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(settings))
+    except Exception as error:
+        raise InputError(
+            f"The regularizer of arm {arm!r} cannot be sent to the workers: {error}. "
+            "Create such objects inside the hook, and not at the top of the file."
+        ) from None
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def start_store(*arguments: Any) -> tuple[str, Any]:
+    """Start a `Store` on this node, and return its name and handle."""
+    name = f"groksweep-store-{secrets.token_hex(4)}"
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    # It can be restarted, since all that matters is on disk; open attempts then begin again.
+    actor = ray.remote(Store).options(
+        name=name, num_cpus=0, scheduling_strategy=here, max_restarts=-1, max_task_retries=-1
+    )
+    return name, actor.remote(*arguments)
+
+
+class Tuning(threading.Thread):
+    """Runs Tune beside the main thread, which stays free for signals and the display.
+
+    Attributes:
+        errors: the runs of trials that Tune gave up on, each with the reason.
+        failure: what ended Tune itself, if anything did.
+    """
+
+    def __init__(
+        self, packs: list[list[str]], slots: Slots, scratch: Path, config: dict[str, Any]
+    ) -> None:
+        super().__init__(name="tune", daemon=True)
+        self.errors: dict[str, str] = {}
+        self.failure: BaseException | None = None
+        self._stopper = _Switch()
+        self._tuner = tune.Tuner(
+            tune.with_resources(PackTrainable, slots.resources),
+            param_space={**config, "device": slots.device, "pack": tune.grid_search(packs)},
+            tune_config=tune.TuneConfig(
+                reuse_actors=True,
+                max_concurrent_trials=slots.count,
+                trial_dirname_creator=lambda trial: str(trial.trial_id),
+            ),
+            run_config=tune.RunConfig(
+                name="tune",
+                storage_path=str(scratch),
+                verbose=0,
+                stop=self._stopper,
+                failure_config=tune.FailureConfig(max_failures=MAX_WORKER_DEATHS),
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        )
+
+    def run(self) -> None:
+        try:
+            for result in self._tuner.fit():
+                if result.error is not None and result.config is not None:
+                    self.errors |= dict.fromkeys(result.config["pack"], str(result.error))
+        except BaseException as error:
+            self.failure = error
+
+    def stop(self) -> None:
+        self._stopper.is_on = True
+
+
+class _Switch(tune.Stopper):
+    is_on = False
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self.is_on

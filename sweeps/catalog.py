@@ -1,0 +1,55 @@
+"""Find a study by its built-in name, or load it from a Python file."""
+
+import importlib
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from sweeps.study import Study
+from trainables.errors import InputError, unknown
+
+BUILT_IN = ("comparison", "mediation", "lambda_ablation", "layer_ablation")
+
+_MODULE_NAME = "groksweep_study"
+
+
+def find_study(name_or_path: str) -> Study:
+    if name_or_path in BUILT_IN:
+        study: Study = importlib.import_module(f"sweeps.{name_or_path}").STUDY
+        return study
+    path = Path(name_or_path).expanduser()
+    if path.suffix != ".py":
+        raise InputError(f"{unknown('study', name_or_path, BUILT_IN)} Or give a .py file's path.")
+    return _load(path)
+
+
+def _load(path: Path) -> Study:
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read the study file {path}: {error.strerror}.") from None
+    module = sys.modules[_MODULE_NAME] = ModuleType(_MODULE_NAME)
+    module.__file__ = file = str(path.resolve())
+    # Last, so that the file finds its neighbours and none of them hides a library.
+    sys.path.append(str(Path(file).parent))
+    try:
+        # Not imported: a cached .pyc could hide an edit made within the same second.
+        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+    except Exception as error:
+        raise InputError(_with_line(error, path, file)) from None
+
+    studies = [value for value in vars(module).values() if isinstance(value, Study)]
+    study = vars(module).get("STUDY", studies[0] if len(studies) == 1 else None)
+    if not isinstance(study, Study):
+        raise InputError(f"{path} does not say which study to run. Add STUDY = Study(...).")
+    return study
+
+
+def _with_line(error: Exception, path: Path, file: str) -> str:
+    if isinstance(error, SyntaxError) and error.filename == file:
+        return f"{path}, line {error.lineno}: {error.msg}."
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == file]
+    cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+    return f"{path}, line {lines[-1]}: {cause}" if lines else f"{path}: {cause}"

@@ -1,0 +1,202 @@
+"""The command line. Each command imports what it needs when it runs, so that --help is instant."""
+
+import io
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import click
+
+from analysis.errors import DataError
+from cluster.errors import SweepError
+from trainables.errors import InputError
+
+if TYPE_CHECKING:
+    from sweeps.study import Study
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+_COUNT = click.IntRange(min=1)
+
+_dir_option = click.option(
+    "--dir",
+    "results",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="results",
+    show_default=True,
+    help="The folder that holds the results of all studies.",
+)
+
+
+def _study_options(command: _Command) -> _Command:
+    for option in reversed(
+        (
+            _dir_option,
+            click.option("--name", help="Store the results under this name, not the study's."),
+            click.option("--quick", is_flag=True, help="A few minutes' preset, as STUDY-quick."),
+            click.option("--seeds", type=_COUNT, metavar="N", help="Use the first N seeds."),
+            click.option("--epochs", type=_COUNT, metavar="N", help="The horizon, in epochs."),
+            click.option("--steps", type=_COUNT, metavar="N", help="The horizon, in steps."),
+            click.option("--arms", metavar="A,B", help="Use only these arms."),
+            click.option(
+                "--set",
+                "changes",
+                multiple=True,
+                metavar="KEY=VALUE",
+                help="Change a setting in every arm. Repeatable.",
+            ),
+            click.option(
+                "--workers", type=_COUNT, metavar="N", help="Runs at once.  [default: one per core]"
+            ),
+            click.option(
+                "--device",
+                type=click.Choice(["auto", "cpu", "cuda"]),
+                default="auto",
+                help="auto takes the GPUs if there are any.",
+            ),
+            click.option(
+                "--address",
+                envvar="RAY_ADDRESS",
+                show_envvar=True,
+                metavar="HOST:PORT",
+                help="Join a running Ray cluster.",
+            ),
+            click.option(
+                "--tracking-uri",
+                envvar="MLFLOW_TRACKING_URI",
+                show_envvar=True,
+                metavar="URI",
+                help="Log to this MLflow store, not to DIR/mlflow.db.",
+            ),
+        )
+    ):
+        command = option(command)
+    return command
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="groksweep")
+def cli() -> None:
+    """Run designed experiments on grokking: arms × seeds, resumable, tracked and reported.
+
+    Start with: groksweep run comparison --quick
+    """
+
+
+@cli.command("list")
+def list_studies() -> None:
+    """List the built-in studies."""
+    from sweeps.overview import show_studies
+
+    show_studies()
+
+
+@cli.command()
+@click.argument("study")
+@_study_options
+def plan(**options: Any) -> None:
+    """Show what `run` would do, and its time and disk. Starts nothing."""
+    from sweeps.planning import show_plan
+    from sweeps.running import make_sweep
+
+    show_plan(make_sweep(**options))
+
+
+@cli.command()
+@click.argument("study")
+@_study_options
+def run(**options: Any) -> int:
+    """Train what is missing of STUDY, then report on it.
+
+    STUDY is a built-in name or a .py file. Run the same command again to resume, or with more
+    seeds, arms or epochs to extend.
+    """
+    from sweeps.running import make_sweep, run_sweep
+
+    return run_sweep(make_sweep(**options))
+
+
+@cli.command()
+@click.argument("name", required=False)
+@_dir_option
+def status(name: str | None, results: Path) -> None:
+    """Show how far one study is, or all are. Works while they run."""
+    from sweeps.overview import show_status
+
+    show_status(results, name)
+
+
+@cli.command()
+@click.argument("name")
+@_dir_option
+def report(name: str, results: Path) -> None:
+    """Write a study's report and print it. Works on a half-finished study."""
+    from cluster.study_folder import StudyFolder
+    from sweeps.reporting import report_on
+
+    report_on(StudyFolder.existing(results, name), rebuild=True)
+
+
+@cli.command()
+@click.argument("table", type=click.Path(path_type=Path))
+@click.option("--time", required=True, metavar="COL", help="Time to the event, or to censoring.")
+@click.option("--event", required=True, metavar="COL", help="1/0, true/false or yes/no.")
+@click.option("--arm", metavar="COL", help="The groups to compare.")
+@click.option("--control", metavar="VALUE", help="The arm that the others are compared with.")
+@click.option("--method", metavar="COL", help="Groups of arms, to summarize the mediation by.")
+@click.option("--seed", metavar="COL", help="Pairs runs across arms.")
+@click.option("--mediator", metavar="COL", help="What may carry the arms' effect, such as κ.")
+@click.option("--landmark", type=float, metavar="T", help="When the mediator was measured.")
+@click.option("--covariates", metavar="A,B", help="The Cox model's columns.")
+@click.option("--log10", multiple=True, metavar="COL", help="Take log₁₀ of it first. Repeatable.")
+@click.option("--tau", type=float, metavar="T", help="The time that mean times are restricted to.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def analyze(**options: Any) -> None:
+    """Analyze your own table of runs: CSV, TSV, Parquet or xlsx."""
+    from sweeps.analyzing import show_analysis
+
+    show_analysis(**options)
+
+
+@cli.command()
+@_dir_option
+@click.option("--port", type=click.IntRange(1, 65535), help="[default: 5000, or a free one]")
+def ui(results: Path, port: int | None) -> None:
+    """Serve MLflow's UI on this machine, with a link to each study by arm."""
+    from sweeps.overview import serve_ui
+
+    serve_ui(results, port)
+
+
+def main(study: "Study | None" = None) -> NoReturn:
+    """Run the command line and exit. Given a study, act as `groksweep run` on it."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # κ, in an ASCII locale
+    try:
+        command = cli if study is None else _script_command(study)
+        sys.exit(command.main(standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(2)
+    except (InputError, DataError) as error:
+        _exit(f"Error: {error}", 2)
+    except SweepError as error:
+        _exit(f"Error: {error}", 1)
+    except (KeyboardInterrupt, click.Abort):
+        _exit("Interrupted. Run the same command again to go on.", 130)
+
+
+def _script_command(study: "Study") -> click.Command:
+    @click.command(help=study.description, context_settings=cli.context_settings)
+    @_study_options
+    @click.pass_context
+    def script(context: click.Context, /, **options: Any) -> Any:
+        return context.invoke(run, study=study, **options)
+
+    return script
+
+
+def _exit(message: str, status: int) -> NoReturn:
+    click.echo(message, err=True)
+    sys.exit(status)

@@ -1,0 +1,24 @@
+"""Table 1 of the κ paper: do five regularizers grok at the same time, and at what κ?"""
+
+from sweeps.cli import main
+from sweeps.study import Arm, Epochs, Quick, Study
+from trainables.regularizers import SRIP, SVB, LinearSRIP, SpectralNorm
+
+STUDY = Study(
+    name="comparison",
+    description="Five regularizers on addition mod 97: time to grok, and κ.",
+    arms=(
+        Arm("baseline"),
+        Arm("spectral_norm", regularizer=SpectralNorm()),
+        Arm("svb", regularizer=SVB(upper=1.5)),
+        Arm("srip", regularizer=SRIP(strength=0.01)),
+        Arm("linear_srip", regularizer=LinearSRIP(strength=0.01)),
+    ),
+    seeds=range(20),
+    horizon=Epochs(50_000),
+    analyses=("paper_comparison",),
+    quick=Quick(seeds=2, horizon=Epochs(150)),
+)
+
+if __name__ == "__main__":
+    main(STUDY)

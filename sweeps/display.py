@@ -1,0 +1,152 @@
+"""Live progress of a sweep: a table on a terminal, and plain lines elsewhere."""
+
+import time
+from collections import defaultdict
+from contextlib import suppress
+from statistics import median
+from typing import Self
+
+from rich.console import Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from cluster.machines import Slots
+from cluster.store import News
+from cluster.study_folder import RunState
+from sweeps.terminal import console, count, duration, table
+from trainables.progress import Outcome, Progress
+
+_LINE_SECONDS = 10.0
+_REDRAW_SECONDS = 1.0
+
+
+class Display:
+    def __init__(self) -> None:
+        self.has_trained = False
+        self._console = console(stderr=True)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._states: dict[str, RunState] = {}
+        self._running: dict[str, Progress] = {}
+        self._shown_at = 0.0
+        self._clock_start: tuple[float, int] | None = None
+        """When training was first seen, and how many epochs were done by then."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with suppress(OSError):
+            self._live.stop()
+        if self._states:
+            self._running, self._clock_start = {}, None
+            self.notice(self._line())
+
+    def started(self, states: list[RunState], slots: Slots) -> None:
+        self.has_trained = True
+        self._states = {state.run.run_id: state for state in states}
+        missing = [state for state in states if not state.outcome.finished]
+        resumed = sum(state.commit is not None for state in missing)
+        self.notice(
+            f"Training {len(missing):,} of {count(len(states), 'run')}, {slots.count} at a time "
+            f"on the {'GPU' if slots.device == 'cuda' else 'CPU'}"
+            + (f"; resuming {resumed:,} from a checkpoint." if resumed else ".")
+        )
+        self._shown_at = time.monotonic()
+        if self._console.is_terminal:
+            self._live.start()
+
+    def update(self, news: News) -> None:
+        self._states |= news.changed
+        self._running = news.running
+        for notice in news.notices:
+            self.notice(notice)
+        now = time.monotonic()
+        if self._clock_start is None and news.running:
+            self._clock_start = now, self._epochs_done()
+        is_live = self._console.is_terminal
+        if now - self._shown_at >= (_REDRAW_SECONDS if is_live else _LINE_SECONDS):
+            self._shown_at = now
+            if is_live:
+                with suppress(OSError):
+                    self._live.update(self._panel(), refresh=True)
+            else:
+                self.notice(self._line())
+
+    def notice(self, text: str) -> None:
+        with suppress(OSError):  # a closed terminal must not keep the runs from being saved
+            self._console.print(text, soft_wrap=True)
+
+    def _line(self) -> str:
+        arms = ", ".join(
+            f"{arm} {self._grokked(states)}/{len(states)}" for arm, states in self._by_arm().items()
+        )
+        return f"{self._headline()} | grokked: {arms}"
+
+    def _panel(self) -> Group:
+        rows = [
+            (
+                arm,
+                f"{sum(state.outcome.finished for state in states)}/{len(states)}",
+                self._grokked(states),
+                "  ".join(self._activity(s) for s in states if s.run.run_id in self._running),
+            )
+            for arm, states in self._by_arm().items()
+        ]
+        arms = table(("arm", "done", "grokked", "training now"), rows)
+        arms.columns[-1].justify = "left"
+        done = sum(state.outcome.finished for state in self._states.values())
+        bar = ProgressBar(total=len(self._states), completed=done, width=60)
+        return Group(Text(self._headline()), bar, Text(), arms)
+
+    def _activity(self, state: RunState) -> str:
+        progress = self._progress(state)
+        return f"seed {state.run.seed}: epoch {progress.epoch}, {progress.val_accuracy or 0:.0%}"
+
+    def _headline(self) -> str:
+        outcomes = [state.outcome for state in self._states.values()]
+        done, crashed = sum(o.finished for o in outcomes), outcomes.count(Outcome.CRASHED)
+        waiting = len(outcomes) - done - crashed - len(self._running)
+        parts = [
+            f"{done}/{len(outcomes)} done",
+            f"{len(self._running)} running",
+            f"{waiting} waiting",
+        ]
+        parts += [f"{crashed} crashed"] if crashed else []
+        return ", ".join(parts + self._time_left())
+
+    def _time_left(self) -> list[str]:
+        """Expect a run to last as long as the finished runs of its arm did."""
+        if self._clock_start is None:
+            return []
+        began, epochs_before = self._clock_start
+        trained = self._epochs_done() - epochs_before
+        if trained <= 0:
+            return []
+        likely = overdue = 0.0
+        for states in self._by_arm().values():
+            lengths = [state.progress.epoch for state in states if state.outcome.finished]
+            for state in (s for s in states if s.outcome is Outcome.PENDING):
+                progress, stop = self._progress(state), state.run.stop
+                last = stop.last_epoch(progress.grok_epoch)
+                usual = last if progress.grok_epoch else median(lengths or [stop.min_epochs])
+                likely += max(0, min(usual, last) - progress.epoch)
+                overdue += last - progress.epoch if progress.epoch > usual else 0
+        pace = (time.monotonic() - began) / trained
+        worst = f" (up to {duration((likely + overdue) * pace)} if late runs never grok)"
+        return [f"about {duration(likely * pace)} left{worst if overdue > likely / 5 else ''}"]
+
+    def _epochs_done(self) -> int:
+        return sum(self._progress(state).epoch for state in self._states.values())
+
+    def _grokked(self, states: list[RunState]) -> int:
+        return sum(self._progress(state).grok_epoch is not None for state in states)
+
+    def _progress(self, state: RunState) -> Progress:
+        return self._running.get(state.run.run_id, state.progress)
+
+    def _by_arm(self) -> dict[str, list[RunState]]:
+        arms = defaultdict(list)
+        for state in self._states.values():
+            arms[state.run.arm].append(state)
+        return arms

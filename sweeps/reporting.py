@@ -1,0 +1,2 @@
+def report_on(folder, *, rebuild):
+    pass

@@ -1,0 +1,145 @@
+"""Turn a study and the command line's options into the list of runs that is asked for."""
+
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from importlib import metadata
+from typing import Any
+
+from cluster.record import ArmRecord, RunRecord, StudyRecord
+from sweeps.study import Epochs, Steps, Study, refuse_too_many
+from trainables.errors import InputError, unknown
+from trainables.progress import Stop
+from trainables.settings import Settings
+from trainables.user_code import UserCode, fingerprint
+
+_STOP_SETTINGS = ("min_epochs", "epochs_after_grok")
+_LIBRARIES = ("groksweep", "torch", "numpy", "ray", "mlflow", "lifelines", "statsmodels", "scipy")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    name: str | None = None
+    quick: bool = False
+    seeds: int | None = None
+    horizon: Epochs | Steps | None = None
+    arms: Sequence[str] | None = None
+    changes: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    """Of the results folder."""
+    record: StudyRecord
+    settings: dict[str, Settings]
+    """By arm."""
+
+
+def make_request(study: Study, options: Options) -> Request:
+    if options.quick:
+        options = _with_quick_preset(study, options)
+    changes = dict(options.changes)
+    study = replace(study, **{key: changes.pop(key) for key in _STOP_SETTINGS if key in changes})
+
+    by_name = {arm.name: arm for arm in study.arms}
+    for name in options.arms or ():
+        if name not in by_name:
+            raise unknown("arm", name, by_name)
+    chosen = [arm for arm in study.arms if not options.arms or arm.name in options.arms]
+    refuse_too_many(len(chosen), options.seeds or len(study.seeds))
+    seeds = _first_seeds(study.seeds, options.seeds or len(study.seeds))
+
+    settings = {arm.name: arm.settings(study.base) for arm in chosen}
+    _check_changes(changes, settings)
+    settings = {name: _changed(arm, changes) for name, arm in settings.items()}
+
+    runs = []
+    for name, arm in settings.items():
+        horizon = (options.horizon or study.horizon).in_epochs(arm.steps_per_epoch)
+        stop = Stop(horizon, study.min_epochs, study.epochs_after_grok)
+        runs += [RunRecord(arm.run_id(name, seed), name, seed, stop) for seed in seeds]
+    record = StudyRecord(
+        study=study.name,
+        description=study.description,
+        control=study.control_arm,
+        analyses=list(study.analyses),
+        design={
+            "quick": options.quick,
+            "arms": len(study.arms),
+            "seeds": len(study.seeds),
+            "horizon": study.horizon.in_epochs(study.base.steps_per_epoch),
+            "changes": {key: str(value) for key, value in changes.items()},
+        },
+        versions=_versions(),
+        base=_shared_base(study.base, changes, settings),
+        arms={name: _arm_record(arm) for name, arm in settings.items()},
+        runs=runs,
+    )
+    return Request(study.name if options.name is None else options.name, record, settings)
+
+
+def _with_quick_preset(study: Study, options: Options) -> Options:
+    """Options that were given win over the preset."""
+    quick = study.quick
+    return replace(
+        options,
+        name=f"{study.name}-quick" if options.name is None else options.name,
+        seeds=options.seeds or min(quick.seeds, len(study.seeds)),
+        horizon=options.horizon or quick.horizon,
+        arms=options.arms or quick.arms,
+        changes={**quick.changes, **options.changes},
+    )
+
+
+def _first_seeds(seeds: Sequence[int], count: int) -> list[int]:
+    """Beyond the study's own seeds, count on from the largest."""
+    more = range(max(seeds) + 1, max(seeds) + 1 + count - len(seeds))
+    return [*seeds[:count], *more]
+
+
+def _check_changes(changes: Mapping[str, Any], arms: Mapping[str, Settings]) -> None:
+    flats = [arm.flat() for arm in arms.values()]
+    if "method" in changes:
+        flats += [arm.changed({"method": changes["method"]}).flat() for arm in arms.values()]
+    for key in changes:
+        if not any(key in flat for flat in flats):
+            known = dict.fromkeys(name for flat in flats for name in flat)
+            raise unknown("setting", key, [*known, *_STOP_SETTINGS])
+        if len({repr(flat[key]) for flat in flats[: len(arms)] if key in flat}) > 1:
+            raise InputError(
+                f"The arms differ in {key}, and setting it in all of them would erase that "
+                "difference. Choose the arms to change with --arms, or edit the study's file."
+            )
+
+
+def _changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    """Apply those of the changes that this arm has a setting for."""
+    if "method" in changes:
+        settings = settings.changed({"method": changes["method"]})
+    known = settings.flat()
+    return settings.changed({key: value for key, value in changes.items() if key in known})
+
+
+def _shared_base(
+    base: Settings, changes: Mapping[str, Any], arms: Mapping[str, Settings]
+) -> dict[str, Any]:
+    """The base with the changes in it, stored so that an arm added later cannot differ in them."""
+    flat = base.flat()
+    any_arm = next(iter(arms.values())).flat()
+    return flat | {key: any_arm[key] for key in changes if key in flat and key in any_arm}
+
+
+def _arm_record(settings: Settings) -> ArmRecord:
+    code = UserCode(type(settings.regularizer)).text
+    return ArmRecord(settings.flat(), settings.steps_per_epoch, code, fingerprint(code))
+
+
+def _versions() -> dict[str, str]:
+    def version(library: str) -> str:
+        try:
+            return metadata.version(library)
+        except metadata.PackageNotFoundError:  # as in a checkout that is not installed
+            return "unknown"
+
+    return {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}

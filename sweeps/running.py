@@ -1,0 +1,82 @@
+"""`groksweep run`: from the options to a sweep, and from the sweep to an exit status."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from cluster.driver import Sweep
+from cluster.machines import Machines
+from cluster.mlflow_store import check_uri
+from cluster.study_folder import StudyFolder
+from sweeps.catalog import find_study
+from sweeps.display import Display
+from sweeps.reporting import report_on
+from sweeps.request import Options, make_request
+from sweeps.study import Epochs, Steps, Study
+from sweeps.terminal import count, names_in, tell
+from trainables.errors import InputError
+from trainables.progress import Outcome
+
+
+def make_sweep(
+    *,
+    study: Study | str,
+    results: Path,
+    name: str | None,
+    quick: bool,
+    seeds: int | None,
+    epochs: int | None,
+    steps: int | None,
+    arms: str | None,
+    changes: Sequence[str],
+    workers: int | None,
+    device: Literal["auto", "cpu", "cuda"],
+    address: str | None,
+    tracking_uri: str | None,
+) -> Sweep:
+    if epochs and steps:
+        raise InputError("--epochs and --steps both set the horizon. Give one of them.")
+    if arms is not None and not names_in(arms):
+        raise InputError("--arms names no arm. Write it as --arms baseline,svb.")
+    if tracking_uri:
+        check_uri(tracking_uri)
+    options = Options(
+        name=name,
+        quick=quick,
+        seeds=seeds,
+        horizon=Epochs(epochs) if epochs else Steps(steps) if steps else None,
+        arms=names_in(arms),
+        changes=dict(map(_key_and_value, changes)),
+    )
+    request = make_request(find_study(study) if isinstance(study, str) else study, options)
+    machines = Machines(None if address in ("", "local") else address, workers, device)
+    folder = StudyFolder(results, request.name)
+    return Sweep(folder, request.record, request.settings, machines, tracking_uri or None)
+
+
+def run_sweep(sweep: Sweep) -> int:
+    with Display() as display:
+        states = sweep.run(display)
+    if not display.has_trained:
+        tell(
+            f"Nothing to train: {sweep.folder.name} has the {count(len(states), 'run')} asked for."
+        )
+    report_on(sweep.folder, rebuild=False)
+
+    unfinished = [state for state in states if not state.outcome.finished]
+    crashed = [state for state in unfinished if state.outcome is Outcome.CRASHED]
+    if unfinished:
+        crash_file = sweep.folder.run_folder(crashed[0].run).crash_file if crashed else None
+        tell(
+            f"{count(len(unfinished), 'run')} did not finish, of which {len(crashed)} crashed. "
+            + (f"See {crash_file}. " if crash_file else "")
+            + "The same command tries them again."
+        )
+    return 1 if unfinished else 0
+
+
+def _key_and_value(change: str) -> tuple[str, str]:
+    key, equals, value = change.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"--set {change} is not of the form KEY=VALUE, as in --set lr=0.002.")
+    return key.strip(), value.strip()

@@ -1,0 +1,55 @@
+"""Words and tables for the terminal. Results go to stdout, and all else to stderr."""
+
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_PIPED_WIDTH = 200
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Names from users are printed as they are, never read as rich's markup."""
+    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    width = None if is_terminal else _PIPED_WIDTH
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def tell(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, left: int = 1) -> Table:
+    """The first `left` columns hold names, and the others numbers."""
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for place, title in enumerate(header):
+        result.add_column(Text(title), justify="left" if place < left else "right", overflow="fold")
+    for row in rows:
+        result.add_row(*(Text(str(cell)) for cell in row))
+    return result
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("h", 3_600)):
+        if seconds >= 1.5 * length:
+            return f"{seconds / length:.1f} {unit}"
+    return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.0f} s"
+
+
+def names_in(option: str | None) -> list[str]:
+    """Split an option such as `a, b`."""
+    return [name.strip() for name in (option or "").split(",") if name.strip()]
+
+
+def dir_option(results: Path) -> str:
+    """What a suggested command needs in order to find `results`."""
+    return "" if results == Path("results").absolute() else f" --dir {shlex.quote(str(results))}"

@@ -1,0 +1,139 @@
+"""Find the code that a user's own class consists of, to notice when it changes and to ship it."""
+
+import ast
+import hashlib
+import inspect
+import site
+import sys
+import sysconfig
+import textwrap
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from functools import partial
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+
+from trainables.hooks import is_built_in
+
+_OUR_MODULES = ("groksweep", "sweeps", "cluster", "trainables", "analysis")
+_WRITTEN_DUNDERS = ("__post_init__", "__call__")
+
+
+class UserCode:
+    """A class's methods, with the functions, classes and constants of the user's that they use.
+
+    Attributes:
+        text: that code without comments, docstrings or formatting; empty for a built-in class.
+        modules: the user's modules that hold it.
+    """
+
+    def __init__(self, cls: type) -> None:
+        self.modules: set[ModuleType] = set()
+        self._root = None if is_built_in(cls) else cls.__module__
+        self._pieces: set[str] = set()
+        self._seen: dict[int, object] = {}
+        self._visit(cls.__name__, cls, set())
+        self.text = "\n".join(sorted(self._pieces))
+
+    def _visit(self, name: str, value: object, attributes: set[str]) -> None:
+        """Record `value`, which the code calls `name`. Of a module, only `attributes` count."""
+        match value:
+            case bool() | int() | float() | str() | None:
+                self._pieces.add(f"{name} = {value!r}")
+            case tuple() | list() | dict() if self._is_new(value):
+                for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                    self._visit(f"{name}[{key!r}]", item, attributes)
+            case property():
+                self._visit(name, value.fget, attributes)
+            case partial():
+                self._visit(name, (value.func, value.args, value.keywords), attributes)
+            case ModuleType():
+                if self._follows(value.__name__):
+                    for used in sorted(attributes & vars(value).keys()):
+                        self._visit(f"{name}.{used}", vars(value)[used], attributes - {used})
+            case type():
+                if self._follows(value.__module__) and self._is_new(value):
+                    self._visit_class(value)
+            case _ if hasattr(value, "__wrapped__"):  # decorated, static and class methods
+                self._visit(name, value.__wrapped__, attributes)
+            case FunctionType():
+                if self._follows(value.__module__) and self._is_new(value):
+                    self._visit_function(value)
+            case _ if hasattr(value, "tolist"):  # an array or a tensor
+                self._pieces.add(f"{name} = <array {fingerprint(repr(value.tolist()))}>")
+            case _ if self._follows(type(value).__module__) and self._is_new(value):
+                self._visit(name, (type(value), getattr(value, "__dict__", {})), attributes)
+
+    def _visit_class(self, cls: type) -> None:
+        # A field's default is a setting, and is compared as one.
+        settings = {field.name for field in fields(cls)} if is_dataclass(cls) else set()
+        for base in cls.__bases__:
+            self._visit(base.__name__, base, set())
+        for name, value in vars(cls).items():
+            is_written = name in _WRITTEN_DUNDERS or (name == "__init__" and not settings)
+            if name not in settings and (is_written or not name.startswith("__")):
+                self._visit(f"{cls.__name__}.{name}", value, set())
+
+    def _visit_function(self, function: FunctionType) -> None:
+        self._pieces.add(_source(function))
+        names = set(_names(function.__code__))
+        used = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
+        used |= inspect.getclosurevars(function).nonlocals
+        for parameter in inspect.signature(function).parameters.values():
+            if parameter.default is not parameter.empty:
+                used[f"{function.__name__}({parameter.name})"] = parameter.default
+        for name in sorted(used):
+            if not name.startswith("__"):
+                self._visit(name, used[name], names)
+
+    def _follows(self, module_name: str) -> bool:
+        """Follow the class's own module, and every other that is not an installed library."""
+        module = sys.modules.get(module_name)
+        if module is not None and _is_users(module):
+            self.modules.add(module)
+            return True
+        return module_name == self._root
+
+    def _is_new(self, value: object) -> bool:
+        is_new = id(value) not in self._seen
+        self._seen[id(value)] = value  # held, so that its id is not used again
+        return is_new
+
+
+def fingerprint(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _is_users(module: ModuleType) -> bool:
+    if module.__name__ == "__main__":
+        return True
+    file = getattr(module, "__file__", None)
+    if not isinstance(file, str) or module.__name__.partition(".")[0] in _OUR_MODULES:
+        return False
+    libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+    return not any(Path(file).is_relative_to(library) for library in libraries)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _source(function: FunctionType) -> str:
+    try:
+        source = textwrap.dedent(inspect.getsource(function))
+    except OSError:  # typed at a prompt
+        code = function.__code__
+        constants = [c for c in code.co_consts if not isinstance(c, CodeType)]
+        compiled = repr((code.co_code, code.co_names, constants))
+        return f"{function.__qualname__} = <compiled {fingerprint(compiled)}>"
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:  # a lambda in the middle of a longer expression
+        return source.strip()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef) and ast.get_docstring(node) is not None:
+            node.body = node.body[1:] or [ast.Pass()]
+    return ast.unparse(tree)
