@@ -51,7 +51,7 @@ class Cox:
     strata: str | None
     clusters: int | None
     terms: dict[str, CoxTerm]
-    concordance: float | None
+    concordance: float
     proportional_hazards: ChiSquare | None
     warnings: tuple[str, ...]
 
@@ -147,9 +147,7 @@ def _estimable(
     x = design.to_numpy()
     varies = np.ptp(x, axis=0) > ROUNDING * np.abs(x).max(axis=0)
     layers = _strata(runs, x / np.where(varies, x.std(axis=0), np.inf), strata)
-    if all(layer.event[layer.step >= layer.event_step[0]].all() for layer in layers) and all(
-        np.ptp(layer.event_step) == 0 for layer in layers
-    ):
+    if not any(layer.comparable_pairs for layer in layers):
         raise DataError("No run grokked while another went on, so there is no order to model.")
     remaining = information(evaluate(layers, np.zeros(x.shape[1])))
     kept = []
@@ -196,18 +194,16 @@ def _proportional_hazards(
     return chi_square(score @ np.linalg.solve(variance, score), len(score)), by_term
 
 
-def _concordance(strata: list[Stratum], beta: Floats) -> float | None:
+def _concordance(strata: list[Stratum], beta: Floats) -> float:
     """Return Harrell's C, over the pairs of runs within a stratum whose order is known."""
     concordant = comparable = 0.0
     for stratum in strata:
-        event_times = stratum.time[stratum.event]
-        at_risk = len(stratum.time) - np.searchsorted(stratum.time, event_times)
-        if pairs := int((at_risk - stratum.tied[:, 0]).sum()):
+        if pairs := stratum.comparable_pairs:
             # Rounding keeps runs with equal covariates tied.
             risk = np.round(stratum.x @ beta, 10)
             concordant += pairs * float(concordance_index(stratum.time, -risk, stratum.event))
             comparable += pairs
-    return concordant / comparable if comparable else None
+    return concordant / comparable
 
 
 def _diagnose(

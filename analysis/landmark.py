@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -85,7 +85,7 @@ def landmark_mediation(
     landmark: float,
     tau: float | None = None,
     adjust: Sequence[str] = (),
-    resamples: int = 400,
+    resamples: int = 499,
     random_seed: int = 0,
 ) -> LandmarkMediation:
     """Split each arm's effect on the RMST into a part through `mediator` and the rest.
@@ -159,17 +159,19 @@ class _Summarizer:
             self.resampling.estimate(values, seeds=seeds, scale=tau)
             for values in (total, total - indirect, indirect)
         )
+        p = None if mediated.p is None else max(mediated.p, self.slope_p)
         proportion = None
         if whole.excludes(0):
             # The delta method, since the total of a resample can come close to 0.
             share = indirect[0] / total[0]
             linear = share + (indirect - share * total) / total[0]
-            proportion = self._allow(self.resampling.estimate(linear, seeds=seeds, scale=1), 0)
+            proportion = self.resampling.estimate(linear, seeds=seeds, scale=1)
+            proportion = replace(self._allow(proportion, 0), p=None)
         return Effects(
             arms=tuple(arms),
             total=whole,
             direct=self._allow(direct, whole.value),
-            indirect=self._allow(mediated, 0),
+            indirect=replace(self._allow(mediated, 0), p=p),
             a=self.resampling.estimate(a, seeds=seeds, scale=self.sample.unit),
             proportion_mediated=proportion,
             extrapolates=bool(np.abs(self.paths.a[0, columns]).max() > EXTRAPOLATION * self.spread),
@@ -181,13 +183,11 @@ class _Summarizer:
         Far from the data, predictions saturate at 0, 1 or τ. The resamples then agree with each
         other however uncertain the slopes are, and their spread alone would claim too much.
         """
-        if estimate.low is None or estimate.high is None or estimate.p is None:
+        if self.slope_p <= ALPHA or estimate.low is None or estimate.high is None:
             return estimate
-        low, high = estimate.low, estimate.high
-        if self.slope_p > ALPHA:
-            low, high = min(low, unmediated), max(high, unmediated)
-        if unmediated == 0:
-            return Estimate(estimate.value, low, high, max(estimate.p, self.slope_p))
+        if not estimate.excludes(unmediated):
+            return estimate
+        low, high = min(estimate.low, unmediated), max(estimate.high, unmediated)
         return Estimate(estimate.value, low, high)
 
 

@@ -24,6 +24,12 @@ class Stratum:
         rank = np.arange(len(self.event_step)) - np.searchsorted(self.event_step, self.event_step)
         self.departed = rank[:, None] / self.tied
 
+    @property
+    def comparable_pairs(self) -> int:
+        """Count the pairs of runs in which one is known to have grokked before the other."""
+        at_risk = len(self.time) - self.starts[self.event_step]
+        return int((at_risk - self.tied[:, 0]).sum())
+
     def sum_by_step(self, per_event: Floats) -> Floats:
         """Sum (d, k) values over the events at each distinct time."""
         sums = np.zeros((len(self.starts), per_event.shape[1]))

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import stats
-from statsmodels.stats.multitest import multipletests
 
 from analysis.estimate import ROUNDING, Floats
 
@@ -62,7 +61,10 @@ def unpaired_test(first: Floats, second: Floats, rng: np.random.Generator) -> Pe
 
 def holm(tests: Sequence[PermutationTest]) -> list[PermutationTest]:
     """Fill in `holm_p`, so that the chance of any false positive among `tests` is controlled."""
-    corrected = multipletests([test.p for test in tests], method="holm")[1]
+    raw = np.array([test.p for test in tests])
+    order = np.argsort(raw)
+    corrected = np.empty(len(raw))
+    corrected[order] = np.maximum.accumulate(raw[order] * np.arange(len(raw), 0, -1)).clip(max=1)
     return [replace(test, holm_p=float(p)) for test, p in zip(tests, corrected, strict=True)]
 
 

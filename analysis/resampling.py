@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from scipy import stats
 
-from analysis.estimate import Estimate, Floats, wald
+from analysis.estimate import ALPHA, Estimate, Floats, wald
 
 MIN_SEEDS = 3
 BOOTSTRAP_FROM = 20
@@ -46,20 +47,37 @@ class Resampling:
             )
 
     def estimate(self, values: Floats, *, seeds: int | None = None, scale: float = 0.0) -> Estimate:
-        """Give `values[0]` an interval from the others: their standard error times t(G − 1).
+        """Give `values[0]` an interval from the others, in which NaN marks a failed resample.
 
-        G is `seeds`, if the estimate rests on only some. NaN marks a resample with no estimate.
+        `seeds` counts the seeds that the estimate rests on, if those are only some.
         """
         seeds = self.seeds if seeds is None else seeds
         draws = values[1:][np.isfinite(values[1:])]
         if seeds < MIN_SEEDS or len(draws) < max(2, 0.9 * (len(values) - 1)):
             return Estimate(float(values[0]))
-        if self.scheme == "jackknife":
-            variance = (self.seeds - 1) * draws.var()
-        else:
-            variance = draws.var(ddof=1) * seeds / (seeds - 1)
-        return wald(values[0], math.sqrt(variance), seeds - 1, scale=scale)
+        inflation = self.seeds - 1 if self.scheme == "jackknife" else seeds / (seeds - 1)
+        symmetric = wald(values[0], math.sqrt(inflation * draws.var()), seeds - 1, scale=scale)
+        if seeds < BOOTSTRAP_FROM or symmetric.low is None:
+            return symmetric
+        return _percentile(symmetric.value, draws, seeds)
 
     def _draw(self, rng: np.random.Generator) -> Floats:
         picks = rng.integers(self.seeds, size=self.seeds)
         return np.bincount(picks, minlength=self.seeds).astype(np.float64)
+
+
+def _percentile(value: float, draws: Floats, seeds: int) -> Estimate:
+    """Return the percentile interval, widened as t(G − 1) widens a normal one, and its p.
+
+    An effect levels off as its slope grows, so a symmetric interval covers too seldom.
+    """
+    stretch = math.sqrt(seeds / (seeds - 1))
+    tail = stats.norm.sf(stretch * stats.t.isf(ALPHA / 2, seeds - 1))
+    rank = int(tail * (len(draws) + 1))
+    ordered = np.sort(draws)
+    if rank == 0 or ordered[rank - 1] == ordered[-rank]:
+        return Estimate(value)
+    beyond_zero = (1 + min((draws <= 0).sum(), (draws >= 0).sum())) / (len(draws) + 1)
+    p = 2 * stats.t.sf(stats.norm.isf(min(beyond_zero, 0.5)) / stretch, seeds - 1)
+    low, high = min(float(ordered[rank - 1]), value), max(float(ordered[-rank]), value)
+    return Estimate(value, low, high, float(p))

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from analysis.permutation import PermutationTest, holm, paired_test, unpaired_test
+
+
+def rng():
+    return np.random.default_rng(0)
+
+
+def test_five_seeds_cannot_give_less_than_one_in_sixteen():
+    assert paired_test(np.arange(1.0, 6), rng()) == PermutationTest(1 / 16, 1 / 16, 1 / 16, True)
+
+
+@given(st.lists(st.integers(-9, 9), min_size=2, max_size=8))
+def test_paired_test_agrees_with_scipy(differences):
+    values = np.array(differences, dtype=float)
+    expected = stats.permutation_test((values,), np.sum, permutation_type="samples").pvalue
+    assert paired_test(values / 10, rng()).p == pytest.approx(expected)
+
+
+def test_unpaired_test_counts_every_deal():
+    result = unpaired_test(np.array([1.0, 2, 3]), np.array([4.0, 5, 6]), rng())
+    assert (result.p, result.smallest_p, result.exact) == (0.1, 0.1, True)
+
+
+@pytest.mark.parametrize("n", [100, 1000])
+def test_large_samples_approach_the_t_test(n):
+    first, second = rng().normal(size=(2, n))
+    first = first - first.mean() + second.mean() + 2 / np.sqrt(n)
+    paired, unpaired = paired_test(first - second, rng()), unpaired_test(first, second, rng())
+    assert paired.p == pytest.approx(stats.ttest_rel(first, second).pvalue, abs=0.015)
+    assert unpaired.p == pytest.approx(stats.ttest_ind(first, second).pvalue, abs=0.015)
+    assert not paired.exact
+
+
+def test_holm_by_hand():
+    tests = [PermutationTest(p, p, 0.001, True) for p in (0.04, 0.01, 0.03)]
+    assert [test.holm_p for test in holm(tests)] == pytest.approx([0.06, 0.03, 0.06])
