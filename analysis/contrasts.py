@@ -183,8 +183,9 @@ def _comparisons(runs: pd.DataFrame, control: str, warnings: list[str]) -> dict[
         if len(shared) >= max(2, min(side["seed"].nunique(dropna=False) for side in sides) / 2):
             first, second = (side[side["seed"].isin(shared)] for side in sides)
             comparisons[arm] = _Comparison(first, second, len(shared))
-            lone = pd.concat(sides)[lambda both, shared=shared: ~both["seed"].isin(shared)]
-            unmatched += [f"{arm} (without {name_runs(lone)})"] if len(lone) else []
+            both = pd.concat(sides)
+            if not (lone := both[~both["seed"].isin(shared)]).empty:
+                unmatched.append(f"{arm} (without {name_runs(lone)})")
     if unmatched:
         warnings.append(
             "A paired contrast leaves out the runs whose seed is missing from the other arm. "

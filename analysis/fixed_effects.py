@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from analysis.estimate import Floats, Integers
 
@@ -113,7 +113,8 @@ def firth_logistic(design: Design, outcome: Floats, copies: Floats) -> tuple[Fit
 
     `copies` (R, n) says how often each run was drawn. Also returns the hat values (R, n).
     """
-    predictor, hats = np.zeros(copies.shape), np.zeros(copies.shape)
+    rates = (design.arm.sum(copies * outcome) + 0.5) / (design.arm.sum(copies) + 1)
+    predictor, hats = design.arm.expand(logit(rates)), np.zeros(copies.shape)
     slopes = np.zeros((len(copies), len(design.columns)))
     active = np.arange(len(copies))
     for _ in range(200):
@@ -132,7 +133,8 @@ def firth_logistic(design: Design, outcome: Floats, copies: Floats) -> tuple[Fit
         length = 0.75 / np.maximum(longest / 4, 1)[:, None]
         predictor[active] += length * step.predictor
         slopes[active] += length * step.slopes
-        active = active[longest > 1e-5]
+        # On average over runs, so that a larger study does not need more steps.
+        active = active[(drawn * variance * np.abs(step.predictor)).mean(axis=1) > 1e-5]
         if len(active) == 0:
             break
     return Fit(predictor, slopes), hats

@@ -211,19 +211,24 @@ def _sample(
 
 
 def _within_spread(sample: Sample, mediator: str, adjust: Sequence[str]) -> float:
-    """Return the mediator's standard deviation beyond arms, seeds and the adjustments."""
-    design, n = sample.design, len(sample.time)
-    values, others = design.columns[0], design.columns.copy()
-    others[0] = 0
-    projection = LeastSquares(Design(design.arm, design.seed, others), np.ones((1, n)))
-    squares = float(np.square(values - projection.fit(values).predictor).sum())
-    df = n - round(projection.leverage().sum())
-    if df < 1 or squares < 1e-10 * n:
-        raise DataError(
-            f"{mediator} does not vary beyond what {listing(['arms', 'seeds', *adjust])} explain, "
-            "so its effect cannot be told from theirs. It must differ between the runs of an arm."
-        )
-    return sample.unit * math.sqrt(squares / df)
+    """Return the mediator's standard deviation beyond arms, seeds and the adjustments.
+
+    Arms that never grok say little about the slopes, so their spread counts only as a last resort.
+    """
+    arm, seed, columns = sample.design.arm, sample.design.seed, sample.design.columns
+    others = Design(arm, seed, np.vstack([np.zeros_like(columns[:1]), columns[1:]]))
+    in_grokking_arm = np.sign(arm.expand(arm.sum(sample.grokked[None])))
+    for included in (in_grokking_arm, np.ones_like(in_grokking_arm)):
+        projection = LeastSquares(others, included)
+        residuals = columns[0] - projection.fit(columns[0]).predictor
+        squares = float((included * residuals**2).sum())
+        df = round((included * (1 - projection.leverage())).sum())
+        if df >= 1 and squares > 1e-10 * included.size:
+            return sample.unit * math.sqrt(squares / df)
+    raise DataError(
+        f"{mediator} does not vary beyond what is explained by {listing(['arm', 'seed', *adjust])}"
+        ", so its own effect cannot be learned. It must differ between the runs of an arm."
+    )
 
 
 def _slope_p(*slopes: Estimate | None) -> float:

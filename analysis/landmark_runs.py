@@ -86,7 +86,7 @@ def _require_follow_up(runs: pd.DataFrame, landmark: float, tau: float) -> None:
 def _not_yet_grokked(
     runs: pd.DataFrame, control: str, landmark: float, warnings: list[str]
 ) -> tuple[pd.DataFrame, dict[str, str]]:
-    """A mediator measured after grokking may be its effect, and dropping many such runs selects."""
+    """Drop runs whose mediator was measured after grokking, and arms with too many of them."""
     early = (runs["time"] <= landmark).groupby(runs["arm"].to_numpy(), sort=False)
     refused = {
         arm: f"{grokked} of {n} runs had grokked by the landmark, {landmark:g}"

@@ -13,7 +13,7 @@ import pandas as pd
 
 from analysis.errors import DataError
 
-NAMED = 8  # items that a sentence lists before it only counts
+NAMED = 12  # items that a sentence lists before it only counts
 
 
 def listing(items: Iterable[object], total: int | None = None) -> str:
