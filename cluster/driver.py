@@ -12,7 +12,7 @@ from cluster.errors import SweepError, cannot_write
 from cluster.extension import extended
 from cluster.lock import hold_study
 from cluster.machines import Machines, Slots
-from cluster.record import StudyRecord
+from cluster.record import RunRecord, StudyRecord
 from cluster.signals import interrupt, on_signal
 from cluster.store import News
 from cluster.study_folder import RunState, StudyFolder
@@ -56,8 +56,7 @@ class Sweep:
         """
         with on_signal(interrupt), ExitStack() as stack:
             token, record = self._claim(stack)
-            asked = {(run.arm, run.seed) for run in self.asked.runs}
-            runs = [run for run in record.runs if (run.arm, run.seed) in asked]
+            runs = self.runs_in(record)
             states = [self.folder.state(record, run) for run in runs]
 
             tracker = Tracker(self.folder, record, self.tracking_uri, watcher.notice)
@@ -69,6 +68,11 @@ class Sweep:
                 raise
             self._wind_up(record, tracker, in_a_hurry=False)
             return [self.folder.state(record, run) for run in runs]
+
+    def runs_in(self, record: StudyRecord) -> list[RunRecord]:
+        """Pick the runs that were asked for out of the extended study."""
+        asked = {(run.arm, run.seed) for run in self.asked.runs}
+        return [run for run in record.runs if (run.arm, run.seed) in asked]
 
     def _claim(self, stack: ExitStack) -> tuple[str, StudyRecord]:
         """Lock the folder, and store the extended study in it."""

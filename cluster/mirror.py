@@ -8,12 +8,12 @@ from urllib.parse import quote
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
+from cluster.mlflow_store import BY_ARM_VIEW
 from cluster.record import StudyRecord
-from cluster.run_folder import Prefix, parse_rows
+from cluster.run_folder import Prefix
 from cluster.study_folder import RunState, StudyFolder
+from cluster.tables import thinned_rows
 from trainables.progress import LANDMARK_EPOCH, SAME_AGE_EPOCH, Outcome
-
-BY_ARM_VIEW = "byarm"
 
 _RUN_ID = "groksweep.run_id"
 _SENDING = "groksweep.history_sending"
@@ -87,8 +87,7 @@ class Mirror:
 
         points = [
             (name, value, int(row["epoch"]))
-            for row in parse_rows(history[_decode(remote.tags.get(_SENT)).size :])
-            if is_shown(int(row["epoch"]))
+            for row in thinned_rows(history[_decode(remote.tags.get(_SENT)).size :])
             for name, value in row.items()
             if name not in ("epoch", "step")
         ]
@@ -144,11 +143,6 @@ class Mirror:
         if remote.status == "RUNNING":
             self._client.set_terminated(remote.id, "KILLED")
         self._client.delete_run(remote.id)
-
-
-def is_shown(epoch: int) -> bool:
-    """Every epoch to 100, then those with two significant digits: 110, ..., 1,100, ..."""
-    return epoch <= 100 or epoch % 10 ** (len(str(epoch)) - 2) == 0
 
 
 def _results(state: RunState) -> list[tuple[str, float, int]]:

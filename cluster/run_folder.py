@@ -133,11 +133,6 @@ class RunFolder:
                 file.unlink()
 
 
-def parse_rows(history: bytes) -> list[Row]:
-    rows: list[Row] = json.loads(b"[" + b",".join(history.splitlines()) + b"]")
-    return rows
-
-
 def _read(path: Path) -> bytes:
     try:
         return path.read_bytes()

@@ -2,12 +2,12 @@
 
 import csv
 import io
+import json
 from collections.abc import Iterator
 from typing import Any
 
 from cluster.atomic import write_if_changed
 from cluster.record import StudyRecord
-from cluster.run_folder import parse_rows
 from cluster.study_folder import RunState, StudyFolder
 from trainables.progress import Outcome, Row
 
@@ -49,11 +49,20 @@ def write_runs_table(folder: StudyFolder, record: StudyRecord, states: list[RunS
 
 
 def histories(folder: StudyFolder, states: list[RunState]) -> Iterator[tuple[str, list[Row]]]:
-    """Yield the id and the committed history of each run that has one."""
+    """Yield the id and the committed, thinned history of each run that has one."""
     for state in states:
         if state.commit is not None:
             history = folder.run_folder(state.run).history_bytes(state.commit)
-            yield state.run.run_id, parse_rows(history)
+            yield state.run.run_id, thinned_rows(history)
+
+
+def thinned_rows(history: bytes) -> list[Row]:
+    """Keep every epoch to 100, then those with two significant digits: 110, ..., 1,100, ..."""
+    return [
+        row
+        for row in map(json.loads, history.splitlines())
+        if row["epoch"] <= 100 or row["epoch"] % 10 ** (len(str(row["epoch"])) - 2) == 0
+    ]
 
 
 def _row(record: StudyRecord, state: RunState) -> dict[str, Any]:

@@ -86,7 +86,7 @@ def cli() -> None:
 @cli.command("list")
 def list_studies() -> None:
     """List the built-in studies."""
-    from sweeps.overview import show_studies
+    from sweeps.planning import show_studies
 
     show_studies()
 
@@ -121,7 +121,7 @@ def run(**options: Any) -> int:
 @_dir_option
 def status(name: str | None, results: Path) -> None:
     """Show how far one study is, or all are. Works while they run."""
-    from sweeps.overview import show_status
+    from sweeps.status import show_status
 
     show_status(results, name)
 
@@ -163,7 +163,7 @@ def analyze(**options: Any) -> None:
 @click.option("--port", type=click.IntRange(1, 65535), help="[default: 5000, or a free one]")
 def ui(results: Path, port: int | None) -> None:
     """Serve MLflow's UI on this machine, with a link to each study by arm."""
-    from sweeps.overview import serve_ui
+    from sweeps.serving import serve_ui
 
     serve_ui(results, port)
 

@@ -1,2 +1,84 @@
-def report_on(folder, *, rebuild):
-    pass
+"""Write a study's report into its folder, and print it."""
+
+import hashlib
+import json
+from typing import Any
+
+from cluster.atomic import write_if_changed
+from cluster.errors import cannot_write
+from cluster.record import StudyRecord
+from cluster.study_folder import RunState, StudyFolder
+from cluster.tables import histories, runs_table, write_runs_table
+from sweeps.terminal import console, print_list, print_section
+
+
+def report_on(folder: StudyFolder, *, rebuild: bool) -> None:
+    """Unless `rebuild` is set, a stored report of the same results is only printed again."""
+    record = folder.read()
+    states = folder.states(record)
+    digest = _digest(folder, record, states)
+    stored = _stored(folder)
+    is_current = stored.get("digest") == digest and all(
+        (folder.path / name).exists() for name in stored["files"]
+    )
+    if is_current and not rebuild:
+        _print(stored)
+    else:
+        files = _build(folder, record, states, digest)
+        _print(json.loads(files["report.json"]))  # first, so a read-only folder still shows it
+        try:
+            write_runs_table(folder, record, states)
+            for figure in folder.path.glob("figures/*"):
+                name = f"figures/{figure.name}"
+                if name in stored.get("files", ()) and name not in files:
+                    figure.unlink()
+            for name, content in files.items():
+                write_if_changed(folder.path / name, content)
+        except OSError as error:
+            raise cannot_write(error) from None
+    print(f"\nReport:  {folder.path / 'report.html'}\nRuns:    {folder.path / 'runs.csv'}")
+
+
+def _build(
+    folder: StudyFolder, record: StudyRecord, states: list[RunState], digest: str
+) -> dict[str, bytes]:
+    from analysis.report.build import report_files
+    from analysis.report.results import StudyResults, history_frame, runs_frame
+
+    results = StudyResults(
+        name=folder.name,
+        description=record.description,
+        control=record.control,
+        analyses=record.analyses,
+        design=record.design,
+        versions=record.versions,
+        settings={name: arm.settings for name, arm in record.arms.items()},
+        steps_per_epoch={name: arm.steps_per_epoch for name, arm in record.arms.items()},
+        runs=runs_frame(runs_table(record, states)),
+        histories=history_frame(histories(folder, states)),
+    )
+    return report_files(results, digest)
+
+
+def _digest(folder: StudyFolder, record: StudyRecord, states: list[RunState]) -> str:
+    return hashlib.sha256(repr((folder.name, record, states)).encode()).hexdigest()
+
+
+def _stored(folder: StudyFolder) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder.path / "report.json").read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _print(document: dict[str, Any]) -> None:
+    """Print the tables, then the findings: in a terminal, what comes last is read first."""
+    out = console()
+    out.print(document["name"], style="bold")
+    out.print(document["description"])
+    for section in document["sections"]:
+        if section["title"] != "Settings":
+            print_section(out, section)
+    out.print("\nFindings", style="bold underline")
+    print_list(out, document["findings"])
+    print_list(out, document["cautions"], bullet="!", style="yellow")

@@ -6,14 +6,14 @@ from typing import Literal
 
 from cluster.driver import Sweep
 from cluster.machines import Machines
-from cluster.mlflow_store import check_uri
+from cluster.mlflow_store import check_uri, without_password
 from cluster.study_folder import StudyFolder
 from sweeps.catalog import find_study
 from sweeps.display import Display
 from sweeps.reporting import report_on
 from sweeps.request import Options, make_request
 from sweeps.study import Epochs, Steps, Study
-from sweeps.terminal import count, names_in, tell
+from sweeps.terminal import count, dir_option, names_in, tell
 from trainables.errors import InputError
 from trainables.progress import Outcome
 
@@ -62,6 +62,8 @@ def run_sweep(sweep: Sweep) -> int:
             f"Nothing to train: {sweep.folder.name} has the {count(len(states), 'run')} asked for."
         )
     report_on(sweep.folder, rebuild=False)
+    ui = f"groksweep ui{dir_option(sweep.folder.results)}"
+    print(f"MLflow:  {without_password(sweep.tracking_uri) if sweep.tracking_uri else ui}")
 
     unfinished = [state for state in states if not state.outcome.finished]
     crashed = [state for state in unfinished if state.outcome is Outcome.CRASHED]

@@ -4,6 +4,7 @@ import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -32,6 +33,33 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, left: int 
     for row in rows:
         result.add_row(*(Text(str(cell)) for cell in row))
     return result
+
+
+def print_list(out: Console, items: Iterable[str], bullet: str = "•", style: str = "") -> None:
+    for item in items:
+        if out.is_terminal:
+            hanging = Table.grid(padding=(0, 1))
+            hanging.add_row(bullet, Text(item), style=style)
+            out.print(hanging)
+        else:
+            out.print(f"{bullet} {item}", soft_wrap=True)
+
+
+def print_section(out: Console, section: dict[str, Any]) -> None:
+    """Print a section of a report, as it stands in `report.json`, without its figures."""
+    blocks = [block for block in section["blocks"] if block["kind"] != "picture"]
+    if blocks:
+        out.print(f"\n{section['title']}", style="bold underline")
+    for block in blocks:
+        if block["kind"] == "table":
+            out.print(f"\n{block['title']}", style="bold")
+            out.print(table(block["header"], block["rows"]))
+            if block["caption"]:
+                out.print(block["caption"], style="dim", soft_wrap=not out.is_terminal)
+        elif block["kind"] == "notes":
+            print_list(out, block["notes"], style="dim")
+        else:
+            out.print(f"\n{block['text']}", soft_wrap=not out.is_terminal)
 
 
 def count(number: int, noun: str) -> str:

@@ -1,0 +1,96 @@
+"""The comparison beside the paper's Table 1."""
+
+import pandas as pd
+
+from analysis.contrasts import compare_column, compare_times
+from analysis.errors import DataError
+from analysis.estimate import Estimate
+from analysis.report import paper
+from analysis.report.document import Paragraph, Section, Table
+from analysis.report.results import StudyResults, median_of
+from analysis.report.wording import NONE, cell, clause, number, p_value, percent, ratio_of
+from analysis.survival import survival_by_arm
+
+
+def comparison_section(results: StudyResults) -> Section:
+    section = Section("Beside the paper's Table 1")
+    runs, aged, age = results.observed, results.aged, results.age
+    survival, rounded = survival_by_arm(runs), survival_by_arm(paper.on_grid(runs))
+    rows = []
+    for name, arm in survival.arms.items():
+        reported, own = paper.TABLE_1.get(name, paper.NOT_REPORTED), aged[aged["arm"] == name]
+        so_far = f"{arm.events} of {arm.n}"
+        median_on_grid = rounded.arms[name].median
+        rows.append(
+            (
+                name,
+                so_far if results.provisional else cell(arm.grok_rate, percent),
+                reported.share,
+                cell(arm.median, missing="not reached"),
+                number(median_on_grid.value) if median_on_grid else NONE,
+                reported.epoch,
+                cell(median_of(own["kappa"])),
+                number(own["kappa_arithmetic"].median()),
+                reported.kappa,
+            )
+        )
+    section.blocks.append(
+        Table(
+            "Table 1: grokking and κ by method",
+            (
+                "arm",
+                "grok rate",
+                "paper",
+                "median epoch",
+                "rounded up",
+                "paper",
+                f"median κ at {age}",
+                "arithmetic",
+                "paper",
+            ),
+            rows,
+            "Brackets hold 95% intervals. The paper's epochs are all multiples of 100, so ours are "
+            "also shown rounded up to that grid. It does not say how it averages κ over matrices: "
+            "ours is the geometric mean, with the arithmetic mean beside it.",
+        )
+    )
+    if not results.provisional:
+        _add_claims(section, runs, aged, age)
+    return section
+
+
+def kappa_factor(aged: pd.DataFrame, *, of: str, over: str) -> Estimate | None:
+    """How many times one arm's κ is another's, paired by seed."""
+    try:
+        pair = aged[aged["arm"].isin([of, over])]
+        return ratio_of(
+            compare_column(pair, column="log10_kappa", control=over).arms[of].difference
+        )
+    except DataError:
+        return None
+
+
+def _add_claims(section: Section, runs: pd.DataFrame, aged: pd.DataFrame, age: int) -> None:
+    if (factor := kappa_factor(aged, of="baseline", over="srip")) is not None:
+        section.blocks.append(
+            Paragraph(
+                f"The paper has the baseline's κ at {paper.BASELINE_OVER_SRIP} times SRIP's. "
+                f"Here, at epoch {age}, it is {clause(factor, ' times')}."
+            )
+        )
+    try:
+        exact, rounded = (compare_times(r, control="baseline") for r in (runs, paper.on_grid(runs)))
+    except DataError:
+        return  # the section on timing says why
+    rows = [
+        (arm, p_value(c.mann_whitney_p), p_value(rounded.arms[arm].mann_whitney_p), "> 0.05")
+        for arm, c in exact.arms.items()
+    ]
+    section.blocks.append(
+        Table(
+            "The paper's test of timing: Mann–Whitney p against the baseline",
+            ("arm", "checked every epoch", "rounded up to 100", "paper"),
+            rows,
+            "Uncorrected. “–” means that all the times are equal, so there is nothing to test.",
+        )
+    )

@@ -1,0 +1,147 @@
+"""Assemble a study's report, as the files that go into its folder."""
+
+import base64
+import json
+from collections.abc import Callable
+from importlib import resources
+from typing import Any
+
+import jinja2
+
+from analysis.report.beside_ablations import lambda_section, layers_section
+from analysis.report.beside_comparison import comparison_section
+from analysis.report.beside_mediation import paper_mediation_section
+from analysis.report.canvas import house_style
+from analysis.report.document import Paragraph, Picture, Section, Table, plain
+from analysis.report.dot_figures import overview_picture
+from analysis.report.geometry import geometry_section
+from analysis.report.mediation import mediation_section
+from analysis.report.results import StudyResults
+from analysis.report.timing import timing_section
+from analysis.report.wording import number
+from analysis.runs import count, listing, name_runs
+
+_ANALYSES: dict[str, Callable[[StudyResults], Section]] = {
+    "mediation": mediation_section,
+    "paper_mediation": paper_mediation_section,
+    "paper_comparison": comparison_section,
+    "paper_lambda": lambda_section,
+    "paper_layers": layers_section,
+}
+_NOTHING_BUT_TESTS = {"mediation", "paper_mediation"}
+
+
+def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
+    """Return the report's files by their relative path. `digest` identifies what it is made of."""
+    with house_style():
+        sections = _sections(results)
+    pictures = [block for s in sections for block in s.blocks if isinstance(block, Picture)]
+    figures = {f"figures/{picture.name}.png": picture.png for picture in pictures}
+    figures |= {f"figures/{picture.name}.pdf": picture.pdf for picture in pictures}
+    document = {
+        "name": results.name,
+        "description": results.description,
+        "provisional": results.provisional,
+        "outcomes": plain(results.runs["outcome"].value_counts().to_dict()),
+        "cautions": _cautions(results),
+        "findings": [_outcome_finding(results), *(f for s in sections for f in s.findings)],
+        "sections": [section.as_json() for section in sections],
+        "numbers": {key: plain(value) for s in sections for key, value in s.numbers.items()},
+        "files": [*figures, "report.html"],
+        "digest": digest,
+    }
+    return figures | {
+        "report.html": _page(document, pictures).encode(),
+        "report.json": json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False).encode(),
+    }
+
+
+def _sections(results: StudyResults) -> list[Section]:
+    """The study's own question comes first, so that it also leads the findings."""
+    sections = []
+    if len(results.aged) and len(results.observed):
+        sections.append(Section("Every run", [overview_picture(results)]))
+        hidden = _NOTHING_BUT_TESTS if results.provisional else set()
+        sections += [
+            build(results)
+            for name, build in _ANALYSES.items()
+            if name in results.analyses and name not in hidden
+        ]
+    sections += [timing_section(results), geometry_section(results)]
+    return [*sections, _settings_section(results)]
+
+
+def _outcome_finding(results: StudyResults) -> str:
+    runs = results.runs
+    counts = runs["outcome"].value_counts()
+    horizons = sorted(set(runs["horizon"]))
+    horizon = " to ".join(dict.fromkeys(map(number, (horizons[0], horizons[-1]))))
+    phrases = {
+        "censored": f"censored (not grokked by epoch {horizon})",
+        "diverged": "diverged (counted as not grokked)",
+        "completed": "completed (no grok target)",
+    }
+    parts = [f"{n} {phrases.get(outcome, outcome)}" for outcome, n in counts.items()]
+    return f"Of {count(len(runs), 'run')}: {', '.join(parts)}."
+
+
+def _cautions(results: StudyResults) -> list[str]:
+    runs, design, cautions = results.runs, results.design, []
+    if results.provisional:
+        pending = runs[runs["outcome"] == "pending"]
+        started = int((pending["epochs_trained"] > 0).sum())
+        cautions.append(
+            f"Provisional: {len(pending)} of {count(len(runs), 'run')} are unfinished. The {started} "
+            "that have a checkpoint count as far as they have come, and no tests are shown."
+        )
+    if not (crashed := runs[runs["outcome"] == "crashed"]).empty:
+        cautions.append(
+            f"Left out of everything, because they crashed: {count(len(crashed), 'run')} "
+            f"({name_runs(crashed)}). If slow runs crash more often, that flatters their arms."
+        )
+    reductions = [
+        f"{have:,} of {full:,} {what}"
+        for have, full, what in (
+            (len(results.arms), design["arms"], "arms"),
+            (runs["seed"].nunique(), design["seeds"], "seeds"),
+            (runs["horizon"].min(), design["horizon"], "epochs of horizon"),
+        )
+        if have < full
+    ]
+    if reductions:
+        opening = "The quick preset reduces the study to" if design["quick"] else "Reduced to"
+        cautions.append(f"{opening} {', '.join(reductions)}.")
+    if design["changes"]:
+        changes = listing(f"{key}={value}" for key, value in design["changes"].items())
+        cautions.append(f"Settings that differ from the study's file: {changes}.")
+    if results.unit == "step":
+        cautions.append("The arms' epochs differ in length, so time to grok is compared in steps.")
+    return cautions
+
+
+def _settings_section(results: StudyResults) -> Section:
+    def written(settings: dict[str, Any]) -> str:
+        return ", ".join(
+            f"{key}={'+'.join(map(str, value)) if key == 'layers' else value}"
+            for key, value in settings.items()
+        )
+
+    first, *others = results.settings.values()
+    shared = {k: v for k, v in first.items() if all(k in s and s[k] == v for s in others)}
+    rows = [
+        (arm, written({key: value for key, value in settings.items() if key not in shared}))
+        for arm, settings in results.settings.items()
+    ]
+    section = Section("Settings", [Paragraph(f"In every arm: {written(shared)}.")])
+    if others:
+        section.blocks.append(Table("What differs between arms", ("arm", "settings"), rows))
+    versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
+    section.blocks.append(Paragraph(f"First run with {versions}."))
+    return section
+
+
+def _page(document: dict[str, Any], pictures: list[Picture]) -> str:
+    template = resources.files("analysis.report").joinpath("page.html").read_text(encoding="utf-8")
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    images = {picture.name: base64.b64encode(picture.png).decode() for picture in pictures}
+    return environment.from_string(template).render(report=document, images=images)

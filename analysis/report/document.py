@@ -1,0 +1,75 @@
+"""What a report consists of. Everything in it is plain text: the renderers do the escaping."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, is_dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What was left out, assumed or doubtful."""
+
+    notes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    """Of its files under `figures/`, without the suffix."""
+    caption: str
+    png: bytes
+    pdf: bytes
+
+
+Block = Paragraph | Notes | Table | Picture
+
+
+@dataclass
+class Section:
+    """`findings` go to the top of the report, and `numbers` into its JSON, unrounded."""
+
+    title: str
+    blocks: list[Block] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
+    numbers: dict[str, Any] = field(default_factory=dict)
+
+    def note(self, notes: Iterable[str]) -> None:
+        """Add the notes that this section does not have yet."""
+        known = {note for block in self.blocks if isinstance(block, Notes) for note in block.notes}
+        if new := [note for note in dict.fromkeys(notes) if note not in known]:
+            self.blocks.append(Notes(new))
+
+    def as_json(self) -> dict[str, Any]:
+        return {"title": self.title, "blocks": [_block_json(block) for block in self.blocks]}
+
+
+def plain(value: Any) -> Any:
+    """Turn results into strict JSON, in which a number that is not finite is null."""
+    if is_dataclass(value) and not isinstance(value, type):
+        value = asdict(value)
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if hasattr(value, "item"):  # a NumPy scalar
+        value = value.item()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _block_json(block: Block) -> dict[str, Any]:
+    content = {key: value for key, value in vars(block).items() if not isinstance(value, bytes)}
+    return {"kind": type(block).__name__.lower(), **plain(content)}

@@ -1,0 +1,92 @@
+"""Figures with a dot for each run."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from analysis.estimate import Estimate
+from analysis.report.canvas import GREY, arm_colours, grid, log_scale, picture, shortened
+from analysis.report.document import Picture
+from analysis.report.results import StudyResults, median_of
+
+MAX_ROWS = 60
+
+
+def overview_picture(results: StudyResults) -> Picture:
+    """Time to grok beside κ, a row per arm."""
+    arms, colours = results.arms[:MAX_ROWS], arm_colours(results)
+    figure, (times, kappas) = grid(2, 2, height=rows_height(len(arms)), sharey=True)
+    timed = results.timed
+    strip(times, timed[timed["event"] == 1], "time", arms, colours)
+    strip(times, timed[timed["event"] == 0], "time", arms, colours, marker=">", hollow=True)
+    strip(kappas, results.aged, "kappa", arms, colours, with_median=True)
+    times.set_xlabel(f"grok {results.unit}")
+    kappas.set_xlabel(f"κ at epoch {results.age}")
+    for plot in (times, kappas):
+        if plot.dataLim.x1 > 0:
+            log_scale(plot, "x")
+    if (timed["event"] == 0).any():
+        censored_legend(times)
+    omitted = f" The first {MAX_ROWS} arms are drawn." if len(results.arms) > MAX_ROWS else ""
+    return picture(
+        figure,
+        "overview",
+        "Each dot is a run. An open triangle is a censored run, which had not grokked by then. "
+        f"The bar marks the median κ.{omitted}",
+    )
+
+
+def strip(
+    plot: Axes,
+    runs: pd.DataFrame,
+    column: str,
+    arms: Sequence[str],
+    colours: Mapping[str, str],
+    *,
+    marker: str = "o",
+    hollow: bool = False,
+    with_median: bool = False,
+) -> None:
+    """Draw a row of dots per arm, the first arm on top. A seed has the same offset in every row."""
+    runs = runs[runs["arm"].isin(arms) & np.isfinite(runs[column])]
+    row = runs["arm"].map({arm: place for place, arm in enumerate(arms)})
+    offset = ((runs["seed"] * 0.618 + 0.5) % 1 - 0.5) * 0.5
+    colour = list(runs["arm"].map(colours))
+    if len(runs):
+        faces = "none" if hollow else colour
+        plot.scatter(
+            runs[column], row + offset, 13, marker=marker, facecolors=faces, edgecolors=colour,
+            linewidths=0.8 if hollow else 0, alpha=0.85,
+        )  # fmt: skip
+    for place, arm in enumerate(arms if with_median else ()):
+        if (median := median_of(runs.loc[runs["arm"] == arm, column])) is not None:
+            plot.vlines(median.value, place - 0.38, place + 0.38, color=colours[arm], linewidth=1.3)
+    name_rows(plot, arms)
+
+
+def interval_row(
+    plot: Axes, place: float, estimate: Estimate, colour: str, marker: str = "o"
+) -> None:
+    if estimate.low is not None and estimate.high is not None:
+        plot.hlines(place, estimate.low, estimate.high, color=colour, linewidth=1.4)
+    plot.plot(estimate.value, place, marker, color=colour, markersize=5)
+
+
+def name_rows(plot: Axes, names: Sequence[str]) -> None:
+    plot.set_yticks(range(len(names)), [shortened(name) for name in names])
+    plot.set_ylim(len(names) - 0.4, -0.6)
+    plot.tick_params(axis="y", length=0)
+    plot.grid(axis="x", color="#e6e6e6", linewidth=0.6)
+    plot.set_axisbelow(True)
+
+
+def rows_height(rows: int) -> float:
+    return 0.5 + rows * (0.32 if rows <= 10 else 0.2)
+
+
+def censored_legend(plot: Axes, marker: str = ">") -> None:
+    handle = Line2D([], [], marker=marker, color=GREY, markerfacecolor="none", linestyle="none")
+    plot.legend([handle], ["censored"], loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)

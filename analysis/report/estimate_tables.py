@@ -1,0 +1,159 @@
+"""The estimators' results as tables, for a study's report and for `groksweep analyze`."""
+
+from collections.abc import Mapping
+
+from analysis.baron_kenny import BaronKenny
+from analysis.contrasts import TimeContrasts
+from analysis.cox import Cox
+from analysis.estimate import Estimate
+from analysis.landmark import Effects, LandmarkMediation
+from analysis.report.document import Table
+from analysis.report.wording import NONE, cell, number, p_clause, p_value, percent
+from analysis.survival import Survival
+
+INTERVALS = "Brackets hold 95% intervals; a limit that the data do not give is “?”."
+
+
+def survival_table(survival: Survival) -> Table:
+    rows = [
+        (
+            name,
+            str(arm.n),
+            str(arm.events),
+            str(arm.n - arm.events),
+            cell(arm.grok_rate, percent),
+            cell(arm.median, missing="not reached"),
+            cell(arm.rmst),
+            number(arm.rmst_se),
+        )
+        for name, arm in survival.arms.items()
+    ]
+    return Table(
+        "Time to grok by arm",
+        (
+            "arm",
+            "runs",
+            "grokked",
+            "censored",
+            "grok rate",
+            "median",
+            "restricted mean",
+            "its s.e.",
+        ),
+        rows,
+        f"The grok rate and the restricted mean stop at τ = {number(survival.tau)}. {INTERVALS}",
+    )
+
+
+def contrasts_table(contrasts: TimeContrasts) -> Table:
+    rows = [
+        (
+            name,
+            cell(contrast.rmst_difference),
+            cell(contrast.time_ratio),
+            p_value(contrast.permutation.holm_p),
+            p_value(contrast.logrank.p if contrast.logrank else None),
+            p_value(contrast.mann_whitney_p),
+            contrast.verdict,
+        )
+        for name, contrast in contrasts.arms.items()
+    ]
+    smallest = min(contrast.permutation.smallest_p for contrast in contrasts.arms.values())
+    overall = contrasts.logrank
+    return Table(
+        f"Each arm against {contrasts.control}",
+        ("arm", "difference", "ratio", "permutation p", "log-rank p", "Mann–Whitney p", "verdict"),
+        rows,
+        "Difference and ratio are of restricted means, paired where seeds are shared. The verdict "
+        "follows the permutation test, the only one here with Holm's correction (its smallest "
+        f"possible p before that is {smallest:.2g}); “same timing” needs the ratio's interval "
+        "within 0.8 to 1.25."
+        + (
+            f" Log-rank over all arms: χ²({overall.df}) = {number(overall.chi2)}, "
+            f"{p_clause(overall.p)}."
+            if overall
+            else ""
+        ),
+    )
+
+
+def cox_table(title: str, models: Mapping[str, Cox]) -> Table:
+    rows = [
+        (
+            label,
+            name if term.level is None else f"{name} ({term.level} against {term.reference})",
+            cell(term.hazard_ratio),
+            p_value(term.hazard_ratio.p if term.hazard_ratio else None),
+            p_value(term.proportional_hazards.p if term.proportional_hazards else None),
+            number(model.concordance),
+            f"{model.events}/{model.n}",
+        )
+        for label, model in models.items()
+        for name, term in model.terms.items()
+    ]
+    clustered = any(model.clusters for model in models.values())
+    return Table(
+        title,
+        ("fit", "term", "hazard ratio", "p", "proportional hazards p", "concordance", "events"),
+        rows,
+        "A hazard ratio below 1 means later grokking. A pooled fit only describes; the fit within "
+        "arms compares runs of the same arm." + (" Errors are clustered by seed." * clustered),
+    )
+
+
+def baron_kenny_rows(paths: BaronKenny) -> dict[str, tuple[str, str]]:
+    """Each path's estimate and p-value, by its name."""
+
+    def row(estimate: Estimate) -> tuple[str, str]:
+        return cell(estimate), p_value(estimate.p)
+
+    share = paths.proportion_mediated
+    return {
+        "a: treated → mediator": row(paths.a),
+        "b: mediator → time, given treated": row(paths.b),
+        "c: total": row(paths.c),
+        "c′: direct": row(paths.c_prime),
+        "ab: indirect (bootstrap interval, Sobel p)": (
+            cell(paths.indirect),
+            p_value(paths.sobel.p),
+        ),
+        "proportion mediated": ("not given: c may be 0" if share is None else percent(share), NONE),
+    }
+
+
+def effects_table(title: str, first: str, effects: Mapping[str, Effects], caption: str) -> Table:
+    rows = [
+        (
+            name + (" †" if effect.extrapolates else ""),
+            cell(effect.a),
+            cell(effect.total),
+            cell(effect.direct),
+            cell(effect.indirect),
+            cell(effect.proportion_mediated, percent),
+        )
+        for name, effect in effects.items()
+    ]
+    far = any(effect.extrapolates for effect in effects.values())
+    return Table(
+        title,
+        (first, "shift in the mediator", "total", "direct", "indirect", "proportion mediated"),
+        rows,
+        caption + (" † The split extrapolates far beyond the spread within arms." * far),
+    )
+
+
+def landmark_table(result: LandmarkMediation) -> Table:
+    by_method = bool(result.methods)
+    return effects_table(
+        f"Mediation at the landmark, {number(result.landmark)}",
+        "method" if by_method else "arm",
+        {**(result.methods or result.arms), "all arms together": result.overall},
+        f"Effects on the mean time to grok, restricted to τ = {number(result.tau)}, against "
+        f"{result.control}; negative means sooner. "
+        + (
+            "There are too few seeds for intervals."
+            if result.intervals == "none"
+            else f"95% intervals by the {result.intervals} over "
+            f"{result.seeds} {'seeds' if result.paired else 'runs'}."
+        ),
+    )

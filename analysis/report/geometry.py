@@ -1,0 +1,100 @@
+"""The report's section on κ, compared at the same age."""
+
+import pandas as pd
+
+from analysis.contrasts import ColumnContrast, ColumnContrasts, compare_column
+from analysis.errors import DataError
+from analysis.estimate import ALPHA
+from analysis.report.curve_figures import history_picture
+from analysis.report.document import Paragraph, Section, Table
+from analysis.report.results import StudyResults, median_of
+from analysis.report.timing import ONE_BY_ONE
+from analysis.report.wording import NONE, cell, clause, number, p_clause, p_value, ratio_of
+from analysis.runs import count, leave_out, name_runs
+
+GROUPS = ("embed", "attn", "mlp", "unembed")
+
+
+def geometry_section(results: StudyResults) -> Section:
+    section = Section("Condition number κ")
+    age, runs = results.age, results.aged
+    if runs.empty:
+        section.blocks.append(Paragraph("No run has a κ to compare: all are waiting or diverged."))
+        return section
+
+    notes: list[str] = []
+    diverged = results.runs[results.runs["diverged_at"].notna()]
+    leave_out(diverged, ~diverged["run_id"].isin(runs["run_id"]), "that had diverged", notes)
+    contrasts = None
+    if not results.provisional and len(results.arms) > 1:
+        try:
+            contrasts = compare_column(runs, column="log10_kappa", control=results.control)
+            notes += contrasts.warnings
+        except DataError as error:
+            notes.append(f"The arms are not compared. {error}")
+    medians = {arm: median_of(rows["kappa"]) for arm, rows in runs.groupby("arm", sort=False)}
+    section.numbers |= {"kappa": {"epoch": age, "medians": medians}, "kappa_contrasts": contrasts}
+    section.blocks.append(_kappa_table(runs, age, contrasts))
+    if not (collapsed := results.runs[results.runs["kappa_dropped"] > 0]).empty:
+        notes.append(
+            f"{count(len(collapsed), 'run')} ended with singular values below 1e-12, which κ leaves "
+            f"out. Those matrices have collapsed, whatever their κ says: {name_runs(collapsed)}."
+        )
+    section.note(notes)
+    section.blocks.append(history_picture(results, "kappa", "κ"))
+    if contrasts:
+        section.findings += _findings(contrasts, age)
+    return section
+
+
+def _kappa_table(runs: pd.DataFrame, age: int, contrasts: ColumnContrasts | None) -> Table:
+    def compared(arm: str) -> tuple[str, ...]:
+        if contrasts is None:
+            return ()
+        if (contrast := contrasts.arms.get(arm)) is None:
+            return NONE, NONE
+        return cell(ratio_of(contrast.difference)), p_value(contrast.permutation.holm_p)
+
+    rows = [
+        (
+            arm,
+            cell(median_of(rows["kappa"])),
+            *compared(arm),
+            *(number(rows[f"kappa_{group}"].median()) for group in GROUPS),
+        )
+        for arm, rows in runs.groupby("arm", sort=False)
+    ]
+    tests = (f"ratio to {contrasts.control}", "permutation p") if contrasts else ()
+    return Table(
+        f"κ at epoch {age}",
+        ("arm", "median κ", *tests, *GROUPS),
+        rows,
+        "A run's κ is the geometric mean over its matrices; the last four columns are medians by "
+        "layer group. A median's 95% interval takes six runs."
+        + (" The ratio is paired by seed, and p has Holm's correction." if contrasts else ""),
+    )
+
+
+def _findings(contrasts: ColumnContrasts, age: int) -> list[str]:
+    ranked = sorted(contrasts.arms.items(), key=lambda item: item[1].difference.value)
+    if len(ranked) < ONE_BY_ONE:
+        return [_finding(arm, contrast, contrasts.control, age) for arm, contrast in ranked]
+    return [
+        f"{end} κ of all. {_finding(arm, contrast, contrasts.control, age)}"
+        for end, (arm, contrast) in (("Lowest", ranked[0]), ("Highest", ranked[-1]))
+    ]
+
+
+def _finding(arm: str, contrast: ColumnContrast, control: str, age: int) -> str:
+    ratio, p = ratio_of(contrast.difference), contrast.permutation.holm_p
+    if p <= ALPHA and ratio.excludes(1):
+        verdict = f"{arm} {'lowers' if ratio.value < 1 else 'raises'} κ"
+    elif ratio.excludes(1):
+        verdict = f"{arm} leans to a {'lower' if ratio.value < 1 else 'higher'} κ, but there is "
+        verdict += "not enough evidence after correction"
+    else:
+        verdict = f"{arm}: not enough evidence that it changes κ"
+    return (
+        f"{verdict}. At epoch {age} it has {clause(ratio, f' times the κ of {control}')}; "
+        f"corrected {p_clause(p)}."
+    )

@@ -1,0 +1,146 @@
+"""The report's section on whether κ, measured before grokking, carries the arms' effects."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from analysis.cox import Cox, cox
+from analysis.errors import DataError
+from analysis.landmark import Effects, LandmarkMediation, landmark_mediation
+from analysis.report.document import Paragraph, Picture, Section
+from analysis.report.estimate_tables import cox_table, effects_table, landmark_table
+from analysis.report.mediation_figures import (
+    forest_picture,
+    kappa_against_time_picture,
+    path_picture,
+)
+from analysis.report.results import StudyResults
+from analysis.report.wording import cell, clause
+from analysis.runs import leave_out
+
+LANDMARK = 10
+OTHER_LANDMARKS = (5, 20)
+_ADJUSTMENTS = ("val_loss", "log10_weight_norm")
+
+
+def mediation_section(results: StudyResults) -> Section:
+    section = Section("Does κ carry the effect?")
+    try:
+        headline = _mediate(results, LANDMARK)
+    except DataError as error:
+        section.findings.append(f"There is not enough evidence on mediation through κ. {error}")
+        section.blocks.append(Paragraph(f"The mediation cannot be estimated. {error}"))
+    else:
+        section.numbers["mediation"] = headline
+        section.findings.append(_finding(headline))
+        section.blocks.append(
+            Paragraph(
+                f"The mediator is log₁₀ κ at epoch {LANDMARK}, before grokking, so it cannot be a "
+                "result of grokking. Its effect is learned from how runs of the same arm differ, "
+                "beyond what their seeds explain. Censored runs count as not grokked by τ."
+            )
+        )
+        section.blocks += [_path_picture(headline), landmark_table(headline)]
+        section.note(headline.warnings)
+        section.blocks.append(forest_picture(results, headline))
+        _add_variants(section, results, headline)
+    _add_cox(section, results)
+    views = {f"κ at epoch {LANDMARK}": _at_landmark(results, LANDMARK), "final κ": results.observed}
+    caption = (
+        "κ against time to grok. A censored run is drawn at its horizon. Final κ is measured "
+        "after grokking, and at different ages."
+    )
+    section.blocks.append(kappa_against_time_picture(results, "kappa_against_time", caption, views))
+    return section
+
+
+def _at_landmark(results: StudyResults, landmark: int) -> pd.DataFrame:
+    runs = results.at_epoch(results.observed, landmark)
+    return runs.assign(log10_weight_norm=np.log10(runs["weight_norm"].where(lambda n: n > 0)))
+
+
+def _mediate(results: StudyResults, landmark: int, adjust: Sequence[str] = ()) -> LandmarkMediation:
+    return landmark_mediation(
+        _at_landmark(results, landmark),
+        mediator="log10_kappa",
+        control=results.control,
+        landmark=landmark,
+        tau=float(results.observed["horizon"].min()),
+        adjust=adjust,
+    )
+
+
+def _finding(mediation: LandmarkMediation) -> str:
+    overall = mediation.overall
+    verdict = (
+        "κ carries part of the arms' effect on time to grok, under the assumptions below"
+        if overall.indirect.excludes(0)
+        else "There is not enough evidence that κ carries the arms' effect on time to grok"
+    )
+    return (
+        f"{verdict}. On average an arm changes the restricted mean time by "
+        f"{clause(overall.total, ' epochs')}, of which {clause(overall.indirect)} go through κ at "
+        f"epoch {LANDMARK}."
+        + (" That split extrapolates far beyond how κ varies within arms." * overall.extrapolates)
+    )
+
+
+def _path_picture(mediation: LandmarkMediation) -> Picture:
+    overall = mediation.overall
+    return path_picture(
+        "paths",
+        "The paths, averaged over all arms, with 95% intervals. The effect of κ is per tenfold "
+        "increase, within arms and seeds.",
+        nodes=(
+            f"an arm, against\n{mediation.control}",
+            f"log₁₀ κ at epoch {LANDMARK}",
+            "time to grok",
+        ),
+        a=f"shift {cell(overall.a)}",
+        b=f"time × {cell(mediation.b_time_ratio)}\nlog odds {cell(mediation.b_log_odds)}",
+        direct=f"direct: {cell(overall.direct)} epochs",
+        indirect=f"indirect: {cell(overall.indirect)} epochs",
+    )
+
+
+def _add_variants(section: Section, results: StudyResults, headline: LandmarkMediation) -> None:
+    variants: dict[str, tuple[int, Sequence[str]]] = {
+        f"κ at epoch {landmark}": (landmark, ())
+        for landmark in sorted((LANDMARK, *OTHER_LANDMARKS))
+    }
+    variants[f"κ at epoch {LANDMARK}, adjusted"] = (LANDMARK, _ADJUSTMENTS)
+    effects: dict[str, Effects] = {}
+    notes = []
+    for label, variant in variants.items():
+        try:
+            result = headline if variant == (LANDMARK, ()) else _mediate(results, *variant)
+        except DataError as error:
+            notes.append(f"With {label}, there is no estimate. {error}")
+            continue
+        effects[label] = result.overall
+        new = (warning for warning in result.warnings if warning not in headline.warnings)
+        notes += [f"With {label}: {w}" for w in new if w.startswith(("Left out", "Refused"))]
+    section.numbers["mediation_variants"] = effects
+    caption = "All arms together. “Adjusted” holds validation loss and log₁₀ weight norm fixed."
+    section.blocks.append(
+        effects_table("Other landmarks, and adjusted", "mediator", effects, caption)
+    )
+    section.note(notes)
+
+
+def _add_cox(section: Section, results: StudyResults) -> None:
+    notes: list[str] = []
+    runs = _at_landmark(results, LANDMARK)
+    runs = leave_out(runs, runs["time"] <= LANDMARK, "that had ended by the landmark", notes)
+    models: dict[str, Cox] = {}
+    for label, strata in (("pooled", None), ("within arms", "arm")):
+        try:
+            models[label] = cox(runs, covariates=["log10_kappa"], strata=strata, cluster="seed")
+            notes += [f"Cox, {label}: {warning}" for warning in models[label].warnings]
+        except DataError as error:
+            notes.append(f"There is no Cox model {label}. {error}")
+    if models:
+        section.numbers["cox"] = models
+        section.blocks.append(cox_table(f"Cox model on log₁₀ κ at epoch {LANDMARK}", models))
+    section.note(notes)

@@ -1,0 +1,145 @@
+"""A study's results as the report takes them: two tables, and what describes them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from analysis.errors import DataError
+from analysis.estimate import Estimate, sample_median
+
+_HISTORY_COLUMNS = (
+    "epoch",
+    "train_accuracy",
+    "val_accuracy",
+    "val_loss",
+    "weight_norm",
+    "kappa",
+    "kappa_arithmetic",
+    "kappa_embed",
+    "kappa_attn",
+    "kappa_mlp",
+    "kappa_unembed",
+)
+_TEXT_COLUMNS = ("run_id", "arm", "method", "outcome")
+_NUMBER_COLUMNS = (
+    "strength",
+    "time",
+    "event",
+    "grok_epoch",
+    "memorized_epoch",
+    "grok_delay",
+    "lost_grok",
+    "diverged_at",
+    "val_accuracy",
+    "kappa",
+    "kappa_dropped",
+)
+_COUNT_COLUMNS = ("seed", "horizon", "epochs_trained")
+SAME_AGE = 100
+
+
+@dataclass(frozen=True)
+class StudyResults:
+    name: str
+    description: str
+    control: str
+    analyses: list[str]
+    design: dict[str, Any]
+    """The full study's `arms`, `seeds` and `horizon`, and the `quick` and `changes` options."""
+    versions: dict[str, str]
+    settings: dict[str, dict[str, Any]]
+    """By arm."""
+    steps_per_epoch: dict[str, int]
+    """By arm."""
+    runs: pd.DataFrame
+    """As in `runs.csv`."""
+    histories: pd.DataFrame
+    """A row per run and epoch."""
+
+    @property
+    def arms(self) -> list[str]:
+        return list(self.settings)
+
+    @property
+    def provisional(self) -> bool:
+        return bool((self.runs["outcome"] == "pending").any())
+
+    @property
+    def unit(self) -> str:
+        """Times are compared in steps where epochs differ in length."""
+        return "epoch" if len(set(self.steps_per_epoch.values())) == 1 else "step"
+
+    @cached_property
+    def observed(self) -> pd.DataFrame:
+        """The runs that say something about time to grok, with `time` in epochs.
+
+        Runs that grok finish first, so leaving out the unfinished would flatter every arm: a
+        started run is censored at its last commit, unless it has grokked by then.
+        """
+        runs = self.runs.copy()
+        started = (runs["outcome"] == "pending") & (runs["epochs_trained"] > 0)
+        runs.loc[started, "time"] = runs["grok_epoch"].fillna(runs["epochs_trained"])[started]
+        runs.loc[started, "event"] = runs["grok_epoch"].notna().astype(float)[started]
+        has_target = runs["arm"].map(lambda arm: self.settings[arm]["grok_accuracy"] is not None)
+        return runs[runs["time"].notna() & has_target]
+
+    @cached_property
+    def timed(self) -> pd.DataFrame:
+        """`observed`, with `time` and `horizon` in `unit`."""
+        runs = self.observed
+        scale = 1 if self.unit == "epoch" else runs["arm"].map(self.steps_per_epoch)
+        return runs.assign(time=runs["time"] * scale, horizon=runs["horizon"] * scale)
+
+    @cached_property
+    def age(self) -> int:
+        """The epoch at which κ is compared: 100, or the last that every sound run has reached."""
+        sound = self.runs[(self.runs["outcome"] != "crashed") & self.runs["diverged_at"].isna()]
+        measured = self.histories.dropna(subset="kappa")
+        last = measured[measured["run_id"].isin(sound["run_id"])].groupby("run_id")["epoch"].max()
+        return int(min([SAME_AGE, *last]))
+
+    @cached_property
+    def aged(self) -> pd.DataFrame:
+        """The runs that have reached `age` and not crashed, with their measures at that epoch."""
+        runs = self.runs[self.runs["outcome"] != "crashed"]
+        return self.at_epoch(runs, self.age).dropna(subset="kappa")
+
+    def at_epoch(self, runs: pd.DataFrame, epoch: int) -> pd.DataFrame:
+        """Replace the measures in `runs` by those at `epoch`, and add `log10_kappa`."""
+        rows = self.histories[self.histories["epoch"] == epoch].drop(columns="epoch")
+        kept = runs.drop(columns=rows.columns.drop("run_id"), errors="ignore")
+        return with_log_kappa(kept.merge(rows, on="run_id", how="left"))
+
+
+def runs_frame(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """Take the rows of `runs.csv`. A column stays numeric even if all its cells are empty."""
+    frame = pd.DataFrame(rows)
+    numbers = frame[list(_NUMBER_COLUMNS)].apply(pd.to_numeric, errors="coerce").astype(float)
+    return frame[[*_TEXT_COLUMNS, *_COUNT_COLUMNS]].join(numbers)
+
+
+def history_frame(histories: Iterable[tuple[str, Sequence[Mapping[str, float]]]]) -> pd.DataFrame:
+    """Take each run's id and its rows of history."""
+    run_ids: list[str] = []
+    values = [np.empty((0, len(_HISTORY_COLUMNS)))]
+    for run_id, rows in histories:
+        run_ids += [run_id] * len(rows)
+        values.append(np.array([[row.get(c, np.nan) for c in _HISTORY_COLUMNS] for row in rows]))
+    frame = pd.DataFrame(np.concatenate(values), columns=_HISTORY_COLUMNS)
+    return frame.assign(run_id=pd.Series(run_ids, dtype=object))
+
+
+def with_log_kappa(runs: pd.DataFrame) -> pd.DataFrame:
+    return runs.assign(log10_kappa=np.log10(runs["kappa"]))
+
+
+def median_of(values: pd.Series) -> Estimate | None:
+    """The median with its interval; None if there are no values, or most are infinite."""
+    try:
+        return sample_median(values)
+    except DataError:
+        return None

@@ -1,0 +1,145 @@
+"""The report's section on time to grok."""
+
+from analysis.contrasts import TimeContrast, TimeContrasts, compare_times
+from analysis.errors import DataError
+from analysis.report.curve_figures import history_picture, kaplan_meier_picture
+from analysis.report.document import Paragraph, Section, Table
+from analysis.report.estimate_tables import contrasts_table, survival_table
+from analysis.report.results import StudyResults, median_of
+from analysis.report.wording import cell, clause, number, p_clause
+from analysis.runs import count, listing
+from analysis.survival import Survival, survival_by_arm
+
+ONE_BY_ONE = 10
+"""With more arms than this, the findings group them."""
+
+
+def survival_of(results: StudyResults) -> Survival:
+    """τ is the shortest horizon; in a half-finished study, as far as every arm has come."""
+    tau = None if results.provisional else float(results.timed["horizon"].min())
+    return survival_by_arm(results.timed, tau=tau)
+
+
+def timing_section(results: StudyResults) -> Section:
+    section = Section(f"Time to grok, in {results.unit}s")
+    if results.timed.empty:
+        section.blocks.append(Paragraph("No run with a grok target has a result yet."))
+    else:
+        survival = survival_of(results)
+        section.numbers["survival"] = survival
+        if results.provisional:
+            section.blocks.append(_provisional_table(survival))
+        else:
+            section.blocks.append(survival_table(survival))
+            section.note(survival.warnings)
+            _add_contrasts(section, results, survival)
+        section.blocks += [kaplan_meier_picture(results, survival), _delay_table(results)]
+    if not results.histories.empty:
+        section.blocks.append(history_picture(results, "val_accuracy", "validation accuracy"))
+        section.blocks.append(history_picture(results, "train_accuracy", "training accuracy"))
+    return section
+
+
+def _add_contrasts(section: Section, results: StudyResults, survival: Survival) -> None:
+    if survival.events and (control := survival.arms.get(results.control)):
+        median = control.median
+        section.findings.append(
+            f"In {results.control}, the median grok {results.unit} is "
+            f"{clause(median) if median else 'not reached'}."
+        )
+    try:
+        contrasts = compare_times(results.timed, control=results.control, tau=survival.tau)
+    except DataError as error:
+        section.note([f"The arms are not compared. {error}"])
+        return
+    section.numbers["time_contrasts"] = contrasts
+    section.blocks.append(contrasts_table(contrasts))
+    section.note(contrasts.warnings)
+    if survival.events == 0:
+        section.findings.append("No run grokked, so there is not enough evidence on timing.")
+    elif len(contrasts.arms) < ONE_BY_ONE:
+        section.findings += [
+            _arm_finding(arm, contrast, results.control, survival)
+            for arm, contrast in contrasts.arms.items()
+        ]
+    else:
+        section.findings += _grouped_findings(contrasts, survival)
+
+
+def _arm_finding(arm: str, contrast: TimeContrast, control: str, survival: Survival) -> str:
+    verdict = {
+        "sooner": f"{arm} groks sooner than {control}",
+        "later": f"{arm} groks later than {control}",
+        "same timing": f"{arm} has the same timing as {control}",
+        "not enough evidence": f"{arm}: not enough evidence on its timing against {control}",
+    }[contrast.verdict]
+    own = survival.arms[arm]
+    censored = f" {own.n - own.events} of its {own.n} runs did not grok." * (own.events < own.n)
+    if contrast.time_ratio is None:
+        return f"{verdict}.{censored}"
+    return (
+        f"{verdict}. It takes {clause(contrast.time_ratio, ' times as long')}; corrected "
+        f"{p_clause(contrast.permutation.holm_p)}.{censored}"
+    )
+
+
+def _grouped_findings(contrasts: TimeContrasts, survival: Survival) -> list[str]:
+    findings = []
+    if never := [name for name, arm in survival.arms.items() if arm.events == 0]:
+        highest = max(survival.arms[name].grok_rate.high or 1 for name in never)
+        findings.append(
+            f"No run grokked in {count(len(never), 'arm')} (95% interval of each one's grok rate: "
+            f"0 to at most {highest:.0%}): {listing(never)}."
+        )
+    groups: dict[str, list[str]] = {}
+    for name, contrast in contrasts.arms.items():
+        if name not in never:
+            leaning = f"lean {contrast.leaning}, but there is not enough evidence after correction"
+            claim = {
+                "sooner": "grok sooner",
+                "later": "grok later",
+                "same timing": "have the same timing",
+                "not enough evidence": leaning if contrast.leaning else "give not enough evidence",
+            }[contrast.verdict]
+            groups.setdefault(claim, []).append(f"{name} {cell(contrast.time_ratio)}")
+    return findings + [
+        f"Against {contrasts.control}, these arms {claim} (ratio of times, with its 95% interval): "
+        f"{listing(arms)}."
+        for claim, arms in groups.items()
+    ]
+
+
+def _provisional_table(survival: Survival) -> Table:
+    rows = [
+        (name, str(arm.n), str(arm.events), cell(arm.median, missing="not reached"))
+        for name, arm in survival.arms.items()
+    ]
+    return Table(
+        "Time to grok so far (provisional)",
+        ("arm", "started", "grokked", "median"),
+        rows,
+        "A run that has started but not grokked is censored at its last checkpoint.",
+    )
+
+
+def _delay_table(results: StudyResults) -> Table:
+    rows = []
+    for arm, runs in results.observed.groupby("arm", sort=False):
+        # A run that never memorized ranks after all that did, so the median is not flattered.
+        memorized = median_of(runs["memorized_epoch"].fillna(float("inf")))
+        delays = runs["grok_delay"].dropna()
+        rows.append(
+            (
+                arm,
+                cell(memorized, missing="not reached"),
+                f"{number(delays.median())} ({len(delays)} of {len(runs)})" if len(delays) else "–",
+                f"{int(runs['lost_grok'].sum())} of {int(runs['event'].sum())}",
+            )
+        )
+    return Table(
+        "Memorizing, and keeping what was learned",
+        ("arm", "median epoch of memorizing", "median delay", "fell below the threshold again"),
+        rows,
+        "Memorizing is 99% training accuracy. The delay is in epochs from then to grokking, and "
+        "describes only the runs that did both.",
+    )

@@ -1,0 +1,68 @@
+"""Numbers as a reader wants them: three digits, with their interval."""
+
+import math
+from collections.abc import Callable
+
+from analysis.estimate import Estimate
+
+NONE = "–"
+Format = Callable[[float], str]
+
+
+def number(value: float | None) -> str:
+    if value is None or math.isnan(value):
+        return NONE
+    if math.isinf(value):
+        return "∞" if value > 0 else "−∞"
+    if 100 <= abs(value) < 1e6:
+        return f"{value:,.0f}".replace("-", "−")
+    return f"{value + 0.0:.3g}".replace("e+0", "e").replace("e+", "e").replace("-", "−")
+
+
+def percent(share: float) -> str:
+    """Round to a whole percent, but never to 0% or 100% from a value that is neither."""
+    text = f"{share:.0%}"
+    exact = share in (0, 1)
+    return (text if exact or text not in ("0%", "100%") else f"{share:.2%}").replace("-", "−")
+
+
+def p_value(p: float | None) -> str:
+    if p is None:
+        return NONE
+    return "< 0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
+
+
+def p_clause(p: float | None) -> str:
+    text = p_value(p)
+    return f"p {text}" if text.startswith("<") else f"p = {text}"
+
+
+def cell(estimate: Estimate | None, write: Format = number, missing: str = NONE) -> str:
+    """Write "value [low, high]" for a table."""
+    if estimate is None:
+        return missing
+    if estimate.low is None and estimate.high is None:
+        return write(estimate.value)
+    low, high = _limits(estimate, write)
+    return f"{write(estimate.value)} [{low}, {high}]"
+
+
+def clause(estimate: Estimate, unit: str = "", write: Format = number) -> str:
+    """Write "value unit (95% interval low to high)" for a sentence."""
+    if estimate.low is None and estimate.high is None:
+        return f"{write(estimate.value)}{unit} (the data give no interval)"
+    low, high = _limits(estimate, write)
+    return f"{write(estimate.value)}{unit} (95% interval {low} to {high})"
+
+
+def ratio_of(log10_difference: Estimate) -> Estimate:
+    low, high = (
+        None if limit is None or abs(limit) > 300 else 10**limit
+        for limit in (log10_difference.low, log10_difference.high)
+    )
+    return Estimate(10**log10_difference.value, low, high, log10_difference.p)
+
+
+def _limits(estimate: Estimate, write: Format) -> tuple[str, str]:
+    low, high = ("?" if limit is None else write(limit) for limit in (estimate.low, estimate.high))
+    return low, high

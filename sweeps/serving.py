@@ -1,0 +1,62 @@
+"""`groksweep ui`: bring the folder's MLflow database up to date, and serve it."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from cluster.errors import SweepError
+from cluster.lock import holder
+from cluster.mlflow_store import BY_ARM_VIEW, DATABASE, client_for, local_store
+from cluster.signals import interrupt, on_signal
+from cluster.study_folder import StudyFolder
+from cluster.tracker import Tracker
+from cluster.ui_server import HOST, choose_port, mlflow_server
+from sweeps.terminal import tell
+from trainables.errors import InputError
+
+_CHARTS_BY_ARM = (
+    f"workflowType=machine_learning&compareRunsMode=CHART&viewStateShareKey={BY_ARM_VIEW}"
+)
+
+
+def serve_ui(results: Path, port: int | None) -> None:
+    folders = StudyFolder.all_in(results)
+    if not folders:
+        raise InputError(
+            f"{results} holds no results. Name the right folder with --dir, or start with "
+            "`groksweep run comparison --quick`."
+        )
+    port, results = choose_port(port), folders[0].results
+    tell("Starting MLflow...")
+    try:
+        uri = local_store(results)
+    except Exception as error:
+        raise SweepError(
+            f"Cannot open {results / DATABASE}: {error}. If it is damaged, delete it: it is rebuilt."
+        ) from None
+
+    with on_signal(interrupt), mlflow_server(uri, results / ".mlflow-artifacts", port) as wait:
+        for folder in folders:
+            _catch_up(folder)
+        client = client_for(uri)
+        experiments = {
+            folder.name: client.get_experiment_by_name(folder.name) for folder in folders
+        }
+        wait()
+        for name, experiment in experiments.items():
+            if experiment is not None:
+                page = f"#/experiments/{experiment.experiment_id}/runs?{_CHARTS_BY_ARM}"
+                print(f"{name}: http://{HOST}:{port}/{page}", flush=True)
+        tell("Ctrl-C stops it.")
+        with suppress(KeyboardInterrupt):
+            while True:
+                time.sleep(5)
+                wait()
+
+
+def _catch_up(folder: StudyFolder) -> None:
+    if holder(folder.path) is None:  # a running study's driver does it
+        try:
+            Tracker(folder, folder.read(), None, tell).close(in_a_hurry=False)
+        except InputError as error:
+            tell(f"Warning: {error}")

@@ -1,0 +1,80 @@
+"""`groksweep status`: how far studies are, read from their folders alone."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from cluster.lock import holder
+from cluster.study_folder import RunState, StudyFolder
+from sweeps.terminal import console, count, print_list, table
+from trainables.errors import InputError
+from trainables.progress import Outcome
+
+_LISTED = 10
+
+
+def show_status(results: Path, name: str | None) -> None:
+    if name is None:
+        _show_all(results)
+    else:
+        _show_one(StudyFolder.existing(results, name))
+
+
+def _show_all(results: Path) -> None:
+    out, rows, unreadable = console(), [], []
+    for folder in StudyFolder.all_in(results):
+        try:
+            states = folder.states(folder.read())
+        except InputError as error:
+            unreadable.append(str(error))
+        else:
+            rows.append((folder.name, _state(folder, states), len(states), *_counts(states)))
+    if rows:
+        out.print(table(("study", "state", "runs", *Outcome), rows, left=2))
+    elif not unreadable:
+        out.print(f"{results} holds no results. Start with: groksweep run comparison --quick")
+    if unreadable:
+        raise InputError("\n".join(unreadable))
+
+
+def _show_one(folder: StudyFolder) -> None:
+    record = folder.read()
+    states = folder.states(record)
+    driver = holder(folder.path)
+    done = sum(state.outcome.finished for state in states)
+    out = console()
+    out.print(
+        f"{folder.name}: {_state(folder, states)}{f' ({driver})' if driver else ''}, "
+        f"{done:,} of {count(len(states), 'run')} done\n"
+    )
+    by_arm: dict[str, list[RunState]] = {}
+    for state in states:
+        by_arm.setdefault(state.run.arm, []).append(state)
+    rows = [
+        (arm, len(own), f"{min(state.run.stop.horizon for state in own):,}", *_counts(own))
+        for arm, own in by_arm.items()
+    ]
+    out.print(table(("arm", "runs", "horizon", *Outcome), rows))
+
+    lines = [
+        f"{state.run.name} crashed. See {folder.run_folder(state.run).crash_file}"
+        if state.outcome is Outcome.CRASHED
+        else f"{state.run.name} has a checkpoint at epoch {state.progress.epoch:,}."
+        for state in states
+        if state.outcome is Outcome.CRASHED or (state.commit and not state.outcome.finished)
+    ]
+    more = [f"and {len(lines) - _LISTED:,} more"] if len(lines) > _LISTED else []
+    print_list(out, lines[:_LISTED] + more)
+    if done < len(states) and not driver:
+        out.print("\nTo go on, run the same `groksweep run` command again.")
+
+
+def _state(folder: StudyFolder, states: Sequence[RunState]) -> str:
+    if holder(folder.path):
+        return "running"
+    return "finished" if all(state.outcome.finished for state in states) else "unfinished"
+
+
+def _counts(states: Sequence[RunState]) -> list[int]:
+    counts = Counter(state.outcome for state in states)
+    return [counts[outcome] for outcome in Outcome]
