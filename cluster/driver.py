@@ -1,5 +1,6 @@
 """Bring a results folder up to what is asked: train what is missing, and keep MLflow in step."""
 
+import errno
 import os
 import time
 from collections.abc import Mapping
@@ -81,12 +82,13 @@ class Sweep:
             token = stack.enter_context(hold_study(self.folder.path))
             record = extended(self.folder, self.asked)
             self.folder.write(record)
-        except (PermissionError, NotADirectoryError, FileExistsError) as error:
-            raise InputError(
-                f"Cannot write to {self.folder.path}: {error.strerror}. Choose another --dir."
-            ) from None
         except OSError as error:
-            raise cannot_write(error) from None
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise cannot_write(error) from None
+            raise InputError(
+                f"Cannot write to {self.folder.path}: {error.strerror}. Choose another --dir. To "
+                "go on with results that are there, copy them into it first."
+            ) from None
         return token, record
 
     def _train(

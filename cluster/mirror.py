@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from urllib.parse import quote
 
@@ -29,6 +30,13 @@ class _Remote:
     start_time: int
     status: str
     tags: dict[str, str]
+    time: float = 0
+    """The `time` metric that it held before this sweep."""
+
+    def is_ahead_of(self, state: RunState, history: bytes) -> bool:
+        """Say whether it holds a metric that the run's folder does not bear out."""
+        is_prefix = _decode(self.tags.get(_SENDING)).begins(history)
+        return not is_prefix or self.time > (state.time or state.run.stop.horizon)
 
 
 class Mirror:
@@ -42,7 +50,7 @@ class Mirror:
         self.experiment_id = self._open_experiment(owns_store)
         self._remotes: dict[str, _Remote] = {}
         known = {run.run_id for run in record.runs}
-        for remote in self._search():
+        for remote in list(self._search()):  # whole, since removing one would shift the pages
             run_id = remote.tags.get(_RUN_ID)
             if run_id in known and run_id not in self._remotes:
                 self._remotes[run_id] = remote
@@ -71,7 +79,7 @@ class Mirror:
         run, commit = state.run, state.commit
         history = self._folder.run_folder(run).history_bytes(commit) if commit else b""
         remote = self._remotes.get(run.run_id)
-        if remote is not None and not _decode(remote.tags.get(_SENDING)).begins(history):
+        if remote is not None and remote.is_ahead_of(state, history):
             self._remove(remote)  # the run went back, and MLflow cannot take a metric back
             remote = None
         if remote is None:
@@ -128,16 +136,19 @@ class Mirror:
                 self._client.set_experiment_tag(experiment.experiment_id, key, value)
         return str(experiment.experiment_id)
 
-    def _search(self) -> list[_Remote]:
-        remotes, token = [], None
+    def _search(self) -> Iterator[_Remote]:
+        """Oldest first, so that of two copies of a run the original is kept."""
+        order, token = ["attributes.start_time ASC"], None
         while True:
-            page = self._client.search_runs([self.experiment_id], max_results=200, page_token=token)
-            remotes += [
-                _Remote(run.info.run_id, run.info.start_time, run.info.status, run.data.tags)
-                for run in page
-            ]
+            page = self._client.search_runs(
+                [self.experiment_id], max_results=200, order_by=order, page_token=token
+            )
+            for run in page:
+                info, data = run.info, run.data
+                time = data.metrics.get("time", 0)
+                yield _Remote(info.run_id, info.start_time, info.status, data.tags, time)
             if not (token := page.token):
-                return remotes
+                return
 
     def _remove(self, remote: _Remote) -> None:
         if remote.status == "RUNNING":

@@ -32,7 +32,8 @@ def serve_ui(results: Path, port: int | None) -> None:
         uri = local_store(results)
     except Exception as error:
         raise SweepError(
-            f"Cannot open {results / DATABASE}: {error}. If it is damaged, delete it: it is rebuilt."
+            f"Cannot open {results / DATABASE}: {error}. "
+            "If it is damaged, delete it: it is rebuilt."
         ) from None
 
     with on_signal(interrupt), mlflow_server(uri, results / ".mlflow-artifacts", port) as wait:

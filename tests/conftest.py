@@ -1,7 +1,14 @@
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from cluster import offline
+
+os.environ.update(offline.MLFLOW | offline.LOCAL_RAY)
+for variable in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
+    os.environ.pop(variable, None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

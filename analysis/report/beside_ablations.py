@@ -34,8 +34,8 @@ def layers_section(results: StudyResults) -> Section:
         if factor is not None:
             section.blocks.append(
                 Paragraph(
-                    f"In the paper, penalizing mlp leaves {theirs} times the κ of penalizing {arm}. "
-                    f"Here, at epoch {results.age}, it leaves {clause(factor, ' times')}."
+                    f"In the paper, penalizing mlp leaves {theirs} times the κ of penalizing "
+                    f"{arm}. Here, at epoch {results.age}, it leaves {clause(factor, ' times')}."
                 )
             )
     section.blocks.append(_groups_picture(results))

@@ -77,11 +77,14 @@ def _outcome_finding(results: StudyResults) -> str:
     horizons = sorted(set(runs["horizon"]))
     horizon = " to ".join(dict.fromkeys(map(number, (horizons[0], horizons[-1]))))
     phrases = {
+        "grokked": "grokked",
         "censored": f"censored (not grokked by epoch {horizon})",
         "diverged": "diverged (counted as not grokked)",
         "completed": "completed (no grok target)",
+        "crashed": "crashed",
+        "pending": "pending",
     }
-    parts = [f"{n} {phrases.get(outcome, outcome)}" for outcome, n in counts.items()]
+    parts = [f"{counts[name]} {phrase}" for name, phrase in phrases.items() if name in counts]
     return f"Of {count(len(runs), 'run')}: {', '.join(parts)}."
 
 
@@ -91,8 +94,8 @@ def _cautions(results: StudyResults) -> list[str]:
         pending = runs[runs["outcome"] == "pending"]
         started = int((pending["epochs_trained"] > 0).sum())
         cautions.append(
-            f"Provisional: {len(pending)} of {count(len(runs), 'run')} are unfinished. The {started} "
-            "that have a checkpoint count as far as they have come, and no tests are shown."
+            f"Provisional: {len(pending)} of {count(len(runs), 'run')} are unfinished. Those "
+            f"with a checkpoint ({started}) count as far as they have come. No tests are shown."
         )
     if not (crashed := runs[runs["outcome"] == "crashed"]).empty:
         cautions.append(

@@ -34,8 +34,8 @@ def kaplan_meier_picture(results: StudyResults, survival: Survival) -> Picture:
     return picture(
         figure,
         "kaplan_meier",
-        "Kaplan–Meier estimate of the share of runs that have grokked. A tick marks a censored run, "
-        f"and a band is a 95% interval.{_omission(results)}",
+        "Kaplan–Meier estimate of the share of runs that have grokked. A tick marks a censored "
+        f"run, and a band is a 95% interval.{_omission(results)}",
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from analysis.baron_kenny import BaronKenny
 from analysis.contrasts import TimeContrasts
-from analysis.cox import Cox
+from analysis.cox import Cox, CoxTerm
 from analysis.estimate import Estimate
 from analysis.landmark import Effects, LandmarkMediation
 from analysis.report.document import Table
@@ -81,7 +81,7 @@ def cox_table(title: str, models: Mapping[str, Cox]) -> Table:
     rows = [
         (
             label,
-            name if term.level is None else f"{name} ({term.level} against {term.reference})",
+            _term_label(name, term),
             cell(term.hazard_ratio),
             p_value(term.hazard_ratio.p if term.hazard_ratio else None),
             p_value(term.proportional_hazards.p if term.proportional_hazards else None),
@@ -99,6 +99,12 @@ def cox_table(title: str, models: Mapping[str, Cox]) -> Table:
         "A hazard ratio below 1 means later grokking. A pooled fit only describes; the fit within "
         "arms compares runs of the same arm." + (" Errors are clustered by seed." * clustered),
     )
+
+
+def _term_label(name: str, term: CoxTerm) -> str:
+    if term.level is None:
+        return name
+    return f"{name.removesuffix(f'={term.level}')}: {term.level} against {term.reference}"
 
 
 def baron_kenny_rows(paths: BaronKenny) -> dict[str, tuple[str, str]]:

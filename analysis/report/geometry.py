@@ -37,8 +37,9 @@ def geometry_section(results: StudyResults) -> Section:
     section.blocks.append(_kappa_table(runs, age, contrasts))
     if not (collapsed := results.runs[results.runs["kappa_dropped"] > 0]).empty:
         notes.append(
-            f"{count(len(collapsed), 'run')} ended with singular values below 1e-12, which κ leaves "
-            f"out. Those matrices have collapsed, whatever their κ says: {name_runs(collapsed)}."
+            f"{count(len(collapsed), 'run')} ended with singular values below 1e-12, which κ "
+            "leaves out. Those matrices have collapsed, whatever their κ says: "
+            f"{name_runs(collapsed)}."
         )
     section.note(notes)
     section.blocks.append(history_picture(results, "kappa", "κ"))

@@ -1,0 +1,211 @@
+import shutil
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from cluster import tracker
+from cluster.mlflow_store import DATABASE, client_for, local_store, sqlite_uri
+from cluster.tracker import Tracker, open_mirror
+from cluster.ui_server import choose_port, mlflow_server
+from sweeps.study import Arm, Epochs
+from tests.tiny import EASY, history, mlflow_contents, open_store, tiny_study, train, work
+from trainables.numerics import NUMERICS_VERSION
+
+STUDY = tiny_study(Arm("a_b%'$"), Arm("easy", **EASY), Arm("nan", lr=1e30), seeds=[5])
+
+
+@pytest.fixture(scope="module")
+def empty_database(tmp_path_factory):
+    results = tmp_path_factory.mktemp("empty")
+    local_store(results)
+    return results / DATABASE
+
+
+@pytest.fixture
+def results(tmp_path, empty_database):
+    """A results folder with an awkward name. Its database is copied: creating one takes seconds."""
+    folder = tmp_path / "é 50%25 ?#"
+    folder.mkdir()
+    shutil.copy(empty_database, folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def expected(tmp_path_factory, empty_database):
+    results = tmp_path_factory.mktemp("expected")
+    shutil.copy(empty_database, results)
+    folder = train(results, STUDY)
+    return folder, synced(folder)
+
+
+def catch_up(folder, uri=None):
+    warnings = []
+    Tracker(folder, folder.read(), uri, warnings.append).close(in_a_hurry=False)
+    return warnings
+
+
+def synced(folder, uri=None):
+    assert catch_up(folder, uri) == []
+    return mlflow_contents(uri or sqlite_uri(folder.results / DATABASE), folder.name)
+
+
+def test_mlflow_holds_what_the_folders_hold(expected):
+    folder, runs = expected
+    assert {run["status"] for run in runs.values()} == {"FINISHED"}
+    for state in folder.states(folder.read()):
+        run = runs[f"{state.run.arm} seed 5"]
+        assert run["params"].items() >= {"arm": state.run.arm, "seed": "5", "width": "8"}.items()
+        assert run["tags"].items() >= {"groksweep.run_id": state.run.run_id, "horizon": "4"}.items()
+        for name in (
+            "train_loss",
+            "train_accuracy",
+            "val_loss",
+            "val_accuracy",
+            "weight_norm",
+            "kappa",
+        ):
+            assert run["points"][name] == [
+                (r["epoch"], repr(r[name])) for r in history(folder, state)
+            ]
+
+    def result(name):
+        latest = runs[name]["latest"]
+        return (
+            runs[name]["tags"]["outcome"],
+            latest["time"],
+            latest["event"],
+            latest.get("grok_epoch"),
+        )
+
+    assert result("a_b%'$ seed 5") == ("censored", "4.0", "0.0", None)
+    assert result("easy seed 5") == ("grokked", "1.0", "1.0", "1.0")
+    assert result("nan seed 5") == ("diverged", "4.0", "0.0", None)
+
+
+def test_a_sync_cut_short_after_any_request_converges(results, expected):
+    class Cut(BaseException):
+        pass
+
+    class DyingClient:
+        def __init__(self, client, requests):
+            self.client, self.left = client, requests
+
+        def __getattr__(self, name):
+            self.left -= 1
+            if self.left < 0:
+                raise Cut
+            return getattr(self.client, name)
+
+    for requests in range(1, 9):
+        with open_store(results, STUDY, name=f"cut{requests}") as (store, folder, record):
+            mirror, run = open_mirror(folder, record, None), record.runs[0]
+            mirror._client = DyingClient(mirror._client, requests)
+            with pytest.raises(Cut):  # noqa: PT012
+                for epochs in (1, 2, 3):
+                    work(store, run, epochs)
+                    mirror.sync(folder.state(record, run), is_running=True)
+                mirror.sync(folder.state(record, run), is_running=False)
+            work(store, run)
+        assert synced(folder) == {run.name: expected[1][run.name]}
+
+
+def test_an_extension_goes_on_in_the_same_mlflow_run(results, expected):
+    folder = train(results, STUDY, horizon=Epochs(2))
+    assert synced(folder)["a_b%'$ seed 5"]["latest"]["time"] == "2.0"
+    runs = synced(train(results, STUDY))
+    for name, run in expected[1].items():
+        assert (runs[name]["latest"], runs[name]["tags"]) == (run["latest"], run["tags"])
+        assert runs[name]["points"]["val_loss"] == run["points"]["val_loss"]
+    client = client_for(local_store(results))
+    experiment = client.get_experiment_by_name("tiny").experiment_id
+    assert len(client.search_runs([experiment], run_view_type=3)) == 3
+
+
+def test_no_run_is_left_running(results):
+    with open_store(results, STUDY) as (store, folder, record):
+        stopped, crashed, _ = record.runs
+        work(store, stopped, epochs=2)
+        while store.begin(crashed.run_id, NUMERICS_VERSION):
+            pass
+    open_mirror(folder, record, None).sync(folder.state(record, stopped), is_running=True)
+    assert mlflow_contents(local_store(results), "tiny")[stopped.name]["status"] == "RUNNING"
+    statuses = {name: run["status"] for name, run in synced(folder).items()}
+    assert statuses == {stopped.name: "KILLED", crashed.name: "FAILED"}
+
+
+def test_what_was_deleted_or_doubled_is_put_right(results, expected):
+    folder = train(results, STUDY)
+    synced(folder)
+    client = client_for(local_store(results))
+    experiment = client.get_experiment_by_name("tiny").experiment_id
+    first, second, _ = client.search_runs([experiment])
+    client.delete_run(first.info.run_id)
+    client.create_run(experiment, tags={"groksweep.run_id": second.data.tags["groksweep.run_id"]})
+    assert synced(folder) == expected[1]
+    client.delete_experiment(experiment)
+    assert synced(folder) == expected[1]
+
+
+def test_runs_that_the_folder_no_longer_holds_are_replaced(results, expected):
+    synced(train(results, STUDY, horizon=Epochs(6), seeds=2))
+    shutil.rmtree(results / "tiny")
+    assert synced(train(results, STUDY)) == expected[1]
+
+
+def test_a_damaged_database_gives_one_warning_and_a_deleted_one_is_rebuilt(tmp_path, expected):
+    folder = train(tmp_path, STUDY)
+    (tmp_path / DATABASE).write_text("not a database, but long enough to look like one" * 9)
+    (warning,) = catch_up(folder)
+    assert "If the file is damaged, delete it" in warning
+    (tmp_path / DATABASE).unlink()
+    assert synced(folder) == expected[1]
+
+
+def test_a_server_that_is_down_gives_one_warning_without_the_password(expected):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        (warning,) = catch_up(expected[0], f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}")
+    assert "the next `groksweep run` catches it up" in warning
+    assert "secret" not in warning
+
+
+def test_a_server_that_refuses_gives_one_warning(expected):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(403)
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        (warning,) = catch_up(expected[0], f"http://127.0.0.1:{server.server_port}")
+        server.shutdown()
+    assert "403" in warning
+
+
+def test_a_server_that_never_answers_is_left_behind(expected, monkeypatch):
+    monkeypatch.setattr(tracker, "_SERVER_SECONDS", 0.5)
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        (warning,) = catch_up(expected[0], f"http://127.0.0.1:{mute.getsockname()[1]}")
+    assert "taking too long" in warning
+
+
+@pytest.mark.slow
+def test_a_real_server_is_caught_up_after_an_outage(tmp_path, results, expected):
+    port = choose_port(None)
+    uri, own = f"http://127.0.0.1:{port}", tmp_path / "own"
+    with mlflow_server(local_store(results), tmp_path, port) as wait:
+        wait()
+        with open_store(own, STUDY) as (store, folder, record):
+            work(store, record.runs[0], epochs=2)
+        state = folder.state(record, record.runs[0])
+        open_mirror(folder, record, uri).sync(state, is_running=True)
+    assert len(catch_up(train(own, STUDY), uri)) == 1
+    with mlflow_server(local_store(results), tmp_path, port) as wait:
+        wait()
+        assert synced(folder, uri) == expected[1]
+        client_for(uri).delete_experiment(
+            client_for(uri).get_experiment_by_name("tiny").experiment_id
+        )
+        assert synced(folder, uri) == expected[1]
+    assert not (own / DATABASE).exists()

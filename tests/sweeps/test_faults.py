@@ -1,0 +1,96 @@
+"""Kill real processes at random moments. `FAULT_KILLS=24` gives the long form."""
+
+import os
+import random
+import time
+from collections import Counter
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from cluster.mlflow_store import local_store
+from cluster.study_folder import StudyFolder
+from tests.processes import Command, run
+from tests.tiny import SIZES, contents, mlflow_contents
+
+KILLS = int(os.environ.get("FAULT_KILLS", "5"))
+EPOCHS = 40 * KILLS
+VICTIMS = ("driver", "worker", "driver while starting", "worker", "store", "driver")
+TITLES = {"worker": "Trainable", "store": "ray::Store"}
+
+STUDY_FILE = f"""
+from dataclasses import dataclass
+import torch
+from groksweep import Arm, Epochs, Regularizer, Settings, Study
+from trainables.regularizers import REGULARIZERS
+
+@dataclass(frozen=True, kw_only=True)
+class Stateful(Regularizer):
+    def transform_gradient(self, gradient, context):
+        average = context.state.setdefault("average", torch.zeros_like(gradient))
+        return gradient + average.lerp_(gradient, 0.1) + 1e-3 * torch.randn_like(gradient)
+
+STUDY = Study(
+    name="faults",
+    base=Settings(grok_accuracy=0.16).changed({SIZES}),
+    arms=[*(Arm(name, method=name) for name in REGULARIZERS), Arm("own", regularizer=Stateful())],
+    seeds=[0],
+    horizon=Epochs({EPOCHS}),
+    min_epochs={EPOCHS},
+)
+"""
+
+
+@pytest.mark.slow
+def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path):
+    (tmp_path / "study.py").write_text(STUDY_FILE)
+    arguments = ("run", "study.py", "--device", "cpu")
+    run(*arguments, "--dir", "calm", "--workers", 1, cwd=tmp_path)
+    calm, stormy = (StudyFolder(tmp_path / name, "faults") for name in ("calm", "stormy"))
+
+    def start():
+        return Command(*arguments, "--dir", "stormy", cwd=tmp_path, GROKSWEEP_COMMIT_SECONDS="0.05")
+
+    def share_done():
+        states = stormy.states(stormy.read()) if stormy.exists() else []
+        return sum(state.progress.epoch for state in states) / (11 * EPOCHS)
+
+    chance, killed, command = random.Random(0), Counter(), start()
+    try:
+        for kill, share in enumerate(sorted(chance.uniform(0.01, 0.7) for _ in range(KILLS))):
+            victim = VICTIMS[kill % len(VICTIMS)]
+            if victim == "driver while starting":
+                command.process.kill()
+                command.wait(-9)
+                command = start()
+                time.sleep(chance.uniform(1, 8))
+            else:
+                title = TITLES.get(victim, "Trainable")
+                command.wait_until(lambda: share_done() >= share and command.family(title))  # noqa: B023
+                time.sleep(chance.uniform(0, 0.3))
+
+            if victim in TITLES:
+                with suppress(psutil.NoSuchProcess):
+                    chance.choice(command.family(TITLES[victim])).kill()
+                    killed[victim] += 1
+            else:
+                command.process.kill()
+                dead, command = command, start()  # at once, while orphans may still be about
+                dead.wait(-9)
+                killed[victim] += 1
+        # Three kills in a row can crash a run, which the next `run` tries again.
+        if command.process.wait(timeout=600) == 1:
+            command = start()
+        command.wait()
+    finally:
+        command.__exit__()
+
+    print("Killed:", dict(killed))
+    assert killed.total() == KILLS
+    assert contents(stormy) == contents(calm)
+    assert (stormy.path / "runs.csv").read_text() == (calm.path / "runs.csv").read_text()
+    assert not list(stormy.path.rglob("*.partial"))
+    tracked = mlflow_contents(local_store(stormy.results), "faults")
+    assert tracked == mlflow_contents(local_store(calm.results), "faults")
+    assert [run["status"] for run in tracked.values()] == ["FINISHED"] * 11

@@ -1,0 +1,129 @@
+"""Studies that train in milliseconds, and ways to run them with and without Ray."""
+
+import json
+import pickle
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from cluster.extension import extended
+from cluster.lock import hold_study
+from cluster.store import Store
+from cluster.study_folder import StudyFolder
+from sweeps.request import Options, make_request
+from sweeps.study import Arm, Epochs, Study
+from trainables.hooks import Regularizer
+from trainables.numerics import NUMERICS_VERSION
+from trainables.settings import Settings
+from trainables.training import Run
+
+SIZES = {"p": 7, "width": 8, "heads": 2, "mlp_width": 16, "batch_size": 10, "init_std": 0.3}
+TINY = Settings().changed(SIZES)
+EASY = {"grok_accuracy": 0.01, "p": 11}
+"""Chance reaches this, so the run groks at once."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Restless(Regularizer):
+    """Has what a careless checkpoint would lose: state, and draws from the global generator."""
+
+    strength: float = 0.5
+
+    def transform_gradient(self, gradient, context):
+        average = context.state.setdefault("average", torch.zeros_like(gradient))
+        average.lerp_(gradient, 0.1)
+        return gradient + self.strength * average + 1e-3 * torch.randn_like(gradient)
+
+
+def tiny_study(*arms, **changes):
+    fields = {
+        "name": "tiny",
+        "base": TINY,
+        "seeds": range(2),
+        "horizon": Epochs(4),
+        "min_epochs": 3,
+    }
+    return Study(arms=arms or (Arm("baseline"), Arm("svb", method="svb")), **fields | changes)
+
+
+@contextmanager
+def open_store(results, study, **options):
+    """Yield the real store, outside Ray, with the folder and its record."""
+    request = make_request(study, Options(**options))
+    folder = StudyFolder(results, request.name)
+    with hold_study(folder.path) as token:
+        record = extended(folder, request.record)
+        folder.write(record)
+        pickles = {arm: pickle.dumps(settings) for arm, settings in request.settings.items()}
+        yield Store(folder, token, record, pickles), folder, record
+
+
+def work(store, run, epochs=None):
+    """Be a worker: train a run, with a commit after every epoch, for at most `epochs`."""
+    assignment = store.begin(run.run_id, NUMERICS_VERSION)
+    if assignment is None:
+        return
+    settings = pickle.loads(assignment.pickled_settings)
+    training = Run(settings, run.seed, resume=assignment.checkpoint)
+    is_last = False
+    while not is_last:
+        training.advance(run.stop, seconds=0)
+        is_last = run.stop.reached(training.progress) or training.progress.epoch == epochs
+        assert store.commit(run.run_id, assignment.attempt, *training.checkpoint(), is_last)
+
+
+def train(results, study, **options):
+    """Finish a study in this process, and return its folder."""
+    asked = {run.run_id for run in make_request(study, Options(**options)).record.runs}
+    with open_store(results, study, **options) as (store, folder, record):
+        for run in record.runs:
+            if run.run_id in asked:
+                work(store, run)
+    return folder
+
+
+def history(folder, state):
+    lines = folder.run_folder(state.run).history_bytes(state.commit).splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def contents(folder):
+    """Everything that must not depend on how a study was interrupted or shared out."""
+    return {
+        state.run.name: (
+            state.outcome,
+            state.commit.summary.weights_sha256,
+            state.commit.tensors_sha256,
+            folder.run_folder(state.run).history_bytes(state.commit),
+        )
+        for state in folder.states(folder.read())
+    }
+
+
+def mlflow_contents(uri, name):
+    """Every run of an experiment: status, params, tags, and each point of each metric."""
+    from cluster.mlflow_store import client_for
+
+    client = client_for(uri)
+    experiment = client.get_experiment_by_name(name)
+    assert experiment.lifecycle_stage == "active"
+    runs = client.search_runs([experiment.experiment_id])
+    found = {
+        run.info.run_name: {
+            "status": run.info.status,
+            "params": run.data.params,
+            "tags": run.data.tags,
+            "latest": {key: repr(value) for key, value in run.data.metrics.items()},
+            "points": {
+                key: sorted(
+                    (point.step, repr(point.value))
+                    for point in client.get_metric_history(run.info.run_id, key)
+                )
+                for key in run.data.metrics
+            },
+        }
+        for run in runs
+    }
+    assert len(found) == len(runs), "a run is in MLflow twice"
+    return found
