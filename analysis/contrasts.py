@@ -232,6 +232,9 @@ def _time_contrast(
         verdict = "same timing"
     elif leaning is not None and test.holm_p <= ALPHA:
         verdict = leaning
+    elif ratio is not None and ratio.low is None and test.holm_p <= ALPHA:
+        # Every seed gives the same ratio, which leaves no interval and no doubt.
+        verdict = "sooner" if ratio.value < 1 else "later"
     return TimeContrast(
         pairs=comparison.pairs,
         rmst_difference=_difference(first, second, paired),

@@ -16,7 +16,7 @@ def main(cores: int) -> None:
     import ray
 
     try:
-        context = ray.init(
+        ray.init(
             address="local",
             num_cpus=cores,
             include_dashboard=False,
@@ -26,7 +26,7 @@ def main(cores: int) -> None:
     except BaseException:
         end_descendants()
         raise
-    print(context.address_info["gcs_address"], file=address_pipe, flush=True)
+    print(ray.get_runtime_context().gcs_address, file=address_pipe, flush=True)
     threading.Event().wait()
 
 

@@ -83,7 +83,8 @@ class Tuning(threading.Thread):
 
     def run(self) -> None:
         try:
-            for result in self._tuner.fit():
+            results = self._tuner.fit()
+            for result in (results[index] for index in range(len(results))):
                 if result.error is not None and result.config is not None:
                     self.errors |= dict.fromkeys(result.config["pack"], str(result.error))
         except BaseException as error:

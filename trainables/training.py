@@ -76,7 +76,7 @@ class Run:
                 self.learner.step(self._train.take(rows))
                 for rows in order.split(self.settings.batch_size)
             ]
-        except torch.linalg.LinAlgError:
+        except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
             # A user's hook that decomposes a diverged matrix has found a result, not a fault.
             if self.learner.parameters.square().sum().isfinite():
                 raise

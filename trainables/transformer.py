@@ -182,4 +182,4 @@ def lookup(table: Tensor, indices: Tensor) -> Tensor:
     if table.dim() == 3:
         runs, entries, _ = table.shape
         indices = indices + entries * torch.arange(runs, device=table.device)[:, None, None]
-    return table.flatten(0, -2).index_select(0, indices.flatten()).unflatten(0, indices.shape)
+    return table.flatten(0, -2).index_select(0, indices.flatten()).view(*indices.shape, -1)

@@ -1,5 +1,6 @@
 """The report's section on κ, compared at the same age."""
 
+import numpy as np
 import pandas as pd
 
 from analysis.contrasts import ColumnContrast, ColumnContrasts, compare_column
@@ -42,7 +43,8 @@ def geometry_section(results: StudyResults) -> Section:
             f"{name_runs(collapsed)}."
         )
     section.note(notes)
-    section.blocks.append(history_picture(results, "kappa", "κ"))
+    if np.isfinite(results.histories["kappa"]).any():
+        section.blocks.append(history_picture(results, "kappa", "κ"))
     if contrasts:
         section.findings += _findings(contrasts, age)
     return section

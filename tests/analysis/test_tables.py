@@ -11,9 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from analysis import table_files, table_layout
 from analysis.errors import DataError
-from analysis.tables import as_label, read_table
+from analysis.tables import as_label, files, layout, read_table
 
 ROLES = {"numbers": ["kappa"], "labels": ["arm", "seed"]}
 CLEAN = """\
@@ -327,10 +326,10 @@ def test_row_limit(read):
 @pytest.mark.parametrize(
     ("module", "limit", "content", "message"),
     [
-        (table_files, "MAX_FILE_MB", CLEAN, "0 MB"),
-        (table_layout, "MAX_CELLS", CLEAN, "0 cells"),
-        (table_files, "MAX_UNPACKED_MB", EXPECTED.to_parquet(), "0 MB when unpacked"),
-        (table_files, "MAX_UNPACKED_MB", workbook(runs=[["time"]]), "0 MB when unpacked"),
+        (files, "MAX_FILE_MB", CLEAN, "0 MB"),
+        (layout, "MAX_CELLS", CLEAN, "0 cells"),
+        (files, "MAX_UNPACKED_MB", EXPECTED.to_parquet(), "0 MB when unpacked"),
+        (files, "MAX_UNPACKED_MB", workbook(runs=[["time"]]), "0 MB when unpacked"),
     ],
     ids=["bytes", "cells", "parquet", "xlsx"],
 )

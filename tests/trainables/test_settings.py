@@ -28,17 +28,37 @@ def test_run_ids_are_those_of_the_first_release():
 def test_defaults_are_those_of_the_first_release():
     """An id leaves the defaults out, so changing one would give old ids a new meaning."""
     assert Settings().flat() == {
-        "method": "baseline", "layers": ["embed", "attn", "mlp", "unembed"],
-        "lr": 1e-3, "weight_decay": 1, "betas": [0.9, 0.999], "batch_size": 512,
-        "operation": "add", "p": 97, "train_fraction": 0.5, "grok_accuracy": 0.99,
-        "depth": 1, "width": 128, "heads": 4, "mlp_width": 512, "activation": "relu",
-        "layer_norm": True, "attention_bias": True, "init_std": 0.02,
+        "method": "baseline",
+        "layers": ["embed", "attn", "mlp", "unembed"],
+        "lr": 1e-3,
+        "weight_decay": 1,
+        "betas": [0.9, 0.999],
+        "batch_size": 512,
+        "operation": "add",
+        "p": 97,
+        "train_fraction": 0.5,
+        "grok_accuracy": 0.99,
+        "depth": 1,
+        "width": 128,
+        "heads": 4,
+        "mlp_width": 512,
+        "activation": "relu",
+        "layer_norm": True,
+        "attention_bias": True,
+        "init_std": 0.02,
     }
     own = {name: list(vars(cls()).values())[1:] for name, cls in REGULARIZERS.items()}
     assert own == {
-        "baseline": [], "spectral_norm": [], "svb": [1.5, 0], "srip": [0.01],
-        "linear_srip": [0.01], "dropout": [0.1], "l2": [1e-3], "gradient_clipping": [1],
-        "nuclear_norm": [1e-4], "weight_noise": [0.01],
+        "baseline": [],
+        "spectral_norm": [],
+        "svb": [1.5, 0],
+        "srip": [0.01],
+        "linear_srip": [0.01],
+        "dropout": [0.1],
+        "l2": [1e-3],
+        "gradient_clipping": [1],
+        "nuclear_norm": [1e-4],
+        "weight_noise": [0.01],
     }
 
 

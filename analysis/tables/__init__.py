@@ -11,9 +11,9 @@ from pathlib import Path
 import pandas as pd
 
 from analysis.errors import DataError
-from analysis.table_cells import as_label, quote
-from analysis.table_columns import ColumnReader
-from analysis.table_files import read_raw_table
+from analysis.tables.cells import as_label, quote
+from analysis.tables.columns import ColumnReader
+from analysis.tables.files import read_raw_table
 
 __all__ = ["Table", "as_label", "read_table"]
 

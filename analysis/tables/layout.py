@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from analysis.errors import DataError
-from analysis.table_cells import Cell, quote, readings, tidy
+from analysis.tables.cells import Cell, quote, readings, tidy
 
 MAX_ROWS = 100_000
 MAX_CELLS = 5_000_000

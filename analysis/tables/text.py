@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 
 from analysis.errors import DataError
-from analysis.table_layout import (
+from analysis.tables.layout import (
     HEADER_SEARCH_ROWS,
     RawTable,
     Row,

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 
 import pandas as pd
 
-from analysis.table_cells import (
+from analysis.tables.cells import (
     NOT_AVAILABLE,
     Cell,
     Column,
@@ -21,7 +21,7 @@ from analysis.table_cells import (
     readings,
     tidy,
 )
-from analysis.table_layout import RawTable
+from analysis.tables.layout import RawTable
 
 
 class ColumnReader:

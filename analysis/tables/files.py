@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from analysis.errors import DataError
-from analysis.table_cells import Cell, Unusable, quote
-from analysis.table_layout import (
+from analysis.tables.cells import Cell, Unusable, quote
+from analysis.tables.layout import (
     HEADER_SEARCH_ROWS,
     MAX_ROWS,
     RawTable,
@@ -27,7 +27,7 @@ from analysis.table_layout import (
     locate_columns,
     too_large,
 )
-from analysis.table_text import read_text
+from analysis.tables.text import read_text
 
 MAX_FILE_MB = 50
 MAX_UNPACKED_MB = 200
