@@ -12,6 +12,7 @@ from pathlib import Path
 from cluster import offline
 from cluster.errors import SweepError
 from cluster.machines import usable_cores
+from cluster.signals import keeping_handlers
 from cluster.tether import last_words, tethered
 from trainables.errors import InputError
 
@@ -44,7 +45,7 @@ def ray_session(address: str | None) -> Iterator[Path]:
 
         stack.callback(ray.shutdown)
         try:
-            with _nothing_to_shadow_us(scratch):
+            with _nothing_to_shadow_us(scratch), keeping_handlers():  # Ray takes over SIGTERM
                 ray.init(
                     address=address,
                     log_to_driver=False,

@@ -14,7 +14,8 @@ from cluster.extension import extended
 from cluster.lock import hold_study
 from cluster.machines import Machines, Slots
 from cluster.record import RunRecord, StudyRecord
-from cluster.signals import interrupt, on_signal
+from cluster.shipping import pickled
+from cluster.signals import on_signal
 from cluster.store import News
 from cluster.study_folder import RunState, StudyFolder
 from cluster.tables import write_runs_table
@@ -55,7 +56,7 @@ class Sweep:
         Raises:
             KeyboardInterrupt: after a signal, once the running runs have been saved.
         """
-        with on_signal(interrupt), ExitStack() as stack:
+        with ExitStack() as stack:
             token, record = self._claim(stack)
             runs = self.runs_in(record)
             states = [self.folder.state(record, run) for run in runs]
@@ -101,14 +102,14 @@ class Sweep:
     ) -> None:
         # Seed by seed, so that a half-finished study has about as many runs in every arm.
         missing = sorted((s.run for s in states if not s.outcome.finished), key=lambda r: r.seed)
+        payloads = {arm: pickled(arm, settings) for arm, settings in self.settings.items()}
         with ray_session(self.machines.address) as scratch:
             import ray
 
-            from cluster.tuning import Tuning, pickled, start_store
+            from cluster.tuning import Tuning, start_store
 
             resources = ray.cluster_resources()
             slots = self.machines.slots(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
-            payloads = {arm: pickled(arm, settings) for arm, settings in self.settings.items()}
             name, store = start_store(self.folder, token, record, payloads)
             commit_seconds = float(os.environ.get("GROKSWEEP_COMMIT_SECONDS", COMMIT_SECONDS))
             config = {"store": name, "commit_seconds": commit_seconds}

@@ -1,29 +1,35 @@
-"""Turn Ctrl-C, SIGTERM and a closed terminal into a request to stop."""
+"""Treat Ctrl-C, SIGTERM and a closed terminal alike, as a request to stop."""
 
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @contextmanager
 def on_signal(action: Callable[[], None]) -> Iterator[None]:
-    def handler(number: int, frame: FrameType | None) -> None:
-        action()
+    with keeping_handlers():
+        for number in _signals():
+            # Under nohup, SIGHUP is ignored on purpose.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, lambda number, frame: action())
+        yield
 
-    is_main = threading.current_thread() is threading.main_thread()
-    # Under nohup, SIGHUP is ignored on purpose.
-    ignored = {signal.SIGHUP} if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else set()
-    before = {n: signal.signal(n, handler) for n in _SIGNALS if is_main and n not in ignored}
+
+@contextmanager
+def keeping_handlers() -> Iterator[None]:
+    before = {number: signal.getsignal(number) for number in _signals()}
     try:
         yield
     finally:
-        for number, previous in before.items():
-            signal.signal(number, previous)
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def interrupt() -> None:
     raise KeyboardInterrupt
+
+
+def _signals() -> tuple[signal.Signals, ...]:
+    is_main = threading.current_thread() is threading.main_thread()  # no other may set handlers
+    return (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ()

@@ -6,35 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray import cloudpickle, tune
+from ray import tune
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cluster.machines import Slots
 from cluster.store import Store
 from cluster.trial import PackTrainable
-from trainables.errors import InputError
-from trainables.settings import Settings
-from trainables.user_code import UserCode
 
 MAX_WORKER_DEATHS = 10
 """Per trial. The store gives up sooner on a run that makes no progress between them."""
-
-
-def pickled(arm: str, settings: Settings) -> bytes:
-    """Serialize settings together with the user's code in them, which workers cannot import."""
-    modules = UserCode(type(settings.regularizer)).modules
-    for module in modules:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        return bytes(cloudpickle.dumps(settings))
-    except Exception as error:
-        raise InputError(
-            f"The regularizer of arm {arm!r} cannot be sent to the workers: {error}. "
-            "Create such objects inside the hook, and not at the top of the file."
-        ) from None
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
 
 
 def start_store(*arguments: Any) -> tuple[str, Any]:

@@ -3,6 +3,7 @@
 import io
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -10,6 +11,7 @@ import click
 
 from analysis.errors import DataError
 from cluster.errors import SweepError
+from cluster.signals import interrupt, on_signal
 from trainables.errors import InputError
 
 if TYPE_CHECKING:
@@ -175,7 +177,8 @@ def main(study: "Study | None" = None) -> NoReturn:
             stream.reconfigure(errors="backslashreplace")  # κ, in an ASCII locale
     try:
         command = cli if study is None else _script_command(study)
-        sys.exit(command.main(standalone_mode=False) or 0)
+        with on_signal(interrupt):
+            sys.exit(command.main(standalone_mode=False) or 0)
     except click.ClickException as error:
         error.show()
         sys.exit(2)
@@ -198,5 +201,6 @@ def _script_command(study: "Study") -> click.Command:
 
 
 def _exit(message: str, status: int) -> NoReturn:
-    click.echo(message, err=True)
+    with suppress(OSError):  # the terminal may be gone
+        click.echo(message, err=True)
     sys.exit(status)

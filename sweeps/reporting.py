@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from pathlib import Path
 from typing import Any
 
 from cluster.atomic import write_if_changed
@@ -27,7 +28,8 @@ def report_on(folder: StudyFolder, *, rebuild: bool) -> None:
         files = _build(folder, record, states, digest)
         _print(json.loads(files["report.json"]))  # first, so a read-only folder still shows it
         try:
-            write_runs_table(folder, record, states)
+            # Read anew: a driver may have gone on while the figures were drawn.
+            write_runs_table(folder, record, folder.states(record))
             for figure in folder.path.glob("figures/*"):
                 name = f"figures/{figure.name}"
                 if name in stored.get("files", ()) and name not in files:
@@ -61,7 +63,11 @@ def _build(
 
 
 def _digest(folder: StudyFolder, record: StudyRecord, states: list[RunState]) -> str:
-    return hashlib.sha256(repr((folder.name, record, states)).encode()).hexdigest()
+    """Identify the results, and the code that reports on them."""
+    digest = hashlib.sha256(repr((folder.name, record, states)).encode())
+    for source in sorted(Path(__file__).parents[1].glob("analysis/**/*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()
 
 
 def _stored(folder: StudyFolder) -> dict[str, Any]:

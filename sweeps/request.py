@@ -69,7 +69,7 @@ def make_request(study: Study, options: Options) -> Request:
             "arms": len(study.arms),
             "seeds": len(study.seeds),
             "horizon": study.horizon.in_epochs(study.base.steps_per_epoch),
-            "changes": {key: str(value) for key, value in changes.items()},
+            "changes": {key: str(value) for key, value in options.changes.items()},
         },
         versions=_versions(),
         base=_shared_base(study.base, changes, settings),

@@ -7,7 +7,6 @@ from pathlib import Path
 from cluster.errors import SweepError
 from cluster.lock import holder
 from cluster.mlflow_store import BY_ARM_VIEW, DATABASE, client_for, local_store
-from cluster.signals import interrupt, on_signal
 from cluster.study_folder import StudyFolder
 from cluster.tracker import Tracker
 from cluster.ui_server import HOST, choose_port, mlflow_server
@@ -36,7 +35,7 @@ def serve_ui(results: Path, port: int | None) -> None:
             "If it is damaged, delete it: it is rebuilt."
         ) from None
 
-    with on_signal(interrupt), mlflow_server(uri, results / ".mlflow-artifacts", port) as wait:
+    with mlflow_server(uri, results / ".mlflow-artifacts", port) as wait:
         for folder in folders:
             _catch_up(folder)
         client = client_for(uri)

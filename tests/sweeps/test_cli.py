@@ -196,3 +196,33 @@ def test_the_public_names_stay():
         ModularArithmetic NuclearNorm Quick Regularizer SRIP SVB Settings SpectralNorm Steps Study
         Transformer WeightNoise main"""
     assert [getattr(groksweep, name).__name__ for name in groksweep.__all__] == expected.split()
+
+
+def test_no_file_in_sweeps_hides_a_module_from_a_study_script():
+    """`python sweeps/comparison.py` puts that folder first on the path."""
+    names = [file.stem for file in Path(groksweep.__file__).parent.glob("sweeps/[!_]*.py")]
+    script = "import importlib.util as u, sys; print([n for n in sys.argv[1:] if u.find_spec(n)])"
+    assert "comparison" in names
+    assert (
+        subprocess.check_output([sys.executable, "-I", "-c", script, *names], text=True) == "[]\n"
+    )
+
+
+def test_a_users_own_analysis_module_keeps_working_beside_ours(tmp_path):
+    (tmp_path / "analysis.py").write_text("MINE = 1")
+    script = "import analysis, groksweep; groksweep.main; print(analysis.MINE)"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "1\n"
+
+
+def test_a_regularizer_that_cannot_be_shipped_is_refused(cli):
+    own = """import threading
+from groksweep import Arm, Regularizer, Study
+LOCK = threading.Lock()
+class Locked(Regularizer):
+    def project(self, weight, context):
+        with LOCK:
+            return weight
+STUDY = Study(name="own", arms=[Arm("a", regularizer=Locked())])
+"""
+    Path("own.py").write_text(own)
+    assert "arm 'a' cannot be sent to the workers" in cli("run", "own.py", status=2).err

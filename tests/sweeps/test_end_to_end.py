@@ -205,8 +205,8 @@ def small_disk(project):
 
 @pytest.mark.slow
 def test_a_full_or_read_only_disk_is_an_error_and_nothing_is_lost(project, small_disk):
-    arguments = ("run", "study.py", "--arms", "own", "--epochs", 1500, "--device", "cpu")
-    with Command(*arguments, cwd=project, GROKSWEEP_COMMIT_SECONDS="0.1") as command:
+    arguments = ("run", "study.py", "--arms", "own", "--device", "cpu", "--epochs")
+    with Command(*arguments, 100_000, cwd=project, GROKSWEEP_COMMIT_SECONDS="0.1") as command:
         command.wait_until(lambda: epochs_stored(project))
         stored = epochs_stored(project)
         with (small_disk / "ballast").open("wb", buffering=0) as ballast:
@@ -222,11 +222,12 @@ def test_a_full_or_read_only_disk_is_an_error_and_nothing_is_lost(project, small
     (small_disk / "ballast").unlink()
 
     subprocess.run(["mount", "-o", "remount,ro", small_disk], check=True)
-    assert "Read-only file system" in run(*arguments, cwd=project, status=2).stderr
+    horizon = epochs_stored(project) + 5
+    assert "Read-only file system" in run(*arguments, horizon, cwd=project, status=2).stderr
     assert "unfinished" in run("status", cwd=project).stdout
     subprocess.run(["mount", "-o", "remount,rw,size=64m", small_disk], check=True)
-    assert "damaged" not in run(*arguments, cwd=project).stderr
-    assert contents(results(project)) == undisturbed(project, arms=["own"], horizon=Epochs(1500))
+    assert "damaged" not in run(*arguments, horizon, cwd=project).stderr
+    assert contents(results(project)) == undisturbed(project, arms=["own"], horizon=Epochs(horizon))
 
 
 @pytest.mark.slow
