@@ -8,7 +8,7 @@ from typing import Any
 from cluster.record import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
 from cluster.study_folder import RunState, StudyFolder
 from trainables.errors import InputError
-from trainables.progress import Stop
+from trainables.progress import Outcome, Stop
 
 
 def extended(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:
@@ -37,18 +37,22 @@ def extended(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:
         )
 
     arms = {name: arm for name, arm in stored.arms.items() if name not in replaced} | asked.arms
+    earlier_changes = stored.design["changes"] if trained else {}
     order = {name: place for place, name in enumerate(arms)}
     return replace(
         asked,
         arms=arms,
         runs=sorted(runs.values(), key=lambda run: (order[run.arm], run.seed)),
         versions=stored.versions if trained else asked.versions,
+        design=asked.design | {"changes": earlier_changes | asked.design["changes"]},
     )
 
 
 def _extended_stop(state: RunState, asked: Stop) -> Stop:
     if state.outcome.finished:
         return Stop(*map(max, astuple(state.run.stop), astuple(asked)))
+    if state.outcome is Outcome.CRASHED and asked.horizon <= state.progress.epoch:
+        return state.run.stop  # or else the crash would pass for censoring
     # A horizon that was never reached is only a wish, and the latest wish counts.
     return replace(asked, horizon=max(asked.horizon, state.progress.epoch))
 
@@ -65,7 +69,8 @@ def _found_in_run_folders(folder: StudyFolder, asked: StudyRecord) -> StudyRecor
         except (OSError, ValueError, KeyError, TypeError):
             continue
         arms[run.arm] = replace(arm, code="(not stored)") if changed else arms.get(run.arm, arm)
-        runs.append(replace(run, stop=Stop(horizon=10**9)))
+        horizon = max(run.stop.horizon, folder.state(asked, run).progress.epoch)
+        runs.append(replace(run, stop=replace(run.stop, horizon=horizon)))
     return replace(asked, arms=arms, runs=runs)
 
 

@@ -1,6 +1,5 @@
 """Make an MLflow experiment equal to a study's run folders, whatever it holds now."""
 
-import json
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -9,7 +8,7 @@ from urllib.parse import quote
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
-from cluster.mlflow_store import BY_ARM_VIEW
+from cluster.mlflow_view import EXPERIMENT_TAGS
 from cluster.record import StudyRecord
 from cluster.run_folder import Prefix
 from cluster.study_folder import RunState, StudyFolder
@@ -128,11 +127,11 @@ class Mirror:
         if experiment is None:
             # A location that names no path of this machine, so the folder can be moved.
             location = f"mlflow-artifacts:/{quote(name)}" if owns_store else None
-            return str(self._client.create_experiment(name, location, _experiment_tags()))
+            return str(self._client.create_experiment(name, location, EXPERIMENT_TAGS))
         if experiment.lifecycle_stage == "deleted":
             self._client.restore_experiment(experiment.experiment_id)
-        for key, value in _experiment_tags().items():
-            if key not in experiment.tags:
+        for key, value in EXPERIMENT_TAGS.items():
+            if experiment.tags.get(key) != value:
                 self._client.set_experiment_tag(experiment.experiment_id, key, value)
         return str(experiment.experiment_id)
 
@@ -178,19 +177,6 @@ def _tags(state: RunState) -> dict[str, str]:
     final = state.commit.summary if state.commit and state.outcome.finished else None
     weights = final.weights_sha256 if final else ""
     return {"outcome": state.outcome.value, **limits, "weights_sha256": weights}
-
-
-def _experiment_tags() -> dict[str, str]:
-    by_arm = {
-        "aggregateFunction": "average",
-        "groupByKeys": [{"mode": "param", "groupByData": "arm"}],
-    }
-    return {
-        f"mlflow.sharedViewState.{BY_ARM_VIEW}": json.dumps(
-            {"groupBy": by_arm, "runsHiddenMode": "SHOW_ALL"}
-        ),
-        "mlflow.experimentKind": "custom_model_development",
-    }
 
 
 def _encode(prefix: Prefix) -> str:

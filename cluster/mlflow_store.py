@@ -18,17 +18,19 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 DATABASE = "mlflow.db"
-BY_ARM_VIEW = "byarm"
 
 _IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
 
 
-def check_uri(uri: str) -> None:
+def checked_uri(uri: str) -> str:
+    """Also make a database's path absolute: the working folder changes while Ray starts."""
     if urlsplit(uri).scheme in ("", "file") and uri != "databricks":
         raise InputError(
             f"The tracking URI {uri!r} names a folder, which MLflow no longer writes to. Give "
             "--tracking-uri or MLFLOW_TRACKING_URI as http://HOST:PORT or sqlite:///FILE."
         )
+    is_relative = uri.startswith("sqlite:///") and not uri.startswith("sqlite:////")
+    return f"{sqlite_uri(Path.cwd())}/{uri.removeprefix('sqlite:///')}" if is_relative else uri
 
 
 def without_password(text: str) -> str:
@@ -65,10 +67,9 @@ def local_store(results: Path) -> str:
 
 def _create(database: Path) -> None:
     """Build it under another name: MLflow cannot open a database whose creation was cut short."""
-    leftovers = [*database.parent.glob(f".{DATABASE}.*.partial*"), *database.parent.glob("*.db-*")]
-    for leftover in leftovers:
-        if leftover.name.lstrip(".").startswith(DATABASE):
-            leftover.unlink()
+    journals = [database.with_name(f"{DATABASE}-{kind}") for kind in ("journal", "wal", "shm")]
+    for leftover in [*journals, *database.parent.glob(f".{DATABASE}.*.partial*")]:
+        leftover.unlink(missing_ok=True)
     partial = database.with_name(f".{DATABASE}.{os.urandom(4).hex()}.partial")
     client_for(sqlite_uri(partial)).search_experiments()
     partial.replace(database)

@@ -1,5 +1,6 @@
 """Find a study by its built-in name, or load it from a Python file."""
 
+import ast
 import importlib
 import sys
 import traceback
@@ -8,6 +9,7 @@ from types import ModuleType
 
 from sweeps.study import Study
 from trainables.errors import InputError, unknown
+from trainables.user_code import OUR_PACKAGES
 
 BUILT_IN = ("comparison", "mediation", "lambda_ablation", "layer_ablation")
 
@@ -35,7 +37,9 @@ def _load(path: Path) -> Study:
     sys.path.append(str(Path(file).parent))
     try:
         # Not imported: a cached .pyc could hide an edit made within the same second.
-        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+        tree = ast.parse(source, file)
+        _refuse_hidden_neighbours(tree, Path(file).parent)
+        exec(compile(tree, file, "exec", dont_inherit=True), vars(module))
     except Exception as error:
         raise InputError(_with_line(error, path, file)) from None
 
@@ -44,6 +48,17 @@ def _load(path: Path) -> Study:
     if not isinstance(study, Study):
         raise InputError(f"{path} does not say which study to run. Add STUDY = Study(...).")
     return study
+
+
+def _refuse_hidden_neighbours(tree: ast.Module, folder: Path) -> None:
+    for node in ast.walk(tree):
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        for name in [node.module] if isinstance(node, ast.ImportFrom) else names:
+            if name in OUR_PACKAGES and (folder / f"{name}.py").exists():
+                raise InputError(
+                    f"it imports {name}, which here is a package of groksweep's and not your "
+                    f"{name}.py. Rename that file."
+                )
 
 
 def _with_line(error: Exception, path: Path, file: str) -> str:

@@ -13,32 +13,37 @@ from cluster.tables import histories, runs_table, write_runs_table
 from sweeps.terminal import console, print_list, print_section
 
 
-def report_on(folder: StudyFolder, *, rebuild: bool) -> None:
-    """Unless `rebuild` is set, a stored report of the same results is only printed again."""
+def report_on(folder: StudyFolder, *, rebuild: bool) -> list[RunState]:
+    """Return the runs reported on. Without `rebuild`, a report that is current is only printed."""
     record = folder.read()
     states = folder.states(record)
-    digest = _digest(folder, record, states)
-    stored = _stored(folder)
-    is_current = stored.get("digest") == digest and all(
-        (folder.path / name).exists() for name in stored["files"]
-    )
-    if is_current and not rebuild:
-        _print(stored)
-    else:
-        files = _build(folder, record, states, digest)
-        _print(json.loads(files["report.json"]))  # first, so a read-only folder still shows it
-        try:
-            # Read anew: a driver may have gone on while the figures were drawn.
-            write_runs_table(folder, record, folder.states(record))
-            for figure in folder.path.glob("figures/*"):
-                name = f"figures/{figure.name}"
-                if name in stored.get("files", ()) and name not in files:
-                    figure.unlink()
-            for name, content in files.items():
-                write_if_changed(folder.path / name, content)
-        except OSError as error:
-            raise cannot_write(error) from None
+    digest, document = _digest(folder, record, states), _stored(folder)
+    old_files = document.get("files", [])
+    is_whole = all((folder.path / name).exists() for name in old_files)
+    try:
+        if rebuild or document.get("digest") != digest or not is_whole:
+            files = _build(folder, record, states, digest)
+            document = json.loads(files["report.json"])
+            _write(folder, record, files, old_files)
+    except OSError as error:
+        if document.get("digest") == digest:
+            _print(document)
+        raise cannot_write(error) from None
+    _print(document)
     print(f"\nReport:  {folder.path / 'report.html'}\nRuns:    {folder.path / 'runs.csv'}")
+    return states
+
+
+def _write(
+    folder: StudyFolder, record: StudyRecord, files: dict[str, bytes], old_files: list[str]
+) -> None:
+    # Read anew: a driver may have gone on while the figures were drawn.
+    write_runs_table(folder, record, folder.states(record))
+    for figure in folder.path.glob("figures/*"):
+        if (name := f"figures/{figure.name}") in old_files and name not in files:
+            figure.unlink()
+    for name, content in files.items():
+        write_if_changed(folder.path / name, content)
 
 
 def _build(

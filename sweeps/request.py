@@ -69,7 +69,7 @@ def make_request(study: Study, options: Options) -> Request:
             "arms": len(study.arms),
             "seeds": len(study.seeds),
             "horizon": study.horizon.in_epochs(study.base.steps_per_epoch),
-            "changes": {key: str(value) for key, value in options.changes.items()},
+            "changes": {key: str(value) for key, value in changes.items()},
         },
         versions=_versions(),
         base=_shared_base(study.base, changes, settings),
@@ -101,16 +101,22 @@ def _first_seeds(seeds: Sequence[int], count: int) -> list[int]:
 def _check_changes(changes: Mapping[str, Any], arms: Mapping[str, Settings]) -> None:
     flats = [arm.flat() for arm in arms.values()]
     if "method" in changes:
+        if len({repr(arm.regularizer) for arm in arms.values()}) > 1:
+            raise _would_erase("their regularizer")
         flats += [arm.changed({"method": changes["method"]}).flat() for arm in arms.values()]
     for key in changes:
         if not any(key in flat for flat in flats):
             known = dict.fromkeys(name for flat in flats for name in flat)
             raise unknown("setting", key, [*known, *_STOP_SETTINGS])
         if len({repr(flat[key]) for flat in flats[: len(arms)] if key in flat}) > 1:
-            raise InputError(
-                f"The arms differ in {key}, and setting it in all of them would erase that "
-                "difference. Choose the arms to change with --arms, or edit the study's file."
-            )
+            raise _would_erase(key)
+
+
+def _would_erase(difference: str) -> InputError:
+    return InputError(
+        f"The arms differ in {difference}, and setting it in all of them would erase that "
+        "difference. Choose the arms to change with --arms, or edit the study's file."
+    )
 
 
 def _changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from cluster.driver import Sweep
 from cluster.machines import Machines
-from cluster.mlflow_store import check_uri, without_password
+from cluster.mlflow_store import checked_uri, without_password
 from cluster.study_folder import StudyFolder
 from sweeps.catalog import find_study
 from sweeps.display import Display
@@ -38,8 +38,7 @@ def make_sweep(
         raise InputError("--epochs and --steps both set the horizon. Give one of them.")
     if arms is not None and not names_in(arms):
         raise InputError("--arms names no arm. Write it as --arms baseline,svb.")
-    if tracking_uri:
-        check_uri(tracking_uri)
+    tracking_uri = checked_uri(tracking_uri) if tracking_uri else None
     options = Options(
         name=name,
         quick=quick,
@@ -51,7 +50,7 @@ def make_sweep(
     request = make_request(find_study(study) if isinstance(study, str) else study, options)
     machines = Machines(None if address in ("", "local") else address, workers, device)
     folder = StudyFolder(results, request.name)
-    return Sweep(folder, request.record, request.settings, machines, tracking_uri or None)
+    return Sweep(folder, request.record, request.settings, machines, tracking_uri)
 
 
 def run_sweep(sweep: Sweep) -> int:
@@ -61,9 +60,18 @@ def run_sweep(sweep: Sweep) -> int:
         tell(
             f"Nothing to train: {sweep.folder.name} has the {count(len(states), 'run')} asked for."
         )
-    report_on(sweep.folder, rebuild=False)
+    stored = report_on(sweep.folder, rebuild=False)
     ui = f"groksweep ui{dir_option(sweep.folder.results)}"
     print(f"MLflow:  {without_password(sweep.tracking_uri) if sweep.tracking_uri else ui}")
+
+    asked = {state.run.run_id for state in states}
+    others = (state for state in stored if state.run.run_id not in asked)
+    if waiting := [state.run for state in others if state.outcome is Outcome.PENDING]:
+        tell(
+            f"The report is provisional because of {count(len(waiting), 'run')} asked for earlier, "
+            f"such as {waiting[0].name}. Finish them with the earlier options. Or leave them out: "
+            f"delete {sweep.folder.path / 'study.json'} and run this command again."
+        )
 
     unfinished = [state for state in states if not state.outcome.finished]
     crashed = [state for state in unfinished if state.outcome is Outcome.CRASHED]

@@ -6,16 +6,13 @@ from pathlib import Path
 
 from cluster.errors import SweepError
 from cluster.lock import holder
-from cluster.mlflow_store import BY_ARM_VIEW, DATABASE, client_for, local_store
+from cluster.mlflow_store import DATABASE, client_for, local_store
+from cluster.mlflow_view import page_by_arm
 from cluster.study_folder import StudyFolder
 from cluster.tracker import Tracker
 from cluster.ui_server import HOST, choose_port, mlflow_server
 from sweeps.terminal import tell
 from trainables.errors import InputError
-
-_CHARTS_BY_ARM = (
-    f"workflowType=machine_learning&compareRunsMode=CHART&viewStateShareKey={BY_ARM_VIEW}"
-)
 
 
 def serve_ui(results: Path, port: int | None) -> None:
@@ -45,7 +42,7 @@ def serve_ui(results: Path, port: int | None) -> None:
         wait()
         for name, experiment in experiments.items():
             if experiment is not None:
-                page = f"#/experiments/{experiment.experiment_id}/runs?{_CHARTS_BY_ARM}"
+                page = page_by_arm(experiment.experiment_id)
                 print(f"{name}: http://{HOST}:{port}/{page}", flush=True)
         tell("Ctrl-C stops it.")
         with suppress(KeyboardInterrupt):

@@ -95,12 +95,15 @@ class Regularizer(Checked):
 
 def _check_definition(cls: type[Regularizer]) -> None:
     """Catch the slips that would otherwise train for hours without the intended effect."""
-    declared = {field.name for field in fields(cls)}
-    for name, hint in inspect.get_annotations(cls).items():
-        if name not in declared and "ClassVar" not in str(hint):
+    defaults = {field.name: field.default for field in fields(cls)}
+    annotated = [
+        n for n, hint in inspect.get_annotations(cls).items() if "ClassVar" not in str(hint)
+    ]
+    for name in [*annotated, *defaults]:
+        if name not in defaults or getattr(cls, name, defaults[name]) is not defaults[name]:
             raise InputError(
-                f"{cls.__name__}.{name} is not a setting yet. "
-                "Put @dataclass(frozen=True, kw_only=True) above the class."
+                f"{cls.__name__}.{name} would be ignored. Give it a type, as in `{name}: float`, "
+                "and put @dataclass(frozen=True, kw_only=True) above the class."
             )
     for hook in HOOKS:
         try:

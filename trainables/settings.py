@@ -4,12 +4,12 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any
 
 from trainables.errors import InputError, unknown
 from trainables.fields import Bounds, Checked, Count, Fraction, NonNegative, Positive
-from trainables.hooks import Regularizer
+from trainables.hooks import Regularizer, is_built_in
 from trainables.regularizers import REGULARIZERS, Baseline
 from trainables.tasks import ModularArithmetic
 from trainables.transformer import Transformer
@@ -41,14 +41,7 @@ class Settings(Checked):
                 f"The model has {self.parameter_count:,} parameters, and the limit is "
                 f"{MAX_PARAMETERS:,}. Lower width, mlp_width or depth."
             )
-        for name, value in self.flat().items():
-            try:
-                json.dumps(value, allow_nan=False)
-            except (TypeError, ValueError):
-                raise InputError(
-                    f"{name} is {value!r}, which cannot be stored. "
-                    "A setting is a number, a string, a bool, None or a tuple of those."
-                ) from None
+        self.flat()  # refuses what cannot be stored
 
     @property
     def parameter_count(self) -> int:
@@ -65,8 +58,7 @@ class Settings(Checked):
             for name, (part, attribute) in self._places().items()
         }
         return {"method": self.regularizer.method} | {
-            name: list(value) if isinstance(value, tuple) else value
-            for name, value in values.items()
+            name: _as_stored(name, value) for name, value in values.items()
         }
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
@@ -111,9 +103,22 @@ class Settings(Checked):
         return places
 
 
+def _as_stored(name: str, value: object) -> Any:
+    """Return the value as it comes back from JSON, so that it equals the stored one."""
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name} is {value!r}, which cannot be stored. "
+            "A setting is a number, a string, a bool, None or a tuple of those."
+        ) from None
+
+
 def _without_defaults(part: Checked) -> dict[str, Any]:
+    """Our defaults never change. Those of a user's class may, so its settings all count."""
+    is_users = isinstance(part, Regularizer) and not is_built_in(type(part))
     return {
         f.name: getattr(part, f.name)
         for f in fields(part)
-        if f.default is MISSING or getattr(part, f.name) != f.default
+        if is_users or getattr(part, f.name) != f.default
     }

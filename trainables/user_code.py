@@ -7,15 +7,18 @@ import site
 import sys
 import sysconfig
 import textwrap
+from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
+from enum import Enum
 from functools import partial
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType, SimpleNamespace
 
 from trainables.hooks import is_built_in
 
-_OUR_MODULES = ("groksweep", "sweeps", "cluster", "trainables", "analysis")
+_ROOT = Path(__file__).parents[1]
+OUR_PACKAGES = ("sweeps", "cluster", "trainables", "analysis")
 _WRITTEN_DUNDERS = ("__post_init__", "__call__")
 
 
@@ -38,11 +41,17 @@ class UserCode:
     def _visit(self, name: str, value: object, attributes: set[str]) -> None:
         """Record `value`, which the code calls `name`. Of a module, only `attributes` count."""
         match value:
-            case bool() | int() | float() | str() | None:
+            case bool() | int() | float() | complex() | str() | bytes() | range() | None:
                 self._pieces.add(f"{name} = {value!r}")
             case tuple() | list() | dict() if self._is_new(value):
                 for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                     self._visit(f"{name}[{key!r}]", item, attributes)
+            case set() | frozenset():
+                self._visit(name, sorted(value, key=repr), attributes)
+            case Enum():
+                self._visit(name, (value.name, value.value), attributes)
+            case SimpleNamespace() | Namespace() if self._is_new(value):
+                self._visit(name, vars(value), attributes)
             case property():
                 self._visit(name, value.fget, attributes)
             case partial():
@@ -51,14 +60,18 @@ class UserCode:
                 if self._follows(value.__name__):
                     for used in sorted(attributes & vars(value).keys()):
                         self._visit(f"{name}.{used}", vars(value)[used], attributes - {used})
-            case type():
-                if self._follows(value.__module__) and self._is_new(value):
+            case type() if self._follows(value.__module__):
+                if self._is_new(value):
                     self._visit_class(value)
             case _ if hasattr(value, "__wrapped__"):  # decorated, static and class methods
                 self._visit(name, value.__wrapped__, attributes)
-            case FunctionType():
-                if self._follows(value.__module__) and self._is_new(value):
+            case FunctionType() if self._follows(value.__module__):
+                if self._is_new(value):
                     self._visit_function(value)
+            case type() | FunctionType() | BuiltinFunctionType():
+                # A library's. Its name alone, since its module may change with a release.
+                if name != value.__name__:
+                    self._pieces.add(f"{name} = {value.__name__}")
             case _ if hasattr(value, "tolist"):  # an array or a tensor
                 self._pieces.add(f"{name} = <array {fingerprint(repr(value.tolist()))}>")
             case _ if self._follows(type(value).__module__) and self._is_new(value):
@@ -108,7 +121,12 @@ def _is_users(module: ModuleType) -> bool:
     if module.__name__ == "__main__":
         return True
     file = getattr(module, "__file__", None)
-    if not isinstance(file, str) or module.__name__.partition(".")[0] in _OUR_MODULES:
+    if not isinstance(file, str):
+        return False
+    package = module.__name__.partition(".")[0]
+    if package == "groksweep" or (
+        package in OUR_PACKAGES and Path(file).is_relative_to(_ROOT / package)
+    ):
         return False
     libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
     return not any(Path(file).is_relative_to(library) for library in libraries)

@@ -16,7 +16,7 @@ from analysis.report.document import Paragraph, Picture, Section, Table, plain
 from analysis.report.dot_figures import overview_picture
 from analysis.report.geometry import geometry_section
 from analysis.report.mediation import mediation_section
-from analysis.report.results import StudyResults
+from analysis.report.results import SAME_AGE, StudyResults
 from analysis.report.timing import timing_section
 from analysis.report.wording import number
 from analysis.runs import count, listing, name_runs
@@ -28,7 +28,7 @@ _ANALYSES: dict[str, Callable[[StudyResults], Section]] = {
     "paper_lambda": lambda_section,
     "paper_layers": layers_section,
 }
-_NOTHING_BUT_TESTS = {"mediation", "paper_mediation"}
+_MEDIATIONS = {"mediation", "paper_mediation"}
 
 
 def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
@@ -61,7 +61,7 @@ def _sections(results: StudyResults) -> list[Section]:
     sections = []
     if len(results.aged) and len(results.observed):
         sections.append(Section("Every run", [overview_picture(results)]))
-        hidden = _NOTHING_BUT_TESTS if results.provisional else set()
+        hidden = _MEDIATIONS if results.provisional or results.unit == "step" else set()
         sections += [
             build(results)
             for name, build in _ANALYSES.items()
@@ -74,8 +74,8 @@ def _sections(results: StudyResults) -> list[Section]:
 def _outcome_finding(results: StudyResults) -> str:
     runs = results.runs
     counts = runs["outcome"].value_counts()
-    horizons = sorted(set(runs["horizon"]))
-    horizon = " to ".join(dict.fromkeys(map(number, (horizons[0], horizons[-1]))))
+    horizons = runs.loc[runs["outcome"] == "censored", "horizon"]
+    horizon = " to ".join(dict.fromkeys(map(number, (horizons.min(), horizons.max()))))
     phrases = {
         "grokked": "grokked",
         "censored": f"censored (not grokked by epoch {horizon})",
@@ -118,7 +118,14 @@ def _cautions(results: StudyResults) -> list[str]:
         changes = listing(f"{key}={value}" for key, value in design["changes"].items())
         cautions.append(f"Settings that differ from the study's file: {changes}.")
     if results.unit == "step":
-        cautions.append("The arms' epochs differ in length, so time to grok is compared in steps.")
+        cautions.append(
+            "The arms' epochs differ in length, so time to grok is compared in steps. κ is still "
+            "measured by epoch, so there is no common landmark, and no mediation."
+        )
+    if results.age < SAME_AGE and not results.provisional:
+        cautions.append(
+            f"Not every run reached epoch {SAME_AGE}, so κ is compared at {results.age}."
+        )
     return cautions
 
 

@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -169,7 +170,9 @@ def test_a_crashed_run_is_named_and_never_counted_as_censored(report):
 
 def test_where_epochs_differ_in_length_times_are_in_steps(report):
     results = study({"baseline": [20, 30], "svb": [10, 15]}, steps={"baseline": 10, "svb": 20})
-    arms = report(results)["numbers"]["survival"]["arms"]
+    numbers = report(replace(results, analyses=["mediation"]))["numbers"]
+    assert "cox" not in numbers
+    arms = numbers["survival"]["arms"]
     assert arms["baseline"]["rmst"]["value"] == arms["svb"]["rmst"]["value"] == 250
 
 

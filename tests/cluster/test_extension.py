@@ -13,6 +13,11 @@ from trainables.errors import InputError
 FIRST_RESTLESS = Restless
 
 
+@dataclass(frozen=True, kw_only=True)
+class Scheduled(Restless):
+    schedule: tuple = ((0, 0.1), (5, 0.0))
+
+
 def ask(folder, study, **options):
     return extended(folder, make_request(study, Options(**options)).record)
 
@@ -85,6 +90,25 @@ def test_changed_settings_are_refused_with_the_difference(tmp_path, study, optio
     assert difference in str(refusal.value)
 
 
+def test_a_lower_horizon_does_not_turn_a_crash_into_censoring(tmp_path):
+    with open_store(tmp_path, tiny_study(), seeds=1) as (store, folder, record):
+        work(store, record.runs[0], epochs=3)
+        store.give_up(record.runs[0].run_id, "boom")
+    lowered = ask(folder, tiny_study(), seeds=1, horizon=Epochs(2))
+    assert folder.states(lowered)[0].outcome == "crashed"
+
+
+def test_changes_made_by_an_earlier_command_stay_on_record(tmp_path):
+    folder = train(tmp_path, tiny_study(), arms=["svb"], changes={"upper": "0.2"})
+    assert ask(folder, tiny_study(), arms=["baseline"]).design["changes"] == {"upper": "0.2"}
+
+
+def test_a_setting_of_nested_tuples_equals_its_stored_form(tmp_path):
+    study = tiny_study(Arm("own", regularizer=Scheduled()))
+    folder = train(tmp_path, study, seeds=1)
+    assert ask(folder, study, seeds=1) == folder.read()
+
+
 def test_changed_code_is_refused_with_the_difference(tmp_path):
     folder = train(tmp_path, tiny_study(Arm("own", regularizer=Restless())), seeds=1)
     with pytest.raises(InputError, match=r"\+    return gradient \* 2"):
@@ -104,13 +128,14 @@ def test_code_that_never_trained_anything_can_be_fixed(tmp_path):
 
 
 def test_runs_are_found_again_after_study_json_is_lost(tmp_path):
-    folder = train(tmp_path, tiny_study())
+    study = tiny_study(Arm("censored"), Arm("grokked", **EASY), Arm("diverged", lr=1e30))
+    folder = train(tmp_path, study)
     record = folder.read()
     (folder.path / "study.json").write_text("{")
     with pytest.raises(InputError, match=r"damaged\. Delete that one file"):
         folder.read()
     (folder.path / "study.json").unlink()
-    assert ask(folder, tiny_study()) == record
+    assert ask(folder, study) == record
 
 
 def test_a_folder_can_be_moved_and_renamed(tmp_path):

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from cluster import tracker
-from cluster.mlflow_store import DATABASE, client_for, local_store, sqlite_uri
+from cluster.mlflow_store import DATABASE, checked_uri, client_for, local_store, sqlite_uri
 from cluster.tracker import Tracker, open_mirror
 from cluster.ui_server import choose_port, mlflow_server
 from sweeps.study import Arm, Epochs
@@ -159,8 +159,15 @@ def test_a_damaged_database_gives_one_warning_and_a_deleted_one_is_rebuilt(tmp_p
     (tmp_path / DATABASE).write_text("not a database, but long enough to look like one" * 9)
     (warning,) = catch_up(folder)
     assert "If the file is damaged, delete it" in warning
-    (tmp_path / DATABASE).unlink()
+    backup = (tmp_path / DATABASE).rename(tmp_path / f"{DATABASE}-old")
     assert synced(folder) == expected[1]
+    assert backup.exists()
+
+
+def test_a_relative_database_is_pinned_to_the_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert checked_uri("sqlite:///a.db?timeout=5") == f"sqlite:///{tmp_path}/a.db?timeout=5"
+    assert checked_uri("sqlite:////a.db") == "sqlite:////a.db"
 
 
 def test_a_server_that_is_down_gives_one_warning_without_the_password(expected):

@@ -37,6 +37,7 @@ STUDY = Study(
         ("run comparison --set operation=divide --set p=10", "Try p=11"),
         ("run comparison --set min_epochs=-1", "min_epochs is -1"),
         ("run mediation --set strength=0.1", "The arms differ in strength"),
+        ("run lambda_ablation --arms lambda_1,lambda_0.1 --set method=l2", "in their regularizer"),
         ("run comparison --seeds 0", "--seeds"),
         ("run comparison --seeds 1000000000000", "the limit is 10,000"),
         ("run comparison --epochs 2000000", "at most 1,000,000"),
@@ -79,6 +80,12 @@ def test_bad_input_exits_2_with_a_message_and_writes_nothing(cli, tmp_path, comm
 def test_a_mistake_in_a_study_file_is_named(cli, old, new, message):
     Path("own.py").write_text(OWN_STUDY.replace(old, new))
     assert message in cli("run", "own.py", status=2).err
+
+
+def test_a_neighbour_that_one_of_our_packages_hides_is_named(cli):
+    Path("own.py").write_text(f"from analysis import SCALE\n{OWN_STUDY}")
+    Path("analysis.py").write_text("SCALE = 2")
+    assert "not your analysis.py. Rename that file" in cli("run", "own.py", status=2).err
 
 
 def test_a_dir_that_cannot_hold_results_is_refused(cli):

@@ -211,6 +211,18 @@ class TestOwnRegularizer:
         with pytest.raises(InputError, match=r"Plain.strength .* @dataclass"):
             Plain()
 
+    def test_an_override_that_would_be_ignored_is_named(self):
+        class Undecorated(LinearSRIP):
+            strength: float = 0.5
+
+        @dataclass(frozen=True, kw_only=True)
+        class Untyped(LinearSRIP):
+            strength = 0.5
+
+        for cls in (Undecorated, Untyped):
+            with pytest.raises(InputError, match="strength would be ignored"):
+                cls()
+
     def test_a_misspelt_hook_is_named(self):
         class Typo(Regularizer):
             def penality(self, weight, context):

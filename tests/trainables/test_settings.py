@@ -116,6 +116,17 @@ def test_impossible_values_are_named(changes, message):
         Settings().changed(changes)
 
 
+def test_the_default_of_a_users_setting_is_part_of_the_id():
+    def run_id(default):
+        @dataclass(frozen=True, kw_only=True)
+        class Mine(Restless):
+            strength: float = default
+
+        return Settings(regularizer=Mine()).run_id("a", 0)
+
+    assert run_id(0.1) == run_id(0.1) != run_id(0.7)
+
+
 def test_a_regularizers_setting_cannot_hide_another():
     @dataclass(frozen=True, kw_only=True)
     class Norm(Restless):

@@ -9,12 +9,16 @@ from trainables.user_code import UserCode
 HELPERS = "def power(x):\n    return x ** 2\n\ndef spare():\n    return 1\n"
 SOURCE = '''
 from dataclasses import dataclass
+from types import SimpleNamespace
 import torch
 import own_helpers
 from trainables.hooks import Regularizer
 
 SCALE = 3
 UNUSED = 5
+NAMES = {"embed"}
+CONFIG = SimpleNamespace(gain=13)
+SHAPE = torch.abs
 TABLE = torch.tensor([1.0, 2.0])
 
 def size(weight, floor=0.25):
@@ -23,7 +27,7 @@ def size(weight, floor=0.25):
 @dataclass(frozen=True, kw_only=True)
 class Parent(Regularizer):
     def project(self, weight, context):
-        return weight * 0.99
+        return SHAPE(weight) * 0.99 * CONFIG.gain * (context.name in NAMES)
 
 @dataclass(frozen=True, kw_only=True)
 class Mine(Parent):
@@ -69,6 +73,9 @@ def code_after(tmp_path, monkeypatch):
         ("OFFSET = 7", "OFFSET = 8"),
         ("- 11", "- 12"),
         ("2.0]", "2.5]"),
+        ('{"embed"}', '{"unembed"}'),
+        ("gain=13", "gain=14"),
+        ("torch.abs", "torch.square"),
     ],
 )
 def test_a_change_to_what_the_hooks_compute_is_noticed(code_after, old, new):
