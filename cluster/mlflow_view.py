@@ -4,6 +4,7 @@ import json
 
 _VIEW = "byarm"
 _SECTION = "groksweep"
+_RESULTS = ("time", "event", "kappa_at_100", "final_kappa")
 
 
 def _chart(metric: str, kind: str, scale: str = "linear") -> dict[str, object]:
@@ -35,7 +36,7 @@ _STATE = {
     "compareRunCharts": [
         _chart("kappa", "LINE", scale="log"),
         _chart("val_accuracy", "LINE"),
-        _chart("event", "BAR"),
+        *(_chart(result, "BAR") for result in _RESULTS),
     ],
 }
 

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 _PIPED_WIDTH = 200
+_GAP = 3  # between two columns
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -35,6 +37,22 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, left: int 
     return result
 
 
+def print_table(out: Console, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """A table too wide for the terminal goes on below, with its first column repeated."""
+    widths = [max(map(cell_len, column)) + _GAP for column in zip(header, *rows, strict=True)]
+    parts = [[0]]
+    for column in range(1, len(header)):
+        if sum(widths[c] for c in (*parts[-1], column)) - _GAP > out.width and len(parts[-1]) > 1:
+            # The paper's figure stays beside ours.
+            moved = [parts[-1].pop()] if header[column] == "paper" and len(parts[-1]) > 2 else []
+            parts.append([0, *moved])
+        parts[-1].append(column)
+    for part in parts:
+        if part is not parts[0]:
+            out.print()
+        out.print(table([header[c] for c in part], ([row[c] for c in part] for row in rows)))
+
+
 def print_list(out: Console, items: Iterable[str], bullet: str = "•", style: str = "") -> None:
     for item in items:
         if out.is_terminal:
@@ -53,7 +71,7 @@ def print_section(out: Console, section: dict[str, Any]) -> None:
     for block in blocks:
         if block["kind"] == "table":
             out.print(f"\n{block['title']}", style="bold")
-            out.print(table(block["header"], block["rows"]))
+            print_table(out, block["header"], block["rows"])
             if block["caption"]:
                 out.print(block["caption"], style="dim", soft_wrap=not out.is_terminal)
         elif block["kind"] == "notes":
