@@ -9,13 +9,18 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
+from pathlib import Path
 
 import pytest
 
+from cluster.machines import Machines
 from cluster.mlflow_store import sqlite_uri
+from cluster.offline import head_environment
 from cluster.study_folder import StudyFolder
+from cluster.tether import tethered
 from sweeps.catalog import find_study
 from sweeps.study import Epochs
 from tests.processes import Command, run
@@ -189,6 +194,21 @@ def test_training_goes_on_while_the_tracking_server_hangs(project):
         uri = f"http://127.0.0.1:{mute.getsockname()[1]}"
         command = run("run", "study.py", "--device", "cpu", cwd=project, MLFLOW_TRACKING_URI=uri)
     assert command.stderr.count("Warning") == 1
+    assert contents(results(project)) == undisturbed(project)
+
+
+@pytest.mark.slow
+def test_a_running_ray_is_joined_and_left_running(project, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "a-token-for-this-test")
+    scratch = Path(tempfile.mkdtemp(prefix="groksweep-", dir="/tmp"))
+    with tethered("cluster.local_head", ["1"], scratch, head_environment(scratch)) as head:
+        address = head.stdout.readline().decode().strip()
+        arguments = ("run", "study.py", "--device", "cpu")
+        refused = run(*arguments, "--workers", 2, "--address", address, cwd=project, status=2)
+        assert f"the cluster at {address} may use 1" in refused.stderr
+        assert "1 at a time" in run(*arguments, cwd=project, RAY_ADDRESS=address).stderr
+        Machines(address).check()
     assert contents(results(project)) == undisturbed(project)
 
 
