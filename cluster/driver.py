@@ -184,6 +184,7 @@ def _ask_for_news(store: Any, *, stop: bool) -> News:
 
 
 def _ray_failed(cause: object) -> SweepError:
+    reason = str(cause).strip().split("\n")[0].rstrip(".")
     return SweepError(
-        f"Ray failed: {cause}\nWhat was stored is whole. Run the same command again to go on."
+        f"Ray failed: {reason}. What was stored is whole. Run the same command again to go on."
     )

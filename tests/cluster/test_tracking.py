@@ -1,6 +1,7 @@
 import shutil
 import socket
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -123,14 +124,19 @@ def test_an_extension_goes_on_in_the_same_mlflow_run(results, expected):
     assert len(client.search_runs([experiment], run_view_type=3)) == 3
 
 
-def test_no_run_is_left_running(results):
+def test_a_run_shows_while_it_trains_and_is_not_left_running(results):
     with open_store(results, STUDY) as (store, folder, record):
         stopped, crashed, _ = record.runs
         work(store, stopped, epochs=2)
         while store.begin(crashed.run_id, NUMERICS_VERSION):
             pass
-    open_mirror(folder, record, None).sync(folder.state(record, stopped), is_running=True)
-    assert mlflow_contents(local_store(results), "tiny")[stopped.name]["status"] == "RUNNING"
+    following = Tracker(folder, record, None, pytest.fail)
+    following.update([stopped.run_id], running=[stopped.run_id])
+    client, deadline = client_for(local_store(results)), time.monotonic() + 60
+    while not client.search_runs(["1"], "status = 'RUNNING' and tags.outcome = 'pending'"):
+        assert time.monotonic() < deadline, "the run never showed as running"
+        time.sleep(0.05)
+    following.close(in_a_hurry=False)
     statuses = {name: run["status"] for name, run in synced(folder).items()}
     assert statuses == {stopped.name: "KILLED", crashed.name: "FAILED"}
 
