@@ -49,7 +49,8 @@ class Display:
         resumed = sum(state.commit is not None for state in missing)
         self.notice(
             f"Training {len(missing):,} of {count(len(states), 'run')}, "
-            f"{min(slots.count, len(missing))} at a time on the {'GPU' if slots.device == 'cuda' else 'CPU'}"
+            f"{min(slots.count, len(missing))} at a time "
+            f"on the {'GPU' if slots.device == 'cuda' else 'CPU'}"
             + (f"; resuming {resumed:,} from a checkpoint." if resumed else ".")
         )
         self._shown_at = time.monotonic()
