@@ -7,7 +7,7 @@ from analysis.errors import DataError
 from analysis.estimate import Estimate
 from analysis.report import paper
 from analysis.report.document import Paragraph, Section, Table
-from analysis.report.results import StudyResults, median_of
+from analysis.report.results import LOG_KAPPA, StudyResults, median_of
 from analysis.report.wording import NONE, cell, clause, number, p_value, percent, ratio_of
 from analysis.survival import survival_by_arm
 
@@ -63,9 +63,7 @@ def kappa_factor(aged: pd.DataFrame, *, of: str, over: str) -> Estimate | None:
     """How many times one arm's κ is another's, paired by seed."""
     try:
         pair = aged[aged["arm"].isin([of, over])]
-        return ratio_of(
-            compare_column(pair, column="log10_kappa", control=over).arms[of].difference
-        )
+        return ratio_of(compare_column(pair, column=LOG_KAPPA, control=over).arms[of].difference)
     except DataError:
         return None
 

@@ -14,7 +14,7 @@ from analysis.report.document import Paragraph, Picture, Section, Table
 from analysis.report.dot_figures import interval_row, name_rows, rows_height
 from analysis.report.estimate_tables import baron_kenny_rows
 from analysis.report.mediation_figures import kappa_against_time_picture, path_picture
-from analysis.report.results import StudyResults, with_log_kappa
+from analysis.report.results import LOG_KAPPA, StudyResults, with_log_kappa
 from analysis.report.wording import cell, clause, number, p_value, percent
 from analysis.survival import survival_by_arm
 
@@ -39,8 +39,8 @@ def paper_mediation_section(results: StudyResults) -> Section:
 
 
 def _add_cox(section: Section, results: StudyResults, runs: pd.DataFrame) -> None:
-    model = cox(runs, covariates=["log10_kappa"])
-    ratio, censored = model.terms["log10_kappa"].hazard_ratio, model.n - model.events
+    model = cox(runs, covariates=[LOG_KAPPA])
+    ratio, censored = model.terms[LOG_KAPPA].hazard_ratio, model.n - model.events
     ours = (
         cell(ratio),
         p_value(ratio.p if ratio else None),
@@ -60,7 +60,7 @@ def _add_cox(section: Section, results: StudyResults, runs: pd.DataFrame) -> Non
 
 def _add_baron_kenny(section: Section, results: StudyResults, runs: pd.DataFrame) -> None:
     horizon = float(runs["horizon"].min())
-    paths = baron_kenny(runs, mediator="log10_kappa", control=results.control, horizon=horizon)
+    paths = baron_kenny(runs, mediator=LOG_KAPPA, control=results.control, horizon=horizon)
     rows = [
         (path, *own, *theirs)
         for (path, own), theirs in zip(baron_kenny_rows(paths).items(), paper.TABLE_4, strict=True)

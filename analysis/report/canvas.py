@@ -90,8 +90,14 @@ def log_scale(axes: Axes, which: str) -> None:
     decades = math.log10(high / low)
     steps = (1,) if decades > 2.5 else (1, 2, 5) if decades > 0.8 else (1, 1.5, 2, 3, 4, 5, 7)
     axis.set_major_locator(LogLocator(subs=steps, numticks=8))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
+    write = _power_of_ten if decades > 2.5 and (high > 1e4 or low < 1e-3) else number
+    axis.set_major_formatter(FuncFormatter(lambda value, _: write(value)))
     axis.set_minor_formatter(NullFormatter())
+
+
+def _power_of_ten(value: float) -> str:
+    exponent = str(round(math.log10(value)))
+    return "10" + exponent.translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
 
 
 def legend(owner: Axes | Figure, colours: dict[str, str], **options: Any) -> None:
@@ -157,5 +163,5 @@ def _distinct(methods: Sequence[str]) -> list[str]:
 def _shades(hue: str, count: int) -> list[str]:
     """From light to dark."""
     rgb = np.array(to_rgb(hue))
-    lightness = np.linspace(0.6, -0.45, count) if count > 1 else [0.0]
+    lightness = np.linspace(0.45, -0.55, count) if count > 1 else [0.0]
     return [to_hex(tuple(rgb + (1 - rgb) * x if x > 0 else rgb * (1 + x))) for x in lightness]

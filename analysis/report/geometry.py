@@ -8,7 +8,7 @@ from analysis.errors import DataError
 from analysis.estimate import ALPHA
 from analysis.report.curve_figures import history_picture
 from analysis.report.document import Paragraph, Section, Table
-from analysis.report.results import StudyResults, median_of
+from analysis.report.results import LOG_KAPPA, StudyResults, median_of
 from analysis.report.timing import ONE_BY_ONE
 from analysis.report.wording import NONE, cell, clause, number, p_clause, p_value, ratio_of
 from analysis.runs import count, leave_out, name_runs
@@ -29,7 +29,7 @@ def geometry_section(results: StudyResults) -> Section:
     contrasts = None
     if not results.provisional and len(results.arms) > 1:
         try:
-            contrasts = compare_column(runs, column="log10_kappa", control=results.control)
+            contrasts = compare_column(runs, column=LOG_KAPPA, control=results.control)
             notes += contrasts.warnings
         except DataError as error:
             notes.append(f"The arms are not compared. {error}")

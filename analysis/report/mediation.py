@@ -15,7 +15,7 @@ from analysis.report.mediation_figures import (
     kappa_against_time_picture,
     path_picture,
 )
-from analysis.report.results import StudyResults
+from analysis.report.results import LOG_KAPPA, StudyResults
 from analysis.report.wording import cell, clause
 from analysis.runs import leave_out
 
@@ -63,7 +63,7 @@ def _at_landmark(results: StudyResults, landmark: int) -> pd.DataFrame:
 def _mediate(results: StudyResults, landmark: int, adjust: Sequence[str] = ()) -> LandmarkMediation:
     return landmark_mediation(
         _at_landmark(results, landmark),
-        mediator="log10_kappa",
+        mediator=LOG_KAPPA,
         control=results.control,
         landmark=landmark,
         tau=float(results.observed["horizon"].min()),
@@ -88,6 +88,7 @@ def _finding(mediation: LandmarkMediation) -> str:
 
 def _path_picture(mediation: LandmarkMediation) -> Picture:
     overall = mediation.overall
+    slopes = {"time ×": mediation.b_time_ratio, "log odds of grokking": mediation.b_log_odds}
     return path_picture(
         "paths",
         "The paths, averaged over all arms, with 95% intervals. The effect of κ is per tenfold "
@@ -98,7 +99,7 @@ def _path_picture(mediation: LandmarkMediation) -> Picture:
             "time to grok",
         ),
         a=f"shift {cell(overall.a)}",
-        b=f"time × {cell(mediation.b_time_ratio)}\nlog odds {cell(mediation.b_log_odds)}",
+        b="\n".join(f"{name} {cell(slope)}" for name, slope in slopes.items() if slope),
         direct=f"direct: {cell(overall.direct)} epochs",
         indirect=f"indirect: {cell(overall.indirect)} epochs",
     )
@@ -136,7 +137,7 @@ def _add_cox(section: Section, results: StudyResults) -> None:
     models: dict[str, Cox] = {}
     for label, strata in (("pooled", None), ("within arms", "arm")):
         try:
-            models[label] = cox(runs, covariates=["log10_kappa"], strata=strata, cluster="seed")
+            models[label] = cox(runs, covariates=[LOG_KAPPA], strata=strata, cluster="seed")
             notes += [f"Cox, {label}: {warning}" for warning in models[label].warnings]
         except DataError as error:
             notes.append(f"There is no Cox model {label}. {error}")

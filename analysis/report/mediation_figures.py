@@ -80,7 +80,7 @@ def kappa_against_time_picture(
         for group, rows in runs.groupby(groups, sort=False):
             colour, marker = styles[group]
             grokked, censored = rows[rows["event"] == 1], rows[rows["event"] == 0]
-            plot.scatter(grokked["kappa"], grokked["time"], 14, colour, marker=marker, linewidths=0)
+            plot.scatter(grokked["kappa"], grokked["time"], 20, colour, marker=marker, linewidths=0)
             plot.scatter(
                 censored["kappa"], censored["time"], 22, "none", marker="^", edgecolors=colour
             )

@@ -40,6 +40,8 @@ _NUMBER_COLUMNS = (
 )
 _COUNT_COLUMNS = ("seed", "horizon", "epochs_trained")
 SAME_AGE = 100
+LOG_KAPPA = "log₁₀ κ"
+"""A column whose name appears in the estimators' sentences."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ class StudyResults:
         return self.at_epoch(runs, self.age).dropna(subset="kappa")
 
     def at_epoch(self, runs: pd.DataFrame, epoch: int) -> pd.DataFrame:
-        """Replace the measures in `runs` by those at `epoch`, and add `log10_kappa`."""
+        """Replace the measures in `runs` by those at `epoch`, and add `LOG_KAPPA`."""
         rows = self.histories[self.histories["epoch"] == epoch].drop(columns="epoch")
         kept = runs.drop(columns=rows.columns.drop("run_id"), errors="ignore")
         return with_log_kappa(kept.merge(rows, on="run_id", how="left"))
@@ -134,7 +136,7 @@ def history_frame(histories: Iterable[tuple[str, Sequence[Mapping[str, float]]]]
 
 
 def with_log_kappa(runs: pd.DataFrame) -> pd.DataFrame:
-    return runs.assign(log10_kappa=np.log10(runs["kappa"]))
+    return runs.assign(**{LOG_KAPPA: np.log10(runs["kappa"])})
 
 
 def median_of(values: pd.Series) -> Estimate | None:

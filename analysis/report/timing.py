@@ -92,21 +92,26 @@ def _grouped_findings(contrasts: TimeContrasts, survival: Survival) -> list[str]
             f"0 to at most {highest:.0%}): {listing(never)}."
         )
     groups: dict[str, list[str]] = {}
+    undecided = 0
     for name, contrast in contrasts.arms.items():
-        if name not in never:
-            leaning = f"lean {contrast.leaning}, but there is not enough evidence after correction"
-            claim = {
-                "sooner": "grok sooner",
-                "later": "grok later",
-                "same timing": "have the same timing",
-                "not enough evidence": leaning if contrast.leaning else "give not enough evidence",
-            }[contrast.verdict]
-            groups.setdefault(claim, []).append(f"{name} {cell(contrast.time_ratio)}")
-    return findings + [
-        f"Against {contrasts.control}, these arms {claim} (ratio of times, with its 95% interval): "
-        f"{listing(arms)}."
+        if name in never:
+            continue
+        if contrast.verdict == "not enough evidence" and contrast.leaning is None:
+            undecided += 1
+            continue
+        claim = {
+            "same timing": "The same timing as",
+            "not enough evidence": f"Not enough evidence after correction, but leaning "
+            f"{contrast.leaning} than",
+        }.get(contrast.verdict, f"Grokking {contrast.verdict} than")
+        groups.setdefault(claim, []).append(f"{name} {cell(contrast.time_ratio)}")
+    findings += [
+        f"{claim} {contrasts.control} (ratio of times and its 95% interval): {listing(arms)}."
         for claim, arms in groups.items()
     ]
+    if undecided:
+        findings.append(f"On the timing of {count(undecided, 'arm')} there is not enough evidence.")
+    return findings
 
 
 def _provisional_table(survival: Survival) -> Table:

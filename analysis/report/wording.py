@@ -23,7 +23,9 @@ def percent(share: float) -> str:
     """Round to a whole percent, but never to 0% or 100% from a value that is neither."""
     text = f"{share:.0%}"
     exact = share in (0, 1)
-    return (text if exact or text not in ("0%", "100%") else f"{share:.2%}").replace("-", "−")
+    return (text if exact or text not in ("-0%", "0%", "100%") else f"{share:.2%}").replace(
+        "-", "−"
+    )
 
 
 def p_value(p: float | None) -> str:

@@ -140,6 +140,19 @@ def test_findings_say_what_the_data_support(report):
     assert table(document, "The paper's test")["svb"] == ["< 0.001", "–", "> 0.05"]
 
 
+def test_with_many_arms_the_findings_are_grouped(report):
+    base = [30, 44, 60, 80, 36]
+    times = {"baseline": base, "l2_never": [None] * 5, "l2_slow": [t + 38 for t in base]}
+    times |= {f"dropout_{n}": base[n % 4 + 1 :] + base[: n % 4 + 1] for n in range(9)}
+    findings = report(study(times))["findings"]
+    assert findings[2].startswith("No run grokked in 1 arm (95% interval")
+    assert (
+        "leaning later than baseline (ratio of times and its 95% interval): l2_slow 1.76 ["
+        in findings[3]
+    )
+    assert findings[4] == "On the timing of 9 arms there is not enough evidence."
+
+
 def test_a_half_finished_study_is_censored_marked_and_untested(report):
     times = {"baseline": [20, ("pending", 60), ("pending", 50), ("pending", 0)], "svb": [30, 40]}
     document = report(study(times, EVERY_ANALYSIS))
@@ -279,5 +292,6 @@ def test_rounding_never_turns_nearly_into_exactly():
         "99.80%",
         "100%",
     ]
+    assert percent(-0.002) == "−0.20%"
     assert [p_value(p) for p in (1e-9, 0.0499, 0.5)] == ["< 0.001", "0.050", "0.50"]
     assert cell(Estimate(1234.5, 2.0, None)) == "1,234 [2, ?]"
