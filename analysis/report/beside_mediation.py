@@ -25,9 +25,9 @@ def paper_mediation_section(results: StudyResults) -> Section:
     section.blocks.append(
         Paragraph(
             "The paper takes κ at the end of each run, which is after grokking, and pools all arms "
-            "and seeds. Its analysis is repeated here for comparison only. Its times are capped at "
-            f"5,000 epochs and these at {number(runs['horizon'].min())}, so effects in epochs are "
-            "on different scales."
+            "and seeds. Its analysis is repeated here for comparison only. Times are capped at the "
+            f"horizon, here {number(runs['horizon'].min())} epochs. The paper does not state its "
+            "own, so effects in epochs may be on different scales."
         )
     )
     for add in (_add_cox, _add_baron_kenny, _add_methods):
