@@ -10,7 +10,7 @@ from analysis.report.wording import cell, clause, number, p_clause
 from analysis.runs import count, listing
 from analysis.survival import Survival, survival_by_arm
 
-ONE_BY_ONE = 10
+ONE_BY_ONE = 7
 """With more arms than this, the findings group them."""
 
 
