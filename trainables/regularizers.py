@@ -60,11 +60,24 @@ class SVB(Regularizer):
             raise InputError(f"lower is {self.lower}, but must be at most upper, {self.upper}.")
 
     def project(self, weight: Tensor, context: Context) -> Tensor:
+        if self._is_well_within(weight):
+            return weight
         left, sigma, right = torch.linalg.svd(_finite(weight), full_matrices=False)
         clipped = sigma.clamp(_per_run(self.lower, sigma), _per_run(self.upper, sigma))
         # Adding the change, instead of rebuilding, leaves a matrix within its bounds untouched.
         change: Tensor = left * (clipped - sigma).unsqueeze(-2) @ right
         return weight + change
+
+    def _is_well_within(self, weight: Tensor) -> bool:
+        """Spare the SVD where it would change nothing.
+
+        upper² I − G has a Cholesky factor exactly if σ_max < upper. The margin covers rounding.
+        """
+        gram = _gram(weight)
+        identity = torch.eye(gram.size(-1), dtype=gram.dtype, device=gram.device)
+        room = 0.999 * _per_run(self.upper, gram).square() * identity - gram
+        has_lower_bound = _per_run(self.lower, gram).any()
+        return not (has_lower_bound or torch.linalg.cholesky_ex(room).info.any())
 
 
 @dataclass(frozen=True, kw_only=True)
