@@ -10,6 +10,7 @@ import pandas as pd
 
 from analysis.errors import DataError
 from analysis.estimate import Estimate, sample_median
+from analysis.report.coherence_results import CoherenceResults
 
 _HISTORY_COLUMNS = (
     "epoch",
@@ -61,6 +62,8 @@ class StudyResults:
     """As in `runs.csv`."""
     histories: pd.DataFrame
     """A row per run and epoch."""
+    coherence: CoherenceResults | None = None
+    """If the study has GCS switched on."""
 
     @property
     def arms(self) -> list[str]:
