@@ -44,15 +44,18 @@ def compare(name: str, settings: Settings) -> None:
 
     def stock_step() -> torch.Tensor:
         optimizer.zero_grad()
-        loss = F.cross_entropy(stock(batch.operands), batch.answers)
+        loss = F.cross_entropy(stock(batch.inputs), batch.targets)
         loss.backward()
         optimizer.step()
         return loss.detach()
 
     for _ in range(3):  # warms both up, and shows that they do the same work
-        torch.testing.assert_close(learner.step(batch), stock_step(), rtol=1e-4, atol=0)
+        torch.testing.assert_close(
+            learner.step(batch, settings.lr), stock_step(), rtol=1e-4, atol=0
+        )
     rounds = [
-        (milliseconds(stock_step), milliseconds(lambda: learner.step(batch))) for _ in range(ROUNDS)
+        (milliseconds(stock_step), milliseconds(lambda: learner.step(batch, settings.lr)))
+        for _ in range(ROUNDS)
     ]
     ratios = [theirs / ours for theirs, ours in rounds]
     theirs, ours = map(median, zip(*rounds, strict=True))

@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from trainables.transformer import POSITIONS, Transformer, Weights
+from trainables.forward import POSITIONS
+from trainables.parts import Weights
+from trainables.transformer import Transformer
 
 
 class StockTransformer(nn.Module):

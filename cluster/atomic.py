@@ -26,8 +26,12 @@ def write_atomically(path: Path, data: bytes) -> None:
         os.close(folder)
 
 
+def as_json(content: object) -> bytes:
+    return (json.dumps(content, indent=1, ensure_ascii=False) + "\n").encode()
+
+
 def write_json(path: Path, content: object) -> None:
-    write_atomically(path, (json.dumps(content, indent=1, ensure_ascii=False) + "\n").encode())
+    write_atomically(path, as_json(content))
 
 
 def write_if_changed(path: Path, data: bytes) -> None:

@@ -16,7 +16,7 @@ from cluster.machines import Machines, Slots
 from cluster.record import RunRecord, StudyRecord
 from cluster.shipping import pickled
 from cluster.signals import on_signal
-from cluster.store import News
+from cluster.store import News, Recipe
 from cluster.study_folder import RunState, StudyFolder
 from cluster.tables import write_runs_table
 from cluster.tracker import Tracker
@@ -102,7 +102,10 @@ class Sweep:
     ) -> None:
         # Seed by seed, so that a half-finished study has about as many runs in every arm.
         missing = sorted((s.run for s in states if not s.outcome.finished), key=lambda r: r.seed)
-        payloads = {arm: pickled(arm, settings) for arm, settings in self.settings.items()}
+        recipes = {
+            arm: Recipe(pickled(arm, settings), settings.model.numerics_version)
+            for arm, settings in self.settings.items()
+        }
         with ray_session(self.machines.address) as scratch:
             import ray
 
@@ -110,7 +113,7 @@ class Sweep:
 
             resources = ray.cluster_resources()
             slots = self.machines.slots(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
-            name, store = start_store(self.folder, token, record, payloads)
+            name, store = start_store(self.folder, token, record, recipes)
             commit_seconds = float(os.environ.get("GROKSWEEP_COMMIT_SECONDS", COMMIT_SECONDS))
             config = {"store": name, "commit_seconds": commit_seconds}
             tuning = Tuning([[run.run_id] for run in missing], slots, scratch, config)

@@ -18,12 +18,16 @@ def extended(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:
     # An arm with nothing trained may still change: that is how a regularizer's bug gets fixed.
     trained = {state.run.arm for state in states.values() if state.commit}
     _refuse_changes(folder, stored, asked, trained)
+    _refuse_another_schedule(folder, stored, asked, trained)
 
     base_changed = bool(_differences(stored.base, asked.base))
+    rescheduled = _rescheduled(stored, asked)
     replaced = {
         name
         for name, arm in stored.arms.items()
-        if base_changed or (name in asked.arms and _arm_differences(arm, asked.arms[name]))
+        if base_changed
+        or (name in asked.arms and _arm_differences(arm, asked.arms[name]))
+        or name in rescheduled
     }
     runs = {(run.arm, run.seed): run for run in stored.runs if run.arm not in replaced}
     for run in asked.runs:
@@ -51,10 +55,10 @@ def extended(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:
 def _extended_stop(state: RunState, asked: Stop) -> Stop:
     if state.outcome.finished:
         return Stop(*map(max, astuple(state.run.stop), astuple(asked)))
-    if state.outcome is Outcome.CRASHED and asked.horizon <= state.progress.epoch:
+    if state.outcome is Outcome.CRASHED and asked.horizon <= state.progress.age:
         return state.run.stop  # or else the crash would pass for censoring
     # A horizon that was never reached is only a wish, and the latest wish counts.
-    return replace(asked, horizon=max(asked.horizon, state.progress.epoch))
+    return replace(asked, horizon=max(asked.horizon, state.progress.age))
 
 
 def _found_in_run_folders(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:
@@ -69,7 +73,7 @@ def _found_in_run_folders(folder: StudyFolder, asked: StudyRecord) -> StudyRecor
         except (OSError, ValueError, KeyError, TypeError):
             continue
         arms[run.arm] = replace(arm, code="(not stored)") if changed else arms.get(run.arm, arm)
-        horizon = max(run.stop.horizon, folder.state(asked, run).progress.epoch)
+        horizon = max(run.stop.horizon, folder.state(asked, run).progress.age)
         runs.append(replace(run, stop=replace(run.stop, horizon=horizon)))
     return replace(asked, arms=arms, runs=runs)
 
@@ -91,6 +95,34 @@ def _refuse_changes(
             "Undo the change to go on with them, or keep both by storing this study under "
             "another --name."
         )
+
+
+def _rescheduled(stored: StudyRecord, asked: StudyRecord) -> dict[str, tuple[int, int]]:
+    """Find the arms whose learning rates another horizon would change, with both horizons."""
+    before, now = ({run.arm: run.stop.horizon for run in record.runs} for record in (stored, asked))
+    # An arm that is left out now would no longer be comparable either.
+    steps = {asked.arms[name].steps_per_unit: horizon for name, horizon in now.items()}
+    return {
+        name: (horizon, wanted)
+        for name, horizon in before.items()
+        if stored.arms[name].depends_on_horizon
+        and (wanted := now.get(name, steps.get(stored.arms[name].steps_per_unit, horizon)))
+        != horizon
+    }
+
+
+def _refuse_another_schedule(
+    folder: StudyFolder, stored: StudyRecord, asked: StudyRecord, trained: set[str]
+) -> None:
+    for name, (before, now) in _rescheduled(stored, asked).items():
+        if name in trained:
+            unit = stored.arms[name].unit
+            raise InputError(
+                f"The results in {folder.path} were trained toward a horizon of {before:,} "
+                f"{unit}s, and cannot be taken to {now:,}: the warm-up and the cosine schedule "
+                "depend on the horizon, so every step's learning rate would differ. Go on with "
+                f"--{unit}s {before}, or train anew under another --name."
+            )
 
 
 def _arm_differences(stored: ArmRecord, asked: ArmRecord) -> list[str]:

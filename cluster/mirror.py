@@ -12,7 +12,7 @@ from cluster.mlflow_view import EXPERIMENT_TAGS
 from cluster.record import StudyRecord
 from cluster.run_folder import Prefix
 from cluster.study_folder import RunState, StudyFolder
-from cluster.tables import thinned_rows
+from cluster.tables import all_rows, perplexities, thinned_rows
 from trainables.progress import LANDMARK_EPOCH, SAME_AGE_EPOCH, Outcome
 
 _RUN_ID = "groksweep.run_id"
@@ -92,9 +92,11 @@ class Mirror:
             self._client.set_tag(remote.id, _SENDING, _encode(prefix))
             remote.tags[_SENDING] = _encode(prefix)
 
+        unit = self._record.unit
+        read = thinned_rows if unit == "epoch" else all_rows
         points = [
-            (name, value, int(row["epoch"]))
-            for row in thinned_rows(history[_decode(remote.tags.get(_SENT)).size :])
+            (name, value, int(row[unit]))
+            for row in read(history[_decode(remote.tags.get(_SENT)).size :])
             for name, value in row.items()
             if name not in ("epoch", "step")
         ]
@@ -156,7 +158,7 @@ class Mirror:
 
 
 def _results(state: RunState) -> list[tuple[str, float, int]]:
-    """A finished run's results, each at the epoch it is true of, so an extension supersedes it."""
+    """A finished run's results, each at the age it is true of, so an extension supersedes it."""
     if state.commit is None or state.time is None:
         return []
     progress = state.progress
@@ -165,9 +167,10 @@ def _results(state: RunState) -> list[tuple[str, float, int]]:
         ("event", int(state.outcome is Outcome.GROKKED), state.time),
         ("grok_epoch", progress.grok_epoch, state.time),
         ("memorized_epoch", progress.memorized_epoch, progress.memorized_epoch or 0),
-        ("final_kappa", state.commit.summary.kappa["kappa"], progress.epoch),
+        ("final_kappa", state.commit.summary.kappa["kappa"], progress.age),
         ("kappa_at_100", progress.kappa_at_100, SAME_AGE_EPOCH),
         ("kappa_landmark", progress.kappa_landmark, LANDMARK_EPOCH),
+        *((name, value, progress.age) for name, value in perplexities(state).items()),
     ]
     return [(name, value, step) for name, value, step in results if value is not None]
 

@@ -3,10 +3,20 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from trainables.progress import Stop
+from trainables.progress import Stop, Unit
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_RUNS = 10_000
+
+_NEW_IN_FORMAT_2 = {
+    "schedule": "constant",
+    "warmup_fraction": 0.0,
+    "micro_batch_size": None,
+    "evaluate_every": 1,
+    "snapshot_every": None,
+    "loss_precision": "float32",
+}
+"""Settings that format 1 did not have, with the values that its runs were trained with."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +26,16 @@ class ArmRecord:
     code: str
     """The user's own code that the arm runs, without comments or formatting. Often empty."""
     fingerprint: str
+    unit: Unit = "epoch"
+    """Of the runs' ages and horizons."""
+
+    @property
+    def steps_per_unit(self) -> int:
+        return self.steps_per_epoch if self.unit == "epoch" else 1
+
+    @property
+    def depends_on_horizon(self) -> bool:
+        return bool(self.settings["schedule"] == "cosine" or self.settings["warmup_fraction"])
 
 
 @dataclass(frozen=True)
@@ -44,6 +64,11 @@ class StudyRecord:
     arms: dict[str, ArmRecord]
     runs: list[RunRecord]
 
+    @property
+    def unit(self) -> Unit:
+        """All arms of a study have the same."""
+        return next(iter(self.arms.values())).unit
+
     def as_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
 
@@ -51,7 +76,17 @@ class StudyRecord:
     def from_json(cls, content: dict[str, Any]) -> "StudyRecord":
         values = {key: value for key, value in content.items() if key != "format_version"}
         values["arms"] = {name: ArmRecord(**arm) for name, arm in content["arms"].items()}
+        if content["format_version"] == 1:
+            for settings in (values["base"], *(arm.settings for arm in values["arms"].values())):
+                _upgrade(settings)
         values["runs"] = [
             RunRecord(**run | {"stop": Stop(**run["stop"])}) for run in content["runs"]
         ]
         return cls(**values)
+
+
+def _upgrade(settings: dict[str, Any]) -> None:
+    for name, value in _NEW_IN_FORMAT_2.items():
+        if name in settings:  # a user's regularizer had a setting of that name
+            settings[f"regularizer.{name}"] = settings[name]
+        settings[name] = value

@@ -1,7 +1,7 @@
 """One run on disk: its history, and the commits that say how much of the history counts.
 
-A commit is the file `checkpoints/EPOCH.json`. It is written last, and holds checksums of itself,
-of the tensors beside it and of the history up to that epoch.
+A commit is the file `checkpoints/AGE.json`. It is written last, and holds checksums of itself,
+of the tensors beside it and of the history up to that age. Snapshots are never pruned.
 """
 
 import hashlib
@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from cluster.atomic import write_atomically, write_json
-from trainables.checkpoint import Checkpoint, Summary
-from trainables.progress import Progress, Row
+from trainables.checkpoint import Checkpoint, Summary, Trail
+from trainables.progress import Progress
 
 KEPT_COMMITS = 2
 
@@ -46,6 +46,7 @@ class RunFolder:
         self.crash_file = path / "crash.txt"
         self._history = path / "history.jsonl"
         self._checkpoints = path / "checkpoints"
+        self._snapshots = path / "snapshots"
 
     def latest_commit(self) -> Commit | None:
         """Return the newest commit whose history is whole. It is safe beside a running writer."""
@@ -61,6 +62,13 @@ class RunFolder:
 
     def history_bytes(self, commit: Commit) -> bytes:
         return _read(self._history)[: commit.history.size]
+
+    def tensors(self, commit: Commit) -> bytes:
+        return _read(self._commit_file(commit.summary).with_suffix(".safetensors"))
+
+    def snapshot(self, step: int) -> bytes:
+        """Empty if there is none."""
+        return _read(self._snapshot_file(step))
 
     def recover(self) -> tuple[Commit | None, Checkpoint | None, list[str]]:
         """Find the newest commit that is whole, tensors included, and discard what follows it.
@@ -86,7 +94,7 @@ class RunFolder:
     def start(self, settings: dict[str, Any]) -> None:
         self._checkpoints.mkdir(parents=True, exist_ok=True)
         self.crash_file.unlink(missing_ok=True)
-        for leftover in self.path.glob(".*.partial"):
+        for leftover in self.path.rglob(".*.partial"):
             leftover.unlink()
         write_json(self.path / "settings.json", settings)
 
@@ -94,10 +102,14 @@ class RunFolder:
         for file in self._commit_files():
             file.unlink()
 
-    def commit(self, previous: Commit | None, checkpoint: Checkpoint, rows: list[Row]) -> Commit:
-        """Publish a checkpoint, with the rows of history since the `previous` commit."""
+    def commit(self, previous: Commit | None, checkpoint: Checkpoint, trail: Trail) -> Commit:
+        """Publish a checkpoint, with the rows and snapshots since the `previous` commit."""
+        for step, snapshot in trail.snapshots.items():
+            self._snapshots.mkdir(exist_ok=True)
+            write_atomically(self._snapshot_file(step), snapshot)
+
         prefix = previous.history if previous else Prefix()
-        lines = "".join(json.dumps(row) + "\n" for row in rows).encode()
+        lines = "".join(json.dumps(row) + "\n" for row in trail.rows).encode()
         with self._history.open("ab") as history:
             history.truncate(prefix.size)
             history.write(lines)
@@ -106,7 +118,7 @@ class RunFolder:
 
         tensors_sha256 = hashlib.sha256(checkpoint.tensors).hexdigest()
         commit = Commit(checkpoint.summary, prefix.extended(lines), tensors_sha256)
-        file = self._checkpoints / f"{checkpoint.summary.progress.epoch:09d}.json"
+        file = self._commit_file(checkpoint.summary)
         write_atomically(file.with_suffix(".safetensors"), checkpoint.tensors)
         content = asdict(commit)
         write_json(file, content | {"sha256": _checksum(content)})
@@ -119,6 +131,12 @@ class RunFolder:
             log.write(text + "\n")
         if gave_up:
             write_atomically(self.crash_file, text.encode())
+
+    def _commit_file(self, summary: Summary) -> Path:
+        return self._checkpoints / f"{summary.progress.age:09d}.json"
+
+    def _snapshot_file(self, step: int) -> Path:
+        return self._snapshots / f"{step:09d}.safetensors"
 
     def _commit_files(self) -> list[Path]:
         """Newest first."""

@@ -16,11 +16,20 @@ from cluster.lock import writing
 from cluster.record import RunRecord, StudyRecord
 from cluster.run_folder import Commit, RunFolder
 from cluster.study_folder import RunState, StudyFolder, run_state
-from trainables.checkpoint import Checkpoint
-from trainables.progress import Progress, Row
+from trainables.cache import cache_folder
+from trainables.checkpoint import Checkpoint, Trail
+from trainables.progress import Progress
 
 MAX_ATTEMPTS = 3
 """Failures in a row, with no commit between them, after which a run is `crashed`."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How an arm is trained. The store needs no torch, so it leaves the settings packed."""
+
+    pickled_settings: bytes
+    numerics_version: int
 
 
 @dataclass(frozen=True)
@@ -75,12 +84,12 @@ class Store:
         folder: StudyFolder,
         token: str,
         record: StudyRecord,
-        pickled_settings: dict[str, bytes],
+        recipes: dict[str, Recipe],
     ) -> None:
         self._folder = folder
         self._token = token
         self._record = record
-        self._pickled_settings = pickled_settings
+        self._recipes = recipes
         self._runs = {run.run_id: run for run in record.runs}
         self._attempts: dict[str, _Attempt] = {}
         self._failures: Counter[str] = Counter()
@@ -89,13 +98,13 @@ class Store:
         self._fatal: str | None = None
 
     @_writes
-    def begin(self, run_id: str, numerics_version: int) -> Assignment | None:
+    def begin(self, run_id: str) -> Assignment | None:
         """Open an attempt, which supersedes any other. None: there is nothing to do for the run."""
         run = self._runs[run_id]
         if (lost := self._attempts.get(run_id)) is not None:
             self._count_failure(
                 run,
-                f"The worker process died after epoch {lost.progress.epoch}: it was killed, ran "
+                f"The worker process died after {lost.progress.position}: it was killed, ran "
                 "out of memory, or lost its node.",
             )
         if self._stopping or self._fatal or self._failures[run_id] >= MAX_ATTEMPTS:
@@ -104,13 +113,18 @@ class Store:
             return None  # its worker died between the last commit and telling Tune
 
         folder, arm = self._folder.run_folder(run), self._record.arms[run.arm]
-        commit, checkpoint = self._recover(run, folder, numerics_version)
+        recipe = self._recipes[run.arm]
+        commit, checkpoint = self._recover(run, folder, recipe.numerics_version)
         identity = {"run_id": run_id, "arm": run.arm, "seed": run.seed}
         folder.start(identity | {"fingerprint": arm.fingerprint, "settings": arm.settings})
-        progress = commit.summary.progress if commit else Progress()
+        progress = commit.summary.progress if commit else Progress(unit=arm.unit)
         attempt = self._attempts[run_id] = _Attempt(secrets.token_hex(8), commit, progress)
         self._announce(run, commit, crashed=False)
-        return Assignment(attempt.token, run, self._pickled_settings[run.arm], checkpoint)
+        return Assignment(attempt.token, run, recipe.pickled_settings, checkpoint)
+
+    def cached_file(self, name: str) -> bytes:
+        """Hand prepared data to a node that does not have it."""
+        return (cache_folder() / name).read_bytes()
 
     def heartbeat(self, run_id: str, token: str, progress: Progress) -> bool:
         """Note how far an attempt is. False: it should commit and end."""
@@ -121,7 +135,7 @@ class Store:
 
     @_writes
     def commit(
-        self, run_id: str, token: str, checkpoint: Checkpoint, rows: list[Row], is_last: bool
+        self, run_id: str, token: str, checkpoint: Checkpoint, trail: Trail, is_last: bool
     ) -> bool:
         """Publish a checkpoint. Unless this returns True, it is not stored and the attempt ends."""
         attempt = self._current(run_id, token)
@@ -129,7 +143,7 @@ class Store:
             return False
         del self._attempts[run_id]  # until the write has succeeded
         run, before = self._runs[run_id], attempt.commit
-        attempt.commit = self._folder.run_folder(run).commit(before, checkpoint, rows)
+        attempt.commit = self._folder.run_folder(run).commit(before, checkpoint, trail)
         del self._failures[run_id]
         if before and before.summary.conditions != checkpoint.summary.conditions:
             old, new = (", ".join(c.summary.conditions.values()) for c in (before, checkpoint))
@@ -166,7 +180,7 @@ class Store:
     ) -> tuple[Commit | None, Checkpoint | None]:
         commit, checkpoint, damaged = folder.recover()
         if damaged:
-            then = f"falls back to epoch {commit.summary.progress.epoch}" if commit else None
+            then = f"falls back to {commit.summary.progress.position}" if commit else None
             self._news.notices.append(
                 f"{run.name} has a damaged checkpoint ({', '.join(damaged)}), "
                 f"so it {then or 'starts again'}."

@@ -5,7 +5,7 @@ import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
-from cluster.atomic import write_if_changed
+from cluster.atomic import as_json, write_if_changed
 from cluster.record import FORMAT_VERSION, RunRecord, StudyRecord
 from cluster.run_folder import Commit, RunFolder
 from trainables.errors import InputError, unknown
@@ -80,8 +80,7 @@ class StudyFolder:
         )
 
     def write(self, record: StudyRecord) -> None:
-        text = json.dumps(record.as_json(), indent=1, ensure_ascii=False) + "\n"
-        write_if_changed(self._record_file, text.encode())
+        write_if_changed(self._record_file, as_json(record.as_json()))
 
     def run_folder(self, run: RunRecord) -> RunFolder:
         return RunFolder(self.path / "runs" / run.run_id)

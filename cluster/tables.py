@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from cluster.atomic import write_if_changed
@@ -17,10 +18,12 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def runs_table(record: StudyRecord, states: list[RunState]) -> list[dict[str, Any]]:
     """One row per run. A value that does not exist is None."""
-    varied = varied_settings(record)
+    varied, has_language = varied_settings(record), record.unit == "step"
     rows = []
     for state in states:
         row, settings = _row(record, state), record.arms[state.run.arm].settings
+        if has_language:
+            row |= {"steps_trained": state.progress.step, **perplexities(state)}
         for name in varied:
             row[f"setting.{name}" if name in row else name] = settings.get(name)
         rows.append(row)
@@ -40,27 +43,38 @@ def varied_settings(record: StudyRecord) -> list[str]:
 
 
 def write_runs_table(folder: StudyFolder, record: StudyRecord, states: list[RunState]) -> None:
-    rows = runs_table(record, states)
+    write_table(folder.path / "runs.csv", runs_table(record, states))
+
+
+def write_table(path: Path, rows: list[dict[str, Any]]) -> None:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(rows[0])
-    writer.writerows([_cell(value) for value in row.values()] for row in rows)
-    write_if_changed(folder.path / "runs.csv", text.getvalue().encode())
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    write_if_changed(path, text.getvalue().encode())
 
 
-def histories(folder: StudyFolder, states: list[RunState]) -> Iterator[tuple[str, list[Row]]]:
-    """Yield the id and the committed, thinned history of each run that has one."""
+def histories(
+    folder: StudyFolder, states: list[RunState], *, thinned: bool = True
+) -> Iterator[tuple[str, list[Row]]]:
+    """Yield the id and the committed history of each run that has one."""
     for state in states:
         if state.commit is not None:
             history = folder.run_folder(state.run).history_bytes(state.commit)
-            yield state.run.run_id, thinned_rows(history)
+            read = thinned_rows if thinned and state.progress.unit == "epoch" else all_rows
+            yield state.run.run_id, read(history)
+
+
+def all_rows(history: bytes) -> list[Row]:
+    return [json.loads(line) for line in history.splitlines()]
 
 
 def thinned_rows(history: bytes) -> list[Row]:
     """Keep every epoch to 100, then those with two significant digits: 110, ..., 1,100, ..."""
     return [
         row
-        for row in map(json.loads, history.splitlines())
+        for row in all_rows(history)
         if row["epoch"] <= 100 or row["epoch"] % 10 ** (len(str(row["epoch"])) - 2) == 0
     ]
 
@@ -80,7 +94,7 @@ def _row(record: StudyRecord, state: RunState) -> dict[str, Any]:
         "outcome": state.outcome.value,
         "time": time,
         "event": None if time is None else int(state.outcome is Outcome.GROKKED),
-        "time_steps": None if time is None else time * arm.steps_per_epoch,
+        "time_steps": None if time is None else time * arm.steps_per_unit,
         "horizon": run.stop.horizon,
         "epochs_trained": progress.epoch,
         "grok_epoch": grok_epoch,
@@ -94,6 +108,18 @@ def _row(record: StudyRecord, state: RunState) -> dict[str, Any]:
         "kappa_landmark": progress.kappa_landmark,
         **{f"kappa_{column}": kappa.get(f"kappa_{column}") for column in _KAPPA_COLUMNS},
         "weights_sha256": final.weights_sha256 if final else None,
+    }
+
+
+def perplexities(state: RunState) -> dict[str, Any]:
+    progress, is_complete = state.progress, state.outcome is Outcome.COMPLETED
+    best = progress.best_perplexity if state.outcome.finished else None
+    final = progress.perplexity if is_complete else None
+    return {
+        "best_perplexity": best,
+        "best_step": None if best is None else progress.best_step,
+        "final_perplexity": final,
+        "degradation": final / best if final and best else None,
     }
 
 

@@ -3,21 +3,25 @@
 import pickle
 import time
 import traceback
+from dataclasses import replace
 from typing import Any
 
 import ray
 from ray import tune
 from ray.exceptions import RayError
 
+from cluster.atomic import write_atomically
 from cluster.store import Assignment
 from trainables.allocator import keep_freed_memory
-from trainables.numerics import NUMERICS_VERSION
+from trainables.cache import cache_folder
 from trainables.training import Run
 
 STEP_SECONDS = 1.0
 """How long a worker trains between heartbeats, and so how soon it notices Ctrl-C."""
 TRAINING_PER_SAVING = 25
 """Train at least this many times as long as the last commit took: saving stays under 5%."""
+MAX_SNAPSHOT_BYTES = 64 << 20
+"""A worker that holds more than this commits ahead of time."""
 
 
 class PackTrainable(tune.Trainable):
@@ -38,7 +42,7 @@ class PackTrainable(tune.Trainable):
     def step(self) -> dict[str, Any]:
         self._store = self._store or ray.get_actor(self.config["store"])
         run_id = self._waiting[0]
-        assignment = self._assignment or self._ask("begin", run_id, NUMERICS_VERSION)
+        assignment = self._assignment or self._ask("begin", run_id)
         if assignment is None:
             self._waiting.pop(0)
             return {"done": not self._waiting}
@@ -53,34 +57,41 @@ class PackTrainable(tune.Trainable):
                 raise  # a CUDA error spoils the process, so let Tune replace it
             goes_on = False
         # After an attempt, the next step asks the store again: it knows whether work is left.
-        self._assignment, self._run = (assignment, self._run) if goes_on else (None, None)
+        self._assignment = replace(assignment, checkpoint=None) if goes_on else None
+        self._run = self._run if goes_on else None
         return {"done": False}
 
     def _train(self, assignment: Assignment) -> bool:
         """Train for a moment, commit if it is time, and return whether the attempt goes on."""
         record = assignment.run
         if self._run is None:
+            settings = pickle.loads(assignment.pickled_settings)
+            self._fetch(settings.task.cached_files())
             self._run = Run(
-                pickle.loads(assignment.pickled_settings),
-                record.seed,
-                device=self.config["device"],
-                resume=assignment.checkpoint,
+                settings, record.seed, device=self.config["device"], resume=assignment.checkpoint
             )
             self._commit_at = time.monotonic() + self.config["commit_seconds"]
 
         self._run.advance(record.stop, min(STEP_SECONDS, self.config["commit_seconds"]))
         wanted = self._ask("heartbeat", record.run_id, assignment.attempt, self._run.progress)
         is_last = not wanted or record.stop.reached(self._run.progress)
-        if not is_last and time.monotonic() < self._commit_at:
+        has_room = self._run.trail.snapshot_bytes < MAX_SNAPSHOT_BYTES
+        if not is_last and has_room and time.monotonic() < self._commit_at:
             return True
 
         started = time.monotonic()
-        checkpoint, rows = self._run.checkpoint()
-        stored = self._ask("commit", record.run_id, assignment.attempt, checkpoint, rows, is_last)
+        checkpoint, trail = self._run.checkpoint()
+        stored = self._ask("commit", record.run_id, assignment.attempt, checkpoint, trail, is_last)
         now = time.monotonic()
         pause = max(self.config["commit_seconds"], TRAINING_PER_SAVING * (now - started))
         self._commit_at = now + pause
         return bool(stored) and not is_last
+
+    def _fetch(self, cached_files: tuple[str, ...]) -> None:
+        for file in (cache_folder() / name for name in cached_files):
+            if not file.exists():
+                file.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(file, self._ask("cached_file", file.name))
 
     def _ask(self, method: str, *arguments: object) -> Any:
         return ray.get(getattr(self._store, method).remote(*arguments))

@@ -11,7 +11,17 @@ from sweeps.study import Study
 from trainables.errors import InputError, unknown
 from trainables.user_code import OUR_PACKAGES
 
-BUILT_IN = ("comparison", "mediation", "lambda_ablation", "layer_ablation")
+BUILT_IN = (
+    "comparison",
+    "mediation",
+    "lambda_ablation",
+    "layer_ablation",
+    "coherence",
+    "coherence_activations",
+    "coherence_operations",
+    "coherence_depth",
+    "coherence_overfit",
+)
 
 _MODULE_NAME = "groksweep_study"
 

@@ -102,7 +102,7 @@ class Display:
 
     def _activity(self, state: RunState) -> str:
         progress = self._progress(state)
-        return f"seed {state.run.seed}: epoch {progress.epoch}, {progress.val_accuracy or 0:.0%}"
+        return f"seed {state.run.seed}: {progress.position}, {progress.val_accuracy or 0:.0%}"
 
     def _headline(self) -> str:
         outcomes = [state.outcome for state in self._states.values()]
@@ -126,13 +126,13 @@ class Display:
             return []
         likely = overdue = 0.0
         for states in self._by_arm().values():
-            lengths = [state.progress.epoch for state in states if state.outcome.finished]
+            lengths = [state.progress.age for state in states if state.outcome.finished]
             for state in (s for s in states if s.outcome is Outcome.PENDING):
                 progress, stop = self._progress(state), state.run.stop
-                last = stop.last_epoch(progress.grok_epoch)
+                last = stop.last_age(progress.grok_epoch)
                 usual = last if progress.grok_epoch else median(lengths or [stop.min_epochs])
-                likely += max(0, min(usual, last) - progress.epoch)
-                overdue += last - progress.epoch if progress.epoch > usual else 0
+                likely += max(0, min(usual, last) - progress.age)
+                overdue += last - progress.age if progress.age > usual else 0
         pace = (time.monotonic() - began) / trained
         worst = f" (up to {duration((likely + overdue) * pace)} if late runs never grok)"
         return [f"about {duration(likely * pace)} left{worst if overdue > likely / 5 else ''}"]

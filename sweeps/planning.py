@@ -55,8 +55,8 @@ def show_plan(sweep: Sweep) -> None:
 def _epochs_left(state: RunState) -> tuple[int, int]:
     """If the run groks at once, and if it never does."""
     progress, stop = state.progress, state.run.stop
-    soonest = stop.last_epoch(progress.grok_epoch or progress.epoch + 1)
-    return soonest - progress.epoch, stop.last_epoch(progress.grok_epoch) - progress.epoch
+    soonest = stop.last_age(progress.grok_epoch or progress.age + 1)
+    return soonest - progress.age, stop.last_age(progress.grok_epoch) - progress.age
 
 
 def _time_needed(sweep: Sweep, missing: list[RunState]) -> str:

@@ -56,9 +56,9 @@ def make_request(study: Study, options: Options) -> Request:
 
     runs = []
     for name, arm in settings.items():
-        horizon = (options.horizon or study.horizon).in_epochs(arm.steps_per_epoch)
+        horizon = (options.horizon or study.horizon).age(arm)
         stop = Stop(horizon, study.min_epochs, study.epochs_after_grok)
-        runs += [RunRecord(arm.run_id(name, seed), name, seed, stop) for seed in seeds]
+        runs += [RunRecord(arm.run_id(name, seed, horizon), name, seed, stop) for seed in seeds]
     record = StudyRecord(
         study=study.name,
         description=study.description,
@@ -68,7 +68,7 @@ def make_request(study: Study, options: Options) -> Request:
             "quick": options.quick,
             "arms": len(study.arms),
             "seeds": len(study.seeds),
-            "horizon": study.horizon.in_epochs(study.base.steps_per_epoch),
+            "horizon": study.horizon.age(study.base),
             "changes": {key: str(value) for key, value in changes.items()},
         },
         versions=_versions(),
@@ -138,7 +138,9 @@ def _shared_base(
 
 def _arm_record(settings: Settings) -> ArmRecord:
     code = UserCode(type(settings.regularizer)).text
-    return ArmRecord(settings.flat(), settings.steps_per_epoch, code, fingerprint(code))
+    return ArmRecord(
+        settings.flat(), settings.steps_per_epoch, code, fingerprint(code), settings.task.unit
+    )
 
 
 def _versions() -> dict[str, str]:

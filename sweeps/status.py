@@ -59,7 +59,7 @@ def _show_one(folder: StudyFolder) -> None:
     lines = [
         f"{state.run.name} crashed. See {folder.run_folder(state.run).crash_file}"
         if state.outcome is Outcome.CRASHED
-        else f"{state.run.name} has a checkpoint at epoch {state.progress.epoch:,}."
+        else f"{state.run.name} has a checkpoint at {state.progress.position}."
         for state in states
         if state.outcome is Outcome.CRASHED or (state.commit and not state.outcome.finished)
     ]

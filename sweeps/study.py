@@ -16,7 +16,16 @@ MAX_EPOCHS = 1_000_000
 MAX_ARM_NAME = 100
 
 Analysis = Literal[
-    "mediation", "paper_comparison", "paper_mediation", "paper_lambda", "paper_layers"
+    "mediation",
+    "paper_comparison",
+    "paper_mediation",
+    "paper_lambda",
+    "paper_layers",
+    "paper_coherence",
+    "paper_activations",
+    "paper_operations",
+    "paper_depth",
+    "paper_overfit",
 ]
 _Seed = Annotated[int, Bounds(at_least=0, below=2**53)]
 _Age = Annotated[int, Bounds(at_least=0, at_most=MAX_EPOCHS)]
@@ -28,18 +37,22 @@ class Epochs(Checked):
 
     epochs: Annotated[int, Bounds(at_least=1, at_most=MAX_EPOCHS)]
 
-    def in_epochs(self, steps_per_epoch: int) -> int:
-        return self.epochs
+    def age(self, settings: Settings) -> int:
+        """The horizon in the unit of the task."""
+        return self.epochs * (settings.steps_per_epoch // settings.steps_per_unit)
 
 
 @dataclass(frozen=True)
 class Steps(Checked):
-    """A horizon in optimizer steps, rounded up to whole epochs: grokking is checked by epoch."""
+    """A horizon in optimizer steps, rounded up to whole epochs where grokking is checked."""
 
     steps: Count
 
-    def in_epochs(self, steps_per_epoch: int) -> int:
-        return Epochs(math.ceil(self.steps / steps_per_epoch)).epochs
+    def age(self, settings: Settings) -> int:
+        """The horizon in the unit of the task."""
+        if settings.task.unit == "step":
+            return self.steps
+        return Epochs(math.ceil(self.steps / settings.steps_per_epoch)).epochs
 
 
 @dataclass(frozen=True, init=False)
@@ -114,8 +127,8 @@ class Study(Checked):
         for horizon in (self.horizon, self.quick.horizon or self.horizon):
             if not isinstance(horizon, Epochs | Steps):
                 raise InputError(f"horizon is {horizon!r}. Write Epochs(n) or Steps(n).")
-        for arm in self.arms:
-            arm.settings(self.base)
+        if len({arm.settings(self.base).task.unit for arm in self.arms}) > 1:
+            raise InputError("Some arms model language and some do not. Make two studies of them.")
 
     @property
     def control_arm(self) -> str:

@@ -9,12 +9,11 @@ import torch
 
 from cluster.extension import extended
 from cluster.lock import hold_study
-from cluster.store import Store
+from cluster.store import Recipe, Store
 from cluster.study_folder import StudyFolder
 from sweeps.request import Options, make_request
 from sweeps.study import Arm, Epochs, Study
 from trainables.hooks import Regularizer
-from trainables.numerics import NUMERICS_VERSION
 from trainables.settings import Settings
 from trainables.training import Run
 
@@ -48,20 +47,23 @@ def tiny_study(*arms, **changes):
 
 
 @contextmanager
-def open_store(results, study, **options):
+def open_store(results, study, numerics=None, **options):
     """Yield the real store, outside Ray, with the folder and its record."""
     request = make_request(study, Options(**options))
     folder = StudyFolder(results, request.name)
     with hold_study(folder.path) as token:
         record = extended(folder, request.record)
         folder.write(record)
-        pickles = {arm: pickle.dumps(settings) for arm, settings in request.settings.items()}
-        yield Store(folder, token, record, pickles), folder, record
+        recipes = {
+            arm: Recipe(pickle.dumps(settings), numerics or settings.model.numerics_version)
+            for arm, settings in request.settings.items()
+        }
+        yield Store(folder, token, record, recipes), folder, record
 
 
 def work(store, run, epochs=None):
     """Be a worker: train a run, with a commit after every epoch, for at most `epochs`."""
-    assignment = store.begin(run.run_id, NUMERICS_VERSION)
+    assignment = store.begin(run.run_id)
     if assignment is None:
         return
     settings = pickle.loads(assignment.pickled_settings)
@@ -69,7 +71,7 @@ def work(store, run, epochs=None):
     is_last = False
     while not is_last:
         training.advance(run.stop, seconds=0)
-        is_last = run.stop.reached(training.progress) or training.progress.epoch == epochs
+        is_last = run.stop.reached(training.progress) or training.progress.age == epochs
         assert store.commit(run.run_id, assignment.attempt, *training.checkpoint(), is_last)
 
 

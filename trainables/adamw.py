@@ -11,17 +11,16 @@ EPSILON = 1e-8
 
 class AdamW:
     def __init__(
-        self, parameters: Tensor, *, lr: float, weight_decay: float, betas: tuple[float, float]
+        self, parameters: Tensor, *, weight_decay: float, betas: tuple[float, float]
     ) -> None:
         self.parameters = parameters.detach()
-        self.lr = lr
         self.weight_decay = weight_decay
         self.betas = betas
         self.mean = torch.zeros_like(self.parameters)
         self.square = torch.zeros_like(self.parameters)
         self.steps = parameters.new_zeros((*parameters.shape[:-1], 1), dtype=torch.float64)
 
-    def step(self, gradient: Tensor) -> None:
+    def step(self, gradient: Tensor, lr: float) -> None:
         beta1, beta2 = self.betas
         self.steps += 1
         self.mean.lerp_(gradient, 1 - beta1)
@@ -31,5 +30,5 @@ class AdamW:
         first, second = 1 - beta1**self.steps, 1 - beta2**self.steps
         scale, offset = (first / second.sqrt()).to(gradient), (first * EPSILON).to(gradient)
         denominator = self.square.sqrt().mul_(scale).add_(offset)
-        self.parameters.mul_(1 - self.lr * self.weight_decay)
-        self.parameters.addcdiv_(self.mean, denominator, value=-self.lr)
+        self.parameters.mul_(1 - lr * self.weight_decay)
+        self.parameters.addcdiv_(self.mean, denominator, value=-lr)

@@ -1,8 +1,8 @@
-"""A run's state between two epochs, as plain data that can be handled without torch."""
+"""A run's state between two steps, as plain data that can be handled without torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from trainables.progress import Progress
+from trainables.progress import Progress, Row
 
 
 @dataclass(frozen=True)
@@ -22,3 +22,16 @@ class Checkpoint:
     summary: Summary
     tensors: bytes
     """Weights, optimizer and the regularizer's state, in the safetensors format."""
+
+
+@dataclass
+class Trail:
+    """What a run has left behind since its last checkpoint."""
+
+    rows: list[Row] = field(default_factory=list)
+    snapshots: dict[int, bytes] = field(default_factory=dict)
+    """By step."""
+
+    @property
+    def snapshot_bytes(self) -> int:
+        return sum(map(len, self.snapshots.values()))

@@ -8,11 +8,9 @@ values are computed once per vector and looked up.
 import torch
 from torch import Tensor
 
-from trainables.transformer import (
+from trainables.forward import (
     POSITIONS,
-    Perturb,
-    Transformer,
-    Weights,
+    Shape,
     at_equals,
     block,
     embed,
@@ -20,18 +18,19 @@ from trainables.transformer import (
     linear,
     lookup,
     norm,
-    unchanged,
     unembed,
 )
+from trainables.parts import Perturb, Weights, unchanged
 
 
 def fast_logits(
-    model: Transformer, weights: Weights, operands: Tensor, perturb: Perturb = unchanged
+    model: Shape, weights: Weights, operands: Tensor, perturb: Perturb = unchanged
 ) -> Tensor:
     """Map operands (..., batch, 2) to the logits at "=" (..., batch, vocabulary)."""
     last = model.depth - 1
     if last == 0:
-        equals, scores, values = _attend_by_table(model, weights, operands)
+        equals, entries, scores, values = attention_tables(model, weights, operands)
+        scores, values = lookup(scores, entries), lookup(values, entries)
     else:
         stream = embed(weights, operands)
         for layer in range(last):
@@ -44,9 +43,15 @@ def fast_logits(
     return unembed(weights, finish_block(model, weights, last, equals, mixed, perturb))
 
 
-def _attend_by_table(
-    model: Transformer, weights: Weights, operands: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
+def attention_tables(
+    model: Shape, weights: Weights, operands: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Tabulate the first block's attention from "=", for each of its 2p + 1 possible inputs.
+
+    Returns:
+        The stream at "=" (..., 1, width); each example's entries in the tables (..., 3, batch);
+        the table of scores (..., entries, heads); the table of values (..., entries, width).
+    """
     p = weights["embed"].size(-2) - 1
     residues, equals_token = weights["embed"].split([p, 1], dim=-2)
     first, second, third = weights["position"].split(1, dim=-2)
@@ -58,11 +63,11 @@ def _attend_by_table(
     normed = norm(weights, "0.attention_norm", inputs)
     query = linear(weights, "0.query", normed[..., -1:, :])
     scores = _scores(model, query, linear(weights, "0.key", normed))
-    return equals, lookup(scores, entries), lookup(linear(weights, "0.value", normed), entries)
+    return equals, entries, scores, linear(weights, "0.value", normed)
 
 
 def _attend_from_equals(
-    model: Transformer, weights: Weights, layer: int, stream: Tensor
+    model: Shape, weights: Weights, layer: int, stream: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     normed = norm(weights, f"{layer}.attention_norm", stream)
     query = linear(weights, f"{layer}.query", at_equals(normed)).unsqueeze(-3)
@@ -73,7 +78,7 @@ def _attend_from_equals(
     return at_equals(stream), _scores(model, query, keys), values
 
 
-def _scores(model: Transformer, query: Tensor, keys: Tensor) -> Tensor:
+def _scores(model: Shape, query: Tensor, keys: Tensor) -> Tensor:
     products = (query * keys).unflatten(-1, (model.heads, -1))
     scores: Tensor = products.sum(dim=-1) / products.size(-1) ** 0.5
     return scores

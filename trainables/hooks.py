@@ -10,7 +10,7 @@ from torch import Tensor
 from trainables.draws import generator
 from trainables.errors import InputError
 from trainables.fields import Checked
-from trainables.transformer import GROUPS, Group
+from trainables.parts import GROUPS, Group
 
 HOOKS = ("perturb_weight", "perturb_output", "penalty", "transform_gradient", "project")
 
@@ -111,9 +111,12 @@ def _check_definition(cls: type[Regularizer]) -> None:
         except TypeError:
             expected = ", ".join(inspect.signature(getattr(Regularizer, hook)).parameters)
             raise InputError(f"{cls.__name__}.{hook} must take ({expected}).") from None
-    defines_a_hook = any(getattr(cls, hook) is not getattr(Regularizer, hook) for hook in HOOKS)
-    if not defines_a_hook and not is_built_in(cls):
+    if not defined_hooks(cls) and not is_built_in(cls):
         raise InputError(f"{cls.__name__} defines no hook. Define one of: {', '.join(HOOKS)}.")
+
+
+def defined_hooks(cls: type[Regularizer]) -> set[str]:
+    return {hook for hook in HOOKS if getattr(cls, hook) is not getattr(Regularizer, hook)}
 
 
 def is_built_in(cls: type) -> bool:

@@ -1,22 +1,18 @@
 """A model with its optimizer and regularizer: one step, one evaluation, and its state by name."""
 
-import hashlib
 import math
 from collections import defaultdict
+from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from trainables.adamw import AdamW
 from trainables.draws import stream_seed
 from trainables.errors import InputError
-from trainables.fast_forward import fast_logits
-from trainables.hooks import Context, is_built_in
+from trainables.hooks import Context, defined_hooks, is_built_in
+from trainables.parts import Examples, unchanged
 from trainables.settings import Settings
-from trainables.tasks import Examples
-
-_EVALUATION_BATCH = 1024  # its hidden activations still fit in a CPU's cache
 
 
 class Learner:
@@ -30,11 +26,9 @@ class Learner:
         self.parameters = torch.cat([w.flatten() for w in initial.values()]).to(device)
         self.weights = self._by_name(self.parameters)
         self._optimizer = AdamW(
-            self.parameters,
-            lr=settings.lr,
-            weight_decay=settings.weight_decay,
-            betas=settings.betas,
+            self.parameters, weight_decay=settings.weight_decay, betas=settings.betas
         )
+        self._hooks = defined_hooks(type(settings.regularizer))
         self._targets = [
             name
             for name, group in settings.model.matrices().items()
@@ -42,46 +36,23 @@ class Learner:
         ]
         self._hook_state: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
 
-    def step(self, batch: Examples) -> Tensor:
+    def step(self, batch: Examples, lr: float) -> Tensor:
         """Take one optimizer step, and return its objective: the loss plus the penalties."""
         if not is_built_in(type(self.settings.regularizer)):
             torch.manual_seed(stream_seed(self.seed, "global", self.steps))
-        parameters = self.parameters.detach().requires_grad_()
-        weights = self._by_name(parameters)
-
-        perturbed = {n: self._hook("perturb_weight", weights[n], n) for n in self._targets}
-        logits = fast_logits(
-            self.settings.model, weights | perturbed, batch.operands, self._perturb_output
-        )
-        penalties = [self._hook("penalty", weights[name], name) for name in self._targets]
-        objective = F.cross_entropy(logits, batch.answers) + torch.stack(penalties).sum(dim=0)
-        (gradient,) = torch.autograd.grad(objective, parameters)
-
-        with torch.no_grad():
-            self._optimizer.step(self._hook("transform_gradient", gradient, "gradient"))
-            for name in self._targets:
-                self.weights[name].copy_(self._hook("project", self.weights[name], name))
+        try:
+            objective = self._descend(batch, lr)
+        except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
+            # A user's hook that decomposes a diverged matrix has found a result, not a fault.
+            if self.parameters.square().sum().isfinite():
+                raise
+            objective = self.parameters.new_full((), math.nan)
         self.steps += 1
-        return objective.detach()
+        return objective
 
     def evaluate(self, examples: Examples) -> tuple[float, float]:
         """Return the mean loss and the accuracy, without dropout, noise or penalties."""
-        size = len(examples.answers)
-        totals = self.parameters.new_zeros(2, dtype=torch.float64)
-        for start in range(0, size, _EVALUATION_BATCH):
-            batch = examples.take(slice(start, start + _EVALUATION_BATCH))
-            logits = fast_logits(self.settings.model, self.weights, batch.operands)
-            totals[0] += F.cross_entropy(logits, batch.answers, reduction="sum")
-            totals[1] += (logits.argmax(dim=-1) == batch.answers).sum()
-        loss, correct = totals.tolist()
-        return loss / size, correct / size
-
-    def weights_sha256(self) -> str:
-        """Hash the weights' bytes, in the order of their names."""
-        digest = hashlib.sha256()
-        for name in sorted(self.weights):
-            digest.update(self.weights[name].cpu().numpy().tobytes())
-        return digest.hexdigest()
+        return self.settings.model.evaluate(self.weights, examples)
 
     def state(self) -> dict[str, Tensor]:
         """Everything that the next step depends on. The tensors are the live ones, not copies."""
@@ -112,6 +83,39 @@ class Learner:
                 self._hook_state[name][key] = tensor.to(self.parameters.device, copy=True)
         self.steps = int(self._optimizer.steps)
 
+    def _descend(self, batch: Examples, lr: float) -> Tensor:
+        parameters = self.parameters.detach().requires_grad_()
+        weights = self._by_name(parameters)
+        perturbed = weights | self._on_targets("perturb_weight", weights)
+
+        parts = batch.batches(self.settings.micro_batch_size or batch.size)
+        objective = self.parameters.new_zeros(())
+        for index, part in enumerate(parts):
+            perturb = partial(self._perturb_output, index)
+            term = self.settings.model.loss(
+                perturbed, part, perturb if "perturb_output" in self._hooks else unchanged
+            )
+            is_last = index == len(parts) - 1
+            if len(parts) > 1:
+                term = term * (part.size / batch.size)
+            if is_last and (penalties := self._on_targets("penalty", weights)):
+                term = term + torch.stack(list(penalties.values())).sum(dim=0)
+            term.backward(inputs=[parameters], retain_graph=not is_last)
+            objective = objective + term.detach()
+            del term  # frees this part's activations before the next part's are made
+
+        gradient = parameters.grad
+        assert gradient is not None
+        with torch.no_grad():
+            self._optimizer.step(self._hook("transform_gradient", gradient, "gradient"), lr)
+            for name, projected in self._on_targets("project", self.weights).items():
+                self.weights[name].copy_(projected)
+        return objective
+
+    def _on_targets(self, hook: str, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        names = self._targets if hook in self._hooks else ()
+        return {name: self._hook(hook, weights[name], name) for name in names}
+
     def _by_name(self, flat: Tensor) -> dict[str, Tensor]:
         parts = flat.split([math.prod(shape) for shape in self._shapes.values()], dim=-1)
         return {
@@ -119,15 +123,16 @@ class Learner:
             for (name, shape), part in zip(self._shapes.items(), parts, strict=True)
         }
 
-    def _perturb_output(self, output: Tensor, sublayer: str) -> Tensor:
+    def _perturb_output(self, part: int, output: Tensor, sublayer: str) -> Tensor:
         group = "mlp" if sublayer.endswith("mlp") else "attn"
         if group not in self.settings.regularizer.layers:
             return output
-        return self._hook("perturb_output", output, sublayer)
+        return self._hook("perturb_output", output, sublayer, part)
 
-    def _hook(self, hook: str, tensor: Tensor, name: str) -> Tensor:
+    def _hook(self, hook: str, tensor: Tensor, name: str, part: int = 0) -> Tensor:
         regularizer = self.settings.regularizer
-        context = Context(name, self.steps, self._hook_state[name], self.seed, f"{hook}/{name}")
+        stream = f"{hook}/{name}/{part}" if part else f"{hook}/{name}"
+        context = Context(name, self.steps, self._hook_state[name], self.seed, stream)
         result = getattr(regularizer, hook)(tensor, context)
         # A wrong shape would often broadcast, and train something other than what was meant.
         expected = tensor.shape[:-2] if hook == "penalty" else tensor.shape

@@ -6,9 +6,6 @@ from contextlib import contextmanager
 
 import torch
 
-NUMERICS_VERSION = 1
-"""Raise this when a change alters any bit of a run. Unfinished runs then start again."""
-
 
 @contextmanager
 def repeatable(device: torch.device) -> Iterator[None]:

@@ -3,9 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Literal
 
 Row = dict[str, float]
-"""One epoch of a run's history. Epoch 0 describes the initial weights."""
+"""One evaluation in a run's history. The first describes the initial weights."""
+Unit = Literal["epoch", "step"]
 
 LANDMARK_EPOCH = 10
 SAME_AGE_EPOCH = 100
@@ -31,7 +33,10 @@ class Outcome(StrEnum):
 class Progress:
     """A history, folded into the facts that the stopping rule and `runs.csv` need."""
 
+    unit: Unit = "epoch"
     epoch: int = 0
+    """How many are complete."""
+    step: int = 0
     grok_epoch: int | None = None
     memorized_epoch: int | None = None
     lost_grok: bool = False
@@ -39,43 +44,66 @@ class Progress:
     val_accuracy: float | None = None
     kappa_landmark: float | None = None
     kappa_at_100: float | None = None
+    perplexity: float | None = None
+    best_perplexity: float | None = None
+    best_step: int | None = None
+
+    @property
+    def age(self) -> int:
+        """In `unit`, as the horizon is."""
+        return self.step if self.unit == "step" else self.epoch
+
+    @property
+    def position(self) -> str:
+        return f"{self.unit} {self.age:,}"
 
     def after(self, row: Row, grok_accuracy: float | None) -> "Progress":
-        epoch = int(row["epoch"])
         diverged = not all(math.isfinite(row.get(name, 0)) for name in _FINITE_UNLESS_DIVERGED)
+        progress = replace(
+            self,
+            diverged_at=int(row[self.unit]) if diverged else None,
+            val_accuracy=row["val_accuracy"],
+        )
+        if "val_perplexity" in row:
+            return progress._with_perplexity(row["val_perplexity"], int(row["step"]))
+
+        epoch = int(row["epoch"])
         counts = epoch > 0 and not diverged
         groks = counts and grok_accuracy is not None and row["val_accuracy"] >= grok_accuracy
         memorizes = counts and row["train_accuracy"] >= MEMORIZED_ACCURACY
         return replace(
-            self,
+            progress,
             epoch=epoch,
             grok_epoch=self.grok_epoch or (epoch if groks else None),
             memorized_epoch=self.memorized_epoch or (epoch if memorizes else None),
             lost_grok=self.lost_grok or (self.grok_epoch is not None and not groks),
-            diverged_at=epoch if diverged else None,
-            val_accuracy=row["val_accuracy"],
             kappa_landmark=row["kappa"] if epoch == LANDMARK_EPOCH else self.kappa_landmark,
             kappa_at_100=row["kappa"] if epoch == SAME_AGE_EPOCH else self.kappa_at_100,
         )
 
+    def _with_perplexity(self, perplexity: float, step: int) -> "Progress":
+        if self.best_perplexity is None or perplexity < self.best_perplexity:
+            return replace(self, perplexity=perplexity, best_perplexity=perplexity, best_step=step)
+        return replace(self, perplexity=perplexity)
+
 
 @dataclass(frozen=True)
 class Stop:
-    """When a run ends, in epochs. It is no part of the run's identity, so it can be extended."""
+    """When a run ends, in the unit of its age. Unless the schedule depends on it, it can grow."""
 
     horizon: int
     min_epochs: int = SAME_AGE_EPOCH
     """A run that has grokked trains on to this age, so that arms are compared at the same age."""
     epochs_after_grok: int = 0
 
-    def last_epoch(self, grok_epoch: int | None) -> int:
+    def last_age(self, grok_epoch: int | None) -> int:
         if grok_epoch is None:
             return self.horizon
         return min(self.horizon, max(self.min_epochs, grok_epoch + self.epochs_after_grok))
 
     def reached(self, progress: Progress) -> bool:
         diverged = progress.diverged_at is not None
-        return diverged or progress.epoch >= self.last_epoch(progress.grok_epoch)
+        return diverged or progress.age >= self.last_age(progress.grok_epoch)
 
 
 def outcome(progress: Progress, stop: Stop, *, has_grok_target: bool, crashed: bool) -> Outcome:

@@ -5,11 +5,12 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from trainables.errors import InputError, unknown
 from trainables.fields import Bounds, Checked, Count, Fraction, NonNegative, Positive
 from trainables.hooks import Regularizer, is_built_in
+from trainables.parts import Model, Task
 from trainables.regularizers import REGULARIZERS, Baseline
 from trainables.tasks import ModularArithmetic
 from trainables.transformer import Transformer
@@ -23,8 +24,8 @@ _PARTS = ("task", "model", "regularizer")
 class Settings(Checked):
     """The defaults are the set-up of the κ studies. Changing a default would change run ids."""
 
-    task: ModularArithmetic = field(default_factory=ModularArithmetic)
-    model: Transformer = field(default_factory=Transformer)
+    task: Task = field(default_factory=ModularArithmetic)
+    model: Model = field(default_factory=Transformer)
     regularizer: Regularizer = field(default_factory=Baseline)
     lr: Positive = 1e-3
     weight_decay: NonNegative = 1.0
@@ -33,9 +34,24 @@ class Settings(Checked):
     """An epoch's last batch holds what is left; a size beyond the training set is full batch."""
     grok_accuracy: Annotated[float, Bounds(above=0, at_most=1)] | None = 0.99
     """The validation accuracy that counts as grokking. With None, runs train to the horizon."""
+    schedule: Literal["constant", "cosine"] = "constant"
+    """With "cosine", the learning rate falls to 0 at the horizon."""
+    warmup_fraction: Fraction = 0.0
+    """The share of the horizon over which the learning rate rises from 0."""
+    micro_batch_size: Count | None = None
+    """Add a batch's gradient up over parts of this size, so that it needs less memory."""
+    evaluate_every: Count = 1
+    """In the unit of the task. The first 100 epochs, and those where κ is due, always count."""
+    snapshot_every: Count | None = None
+    """Keep the weights every so many steps, for follow-ups such as GCS."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.model.check(self.task)
+        if self.task.unit == "step" and self.grok_accuracy is not None:
+            raise InputError(
+                f"{type(self.task).__name__} has no grok epoch to look for. Set grok_accuracy=None."
+            )
         if self.parameter_count > MAX_PARAMETERS:
             raise InputError(
                 f"The model has {self.parameter_count:,} parameters, and the limit is "
@@ -50,6 +66,23 @@ class Settings(Checked):
     @property
     def steps_per_epoch(self) -> int:
         return math.ceil(self.task.train_size / self.batch_size)
+
+    @property
+    def steps_per_unit(self) -> int:
+        return self.steps_per_epoch if self.task.unit == "epoch" else 1
+
+    @property
+    def depends_on_horizon(self) -> bool:
+        return self.schedule == "cosine" or self.warmup_fraction > 0
+
+    def lr_at(self, step: int, steps: int) -> float:
+        """The learning rate once `step` of the horizon's `steps` are complete."""
+        warmup = round(self.warmup_fraction * steps)
+        if step < warmup:
+            return self.lr * (step + 1) / warmup
+        if self.schedule == "constant":
+            return self.lr
+        return self.lr * (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
 
     def flat(self) -> dict[str, Any]:
         """Every setting under the name that `--set`, `runs.csv` and MLflow use."""
@@ -81,12 +114,13 @@ class Settings(Checked):
         parts = {part: replace(getattr(settings, part), **by_part[part]) for part in _PARTS}
         return replace(settings, **parts, **by_part[""])
 
-    def run_id(self, arm: str, seed: int) -> str:
+    def run_id(self, arm: str, seed: int, horizon: int | None = None) -> str:
         """Hash what differs from the defaults, so a setting added later leaves old ids alone."""
         identity = {
             "arm": arm,
             "seed": seed,
             "method": self.regularizer.method,
+            **({"horizon": horizon} if self.depends_on_horizon else {}),
             **_without_defaults(self),
             **{part: _without_defaults(getattr(self, part)) for part in _PARTS},
         }

@@ -3,29 +3,18 @@
 from dataclasses import dataclass
 from itertools import count
 from math import isqrt
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 import torch
-from torch import Tensor
 
 from trainables.draws import generator
 from trainables.errors import InputError
-from trainables.fields import Bounds, Checked
-
-
-class Examples(NamedTuple):
-    operands: Tensor  # (..., n, 2)
-    answers: Tensor  # (..., n)
-
-    def take(self, rows: Tensor | slice) -> "Examples":
-        return Examples(self.operands[rows], self.answers[rows])
-
-    def to(self, device: torch.device) -> "Examples":
-        return Examples(self.operands.to(device), self.answers.to(device))
+from trainables.fields import Bounds
+from trainables.parts import Examples, Task
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModularArithmetic(Checked):
+class ModularArithmetic(Task):
     """Predict `a ∘ b (mod p)` from the tokens `a, b, =`. Division leaves out b = 0."""
 
     operation: Literal["add", "subtract", "multiply", "divide"] = "add"
@@ -75,7 +64,6 @@ class ModularArithmetic(Checked):
         return Examples(operands, answers % self.p)
 
     def split(self, seed: int) -> tuple[Examples, Examples]:
-        """Return the training and the validation examples of a seed."""
         examples = self.examples()
         order = torch.randperm(self.size, generator=generator(seed, "split"))
         return examples.take(order[: self.train_size]), examples.take(order[self.train_size :])

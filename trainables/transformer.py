@@ -1,11 +1,7 @@
-"""A decoder-only transformer on `a, b, =`, as plain functions of named weights.
+"""The model of the arithmetic studies: a decoder-only transformer on `a, b, =`."""
 
-Every weight and input may carry one leading axis of runs, written `...` in the shapes.
-"""
-
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 import torch
 import torch.nn.functional as F
@@ -13,17 +9,16 @@ from torch import Tensor
 
 from trainables.draws import generator
 from trainables.errors import InputError
-from trainables.fields import Bounds, Checked, Count, Positive
+from trainables.fast_forward import fast_logits
+from trainables.fields import Bounds, Count, Positive
+from trainables.folded_forward import folded_logits
+from trainables.forward import POSITIONS
+from trainables.parts import Examples, Group, Model, Perturb, Task, Weights, unchanged
 
-Weights = Mapping[str, Tensor]
-Perturb = Callable[[Tensor, str], Tensor]
-"""Changes the output (..., rows, width) of the named sublayer, as dropout does."""
+_EVALUATION_BATCH = 1024  # its hidden activations still fit in a CPU's cache
+_FOLDED_EVALUATION_BATCH = 4096  # each batch builds the tables anew
 
-Group = Literal["embed", "attn", "mlp", "unembed"]
-GROUPS: tuple[Group, ...] = get_args(Group)
-POSITIONS = 3
-
-_BLOCK_MATRICES: dict[str, Group] = {
+BLOCK_MATRICES: dict[str, Group] = {
     "query": "attn",
     "key": "attn",
     "value": "attn",
@@ -33,12 +28,8 @@ _BLOCK_MATRICES: dict[str, Group] = {
 }
 
 
-def unchanged(output: Tensor, sublayer: str) -> Tensor:
-    return output
-
-
 @dataclass(frozen=True, kw_only=True)
-class Transformer(Checked):
+class Transformer(Model):
     """The architecture. With `layer_norm`, it normalizes before each sublayer and at the end."""
 
     depth: Annotated[int, Bounds(at_least=1, at_most=64)] = 1
@@ -49,18 +40,25 @@ class Transformer(Checked):
     layer_norm: bool = True
     attention_bias: bool = True
     init_std: Positive = 0.02
+    loss_precision: Literal["float32", "float64"] = "float32"
+    """In float32 the loss underflows once a full batch is memorized, and training spikes."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.width % self.heads:
-            nearest = max(1, round(self.width / self.heads)) * self.heads
+        check_heads(self.width, self.heads)
+
+    @property
+    def numerics_version(self) -> int:
+        return 2 if self._can_fold else 1
+
+    def check(self, task: Task) -> None:
+        if task.unit != "epoch":
             raise InputError(
-                f"width={self.width} cannot be shared among heads={self.heads}. "
-                f"Try width={nearest}."
+                f"Transformer reads `a, b, =`, and cannot be trained on {type(task).__name__}. "
+                "Use model=LanguageModel()."
             )
 
     def shapes(self, vocabulary: int) -> dict[str, tuple[int, ...]]:
-        """Name every weight. A linear map is stored as (outputs, inputs)."""
         width = self.width
         shapes: dict[str, tuple[int, ...]] = {
             "embed": (vocabulary, width),
@@ -70,7 +68,7 @@ class Transformer(Checked):
         norms = ["final_norm"]
         for layer in range(self.depth):
             norms += [f"{layer}.attention_norm", f"{layer}.mlp_norm"]
-            for name, group in _BLOCK_MATRICES.items():
+            for name, group in BLOCK_MATRICES.items():
                 outputs = self.mlp_width if name == "mlp_in" else width
                 inputs = self.mlp_width if name == "mlp_out" else width
                 shapes[f"{layer}.{name}"] = (outputs, inputs)
@@ -81,105 +79,62 @@ class Transformer(Checked):
         return shapes
 
     def matrices(self) -> dict[str, Group]:
-        """The matrices that κ and the regularizers see, each with its layer group."""
-        blocks = {
-            f"{layer}.{name}": group
-            for layer in range(self.depth)
-            for name, group in _BLOCK_MATRICES.items()
-        }
-        return {"embed": "embed", **blocks, "unembed": "unembed"}
+        return {"embed": "embed", **block_matrices(self.depth), "unembed": "unembed"}
 
     def initial_weights(self, vocabulary: int, seed: int) -> dict[str, Tensor]:
-        # A stream per weight, so arms that differ in architecture share the weights they both have.
-        def initial(name: str, shape: tuple[int, ...]) -> Tensor:
-            if len(shape) == 1:
-                return torch.ones(shape) if name.endswith("_gain") else torch.zeros(shape)
-            return self.init_std * torch.randn(shape, generator=generator(seed, f"init/{name}"))
+        return normal_weights(self.shapes(vocabulary), self.init_std, seed)
 
-        return {name: initial(name, shape) for name, shape in self.shapes(vocabulary).items()}
+    def logits(self, weights: Weights, operands: Tensor, perturb: Perturb = unchanged) -> Tensor:
+        """Map operands (..., batch, 2) to the logits at "=", by the cheapest way that applies."""
+        if perturb is unchanged and self._folds(operands):
+            logits = folded_logits(self, weights, operands)
+        else:
+            logits = fast_logits(self, weights, operands, perturb)
+        return logits.double() if self.loss_precision == "float64" else logits
 
+    def loss(self, weights: Weights, batch: Examples, perturb: Perturb = unchanged) -> Tensor:
+        return F.cross_entropy(self.logits(weights, batch.inputs, perturb), batch.targets)
 
-def plain_logits(
-    model: Transformer, weights: Weights, operands: Tensor, perturb: Perturb = unchanged
-) -> Tensor:
-    """Map operands (..., batch, 2) to the logits at "=" (..., batch, vocabulary), the long way."""
-    stream = embed(weights, operands)
-    for layer in range(model.depth):
-        stream = block(model, weights, layer, stream, perturb)
-    return at_equals(unembed(weights, stream))
+    def evaluate(self, weights: Weights, examples: Examples) -> tuple[float, float]:
+        totals = examples.targets.new_zeros(2, dtype=torch.float64)
+        size = _FOLDED_EVALUATION_BATCH if self._folds(examples.inputs) else _EVALUATION_BATCH
+        for batch in examples.batches(size):
+            logits = self.logits(weights, batch.inputs)
+            totals[0] += F.cross_entropy(logits, batch.targets, reduction="sum")
+            totals[1] += (logits.argmax(dim=-1) == batch.targets).sum()
+        loss, correct = totals.tolist()
+        return loss / examples.size, correct / examples.size
 
+    @property
+    def _can_fold(self) -> bool:
+        return self.depth == 1 and not self.layer_norm
 
-def embed(weights: Weights, operands: Tensor) -> Tensor:
-    """Return the residual stream, one row per example and position: (..., batch × 3, width)."""
-    equals = torch.full_like(operands[..., :1], weights["embed"].size(-2) - 1)
-    tokens = torch.cat([operands, equals], dim=-1)
-    stream = lookup(weights["embed"], tokens) + weights["position"].unsqueeze(-3)
-    return stream.flatten(-3, -2)
-
-
-def block(
-    model: Transformer, weights: Weights, layer: int, stream: Tensor, perturb: Perturb
-) -> Tensor:
-    normed = norm(weights, f"{layer}.attention_norm", stream)
-    query, key, value = (
-        # (..., batch, heads, position, width / heads)
-        linear(weights, f"{layer}.{name}", normed)
-        .unflatten(-1, (model.heads, -1))
-        .unflatten(-3, (-1, POSITIONS))
-        .transpose(-3, -2)
-        for name in ("query", "key", "value")
-    )
-    scores = query @ key.mT / query.size(-1) ** 0.5
-    future = torch.ones(POSITIONS, POSITIONS, dtype=torch.bool, device=stream.device).triu(1)
-    mixed = scores.masked_fill(future, -torch.inf).softmax(dim=-1) @ value
-    mixed = mixed.transpose(-3, -2).reshape(stream.shape)
-    return finish_block(model, weights, layer, stream, mixed, perturb)
+    def _folds(self, operands: Tensor) -> bool:
+        # A GPU has products to spare, and folding sorts and counts, which would stall it.
+        return self._can_fold and operands.is_cpu and operands.dim() == 2
 
 
-def finish_block(
-    model: Transformer,
-    weights: Weights,
-    layer: int,
-    stream: Tensor,
-    mixed: Tensor,
-    perturb: Perturb,
-) -> Tensor:
-    """The part of a block that treats each row alone: attention's output map, then the MLP."""
-    attention = linear(weights, f"{layer}.attention_out", mixed)
-    stream = stream + perturb(attention, f"{layer}.attention")
-    hidden = linear(weights, f"{layer}.mlp_in", norm(weights, f"{layer}.mlp_norm", stream))
-    mlp = linear(weights, f"{layer}.mlp_out", getattr(F, model.activation)(hidden))
-    return stream + perturb(mlp, f"{layer}.mlp")
+def check_heads(width: int, heads: int) -> None:
+    if width % heads:
+        nearest = max(1, round(width / heads)) * heads
+        raise InputError(
+            f"width={width} cannot be shared among heads={heads}. Try width={nearest}."
+        )
 
 
-def unembed(weights: Weights, stream: Tensor) -> Tensor:
-    return linear(weights, "unembed", norm(weights, "final_norm", stream))
+def block_matrices(depth: int) -> dict[str, Group]:
+    return {
+        f"{layer}.{name}": group for layer in range(depth) for name, group in BLOCK_MATRICES.items()
+    }
 
 
-def at_equals(rows: Tensor) -> Tensor:
-    return rows[..., POSITIONS - 1 :: POSITIONS, :]
+def normal_weights(shapes: dict[str, tuple[int, ...]], std: float, seed: int) -> dict[str, Tensor]:
+    """Draw the matrices from N(0, std²). Gains start at 1, and biases at 0."""
 
+    # A stream per weight, so arms that differ in architecture share the weights they both have.
+    def initial(name: str, shape: tuple[int, ...]) -> Tensor:
+        if len(shape) == 1:
+            return torch.ones(shape) if name.endswith("_gain") else torch.zeros(shape)
+        return std * torch.randn(shape, generator=generator(seed, f"init/{name}"))
 
-def linear(weights: Weights, name: str, rows: Tensor) -> Tensor:
-    matrix, bias = weights[name], weights.get(f"{name}_bias")
-    if matrix.dim() == 2:
-        return F.linear(rows, matrix, bias)
-    return rows @ matrix.mT if bias is None else torch.baddbmm(bias[:, None], rows, matrix.mT)
-
-
-def norm(weights: Weights, name: str, rows: Tensor) -> Tensor:
-    """Apply the named LayerNorm, if the model has it."""
-    if f"{name}_gain" not in weights:
-        return rows
-    gain, bias = weights[f"{name}_gain"], weights[f"{name}_bias"]
-    if gain.dim() == 1:
-        return F.layer_norm(rows, gain.shape, gain, bias)
-    return torch.addcmul(bias[:, None], F.layer_norm(rows, gain.shape[1:]), gain[:, None])
-
-
-def lookup(table: Tensor, indices: Tensor) -> Tensor:
-    """Index a table (..., entries, columns) with (..., m, n), giving (..., m, n, columns)."""
-    if table.dim() == 3:
-        runs, entries, _ = table.shape
-        indices = indices + entries * torch.arange(runs, device=table.device)[:, None, None]
-    return table.flatten(0, -2).index_select(0, indices.flatten()).view(*indices.shape, -1)
+    return {name: initial(name, shape) for name, shape in shapes.items()}

@@ -148,8 +148,8 @@ def test_a_folder_can_be_moved_and_renamed(tmp_path):
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
     folder = train(tmp_path, tiny_study(), seeds=1)
-    (folder.path / "study.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(InputError, match=r"'tiny' are in format 2.*up to 1\. Upgrade"):
+    (folder.path / "study.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(InputError, match=r"'tiny' are in format 3.*up to 2\. Upgrade"):
         ask(folder, tiny_study())
 
 

@@ -9,7 +9,6 @@ from cluster.lock import SupersededError, hold_study, holder
 from cluster.store import MAX_ATTEMPTS
 from tests.tiny import TINY, contents, open_store, tiny_study, train, work
 from trainables.errors import InputError
-from trainables.numerics import NUMERICS_VERSION
 from trainables.progress import Progress, Stop
 from trainables.training import Run
 
@@ -27,7 +26,7 @@ def first_epoch():
 
 
 def begin(store, run):
-    return store.begin(run.run_id, NUMERICS_VERSION)
+    return store.begin(run.run_id)
 
 
 def test_a_superseded_attempt_cannot_commit(opened):
@@ -89,23 +88,24 @@ def test_falling_back_from_a_damaged_checkpoint_is_announced(opened, tmp_path):
     assert contents(folder) == contents(whole)
 
 
-def test_new_numerics_restart_an_unfinished_run_and_leave_a_finished_one(opened):
-    store, folder, record, run = opened
-    work(store, run, epochs=2)
-    assignment = store.begin(run.run_id, NUMERICS_VERSION + 1)
-    assert assignment.checkpoint is None
-    assert "starts again: it was begun with numerics version" in store.news(False).notices[0]
-    work(store, run)
-    assert store.begin(run.run_id, NUMERICS_VERSION + 1) is None
-    assert folder.state(record, run).outcome == "censored"
+def test_new_numerics_restart_an_unfinished_run_and_leave_a_finished_one(tmp_path):
+    with open_store(tmp_path, tiny_study()) as (store, _, record):
+        unfinished, finished = record.runs[:2]
+        work(store, unfinished, epochs=2)
+        work(store, finished)
+    with open_store(tmp_path, tiny_study(), numerics=99) as (store, folder, record):
+        assert begin(store, unfinished).checkpoint is None
+        assert "starts again: it was begun with numerics version" in store.news(False).notices[0]
+        assert begin(store, finished) is None
+        assert folder.state(record, finished).outcome == "censored"
 
 
 def test_a_change_of_machine_is_announced(opened):
     store, _, _, run = opened
-    checkpoint, rows = first_epoch()
+    checkpoint, trail = first_epoch()
     elsewhere = replace(checkpoint.summary, conditions={"torch": "1.0", "processor": "abacus"})
     store.commit(
-        run.run_id, begin(store, run).attempt, replace(checkpoint, summary=elsewhere), rows, True
+        run.run_id, begin(store, run).attempt, replace(checkpoint, summary=elsewhere), trail, True
     )
     work(store, run)
     (notice,) = store.news(stop=False).notices

@@ -7,7 +7,6 @@ import safetensors.numpy
 from cluster.tables import thinned_rows, write_runs_table
 from sweeps.study import Arm, Epochs
 from tests.tiny import EASY, history, open_store, tiny_study, work
-from trainables.numerics import NUMERICS_VERSION
 
 
 def test_runs_csv_has_the_right_row_for_every_outcome(tmp_path):
@@ -28,7 +27,7 @@ def test_runs_csv_has_the_right_row_for_every_outcome(tmp_path):
         for run in finishing:
             work(store, run)
         work(store, pending, epochs=2)
-        while store.begin(crashed.run_id, NUMERICS_VERSION):
+        while store.begin(crashed.run_id):
             pass
     states = folder.states(record)
     write_runs_table(folder, record, states)

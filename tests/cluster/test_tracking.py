@@ -12,7 +12,6 @@ from cluster.tracker import Tracker, open_mirror
 from cluster.ui_server import choose_port, mlflow_server
 from sweeps.study import Arm, Epochs
 from tests.tiny import EASY, history, mlflow_contents, open_store, tiny_study, train, work
-from trainables.numerics import NUMERICS_VERSION
 
 STUDY = tiny_study(Arm("a_b%'$"), Arm("easy", **EASY), Arm("nan", lr=1e30), seeds=[5])
 
@@ -128,7 +127,7 @@ def test_a_run_shows_while_it_trains_and_is_not_left_running(results):
     with open_store(results, STUDY) as (store, folder, record):
         stopped, crashed, _ = record.runs
         work(store, stopped, epochs=2)
-        while store.begin(crashed.run_id, NUMERICS_VERSION):
+        while store.begin(crashed.run_id):
             pass
     following = Tracker(folder, record, None, pytest.fail)
     following.update([stopped.run_id], running=[stopped.run_id])

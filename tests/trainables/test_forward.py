@@ -9,8 +9,11 @@ from torch.testing import assert_close
 
 from benchmarks.stock_model import StockTransformer
 from trainables.fast_forward import fast_logits
+from trainables.folded_forward import folded_logits
+from trainables.forward import plain_logits
+from trainables.parts import unchanged
 from trainables.settings import Settings
-from trainables.transformer import Transformer, plain_logits, unchanged
+from trainables.transformer import Transformer
 
 P = 7
 OPTIONS = [
@@ -65,6 +68,31 @@ def test_fast_path_has_the_plain_logits_and_gradients(options):
 def test_paths_agree_at_any_size(seed, p, batch, heads, head_width, depth):
     model = small(width=heads * head_width, heads=heads, depth=depth)
     assert_paths_agree(model, *random_problem(model, seed, p=p, batch=batch))
+
+
+@given(
+    seed=st.integers(0, 1000),
+    p=st.integers(2, 13),
+    batch=st.integers(1, 40),
+    heads=st.integers(1, 4),
+    activation=st.sampled_from(["relu", "gelu", "silu", "selu"]),
+    bias=st.booleans(),
+)
+def test_folded_path_has_the_plain_logits_and_gradients(seed, p, batch, heads, activation, bias):
+    def folded(model, weights, operands, perturb):
+        return folded_logits(model, weights, operands)
+
+    model = small(heads=heads, activation=activation, layer_norm=False, attention_bias=bias)
+    problem = model, *random_problem(model, seed, p=p, batch=batch)
+    ours, plain = (logits_and_gradients(f, *problem) for f in (folded, plain_logits))
+    assert_close(ours, plain, rtol=0, atol=1e-9)
+
+
+def test_a_model_that_could_fold_still_perturbs_its_sublayers():
+    model = small(layer_norm=False)
+    weights, operands = random_problem(model, seed=1)
+    silenced = model.logits(weights, operands, lambda output, sublayer: 0 * output)
+    assert_close(silenced, silenced[:1].expand_as(silenced))
 
 
 @pytest.mark.parametrize("depth", [1, 2])

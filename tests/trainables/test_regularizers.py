@@ -60,20 +60,20 @@ def trained(regularizer, epochs=3, **changes):
 class TestContract:
     @pytest.mark.parametrize("regularizer", [*EVERY, Restless()], ids=lambda r: r.method)
     def test_resumed_run_ends_with_the_same_state_and_history(self, regularizer):
-        whole, whole_rows = trained(regularizer, 6).checkpoint()
-        half, first_rows = trained(regularizer, 3).checkpoint()
+        whole, whole_trail = trained(regularizer, 6).checkpoint()
+        half, first = trained(regularizer, 3).checkpoint()
         torch.manual_seed(123)
         resumed = Run(replace(TINY, regularizer=regularizer), seed=0, resume=half)
         resumed.advance(Stop(6))
-        end, last_rows = resumed.checkpoint()
+        end, last = resumed.checkpoint()
         assert end == whole
-        assert first_rows + last_rows == whole_rows
+        assert first.rows + last.rows == whole_trail.rows
 
     @pytest.mark.parametrize("regularizer", EVERY[1:], ids=lambda r: r.method)
     def test_it_changes_training(self, regularizer):
         assert (
-            trained(regularizer).learner.weights_sha256()
-            != trained(Baseline()).learner.weights_sha256()
+            trained(regularizer).checkpoint()[0].summary.weights_sha256
+            != trained(Baseline()).checkpoint()[0].summary.weights_sha256
         )
 
     @every_regularizer
@@ -182,7 +182,7 @@ def test_noise_has_its_spread_and_is_new_at_every_step_and_seed():
 
 @pytest.mark.parametrize("regularizer", [WeightNoise(strength=1), Dropout(strength=0.9)])
 def test_noise_and_dropout_reach_neither_the_weights_nor_the_evaluation(regularizer):
-    _, rows = trained(regularizer, 2, lr=1e-12).checkpoint()
+    rows = trained(regularizer, 2, lr=1e-12).trail.rows
     for name in ("weight_norm", "val_loss", "train_loss"):
         assert rows[-1][name] == pytest.approx(rows[0][name], rel=1e-6)
 
@@ -195,8 +195,10 @@ def test_only_the_targeted_groups_are_regularized():
         if math.isclose(sigma(weights[name])[0], 1, rel_tol=1e-5)
     }
     assert normed == {"0.query", "0.key", "0.value", "0.attention_out", "unembed"}
-    untouched = trained(Dropout(strength=0.5, layers=("embed",))).learner.weights_sha256()
-    assert untouched == trained(Baseline()).learner.weights_sha256()
+    untouched = (
+        trained(Dropout(strength=0.5, layers=("embed",))).checkpoint()[0].summary.weights_sha256
+    )
+    assert untouched == trained(Baseline()).checkpoint()[0].summary.weights_sha256
 
 
 class TestOwnRegularizer:

@@ -46,6 +46,12 @@ def test_defaults_are_those_of_the_first_release():
         "layer_norm": True,
         "attention_bias": True,
         "init_std": 0.02,
+        "loss_precision": "float32",
+        "schedule": "constant",
+        "warmup_fraction": 0,
+        "micro_batch_size": None,
+        "evaluate_every": 1,
+        "snapshot_every": None,
     }
     own = {name: list(vars(cls()).values())[1:] for name, cls in REGULARIZERS.items()}
     assert own == {

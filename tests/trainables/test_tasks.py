@@ -19,7 +19,7 @@ def test_the_splits_hold_every_pair_once_with_its_answer(operation, p, seed):
     triples = [
         (a, b, c)
         for split in (train, val)
-        for (a, b), c in zip(split.operands.tolist(), split.answers.tolist(), strict=True)
+        for (a, b), c in zip(split.inputs.tolist(), split.targets.tolist(), strict=True)
     ]
     pairs = [(a, b) for a in range(p) for b in range(operation == "divide", p)]
     assert sorted((a, b) for a, b, _ in triples) == pairs
@@ -30,7 +30,7 @@ def test_the_splits_hold_every_pair_once_with_its_answer(operation, p, seed):
     ("p", "fraction", "size"), [(97, 0.5, 4704), (113, 0.3, 3830), (10, 0.29, 29)]
 )
 def test_training_set_size(p, fraction, size):
-    assert len(ModularArithmetic(p=p, train_fraction=fraction).split(0)[0].answers) == size
+    assert len(ModularArithmetic(p=p, train_fraction=fraction).split(0)[0].targets) == size
 
 
 def test_division_needs_a_prime():

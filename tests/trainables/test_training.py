@@ -21,20 +21,21 @@ from trainables.training import Run
 def finish(settings, stop, seed=0, **options):
     run = Run(settings, seed, **options)
     run.advance(stop)
-    return run.checkpoint()
+    checkpoint, trail = run.checkpoint()
+    return checkpoint, trail.rows
 
 
 def test_adamw_equals_torchs_with_a_step_count_for_each_run():
-    options = {"lr": 0.01, "weight_decay": 0.7, "betas": (0.8, 0.95)}
+    options = {"weight_decay": 0.7, "betas": (0.8, 0.95)}
     draws = torch.randn(12, 2, 9, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     ours = AdamW(draws[0].clone(), **options)
     theirs = [draws[0, run].clone().requires_grad_() for run in range(2)]
-    optimizers = [torch.optim.AdamW([parameter], **options) for parameter in theirs]
+    optimizers = [torch.optim.AdamW([parameter], lr=0.01, **options) for parameter in theirs]
     for step, gradient in enumerate(draws[1:]):
         if step == 5:  # a new run takes the second place
             ours.mean[1], ours.square[1], ours.steps[1] = 0, 0, 0
-            optimizers[1] = torch.optim.AdamW([theirs[1]], **options)
-        ours.step(gradient)
+            optimizers[1] = torch.optim.AdamW([theirs[1]], lr=0.01, **options)
+        ours.step(gradient, lr=0.01)
         for parameter, optimizer, own in zip(theirs, optimizers, gradient, strict=True):
             parameter.grad = own
             optimizer.step()
@@ -52,14 +53,14 @@ def test_history_equals_that_of_a_plain_pytorch_loop():
         for batch in torch.randperm(24, generator=generator(3, "order", epoch)).split(10):
             tall = model.blocks[0].linear1.weight, model.blocks[0].linear2.weight.T
             penalty = sum((w.T @ w - torch.eye(8)).square().sum() for w in tall)
-            loss = F.cross_entropy(model(train.operands[batch]), train.answers[batch])
+            loss = F.cross_entropy(model(train.inputs[batch]), train.targets[batch])
             optimizer.zero_grad()
             (loss + 0.05 * penalty).backward()
             optimizer.step()
         for name, split in (("train", train), ("val", val)):
-            logits = model(split.operands).detach()
-            accuracy = (logits.argmax(-1) == split.answers).float().mean()
-            loss = F.cross_entropy(logits, split.answers)
+            logits = model(split.inputs).detach()
+            accuracy = (logits.argmax(-1) == split.targets).float().mean()
+            loss = F.cross_entropy(logits, split.targets)
             assert rows[epoch][f"{name}_loss"] == pytest.approx(loss.item(), rel=1e-4)
             assert rows[epoch][f"{name}_accuracy"] == pytest.approx(accuracy.item())
         assert rows[epoch]["step"] == 3 * epoch

@@ -1,0 +1,18 @@
+"""Figure 3 and Table 3 of the coherence paper: do the phases depend on the activation?"""
+
+from dataclasses import replace
+
+from sweeps.cli import main
+from sweeps.coherence import STUDY as COHERENCE
+from sweeps.study import Arm
+
+STUDY = replace(
+    COHERENCE,
+    name="coherence_activations",
+    description="ReLU, GeLU and SiLU: are the three phases the same?",
+    arms=tuple(Arm(name, activation=name) for name in ("relu", "gelu", "silu")),
+    analyses=("paper_activations",),
+)
+
+if __name__ == "__main__":
+    main(STUDY)

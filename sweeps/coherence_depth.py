@@ -1,0 +1,18 @@
+"""Tables 1 and 2 of the coherence paper: which layers of a deeper model reorganize?"""
+
+from dataclasses import replace
+
+from sweeps.cli import main
+from sweeps.coherence import STUDY as COHERENCE
+from sweeps.study import Arm
+
+STUDY = replace(
+    COHERENCE,
+    name="coherence_depth",
+    description="One, two and three GeLU blocks: coherence layer by layer.",
+    arms=tuple(Arm(f"depth_{depth}", depth=depth, activation="gelu") for depth in (1, 2, 3)),
+    analyses=("paper_depth",),
+)
+
+if __name__ == "__main__":
+    main(STUDY)

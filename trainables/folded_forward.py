@@ -1,0 +1,80 @@
+"""The forward pass of one block without LayerNorm, in which adjacent linear maps are one map.
+
+From a head's value to the MLP's input all is linear, so that product is computed once per token
+and head, and an example's MLP input is a weighted sum of rows of that table. The MLP's output map
+and the unembedding are one matrix too. Of an example's four matrix products, one is left.
+"""
+
+import warnings
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from trainables.fast_forward import attention_tables
+from trainables.forward import Shape, linear, lookup
+from trainables.parts import Weights
+
+
+def folded_logits(model: Shape, weights: Weights, operands: Tensor) -> Tensor:
+    """Map operands (batch, 2) to the logits at "=" (batch, vocabulary)."""
+    equals, entries, scores, values = attention_tables(model, weights, operands)
+    attention = lookup(scores, entries).softmax(dim=0)  # (position, batch, heads)
+
+    # A head's weights sum to 1, so "=" adds a constant, and a and b their difference from it.
+    constant = equals + linear(weights, "0.attention_out", values[-1:])
+    differences = (values[:-1] - values[-1:]).unflatten(-1, (model.heads, -1)).transpose(0, 1)
+    first_rows = torch.arange(model.heads, device=operands.device) * differences.size(1)
+    rows = (entries[:2].T.unsqueeze(1) + first_rows.unsqueeze(1)).flatten(1)  # (batch, heads × 2)
+    shares = attention[:2].permute(1, 2, 0).flatten(1)
+    by_row = rows.flatten().int().argsort(stable=True) if shares.requires_grad else None
+
+    def of_attention(matrix: Tensor) -> Tensor:
+        """Apply `matrix` to the part of attention's output that differs between examples."""
+        by_head = (matrix @ weights["0.attention_out"]).T.unflatten(0, (model.heads, -1))
+        table = (differences @ by_head).flatten(0, 1)
+        summed: Tensor = _WeightedRows.apply(table, shares, rows, by_row)
+        return summed
+
+    unembed = weights["unembed"]
+    hidden = of_attention(weights["0.mlp_in"]).add_(linear(weights, "0.mlp_in", constant))
+    logits = of_attention(unembed).add_(F.linear(constant + weights["0.mlp_out_bias"], unembed))
+    activated = getattr(F, model.activation)(hidden)
+    return logits.addmm_(activated, (unembed @ weights["0.mlp_out"]).T)
+
+
+class _WeightedRows(torch.autograd.Function):
+    """`F.embedding_bag` with weights, whose own backward pass takes four times its forward pass.
+
+    The table's gradient is the same kind of sum with the roles swapped: for each row of the table,
+    over the examples that read it. Each example's `rows` ascend, and `by_row` is the order that
+    sorts them all.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, shares: Tensor, rows: Tensor, by_row: Tensor) -> Tensor:
+        ctx.save_for_backward(table, shares, rows, by_row)
+        return F.embedding_bag(rows, table.detach(), per_sample_weights=shares.detach(), mode="sum")
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        table, shares, rows, by_row = (saved.detach() for saved in ctx.saved_tensors)
+        gradient, per_example = gradient.contiguous(), rows.size(1)
+        readers = rows.flatten().bincount(minlength=len(table))
+        of_table = F.embedding_bag(
+            by_row // per_example,
+            gradient,
+            offsets=readers.cumsum(0) - readers,
+            per_sample_weights=shares.flatten()[by_row],
+            mode="sum",
+        )
+        starts = torch.arange(0, rows.numel() + 1, per_example)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+            size = len(rows), len(table)
+            pattern = torch.sparse_csr_tensor(
+                starts, rows.flatten(), shares.flatten(), size, check_invariants=False
+            )
+        of_shares = torch.sparse.sampled_addmm(pattern, gradient, table.T, beta=0).values()
+        return of_table, of_shares.view_as(shares), None, None

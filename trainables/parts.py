@@ -1,0 +1,111 @@
+"""What the training loop needs of a task and of a model. Their fields are their settings."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple, get_args
+
+import torch
+from torch import Tensor
+
+from trainables.fields import Checked
+from trainables.kappa import measure_kappa
+from trainables.progress import Row, Unit
+
+Weights = Mapping[str, Tensor]
+Perturb = Callable[[Tensor, str], Tensor]
+"""Changes the output (..., rows, width) of the named sublayer, as dropout does."""
+
+Group = Literal["embed", "attn", "mlp", "unembed"]
+GROUPS: tuple[Group, ...] = get_args(Group)
+
+
+def unchanged(output: Tensor, sublayer: str) -> Tensor:
+    return output
+
+
+class Examples(NamedTuple):
+    inputs: Tensor  # (..., n, tokens)
+    targets: Tensor  # (..., n), or (..., n, tokens)
+
+    @property
+    def size(self) -> int:
+        return len(self.targets)
+
+    def take(self, rows: Tensor | slice) -> "Examples":
+        return Examples(self.inputs[rows], self.targets[rows])
+
+    def to(self, device: torch.device) -> "Examples":
+        return Examples(self.inputs.to(device), self.targets.to(device))
+
+    def batches(self, size: int) -> list["Examples"]:
+        return [self.take(slice(start, start + size)) for start in range(0, self.size, size)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(Checked):
+    unit: ClassVar[Unit] = "epoch"
+    """What a run's age is counted in: its horizon, its history and where it can be cut."""
+
+    @property
+    def vocabulary(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def train_size(self) -> int:
+        """The examples in an epoch."""
+        raise NotImplementedError
+
+    def split(self, seed: int) -> tuple[Examples, Examples]:
+        """Return the training and the validation examples of a seed."""
+        raise NotImplementedError
+
+    def monitored(self, train: Examples) -> Examples:
+        """Pick the training examples on which `train_loss` and `train_accuracy` are measured."""
+        return train
+
+    def derived(self, row: Row) -> Row:
+        """Return further measures for a row of history, from those that it has."""
+        return {}
+
+    def cached_files(self) -> tuple[str, ...]:
+        """Name the files of `trainables.cache` that `split` reads, for nodes that lack them."""
+        return ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(Checked):
+    """An architecture, as functions of named weights."""
+
+    runs_per_gpu: ClassVar[int] = 4
+    """By default, at most. A small model leaves a GPU mostly idle."""
+
+    @property
+    def numerics_version(self) -> int:
+        """Raise this when a change alters any bit of a run. Unfinished runs then start again."""
+        return 1
+
+    def check(self, task: Task) -> None:
+        """Refuse a task that the model cannot be trained on."""
+
+    def shapes(self, vocabulary: int) -> dict[str, tuple[int, ...]]:
+        """Name every weight. A linear map is stored as (outputs, inputs)."""
+        raise NotImplementedError
+
+    def matrices(self) -> dict[str, Group]:
+        """The matrices that κ and the regularizers see, each with its layer group."""
+        raise NotImplementedError
+
+    def initial_weights(self, vocabulary: int, seed: int) -> dict[str, Tensor]:
+        """In the order of `shapes`."""
+        raise NotImplementedError
+
+    def loss(self, weights: Weights, batch: Examples, perturb: Perturb = unchanged) -> Tensor:
+        """Return the mean loss over the batch."""
+        raise NotImplementedError
+
+    def evaluate(self, weights: Weights, examples: Examples) -> tuple[float, float]:
+        """Return the mean loss and the accuracy, in bounded memory."""
+        raise NotImplementedError
+
+    def kappa(self, weights: Weights) -> dict[str, float]:
+        return measure_kappa(weights, self.matrices())
