@@ -8,6 +8,7 @@ from scipy.signal import find_peaks
 
 from analysis.errors import DataError
 
+MEMORIZED = 0.99
 PROMINENCE = 0.1
 """An extremum counts if it stands out by this share of its curve's range."""
 WINDOW = 0.05
@@ -20,7 +21,7 @@ class Phases:
     """In steps. Each is None if the run never got there."""
 
     memorized: int | None
-    """The end of phase I: training accuracy first reaches the threshold."""
+    """The end of phase I: training accuracy first reaches `MEMORIZED`."""
     transition: int | None
     """The end of phase II: the steepest rise of validation accuracy. None also if the run grokked
     no later than it memorized."""
@@ -52,7 +53,7 @@ def find_phases(
     time, train, val = (np.asarray(x, dtype=float) for x in (steps, train_accuracy, val_accuracy))
     memorized, grokked = (
         int(time[reached][0]) if reached.any() else None
-        for reached in (train >= threshold, val >= threshold)
+        for reached in (train >= MEMORIZED, val >= threshold)
     )
     if memorized is None or grokked is None or grokked <= memorized:
         return Phases(memorized, None, grokked)

@@ -12,6 +12,7 @@ from analysis.report.beside_ablations import lambda_section, layers_section
 from analysis.report.beside_comparison import comparison_section
 from analysis.report.beside_mediation import paper_mediation_section
 from analysis.report.canvas import house_style
+from analysis.report.coherence_beside import BESIDE, coherence_sections
 from analysis.report.document import Paragraph, Picture, Section, Table, plain
 from analysis.report.dot_figures import overview_picture
 from analysis.report.geometry import geometry_section
@@ -58,6 +59,9 @@ def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
 
 def _sections(results: StudyResults) -> list[Section]:
     """The study's own question comes first, so that it also leads the findings."""
+    if results.coherence is not None and BESIDE.keys() & results.analyses:
+        rest = (timing_section, geometry_section, _settings_section)
+        return [*coherence_sections(results), *(build(results) for build in rest)]
     sections = []
     if len(results.aged) and len(results.observed):
         sections.append(Section("Every run", [overview_picture(results)]))
@@ -67,7 +71,7 @@ def _sections(results: StudyResults) -> list[Section]:
             for name, build in _ANALYSES.items()
             if name in results.analyses and name not in hidden
         ]
-    sections += [timing_section(results), geometry_section(results)]
+    sections += [timing_section(results), geometry_section(results), *coherence_sections(results)]
     return [*sections, _settings_section(results)]
 
 

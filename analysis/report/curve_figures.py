@@ -58,13 +58,14 @@ def history_picture(results: StudyResults, column: str, label: str) -> Picture:
             plot.set_ylim(-0.03, 1.03)
             plot.yaxis.set_major_formatter(PercentFormatter(1))
     _label(figure, axes, results, x="epoch", y=label)
-    return picture(
-        figure,
-        column,
-        f"{label[0].upper() + label[1:] if label.isascii() else label} over time. Thin lines are "
-        f"runs (up to {_RUNS_DRAWN} per arm). A thick line is an arm's median, drawn only while "
-        f"all its runs are training: those that go on are the slow ones.{_omission(results)}",
+    lines = (
+        "Each line is an arm's one run."
+        if results.one_seed
+        else f"Thin lines are runs (up to {_RUNS_DRAWN} per arm). A thick line is an arm's median, "
+        "drawn only while all its runs are training: those that go on are the slow ones."
     )
+    subject = label[0].upper() + label[1:] if label.isascii() else label
+    return picture(figure, column, f"{subject} over time. {lines}{_omission(results)}")
 
 
 def _draw_survival(plot: Axes, curve: Curve, colour: str, end: float, *, band: bool) -> None:

@@ -14,6 +14,7 @@ from analysis.report.wording import NONE, cell, clause, number, p_clause, p_valu
 from analysis.runs import count, leave_out, name_runs
 
 GROUPS = ("embed", "attn", "mlp", "unembed")
+_MEDIANS = "medians by layer group. A median's 95% interval takes six runs."
 
 
 def geometry_section(results: StudyResults) -> Section:
@@ -27,7 +28,7 @@ def geometry_section(results: StudyResults) -> Section:
     diverged = results.runs[results.runs["diverged_at"].notna()]
     leave_out(diverged, ~diverged["run_id"].isin(runs["run_id"]), "that had diverged", notes)
     contrasts = None
-    if not results.provisional and len(results.arms) > 1:
+    if not results.provisional and not results.one_seed and len(results.arms) > 1:
         try:
             contrasts = compare_column(runs, column=LOG_KAPPA, control=results.control)
             notes += contrasts.warnings
@@ -35,7 +36,7 @@ def geometry_section(results: StudyResults) -> Section:
             notes.append(f"The arms are not compared. {error}")
     medians = {arm: median_of(rows["kappa"]) for arm, rows in runs.groupby("arm", sort=False)}
     section.numbers |= {"kappa": {"epoch": age, "medians": medians}, "kappa_contrasts": contrasts}
-    section.blocks.append(_kappa_table(runs, age, contrasts))
+    section.blocks.append(_kappa_table(runs, age, contrasts, one_seed=results.one_seed))
     if not (collapsed := results.runs[results.runs["kappa_dropped"] > 0]).empty:
         notes.append(
             f"{count(len(collapsed), 'run')} ended with singular values below 1e-12, which κ "
@@ -50,7 +51,9 @@ def geometry_section(results: StudyResults) -> Section:
     return section
 
 
-def _kappa_table(runs: pd.DataFrame, age: int, contrasts: ColumnContrasts | None) -> Table:
+def _kappa_table(
+    runs: pd.DataFrame, age: int, contrasts: ColumnContrasts | None, *, one_seed: bool
+) -> Table:
     def compared(arm: str) -> tuple[str, ...]:
         if contrasts is None:
             return ()
@@ -70,10 +73,10 @@ def _kappa_table(runs: pd.DataFrame, age: int, contrasts: ColumnContrasts | None
     tests = (f"ratio to {contrasts.control}", "permutation p") if contrasts else ()
     return Table(
         f"κ at epoch {age}",
-        ("arm", "median κ", *tests, *GROUPS),
+        ("arm", "κ" if one_seed else "median κ", *tests, *GROUPS),
         rows,
-        "A run's κ is the geometric mean over its matrices; the last four columns are medians by "
-        "layer group. A median's 95% interval takes six runs."
+        "A run's κ is the geometric mean over its matrices; the last four columns are "
+        + ("by layer group." if one_seed else _MEDIANS)
         + (" The ratio is paired by seed, and p has Holm's correction." if contrasts else ""),
     )
 

@@ -74,6 +74,11 @@ class StudyResults:
         return bool((self.runs["outcome"] == "pending").any())
 
     @property
+    def one_seed(self) -> bool:
+        """Then there are no medians and no intervals, only each arm's run."""
+        return bool(self.runs["seed"].nunique() == 1)
+
+    @property
     def unit(self) -> str:
         """Times are compared in steps where epochs differ in length."""
         return "epoch" if len(set(self.steps_per_epoch.values())) == 1 else "step"

@@ -6,7 +6,7 @@ from analysis.report.curve_figures import history_picture, kaplan_meier_picture
 from analysis.report.document import Paragraph, Section, Table
 from analysis.report.estimate_tables import contrasts_table, survival_table
 from analysis.report.results import StudyResults, median_of
-from analysis.report.wording import cell, clause, number, p_clause
+from analysis.report.wording import NONE, cell, clause, number, p_clause
 from analysis.runs import count, listing
 from analysis.survival import Survival, survival_by_arm
 
@@ -27,17 +27,50 @@ def timing_section(results: StudyResults) -> Section:
     else:
         survival = survival_of(results)
         section.numbers["survival"] = survival
-        if results.provisional:
-            section.blocks.append(_provisional_table(survival))
+        if results.one_seed:
+            _add_single_runs(section, results)
         else:
-            section.blocks.append(survival_table(survival))
-            section.note(survival.warnings)
-            _add_contrasts(section, results, survival)
-        section.blocks += [kaplan_meier_picture(results, survival), _delay_table(results)]
+            _add_estimates(section, results, survival)
     if not results.histories.empty:
         section.blocks.append(history_picture(results, "val_accuracy", "validation accuracy"))
         section.blocks.append(history_picture(results, "train_accuracy", "training accuracy"))
     return section
+
+
+def _add_estimates(section: Section, results: StudyResults, survival: Survival) -> None:
+    if results.provisional:
+        section.blocks.append(_provisional_table(survival))
+    else:
+        section.blocks.append(survival_table(survival))
+        section.note(survival.warnings)
+        _add_contrasts(section, results, survival)
+    section.blocks += [kaplan_meier_picture(results, survival), _delay_table(results)]
+
+
+def _add_single_runs(section: Section, results: StudyResults) -> None:
+    rows = [
+        (
+            run.arm,
+            number(run.time) if run.event else f"not by {number(run.time)}",
+            number(run.memorized_epoch),
+            number(run.grok_delay),
+            ("yes" if run.lost_grok == 1 else "no") if run.event else NONE,
+        )
+        for run in results.timed.itertuples()
+    ]
+    header = ("arm", f"grok {results.unit}", "epoch of memorizing", "delay")
+    section.blocks.append(
+        Table(
+            "Time to grok in each arm's one run",
+            (*header, "fell below the threshold again"),
+            rows,
+            "Memorizing is 99% training accuracy, and the delay is in epochs from then to "
+            "grokking. One seed supports no interval and no test: add more with --seeds.",
+        )
+    )
+    if not results.provisional:
+        times = listing(f"{arm} {time}" for arm, time, *_ in rows)
+        section.findings.append(f"Grok {results.unit}, on one seed: {times}.")
 
 
 def _add_contrasts(section: Section, results: StudyResults, survival: Survival) -> None:

@@ -1,0 +1,267 @@
+"""The coherence studies beside the paper's figures, tables and claims."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from analysis.coherence.phases import TURNING_POINTS
+from analysis.report import coherence_paper as paper
+from analysis.report import coherence_rules as rules
+from analysis.report.coherence import anisotropy, coherence_section, median_level, median_step
+from analysis.report.coherence_claims import add_verdicts, judge
+from analysis.report.coherence_figures import dynamics_picture, layers_picture
+from analysis.report.coherence_runs import FLOWS, Layer, ScoredRun, by_arm, by_setting, scored_runs
+from analysis.report.document import Section, Table
+from analysis.report.results import StudyResults
+from analysis.report.wording import NONE
+
+_ACTIVATIONS = {"relu": "ReLU", "gelu": "GeLU", "silu": "SiLU"}
+_OPERATIONS = {"add": "a + b", "subtract": "a − b", "multiply": "a × b", "divide": "a ÷ b"}
+_SYMMETRIC = ("add", "multiply")
+_MEDIANS = "Ours are medians where there are several seeds."
+
+Runs = Sequence[ScoredRun]
+
+
+def coherence_sections(results: StudyResults) -> list[Section]:
+    """The general section on GCS, then each comparison with the paper that the study asks for."""
+    if results.coherence is None:
+        return []
+    runs = scored_runs(results)
+    beside = [build(runs) for name, build in BESIDE.items() if name in results.analyses and runs]
+    return [coherence_section(results, runs), *beside]
+
+
+def _main_section(runs: Runs) -> Section:
+    own = by_arm(runs)[runs[0].arm]
+    section = _opened("Beside the paper's three phases", own[0])
+    layers = [run.last for run in own]
+    points = [layer.turning_points() for layer in layers]
+    rows = [
+        ("phase I ends at step", median_step(own, "memorized"), paper.MEMORIZED),
+        ("phase II ends at step", median_step(own, "transition"), paper.TRANSITION),
+    ]
+    for name, reported in zip(TURNING_POINTS, paper.TURNING_POINTS, strict=True):
+        values = [point.value for found in points if (point := found[name])]
+        ours = median_level(values) if values else "not found"
+        rows.append((f"attention GCS: {name}", ours, reported))
+    for title, measure, table in (
+        ("final GCS", Layer.final, paper.TABLE_1),
+        ("range of GCS", Layer.span, paper.TABLE_2),
+    ):
+        rows += [
+            (f"{title}: {FLOWS[flow]}", median_level(measure(x, flow) for x in layers), reported)
+            for flow, reported in zip(FLOWS, table[1, 1], strict=True)
+        ]
+    rows.append(("GCS of the identity map", median_level(x.identity for x in layers), NONE))
+    rows.append(("σ₁/σ_d", anisotropy(layers), paper.TABLE_3["relu"]))
+    section.blocks.append(
+        Table(
+            "The paper's numbers",
+            ("measure", "here", "paper"),
+            rows,
+            f"{_MEDIANS} The paper's final values and ranges are those of one layer in its Tables "
+            "1 and 2; its turning points are from appendix G.",
+        )
+    )
+    claims = (
+        (rules.collapse, "all flows fall"),
+        (rules.rise, "all flows rise"),
+        (rules.settle, "stable and high"),
+        (rules.attention_lowest_first, "before the MLP"),
+        (rules.attention_leads, "the MLP follows"),
+        (rules.second_dip, "{2} to {3}".format(*paper.TURNING_POINTS)),
+        (rules.late_dip("attention"), f"after step {paper.TRANSITION}"),
+        (rules.iso_dimensional, "GCS rises; ratio flat"),
+        (rules.anisotropic, "0 of 200"),
+        (rules.robust_to("dims"), "r > 0.90, d = 2 to 14"),
+        (rules.robust_to("samples"), "alike, N = 100 to 1,850"),
+    )
+    verdicts = [judge(rule, reported, own) for rule, reported in claims]
+    add_verdicts(section, "paper_coherence", "the three phases", verdicts)
+    return section
+
+
+def _activations_section(runs: Runs) -> Section:
+    section = _opened("Beside the paper's activations", runs[0])
+    arms = {name: by_setting(runs, "activation", value) for value, name in _ACTIVATIONS.items()}
+    _add_figure(section, arms, "gcs_activations", "GCS by activation", 3)
+    rows = [
+        (name, anisotropy([run.last for run in own]), paper.TABLE_3[value],
+         str(max(run.last.isotropic_points for run in own)), "0")
+        for value, name in _ACTIVATIONS.items()
+        if (own := arms[name])
+    ]  # fmt: skip
+    section.blocks.append(
+        Table(
+            "Table 3: anisotropy by activation",
+            ("activation", "σ₁/σ_d", "paper", "isotropic points", "paper"),
+            rows,
+            "The mean ± the standard deviation over the points. With several seeds, ours are "
+            "medians, beside the most isotropic points in any run.",
+        )
+    )
+    verdicts = [
+        judge(rule, reported, own, about=name)
+        for rule, reported in (
+            (rules.three_phases, "yes"),
+            (rules.attention_leads, "yes"),
+            (rules.anisotropic, "0 of 200"),
+        )
+        for name, own in arms.items()
+    ]
+    verdicts += [
+        judge(rules.sooner, reported, arms[first], arms[second], about=f"{first} than {second}")
+        for first, second, reported in (
+            ("ReLU", "GeLU", "ReLU fastest"),
+            ("ReLU", "SiLU", "ReLU fastest"),
+            ("GeLU", "SiLU", "SiLU slowest"),
+        )
+    ]
+    add_verdicts(section, "paper_activations", "activations", verdicts)
+    return section
+
+
+def _operations_section(runs: Runs) -> Section:
+    section = _opened("Beside the paper's operations", runs[0])
+    arms = {name: by_setting(runs, "operation", value) for value, name in _OPERATIONS.items()}
+    _add_figure(section, arms, "gcs_operations", "GCS by operation", 4)
+    verdicts = [
+        judge(rule, "yes", own, about=name)
+        for rule in (rules.three_phases, rules.attention_leads, rules.late_dip("attention"))
+        for name, own in arms.items()
+    ]
+    for value, name in _OPERATIONS.items():
+        dips = value not in _SYMMETRIC
+        reported = "double descent" if dips else "monotonic"
+        verdicts.append(
+            judge(rules.late_dip("mlp", expected=dips), reported, arms[name], about=name)
+        )
+    add_verdicts(section, "paper_operations", "operations", verdicts)
+    return section
+
+
+def _depth_section(runs: Runs) -> Section:
+    section = _opened("Beside the paper's deeper models", runs[0])
+    arms = {depth: by_setting(runs, "depth", depth) for depth in paper.GROKKED_BY_DEPTH}
+    present = {depth: own for depth, own in arms.items() if own}
+    for depth, figure in ((2, 7), (3, 8)):
+        if own := arms[depth]:
+            opening = f"GCS by layer in {own[0].name} (the paper's Figure {figure})."
+            section.blocks.append(layers_picture(own[0], f"gcs_depth_{depth}", opening))
+    section.blocks += [
+        _layers_table("Table 1: final GCS", present, Layer.final, paper.TABLE_1),
+        _layers_table("Table 2: range of GCS over training", present, Layer.span, paper.TABLE_2),
+        Table(
+            "The grokking transition by depth",
+            ("layers", "phase II ends at step", "paper"),
+            [
+                (str(depth), median_step(own, "transition"), paper.GROKKED_BY_DEPTH[depth])
+                for depth, own in present.items()
+            ],
+        ),
+    ]
+    compared = present or arms
+    finals = ", ".join(paper.TABLE_1[depth, depth][1] for depth in compared)
+    depths = f"depth {', '.join(map(str, compared))}"
+    verdicts = [
+        judge(rules.three_phases, "yes", arms[1], about="depth 1"),
+        judge(rules.lower_with_depth, finals, *compared.values(), about=depths),
+    ]
+    for depth in (2, 3):
+        own, early, about = arms[depth], range(1, depth), f"depth {depth}"
+        overall = ", ".join(paper.TABLE_1[depth, layer][0] for layer in (*early, depth))
+        widest = max((x for layer in early for x in paper.TABLE_2[depth, layer][::2]), key=float)
+        verdicts += [
+            judge(rules.early_layers_higher, overall, own, about=about),
+            judge(rules.early_layers_static, f"range up to {widest}", own, about=about),
+            judge(rules.cycles, "in every flow", own, about=about),
+        ]
+    verdicts += [
+        judge(
+            rules.attention_in_layer(layer, moves=moves),
+            f"range {paper.TABLE_2[depth, layer][1]}",
+            arms[depth],
+            about=f"layer {layer} of {depth}",
+        )
+        for depth, layer, moves in ((2, 1, True), (3, 1, False), (3, 2, True))
+    ]
+    add_verdicts(section, "paper_depth", "depth", verdicts)
+    return section
+
+
+def _layers_table(
+    title: str,
+    arms: Mapping[int, Runs],
+    measure: Callable[[Layer, str], float],
+    reported: Mapping[tuple[int, int], Sequence[str]],
+) -> Table:
+    rows = []
+    for depth, own in arms.items():
+        for number, layers in enumerate(zip(*(run.layers for run in own), strict=True), start=1):
+            row = [f"{number} of {depth}"]
+            for flow, theirs in zip(FLOWS, reported[depth, number], strict=True):
+                row += [median_level(measure(layer, flow) for layer in layers), theirs]
+            rows.append(row)
+    columns = [column for flow in FLOWS.values() for column in (flow, "paper")]
+    return Table(title, ("layer", *columns), rows, _MEDIANS)
+
+
+def _overfit_section(runs: Runs) -> Section:
+    overfit = by_setting(runs, "activation", "selu")
+    fractions = {run.settings["train_fraction"] for run in runs}
+    if not overfit and len(fractions) > 1:
+        overfit = by_setting(runs, "train_fraction", min(fractions))
+    grokking = next((own for own in by_arm(runs).values() if own != overfit), [])
+    section = _opened("Beside the paper's overfitting control", (grokking or overfit)[0])
+    arms = {
+        f"{own[0].arm}: {own[0].settings['train_fraction']:.0%} of the pairs": own
+        for own in (grokking, overfit)
+        if own
+    }
+    _add_figure(section, arms, "gcs_overfit", "GCS with enough data and with too little", 9)
+    verdicts = [
+        judge(rules.overfits, "yes", overfit),
+        judge(rules.no_attention_dip, "stays high", overfit),
+        judge(rules.no_mlp_rise, "flat and low", overfit),
+        judge(rules.three_phases, "yes", grokking, about="with enough data"),
+    ]
+    add_verdicts(section, "paper_overfit", "overfitting", verdicts)
+    return section
+
+
+def _opened(title: str, run: ScoredRun) -> Section:
+    """Start a section by saying where `run` is not of the paper's size."""
+    section, steps = Section(title), run.last.gcs.index[-1]
+    differences = [
+        f"{name} is {run.settings[name]}, not {value}"
+        for name, value in paper.SETUP.items()
+        if run.settings.get(name, value) != value
+    ]
+    if steps != paper.STEPS:
+        differences.append(f"it has {steps:,} steps, not {paper.STEPS:,}")
+    if run.default != paper.SIZES:
+        differences.append(f"it is scored with {run.default}")
+    if differences:
+        section.note(
+            [
+                f"This is not the paper's set-up ({'; '.join(differences)}). Its steps and levels "
+                "are not comparable, and a claim that fails here may hold there."
+            ]
+        )
+    return section
+
+
+def _add_figure(
+    section: Section, arms: Mapping[str, Runs], name: str, subject: str, figure: int
+) -> None:
+    if shown := {title: own[0] for title, own in arms.items() if own}:
+        opening = f"{subject}, in each arm's first scored seed (the paper's Figure {figure})."
+        section.blocks.append(dynamics_picture(shown, name, opening))
+
+
+BESIDE: dict[str, Callable[[Runs], Section]] = {
+    "paper_coherence": _main_section,
+    "paper_activations": _activations_section,
+    "paper_operations": _operations_section,
+    "paper_depth": _depth_section,
+    "paper_overfit": _overfit_section,
+}
