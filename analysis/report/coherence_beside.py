@@ -32,7 +32,7 @@ def coherence_sections(results: StudyResults) -> list[Section]:
 
 def _main_section(runs: Runs) -> Section:
     own = by_arm(runs)[runs[0].arm]
-    section = _opened("Beside the paper's three phases", own[0])
+    section = _opened("Beside the paper's three phases", own[0], depth=1, activation="relu")
     layers = [run.last for run in own]
     points = [layer.turning_points() for layer in layers]
     rows = [
@@ -228,12 +228,12 @@ def _overfit_section(runs: Runs) -> Section:
     return section
 
 
-def _opened(title: str, run: ScoredRun) -> Section:
-    """Start a section by saying where `run` is not of the paper's size."""
+def _opened(title: str, run: ScoredRun, **setup: object) -> Section:
+    """Start a section by saying where `run` departs from the paper's size, or from `setup`."""
     section, steps = Section(title), run.last.gcs.index[-1]
     differences = [
         f"{name} is {run.settings[name]}, not {value}"
-        for name, value in paper.SETUP.items()
+        for name, value in (paper.SETUP | setup).items()
         if run.settings.get(name, value) != value
     ]
     if steps != paper.STEPS:

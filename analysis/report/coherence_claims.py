@@ -78,7 +78,8 @@ def add_verdicts(section: Section, name: str, subject: str, verdicts: Sequence[V
             + (
                 "A verdict needs more than half of the seeds, and none against it."
                 if several
-                else "Each verdict rests on one seed, and another seed may give another."
+                else "Each verdict rests on one seed and one sample of N pairs. Another of either "
+                "can turn a verdict that hangs on a point or two of GCS."
             ),
         )
     )
@@ -87,11 +88,11 @@ def add_verdicts(section: Section, name: str, subject: str, verdicts: Sequence[V
         outcome: [verdict.claim for verdict in verdicts if verdict.outcome == outcome]
         for outcome in (HOLDS, FAILS, UNKNOWN)
     }
-    counts = ", ".join(f"{outcome} {len(own)}" for outcome, own in claims.items())
     failed = f" Not borne out: {'; '.join(claims[FAILS])}." * bool(claims[FAILS])
+    undecided = f" The data cannot tell on {len(claims[UNKNOWN])}." * bool(claims[UNKNOWN])
     section.findings.append(
-        f"The paper's {len(verdicts)} claims on {subject}{'' if several else ', on one seed'}: "
-        f"{counts}.{failed}"
+        f"{'The runs bear' if several else 'One seed bears'} out {len(claims[HOLDS])} of the "
+        f"paper's {len(verdicts)} claims on {subject}.{undecided}{failed}"
     )
     section.numbers[name] = [
         {

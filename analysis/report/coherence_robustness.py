@@ -108,13 +108,13 @@ def _robustness_picture(run: ScoredRun, size: str) -> Picture:
 
 def _draw_matrix(plot: Axes, matrix: np.ndarray, labels: Sequence[str], symbol: str) -> None:
     # A fixed scale, so that a difference in the third digit does not look like disagreement.
-    plot.imshow(matrix, cmap="Blues", vmin=0, vmax=1)
+    plot.imshow(matrix, cmap="Blues", vmin=0, vmax=2)
+    for edge in np.arange(len(labels) - 1) + 0.5:
+        plot.axhline(edge, color="white")
+        plot.axvline(edge, color="white")
+    size = 7 if len(labels) <= 7 else 5
     for (row, column), r in np.ndenumerate(matrix):
-        text = NONE if np.isnan(r) else f"{r:.2f}".replace("-", "−")
-        plot.text(
-            column, row, text, ha="center", va="center", color="white" if r > 0.6 else "black",
-            fontsize=7.5 if len(labels) <= 7 else 5.5,
-        )  # fmt: skip
+        plot.text(column, row, correlation(r), ha="center", va="center", fontsize=size)
     plot.set_xticks(range(len(labels)), labels)
     plot.set_yticks(range(len(labels)), labels)
     plot.set(title="correlation", xlabel=symbol, ylabel=symbol)

@@ -85,7 +85,7 @@ def settle(run: ScoredRun) -> Reading:
         (layer.final(flow) - layer.gcs[flow].min()) / (layer.span(flow) or 1)
         for flow in ("overall", "mlp")
     ]
-    return Reading(bool(min(shares) > 0.5), f"end at {' and '.join(map(percent, shares))} of range")
+    return Reading(bool(min(shares) > 0.5), "end at {:.0%} and {:.0%} of range".format(*shares))
 
 
 @_rule(
@@ -163,20 +163,21 @@ def late_dip(flow: str, *, expected: bool = True) -> Rule:
 
 @_rule(
     "Iso-dimensional phase II",
-    "from memorization until validation accuracy has made a tenth of its remaining rise, the "
-    f"attention flow rises, while the participation ratio stays within {_FLAT:.0%} of its range.",
+    "in the first half of phase II, the attention flow rises while the participation ratio moves "
+    f"by at most {_FLAT:.0%} of its range.",
 )
 @_after_a_delay
 def iso_dimensional(run: ScoredRun) -> Reading:
-    accuracy = run.curves["val_accuracy"].loc[run.phases.memorized :].dropna()
-    end = (accuracy >= accuracy.iloc[0] + 0.1 * (accuracy.max() - accuracy.iloc[0])).idxmax()
-    layer, silent = run.last, slice(run.phases.memorized, end)
+    start, end = run.phases.memorized, run.phases.transition
+    assert start is not None
+    assert end is not None
+    layer, silent = run.last, slice(start, (start + end) // 2)
     if len(curve := layer.gcs["attention"].loc[silent]) < 3:
-        return Reading(None, "too few snapshots before accuracy rises")
+        return _TOO_COARSE
     gain = curve.iloc[-1] - curve.min()
     moved = np.ptp(layer.participation.loc[silent]) / (np.ptp(layer.participation) or 1)
     holds = bool(gain >= layer.margin("attention") and moved <= _FLAT)
-    return Reading(holds, f"GCS rises {level(gain)}; ratio moves {percent(moved)}")
+    return Reading(holds, f"GCS rises {level(gain)}; ratio moves {moved:.0%} of range")
 
 
 @_rule("No isotropic point", "σ₁/σ_d is at least 2 at every point of the reference geometry.")
@@ -197,7 +198,7 @@ def robust_to(size: str) -> Rule:
 
     return Rule(
         f"Robust to {SYMBOLS[size]}",
-        f"every two attention curves that differ only in {SYMBOLS[size]} have r > {_CORRELATED}.",
+        f"every two attention curves that differ only in {SYMBOLS[size]} have r > {_CORRELATED:.2f}.",
         check,
     )
 

@@ -113,7 +113,9 @@ def scored_runs(results: StudyResults) -> list[ScoredRun]:
         run_id, *sizes, number = key
         layer = _layer(int(number), Sizes(*map(int, sizes)), rows, geometry[key])
         variants.setdefault(run_id, {}).setdefault(layer.sizes, []).append(layer)
-    curves = dict(iter(coherence.curves.groupby("run_id")))
+    history = coherence.curves.set_index("step").sort_index()
+    measures = history.drop(columns="run_id").astype(float)
+    curves = dict(iter(measures.groupby(history["run_id"].to_numpy())))
     named = coherence.scores.drop_duplicates("run_id")[["run_id", "arm", "seed"]]
     runs = [
         ScoredRun(
@@ -121,7 +123,7 @@ def scored_runs(results: StudyResults) -> list[ScoredRun]:
             arm,
             int(seed),
             results.settings[arm],
-            curves.get(run_id, coherence.curves[:0]).set_index("step").sort_index(),
+            curves.get(run_id, measures.iloc[:0]),
             default,
             variants[run_id],
         )

@@ -1,5 +1,8 @@
 import json
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -352,3 +355,8 @@ def test_the_random_line_does_not_flatten_the_curves():
     floor, low, high = to_axes.transform([(0, 8.3), (0, 55), (0, 80)])[:, 1]
     assert 0 < floor < low < high < 1
     assert high - low > 0.7
+
+
+def test_the_report_loads_without_torch():
+    check = "import sys, analysis.report.build; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", check], cwd=Path(__file__).parents[2], check=True)
