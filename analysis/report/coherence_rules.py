@@ -198,7 +198,7 @@ def robust_to(size: str) -> Rule:
 
     return Rule(
         f"Robust to {SYMBOLS[size]}",
-        f"every two attention curves that differ only in {SYMBOLS[size]} have r > {_CORRELATED:.2f}.",
+        f"all attention curves that differ only in {SYMBOLS[size]} have r > {_CORRELATED:.2f}.",
         check,
     )
 
