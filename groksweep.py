@@ -11,15 +11,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from analysis.coherence.score import coherence_score as coherence_score
+    from cluster.follow_ups.gcs import GCS as GCS
     from sweeps.cli import main as main
     from sweeps.study import Arm as Arm
     from sweeps.study import Epochs as Epochs
     from sweeps.study import Quick as Quick
     from sweeps.study import Steps as Steps
     from sweeps.study import Study as Study
+    from trainables.corpus import Corpus as Corpus
     from trainables.errors import InputError as InputError
     from trainables.hooks import Context as Context
     from trainables.hooks import Regularizer as Regularizer
+    from trainables.language_model import LanguageModel as LanguageModel
     from trainables.regularizers import L2 as L2
     from trainables.regularizers import SRIP as SRIP
     from trainables.regularizers import SVB as SVB
@@ -37,10 +41,14 @@ if TYPE_CHECKING:
 _HOMES = {
     name: module
     for module, names in {
+        "analysis.coherence.score": "coherence_score",
+        "cluster.follow_ups.gcs": "GCS",
         "sweeps.cli": "main",
         "sweeps.study": "Arm Epochs Quick Steps Study",
+        "trainables.corpus": "Corpus",
         "trainables.errors": "InputError",
         "trainables.hooks": "Context Regularizer",
+        "trainables.language_model": "LanguageModel",
         "trainables.regularizers": "Baseline Dropout GradientClipping L2 LinearSRIP NuclearNorm "
         "SRIP SVB SpectralNorm WeightNoise",
         "trainables.settings": "Settings",

@@ -14,6 +14,7 @@ from cluster.errors import SweepError
 from cluster.machines import usable_cores
 from cluster.signals import keeping_handlers
 from cluster.tether import last_words, tethered
+from trainables.cache import cache_folder
 from trainables.errors import InputError
 
 _DRIVER_ENVIRONMENT = {
@@ -40,6 +41,7 @@ def ray_session(address: str | None) -> Iterator[Path]:
         else:
             scratch, address = stack.enter_context(_local_head())
             worker_environment["HOME"] = str(Path.home())  # for the runs' caches and credentials
+            worker_environment["GROKSWEEP_CACHE"] = str(cache_folder())  # it may be relative
 
         import ray
 

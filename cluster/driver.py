@@ -4,39 +4,36 @@ import errno
 import os
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from functools import partial
+from typing import Protocol
 
 from cluster.connection import ray_session
-from cluster.errors import SweepError, cannot_write
+from cluster.errors import cannot_write
 from cluster.extension import extended
+from cluster.follow_ups.definition import FollowUp
+from cluster.follow_ups.folder import FollowUpFolder, follow_ups_of
+from cluster.follow_ups.stored import stored_follow_ups
+from cluster.follow_ups.tables import due_follow_ups, write_tables
 from cluster.lock import hold_study
 from cluster.machines import Machines, Slots
 from cluster.record import RunRecord, StudyRecord
-from cluster.shipping import pickled
-from cluster.signals import on_signal
+from cluster.shipping import Packed, pickled
 from cluster.store import News, Recipe
 from cluster.study_folder import RunState, StudyFolder
-from cluster.tables import write_runs_table
 from cluster.tracker import Tracker
 from trainables.errors import InputError
 from trainables.settings import Settings
 
-if TYPE_CHECKING:
-    from cluster.tuning import Tuning
-
 COMMIT_SECONDS = 20.0
-_POLL_SECONDS = 0.25
-_GRACE_SECONDS = 25.0
-"""How long workers get to commit after a signal. Schedulers commonly kill after 30 seconds."""
-_SILENCE_POLLS = 240
+_WORK_PER_TABLE_WRITE = 20
 
 
 class Watcher(Protocol):
     """Shows a sweep to its user."""
 
-    def started(self, states: list[RunState], slots: Slots) -> None: ...
+    def started(self, states: list[RunState], slots: Slots, to_train: int) -> None: ...
     def update(self, news: News) -> None: ...
     def notice(self, text: str) -> None: ...
 
@@ -47,34 +44,55 @@ class Sweep:
     asked: StudyRecord
     settings: Mapping[str, Settings]
     """By arm."""
+    follow_ups: Mapping[str, FollowUp]
     machines: Machines
     tracking_uri: str | None
+    trains: bool = True
+    """Without it, only the runs that have finished are followed up."""
+    keeps_up_follow_ups: bool = True
+    """Also compute those that the folder was asked for earlier."""
 
-    def run(self, watcher: Watcher) -> list[RunState]:
-        """Return the states of the runs that were asked for.
+    def run(self, watcher: Watcher) -> tuple[list[RunState], list[FollowUpFolder]]:
+        """Return the states of the runs that were asked for, and their unfinished follow-ups.
 
         Raises:
             KeyboardInterrupt: after a signal, once the running runs have been saved.
         """
         with ExitStack() as stack:
             token, record = self._claim(stack)
-            runs = self.runs_in(record)
-            states = [self.folder.state(record, run) for run in runs]
-
+            states = self.states_in(record)
             tracker = Tracker(self.folder, record, self.tracking_uri, watcher.notice)
             try:
-                if not all(state.outcome.finished for state in states):
-                    self._train(token, record, states, tracker, watcher)
+                if self._untrained(states) or self.missing_follow_ups(record, states):
+                    self._work(token, record, states, tracker, watcher)
             except BaseException:
                 self._wind_up(record, tracker, in_a_hurry=True)
                 raise
             self._wind_up(record, tracker, in_a_hurry=False)
-            return [self.folder.state(record, run) for run in runs]
+            states = self.states_in(record)
+            return states, self.missing_follow_ups(record, states)
 
-    def runs_in(self, record: StudyRecord) -> list[RunRecord]:
+    def states_in(self, record: StudyRecord) -> list[RunState]:
         """Pick the runs that were asked for out of the extended study."""
         asked = {(run.arm, run.seed) for run in self.asked.runs}
-        return [run for run in record.runs if (run.arm, run.seed) in asked]
+        runs = [run for run in record.runs if (run.arm, run.seed) in asked]
+        return [self.folder.state(record, run) for run in runs]
+
+    def missing_follow_ups(
+        self, record: StudyRecord, states: list[RunState]
+    ) -> list[FollowUpFolder]:
+        wanted = self._follow_ups_in(record)
+        due = due_follow_ups(self.folder, record, states)
+        return [folder for folder in due if folder.name in wanted and not folder.is_complete()]
+
+    def _follow_ups_in(self, record: StudyRecord) -> dict[str, FollowUp]:
+        earlier = stored_follow_ups(record) if self.keeps_up_follow_ups else {}
+        return earlier | dict(self.follow_ups)
+
+    def _untrained(self, states: list[RunState]) -> list[RunRecord]:
+        """Seed by seed, so that a half-finished study has about as many runs in every arm."""
+        runs = [state.run for state in states if self.trains and not state.outcome.finished]
+        return sorted(runs, key=lambda run: run.seed)
 
     def _claim(self, stack: ExitStack) -> tuple[str, StudyRecord]:
         """Lock the folder, and store the extended study in it."""
@@ -92,7 +110,7 @@ class Sweep:
             ) from None
         return token, record
 
-    def _train(
+    def _work(
         self,
         token: str,
         record: StudyRecord,
@@ -100,15 +118,19 @@ class Sweep:
         tracker: Tracker,
         watcher: Watcher,
     ) -> None:
-        # Seed by seed, so that a half-finished study has about as many runs in every arm.
-        missing = sorted((s.run for s in states if not s.outcome.finished), key=lambda r: r.seed)
-        recipes = {
-            arm: Recipe(pickled(arm, settings), settings.model.numerics_version)
-            for arm, settings in self.settings.items()
-        }
+        untrained, recipes, packed = self._untrained(states), self._recipes(), self._packed(record)
+        tables = _LiveTables(self.folder, record)
+
+        def tell(news: News) -> None:
+            watcher.update(news)
+            tracker.update([*news.changed, *news.followed_up], news.running)
+            tables.update(news)
+
         with ray_session(self.machines.address) as scratch:
             import ray
 
+            from cluster.follow_ups.queue import FollowUpQueue
+            from cluster.supervision import Supervision
             from cluster.tuning import Tuning, start_store
 
             resources = ray.cluster_resources()
@@ -116,13 +138,42 @@ class Sweep:
             name, store = start_store(self.folder, token, record, recipes)
             commit_seconds = float(os.environ.get("GROKSWEEP_COMMIT_SECONDS", COMMIT_SECONDS))
             config = {"store": name, "commit_seconds": commit_seconds}
-            tuning = Tuning([[run.run_id] for run in missing], slots, scratch, config)
-            watcher.started(states, slots)
-            _supervise(tuning, store, tracker, watcher)
+            follow_ups = FollowUpQueue(store, packed)
+            follow_ups.add(due_follow_ups(self.folder, record, states))
+            watcher.started(states, slots, len(untrained))
+            Supervision(
+                store=store,
+                tuning=Tuning([[run.run_id] for run in untrained], slots, scratch, config),
+                follow_ups=follow_ups,
+                state_of=partial(self.folder.state, record),
+                follow_ups_of=partial(follow_ups_of, self.folder, record),
+                slots=slots.count,
+                untrained={run.run_id: run for run in untrained},
+                tell=tell,
+            ).run()
+
+    def _recipes(self) -> dict[str, Recipe]:
+        return {
+            arm: Recipe(
+                pickled(settings, [settings.regularizer], f"The regularizer of arm {arm!r}"),
+                settings.model.numerics_version,
+            )
+            for arm, settings in self.settings.items()
+        }
+
+    def _packed(self, record: StudyRecord) -> dict[tuple[str, str], Packed]:
+        return {
+            (arm, name): Packed(
+                pickled((follow_up, settings.task, settings.model), [], f"The follow-up {name}"),
+                settings.snapshot_bytes,
+            )
+            for name, follow_up in self._follow_ups_in(record).items()
+            for arm, settings in self.settings.items()
+        }
 
     def _wind_up(self, record: StudyRecord, tracker: Tracker, *, in_a_hurry: bool) -> None:
         try:
-            write_runs_table(self.folder, record, self.folder.states(record))
+            write_tables(self.folder, record)
         except OSError as error:
             if not in_a_hurry:  # or else a more telling error is already on its way
                 raise cannot_write(error) from None
@@ -130,64 +181,18 @@ class Sweep:
             tracker.close(in_a_hurry=in_a_hurry)
 
 
-def _supervise(tuning: "Tuning", store: Any, tracker: Tracker, watcher: Watcher) -> None:
-    """Pass the store's news on until Tune is done, the disk fails or a signal comes."""
-    signalled_at: list[float] = []
+class _LiveTables:
+    """Keeps the tables current while follow-ups come in, at a small share of the driver's time."""
 
-    def note_signal() -> None:
-        signalled_at.append(time.monotonic())
+    def __init__(self, folder: StudyFolder, record: StudyRecord) -> None:
+        self._write = partial(write_tables, folder, record)
+        self._is_stale = False
+        self._due_at = 0.0
 
-    def relay() -> News:
-        news = _ask_for_news(store, stop=bool(signalled_at))
-        watcher.update(news)
-        tracker.update(news.changed, news.running)
-        return news
-
-    with on_signal(note_signal):
-        tuning.start()
-        try:
-            while tuning.is_alive() and not signalled_at and not relay().fatal:
-                tuning.join(_POLL_SECONDS)
-            if signalled_at:
-                watcher.notice("Stopping: saving the running runs. Ctrl-C again skips that.")
-                while relay().running and not _out_of_patience(signalled_at):
-                    time.sleep(_POLL_SECONDS)
-                raise KeyboardInterrupt
-            for run_id, reason in tuning.errors.items():
-                store.give_up.remote(run_id, reason)
-            if fatal := relay().fatal:
-                raise SweepError(fatal)
-            if tuning.failure is not None:
-                raise _ray_failed(tuning.failure)
-        finally:
-            tuning.stop()
-            tuning.join(3)
-
-
-def _out_of_patience(signalled_at: list[float]) -> bool:
-    # Signals within a moment are one request: `timeout` signals its child, then the child's group.
-    asked_twice = signalled_at[-1] - signalled_at[0] > 0.3
-    return asked_twice or time.monotonic() - signalled_at[0] > _GRACE_SECONDS
-
-
-def _ask_for_news(store: Any, *, stop: bool) -> News:
-    import ray
-
-    answer = store.news.remote(stop)
-    # Counted in polls, not by the clock, which jumps when a laptop wakes up.
-    for _ in range(_SILENCE_POLLS):
-        try:
-            news: News = ray.get(answer, timeout=0.5)
-            return news
-        except ray.exceptions.GetTimeoutError:
-            continue
-        except ray.exceptions.RayError as error:
-            raise _ray_failed(error) from None
-    raise _ray_failed("it has not answered for two minutes")
-
-
-def _ray_failed(cause: object) -> SweepError:
-    reason = str(cause).strip().split("\n")[0].rstrip(".")
-    return SweepError(
-        f"Ray failed: {reason}. What was stored is whole. Run the same command again to go on."
-    )
+    def update(self, news: News) -> None:
+        self._is_stale |= bool(news.followed_up)
+        if self._is_stale and (started := time.monotonic()) >= self._due_at:
+            with suppress(OSError):  # the store reports a disk that fails
+                self._write()
+            self._is_stale = False
+            self._due_at = started + _WORK_PER_TABLE_WRITE * (time.monotonic() - started)

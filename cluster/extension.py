@@ -46,6 +46,7 @@ def extended(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:
     return replace(
         asked,
         arms=arms,
+        follow_ups=(stored.follow_ups if trained else {}) | asked.follow_ups,
         runs=sorted(runs.values(), key=lambda run: (order[run.arm], run.seed)),
         versions=stored.versions if trained else asked.versions,
         design=asked.design | {"changes": earlier_changes | asked.design["changes"]},

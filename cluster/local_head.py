@@ -21,6 +21,8 @@ def main(cores: int) -> None:
             num_cpus=cores,
             include_dashboard=False,
             log_to_driver=False,
+            # A worker that is let go between two follow-ups would have to import torch again.
+            _system_config={"idle_worker_killing_time_threshold_ms": 120_000},
             _temp_dir=str(Path.cwd()),
         )
     except BaseException:

@@ -27,6 +27,7 @@ class Machines:
     """Of a running Ray cluster. None starts a Ray on this machine."""
     workers: int | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    runs_per_gpu: int = RUNS_PER_GPU
 
     def check(self) -> None:
         """Refuse at once what Ray would wait for without end."""
@@ -53,7 +54,7 @@ class Machines:
             )
         if not gpus or self.device == "cpu":
             return Slots(self.workers or cores, "cpu", {"CPU": 1})
-        count = self.workers or min(cores, gpus * RUNS_PER_GPU)
+        count = self.workers or min(cores, gpus * self.runs_per_gpu)
         # Ray counts in ten-thousandths, and a third rounded up would not fit three times.
         share = math.floor(10_000 / math.ceil(count / gpus)) / 10_000
         return Slots(count, "cuda", {"CPU": 1, "GPU": share})

@@ -1,14 +1,15 @@
 """Make an MLflow experiment equal to a study's run folders, whatever it holds now."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from urllib.parse import quote
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
-from cluster.mlflow_view import EXPERIMENT_TAGS
+from cluster.follow_ups.folder import FollowUpFolder, follow_ups_of
+from cluster.mlflow_view import experiment_tags
 from cluster.record import StudyRecord
 from cluster.run_folder import Prefix
 from cluster.study_folder import RunState, StudyFolder
@@ -20,6 +21,10 @@ _SENDING = "groksweep.history_sending"
 """The most of the history that MLflow may hold. Set before metrics are written."""
 _SENT = "groksweep.history_sent"
 """The part of the history that MLflow surely holds. Set after they are written."""
+_FOLLOWED_UP = "groksweep.follow_ups_of"
+"""The final weights from which MLflow may hold follow-ups. Set before their metrics."""
+_FOLLOW_UP_SENT = "groksweep.follow_up_sent."
+"""With a follow-up's name. Set after its metrics."""
 _STATUS = {Outcome.CRASHED: "FAILED", Outcome.PENDING: "KILLED"}
 
 
@@ -32,10 +37,20 @@ class _Remote:
     time: float = 0
     """The `time` metric that it held before this sweep."""
 
+    def metrics(self, points: Iterable[tuple[str, float, int]]) -> list[Metric]:
+        # MLflow skips a repeated point only if its timestamp is the same too.
+        # It stores infinity as 1.8e308, which would wreck every chart.
+        return [
+            Metric(name, value if math.isfinite(value) else math.nan, self.start_time + step, step)
+            for name, value, step in points
+        ]
+
     def is_ahead_of(self, state: RunState, history: bytes) -> bool:
         """Say whether it holds a metric that the run's folder does not bear out."""
         is_prefix = _decode(self.tags.get(_SENDING)).begins(history)
-        return not is_prefix or self.time > (state.time or state.run.stop.horizon)
+        weights = _tags(state)["weights_sha256"]
+        is_stale = self.tags.get(_FOLLOWED_UP, weights) != weights
+        return is_stale or not is_prefix or self.time > (state.time or state.run.stop.horizon)
 
 
 class Mirror:
@@ -67,6 +82,9 @@ class Mirror:
             return
         if remote is None or not tags.items() <= remote.tags.items():
             remote = self._send(state, prefix, tags)
+        for follow_up in follow_ups_of(self._folder, self._record, state):
+            if _FOLLOW_UP_SENT + follow_up.name not in remote.tags and follow_up.is_complete():
+                self._send_follow_up(remote, follow_up)
         if remote.status != status:
             if is_running:
                 self._client.update_run(remote.id, status=status)
@@ -89,8 +107,7 @@ class Mirror:
             remote = _Remote(info.run_id, info.start_time, info.status, first_tags)
             self._remotes[run.run_id] = remote
         else:
-            self._client.set_tag(remote.id, _SENDING, _encode(prefix))
-            remote.tags[_SENDING] = _encode(prefix)
+            self._set_tag(remote, _SENDING, _encode(prefix))
 
         unit = self._record.unit
         read = thinned_rows if unit == "epoch" else all_rows
@@ -100,20 +117,27 @@ class Mirror:
             for name, value in row.items()
             if name not in ("epoch", "step")
         ]
-        metrics = [
-            # MLflow skips a repeated point only if its timestamp is the same too.
-            # It stores infinity as 1.8e308, which would wreck every chart.
-            Metric(
-                name, value if math.isfinite(value) else math.nan, remote.start_time + step, step
-            )
-            for name, value, step in points + _results(state)
-        ]
+        metrics = remote.metrics(points + _results(state))
         params = self._params(state) if _SENT not in remote.tags else []
         self._client.log_batch(remote.id, metrics=metrics, params=params, synchronous=True)
         new_tags = [RunTag(name, value) for name, value in tags.items()]
         self._client.log_batch(remote.id, tags=new_tags, synchronous=True)
         remote.tags |= tags
         return remote
+
+    def _send_follow_up(self, remote: _Remote, follow_up: FollowUpFolder) -> None:
+        self._set_tag(remote, _FOLLOWED_UP, remote.tags["weights_sha256"])
+        metrics = remote.metrics(
+            (name, value, measured.step)
+            for measured in follow_up.measured()
+            for name, value in measured.metrics.items()
+        )
+        self._client.log_batch(remote.id, metrics=metrics, synchronous=True)
+        self._set_tag(remote, _FOLLOW_UP_SENT + follow_up.name, "true")
+
+    def _set_tag(self, remote: _Remote, name: str, value: str) -> None:
+        self._client.set_tag(remote.id, name, value, synchronous=True)
+        remote.tags[name] = value
 
     def _params(self, state: RunState) -> list[Param]:
         run = state.run
@@ -124,15 +148,15 @@ class Mirror:
         ]
 
     def _open_experiment(self, owns_store: bool) -> str:
-        name = self._folder.name
+        name, tags = self._folder.name, experiment_tags(self._record.unit)
         experiment = self._client.get_experiment_by_name(name)
         if experiment is None:
             # A location that names no path of this machine, so the folder can be moved.
             location = f"mlflow-artifacts:/{quote(name)}" if owns_store else None
-            return str(self._client.create_experiment(name, location, EXPERIMENT_TAGS))
+            return str(self._client.create_experiment(name, location, tags))
         if experiment.lifecycle_stage == "deleted":
             self._client.restore_experiment(experiment.experiment_id)
-        for key, value in EXPERIMENT_TAGS.items():
+        for key, value in tags.items():
             if experiment.tags.get(key) != value:
                 self._client.set_experiment_tag(experiment.experiment_id, key, value)
         return str(experiment.experiment_id)

@@ -1,22 +1,13 @@
 """The content of `study.json`: all that the status, the tables and the report need of a study."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from trainables.later_settings import LATER_SETTINGS
 from trainables.progress import Stop, Unit
 
 FORMAT_VERSION = 2
 MAX_RUNS = 10_000
-
-_NEW_IN_FORMAT_2 = {
-    "schedule": "constant",
-    "warmup_fraction": 0.0,
-    "micro_batch_size": None,
-    "evaluate_every": 1,
-    "snapshot_every": None,
-    "loss_precision": "float32",
-}
-"""Settings that format 1 did not have, with the values that its runs were trained with."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +27,12 @@ class ArmRecord:
     @property
     def depends_on_horizon(self) -> bool:
         return bool(self.settings["schedule"] == "cosine" or self.settings["warmup_fraction"])
+
+
+@dataclass(frozen=True)
+class FollowUpRecord:
+    kind: str
+    settings: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -63,6 +60,7 @@ class StudyRecord:
     base: dict[str, Any]
     arms: dict[str, ArmRecord]
     runs: list[RunRecord]
+    follow_ups: dict[str, FollowUpRecord] = field(default_factory=dict)
 
     @property
     def unit(self) -> Unit:
@@ -82,11 +80,14 @@ class StudyRecord:
         values["runs"] = [
             RunRecord(**run | {"stop": Stop(**run["stop"])}) for run in content["runs"]
         ]
+        values["follow_ups"] = {
+            name: FollowUpRecord(**one) for name, one in content.get("follow_ups", {}).items()
+        }
         return cls(**values)
 
 
 def _upgrade(settings: dict[str, Any]) -> None:
-    for name, value in _NEW_IN_FORMAT_2.items():
+    for name, value in LATER_SETTINGS.items():
         if name in settings:  # a user's regularizer had a setting of that name
             settings[f"regularizer.{name}"] = settings[name]
         settings[name] = value

@@ -63,11 +63,10 @@ class RunFolder:
     def history_bytes(self, commit: Commit) -> bytes:
         return _read(self._history)[: commit.history.size]
 
-    def tensors(self, commit: Commit) -> bytes:
-        return _read(self._commit_file(commit.summary).with_suffix(".safetensors"))
-
-    def snapshot(self, step: int) -> bytes:
-        """Empty if there is none."""
+    def weights(self, commit: Commit, step: int) -> bytes:
+        """Return a snapshot, or at the commit's own step its tensors. Empty if there is none."""
+        if step == commit.summary.progress.step:
+            return _read(self._commit_file(commit.summary).with_suffix(".safetensors"))
         return _read(self._snapshot_file(step))
 
     def recover(self) -> tuple[Commit | None, Checkpoint | None, list[str]]:

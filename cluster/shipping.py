@@ -2,14 +2,23 @@
 
 import io
 import marshal
+from collections.abc import Iterable
+from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
 import cloudpickle
 
 from trainables.errors import InputError
-from trainables.settings import Settings
 from trainables.user_code import UserCode
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A follow-up with one arm's task and model, ready to be sent."""
+
+    pickled_parts: bytes
+    snapshot_bytes: int
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -20,17 +29,18 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def pickled(arm: str, settings: Settings) -> bytes:
-    modules = UserCode(type(settings.regularizer)).modules
+def pickled(value: object, parts: Iterable[object], what: str) -> bytes:
+    """Serialize `value`, with the code of those `parts` of it that are the user's."""
+    modules = {module for part in parts for module in UserCode(type(part)).modules}
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
         buffer = io.BytesIO()
-        _Pickler(buffer).dump(settings)
+        _Pickler(buffer).dump(value)
         return buffer.getvalue()
     except Exception as error:
         raise InputError(
-            f"The regularizer of arm {arm!r} cannot be sent to the workers: {error}. "
+            f"{what} cannot be sent to the workers: {error}. "
             "Create such objects inside the hook, and not at the top of the file."
         ) from None
     finally:

@@ -9,9 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import wraps
-from typing import Concatenate, ParamSpec, TypeVar
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from cluster.errors import cannot_write
+from cluster.follow_ups.folder import FollowUpFolder, Measured
+from cluster.follow_ups.tables import problem
 from cluster.lock import writing
 from cluster.record import RunRecord, StudyRecord
 from cluster.run_folder import Commit, RunFolder
@@ -30,6 +33,8 @@ class Recipe:
 
     pickled_settings: bytes
     numerics_version: int
+    cache: Path = field(default_factory=cache_folder)
+    """The driver's. On a cluster, the store has another environment."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,10 @@ class News:
     changed: dict[str, RunState] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     running: dict[str, Progress] = field(default_factory=dict)
+    followed_up: set[str] = field(default_factory=set)
+    """The ids of the runs of which a follow-up has become complete."""
+    follow_up_tasks: int = 0
+    """Running or waiting. The driver fills this in."""
     fatal: str | None = None
 
 
@@ -94,6 +103,7 @@ class Store:
         self._attempts: dict[str, _Attempt] = {}
         self._failures: Counter[str] = Counter()
         self._news = News()
+        self._told: set[str] = set()
         self._stopping = False
         self._fatal: str | None = None
 
@@ -124,7 +134,7 @@ class Store:
 
     def cached_file(self, name: str) -> bytes:
         """Hand prepared data to a node that does not have it."""
-        return (cache_folder() / name).read_bytes()
+        return (next(iter(self._recipes.values())).cache / name).read_bytes()
 
     def heartbeat(self, run_id: str, token: str, progress: Progress) -> bool:
         """Note how far an attempt is. False: it should commit and end."""
@@ -166,6 +176,29 @@ class Store:
         """Record that Tune could not keep a worker alive for the run."""
         self._failures[run_id] = MAX_ATTEMPTS
         self._count_failure(self._runs[run_id], traceback)
+
+    def weights(self, state: RunState, steps: list[int]) -> dict[int, bytes]:
+        assert state.commit is not None
+        folder = self._folder.run_folder(state.run)
+        return {step: folder.weights(state.commit, step) for step in steps}
+
+    @_writes
+    def start_follow_up(self, folder: FollowUpFolder, description: list[dict[str, Any]]) -> None:
+        folder.start(description)
+        self._announce_if_complete(folder)
+
+    @_writes
+    def keep_measured(self, folder: FollowUpFolder, measured: list[Measured]) -> None:
+        folder.keep(measured)
+        self._announce_if_complete(folder)
+
+    @_writes
+    def fail_follow_up(self, folder: FollowUpFolder, traceback: str) -> None:
+        folder.fail(traceback)
+        notice = f"{problem(folder)}\n  See {folder.failure_file}"
+        if notice not in self._told:  # each of its tasks may fail alike
+            self._told.add(notice)
+            self._news.notices.append(notice)
 
     def news(self, stop: bool) -> News:
         """Answer the driver. With `stop`, attempts are asked to commit and end, and none begins."""
@@ -210,6 +243,10 @@ class Store:
 
     def _announce(self, run: RunRecord, commit: Commit | None, *, crashed: bool) -> None:
         self._news.changed[run.run_id] = run_state(self._record, run, commit, crashed=crashed)
+
+    def _announce_if_complete(self, folder: FollowUpFolder) -> None:
+        if folder.is_complete():
+            self._news.followed_up.add(folder.state.run.run_id)
 
     def _current(self, run_id: str, token: str) -> _Attempt | None:
         attempt = self._attempts.get(run_id)

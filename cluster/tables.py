@@ -115,9 +115,12 @@ def perplexities(state: RunState) -> dict[str, Any]:
     progress, is_complete = state.progress, state.outcome is Outcome.COMPLETED
     best = progress.best_perplexity if state.outcome.finished else None
     final = progress.perplexity if is_complete else None
+    best_step = progress.best_step
+    if final and best and final < best:  # the horizon lies between two rows of the history
+        best, best_step = final, progress.step
     return {
         "best_perplexity": best,
-        "best_step": None if best is None else progress.best_step,
+        "best_step": None if best is None else best_step,
         "final_perplexity": final,
         "degradation": final / best if final and best else None,
     }

@@ -43,6 +43,7 @@ class Tuning(threading.Thread):
         self.errors: dict[str, str] = {}
         self.failure: BaseException | None = None
         self._stopper = _Switch()
+        self._has_packs = bool(packs)
         self._tuner = tune.Tuner(
             tune.with_resources(PackTrainable, slots.resources),
             param_space={**config, "device": slots.device, "pack": tune.grid_search(packs)},
@@ -62,6 +63,8 @@ class Tuning(threading.Thread):
         )
 
     def run(self) -> None:
+        if not self._has_packs:
+            return
         try:
             results = self._tuner.fit()
             for result in (results[index] for index in range(len(results))):

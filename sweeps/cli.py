@@ -28,6 +28,23 @@ _dir_option = click.option(
     show_default=True,
     help="The folder that holds the results of all studies.",
 )
+_workers_option = click.option(
+    "--workers", type=_COUNT, metavar="N", help="Runs at once.  [default: one per core]"
+)
+_address_option = click.option(
+    "--address",
+    envvar="RAY_ADDRESS",
+    show_envvar=True,
+    metavar="HOST:PORT",
+    help="Join a running Ray cluster.",
+)
+_tracking_option = click.option(
+    "--tracking-uri",
+    envvar="MLFLOW_TRACKING_URI",
+    show_envvar=True,
+    metavar="URI",
+    help="Log to this MLflow store, not to DIR/mlflow.db.",
+)
 
 
 def _study_options(command: _Command) -> _Command:
@@ -47,29 +64,15 @@ def _study_options(command: _Command) -> _Command:
                 metavar="KEY=VALUE",
                 help="Change a setting in every arm. Repeatable.",
             ),
-            click.option(
-                "--workers", type=_COUNT, metavar="N", help="Runs at once.  [default: one per core]"
-            ),
+            _workers_option,
             click.option(
                 "--device",
                 type=click.Choice(["auto", "cpu", "cuda"]),
                 default="auto",
                 help="auto takes the GPUs if there are any.",
             ),
-            click.option(
-                "--address",
-                envvar="RAY_ADDRESS",
-                show_envvar=True,
-                metavar="HOST:PORT",
-                help="Join a running Ray cluster.",
-            ),
-            click.option(
-                "--tracking-uri",
-                envvar="MLFLOW_TRACKING_URI",
-                show_envvar=True,
-                metavar="URI",
-                help="Log to this MLflow store, not to DIR/mlflow.db.",
-            ),
+            _address_option,
+            _tracking_option,
         )
     ):
         command = option(command)
@@ -137,6 +140,27 @@ def report(name: str, results: Path) -> None:
     from sweeps.reporting import report_on
 
     report_on(StudyFolder.existing(results, name), rebuild=True)
+
+
+@cli.command()
+@click.argument("name")
+@_dir_option
+@click.option("--samples", type=_COUNT, metavar="N", help="Input pairs.  [default: 200]")
+@click.option("--neighbours", type=_COUNT, metavar="K", help="Of each sample.  [default: 15]")
+@click.option("--dims", type=_COUNT, metavar="D", help="Tangent directions.  [default: 8]")
+@_workers_option
+@_address_option
+@_tracking_option
+def gcs(**options: Any) -> int:
+    """Score a study's stored snapshots, without training.
+
+    The default sizes go to gcs.csv. Others get a table of their own beside it, and the report
+    compares them.
+    """
+    from sweeps.running import run_sweep
+    from sweeps.scoring import scoring_sweep
+
+    return run_sweep(scoring_sweep(**options))
 
 
 @cli.command()

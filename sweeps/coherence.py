@@ -1,5 +1,8 @@
 """Figure 2 of the coherence paper: does GCS fall, rise and settle while addition is grokked?"""
 
+from dataclasses import replace
+
+from cluster.follow_ups.gcs import GCS
 from sweeps.cli import main
 from sweeps.study import Arm, Quick, Steps, Study
 from trainables.settings import Settings
@@ -7,6 +10,8 @@ from trainables.tasks import ModularArithmetic
 from trainables.transformer import Transformer
 
 FULL_BATCH = 1_000_000
+OTHER_DIMS = tuple(GCS(dims=dims) for dims in (2, 4, 6, 10, 12, 14))
+OTHER_SAMPLES = tuple(GCS(samples=samples) for samples in (100, 400, 750, 1850))
 
 STUDY = Study(
     name="coherence",
@@ -26,6 +31,7 @@ STUDY = Study(
     horizon=Steps(20_000),
     min_epochs=1_000_000,  # no early stop
     analyses=("paper_coherence",),
+    follow_ups=(GCS(), *OTHER_DIMS, *OTHER_SAMPLES),
     quick=Quick(
         seeds=1,
         horizon=Steps(4_000),
@@ -39,8 +45,12 @@ STUDY = Study(
             "weight_decay": 2,
             "snapshot_every": 50,
         },
+        follow_ups=(GCS(), GCS(dims=2), GCS(dims=14), GCS(samples=100), GCS(samples=400)),
     ),
 )
+
+VARIATION = replace(STUDY, follow_ups=(GCS(),), quick=replace(STUDY.quick, follow_ups=None))
+"""What the paper's other studies start from: the same set-up, scored at the default sizes."""
 
 if __name__ == "__main__":
     main(STUDY)

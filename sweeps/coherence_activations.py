@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from sweeps.cli import main
-from sweeps.coherence import STUDY as COHERENCE
+from sweeps.coherence import VARIATION
 from sweeps.study import Arm
 
 STUDY = replace(
-    COHERENCE,
+    VARIATION,
     name="coherence_activations",
     description="ReLU, GeLU and SiLU: are the three phases the same?",
     arms=tuple(Arm(name, activation=name) for name in ("relu", "gelu", "silu")),

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from sweeps.cli import main
-from sweeps.coherence import STUDY as COHERENCE
+from sweeps.coherence import VARIATION
 from sweeps.study import Arm
 
 STUDY = replace(
-    COHERENCE,
+    VARIATION,
     name="coherence_depth",
     description="One, two and three GeLU blocks: coherence layer by layer.",
     arms=tuple(Arm(f"depth_{depth}", depth=depth, activation="gelu") for depth in (1, 2, 3)),

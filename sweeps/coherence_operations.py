@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from sweeps.cli import main
-from sweeps.coherence import STUDY as COHERENCE
+from sweeps.coherence import VARIATION
 from sweeps.study import Arm
 
 STUDY = replace(
-    COHERENCE,
+    VARIATION,
     name="coherence_operations",
     description="Addition, subtraction, multiplication and division: are the phases the same?",
     arms=tuple(Arm(name, operation=name) for name in ("add", "subtract", "multiply", "divide")),

@@ -15,19 +15,22 @@ from cluster.machines import Slots
 from cluster.store import News
 from cluster.study_folder import RunState
 from sweeps.terminal import console, count, duration, table
-from trainables.progress import Outcome, Progress
+from trainables.progress import Outcome, Progress, Unit
 
 _LINE_SECONDS = 10.0
 _REDRAW_SECONDS = 1.0
+_ACTIVITIES_PER_LINE = 4
 
 
 class Display:
-    def __init__(self) -> None:
-        self.has_trained = False
+    def __init__(self, unit: Unit = "epoch") -> None:
+        self._has_grokking = unit == "epoch"
+        self.has_worked = False
         self._console = console(stderr=True)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._states: dict[str, RunState] = {}
         self._running: dict[str, Progress] = {}
+        self._follow_up_tasks = 0
         self._shown_at = 0.0
         self._clock_start: tuple[float, int] | None = None
         """When training was first seen, and how many epochs were done by then."""
@@ -42,16 +45,17 @@ class Display:
             self._running, self._clock_start = {}, None
             self.notice(self._line())
 
-    def started(self, states: list[RunState], slots: Slots) -> None:
-        self.has_trained = True
+    def started(self, states: list[RunState], slots: Slots, to_train: int) -> None:
+        self.has_worked = True
         self._states = {state.run.run_id: state for state in states}
-        missing = [state for state in states if not state.outcome.finished]
-        resumed = sum(state.commit is not None for state in missing)
+        resumed = sum(state.commit is not None for state in states if not state.outcome.finished)
         self.notice(
-            f"Training {len(missing):,} of {count(len(states), 'run')}, "
-            f"{min(slots.count, len(missing))} at a time "
+            f"Training {to_train:,} of {count(len(states), 'run')}, "
+            f"{min(slots.count, to_train)} at a time "
             f"on the {'GPU' if slots.device == 'cuda' else 'CPU'}"
             + (f"; resuming {resumed:,} from a checkpoint." if resumed else ".")
+            if to_train
+            else f"Nothing to train. Scoring stored snapshots, {slots.count} tasks at a time."
         )
         self._shown_at = time.monotonic()
         if self._console.is_terminal:
@@ -59,7 +63,7 @@ class Display:
 
     def update(self, news: News) -> None:
         self._states |= news.changed
-        self._running = news.running
+        self._running, self._follow_up_tasks = news.running, news.follow_up_tasks
         for notice in news.notices:
             self.notice(notice)
         now = time.monotonic()
@@ -79,6 +83,12 @@ class Display:
             self._console.print(text, soft_wrap=True)
 
     def _line(self) -> str:
+        if not self._has_grokking:
+            running = (
+                state for state in self._states.values() if state.run.run_id in self._running
+            )
+            activities = [f"{state.run.arm} {self._activity(state)}" for state in running]
+            return " | ".join([self._headline(), *activities[:_ACTIVITIES_PER_LINE]])
         arms = ", ".join(
             f"{arm} {self._grokked(states)}/{len(states)}" for arm, states in self._by_arm().items()
         )
@@ -89,12 +99,13 @@ class Display:
             (
                 arm,
                 f"{sum(state.outcome.finished for state in states)}/{len(states)}",
-                self._grokked(states),
+                self._grokked(states) if self._has_grokking else self._best_perplexity(states),
                 "  ".join(self._activity(s) for s in states if s.run.run_id in self._running),
             )
             for arm, states in self._by_arm().items()
         ]
-        arms = table(("arm", "done", "grokked", "training now"), rows)
+        result = "grokked" if self._has_grokking else "best perplexity"
+        arms = table(("arm", "done", result, "training now"), rows)
         arms.columns[-1].justify = "left"
         done = sum(state.outcome.finished for state in self._states.values())
         bar = ProgressBar(total=len(self._states), completed=done, width=60)
@@ -102,6 +113,9 @@ class Display:
 
     def _activity(self, state: RunState) -> str:
         progress = self._progress(state)
+        if not self._has_grokking:
+            latest = f", perplexity {progress.perplexity:,.1f}" if progress.perplexity else ""
+            return f"seed {state.run.seed}: {progress.position}{latest}"
         return f"seed {state.run.seed}: {progress.position}, {progress.val_accuracy or 0:.0%}"
 
     def _headline(self) -> str:
@@ -114,6 +128,8 @@ class Display:
             f"{waiting} waiting",
         ]
         parts += [f"{crashed} crashed"] if crashed else []
+        if self._follow_up_tasks:
+            parts.append(f"{count(self._follow_up_tasks, 'follow-up task')} to go")
         return ", ".join(parts + self._time_left())
 
     def _time_left(self) -> list[str]:
@@ -131,6 +147,7 @@ class Display:
                 progress, stop = self._progress(state), state.run.stop
                 last = stop.last_age(progress.grok_epoch)
                 usual = last if progress.grok_epoch else median(lengths or [stop.min_epochs])
+                usual = usual if self._has_grokking else last
                 likely += max(0, min(usual, last) - progress.age)
                 overdue += last - progress.age if progress.age > usual else 0
         pace = (time.monotonic() - began) / trained
@@ -138,10 +155,14 @@ class Display:
         return [f"about {duration(likely * pace)} left{worst if overdue > likely / 5 else ''}"]
 
     def _epochs_done(self) -> int:
-        return sum(self._progress(state).epoch for state in self._states.values())
+        return sum(self._progress(state).age for state in self._states.values())
 
     def _grokked(self, states: list[RunState]) -> int:
         return sum(self._progress(state).grok_epoch is not None for state in states)
+
+    def _best_perplexity(self, states: list[RunState]) -> str:
+        bests = [best for state in states if (best := self._progress(state).best_perplexity)]
+        return f"{min(bests):,.1f}" if bests else ""
 
     def _progress(self, state: RunState) -> Progress:
         return self._running.get(state.run.run_id, state.progress)

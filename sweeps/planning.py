@@ -1,7 +1,6 @@
 """`groksweep list` and `groksweep plan`: what there is to run, and what it would cost."""
 
 import shutil
-from collections.abc import Mapping
 
 from rich.filesize import decimal
 
@@ -10,15 +9,14 @@ from cluster.extension import extended
 from cluster.run_folder import KEPT_COMMITS
 from cluster.study_folder import RunState
 from sweeps.catalog import BUILT_IN, find_study
+from sweeps.language_cost import START_SECONDS, history_bytes, time_needed
 from sweeps.terminal import console, count, duration, table
 from trainables.allocator import keep_freed_memory
-from trainables.errors import InputError
-from trainables.pace import seconds_per_epoch
+from trainables.pace import seconds_per_epoch, timed_arms
 from trainables.settings import Settings
 
 _BYTES_PER_PARAMETER = 12  # the weight and Adam's two moments, in float32
 _BYTES_PER_EPOCH = 250
-_START_SECONDS = 20
 
 
 def show_studies() -> None:
@@ -30,7 +28,7 @@ def show_studies() -> None:
 def show_plan(sweep: Sweep) -> None:
     sweep.machines.check()
     record = extended(sweep.folder, sweep.asked)
-    states = [sweep.folder.state(record, run) for run in sweep.runs_in(record)]
+    states = sweep.states_in(record)
     missing = [state for state in states if not state.outcome.finished]
     out = console()
     out.print(
@@ -46,6 +44,13 @@ def show_plan(sweep: Sweep) -> None:
         horizon = max(state.run.stop.horizon for state in own)
         rows.append((arm, len(own), f"{horizon:,}", done, started, len(own) - done - started))
     out.print(table(("arm", "runs", "horizon", "done", "started", "new"), rows))
+    if record.follow_ups:
+        waiting = len(sweep.missing_follow_ups(record, states))
+        out.print(
+            f"\nFollow-ups after each run, beyond the time below: {', '.join(record.follow_ups)}."
+            + (f" Finished runs lack {waiting:,} of them." if waiting else ""),
+            soft_wrap=True,
+        )
     if missing:
         out.print(
             f"\n{_time_needed(sweep, missing)}\n{_disk_needed(sweep, missing)}", soft_wrap=True
@@ -61,10 +66,12 @@ def _epochs_left(state: RunState) -> tuple[int, int]:
 
 def _time_needed(sweep: Sweep, missing: list[RunState]) -> str:
     keep_freed_memory()
+    if sweep.asked.unit == "step":
+        return time_needed(sweep, missing)
     workers = sweep.machines.workers or sweep.machines.local_slots().count
-    pace = _seconds_per_epoch(sweep.settings)
+    pace = timed_arms(sweep.settings, seconds_per_epoch)
     least, most = (
-        duration(_START_SECONDS + max(sum(seconds) / workers, *seconds))
+        duration(START_SECONDS + max(sum(seconds) / workers, *seconds))
         for seconds in zip(
             *([pace[s.run.arm] * left for left in _epochs_left(s)] for s in missing), strict=True
         )
@@ -73,27 +80,25 @@ def _time_needed(sweep: Sweep, missing: list[RunState]) -> str:
     return f"Time: about {span}; {workers} at a time, at the speed of a core of this machine."
 
 
-def _seconds_per_epoch(arms: Mapping[str, Settings]) -> dict[str, float]:
-    """Time each arm, but only once for arms whose epochs are the same amount of work."""
-    by_work: dict[object, float] = {}
-    by_arm = {}
-    for arm, settings in arms.items():
-        work = (settings.task, settings.model, settings.batch_size, settings.regularizer.method)
-        try:
-            by_work[work] = by_arm[arm] = by_work.get(work) or seconds_per_epoch(settings)
-        except Exception as error:
-            raise InputError(
-                f"A trial step of the arm {arm!r} failed. {type(error).__name__}: {error}"
-            ) from None
-    return by_arm
+def _snapshot_bytes(settings: Settings, state: RunState) -> int:
+    if (every := settings.snapshot_every) is None:
+        return 0
+    last_step = state.run.stop.last_age(state.progress.grok_epoch) * settings.steps_per_unit
+    stored = state.progress.step // every + 1 if state.commit else 0
+    return (last_step // every + 1 - stored) * settings.snapshot_bytes
 
 
 def _disk_needed(sweep: Sweep, missing: list[RunState]) -> str:
     new = [sweep.settings[state.run.arm] for state in missing if state.commit is None]
     checkpoints = KEPT_COMMITS * _BYTES_PER_PARAMETER * sum(s.parameter_count for s in new)
     histories = _BYTES_PER_EPOCH * sum(_epochs_left(state)[1] for state in missing)
+    if sweep.asked.unit == "step":
+        histories = history_bytes(sweep, missing)
+    snapshots = sum(_snapshot_bytes(sweep.settings[state.run.arm], state) for state in missing)
     nearest = next(folder for folder in sweep.folder.path.parents if folder.exists())
     return (
-        f"Disk: up to {decimal(checkpoints)} for checkpoints and {decimal(histories)} for "
-        f"histories; {decimal(shutil.disk_usage(nearest).free)} is free."
+        f"Disk: up to {decimal(checkpoints)} for checkpoints"
+        + (f", {decimal(snapshots)} for snapshots" if snapshots else "")
+        + f" and {decimal(histories)} for histories; "
+        f"{decimal(shutil.disk_usage(nearest).free)} is free."
     )

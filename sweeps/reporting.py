@@ -7,9 +7,11 @@ from typing import Any
 
 from cluster.atomic import write_if_changed
 from cluster.errors import cannot_write
+from cluster.follow_ups.folder import FollowUpFolder
+from cluster.follow_ups.tables import due_follow_ups, problem, write_tables
 from cluster.record import StudyRecord
 from cluster.study_folder import RunState, StudyFolder
-from cluster.tables import histories, runs_table, write_runs_table
+from cluster.tables import histories, runs_table
 from sweeps.terminal import console, print_list, print_section
 
 
@@ -17,12 +19,13 @@ def report_on(folder: StudyFolder, *, rebuild: bool) -> list[RunState]:
     """Return the runs reported on. Without `rebuild`, a report that is current is only printed."""
     record = folder.read()
     states = folder.states(record)
-    digest, document = _digest(folder, record, states), _stored(folder)
+    due = due_follow_ups(folder, record, states)
+    digest, document = _digest(folder, record, states, due), _stored(folder)
     old_files = document.get("files", [])
     is_whole = all((folder.path / name).exists() for name in old_files)
     try:
         if rebuild or document.get("digest") != digest or not is_whole:
-            files = _build(folder, record, states, digest)
+            files = _build(folder, record, states, due, digest)
             document = json.loads(files["report.json"])
             _write(folder, record, files, old_files)
     except OSError as error:
@@ -38,7 +41,7 @@ def _write(
     folder: StudyFolder, record: StudyRecord, files: dict[str, bytes], old_files: list[str]
 ) -> None:
     # Read anew: a driver may have gone on while the figures were drawn.
-    write_runs_table(folder, record, folder.states(record))
+    write_tables(folder, record)
     for figure in folder.path.glob("figures/*"):
         if (name := f"figures/{figure.name}") in old_files and name not in files:
             figure.unlink()
@@ -47,11 +50,21 @@ def _write(
 
 
 def _build(
-    folder: StudyFolder, record: StudyRecord, states: list[RunState], digest: str
+    folder: StudyFolder,
+    record: StudyRecord,
+    states: list[RunState],
+    due: list[FollowUpFolder],
+    digest: str,
 ) -> dict[str, bytes]:
     from analysis.report.build import report_files
+    from analysis.report.language_results import language_results
     from analysis.report.results import StudyResults, history_frame, runs_frame
+    from sweeps.coherence_results import coherence_results
 
+    language = None
+    if record.unit == "step":
+        kappas = {state.run.run_id: state.commit.summary.kappa for state in states if state.commit}
+        language = language_results(runs_table(record, states), kappas, histories(folder, states))
     results = StudyResults(
         name=folder.name,
         description=record.description,
@@ -63,13 +76,18 @@ def _build(
         steps_per_epoch={name: arm.steps_per_epoch for name, arm in record.arms.items()},
         runs=runs_frame(runs_table(record, states)),
         histories=history_frame(histories(folder, states)),
+        coherence=coherence_results(folder, record, due),
+        language=language,
     )
     return report_files(results, digest)
 
 
-def _digest(folder: StudyFolder, record: StudyRecord, states: list[RunState]) -> str:
+def _digest(
+    folder: StudyFolder, record: StudyRecord, states: list[RunState], due: list[FollowUpFolder]
+) -> str:
     """Identify the results, and the code that reports on them."""
-    digest = hashlib.sha256(repr((folder.name, record, states)).encode())
+    problems = [problem(follow_up) for follow_up in due if not follow_up.is_complete()]
+    digest = hashlib.sha256(repr((folder.name, record, states, problems)).encode())
     for source in sorted(Path(__file__).parents[1].glob("analysis/**/*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()

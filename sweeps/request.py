@@ -6,9 +6,15 @@ from dataclasses import dataclass, field, replace
 from importlib import metadata
 from typing import Any
 
+from cluster.follow_ups.definition import FollowUp
+from cluster.follow_ups.gcs import GCS
+from cluster.follow_ups.stored import record_of
 from cluster.record import ArmRecord, RunRecord, StudyRecord
+from sweeps.corpus.preparation import SOURCES, hashed_base, prepared
 from sweeps.study import Epochs, Steps, Study, refuse_too_many
 from trainables.errors import InputError, unknown
+from trainables.fields import convert
+from trainables.later_settings import LATER_SETTINGS
 from trainables.progress import Stop
 from trainables.settings import Settings
 from trainables.user_code import UserCode, fingerprint
@@ -34,12 +40,19 @@ class Request:
     record: StudyRecord
     settings: dict[str, Settings]
     """By arm."""
+    follow_ups: dict[str, FollowUp]
+    """By name."""
+    keeps_up_follow_ups: bool
 
 
 def make_request(study: Study, options: Options) -> Request:
     if options.quick:
         options = _with_quick_preset(study, options)
+        if study.quick.follow_ups is not None:
+            study = replace(study, follow_ups=study.quick.follow_ups)
     changes = dict(options.changes)
+    gcs = convert("gcs", changes.pop("gcs", None), bool | None)
+    follow_ups = _follow_ups(study, gcs)
     study = replace(study, **{key: changes.pop(key) for key in _STOP_SETTINGS if key in changes})
 
     by_name = {arm.name: arm for arm in study.arms}
@@ -51,8 +64,15 @@ def make_request(study: Study, options: Options) -> Request:
     seeds = _first_seeds(study.seeds, options.seeds or len(study.seeds))
 
     settings = {arm.name: arm.settings(study.base) for arm in chosen}
+    changes = {_meant(key, settings): value for key, value in changes.items()}
     _check_changes(changes, settings)
     settings = {name: _changed(arm, changes) for name, arm in settings.items()}
+
+    _check_follow_ups(follow_ups, settings)
+    given, settings = settings, prepared(settings)
+    base = hashed_base(_shared_base(study.base, changes, given), given, settings)
+    first = next(iter(settings.values()))
+    changes |= {key: first.flat()[key] for key in SOURCES if key in changes and key in first.flat()}
 
     runs = []
     for name, arm in settings.items():
@@ -68,15 +88,17 @@ def make_request(study: Study, options: Options) -> Request:
             "quick": options.quick,
             "arms": len(study.arms),
             "seeds": len(study.seeds),
-            "horizon": study.horizon.age(study.base),
+            "horizon": study.horizon.age(first if first.task.unit == "step" else study.base),
             "changes": {key: str(value) for key, value in changes.items()},
         },
         versions=_versions(),
-        base=_shared_base(study.base, changes, settings),
+        base=base,
         arms={name: _arm_record(arm) for name, arm in settings.items()},
         runs=runs,
+        follow_ups={name: record_of(follow_up) for name, follow_up in follow_ups.items()},
     )
-    return Request(study.name if options.name is None else options.name, record, settings)
+    name = study.name if options.name is None else options.name
+    return Request(name, record, settings, follow_ups, keeps_up_follow_ups=gcs is not False)
 
 
 def _with_quick_preset(study: Study, options: Options) -> Options:
@@ -92,10 +114,37 @@ def _with_quick_preset(study: Study, options: Options) -> Options:
     )
 
 
+def _follow_ups(study: Study, gcs: bool | None) -> dict[str, FollowUp]:
+    """`--set gcs=true` adds the default GCS, and `--set gcs=false` leaves out every GCS."""
+    chosen = list(study.follow_ups)
+    if gcs:
+        chosen.append(GCS())
+    elif gcs is not None:
+        chosen = [follow_up for follow_up in chosen if not isinstance(follow_up, GCS)]
+    return {follow_up.name: follow_up for follow_up in chosen}
+
+
+def _check_follow_ups(follow_ups: Mapping[str, FollowUp], arms: Mapping[str, Settings]) -> None:
+    for name, follow_up in follow_ups.items():
+        for arm, settings in arms.items():
+            follow_up.check(settings.task, settings.model)
+            if settings.snapshot_every is None:
+                raise InputError(
+                    f"{name} is measured on snapshots, and the arm {arm!r} keeps none. Say how "
+                    "many steps apart they are, as in --set snapshot_every=50."
+                )
+
+
 def _first_seeds(seeds: Sequence[int], count: int) -> list[int]:
     """Beyond the study's own seeds, count on from the largest."""
     more = range(max(seeds) + 1, max(seeds) + 1 + count - len(seeds))
     return [*seeds[:count], *more]
+
+
+def _meant(key: str, arms: Mapping[str, Settings]) -> str:
+    own = f"regularizer.{key}"
+    is_taken = key in LATER_SETTINGS and any(own in arm.flat() for arm in arms.values())
+    return own if is_taken else key
 
 
 def _check_changes(changes: Mapping[str, Any], arms: Mapping[str, Settings]) -> None:
@@ -107,7 +156,7 @@ def _check_changes(changes: Mapping[str, Any], arms: Mapping[str, Settings]) -> 
     for key in changes:
         if not any(key in flat for flat in flats):
             known = dict.fromkeys(name for flat in flats for name in flat)
-            raise unknown("setting", key, [*known, *_STOP_SETTINGS])
+            raise unknown("setting", key, [*known, *_STOP_SETTINGS, "gcs"])
         if len({repr(flat[key]) for flat in flats[: len(arms)] if key in flat}) > 1:
             raise _would_erase(key)
 

@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Literal
 
 from cluster.driver import Sweep
+from cluster.follow_ups.tables import problem
 from cluster.machines import Machines
 from cluster.mlflow_store import checked_uri, without_password
 from cluster.study_folder import StudyFolder
 from sweeps.catalog import find_study
 from sweeps.display import Display
+from sweeps.language_cost import warn_of_cpu
 from sweeps.reporting import report_on
 from sweeps.request import Options, make_request
 from sweeps.study import Epochs, Steps, Study
@@ -48,19 +50,32 @@ def make_sweep(
         changes=dict(map(_key_and_value, changes)),
     )
     request = make_request(find_study(study) if isinstance(study, str) else study, options)
-    machines = Machines(None if address in ("", "local") else address, workers, device)
+    runs_per_gpu = min(settings.model.runs_per_gpu for settings in request.settings.values())
+    machines = Machines(cluster_address(address), workers, device, runs_per_gpu)
     folder = StudyFolder(results, request.name)
-    return Sweep(folder, request.record, request.settings, machines, tracking_uri)
+    return Sweep(
+        folder,
+        request.record,
+        request.settings,
+        request.follow_ups,
+        machines,
+        tracking_uri,
+        keeps_up_follow_ups=request.keeps_up_follow_ups,
+    )
 
 
 def run_sweep(sweep: Sweep) -> int:
-    with Display() as display:
-        states = sweep.run(display)
-    if not display.has_trained:
+    warn_of_cpu(sweep)
+    with Display(sweep.asked.unit) as display:
+        states, lacking = sweep.run(display)
+    if not display.has_worked and sweep.trains:
         tell(
             f"Nothing to train: {sweep.folder.name} has the {count(len(states), 'run')} asked for."
         )
     stored = report_on(sweep.folder, rebuild=False)
+    for name in list(sweep.follow_ups)[:1]:
+        if (table := sweep.folder.path / f"{name}.csv").exists():
+            print(f"Scores:  {table}")
     ui = f"groksweep ui{dir_option(sweep.folder.results)}"
     print(f"MLflow:  {without_password(sweep.tracking_uri) if sweep.tracking_uri else ui}")
 
@@ -73,7 +88,7 @@ def run_sweep(sweep: Sweep) -> int:
             f"delete {sweep.folder.path / 'study.json'} and run this command again."
         )
 
-    unfinished = [state for state in states if not state.outcome.finished]
+    unfinished = [state for state in states if sweep.trains and not state.outcome.finished]
     crashed = [state for state in unfinished if state.outcome is Outcome.CRASHED]
     if unfinished:
         crash_file = sweep.folder.run_folder(crashed[0].run).crash_file if crashed else None
@@ -82,7 +97,17 @@ def run_sweep(sweep: Sweep) -> int:
             + (f"See {crash_file}. " if crash_file else "")
             + "The same command tries them again."
         )
-    return 1 if unfinished else 0
+    if lacking:
+        tell(
+            f"{count(len(lacking), 'follow-up')} did not finish. {problem(lacking[0])} "
+            "The training is kept, and the same command tries them again. "
+            "`groksweep run` leaves them out with --set gcs=false."
+        )
+    return 1 if unfinished or lacking else 0
+
+
+def cluster_address(option: str | None) -> str | None:
+    return None if option in ("", "local") else option
 
 
 def _key_and_value(change: str) -> tuple[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
+from cluster.follow_ups.definition import FollowUp
 from cluster.record import MAX_RUNS
 from trainables.errors import InputError, unknown
 from trainables.fields import Bounds, Checked, Count, convert
@@ -21,6 +22,7 @@ Analysis = Literal[
     "paper_mediation",
     "paper_lambda",
     "paper_layers",
+    "paper_language",
     "paper_coherence",
     "paper_activations",
     "paper_operations",
@@ -88,6 +90,7 @@ class Quick(Checked):
     horizon: Epochs | Steps | None = None
     changes: Mapping[str, Any] = field(default_factory=dict)
     """Settings by name, as for `--set`."""
+    follow_ups: tuple[FollowUp, ...] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +110,8 @@ class Study(Checked):
     epochs_after_grok: _Age = 0
     analyses: tuple[Analysis, ...] = ()
     """Sections that the report has beside those on timing and κ."""
+    follow_ups: tuple[FollowUp, ...] = ()
+    """What is measured on each finished run's snapshots, such as GCS()."""
     quick: Quick = field(default_factory=Quick)
 
     def __post_init__(self) -> None:

@@ -13,10 +13,10 @@ Flow = Callable[[Tensor], Tensor]
 """Maps (n, width) row by row."""
 
 
-def streams(model: Shape, weights: Weights, operands: Tensor) -> list[Tensor]:
-    """Return each block's input, and then the last one's output: each (n, 3, width)."""
+def streams(model: Shape, weights: Weights, operands: Tensor, blocks: int) -> list[Tensor]:
+    """Return the embedded input, and the output of each of the first `blocks`: (n, 3, width)."""
     found = [embed(weights, operands)]
-    for layer in range(model.depth):
+    for layer in range(blocks):
         found.append(block(model, weights, layer, found[-1], unchanged))
     return [stream.unflatten(0, (-1, POSITIONS)) for stream in found]
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from trainables.errors import InputError, unknown
 from trainables.fields import Bounds, Checked, Count, Fraction, NonNegative, Positive
 from trainables.hooks import Regularizer, is_built_in
+from trainables.later_settings import LATER_SETTINGS
 from trainables.parts import Model, Task
 from trainables.regularizers import REGULARIZERS, Baseline
 from trainables.tasks import ModularArithmetic
@@ -52,6 +53,11 @@ class Settings(Checked):
             raise InputError(
                 f"{type(self.task).__name__} has no grok epoch to look for. Set grok_accuracy=None."
             )
+        if set(self.regularizer.layers).isdisjoint(groups := self.model.matrices().values()):
+            raise InputError(
+                f"layers={','.join(self.regularizer.layers)} leaves the regularizer nothing of "
+                f"{type(self.model).__name__}. Choose among: {', '.join(dict.fromkeys(groups))}."
+            )
         if self.parameter_count > MAX_PARAMETERS:
             raise InputError(
                 f"The model has {self.parameter_count:,} parameters, and the limit is "
@@ -62,6 +68,10 @@ class Settings(Checked):
     @property
     def parameter_count(self) -> int:
         return sum(map(math.prod, self.model.shapes(self.task.vocabulary).values()))
+
+    @property
+    def snapshot_bytes(self) -> int:
+        return 4 * self.parameter_count
 
     @property
     def steps_per_epoch(self) -> int:
@@ -106,7 +116,9 @@ class Settings(Checked):
         places = settings._places()
         by_part: dict[str, dict[str, Any]] = {part: {} for part in ("", *_PARTS)}
         for name, value in changes.items():
-            if name in places:
+            if name in LATER_SETTINGS and f"regularizer.{name}" in places:
+                by_part["regularizer"][name] = value
+            elif name in places:
                 part, attribute = places[name]
                 by_part[part][attribute] = value
             elif name not in (*_PARTS, "method"):

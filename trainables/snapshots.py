@@ -7,6 +7,7 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from trainables.checkpoint import Summary
 from trainables.parts import Weights
 
 
@@ -32,29 +33,26 @@ def snapshot_of(weights: Weights) -> bytes:
     return serialized(weights, {"sha256": weights_sha256(weights)})
 
 
-def weights_in_snapshot(snapshot: bytes) -> dict[str, Tensor]:
-    weights = _loaded(snapshot)
-    header = json.loads(snapshot[8 : 8 + int.from_bytes(snapshot[:8], "little")])
-    return _verified(weights, header.get("__metadata__", {}).get("sha256"))
-
-
-def weights_in_checkpoint(tensors: bytes, sha256: str) -> dict[str, Tensor]:
-    weights = {
-        name.removeprefix("weights/"): tensor
-        for name, tensor in _loaded(tensors).items()
-        if name.startswith("weights/")
-    }
-    return _verified(weights, sha256)
-
-
-def _loaded(data: bytes) -> dict[str, Tensor]:
+def weights_at(step: int, data: bytes, final: Summary) -> dict[str, Tensor]:
+    """Read a snapshot, or at the run's last step its checkpoint."""
     try:
-        return safetensors.torch.load(data)
+        tensors = safetensors.torch.load(data)
     except SafetensorError:
-        raise DamagedSnapshotError("its file is missing or cut short") from None
-
-
-def _verified(weights: dict[str, Tensor], sha256: str | None) -> dict[str, Tensor]:
+        raise _damaged(step, "are missing or cut short") from None
+    if step == final.progress.step:
+        named = (name.split("/", 1) for name in tensors if name.startswith("weights/"))
+        weights = {name: tensors[f"{kind}/{name}"] for kind, name in named}
+        sha256 = final.weights_sha256
+    else:
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        weights, sha256 = tensors, header.get("__metadata__", {}).get("sha256")
     if weights_sha256(weights) != sha256:
-        raise DamagedSnapshotError("its weights do not match their checksum")
+        raise _damaged(step, "do not match their checksum")
     return weights
+
+
+def _damaged(step: int, how: str) -> DamagedSnapshotError:
+    return DamagedSnapshotError(
+        f"The stored weights of step {step:,} {how}. Restore their file, or delete the run's "
+        "folder to have it trained again."
+    )

@@ -3,6 +3,7 @@ import shlex
 import socket
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from cluster.lock import hold_study
 from sweeps.catalog import BUILT_IN, find_study
 from sweeps.request import Options, make_request
 from sweeps.study import Arm, Steps
-from tests.tiny import EASY, open_store, tiny_study, train, work
+from tests.tiny import EASY, Restless, open_store, tiny_study, train, work
 
 OWN_STUDY = """from groksweep import Arm, Study
 STUDY = Study(
@@ -51,6 +52,11 @@ STUDY = Study(
         ("plan comparison --arms svd", "Did you mean 'svb'?"),
         ("report comparison", "holds no results"),
         ("status comparison", "holds no results"),
+        ("gcs coherence", "holds no results"),
+        ("gcs coherence --dims 16", "15 neighbours cannot span 16"),
+        ("run comparison --set gcs=true", "as in --set snapshot_every=50"),
+        ("run comparison --set gcs=maybe", "must be true or false"),
+        ("run coherence --set width=12", "only 12 coordinates"),
         ("ui", "holds no results"),
         ("analyze missing.csv --time t --event e", "missing.csv"),
     ],
@@ -99,20 +105,56 @@ def test_a_second_driver_is_refused(cli):
 
 
 def test_the_built_in_studies_have_the_papers_sizes(cli):
-    sizes = {name: len(make_request(find_study(name), Options()).record.runs) for name in BUILT_IN}
-    assert sizes == {
+    studies = {name: find_study(name) for name in BUILT_IN}
+    assert {name: len(study.arms) * len(study.seeds) for name, study in studies.items()} == {
         "comparison": 100,
         "mediation": 125,
         "lambda_ablation": 30,
         "layer_ablation": 35,
+        "language_model": 15,
+        "coherence": 1,
+        "coherence_activations": 3,
+        "coherence_operations": 4,
+        "coherence_depth": 3,
+        "coherence_overfit": 2,
     }
     listed = cli("list").out
-    for name in BUILT_IN:
-        assert name in listed
-        quick = make_request(find_study(name), Options(quick=True))
-        assert quick.name == f"{name}-quick"
-        assert quick.record.control in quick.record.arms
-        assert quick.record.base == make_request(find_study(name), Options()).record.base
+    assert all(name in listed for name in BUILT_IN)
+
+
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "language_model"])
+def test_a_quick_preset_keeps_the_control_and_for_kappa_the_problem(name):
+    quick, full = (make_request(find_study(name), Options(quick=q)) for q in (True, False))
+    assert quick.name == f"{name}-quick"
+    assert quick.record.control in quick.record.arms
+    assert (quick.record.base == full.record.base) == (not name.startswith("coherence"))
+    assert ("gcs" in quick.follow_ups) == ("gcs" in full.follow_ups) == name.startswith("coherence")
+
+
+def test_a_regularizers_own_setting_keeps_a_name_that_we_took_later():
+    @dataclass(frozen=True, kw_only=True)
+    class Scheduled(Restless):
+        schedule: str = "none"
+
+    study = tiny_study(Arm("plain"), Arm("own", regularizer=Scheduled(), schedule="linear"))
+    for changes, expected in (({}, "linear"), ({"schedule": "steps"}, "steps")):
+        arms = make_request(study, Options(changes=changes)).settings
+        assert arms["own"].regularizer.schedule == expected
+        assert arms["own"].schedule == arms["plain"].schedule == "constant"
+
+
+def test_plan_gives_the_snapshots_disk_space(cli):
+    # 81 snapshots of 58,880 parameters.
+    assert "19.1 MB for snapshots" in cli("plan", "coherence", "--quick").out
+
+
+def test_gcs_says_what_stored_results_lack(cli):
+    train(Path("results"), tiny_study(), seeds=1)
+    assert "has kept no snapshots" in cli("gcs", "tiny", status=2).err
+    with open_store(Path("results"), tiny_study(), name="new", changes={"snapshot_every": 2}):
+        pass
+    assert "No run of 'new' has finished" in cli("gcs", "new", status=2).err
+    assert "has only 49 pairs" in cli("gcs", "new", "--samples", 400, status=2).err
 
 
 def test_options_shape_the_request():
@@ -199,9 +241,9 @@ def test_help_imports_nothing_heavy():
 
 
 def test_the_public_names_stay():
-    expected = """Arm Baseline Context Dropout Epochs GradientClipping InputError L2 LinearSRIP
-        ModularArithmetic NuclearNorm Quick Regularizer SRIP SVB Settings SpectralNorm Steps Study
-        Transformer WeightNoise main"""
+    expected = """Arm Baseline Context Corpus Dropout Epochs GCS GradientClipping InputError L2
+        LanguageModel LinearSRIP ModularArithmetic NuclearNorm Quick Regularizer SRIP SVB Settings
+        SpectralNorm Steps Study Transformer WeightNoise coherence_score main"""
     assert [getattr(groksweep, name).__name__ for name in groksweep.__all__] == expected.split()
 
 

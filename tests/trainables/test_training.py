@@ -1,3 +1,4 @@
+import math
 import subprocess
 import sys
 from dataclasses import replace
@@ -127,3 +128,30 @@ def test_on_a_gpu_a_run_resumes_to_the_bit_and_can_move_to_a_cpu(method):
     whole, _ = finish(settings, Stop(6), device="cuda")
     assert finish(settings, Stop(6), device="cuda", resume=half)[0] == whole
     assert finish(settings, Stop(6), resume=half)[0].summary.progress.epoch == 6
+
+
+def test_evaluating_less_often_changes_neither_the_training_nor_the_rows_that_stay():
+    settings = TINY.changed({"batch_size": 24, "layer_norm": False, "loss_precision": "float64"})
+    sparse = replace(settings, evaluate_every=25)
+    every, all_rows = finish(settings, Stop(133))
+    half, first_rows = finish(sparse, Stop(111))
+    end, last_rows = finish(sparse, Stop(133), resume=half)
+    assert (end, first_rows + last_rows) == finish(sparse, Stop(133))
+    assert end.summary == every.summary
+    assert [row["epoch"] for row in last_rows] == [120, 125]  # κ is due at 120
+    mean = sum(row["objective"] for row in all_rows[101:121]) / 20
+    assert last_rows[0] == all_rows[120] | {"objective": pytest.approx(mean)}
+
+
+def test_a_float64_loss_keeps_the_gradient_of_an_answer_that_float32_rounds_to_certain():
+    def gradient(precision):
+        model = replace(TINY.model, loss_precision=precision)
+        weights = model.initial_weights(8, seed=0)
+        weights["final_norm_gain"] *= 0
+        weights["final_norm_bias"] += 1
+        weights["unembed"] = torch.zeros(8, 8).index_fill(0, torch.tensor(0), 2.5).requires_grad_()
+        model.loss(weights, TINY.task.examples().take(slice(1))).backward()  # 0 + 0 = 0
+        return float(weights["unembed"].grad[0, 0])
+
+    assert gradient("float32") == 0
+    assert gradient("float64") == pytest.approx(-7 * math.exp(-20), rel=1e-4)

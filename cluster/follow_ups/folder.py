@@ -1,0 +1,100 @@
+"""One follow-up's results for one finished run: `runs/ID/follow_ups/NAME/SOURCE/`.
+
+SOURCE identifies the run's final weights, so that results from before a run was extended are never
+taken for current ones. Each task's result is one file, written whole.
+"""
+
+import hashlib
+import json
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from cluster.atomic import write_atomically
+from cluster.record import StudyRecord
+from cluster.study_folder import RunState, StudyFolder
+
+_REFERENCE = "reference.json"
+
+
+@dataclass(frozen=True)
+class Measured:
+    step: int
+    rows: list[dict[str, Any]]
+    metrics: dict[str, float]
+
+
+class FollowUpFolder:
+    def __init__(self, study: StudyFolder, record: StudyRecord, state: RunState, name: str) -> None:
+        assert state.commit is not None
+        self.name, self.state = name, state
+        self.source = state.commit.summary.weights_sha256[:16]
+        self._path = study.run_folder(state.run).path / "follow_ups" / name / self.source
+        self.failure_file = self._path / "failure.txt"
+        last, every = state.progress.step, record.arms[state.run.arm].settings["snapshot_every"]
+        self.steps = [*range(0, last, every), last]
+        """Those of the run's snapshots, and its last."""
+
+    def measured(self) -> list[Measured]:
+        """In the order of steps. A damaged file counts as missing, and is computed again."""
+        found = {
+            entry["step"]: Measured(**entry)
+            for file in self._path.glob("[0-9]*.json")
+            for entry in _read(file) or []
+        }
+        return [found[step] for step in self.steps if step in found]
+
+    def missing_steps(self) -> list[int]:
+        done = {measured.step for measured in self.measured()}
+        return [step for step in self.steps if step not in done]
+
+    def description(self) -> list[dict[str, Any]] | None:
+        return _read(self._path / _REFERENCE)
+
+    def is_complete(self) -> bool:
+        return self.description() is not None and not self.missing_steps()
+
+    def start(self, description: list[dict[str, Any]]) -> None:
+        for other in self._path.parent.glob("*"):
+            if other != self._path:
+                shutil.rmtree(other, ignore_errors=True)
+        self.failure_file.unlink(missing_ok=True)
+        self._write(self._path / _REFERENCE, _encoded(description))
+
+    def keep(self, measured: list[Measured]) -> None:
+        file = self._path / f"{measured[0].step:09d}-{measured[-1].step:09d}.json"
+        self._write(file, _encoded([asdict(entry) for entry in measured]))
+
+    def fail(self, traceback: str) -> None:
+        self._write(self.failure_file, traceback.encode())
+
+    def _write(self, file: Path, data: bytes) -> None:
+        self._path.mkdir(parents=True, exist_ok=True)
+        write_atomically(file, data)
+
+
+def follow_ups_of(study: StudyFolder, record: StudyRecord, state: RunState) -> list[FollowUpFolder]:
+    """Those that are due: none before the run has finished, nor if it has no final model."""
+    has_snapshots = record.arms[state.run.arm].settings["snapshot_every"] is not None
+    if not (state.outcome.finished and has_snapshots) or state.progress.diverged_at is not None:
+        return []
+    return [FollowUpFolder(study, record, state, name) for name in record.follow_ups]
+
+
+def _encoded(content: list[dict[str, Any]]) -> bytes:
+    text = json.dumps(content)
+    return f'{{"sha256": "{_checksum(text)}", "content": {text}}}\n'.encode()
+
+
+def _read(file: Path) -> list[dict[str, Any]] | None:
+    try:
+        stored = json.loads(file.read_bytes())
+        is_whole = stored["sha256"] == _checksum(json.dumps(stored["content"]))
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
+    return list(stored["content"]) if is_whole else None
+
+
+def _checksum(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

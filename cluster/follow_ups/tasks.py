@@ -1,0 +1,55 @@
+"""What a follow-up's Ray tasks compute. They get weights as bytes, and touch no folder."""
+
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from cluster.follow_ups.definition import FollowUp, Rows, Snapshot
+from cluster.follow_ups.folder import Measured
+from trainables.allocator import keep_freed_memory
+from trainables.checkpoint import Summary
+from trainables.numerics import repeatable
+from trainables.snapshots import weights_at
+
+_CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A follow-up, and the finished run that it measures."""
+
+    pickled_parts: bytes
+    """The follow-up, the task and the model."""
+    seed: int
+    final: Summary
+
+    def unpacked(self) -> tuple[FollowUp, Callable[[int, bytes], Snapshot]]:
+        follow_up, task, model = pickle.loads(self.pickled_parts)
+
+        def snapshot(step: int, data: bytes) -> Snapshot:
+            return Snapshot(task, model, self.seed, step, weights_at(step, data, self.final))
+
+        return follow_up, snapshot
+
+
+def build_reference(subject: Subject, weights: dict[int, bytes]) -> tuple[Any, Rows]:
+    follow_up, snapshot = subject.unpacked()
+    with repeatable(_CPU):
+        reference = follow_up.reference(snapshot(*weights.popitem()))
+        return reference, follow_up.describe(reference)
+
+
+def measure_snapshots(
+    subject: Subject, reference: Any, weights: dict[int, bytes]
+) -> list[Measured]:
+    keep_freed_memory()
+    follow_up, snapshot = subject.unpacked()
+    measured = []
+    with repeatable(_CPU):
+        for step, data in weights.items():
+            rows = follow_up.measure(snapshot(step, data), reference)
+            measured.append(Measured(step, rows, follow_up.metrics(rows)))
+    return measured

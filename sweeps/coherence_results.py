@@ -1,0 +1,69 @@
+"""Gather a study's stored coherence scores for its report."""
+
+from typing import Any
+
+import pandas as pd
+from numpy.typing import NDArray
+
+from analysis.report.coherence_results import CoherenceResults
+from cluster.follow_ups.folder import FollowUpFolder
+from cluster.follow_ups.tables import identity, measured_rows, problem
+from cluster.record import StudyRecord
+from cluster.study_folder import StudyFolder
+from cluster.tables import histories
+
+_SIZES = ("samples", "neighbours", "dims")
+_RUN = ("run_id", "arm", "seed", *_SIZES)
+_SCORES = (*_RUN, "step", "layer", "flow", "gcs", "participation_ratio")
+_GEOMETRY = (
+    *_RUN,
+    "layer",
+    "anisotropy_mean",
+    "anisotropy_sd",
+    "isotropic_points",
+    "identity_gcs",
+    "random_gcs",
+)
+_CURVES = ("run_id", "step", "train_loss", "train_accuracy", "val_loss", "val_accuracy")
+
+
+def coherence_results(
+    study: StudyFolder, record: StudyRecord, due: list[FollowUpFolder]
+) -> CoherenceResults | None:
+    sizes = {name: one.settings for name, one in record.follow_ups.items() if one.kind == "GCS"}
+    if not sizes:
+        return None
+    due = [folder for folder in due if folder.name in sizes]
+    complete = [folder for folder in due if folder.is_complete()]
+    states = {folder.state.run.run_id: folder.state for folder in complete}
+
+    def attention(run_id: str, step: int) -> NDArray[Any] | None:
+        from cluster.follow_ups.gcs import attention_to_a
+        from cluster.follow_ups.stored import stored_snapshot
+        from trainables.snapshots import DamagedSnapshotError
+
+        try:
+            return attention_to_a(stored_snapshot(study, record, states[run_id], step))
+        except DamagedSnapshotError:
+            return None
+
+    scores = [row | sizes[folder.name] for folder in complete for row in measured_rows(folder)]
+    geometry = [
+        identity(folder) | sizes[folder.name] | row
+        for folder in complete
+        for row in folder.description() or []
+    ]
+    curves = [
+        {"run_id": run_id, **{name: row[name] for name in _CURVES[1:]}}
+        for run_id, rows in histories(study, list(states.values()), thinned=False)
+        for row in rows
+    ]
+    samples, neighbours, dims = (sizes.get("gcs", next(iter(sizes.values())))[s] for s in _SIZES)
+    return CoherenceResults(
+        scores=pd.DataFrame(scores, columns=_SCORES),
+        geometry=pd.DataFrame(geometry, columns=_GEOMETRY),
+        default=(samples, neighbours, dims),
+        curves=pd.DataFrame(curves, columns=_CURVES),
+        attention=attention,
+        problems=[problem(folder) for folder in due if folder not in complete],
+    )
