@@ -16,6 +16,7 @@ BUILT_IN = (
     "mediation",
     "lambda_ablation",
     "layer_ablation",
+    "language_model",
     "coherence",
     "coherence_activations",
     "coherence_operations",

@@ -21,3 +21,18 @@ def shared():
     if not (folder / "reference").is_dir():
         pytest.skip("needs the reference data in ../shared, which a clone does not include")
     return folder
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty cache of tokens, for this process and those that it starts."""
+    monkeypatch.setenv("GROKSWEEP_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def corpus(tmp_path, cache):
+    """A folder with a tiny text and its tokenizer."""
+    from tests.tiny_corpus import write_corpus
+
+    return write_corpus(tmp_path / "text")

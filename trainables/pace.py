@@ -1,14 +1,37 @@
-"""Estimate how long an epoch takes on one core, from a few steps."""
+"""Estimate how long training takes on this machine, from a few steps."""
 
+import math
 import timeit
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import torch
 
+from trainables.errors import InputError
 from trainables.learner import Learner
 from trainables.numerics import repeatable
 from trainables.settings import Settings
 
 _EVALUATED = 2048
+_TIMED_TOKENS = {"cpu": 512, "cuda": 8192}
+_ENOUGH_SECONDS = 0.8
+
+_T = TypeVar("_T")
+
+
+def timed_arms(arms: Mapping[str, Settings], pace: Callable[[Settings], _T]) -> dict[str, _T]:
+    """Time each arm, but only once for arms whose epochs are the same amount of work."""
+    by_work: dict[object, _T] = {}
+    by_arm = {}
+    for arm, settings in arms.items():
+        work = (settings.task, settings.model, settings.batch_size, settings.regularizer.method)
+        try:
+            by_work[work] = by_arm[arm] = by_work.get(work) or pace(settings)
+        except Exception as error:
+            raise InputError(
+                f"A trial step of the arm {arm!r} failed. {type(error).__name__}: {error}"
+            ) from None
+    return by_arm
 
 
 def seconds_per_epoch(settings: Settings) -> float:
@@ -19,3 +42,28 @@ def seconds_per_epoch(settings: Settings) -> float:
         step = min(timeit.repeat(lambda: learner.step(batch, settings.lr), number=1, repeat=4))
         evaluation = min(timeit.repeat(lambda: learner.evaluate(sample), number=1, repeat=2))
     return step * settings.steps_per_epoch + evaluation * task.size / len(sample.targets)
+
+
+def seconds_per_step(settings: Settings, device: torch.device) -> tuple[float, float]:
+    """Estimate a language model's step, and a row of its history, from a few windows."""
+    with repeatable(device):
+        learner, (train, val) = Learner(settings, 0, device), settings.task.split(seed=0)
+        windows = train.size / settings.steps_per_epoch  # in an average batch
+        tokens = _TIMED_TOKENS[device.type]
+        piece = train.take(slice(math.ceil(min(windows, tokens / train.inputs.size(-1))))).to(
+            device
+        )
+        forward = _fastest(lambda: learner.evaluate(piece)) / piece.size
+        step = _fastest(lambda: float(learner.step(piece, settings.lr)))
+        kappa = _fastest(lambda: settings.model.kappa(learner.weights))
+    # The optimizer's share does not grow with the batch. A backward pass is two forward passes.
+    step += 3 * forward * max(0, windows - piece.size)
+    return step, kappa + forward * (val.size + settings.task.monitored(train).size)
+
+
+def _fastest(work: Callable[[], object]) -> float:
+    """Repeat only what is quick, where the first call's overhead would show."""
+    times: list[float] = []
+    while len(times) < 4 and sum(times) < _ENOUGH_SECONDS:
+        times.append(timeit.timeit(work, number=1))
+    return min(times)

@@ -60,7 +60,7 @@ class Task(Checked):
         raise NotImplementedError
 
     def monitored(self, train: Examples) -> Examples:
-        """Pick the training examples on which `train_loss` and `train_accuracy` are measured."""
+        """Pick the sample for `train_loss` and `train_accuracy`, and for validation at step 0."""
         return train
 
     def derived(self, row: Row) -> Row:

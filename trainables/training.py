@@ -39,6 +39,7 @@ class Run:
         self.trail = Trail()
         self._objectives: list[Tensor] = []
         """Of each step since the last row of history."""
+        self._has_ended = False
         self._order: tuple[int, tuple[Tensor, ...]] = (0, ())
         with repeatable(self.device):
             self._train, self._val = (part.to(self.device) for part in settings.task.split(seed))
@@ -62,6 +63,7 @@ class Run:
                 if self._row_is_due(stop) or self._loss_has_diverged():
                     objectives, self._objectives = self._objectives, []
                     self._record({"objective": float(torch.stack(objectives).mean())})
+                self._has_ended = stop.reached(self.progress)
                 if time.monotonic() >= deadline:
                     return
 
@@ -71,8 +73,12 @@ class Run:
         with repeatable(self.device):
             if self._objectives:
                 state[_OBJECTIVES] = torch.stack(self._objectives)
-                if progress.unit == "epoch":  # it may end here, between two rows
-                    progress = replace(progress, val_accuracy=self.learner.evaluate(self._val)[1])
+                if progress.unit == "epoch" or self._has_ended:  # it may end between two rows
+                    loss, accuracy = self.learner.evaluate(self._val)
+                    perplexity = self.settings.task.derived({"val_loss": loss}).get(
+                        "val_perplexity"
+                    )
+                    progress = replace(progress, val_accuracy=accuracy, perplexity=perplexity)
             summary = Summary(
                 progress=progress,
                 kappa=self.settings.model.kappa(self.learner.weights),
@@ -116,7 +122,9 @@ class Run:
         task, learner, progress = self.settings.task, self.learner, self.progress
         row: Row = {"epoch": progress.epoch, "step": learner.steps, **measures}
         row["train_loss"], row["train_accuracy"] = learner.evaluate(task.monitored(self._train))
-        row["val_loss"], row["val_accuracy"] = learner.evaluate(self._val)
+        # Untrained weights score alike on any sample, and a whole corpus can take minutes.
+        val = self._val if learner.steps else task.monitored(self._val)
+        row["val_loss"], row["val_accuracy"] = learner.evaluate(val)
         row["weight_norm"] = float(learner.parameters.double().norm())
         row |= task.derived(row)
         if progress.unit == "step" or kappa_is_due(progress.epoch):

@@ -16,11 +16,12 @@ from analysis.report.coherence_beside import BESIDE, coherence_sections
 from analysis.report.document import Paragraph, Picture, Section, Table, plain
 from analysis.report.dot_figures import overview_picture
 from analysis.report.geometry import geometry_section
+from analysis.report.language import language_cautions, language_sections
 from analysis.report.mediation import mediation_section
 from analysis.report.results import SAME_AGE, StudyResults
 from analysis.report.timing import timing_section
 from analysis.report.wording import number
-from analysis.runs import count, listing, name_runs
+from analysis.runs import count, name_runs
 
 _ANALYSES: dict[str, Callable[[StudyResults], Section]] = {
     "mediation": mediation_section,
@@ -59,6 +60,8 @@ def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
 
 def _sections(results: StudyResults) -> list[Section]:
     """The study's own question comes first, so that it also leads the findings."""
+    if results.language is not None:
+        return [*language_sections(results, results.language), _settings_section(results)]
     if results.coherence is not None and BESIDE.keys() & results.analyses:
         rest = (timing_section, geometry_section, _settings_section)
         return [*coherence_sections(results), *(build(results) for build in rest)]
@@ -88,6 +91,8 @@ def _outcome_finding(results: StudyResults) -> str:
         "crashed": "crashed",
         "pending": "pending",
     }
+    if results.language is not None:
+        phrases |= {"diverged": "diverged", "completed": "completed"}
     parts = [f"{counts[name]} {phrase}" for name, phrase in phrases.items() if name in counts]
     return f"Of {count(len(runs), 'run')}: {', '.join(parts)}."
 
@@ -97,21 +102,27 @@ def _cautions(results: StudyResults) -> list[str]:
     if results.provisional:
         pending = runs[runs["outcome"] == "pending"]
         started = int((pending["epochs_trained"] > 0).sum())
+        treatment = (
+            f"Those with a checkpoint ({started}) count as far as they have come"
+            if results.language is None
+            else "They are in the curves, and not in the means"
+        )
         cautions.append(
-            f"Provisional: {len(pending)} of {count(len(runs), 'run')} are unfinished. Those "
-            f"with a checkpoint ({started}) count as far as they have come. No tests are shown."
+            f"Provisional: {len(pending)} of {count(len(runs), 'run')} are unfinished. "
+            f"{treatment}. No tests are shown."
         )
     if not (crashed := runs[runs["outcome"] == "crashed"]).empty:
         cautions.append(
             f"Left out of everything, because they crashed: {count(len(crashed), 'run')} "
             f"({name_runs(crashed)}). If slow runs crash more often, that flatters their arms."
         )
+    unit = "epochs" if results.language is None else "steps"
     reductions = [
         f"{have:,} of {full:,} {what}"
         for have, full, what in (
             (len(results.arms), design["arms"], "arms"),
             (runs["seed"].nunique(), design["seeds"], "seeds"),
-            (runs["horizon"].min(), design["horizon"], "epochs of horizon"),
+            (runs["horizon"].min(), design["horizon"], f"{unit} of horizon"),
         )
         if have < full
     ]
@@ -119,8 +130,10 @@ def _cautions(results: StudyResults) -> list[str]:
         opening = "The quick preset reduces the study to" if design["quick"] else "Reduced to"
         cautions.append(f"{opening} {', '.join(reductions)}.")
     if design["changes"]:
-        changes = listing(f"{key}={value}" for key, value in design["changes"].items())
+        changes = ", ".join(f"{key}={value}" for key, value in design["changes"].items())
         cautions.append(f"Settings that differ from the study's file: {changes}.")
+    if results.language is not None:
+        return cautions + language_cautions(results, results.language)
     if results.unit == "step":
         cautions.append(
             "The arms' epochs differ in length, so time to grok is compared in steps. κ is still "

@@ -11,6 +11,7 @@ import pandas as pd
 from analysis.errors import DataError
 from analysis.estimate import Estimate, sample_median
 from analysis.report.coherence_results import CoherenceResults
+from analysis.report.language_results import LanguageResults
 
 _HISTORY_COLUMNS = (
     "epoch",
@@ -64,6 +65,8 @@ class StudyResults:
     """A row per run and epoch."""
     coherence: CoherenceResults | None = None
     """If the study has GCS switched on."""
+    language: LanguageResults | None = None
+    """If the study is of language models. Their horizons are in steps."""
 
     @property
     def arms(self) -> list[str]:

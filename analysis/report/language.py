@@ -1,0 +1,161 @@
+"""The sections, findings and cautions of a study of language models."""
+
+import math
+
+from analysis.report.document import Paragraph, Section
+from analysis.report.language_contrasts import (
+    Change,
+    changes_from_control,
+    changes_table,
+    paper_change,
+    signed,
+)
+from analysis.report.language_figures import (
+    degradation_picture,
+    kappa_curves_picture,
+    kappa_scatter_picture,
+    learning_picture,
+    slope_on_kappa,
+)
+from analysis.report.language_paper import is_beside_paper
+from analysis.report.language_results import KAPPAS, LanguageResults
+from analysis.report.language_tables import (
+    NAMES,
+    kind_tables,
+    layer_table,
+    run_tables,
+    spread_table,
+    summary_table,
+)
+from analysis.report.results import StudyResults
+from analysis.report.wording import NONE, number, p_clause
+from analysis.runs import count, listing, name_runs
+
+OVERFIT = 1.05
+"""The degradation from which an arm is said to have overfit."""
+
+_ARMS_IN_FINDINGS = 6
+_SCORED_TEXT = ("data", "tokenizer", "top_tokens", "val_tokens")
+
+
+def language_sections(results: StudyResults, language: LanguageResults) -> list[Section]:
+    perplexity, kappa = Section("Perplexity"), Section("Condition numbers")
+    if language.completed.empty:
+        perplexity.blocks.append(Paragraph("No run has reached the horizon."))
+    else:
+        _compare_perplexities(perplexity, results, language)
+        _compare_kappas(kappa, results, language)
+    if not language.curves.empty:
+        perplexity.blocks.append(learning_picture(results, language))
+        kappa.blocks.append(kappa_curves_picture(results, language))
+    every_run = Section("Every run", list(run_tables(results, language)))
+    return [section for section in (perplexity, kappa, every_run) if section.blocks]
+
+
+def language_cautions(results: StudyResults, language: LanguageResults) -> list[str]:
+    cautions, arms = [], results.settings.values()
+    if not (diverged := language.runs[language.runs["outcome"] == "diverged"]).empty:
+        cautions.append(
+            f"Left out of the means, because they diverged: {count(len(diverged), 'run')} "
+            f"({name_runs(diverged)}). That flatters their arms."
+        )
+    if varied := [key for key in _SCORED_TEXT if len({arm[key] for arm in arms}) > 1]:
+        cautions.append(
+            f"The arms differ in {listing(varied)}, so their perplexities are of different tokens "
+            "and cannot be compared."
+        )
+    if is_beside_paper(results) and _is_not_the_papers(results):
+        cautions.append(
+            "This is not the paper's set-up, which trains 29M parameters for 500,000 steps on all "
+            "of WikiText-2. Compare the direction of each change with the paper's, not the numbers."
+        )
+    if tops := sorted({arm["top_tokens"] for arm in arms} - {None}):
+        cautions.append(
+            f"The vocabulary is cut to {' or '.join(f'{top:,}' for top in tops)} tokens, one of "
+            "which stands for all rarer ones. That makes every perplexity far lower."
+        )
+    return cautions
+
+
+def _is_not_the_papers(results: StudyResults) -> bool:
+    is_shorter = results.runs["horizon"].min() != results.design["horizon"]
+    return bool(is_shorter or results.design["changes"].keys() - {"micro_batch_size"})
+
+
+def _compare_perplexities(
+    section: Section, results: StudyResults, language: LanguageResults
+) -> None:
+    changes = changes_from_control(results, language)
+    section.blocks += [summary_table(results, language), spread_table(results, language)]
+    section.blocks += [changes_table(results, changes)] if changes else []
+    section.blocks.append(degradation_picture(results, language))
+    if is_beside_paper(results):
+        section.note(
+            [
+                "The paper's “44% lower perplexity” compares final models that have overfit "
+                "badly. At their best, its models are 11% worse with the regularizer."
+            ]
+        )
+
+    done = [arm for arm in results.arms if language.sample(arm, "degradation").n]
+    section.findings.append(
+        _overfitting(results, language, results.control if results.control in done else done[0])
+    )
+    for arm, own in list(changes.items())[:_ARMS_IN_FINDINGS]:
+        clauses = (
+            f"{NAMES[column]} {_change_clause(own[column], paper_change(results, arm, column))}"
+            for column in ("final_perplexity", "best_perplexity")
+        )
+        section.findings.append(f"{arm} against {results.control}: {', and '.join(clauses)}.")
+
+    columns = dict.fromkeys([*NAMES, "best_step", *KAPPAS])
+    section.numbers["language"] = {
+        "arms": {arm: {column: language.sample(arm, column) for column in columns} for arm in done},
+        "changes": changes,
+        "slopes": {
+            column: fit[0] if (fit := slope_on_kappa(language, column)) else None
+            for column in ("kappa_arithmetic", "kappa")
+        },
+    }
+
+
+def _overfitting(results: StudyResults, language: LanguageResults, arm: str) -> str:
+    best, step, final, degradation = (
+        language.sample(arm, column).mean
+        for column in ("best_perplexity", "best_step", "final_perplexity", "degradation")
+    )
+    steps = language.sample(arm, "steps_trained").mean
+    passes = f"{steps:,.0f} steps ({number(steps / results.steps_per_epoch[arm])} passes)"
+    if degradation < OVERFIT:
+        return (
+            f"{arm} has not overfit after {passes}: its perplexity ends at {number(final)}, and "
+            f"its best is {number(best)}. So there is little degradation to prevent."
+        )
+    return (
+        f"{arm} overfits: its perplexity is best, {number(best)}, near step {step:,.0f}, and "
+        f"{number(final)} after {passes}, which is {number(degradation)} times as high."
+    )
+
+
+def _change_clause(change: Change, paper: Change) -> str:
+    asides = [f"Holm {p_clause(change.holm_p)}"] if change.test else []
+    asides += [f"paper {signed(paper.relative)}"] if math.isfinite(paper.relative) else []
+    return signed(change.relative) + (f" ({'; '.join(asides)})" if asides else "")
+
+
+def _compare_kappas(section: Section, results: StudyResults, language: LanguageResults) -> None:
+    section.blocks += [*kind_tables(results, language), layer_table(results, language)]
+    section.blocks.append(kappa_scatter_picture(results, language))
+    if is_beside_paper(results):
+        section.note(
+            [
+                "The paper does not say which matrices its mean covers, and its overall κ lies "
+                "below the average of its attention and MLP columns in every arm."
+            ]
+        )
+    means = [
+        f"{arm} {geometric} ({number(language.sample(arm, 'kappa_arithmetic').mean)})"
+        for arm in results.arms
+        if (geometric := number(language.sample(arm, "kappa").mean)) != NONE
+    ]
+    section.findings.append(f"Final κ, geometric (and arithmetic): {listing(means)}.")

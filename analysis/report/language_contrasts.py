@@ -1,0 +1,98 @@
+"""Each arm against the control, on perplexity and κ, by Welch's test as in the paper."""
+
+import math
+from dataclasses import dataclass, replace
+
+from statsmodels.stats.multitest import multipletests
+
+from analysis.report.document import Table
+from analysis.report.language_paper import is_beside_paper, paper_arm
+from analysis.report.language_results import LanguageResults
+from analysis.report.language_tables import NAMES
+from analysis.report.results import StudyResults
+from analysis.report.wording import NONE, cell, number, p_value, percent
+from analysis.welch import Sample, Welch, welch
+
+
+@dataclass(frozen=True)
+class Change:
+    relative: float
+    """Of the mean: −0.25 is a quarter below the control's."""
+    test: Welch | None
+    holm_p: float | None = None
+
+
+Changes = dict[str, dict[str, Change]]
+"""By arm, then by column."""
+
+
+def changes_from_control(results: StudyResults, language: LanguageResults) -> Changes:
+    """Cover the arms that have a completed run, if the control has one too."""
+    done = set(language.completed["arm"])
+    arms = [
+        arm for arm in results.arms if arm != results.control and {arm, results.control} <= done
+    ]
+    changes: Changes = {arm: {} for arm in arms}
+    for column in NAMES:
+        control = language.sample(results.control, column)
+        found = {arm: _change(language.sample(arm, column), control) for arm in arms}
+        if results.provisional:
+            found = {arm: replace(change, test=None) for arm, change in found.items()}
+        raw = {arm: change.test.difference.p for arm, change in found.items() if change.test}
+        holm = multipletests(list(raw.values()), method="holm")[1] if raw else []
+        corrected = dict(zip(raw, map(float, holm), strict=True))
+        for arm, change in found.items():
+            changes[arm][column] = replace(change, holm_p=corrected.get(arm))
+    return changes
+
+
+def paper_change(results: StudyResults, arm: str, column: str) -> Change:
+    return _change(*(paper_arm(results, name).sample(column) for name in (arm, results.control)))
+
+
+def changes_table(results: StudyResults, changes: Changes) -> Table:
+    has_tests = any(change.test for own in changes.values() for change in own.values())
+    rows = []
+    for arm, own in changes.items():
+        for column, change in own.items():
+            paper, test = paper_change(results, arm, column), change.test
+            row = {"arm": arm, "measure": NAMES[column], "change": signed(change.relative)}
+            if is_beside_paper(results):
+                row["paper"] = signed(paper.relative)
+            if has_tests:
+                row["difference"] = cell(test.difference if test else None)
+                row["t (df)"] = _statistic(test)
+                row["p"] = p_value(test.difference.p if test else None)
+                row["Holm p"] = p_value(change.holm_p)
+            if has_tests and is_beside_paper(results):
+                row["paper's t (df)"] = _statistic(paper.test)
+            rows.append(row)
+    caption = "The change is that of the mean over seeds."
+    if has_tests:
+        caption += (
+            " Differences have 95% intervals. Welch's test assumes normal means and ignores that "
+            "arms share seeds. Holm's correction is over the arms, for each measure."
+        )
+    if has_tests and is_beside_paper(results):
+        caption += (
+            " The paper's t and df are computed from its Table 7: it writes t(8), the degrees of "
+            "freedom of equal variances."
+        )
+    title = f"{'Welch tests against' if has_tests else 'Against'} {results.control}"
+    return Table(title, list(rows[0]), [list(row.values()) for row in rows], caption)
+
+
+def signed(share: float) -> str:
+    if not math.isfinite(share):
+        return NONE
+    if share >= 10:
+        return f"×{number(1 + share)}"
+    return f"{'+' if share > 0 else ''}{percent(share)}"
+
+
+def _change(sample: Sample, control: Sample) -> Change:
+    return Change(sample.mean / control.mean - 1, welch(sample, control))
+
+
+def _statistic(test: Welch | None) -> str:
+    return f"{number(test.t)} ({test.df:.1f})" if test else NONE

@@ -1,0 +1,131 @@
+"""The figures of a language-model study. A run has its arm's colour in all of them."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from analysis.report.canvas import GREY, arm_colours, grid, legend, log_scale, picture, shortened
+from analysis.report.document import Picture
+from analysis.report.language_paper import SLOPE, is_beside_paper
+from analysis.report.language_results import LanguageResults
+from analysis.report.language_tables import NAMES, titled
+from analysis.report.results import StudyResults
+from analysis.report.wording import number
+
+_MEANS = ("kappa_arithmetic", "kappa")
+_LARGEST_DRAWN = 1e30  # a run on its way to diverging can overflow an axis
+_LEGEND_COLUMNS = 5
+
+
+def slope_on_kappa(language: LanguageResults, column: str) -> tuple[float, float] | None:
+    """The slope and intercept of final perplexity on a κ, by least squares over all arms."""
+    runs = _drawable(language.completed, column, "final_perplexity")
+    if runs[column].nunique() < 3:
+        return None
+    slope, intercept = np.polyfit(runs[column], runs["final_perplexity"], 1)
+    return float(slope), float(intercept)
+
+
+def learning_picture(results: StudyResults, language: LanguageResults) -> Picture:
+    figure, (train, val) = grid(2, 2, 2.4, sharex=True)
+    # The untrained model's perplexity would flatten all that follows.
+    trained = language.curves[language.curves["step"] > 0]
+    curves = trained if trained["step"].nunique() > 1 else language.curves
+    curves = curves.assign(train_perplexity=np.exp(curves["train_loss"].clip(upper=700)))
+    _draw_curves(train, results, curves, "train_perplexity", "training perplexity")
+    _draw_curves(val, results, curves, "val_perplexity", "validation perplexity")
+    caption = (
+        "Perplexity during training, a line per run. That on the training text is of a sample."
+    )
+    return _finished(figure, results, "perplexity", caption)
+
+
+def degradation_picture(results: StudyResults, language: LanguageResults) -> Picture:
+    figure, (axes,) = grid(1, 1, 0.9 + 0.42 * len(results.arms))
+    colours = arm_colours(results)
+    ends = ["best_perplexity", "final_perplexity"]
+    for place, arm in enumerate(results.arms):
+        runs = _drawable(language.completed[language.completed["arm"] == arm], *ends)
+        heights = place + np.linspace(-0.36, 0.36, len(runs) + 2)[1:-1]
+        best, final = (runs[end] for end in ends)
+        axes.hlines(heights, best, final, color=colours[arm], linewidth=0.8, alpha=0.6)
+        axes.scatter(best, heights, 20, facecolor="white", edgecolor=colours[arm], zorder=3)
+        axes.scatter(final, heights, 20, color=colours[arm], zorder=3)
+    axes.set_yticks(range(len(results.arms)), map(shortened, results.arms))
+    axes.set(ylim=(len(results.arms) - 0.5, -0.5), xlabel="validation perplexity")
+    axes.tick_params(axis="y", length=0)
+    _scale(axes, "x", _drawable(language.completed, *ends)[ends])
+    markers = [
+        Line2D([], [], linestyle="", marker="o", markersize=4.5, color=GREY, markerfacecolor=fill)
+        for fill in ("white", GREY)
+    ]
+    figure.legend(markers, ["best", "final"], loc="outside upper center", ncols=2)
+    caption = titled(results, "Figure 4", "each run, from its best perplexity to its final one.")
+    return picture(figure, "degradation", caption)
+
+
+def kappa_scatter_picture(results: StudyResults, language: LanguageResults) -> Picture:
+    figure, panels = grid(2, 2, 2.4, sharey=True)
+    colours = arm_colours(results)
+    for axes, column in zip(panels, _MEANS, strict=True):
+        runs = _drawable(language.completed, column, "final_perplexity")
+        shades = [colours[arm] for arm in runs["arm"]]
+        axes.scatter(runs[column], runs["final_perplexity"], 20, shades, alpha=0.85, linewidths=0)
+        if fit := slope_on_kappa(language, column):
+            along = np.geomspace(runs[column].min(), runs[column].max())
+            axes.plot(along, np.polyval(fit, along), color=GREY, linewidth=1, linestyle="--")
+            axes.set_title(f"slope {number(fit[0])}")
+        axes.set_xlabel(f"final {NAMES[column]}")
+        _scale(axes, "x", runs[column])
+    panels[0].set_ylabel("final perplexity")
+    caption = titled(
+        results,
+        "Figure 3",
+        "final perplexity against κ, a dot per run. The least-squares line, which bends on a "
+        "logarithmic axis, mostly joins the arms: it does not show that κ is the cause.",
+    )
+    if is_beside_paper(results):
+        caption += f" The paper's slope, on the arithmetic κ, is {SLOPE}."
+    return _finished(figure, results, "kappa_and_perplexity", caption)
+
+
+def kappa_curves_picture(results: StudyResults, language: LanguageResults) -> Picture:
+    figure, panels = grid(2, 2, 2.4, sharex=True)
+    for axes, column in zip(panels, _MEANS, strict=True):
+        _draw_curves(axes, results, language.curves, column, NAMES[column])
+    caption = titled(results, "Figure 5", "κ during training, a line per run.")
+    return _finished(figure, results, "kappa", caption)
+
+
+def _draw_curves(
+    axes: Axes, results: StudyResults, curves: pd.DataFrame, column: str, label: str
+) -> None:
+    colours, curves = arm_colours(results), _drawable(curves, column)
+    for _, run in curves.groupby("run_id", sort=False):
+        colour, marker = colours[run["arm"].iloc[0]], "." if len(run) < 3 else ""
+        axes.plot(run["step"], run[column], color=colour, linewidth=0.9, alpha=0.75, marker=marker)
+    axes.set(xlabel="step", ylabel=label)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda step, _: f"{step:,.0f}"))
+    _scale(axes, "y", curves[column])
+
+
+def _scale(axes: Axes, which: str, values: pd.Series | pd.DataFrame) -> None:
+    """Go logarithmic only where the values span enough for that axis to have ticks."""
+    array = values.to_numpy()
+    if array.size and array.max() > 3 * array.min():
+        log_scale(axes, which)
+
+
+def _drawable(table: pd.DataFrame, *columns: str) -> pd.DataFrame:
+    return table[(table[list(columns)] < _LARGEST_DRAWN).all(axis=1)]
+
+
+def _finished(figure: Figure, results: StudyResults, name: str, caption: str) -> Picture:
+    colours = arm_colours(results)
+    shown = {arm: colours[arm] for arm in results.arms}
+    legend(figure, shown, loc="outside upper center", ncols=min(len(shown), _LEGEND_COLUMNS))
+    return picture(figure, name, caption)

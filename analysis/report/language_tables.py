@@ -1,0 +1,148 @@
+"""The tables on perplexity and κ: by arm, by layer and by run."""
+
+import math
+from collections.abc import Sequence
+
+from analysis.report.document import Table
+from analysis.report.language_paper import BY_SEED, is_beside_paper, paper_arm
+from analysis.report.language_results import LanguageResults
+from analysis.report.results import StudyResults
+from analysis.report.wording import NONE, number
+from analysis.welch import Sample
+
+NAMES = {
+    "best_perplexity": "best perplexity",
+    "final_perplexity": "final perplexity",
+    "degradation": "degradation",
+    "kappa_arithmetic": "arithmetic κ",
+    "kappa": "geometric κ",
+}
+_ARMS_WITH_OWN_TABLE = 5
+
+
+def summary_table(results: StudyResults, language: LanguageResults) -> Table:
+    columns = {name: NAMES[name] for name in NAMES if name != "kappa"}
+    return _by_arm(
+        results,
+        language,
+        titled(results, "Table 3", "best beside final perplexity"),
+        columns,
+        "Means over seeds. Perplexity is on the validation text. The best is a run's lowest at "
+        "any validation, and degradation is its final over its best.",
+    )
+
+
+def spread_table(results: StudyResults, language: LanguageResults) -> Table:
+    rows = []
+    for arm in results.arms:
+        ours = [language.sample(arm, column) for column in NAMES]
+        step = number(language.sample(arm, "best_step").mean)
+        rows.append((arm, str(ours[0].n), *map(_with_sd, ours), step))
+        if (paper := paper_arm(results, arm)).means:
+            theirs = [paper.sample(column) for column in NAMES]
+            rows.append((f"{arm}, paper", str(theirs[0].n), *map(_with_sd, theirs), NONE))
+    return Table(
+        titled(results, "Table 7", "the spread over seeds"),
+        ("arm", "runs", *NAMES.values(), "best at step"),
+        rows,
+        "Mean ± standard deviation of the runs that reached the horizon. κ is the final one.",
+    )
+
+
+def kind_tables(results: StudyResults, language: LanguageResults) -> list[Table]:
+    kinds = {"": "all", "_attn": "attention", "_mlp": "MLP"}
+    arithmetic = _by_arm(
+        results,
+        language,
+        titled(results, "Table 8", "arithmetic κ by kind"),
+        {f"kappa_arithmetic{kind}": name for kind, name in kinds.items()},
+        "The mean of κ over a run's matrices, then over seeds. One nearly singular square matrix "
+        "can rule it. Attention is Q, K, V and O, one by one; the embeddings are left out.",
+    )
+    geometric = _by_arm(
+        results,
+        language,
+        "Geometric κ by kind",
+        {f"kappa{kind}": name for kind, name in kinds.items()} | {"kappa_fused_qkv": "fused QKV"},
+        "The geometric mean over a run's matrices, then the mean over seeds. Fused QKV is Q, K "
+        "and V stacked, as Pythia stores them: a tall matrix has a far lower κ than a square one.",
+    )
+    return [arithmetic, geometric]
+
+
+def layer_table(results: StudyResults, language: LanguageResults) -> Table:
+    layers = range(max(settings["depth"] for settings in results.settings.values()))
+    rows = [
+        (arm, mean, *(number(language.sample(arm, f"{column}/{layer}").mean) for layer in layers))
+        for mean, column in (("geometric", "layer_kappa"), ("arithmetic", "layer_kappa_arithmetic"))
+        for arm in results.arms
+    ]
+    header = ("arm", "mean", *(f"layer {layer}" for layer in layers))
+    return Table("κ by layer", header, rows, "Over each layer's six matrices, then over seeds.")
+
+
+def run_tables(results: StudyResults, language: LanguageResults) -> list[Table]:
+    if len(results.arms) > _ARMS_WITH_OWN_TABLE:
+        rows = [(arm, *row) for arm in results.arms for row in _runs(results, language, arm, ())]
+        return [Table("All arms", ("arm", *_run_header(())), rows)]
+    tables = []
+    for arm in results.arms:
+        table = paper_arm(results, arm).table
+        beside = BY_SEED if table else ()
+        title = f"The paper's Table {table}: {arm}" if table else arm
+        tables.append(Table(title, _run_header(beside), _runs(results, language, arm, beside)))
+    return tables
+
+
+def titled(results: StudyResults, in_paper: str, subject: str) -> str:
+    if is_beside_paper(results):
+        return f"The paper's {in_paper}: {subject}"
+    return subject[0].upper() + subject[1:]
+
+
+def _by_arm(
+    results: StudyResults,
+    language: LanguageResults,
+    title: str,
+    columns: dict[str, str],
+    caption: str,
+) -> Table:
+    papers = {arm: paper_arm(results, arm) for arm in results.arms}
+    beside = {column for paper in papers.values() for column in paper.means}
+    rows = []
+    for arm, paper in papers.items():
+        ours = {column: number(language.sample(arm, column).mean) for column in columns}
+        theirs = {column: number(paper.sample(column).mean) for column in beside}
+        rows.append((arm, *_interleaved(ours, theirs)))
+    header = ("arm", *_interleaved(columns, dict.fromkeys(beside, "paper")))
+    return Table(title, header, rows, caption)
+
+
+def _run_header(beside: Sequence[str]) -> tuple[str, ...]:
+    return ("seed", "outcome", *_interleaved(NAMES, dict.fromkeys(beside, "paper")))
+
+
+def _runs(
+    results: StudyResults, language: LanguageResults, arm: str, beside: Sequence[str]
+) -> list[tuple[str, ...]]:
+    rows, seeds = [], paper_arm(results, arm).seeds
+    for run in language.runs[language.runs["arm"] == arm].to_dict("records"):
+        outcome = run["outcome"]
+        if outcome != "completed" and run["steps_trained"]:
+            outcome += f" at step {run['steps_trained']:,}"
+        ours = {column: number(run[column]) for column in NAMES}
+        paper = dict(zip(BY_SEED, seeds.get(run["seed"], ()), strict=False))
+        theirs = {column: number(paper.get(column)) for column in beside}
+        rows.append((str(run["seed"]), outcome, *_interleaved(ours, theirs)))
+    return rows
+
+
+def _interleaved(ours: dict[str, str], papers: dict[str, str]) -> list[str]:
+    """Put the paper's cell, where there is one, after ours."""
+    return [cells[column] for column in ours for cells in (ours, papers) if column in cells]
+
+
+def _with_sd(sample: Sample) -> str:
+    if not math.isfinite(sample.sd):
+        return number(sample.mean)
+    return f"{number(sample.mean)} ± {number(float(f'{sample.sd:.2g}'))}"
