@@ -55,7 +55,7 @@ class Display:
             f"on the {'GPU' if slots.device == 'cuda' else 'CPU'}"
             + (f"; resuming {resumed:,} from a checkpoint." if resumed else ".")
             if to_train
-            else f"Nothing to train. Scoring stored snapshots, {slots.count} tasks at a time."
+            else f"Nothing to train. Scoring stored snapshots, {slots.count} at a time."
         )
         self._shown_at = time.monotonic()
         if self._console.is_terminal:

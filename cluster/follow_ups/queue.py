@@ -4,13 +4,14 @@ The tasks ask Ray for no CPU: Tune's reused actors never give theirs back, so a 
 one would wait until the sweep ends. The bound takes the place of that request.
 """
 
+import re
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError
 
 from cluster.follow_ups.folder import FollowUpFolder
 from cluster.follow_ups.tasks import Subject, build_reference, measure_snapshots
@@ -18,6 +19,7 @@ from cluster.shipping import Packed
 
 _SNAPSHOTS_PER_TASK = 20
 _BYTES_PER_TASK = 64 << 20
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _OPTIONS: dict[str, Any] = {"num_cpus": 0, "scheduling_strategy": "SPREAD", "max_retries": 3}
 
 
@@ -101,8 +103,7 @@ class FollowUpQueue:
         try:
             value = ray.get(result)
         except RayError as error:
-            text = error.traceback_str if isinstance(error, RayTaskError) else str(error)
-            self._store.fail_follow_up.remote(job.folder, text)
+            self._store.fail_follow_up.remote(job.folder, _COLOUR.sub("", str(error)))
             if not job.has_reference:
                 job.waiting.clear()
         else:
