@@ -10,11 +10,12 @@ from functools import partial
 from typing import Protocol
 
 from cluster.connection import ray_session
+from cluster.disk import require_room
 from cluster.errors import cannot_write
 from cluster.extension import extended
 from cluster.follow_ups.definition import FollowUp
 from cluster.follow_ups.folder import FollowUpFolder, follow_ups_of
-from cluster.follow_ups.stored import stored_follow_ups
+from cluster.follow_ups.stored import standing_follow_ups
 from cluster.follow_ups.tables import due_follow_ups, write_tables
 from cluster.lock import hold_study
 from cluster.machines import Machines, Slots
@@ -86,7 +87,7 @@ class Sweep:
         return [folder for folder in due if folder.name in wanted and not folder.is_complete()]
 
     def _follow_ups_in(self, record: StudyRecord) -> dict[str, FollowUp]:
-        earlier = stored_follow_ups(record) if self.keeps_up_follow_ups else {}
+        earlier = standing_follow_ups(record) if self.keeps_up_follow_ups else {}
         return earlier | dict(self.follow_ups)
 
     def _untrained(self, states: list[RunState]) -> list[RunRecord]:
@@ -97,6 +98,10 @@ class Sweep:
     def _claim(self, stack: ExitStack) -> tuple[str, StudyRecord]:
         """Lock the folder, and store the extended study in it."""
         self.machines.check()
+        if self.trains and any(settings.snapshot_every for settings in self.settings.values()):
+            states = self.states_in(extended(self.folder, self.asked))
+            untrained = [state for state in states if not state.outcome.finished]
+            require_room(self.folder.path, self.settings, untrained)
         try:
             token = stack.enter_context(hold_study(self.folder.path))
             record = extended(self.folder, self.asked)
@@ -186,7 +191,7 @@ class _LiveTables:
 
     def __init__(self, folder: StudyFolder, record: StudyRecord) -> None:
         self._write = partial(write_tables, folder, record)
-        self._is_stale = False
+        self._is_stale = bool(record.follow_ups)  # an extension has outdated their rows
         self._due_at = 0.0
 
     def update(self, news: News) -> None:

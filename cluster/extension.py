@@ -42,11 +42,13 @@ def extended(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:
 
     arms = {name: arm for name, arm in stored.arms.items() if name not in replaced} | asked.arms
     earlier_changes = stored.design["changes"] if trained else {}
+    earlier_follow_ups = stored.follow_ups if trained else {}
+    standing = {name: one for name, one in earlier_follow_ups.items() if one.is_standing}
     order = {name: place for place, name in enumerate(arms)}
     return replace(
         asked,
         arms=arms,
-        follow_ups=(stored.follow_ups if trained else {}) | asked.follow_ups,
+        follow_ups=earlier_follow_ups | asked.follow_ups | standing,
         runs=sorted(runs.values(), key=lambda run: (order[run.arm], run.seed)),
         versions=stored.versions if trained else asked.versions,
         design=asked.design | {"changes": earlier_changes | asked.design["changes"]},

@@ -13,7 +13,7 @@ from cluster.mlflow_view import experiment_tags
 from cluster.record import StudyRecord
 from cluster.run_folder import Prefix
 from cluster.study_folder import RunState, StudyFolder
-from cluster.tables import all_rows, perplexities, thinned_rows
+from cluster.tables import perplexities, thinned_rows, thinned_steps
 from trainables.progress import LANDMARK_EPOCH, SAME_AGE_EPOCH, Outcome
 
 _RUN_ID = "groksweep.run_id"
@@ -110,10 +110,11 @@ class Mirror:
             self._set_tag(remote, _SENDING, _encode(prefix))
 
         unit = self._record.unit
-        read = thinned_rows if unit == "epoch" else all_rows
+        new = history[_decode(remote.tags.get(_SENT)).size :]
+        every = self._record.arms[run.arm].settings["evaluate_every"]
         points = [
             (name, value, int(row[unit]))
-            for row in read(history[_decode(remote.tags.get(_SENT)).size :])
+            for row in (thinned_rows(new) if unit == "epoch" else thinned_steps(new, every))
             for name, value in row.items()
             if name not in ("epoch", "step")
         ]

@@ -33,6 +33,8 @@ class ArmRecord:
 class FollowUpRecord:
     kind: str
     settings: dict[str, Any]
+    is_standing: bool = True
+    """Whether every run is owed it. Sizes that were only tried with `groksweep gcs` are not."""
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class News:
     notices: list[str] = field(default_factory=list)
     running: dict[str, Progress] = field(default_factory=dict)
     followed_up: set[str] = field(default_factory=set)
-    """The ids of the runs of which a follow-up has become complete."""
+    """The ids of the runs of which a follow-up has ended."""
     follow_up_tasks: int = 0
     """Running or waiting. The driver fills this in."""
     fatal: str | None = None
@@ -185,12 +185,10 @@ class Store:
     @_writes
     def start_follow_up(self, folder: FollowUpFolder, description: list[dict[str, Any]]) -> None:
         folder.start(description)
-        self._announce_if_complete(folder)
 
     @_writes
     def keep_measured(self, folder: FollowUpFolder, measured: list[Measured]) -> None:
         folder.keep(measured)
-        self._announce_if_complete(folder)
 
     @_writes
     def fail_follow_up(self, folder: FollowUpFolder, traceback: str) -> None:
@@ -199,6 +197,10 @@ class Store:
         if notice not in self._told:  # each of its tasks may fail alike
             self._told.add(notice)
             self._news.notices.append(notice)
+
+    def end_follow_up(self, run_id: str) -> None:
+        """Calls are served in order, so the driver hears of it only once its results are stored."""
+        self._news.followed_up.add(run_id)
 
     def news(self, stop: bool) -> News:
         """Answer the driver. With `stop`, attempts are asked to commit and end, and none begins."""
@@ -243,10 +245,6 @@ class Store:
 
     def _announce(self, run: RunRecord, commit: Commit | None, *, crashed: bool) -> None:
         self._news.changed[run.run_id] = run_state(self._record, run, commit, crashed=crashed)
-
-    def _announce_if_complete(self, folder: FollowUpFolder) -> None:
-        if folder.is_complete():
-            self._news.followed_up.add(folder.state.run.run_id)
 
     def _current(self, run_id: str, token: str) -> _Attempt | None:
         attempt = self._attempts.get(run_id)

@@ -74,15 +74,16 @@ class Supervision:
     def _wind_down(self) -> None:
         self.follow_ups.cancel()
         notices = ["Stopping: saving the running runs. Ctrl-C again skips that."]
-        while self._relay(notices).running and not self._out_of_patience():
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while self._relay(notices).running and not self._out_of_patience(deadline):
             notices = []
             time.sleep(_POLL_SECONDS)
         raise KeyboardInterrupt
 
-    def _out_of_patience(self) -> bool:
+    def _out_of_patience(self, deadline: float) -> bool:
         first, last = self._signalled_at[0], self._signalled_at[-1]
         # Signals within a moment are one request: `timeout` signals its child, then its group.
-        return last - first > 0.3 or time.monotonic() - first > _GRACE_SECONDS
+        return last - first > 0.3 or time.monotonic() > deadline
 
     def _relay(self, notices: list[str] | None = None) -> News:
         news = self._ask_for_news()

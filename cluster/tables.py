@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -77,6 +78,12 @@ def thinned_rows(history: bytes) -> list[Row]:
         for row in all_rows(history)
         if row["epoch"] <= 100 or row["epoch"] % 10 ** (len(str(row["epoch"])) - 2) == 0
     ]
+
+
+def thinned_steps(history: bytes, evaluate_every: int) -> list[Row]:
+    """Keep the first 1,000 evaluations, then those whose number has three significant digits."""
+    numbered = ((math.ceil(row["step"] / evaluate_every), row) for row in all_rows(history))
+    return [row for number, row in numbered if number % 10 ** max(0, len(str(number)) - 3) == 0]
 
 
 def _row(record: StudyRecord, state: RunState) -> dict[str, Any]:

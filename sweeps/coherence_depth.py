@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sweeps.cli import main
 from sweeps.coherence import VARIATION
-from sweeps.study import Arm
+from sweeps.study import Arm, Steps
 
 STUDY = replace(
     VARIATION,
@@ -12,6 +12,7 @@ STUDY = replace(
     description="One, two and three GeLU blocks: coherence layer by layer.",
     arms=tuple(Arm(f"depth_{depth}", depth=depth, activation="gelu") for depth in (1, 2, 3)),
     analyses=("paper_depth",),
+    quick=replace(VARIATION.quick, horizon=Steps(2_000)),
 )
 
 if __name__ == "__main__":

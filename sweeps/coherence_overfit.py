@@ -6,8 +6,9 @@ from sweeps.cli import main
 from sweeps.coherence import VARIATION
 from sweeps.study import Arm
 
-# The arms differ in their share of the pairs, so the quick preset leaves that as it is.
-SMALLER = {key: value for key, value in VARIATION.quick.changes.items() if key != "train_fraction"}
+# The control keeps its 10% of the pairs, so the preset's share goes into the base alone.
+CHANGES = dict(VARIATION.quick.changes)
+BASE = VARIATION.base.changed({"train_fraction": CHANGES.pop("train_fraction")})
 
 STUDY = replace(
     VARIATION,
@@ -15,7 +16,7 @@ STUDY = replace(
     description="A run that groks beside one that overfits: are the phases a sign of grokking?",
     arms=(Arm("relu"), Arm("overfit", activation="selu", train_fraction=0.1)),
     analyses=("paper_overfit",),
-    quick=replace(VARIATION.quick, changes=SMALLER),
+    quick=replace(VARIATION.quick, base=BASE, changes=CHANGES),
 )
 
 if __name__ == "__main__":

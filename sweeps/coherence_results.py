@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from analysis.report.coherence_results import CoherenceResults
 from cluster.follow_ups.folder import FollowUpFolder
-from cluster.follow_ups.tables import identity, measured_rows, problem
+from cluster.follow_ups.tables import identity, measured_rows, problems
 from cluster.record import StudyRecord
 from cluster.study_folder import StudyFolder
 from cluster.tables import histories
@@ -33,15 +33,18 @@ def coherence_results(
     sizes = {name: one.settings for name, one in record.follow_ups.items() if one.kind == "GCS"}
     if not sizes:
         return None
+    # Only now, since they import torch.
+    from cluster.follow_ups.gcs import attention_to_a
+    from cluster.follow_ups.stored import most_pairs, stored_snapshot
+    from trainables.snapshots import DamagedSnapshotError
+
+    pairs = most_pairs(record)
+    sizes = {name: own | {"samples": min(own["samples"], pairs)} for name, own in sizes.items()}
     due = [folder for folder in due if folder.name in sizes]
     complete = [folder for folder in due if folder.is_complete()]
     states = {folder.state.run.run_id: folder.state for folder in complete}
 
     def attention(run_id: str, step: int) -> NDArray[Any] | None:
-        from cluster.follow_ups.gcs import attention_to_a
-        from cluster.follow_ups.stored import stored_snapshot
-        from trainables.snapshots import DamagedSnapshotError
-
         try:
             return attention_to_a(stored_snapshot(study, record, states[run_id], step))
         except DamagedSnapshotError:
@@ -65,5 +68,5 @@ def coherence_results(
         default=(samples, neighbours, dims),
         curves=pd.DataFrame(curves, columns=_CURVES),
         attention=attention,
-        problems=[problem(folder) for folder in due if folder not in complete],
+        problems=problems(due),
     )

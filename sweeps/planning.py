@@ -1,9 +1,8 @@
 """`groksweep list` and `groksweep plan`: what there is to run, and what it would cost."""
 
-import shutil
-
 from rich.filesize import decimal
 
+from cluster.disk import free_bytes, snapshot_bytes
 from cluster.driver import Sweep
 from cluster.extension import extended
 from cluster.run_folder import KEPT_COMMITS
@@ -13,7 +12,6 @@ from sweeps.language_cost import START_SECONDS, history_bytes, time_needed
 from sweeps.terminal import console, count, duration, table
 from trainables.allocator import keep_freed_memory
 from trainables.pace import seconds_per_epoch, timed_arms
-from trainables.settings import Settings
 
 _BYTES_PER_PARAMETER = 12  # the weight and Adam's two moments, in float32
 _BYTES_PER_EPOCH = 250
@@ -80,25 +78,16 @@ def _time_needed(sweep: Sweep, missing: list[RunState]) -> str:
     return f"Time: about {span}; {workers} at a time, at the speed of a core of this machine."
 
 
-def _snapshot_bytes(settings: Settings, state: RunState) -> int:
-    if (every := settings.snapshot_every) is None:
-        return 0
-    last_step = state.run.stop.last_age(state.progress.grok_epoch) * settings.steps_per_unit
-    stored = state.progress.step // every + 1 if state.commit else 0
-    return (last_step // every + 1 - stored) * settings.snapshot_bytes
-
-
 def _disk_needed(sweep: Sweep, missing: list[RunState]) -> str:
     new = [sweep.settings[state.run.arm] for state in missing if state.commit is None]
     checkpoints = KEPT_COMMITS * _BYTES_PER_PARAMETER * sum(s.parameter_count for s in new)
     histories = _BYTES_PER_EPOCH * sum(_epochs_left(state)[1] for state in missing)
     if sweep.asked.unit == "step":
         histories = history_bytes(sweep, missing)
-    snapshots = sum(_snapshot_bytes(sweep.settings[state.run.arm], state) for state in missing)
-    nearest = next(folder for folder in sweep.folder.path.parents if folder.exists())
+    snapshots = sum(snapshot_bytes(sweep.settings[s.run.arm], s, soonest=False) for s in missing)
     return (
         f"Disk: up to {decimal(checkpoints)} for checkpoints"
         + (f", {decimal(snapshots)} for snapshots" if snapshots else "")
         + f" and {decimal(histories)} for histories; "
-        f"{decimal(shutil.disk_usage(nearest).free)} is free."
+        f"{decimal(free_bytes(sweep.folder.path))} is free."
     )

@@ -8,7 +8,7 @@ from typing import Any
 from cluster.atomic import write_if_changed
 from cluster.errors import cannot_write
 from cluster.follow_ups.folder import FollowUpFolder
-from cluster.follow_ups.tables import due_follow_ups, problem, write_tables
+from cluster.follow_ups.tables import due_follow_ups, problems, write_tables
 from cluster.record import StudyRecord
 from cluster.study_folder import RunState, StudyFolder
 from cluster.tables import histories, runs_table
@@ -86,8 +86,8 @@ def _digest(
     folder: StudyFolder, record: StudyRecord, states: list[RunState], due: list[FollowUpFolder]
 ) -> str:
     """Identify the results, and the code that reports on them."""
-    problems = [problem(follow_up) for follow_up in due if not follow_up.is_complete()]
-    digest = hashlib.sha256(repr((folder.name, record, states, problems)).encode())
+    scored = [follow_up.is_complete() for follow_up in due]
+    digest = hashlib.sha256(repr((folder.name, record, states, scored, problems(due))).encode())
     for source in sorted(Path(__file__).parents[1].glob("analysis/**/*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()

@@ -1,5 +1,6 @@
 """Turn a study and the command line's options into the list of runs that is asked for."""
 
+import math
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from sweeps.study import Epochs, Steps, Study, refuse_too_many
 from trainables.errors import InputError, unknown
 from trainables.fields import convert
 from trainables.later_settings import LATER_SETTINGS
-from trainables.progress import Stop
+from trainables.progress import SAME_AGE_EPOCH, Stop
 from trainables.settings import Settings
 from trainables.user_code import UserCode, fingerprint
 
@@ -48,8 +49,8 @@ class Request:
 def make_request(study: Study, options: Options) -> Request:
     if options.quick:
         options = _with_quick_preset(study, options)
-        if study.quick.follow_ups is not None:
-            study = replace(study, follow_ups=study.quick.follow_ups)
+        preset = {part: getattr(study.quick, part) for part in ("base", "follow_ups")}
+        study = replace(study, **{part: new for part, new in preset.items() if new is not None})
     changes = dict(options.changes)
     gcs = convert("gcs", changes.pop("gcs", None), bool | None)
     follow_ups = _follow_ups(study, gcs)
@@ -68,7 +69,7 @@ def make_request(study: Study, options: Options) -> Request:
     _check_changes(changes, settings)
     settings = {name: _changed(arm, changes) for name, arm in settings.items()}
 
-    _check_follow_ups(follow_ups, settings)
+    follow_ups = _applicable(follow_ups, settings)
     given, settings = settings, prepared(settings)
     base = hashed_base(_shared_base(study.base, changes, given), given, settings)
     first = next(iter(settings.values()))
@@ -76,7 +77,7 @@ def make_request(study: Study, options: Options) -> Request:
 
     runs = []
     for name, arm in settings.items():
-        horizon = (options.horizon or study.horizon).age(arm)
+        horizon = _evaluated((options.horizon or study.horizon).age(arm), arm)
         stop = Stop(horizon, study.min_epochs, study.epochs_after_grok)
         runs += [RunRecord(arm.run_id(name, seed, horizon), name, seed, stop) for seed in seeds]
     record = StudyRecord(
@@ -124,7 +125,10 @@ def _follow_ups(study: Study, gcs: bool | None) -> dict[str, FollowUp]:
     return {follow_up.name: follow_up for follow_up in chosen}
 
 
-def _check_follow_ups(follow_ups: Mapping[str, FollowUp], arms: Mapping[str, Settings]) -> None:
+def _applicable(
+    follow_ups: Mapping[str, FollowUp], arms: Mapping[str, Settings]
+) -> dict[str, FollowUp]:
+    """Check them. A further GCS with more samples than a smaller p has pairs is left out."""
     for name, follow_up in follow_ups.items():
         for arm, settings in arms.items():
             follow_up.check(settings.task, settings.model)
@@ -133,6 +137,20 @@ def _check_follow_ups(follow_ups: Mapping[str, FollowUp], arms: Mapping[str, Set
                     f"{name} is measured on snapshots, and the arm {arm!r} keeps none. Say how "
                     "many steps apart they are, as in --set snapshot_every=50."
                 )
+    return {
+        name: one
+        for place, (name, one) in enumerate(follow_ups.items())
+        if not (
+            place and isinstance(one, GCS) and any(one.is_beyond(s.task) for s in arms.values())
+        )
+    }
+
+
+def _evaluated(horizon: int, settings: Settings) -> int:
+    """Round up to an evaluation, so that no run is censored at an epoch where nobody looked."""
+    if settings.grok_accuracy is None or horizon <= SAME_AGE_EPOCH:
+        return horizon
+    return math.ceil(horizon / settings.evaluate_every) * settings.evaluate_every
 
 
 def _first_seeds(seeds: Sequence[int], count: int) -> list[int]:

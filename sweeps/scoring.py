@@ -11,7 +11,6 @@ from cluster.mlflow_store import checked_uri
 from cluster.study_folder import StudyFolder
 from sweeps.running import cluster_address
 from trainables.errors import InputError
-from trainables.tasks import ModularArithmetic
 
 
 def scoring_sweep(
@@ -37,7 +36,7 @@ def scoring_sweep(
     for arm in with_snapshots:
         task = settings[arm].task
         gcs.check(task, settings[arm].model)
-        if isinstance(task, ModularArithmetic) and gcs.samples > max(task.size, GCS.samples):
+        if gcs.is_beyond(task):
             raise InputError(
                 f"--samples is {gcs.samples:,}, but the arm {arm!r} has only {task.size:,} pairs."
             )
@@ -46,7 +45,7 @@ def scoring_sweep(
             f"No run of {name!r} has finished, and GCS needs a run's final model. Go on with "
             "`groksweep run` first."
         )
-    asked = replace(record, follow_ups={gcs.name: record_of(gcs)})
+    asked = replace(record, follow_ups={gcs.name: record_of(gcs, is_standing=gcs == GCS())})
     return Sweep(
         folder,
         asked,

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from cluster.follow_ups.tables import due_follow_ups, problem
+from cluster.follow_ups.tables import due_follow_ups, problems
 from cluster.lock import holder
-from cluster.record import StudyRecord
 from cluster.study_folder import RunState, StudyFolder
 from sweeps.terminal import console, count, print_list, table
 from trainables.errors import InputError
@@ -31,7 +30,7 @@ def _show_all(results: Path) -> None:
             unreadable.append(str(error))
         else:
             states = folder.states(record)
-            state = _state(folder, states, _problems(folder, record, states))
+            state = _state(folder, states, problems(due_follow_ups(folder, record, states)))
             rows.append((folder.name, state, len(states), *_counts(states)))
     if rows:
         out.print(table(("study", "state", "runs", *Outcome), rows, left=2))
@@ -44,11 +43,11 @@ def _show_all(results: Path) -> None:
 def _show_one(folder: StudyFolder) -> None:
     record = folder.read()
     states = folder.states(record)
-    driver, problems = holder(folder.path), _problems(folder, record, states)
+    driver, lacking = holder(folder.path), problems(due_follow_ups(folder, record, states))
     done = sum(state.outcome.finished for state in states)
     out = console()
     out.print(
-        f"{folder.name}: {_state(folder, states, problems)}{f' ({driver})' if driver else ''}, "
+        f"{folder.name}: {_state(folder, states, lacking)}{f' ({driver})' if driver else ''}, "
         f"{done:,} of {count(len(states), 'run')} done\n"
     )
     by_arm: dict[str, list[RunState]] = {}
@@ -66,23 +65,18 @@ def _show_one(folder: StudyFolder) -> None:
         else f"{state.run.name} has a checkpoint at {state.progress.position}."
         for state in states
         if state.outcome is Outcome.CRASHED or (state.commit and not state.outcome.finished)
-    ] + problems
+    ] + lacking
     more = [f"and {len(lines) - _LISTED:,} more"] if len(lines) > _LISTED else []
     print_list(out, lines[:_LISTED] + more)
-    if (done < len(states) or problems) and not driver:
+    if (done < len(states) or lacking) and not driver:
         out.print("\nTo go on, run the same `groksweep run` command again.")
 
 
-def _problems(folder: StudyFolder, record: StudyRecord, states: Sequence[RunState]) -> list[str]:
-    due = due_follow_ups(folder, record, states)
-    return [problem(follow_up) for follow_up in due if not follow_up.is_complete()]
-
-
-def _state(folder: StudyFolder, states: Sequence[RunState], problems: Sequence[str]) -> str:
+def _state(folder: StudyFolder, states: Sequence[RunState], lacking: Sequence[str]) -> str:
     if holder(folder.path):
         return "running"
     is_trained = all(state.outcome.finished for state in states)
-    return "finished" if is_trained and not problems else "unfinished"
+    return "finished" if is_trained and not lacking else "unfinished"
 
 
 def _counts(states: Sequence[RunState]) -> list[int]:

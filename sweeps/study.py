@@ -90,6 +90,8 @@ class Quick(Checked):
     horizon: Epochs | Steps | None = None
     changes: Mapping[str, Any] = field(default_factory=dict)
     """Settings by name, as for `--set`."""
+    base: Settings | None = None
+    """Unlike `changes`, it leaves each arm's own settings as they are."""
     follow_ups: tuple[FollowUp, ...] | None = None
 
 

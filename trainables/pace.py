@@ -41,7 +41,8 @@ def seconds_per_epoch(settings: Settings) -> float:
         batch, sample = train.take(slice(settings.batch_size)), train.take(slice(_EVALUATED))
         step = min(timeit.repeat(lambda: learner.step(batch, settings.lr), number=1, repeat=4))
         evaluation = min(timeit.repeat(lambda: learner.evaluate(sample), number=1, repeat=2))
-    return step * settings.steps_per_epoch + evaluation * task.size / len(sample.targets)
+    evaluated = task.size / sample.size / settings.evaluate_every
+    return step * settings.steps_per_epoch + evaluation * evaluated
 
 
 def seconds_per_step(settings: Settings, device: torch.device) -> tuple[float, float]:

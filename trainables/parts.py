@@ -51,6 +51,11 @@ class Task(Checked):
         raise NotImplementedError
 
     @property
+    def size(self) -> int:
+        """The examples in both splits."""
+        raise NotImplementedError
+
+    @property
     def train_size(self) -> int:
         """The examples in an epoch."""
         raise NotImplementedError

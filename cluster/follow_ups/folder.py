@@ -29,6 +29,7 @@ class FollowUpFolder:
     def __init__(self, study: StudyFolder, record: StudyRecord, state: RunState, name: str) -> None:
         assert state.commit is not None
         self.name, self.state = name, state
+        self.is_standing = record.follow_ups[name].is_standing
         self.source = state.commit.summary.weights_sha256[:16]
         self._path = study.run_folder(state.run).path / "follow_ups" / name / self.source
         self.failure_file = self._path / "failure.txt"

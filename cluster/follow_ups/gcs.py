@@ -40,7 +40,7 @@ class GCS(FollowUp):
     """Score every snapshot on the geometry of its run's final model."""
 
     samples: Count = 200
-    """N, drawn from all pairs by the run's seed. A task with fewer pairs uses them all."""
+    """N, drawn from all pairs by the run's seed."""
     neighbours: Count = 15
     """k."""
     dims: Count = 8
@@ -53,6 +53,10 @@ class GCS(FollowUp):
     @property
     def name(self) -> str:
         return "gcs" if self == GCS() else f"gcs_n{self.samples}_k{self.neighbours}_d{self.dims}"
+
+    def is_beyond(self, task: Task) -> bool:
+        """Whether it asks for more pairs than there are. At the default N, all pairs serve."""
+        return self.samples != GCS.samples and self.samples > task.size
 
     def check(self, task: Task, model: Model) -> None:
         task, model = _arithmetic(task, model)

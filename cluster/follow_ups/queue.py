@@ -112,3 +112,4 @@ class FollowUpQueue:
             job.has_reference = True
         if not job.waiting and not job.running:
             self._jobs.remove(job)
+            self._store.end_follow_up.remote(job.folder.state.run.run_id)

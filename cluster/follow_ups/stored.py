@@ -11,13 +11,15 @@ from trainables.settings import Settings
 from trainables.snapshots import weights_at
 
 
-def record_of(follow_up: FollowUp) -> FollowUpRecord:
-    return FollowUpRecord(type(follow_up).__name__, asdict(follow_up))
+def record_of(follow_up: FollowUp, *, is_standing: bool = True) -> FollowUpRecord:
+    return FollowUpRecord(type(follow_up).__name__, asdict(follow_up), is_standing)
 
 
-def stored_follow_ups(record: StudyRecord) -> dict[str, FollowUp]:
+def standing_follow_ups(record: StudyRecord) -> dict[str, FollowUp]:
     return {
-        name: GCS(**one.settings) for name, one in record.follow_ups.items() if one.kind == "GCS"
+        name: GCS(**one.settings)
+        for name, one in record.follow_ups.items()
+        if one.kind == "GCS" and one.is_standing
     }
 
 
@@ -28,6 +30,10 @@ def stored_architecture(arm: ArmRecord) -> Settings:
     default = Settings()
     names = [field.name for part in (default.task, default.model) for field in fields(part)]
     return default.changed({name: arm.settings[name] for name in names})
+
+
+def most_pairs(record: StudyRecord) -> int:
+    return max(stored_architecture(arm).task.size for arm in record.arms.values())
 
 
 def stored_snapshot(

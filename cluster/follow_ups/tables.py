@@ -41,6 +41,10 @@ def write_tables(study: StudyFolder, record: StudyRecord) -> None:
             (study.path / f"{name}.csv").unlink(missing_ok=True)
 
 
+def problems(due: Iterable[FollowUpFolder]) -> list[str]:
+    return [problem(folder) for folder in due if folder.is_standing and not folder.is_complete()]
+
+
 def problem(folder: FollowUpFolder) -> str:
     """Say why a follow-up is not complete."""
     if not folder.failure_file.exists():

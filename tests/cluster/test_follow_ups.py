@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pytest
 
+from cluster.extension import extended
 from cluster.follow_ups.gcs import GCS
-from cluster.follow_ups.stored import stored_snapshot
-from cluster.follow_ups.tables import due_follow_ups, write_tables
+from cluster.follow_ups.stored import record_of, standing_follow_ups, stored_snapshot
+from cluster.follow_ups.tables import due_follow_ups, problems, write_tables
 from cluster.follow_ups.tasks import Subject, build_reference, measure_snapshots
 from cluster.mlflow_store import local_store
 from cluster.tracker import open_mirror
@@ -114,6 +115,15 @@ def test_a_damaged_snapshot_is_named_and_never_scored(tmp_path, damage):
     file.write_bytes(damage(file.read_bytes()))
     with pytest.raises(DamagedSnapshotError, match=r"weights of step 5 .* Restore their file"):
         follow_up(tmp_path)
+
+
+def test_sizes_that_were_only_tried_are_owed_to_no_run(tmp_path):
+    folder = train(tmp_path, STUDY)
+    tried = {one.name: record_of(one, is_standing=False) for one in (SIZES, replace(SIZES, dims=2))}
+    folder.write(extended(folder, replace(folder.read(), follow_ups=tried)))
+    assert len(due(folder)) == 2
+    assert standing_follow_ups(folder.read()) == {SIZES.name: SIZES}
+    assert problems(due(folder)) == [f"{SIZES.name} of a seed 0 has not been computed yet."]
 
 
 def test_a_run_that_diverged_has_no_final_model_to_follow_up(tmp_path):

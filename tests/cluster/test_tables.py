@@ -4,7 +4,7 @@ import json
 
 import safetensors.numpy
 
-from cluster.tables import thinned_rows, write_runs_table
+from cluster.tables import thinned_rows, thinned_steps, write_runs_table
 from sweeps.study import Arm, Epochs
 from tests.tiny import EASY, history, open_store, tiny_study, work
 
@@ -67,3 +67,9 @@ def test_histories_are_thinned_only_after_epoch_100():
     lines = "\n".join(json.dumps({"epoch": epoch}) for epoch in range(1250)).encode()
     kept = [row["epoch"] for row in thinned_rows(lines)]
     assert kept == [*range(101), *range(110, 1001, 10), 1100, 1200]
+
+
+def test_a_long_history_by_step_is_thinned_after_a_thousand_evaluations():
+    lines = "".join(f'{{"step": {step}}}\n' for step in range(0, 10_500, 10)).encode()
+    kept = [row["step"] for row in thinned_steps(lines, evaluate_every=10)]
+    assert kept == [*range(0, 10_000, 10), *range(10_000, 10_500, 100)]

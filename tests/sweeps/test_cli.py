@@ -12,7 +12,7 @@ import groksweep
 from cluster.lock import hold_study
 from sweeps.catalog import BUILT_IN, find_study
 from sweeps.request import Options, make_request
-from sweeps.study import Arm, Steps
+from sweeps.study import Arm, Epochs, Steps
 from tests.tiny import EASY, Restless, open_store, tiny_study, train, work
 
 OWN_STUDY = """from groksweep import Arm, Study
@@ -57,6 +57,8 @@ STUDY = Study(
         ("run comparison --set gcs=true", "as in --set snapshot_every=50"),
         ("run comparison --set gcs=maybe", "must be true or false"),
         ("run coherence --set width=12", "only 12 coordinates"),
+        ("run coherence --seeds 9000 --set snapshot_every=1", "snapshots need at least 163.3 TB"),
+        ("run comparison --set snapshot_every=1 --set batch_size=1", "4.2 GB of snapshots in one"),
         ("ui", "holds no results"),
         ("analyze missing.csv --time t --event e", "missing.csv"),
     ],
@@ -141,6 +143,20 @@ def test_a_regularizers_own_setting_keeps_a_name_that_we_took_later():
         arms = make_request(study, Options(changes=changes)).settings
         assert arms["own"].regularizer.schedule == expected
         assert arms["own"].schedule == arms["plain"].schedule == "constant"
+
+
+def test_a_horizon_is_rounded_up_to_an_evaluation():
+    def horizon(epochs, **changes):
+        options = Options(horizon=Epochs(epochs), changes={"evaluate_every": 50, **changes})
+        return make_request(tiny_study(), options).record.runs[0].stop.horizon
+
+    assert [horizon(epochs) for epochs in (99, 101, 150)] == [99, 150, 150]
+    assert horizon(101, grok_accuracy=None) == 101
+
+
+def test_gcs_sizes_beyond_a_smaller_task_are_left_out():
+    names = make_request(find_study("coherence"), Options(changes={"p": 23})).follow_ups
+    assert [name for name in names if name.endswith("d8")] == ["gcs_n100_k15_d8", "gcs_n400_k15_d8"]
 
 
 def test_plan_gives_the_snapshots_disk_space(cli):
