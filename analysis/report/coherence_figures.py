@@ -27,7 +27,10 @@ from analysis.report.coherence_canvas import (
 from analysis.report.coherence_runs import FLOWS, ScoredRun, by_arm
 from analysis.report.document import Picture
 
-_PHASES = "Phase II, from memorization to the steepest rise of validation accuracy, is shaded."
+_PHASES = (
+    "Phase II, from memorization to the steepest rise of validation accuracy, is shaded; a run "
+    "without one has a grey line where it memorized."
+)
 _LAYERS_DRAWN = 4
 _HEADS_DRAWN = 8
 _RUNS_DRAWN = 20

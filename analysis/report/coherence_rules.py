@@ -118,16 +118,18 @@ def attention_lowest_first(run: ScoredRun) -> Reading:
 
 @_rule(
     "Attention leads the rise",
-    "the attention flow completes half of its rise in phase II at an earlier snapshot than the MLP "
-    "flow, or only attention rises. The same snapshot cannot tell.",
+    "the attention flow rises in phase II, and is halfway from that low to its later high at an "
+    "earlier snapshot than the MLP flow (or that does not rise). The same snapshot cannot tell.",
 )
 @_after_a_delay
 def attention_leads(run: ScoredRun) -> Reading:
     halfway = []
     for flow in ("attention", "mlp"):
         if (climb := _climb(run, flow)).max() < run.last.margin(flow):
-            return Reading(flow == "mlp", f"{FLOWS[flow]} rises only {level(climb.max())}")
-        halfway.append((climb >= climb.max() / 2).idxmax())
+            numbers = f"{FLOWS[flow]} rises only {level(climb.max())} in phase II"
+            return Reading(flow == "mlp", numbers)
+        later = run.last.gcs[flow].loc[climb.index[0] :]
+        halfway.append((later >= (later.iloc[0] + later.max()) / 2).idxmax())
     return _attention_first(*halfway)
 
 

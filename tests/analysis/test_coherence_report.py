@@ -171,6 +171,7 @@ def test_a_run_shaped_as_the_paper_describes_meets_every_claim():
 
 SWAPPED = {"attention": AS_DESCRIBED["mlp"], "mlp": AS_DESCRIBED["attention"]}
 EARLY_DIP = {"attention": {0: 80, 400: 57, 5000: 72, 9000: 65, END: 77}}
+LATE_RISE = {"attention": {0: 80, 400: 57, 1000: 62, 12_000: 63, END: 77}}
 REVERSED = {(200, 15, 2): {"attention": {0: 57, 400: 80, END: 60}}}
 
 
@@ -186,6 +187,7 @@ REVERSED = {(200, 15, 2): {"attention": {0: 57, 400: 80, END: 60}}}
         (rules.attention_leads, run(layers=[SWAPPED]), False),
         (rules.attention_leads, run(layers=[{"mlp": STATIC["mlp"]}]), True),
         (rules.attention_leads, run(layers=[STATIC]), False),
+        (rules.attention_leads, run(layers=[LATE_RISE]), False),
         (rules.attention_lowest_first, run(layers=[SWAPPED]), False),
         (rules.attention_lowest_first, run(layers=[{"mlp": AS_DESCRIBED["attention"]}]), None),
         (rules.second_dip, run(layers=[SWAPPED]), False),
