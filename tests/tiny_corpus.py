@@ -1,8 +1,10 @@
 """A text that a tiny language model can learn, with a tokenizer made for it."""
 
+import io
 import random
 from dataclasses import replace
 
+import pyarrow.parquet
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from sweeps.language_model import STUDY
@@ -71,3 +73,11 @@ def language_study(data, steps=20, **changes):
 
 def language_settings(data, **changes):
     return make_request(language_study(data, **changes), Options()).settings["baseline"]
+
+
+def parquet(content, columns=("text",)):
+    """As the hub has it: a row per line, with its newline, and a blank line as an empty row."""
+    rows = [line if line.strip() else "" for line in content.splitlines(keepends=True)]
+    file = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.table(dict.fromkeys(columns, rows)), file)
+    return file.getvalue()

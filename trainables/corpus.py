@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, ClassVar
@@ -78,7 +79,8 @@ class Corpus(Task):
     def vocabulary(self) -> int:
         """Until the tokenizer is known, the least that can be said of it."""
         if self._is_prepared:
-            return self.counts.vocabulary
+            with suppress(OSError):  # hashes may be given for tokens that the cache has lost
+                return self.counts.vocabulary
         usual = GPT2_VOCABULARY if self.data is None and self.tokenizer is None else 2
         return min(usual, self.top_tokens or usual)
 

@@ -148,11 +148,10 @@ class LanguageModel(Model):
         normed = norm(weights, f"{layer}.attention_norm", stream)
         shape = (-1, turns.size(1), self.heads, self.width // self.heads)
         query, key, value = (linear(weights, f"{layer}.{n}", normed).view(shape) for n in _QKV)
-        heads = (
-            part.transpose(1, 2) for part in (_turned(query, turns), _turned(key, turns), value)
-        )
+        parts = (_turned(query, turns), _turned(key, turns), value)
+        query, key, value = (part.transpose(1, 2) for part in parts)
         with sdpa_kernel(_REPEATABLE_ATTENTION):
-            mixed = F.scaled_dot_product_attention(*heads, is_causal=True)
+            mixed = F.scaled_dot_product_attention(query, key, value, is_causal=True)
         _keep_backward_repeatable(mixed)
         return linear(
             weights, f"{layer}.attention_out", mixed.transpose(1, 2).reshape(stream.shape)

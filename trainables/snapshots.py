@@ -24,9 +24,11 @@ def weights_sha256(weights: Weights) -> str:
 
 
 def serialized(tensors: Weights, metadata: dict[str, str] | None = None) -> bytes:
-    # Copies, since safetensors refuses views of one buffer.
-    copies = {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
-    return safetensors.torch.save(copies, metadata)
+    views = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    try:
+        return safetensors.torch.save(views, metadata)
+    except RuntimeError:  # some overlap, as a hook's state may. Only then are copies worth it
+        return safetensors.torch.save({name: t.clone() for name, t in views.items()}, metadata)
 
 
 def snapshot_of(weights: Weights) -> bytes:

@@ -49,7 +49,10 @@ def is_whole(path: Path) -> bool:
 
 def read_counts(path: Path) -> Counts:
     with path.open("rb") as file:
-        return Counts(*_COUNTS.unpack(file.read(_HEADER_BYTES)[_DIGEST_BYTES:]))
+        header = file.read(_HEADER_BYTES)
+    if len(header) < _HEADER_BYTES:
+        raise OSError(f"The tokenized corpus {path} is cut short.")
+    return Counts(*_COUNTS.unpack(header[_DIGEST_BYTES:]))
 
 
 def map_tokens(path: Path) -> tuple[Tokens, Tokens]:

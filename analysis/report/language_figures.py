@@ -18,6 +18,7 @@ from analysis.report.wording import number
 _MEANS = ("kappa_arithmetic", "kappa")
 _LARGEST_DRAWN = 1e30  # a run on its way to diverging can overflow an axis
 _LEGEND_COLUMNS = 5
+_LINES = "Thin lines are runs, and thick ones the median of an arm's runs at that step."
 
 
 def slope_on_kappa(language: LanguageResults, column: str) -> tuple[float, float] | None:
@@ -37,9 +38,7 @@ def learning_picture(results: StudyResults, language: LanguageResults) -> Pictur
     curves = curves.assign(train_perplexity=np.exp(curves["train_loss"].clip(upper=700)))
     _draw_curves(train, results, curves, "train_perplexity", "training perplexity")
     _draw_curves(val, results, curves, "val_perplexity", "validation perplexity")
-    caption = (
-        "Perplexity during training, a line per run. That on the training text is of a sample."
-    )
+    caption = f"Perplexity on a sample of the training text, and on the validation text. {_LINES}"
     return _finished(figure, results, "perplexity", caption)
 
 
@@ -79,13 +78,13 @@ def kappa_scatter_picture(results: StudyResults, language: LanguageResults) -> P
             axes.plot(along, np.polyval(fit, along), color=GREY, linewidth=1, linestyle="--")
             axes.set_title(f"slope {number(fit[0])}")
         axes.set_xlabel(f"final {NAMES[column]}")
-        _scale(axes, "x", runs[column])
+        _scale(axes, "x", runs[column], span=30)  # the line is straight only on a linear axis
     panels[0].set_ylabel("final perplexity")
     caption = titled(
         results,
         "Figure 3",
-        "final perplexity against κ, a dot per run. The least-squares line, which bends on a "
-        "logarithmic axis, mostly joins the arms: it does not show that κ is the cause.",
+        "final perplexity against κ, a dot per run. The least-squares line pools the arms, so it "
+        "does not show that κ is the cause.",
     )
     if is_beside_paper(results):
         caption += f" The paper's slope, on the arithmetic κ, is {SLOPE}."
@@ -96,7 +95,7 @@ def kappa_curves_picture(results: StudyResults, language: LanguageResults) -> Pi
     figure, panels = grid(2, 2, 2.4, sharex=True)
     for axes, column in zip(panels, _MEANS, strict=True):
         _draw_curves(axes, results, language.curves, column, NAMES[column])
-    caption = titled(results, "Figure 5", "κ during training, a line per run.")
+    caption = titled(results, "Figure 5", f"κ during training. {_LINES}")
     return _finished(figure, results, "kappa", caption)
 
 
@@ -104,19 +103,21 @@ def _draw_curves(
     axes: Axes, results: StudyResults, curves: pd.DataFrame, column: str, label: str
 ) -> None:
     colours, curves = arm_colours(results), _drawable(curves, column)
-    for _, run in curves.groupby("run_id", sort=False):
-        colour, marker = colours[run["arm"].iloc[0]], "." if len(run) < 3 else ""
-        axes.plot(run["step"], run[column], color=colour, linewidth=0.9, alpha=0.75, marker=marker)
+    for arm, own in curves.groupby("arm", sort=False):
+        for _, run in own.groupby("run_id"):
+            axes.plot(run["step"], run[column], color=colours[arm], linewidth=0.6, alpha=0.3)
+        median = own.groupby("step")[column].median()
+        axes.plot(median, color=colours[arm], marker="." if len(median) < 3 else "", zorder=3)
     axes.set(xlabel="step", ylabel=label)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda step, _: f"{step:,.0f}"))
     _scale(axes, "y", curves[column])
 
 
-def _scale(axes: Axes, which: str, values: pd.Series | pd.DataFrame) -> None:
-    """Go logarithmic only where the values span enough for that axis to have ticks."""
+def _scale(axes: Axes, which: str, values: pd.Series | pd.DataFrame, span: float = 3) -> None:
+    """Go logarithmic only where the largest value is over `span` times the smallest."""
     array = values.to_numpy()
-    if array.size and array.max() > 3 * array.min():
+    if array.size and array.max() > span * array.min():
         log_scale(axes, which)
 
 

@@ -18,6 +18,7 @@ from trainables.parts import Examples
 from trainables.progress import Stop
 from trainables.regularizers import REGULARIZERS
 from trainables.settings import Settings
+from trainables.snapshots import serialized
 from trainables.training import Run
 
 CPU = torch.device("cpu")
@@ -180,6 +181,12 @@ def test_a_run_resumed_in_mid_epoch_ends_with_the_same_bits(corpus, method):
     resumed, after = trained(settings, 11, resume=cut)
     assert resumed == whole
     assert before.rows + after.rows == rows.rows
+
+
+def test_tensors_that_overlap_are_saved_like_their_copies():
+    flat = torch.arange(6.0)
+    for tensors in ({"a": flat[:3], "b": flat[3:]}, {"a": flat[:4], "b": flat[2:], "c": flat}):
+        assert serialized(tensors) == serialized({k: t.clone() for k, t in tensors.items()})
 
 
 def test_dropout_reaches_both_kinds_of_sublayer(corpus):
