@@ -1,7 +1,7 @@
 """`groksweep status`: how far studies are, read from their folders alone."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cluster.follow_ups.tables import due_follow_ups, problems
@@ -53,11 +53,13 @@ def _show_one(folder: StudyFolder) -> None:
     by_arm: dict[str, list[RunState]] = {}
     for state in states:
         by_arm.setdefault(state.run.arm, []).append(state)
+    has_grokking = record.unit == "epoch"
+    shown = [o for o in Outcome if has_grokking or o not in (Outcome.GROKKED, Outcome.CENSORED)]
     rows = [
-        (arm, len(own), f"{min(state.run.stop.horizon for state in own):,}", *_counts(own))
+        (arm, len(own), f"{min(state.run.stop.horizon for state in own):,}", *_counts(own, shown))
         for arm, own in by_arm.items()
     ]
-    out.print(table(("arm", "runs", "horizon", *Outcome), rows))
+    out.print(table(("arm", "runs", "horizon" if has_grokking else "steps", *shown), rows))
 
     lines = [
         f"{state.run.name} crashed. See {folder.run_folder(state.run).crash_file}"
@@ -79,6 +81,6 @@ def _state(folder: StudyFolder, states: Sequence[RunState], lacking: Sequence[st
     return "finished" if is_trained and not lacking else "unfinished"
 
 
-def _counts(states: Sequence[RunState]) -> list[int]:
+def _counts(states: Sequence[RunState], shown: Iterable[Outcome] = Outcome) -> list[int]:
     counts = Counter(state.outcome for state in states)
-    return [counts[outcome] for outcome in Outcome]
+    return [counts[outcome] for outcome in shown]

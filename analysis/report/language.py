@@ -2,6 +2,7 @@
 
 import math
 
+from analysis.estimate import ALPHA
 from analysis.report.document import Paragraph, Section
 from analysis.report.language_contrasts import (
     Change,
@@ -108,6 +109,12 @@ def _compare_perplexities(
         )
         section.findings.append(f"{arm} against {results.control}: {', and '.join(clauses)}.")
 
+    if opposed := [arm for arm, own in changes.items() if _opposes_paper(results, arm, own)]:
+        section.findings.append(
+            f"For {listing(opposed)}, final perplexity moves the other way than in the paper."
+        )
+    section.findings.append(_training_fit(language, done))
+
     columns = dict.fromkeys([*NAMES, "best_step", *KAPPAS])
     section.numbers["language"] = {
         "arms": {arm: {column: language.sample(arm, column) for column in columns} for arm in done},
@@ -135,6 +142,19 @@ def _overfitting(results: StudyResults, language: LanguageResults, arm: str) -> 
         f"{arm} overfits: its perplexity is best, {number(best)}, near step {step:,.0f}, and "
         f"{number(final)} after {passes}, which is {number(degradation)} times as high."
     )
+
+
+def _opposes_paper(results: StudyResults, arm: str, changes: dict[str, Change]) -> bool:
+    ours, paper = changes["final_perplexity"], paper_change(results, arm, "final_perplexity")
+    return ours.holm_p is not None and ours.holm_p < ALPHA and ours.relative * paper.relative < 0
+
+
+def _training_fit(language: LanguageResults, arms: list[str]) -> str:
+    """An arm may degrade more only because it has memorized more."""
+    last = language.curves[language.curves["outcome"] == "completed"].groupby("run_id").last()
+    losses = last.groupby("arm")["train_loss"].mean()
+    fits = listing(f"{arm} {number(losses[arm])}" for arm in arms)
+    return f"Last training loss, in nats a token (lower means more is memorized): {fits}."
 
 
 def _change_clause(change: Change, paper: Change) -> str:

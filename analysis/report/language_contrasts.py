@@ -83,9 +83,10 @@ def changes_table(results: StudyResults, changes: Changes) -> Table:
 
 
 def signed(share: float) -> str:
+    """Write a relative change in percent, or as a factor where percent would hide its size."""
     if not math.isfinite(share):
         return NONE
-    if share >= 10:
+    if not -0.9 <= share < 10:
         return f"×{number(1 + share)}"
     return f"{'+' if share > 0 else ''}{percent(share)}"
 

@@ -86,6 +86,8 @@ def kappa_scatter_picture(results: StudyResults, language: LanguageResults) -> P
         "final perplexity against κ, a dot per run. The least-squares line pools the arms, so it "
         "does not show that κ is the cause.",
     )
+    if any(axes.get_xscale() == "log" for axes in panels):
+        caption += " It is straight in κ, and so bends on a logarithmic axis."
     if is_beside_paper(results):
         caption += f" The paper's slope, on the arithmetic κ, is {SLOPE}."
     return _finished(figure, results, "kappa_and_perplexity", caption)

@@ -150,6 +150,13 @@ def test_a_diverged_run_is_named_and_not_averaged():
     assert any("diverged: 1 run (weak seed 123)" in caution for caution in document["cautions"])
 
 
+def test_it_says_so_only_where_a_test_contradicts_the_paper(undrawn):
+    finals = {"baseline": FINALS["weak"], "weak": [100, 92, 104, 96, 93], "strong": [200, 201, 202]}
+    assert (
+        "For strong, final perplexity moves the other way" in report(study(finals))["findings"][4]
+    )
+
+
 def test_a_half_finished_study_shows_no_tests(undrawn):
     document = report(study({"baseline": [100, 110, "pending"], "weak": [80, 90, "waiting"]}))
     assert "p" not in tables(document)["Against baseline"]["header"]

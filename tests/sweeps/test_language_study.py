@@ -86,7 +86,9 @@ def test_status_and_report_count_in_steps_while_half_finished(cli, corpus):
     with open_store(Path("results"), language_study(corpus)) as (store, _, record):
         work(store, record.runs[0])
         work(store, record.runs[2], 7)
-    assert "weak seed 42 has a checkpoint at step 7." in cli("status", "language_model").out
+    status = cli("status", "language_model").out
+    assert "weak seed 42 has a checkpoint at step 7." in status
+    assert "grokked" not in status
     report = cli("report", "language_model").out
     assert "pending at step 7" in report
     assert "Provisional: 5 of 6 runs" in report
