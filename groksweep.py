@@ -77,10 +77,14 @@ def _bind(package: str) -> None:
     """
     spec = PathFinder.find_spec(package, [str(Path(__file__).parent)])
     assert spec is not None
-    ours = module_from_spec(spec)  # our __init__ files hold no code
+    ours = module_from_spec(spec)  # our __init__ files hold nothing that has to run
     bound = sys.modules.setdefault(package, ours)
     bound.__path__ = list(dict.fromkeys([*getattr(bound, "__path__", []), *ours.__path__]))
 
 
-for _package in ("sweeps", "cluster", "trainables", "analysis"):
-    _bind(_package)
+def _bind_packages() -> None:
+    for package in ("sweeps", "cluster", "trainables", "analysis"):
+        _bind(package)
+
+
+_bind_packages()

@@ -35,8 +35,11 @@ def ray_session(address: str | None) -> Iterator[Path]:
     """Connect this process to Ray, and yield a scratch folder. Only our own Ray is shut down."""
     os.environ.update(_DRIVER_ENVIRONMENT | (offline.RAY if address else offline.LOCAL_RAY))
     worker_environment = dict(_WORKER_ENVIRONMENT)
+    runtime: dict[str, object] = {"env_vars": worker_environment}
     with ExitStack() as stack:
         if address:
+            # A job's working folder comes first on its workers' paths, with any `analysis.py`.
+            runtime["worker_process_setup_hook"] = "groksweep._bind_packages"
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="groksweep-")))
         else:
             scratch, address = stack.enter_context(_local_head())
@@ -52,10 +55,13 @@ def ray_session(address: str | None) -> Iterator[Path]:
                     address=address,
                     log_to_driver=False,
                     logging_level=logging.CRITICAL,
-                    runtime_env={"env_vars": worker_environment},
+                    runtime_env=runtime,
                 )
         except (ConnectionError, ray.exceptions.AuthenticationError) as error:
-            raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
+            raise InputError(
+                f"Cannot join the Ray cluster at {address}: {error} "
+                "Or use --address local to run on this machine alone."
+            ) from None
         yield scratch
 
 

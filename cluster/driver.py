@@ -26,6 +26,7 @@ from cluster.study_folder import RunState, StudyFolder
 from cluster.tracker import Tracker
 from trainables.errors import InputError
 from trainables.settings import Settings
+from trainables.training import Run
 
 COMMIT_SECONDS = 20.0
 _WORK_PER_TABLE_WRITE = 20
@@ -34,7 +35,9 @@ _WORK_PER_TABLE_WRITE = 20
 class Watcher(Protocol):
     """Shows a sweep to its user."""
 
-    def started(self, states: list[RunState], slots: Slots, to_train: int) -> None: ...
+    def started(
+        self, states: list[RunState], slots: Slots, at_once: int, to_train: int
+    ) -> None: ...
     def update(self, news: News) -> None: ...
     def notice(self, text: str) -> None: ...
 
@@ -132,27 +135,30 @@ class Sweep:
             tables.update(news)
 
         with ray_session(self.machines.address) as scratch:
-            import ray
-
             from cluster.follow_ups.queue import FollowUpQueue
+            from cluster.nodes import Nodes
             from cluster.supervision import Supervision
             from cluster.tuning import Tuning, start_store
 
-            resources = ray.cluster_resources()
-            slots = self.machines.slots(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+            is_ours = self.machines.address is None
+            nodes = Nodes(is_ours=is_ours)
+            slots = self.machines.slots(nodes.largest(), len(untrained))
+            # On a cluster, trials that wait for room are what makes an autoscaler add nodes.
+            at_once = slots.on(nodes.alive) if is_ours else slots.limit
             name, store = start_store(self.folder, token, record, recipes)
             commit_seconds = float(os.environ.get("GROKSWEEP_COMMIT_SECONDS", COMMIT_SECONDS))
             config = {"store": name, "commit_seconds": commit_seconds}
             follow_ups = FollowUpQueue(store, packed)
             follow_ups.add(due_follow_ups(self.folder, record, states))
-            watcher.started(states, slots, len(untrained))
+            watcher.started(states, slots, slots.on(nodes.alive), len(untrained))
             Supervision(
                 store=store,
-                tuning=Tuning([[run.run_id] for run in untrained], slots, scratch, config),
+                tuning=Tuning([[run.run_id] for run in untrained], slots, at_once, scratch, config),
                 follow_ups=follow_ups,
                 state_of=partial(self.folder.state, record),
                 follow_ups_of=partial(follow_ups_of, self.folder, record),
-                slots=slots.count,
+                nodes=nodes,
+                slots=slots,
                 untrained={run.run_id: run for run in untrained},
                 tell=tell,
             ).run()
@@ -160,8 +166,13 @@ class Sweep:
     def _recipes(self) -> dict[str, Recipe]:
         return {
             arm: Recipe(
-                pickled(settings, [settings.regularizer], f"The regularizer of arm {arm!r}"),
+                pickled(
+                    partial(Run, settings),
+                    [settings.regularizer],
+                    f"The regularizer of arm {arm!r}",
+                ),
                 settings.model.numerics_version,
+                settings.task.cached_files(),
             )
             for arm, settings in self.settings.items()
         }

@@ -19,6 +19,7 @@ from cluster.lock import writing
 from cluster.record import RunRecord, StudyRecord
 from cluster.run_folder import Commit, RunFolder
 from cluster.study_folder import RunState, StudyFolder, run_state
+from cluster.version import code_hash, mismatch
 from trainables.cache import cache_folder
 from trainables.checkpoint import Checkpoint, Trail
 from trainables.progress import Progress
@@ -31,8 +32,10 @@ MAX_ATTEMPTS = 3
 class Recipe:
     """How an arm is trained. The store needs no torch, so it leaves the settings packed."""
 
-    pickled_settings: bytes
+    pickled_start: bytes
+    """`Run`, with the arm's settings filled in."""
     numerics_version: int
+    cached_files: tuple[str, ...] = ()
     cache: Path = field(default_factory=cache_folder)
     """The driver's. On a cluster, the store has another environment."""
 
@@ -41,7 +44,7 @@ class Recipe:
 class Assignment:
     attempt: str
     run: RunRecord
-    pickled_settings: bytes
+    recipe: Recipe
     checkpoint: Checkpoint | None
 
 
@@ -55,7 +58,9 @@ class News:
     followed_up: set[str] = field(default_factory=set)
     """The ids of the runs of which a follow-up has ended."""
     follow_up_tasks: int = 0
-    """Running or waiting. The driver fills this in."""
+    """Running or waiting. The driver fills this in, and the next."""
+    slots: int | None = None
+    """How many runs the nodes that are up can train at once."""
     fatal: str | None = None
 
 
@@ -81,7 +86,7 @@ def _writes(
             with writing(store._folder.path, store._token):
                 return method(store, *args, **kwargs)
         except OSError as error:
-            store._fatal = store._fatal or str(cannot_write(error))
+            store.abort(str(cannot_write(error)))
             return None
 
     return fenced
@@ -108,8 +113,15 @@ class Store:
         self._fatal: str | None = None
 
     @_writes
-    def begin(self, run_id: str) -> Assignment | None:
-        """Open an attempt, which supersedes any other. None: there is nothing to do for the run."""
+    def begin(self, run_id: str, worker: tuple[str, str] | None = None) -> Assignment | None:
+        """Open an attempt, which supersedes any other. None: there is nothing to do for the run.
+
+        `worker` is its host's name and the hash of its code.
+        """
+        if worker is not None and worker[1] != code_hash():
+            self.abort(mismatch(worker[0], f"code {worker[1]}"))
+        if self._fatal:
+            return None
         run = self._runs[run_id]
         if (lost := self._attempts.get(run_id)) is not None:
             self._count_failure(
@@ -117,7 +129,7 @@ class Store:
                 f"The worker process died after {lost.progress.position}: it was killed, ran "
                 "out of memory, or lost its node.",
             )
-        if self._stopping or self._fatal or self._failures[run_id] >= MAX_ATTEMPTS:
+        if self._stopping or self._failures[run_id] >= MAX_ATTEMPTS:
             return None
         if self._folder.state(self._record, run).outcome.finished:
             return None  # its worker died between the last commit and telling Tune
@@ -130,7 +142,7 @@ class Store:
         progress = commit.summary.progress if commit else Progress(unit=arm.unit)
         attempt = self._attempts[run_id] = _Attempt(secrets.token_hex(8), commit, progress)
         self._announce(run, commit, crashed=False)
-        return Assignment(attempt.token, run, recipe.pickled_settings, checkpoint)
+        return Assignment(attempt.token, run, recipe, checkpoint)
 
     def cached_file(self, name: str) -> bytes:
         """Hand prepared data to a node that does not have it."""
@@ -176,6 +188,10 @@ class Store:
         """Record that Tune could not keep a worker alive for the run."""
         self._failures[run_id] = MAX_ATTEMPTS
         self._count_failure(self._runs[run_id], traceback)
+
+    def abort(self, reason: str) -> None:
+        """End the sweep."""
+        self._fatal = self._fatal or reason
 
     def weights(self, state: RunState, steps: list[int]) -> dict[int, bytes]:
         assert state.commit is not None

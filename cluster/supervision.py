@@ -10,6 +10,8 @@ import ray
 from cluster.errors import SweepError
 from cluster.follow_ups.folder import FollowUpFolder
 from cluster.follow_ups.queue import FollowUpQueue
+from cluster.machines import Slots
+from cluster.nodes import Nodes
 from cluster.record import RunRecord
 from cluster.signals import on_signal
 from cluster.store import News
@@ -31,7 +33,8 @@ class Supervision:
     follow_ups: FollowUpQueue
     state_of: Callable[[RunRecord], RunState]
     follow_ups_of: Callable[[RunState], list[FollowUpFolder]]
-    slots: int
+    nodes: Nodes
+    slots: Slots
     untrained: dict[str, RunRecord]
     """The runs that still need a slot, by id."""
     tell: Callable[[News], None]
@@ -59,6 +62,7 @@ class Supervision:
         while not self._signalled_at:
             # Asked before the news, which then holds all that the work has brought.
             had_work = has_work()
+            self.nodes.update()
             if fatal := self._relay().fatal:
                 raise SweepError(fatal)
             if not (had_work or has_work()):
@@ -69,7 +73,8 @@ class Supervision:
 
     def _follow_ups_at_once(self) -> int:
         """One slot in eight is shared with training, and every idle slot is used."""
-        return max(1, self.slots // _SLOTS_PER_FOLLOW_UP, self.slots - len(self.untrained))
+        slots = self.slots.on(self.nodes.alive)
+        return max(1, slots // _SLOTS_PER_FOLLOW_UP, slots - len(self.untrained))
 
     def _wind_down(self) -> None:
         self.follow_ups.cancel()
@@ -92,6 +97,7 @@ class Supervision:
                 self._release(state)
         news.notices += notices or []
         news.follow_up_tasks = len(self.follow_ups)
+        news.slots = self.slots.on(self.nodes.alive)
         self.tell(news)
         return news
 

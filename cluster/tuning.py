@@ -13,8 +13,8 @@ from cluster.machines import Slots
 from cluster.store import Store
 from cluster.trial import PackTrainable
 
-MAX_WORKER_DEATHS = 10
-"""Per trial. The store gives up sooner on a run that makes no progress between them."""
+MAX_WORKER_DEATHS = 100
+"""Per trial, as spot instances may cost. The store gives up sooner on a run that is stuck."""
 
 
 def start_store(*arguments: Any) -> tuple[str, Any]:
@@ -37,7 +37,12 @@ class Tuning(threading.Thread):
     """
 
     def __init__(
-        self, packs: list[list[str]], slots: Slots, scratch: Path, config: dict[str, Any]
+        self,
+        packs: list[list[str]],
+        slots: Slots,
+        at_once: int | None,
+        scratch: Path,
+        config: dict[str, Any],
     ) -> None:
         super().__init__(name="tune", daemon=True)
         self.errors: dict[str, str] = {}
@@ -49,7 +54,7 @@ class Tuning(threading.Thread):
             param_space={**config, "device": slots.device, "pack": tune.grid_search(packs)},
             tune_config=tune.TuneConfig(
                 reuse_actors=True,
-                max_concurrent_trials=slots.count,
+                max_concurrent_trials=at_once,
                 trial_dirname_creator=lambda trial: str(trial.trial_id),
             ),
             run_config=tune.RunConfig(

@@ -36,7 +36,7 @@ _address_option = click.option(
     envvar="RAY_ADDRESS",
     show_envvar=True,
     metavar="HOST:PORT",
-    help="Join a running Ray cluster.",
+    help="Join this Ray cluster; `local` starts one.  [default: this machine's, if it has one]",
 )
 _tracking_option = click.option(
     "--tracking-uri",
@@ -70,6 +70,12 @@ def _study_options(command: _Command) -> _Command:
                 type=click.Choice(["auto", "cpu", "cuda"]),
                 default="auto",
                 help="auto takes the GPUs if there are any.",
+            ),
+            click.option(
+                "--runs-per-gpu",
+                type=click.IntRange(1, 64),
+                metavar="N",
+                help="The most runs that share a GPU.  [default: 4; 1 for a language model]",
             ),
             _address_option,
             _tracking_option,

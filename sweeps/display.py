@@ -31,6 +31,8 @@ class Display:
         self._states: dict[str, RunState] = {}
         self._running: dict[str, Progress] = {}
         self._follow_up_tasks = 0
+        self._device = "CPU"
+        self._has_slots = True
         self._shown_at = 0.0
         self._clock_start: tuple[float, int] | None = None
         """When training was first seen, and how many epochs were done by then."""
@@ -45,17 +47,18 @@ class Display:
             self._running, self._clock_start = {}, None
             self.notice(self._line())
 
-    def started(self, states: list[RunState], slots: Slots, to_train: int) -> None:
+    def started(self, states: list[RunState], slots: Slots, at_once: int, to_train: int) -> None:
         self.has_worked = True
         self._states = {state.run.run_id: state for state in states}
+        self._device = "GPU" if slots.device == "cuda" else "CPU"
         resumed = sum(state.commit is not None for state in states if not state.outcome.finished)
         self.notice(
             f"Training {to_train:,} of {count(len(states), 'run')}, "
-            f"{min(slots.count, to_train)} at a time "
-            f"on the {'GPU' if slots.device == 'cuda' else 'CPU'}"
+            + (f"{min(at_once, to_train)} at a time " if at_once else "as nodes come up, ")
+            + f"on the {self._device}"
             + (f"; resuming {resumed:,} from a checkpoint." if resumed else ".")
             if to_train
-            else f"Nothing to train. Scoring stored snapshots, {slots.count} at a time."
+            else f"Nothing to train. Scoring stored snapshots, {max(1, at_once)} at a time."
         )
         self._shown_at = time.monotonic()
         if self._console.is_terminal:
@@ -66,6 +69,7 @@ class Display:
         self._running, self._follow_up_tasks = news.running, news.follow_up_tasks
         for notice in news.notices:
             self.notice(notice)
+        self._note_slots(news.slots != 0)
         now = time.monotonic()
         if self._clock_start is None and news.running:
             self._clock_start = now, self._epochs_done()
@@ -81,6 +85,16 @@ class Display:
     def notice(self, text: str) -> None:
         with suppress(OSError):  # a closed terminal must not keep the runs from being saved
             self._console.print(text, soft_wrap=True)
+
+    def _note_slots(self, has_slots: bool) -> None:
+        is_pending = (state.outcome is Outcome.PENDING for state in self._states.values())
+        if self._has_slots and not has_slots and any(is_pending):
+            instead = " To train on CPUs instead, use --device cpu." * (self._device == "GPU")
+            self.notice(
+                f"Waiting for a {self._device}: no node that is up offers one. Ray has the "
+                f"request, and `ray status` shows what its autoscaler does about it.{instead}"
+            )
+        self._has_slots = has_slots
 
     def _line(self) -> str:
         if not self._has_grokking:
@@ -127,6 +141,8 @@ class Display:
             f"{len(self._running)} running",
             f"{waiting} waiting",
         ]
+        if waiting and not self._has_slots:
+            parts[-1] += f" for a {self._device}"
         parts += [f"{crashed} crashed"] if crashed else []
         if self._follow_up_tasks:
             parts.append(f"{count(self._follow_up_tasks, 'follow-up task')} to go")

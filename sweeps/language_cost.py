@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Literal
 
 import torch
 
 from cluster.driver import Sweep
 from cluster.extension import extended
+from cluster.machines import Machines, this_machine
 from cluster.study_folder import RunState
 from sweeps.terminal import count, duration, tell
 from trainables.pace import seconds_per_step, timed_arms
@@ -20,10 +22,16 @@ _ROW_BYTES, _ROW_BYTES_PER_MATRIX = 600, 120
 _LONG_SECONDS = 1800
 
 
+def slots_here(machines: Machines, runs: int) -> tuple[str, int]:
+    """The device and the runs at once on this machine, which is all that `plan` can time."""
+    here = [this_machine()]
+    device: Literal["auto", "cpu"] = "cpu" if machines.device == "cpu" else "auto"
+    slots = replace(machines, workers=None, device=device).slots(here, runs)
+    return slots.device, machines.workers or slots.on(here)
+
+
 def time_needed(sweep: Sweep, missing: Sequence[RunState]) -> str:
-    here = replace(sweep.machines, workers=None, device="auto").local_slots()
-    device = "cpu" if sweep.machines.device == "cpu" else here.device
-    workers = sweep.machines.workers or replace(sweep.machines, device=device).local_slots().count
+    device, workers = slots_here(sweep.machines, len(missing))
     paces = timed_arms(sweep.settings, partial(seconds_per_step, device=torch.device(device)))
 
     def seconds(arm: str, steps: int) -> float:
@@ -58,7 +66,7 @@ def warn_of_cpu(sweep: Sweep) -> None:
         return
     states = sweep.states_in(extended(sweep.folder, asked))
     missing = [state for state in states if not state.outcome.finished]
-    if missing and machines.local_slots().device == "cpu":
+    if missing and slots_here(machines, len(missing))[0] == "cpu":
         tell(time_needed(sweep, missing))
 
 

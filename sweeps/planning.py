@@ -8,7 +8,7 @@ from cluster.extension import extended
 from cluster.run_folder import KEPT_COMMITS
 from cluster.study_folder import RunState
 from sweeps.catalog import BUILT_IN, find_study
-from sweeps.language_cost import START_SECONDS, history_bytes, time_needed
+from sweeps.language_cost import START_SECONDS, history_bytes, slots_here, time_needed
 from sweeps.terminal import console, count, duration, table
 from trainables.allocator import keep_freed_memory
 from trainables.pace import seconds_per_epoch, timed_arms
@@ -66,7 +66,7 @@ def _time_needed(sweep: Sweep, missing: list[RunState]) -> str:
     keep_freed_memory()
     if sweep.asked.unit == "step":
         return time_needed(sweep, missing)
-    workers = sweep.machines.workers or sweep.machines.local_slots().count
+    _, workers = slots_here(sweep.machines, len(missing))
     pace = timed_arms(sweep.settings, seconds_per_epoch)
     least, most = (
         duration(START_SECONDS + max(sum(seconds) / workers, *seconds))

@@ -4,13 +4,13 @@ import math
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from importlib import metadata
 from typing import Any
 
 from cluster.follow_ups.definition import FollowUp
 from cluster.follow_ups.gcs import GCS
 from cluster.follow_ups.stored import record_of
 from cluster.record import ArmRecord, RunRecord, StudyRecord
+from cluster.version import installed_version
 from sweeps.corpus.preparation import SOURCES, hashed_base, prepared
 from sweeps.study import Epochs, Steps, Study, refuse_too_many
 from trainables.errors import InputError, unknown
@@ -211,10 +211,5 @@ def _arm_record(settings: Settings) -> ArmRecord:
 
 
 def _versions() -> dict[str, str]:
-    def version(library: str) -> str:
-        try:
-            return metadata.version(library)
-        except metadata.PackageNotFoundError:  # as in a checkout that is not installed
-            return "unknown"
-
-    return {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}
+    libraries = {name: installed_version(name) for name in _LIBRARIES}
+    return {"python": platform.python_version(), **libraries}

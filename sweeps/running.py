@@ -1,12 +1,14 @@
 """`groksweep run`: from the options to a sweep, and from the sweep to an exit status."""
 
+import shlex
+import socket
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from cluster.driver import Sweep
 from cluster.follow_ups.tables import problem
-from cluster.machines import Machines
+from cluster.machines import Machines, chosen_address
 from cluster.mlflow_store import checked_uri, without_password
 from cluster.study_folder import StudyFolder
 from sweeps.catalog import find_study
@@ -33,11 +35,16 @@ def make_sweep(
     changes: Sequence[str],
     workers: int | None,
     device: Literal["auto", "cpu", "cuda"],
+    runs_per_gpu: int | None,
     address: str | None,
     tracking_uri: str | None,
 ) -> Sweep:
     if epochs and steps:
         raise InputError("--epochs and --steps both set the horizon. Give one of them.")
+    if workers and runs_per_gpu:
+        raise InputError(
+            "--workers and --runs-per-gpu both set the runs at once. Give one of them."
+        )
     if arms is not None and not names_in(arms):
         raise InputError("--arms names no arm. Write it as --arms baseline,svb.")
     tracking_uri = checked_uri(tracking_uri) if tracking_uri else None
@@ -50,8 +57,8 @@ def make_sweep(
         changes=dict(map(_key_and_value, changes)),
     )
     request = make_request(find_study(study) if isinstance(study, str) else study, options)
-    runs_per_gpu = min(settings.model.runs_per_gpu for settings in request.settings.values())
-    machines = Machines(cluster_address(address), workers, device, runs_per_gpu)
+    usual = min(settings.model.runs_per_gpu for settings in request.settings.values())
+    machines = Machines(chosen_address(address), workers, device, runs_per_gpu or usual)
     folder = StudyFolder(results, request.name)
     return Sweep(
         folder,
@@ -103,11 +110,26 @@ def run_sweep(sweep: Sweep) -> int:
             "The training is kept, and the same command tries them again. "
             "`groksweep run` leaves them out with --set gcs=false."
         )
+    if sweep.machines.address is not None:
+        _print_way_home(sweep)
     return 1 if unfinished or lacking else 0
 
 
-def cluster_address(option: str | None) -> str | None:
-    return None if option in ("", "local") else option
+def _print_way_home(sweep: Sweep) -> None:
+    """On a cluster, the results are on a machine that the user is not sitting at."""
+    host, results = socket.gethostname(), shlex.quote(f"{sweep.folder.results}/")
+    print(
+        f"\nThe results are on {host}, in {sweep.folder.path}. From your own machine:\n"
+        f"  fetch them   ray rsync-down cluster.yaml {results} results/\n"
+        f"               or: rsync -a {host}:{results} results/"
+    )
+    if sweep.tracking_uri is None:
+        ui = shlex.quote(f"groksweep ui --port 5000 --dir {results}")
+        print(
+            "  MLflow's UI  groksweep ui, once they are fetched; or forwarded to your port 5000:\n"
+            f"               ray exec cluster.yaml -p 5000 {ui}\n"
+            f"               or: ssh -t -L 5000:127.0.0.1:5000 {host} {ui}"
+        )
 
 
 def _key_and_value(change: str) -> tuple[str, str]:

@@ -6,10 +6,9 @@ from pathlib import Path
 from cluster.driver import Sweep
 from cluster.follow_ups.gcs import GCS
 from cluster.follow_ups.stored import record_of, stored_architecture
-from cluster.machines import Machines
+from cluster.machines import Machines, chosen_address
 from cluster.mlflow_store import checked_uri
 from cluster.study_folder import StudyFolder
-from sweeps.running import cluster_address
 from trainables.errors import InputError
 
 
@@ -22,7 +21,7 @@ def scoring_sweep(
     **sizes: int | None,
 ) -> Sweep:
     gcs = GCS(**{size: value for size, value in sizes.items() if value is not None})
-    machines = Machines(cluster_address(address), workers, "cpu")
+    machines = Machines(chosen_address(address), workers, "cpu")
     tracking_uri = checked_uri(tracking_uri) if tracking_uri else None
     folder = StudyFolder.existing(results, name)
     record = folder.read()

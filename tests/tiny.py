@@ -4,6 +4,7 @@ import json
 import pickle
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
@@ -55,7 +56,9 @@ def open_store(results, study, numerics=None, **options):
         record = extended(folder, request.record)
         folder.write(record)
         recipes = {
-            arm: Recipe(pickle.dumps(settings), numerics or settings.model.numerics_version)
+            arm: Recipe(
+                pickle.dumps(partial(Run, settings)), numerics or settings.model.numerics_version
+            )
             for arm, settings in request.settings.items()
         }
         yield Store(folder, token, record, recipes), folder, record
@@ -66,8 +69,7 @@ def work(store, run, epochs=None):
     assignment = store.begin(run.run_id)
     if assignment is None:
         return
-    settings = pickle.loads(assignment.pickled_settings)
-    training = Run(settings, run.seed, resume=assignment.checkpoint)
+    training = pickle.loads(assignment.recipe.pickled_start)(run.seed, resume=assignment.checkpoint)
     is_last = False
     while not is_last:
         training.advance(run.stop, seconds=0)

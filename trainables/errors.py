@@ -1,4 +1,4 @@
-"""The error for input that cannot be used, and the hint that goes with a misspelt name."""
+"""The errors for input and machines that cannot be used, and the hint for a misspelt name."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class InputError(ValueError):
     """A study, setting or option cannot be used. The message names the cause and the way out."""
+
+
+class MachineError(RuntimeError):
+    """This machine can train no run at all, so another attempt would be in vain."""
 
 
 def unknown(kind: str, name: object, choices: Iterable[object]) -> InputError:

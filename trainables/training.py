@@ -10,6 +10,7 @@ from torch import Tensor
 
 from trainables.checkpoint import Checkpoint, Summary, Trail
 from trainables.draws import generator
+from trainables.errors import MachineError
 from trainables.kappa import kappa_is_due
 from trainables.learner import Learner
 from trainables.numerics import conditions, repeatable
@@ -35,6 +36,11 @@ class Run:
         self.settings = settings
         self.seed = seed
         self.device = torch.device(device)
+        if self.device.type == "cuda" and not torch.cuda.is_available():
+            raise MachineError(
+                f"the run was given a GPU, but torch {torch.__version__} finds none there. Install "
+                "a CUDA build of torch and its driver, or use --device cpu."
+            )
         self.progress = Progress(unit=settings.task.unit)
         self.trail = Trail()
         self._objectives: list[Tensor] = []

@@ -7,20 +7,42 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cluster.machines import Machines, Slots
+from cluster.machines import Capacity, Machines, chosen_address
 from trainables.errors import InputError
 
 
 def test_every_core_gets_a_run():
-    assert Machines().slots(cores=6, gpus=0) == Slots(6, "cpu", {"CPU": 1})
-    assert Machines(device="cpu", workers=2).slots(cores=6, gpus=1) == Slots(2, "cpu", {"CPU": 1})
+    nodes = [Capacity(6), Capacity(0), Capacity(3)]
+    slots = Machines().slots(nodes, runs=100)
+    assert (slots.device, slots.resources, slots.on(nodes)) == ("cpu", {"CPU": 1}, 9)
+    slots = Machines(device="cpu", workers=2).slots([Capacity(6, 1)], runs=100)
+    assert (slots.device, slots.resources, slots.on(nodes)) == ("cpu", {"CPU": 1}, 2)
 
 
-@given(cores=st.integers(1, 64), gpus=st.integers(1, 8))
-def test_with_gpus_all_slots_fit_on_them(cores, gpus):
-    slots = Machines().slots(cores, gpus)
+@given(
+    nodes=st.lists(st.tuples(st.integers(0, 40), st.integers(1, 8)), min_size=1, max_size=4),
+    runs=st.integers(1, 200),
+    most=st.integers(1, 7),
+)
+def test_runs_fit_on_the_gpus_and_leave_none_idle(nodes, runs, most):
+    nodes = [Capacity(gpus + spare_cores, gpus) for spare_cores, gpus in nodes]
+    slots, gpus = Machines(runs_per_gpu=most).slots(nodes, runs), Capacity.of(nodes).gpus
     assert slots.device == "cuda"
-    assert min(cores, gpus) <= slots.count <= min(cores, gpus * int(1 / slots.resources["GPU"]))
+    assert int(1 / slots.resources["GPU"]) == slots.runs_per_gpu <= most
+    # Every GPU is full, unless there are more GPUs than runs; then none is shared.
+    assert slots.on(nodes) == gpus * slots.runs_per_gpu <= max(runs, gpus)
+
+
+def test_gpus_are_shared_as_far_as_is_asked_for():
+    assert Machines(runs_per_gpu=3).slots([Capacity(16, 2)], runs=100).runs_per_gpu == 3
+    assert Machines(workers=5).slots([Capacity(16, 2)], runs=100).on([Capacity(16, 2)]) == 5
+
+
+def test_the_address_that_a_dead_ray_left_behind_is_ignored(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
+    (tmp_path / "ray").mkdir()
+    (tmp_path / "ray/ray_current_cluster").write_text("127.0.0.1:1")
+    assert [chosen_address(option) for option in (None, "local", "auto")] == [None, None, "auto"]
 
 
 @pytest.mark.parametrize(
@@ -33,7 +55,7 @@ def test_with_gpus_all_slots_fit_on_them(cores, gpus):
 )
 def test_what_cannot_be_met_is_refused(machines, cores, message):
     with pytest.raises(InputError, match=message):
-        machines.slots(cores, gpus=0)
+        machines.slots([Capacity(cores)], runs=5)
 
 
 def test_an_address_where_nothing_listens_is_refused():

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from cluster.machines import Slots
+from cluster.machines import Capacity, Slots
 from cluster.mlflow_store import sqlite_uri
 from cluster.mlflow_view import experiment_tags
 from cluster.offline import head_environment
@@ -108,7 +108,7 @@ def test_the_live_table_shows_perplexity(tmp_path, corpus):
         work(store, record.runs[0], 7)
         states = folder.states(record)
     progress, display = states[0].progress, Display(record.unit)
-    display.started(states, Slots(1, "cpu", {}), len(states))
+    display.started(states, Slots("cpu"), 1, len(states))
     display.update(News(running={record.runs[0].run_id: progress}))
     with (out := console()).capture() as captured:
         out.print(display._panel())
@@ -119,9 +119,11 @@ def test_the_live_table_shows_perplexity(tmp_path, corpus):
 def test_a_gpu_gets_one_run_unless_asked_otherwise(corpus):
     unset = dict.fromkeys(("name", "seeds", "epochs", "steps", "arms", "workers", "address"))
     options = {"quick": False, "changes": (), "device": "auto", "tracking_uri": None}
+    unset["runs_per_gpu"] = None
     machines = make_sweep(study=language_study(corpus), results=corpus, **unset, **options).machines
-    assert machines.slots(cores=16, gpus=2).count == 2
-    assert replace(machines, workers=4).slots(cores=16, gpus=2).resources["GPU"] == 0.5
+    nodes = [Capacity(cores=16, gpus=2)]
+    assert machines.slots(nodes, runs=15).on(nodes) == 2
+    assert replace(machines, workers=4).slots(nodes, runs=15).resources["GPU"] == 0.5
 
 
 def test_the_store_hands_out_the_drivers_tokens(tmp_path, corpus, cache, monkeypatch):
