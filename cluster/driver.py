@@ -19,12 +19,15 @@ from cluster.follow_ups.stored import standing_follow_ups
 from cluster.follow_ups.tables import due_follow_ups, write_tables
 from cluster.lock import hold_study
 from cluster.machines import Machines, Slots
+from cluster.packing import packs
 from cluster.record import RunRecord, StudyRecord
 from cluster.shipping import Packed, pickled
 from cluster.store import News, Recipe
 from cluster.study_folder import RunState, StudyFolder
 from cluster.tracker import Tracker
+from cluster.worker import Terms
 from trainables.errors import InputError
+from trainables.fused import pack_key
 from trainables.settings import Settings
 from trainables.training import Run
 
@@ -147,13 +150,23 @@ class Sweep:
             at_once = slots.on(nodes.alive) if is_ours else slots.limit
             name, store = start_store(self.folder, token, record, recipes)
             commit_seconds = float(os.environ.get("GROKSWEEP_COMMIT_SECONDS", COMMIT_SECONDS))
-            config = {"store": name, "commit_seconds": commit_seconds}
+            terms = Terms(
+                device=slots.device,
+                commit_seconds=commit_seconds,
+                pack_width=slots.pack_width,
+                sharers=max(1, slots.workers_per_gpu),
+            )
+            keys = {
+                arm: pack_key(settings) if slots.pack_width > 1 else None
+                for arm, settings in self.settings.items()
+            }
+            lists = packs(untrained, keys, slots.on(nodes.largest()))
             follow_ups = FollowUpQueue(store, packed)
             follow_ups.add(due_follow_ups(self.folder, record, states))
             watcher.started(states, slots, slots.on(nodes.alive), len(untrained))
             Supervision(
                 store=store,
-                tuning=Tuning([[run.run_id] for run in untrained], slots, at_once, scratch, config),
+                tuning=Tuning(lists, slots, at_once, scratch, {"store": name, "terms": terms}),
                 follow_ups=follow_ups,
                 state_of=partial(self.folder.state, record),
                 follow_ups_of=partial(follow_ups_of, self.folder, record),
@@ -171,8 +184,9 @@ class Sweep:
                     [settings.regularizer],
                     f"The regularizer of arm {arm!r}",
                 ),
-                settings.model.numerics_version,
+                settings.numerics_version,
                 settings.task.cached_files(),
+                can_fuse=pack_key(settings) is not None,
             )
             for arm, settings in self.settings.items()
         }

@@ -5,7 +5,7 @@ import os
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
@@ -13,6 +13,8 @@ from urllib.parse import urlsplit
 import psutil
 
 from trainables.errors import InputError
+
+MAX_PACK_WIDTH = 256
 
 
 class Capacity(NamedTuple):
@@ -26,24 +28,30 @@ class Capacity(NamedTuple):
 
 @dataclass(frozen=True)
 class Slots:
-    """What each run asks Ray for: a core, and on "cuda" its share of a GPU."""
+    """What each worker asks Ray for: its cores, and on "cuda" its share of a GPU."""
 
     device: Literal["cpu", "cuda"]
-    runs_per_gpu: int = 0
+    workers_per_gpu: int = 0
     limit: int | None = None
-    """The most runs at once that were asked for. Without it, every node that joins gets work."""
+    """The most workers that were asked for. Without it, every node that joins gets work."""
+    pack_width: int = 1
+    """The most runs that a worker fuses."""
+    threads: int = 1
 
     @property
     def resources(self) -> dict[str, float]:
         if self.device == "cpu":
-            return {"CPU": 1}
+            return {"CPU": self.threads}
         # Ray counts in ten-thousandths, and a third rounded up would not fit three times.
-        return {"CPU": 1, "GPU": math.floor(10_000 / self.runs_per_gpu) / 10_000}
+        return {"CPU": self.threads, "GPU": math.floor(10_000 / self.workers_per_gpu) / 10_000}
 
     def on(self, nodes: Sequence[Capacity]) -> int:
-        """How many runs train at once."""
+        """How many workers train at once."""
         fitting = sum(
-            cores if self.device == "cpu" else min(cores, gpus * self.runs_per_gpu)
+            min(
+                cores // self.threads,
+                gpus * self.workers_per_gpu if self.device == "cuda" else cores,
+            )
             for cores, gpus in nodes
         )
         return min(fitting, self.limit or fitting)
@@ -55,8 +63,13 @@ class Machines:
     """Of a running Ray cluster. None starts a Ray on this machine."""
     workers: int | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    runs_per_gpu: int = 1
-    """At most."""
+    runs_per_gpu: int | None = None
+    """At most, in packs or not."""
+    pack_width: int | None = None
+    usual_sharers: int = 1
+    """How many workers share a GPU unless that is asked for."""
+    can_all_fuse: bool = False
+    threads: int = 1
 
     def check(self) -> None:
         """Refuse at once what Ray would wait for without end."""
@@ -72,18 +85,35 @@ class Machines:
             raise InputError(f"--device is cuda, but {where} has no GPU. Leave the option out.")
         if cores < 1:
             raise InputError(f"No run can start: {where} offers no CPU. Add a node that has one.")
-        if self.workers is not None and self.workers > cores:
+        if self.threads > (most := max(node.cores for node in nodes)):
             raise InputError(
-                f"--workers is {self.workers}, but each needs a core, and {where} may use "
-                f"{cores}. Use --workers {cores}, or leave the option out."
+                f"threads is {self.threads}, but {where} may use {most} cores on one machine. "
+                f"Use --set threads={most}."
             )
+        fitting = sum(node.cores // self.threads for node in nodes)
+        if self.workers is not None and self.workers > fitting:
+            each = "a core" if self.threads == 1 else f"{self.threads} cores"
+            raise InputError(
+                f"--workers is {self.workers}, but each needs {each}, and {where} may use "
+                f"{cores}. Use --workers {fitting}, or leave the option out."
+            )
+        slots = Slots("cpu", 0, self.workers, self.pack_width or 1, self.threads)
         if not gpus or self.device == "cpu":
-            return Slots("cpu", limit=self.workers)
+            return slots
         if self.workers is not None:
-            return Slots("cuda", math.ceil(min(self.workers, runs or 1) / gpus), self.workers)
+            sharers = math.ceil(min(self.workers, runs or 1) / gpus)
+            return replace(slots, device="cuda", workers_per_gpu=sharers)
+        sharers = self._sharers(nodes, runs // gpus)
+        widest = self.runs_per_gpu // sharers if self.runs_per_gpu else MAX_PACK_WIDTH
+        return Slots("cuda", sharers, None, min(widest, self.pack_width or widest), self.threads)
+
+    def _sharers(self, nodes: Sequence[Capacity], runs_for_each_gpu: int) -> int:
+        if self.can_all_fuse and self.pack_width != 1:
+            return 1
         # Ray fills one GPU before it takes the next, so shares must be too large to leave one idle.
-        cores_per_gpu = min(node.cores // node.gpus for node in nodes if node.gpus and node.cores)
-        return Slots("cuda", max(1, min(self.runs_per_gpu, cores_per_gpu, runs // gpus)))
+        with_gpus = (node for node in nodes if node.gpus and node.cores)
+        room = min(node.cores // self.threads // node.gpus for node in with_gpus)
+        return max(1, min(self.runs_per_gpu or self.usual_sharers, room, runs_for_each_gpu))
 
 
 def this_machine() -> Capacity:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import wraps
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from cluster.errors import cannot_write
 from cluster.follow_ups.folder import FollowUpFolder, Measured
@@ -21,11 +21,12 @@ from cluster.run_folder import Commit, RunFolder
 from cluster.study_folder import RunState, StudyFolder, run_state
 from cluster.version import code_hash, mismatch
 from trainables.cache import cache_folder
-from trainables.checkpoint import Checkpoint, Trail
+from trainables.checkpoint import Checkpoint, Summary, Trail
 from trainables.progress import Progress
 
 MAX_ATTEMPTS = 3
 """Failures in a row, with no commit between them, after which a run is `crashed`."""
+_SUSPECT_AFTER = 2
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Recipe:
     """`Run`, with the arm's settings filled in."""
     numerics_version: int
     cached_files: tuple[str, ...] = ()
+    can_fuse: bool = False
     cache: Path = field(default_factory=cache_folder)
     """The driver's. On a cluster, the store has another environment."""
 
@@ -46,6 +48,14 @@ class Assignment:
     run: RunRecord
     recipe: Recipe
     checkpoint: Checkpoint | None
+    is_suspect: bool = False
+    """Its last attempt is made alone, so that one run's fault cannot crash a whole pack."""
+
+
+class Heartbeat(NamedTuple):
+    run_id: str
+    token: str
+    progress: Progress
 
 
 @dataclass
@@ -142,18 +152,22 @@ class Store:
         progress = commit.summary.progress if commit else Progress(unit=arm.unit)
         attempt = self._attempts[run_id] = _Attempt(secrets.token_hex(8), commit, progress)
         self._announce(run, commit, crashed=False)
-        return Assignment(attempt.token, run, recipe, checkpoint)
+        is_suspect = self._failures[run_id] >= _SUSPECT_AFTER
+        return Assignment(attempt.token, run, recipe, checkpoint, is_suspect)
 
     def cached_file(self, name: str) -> bytes:
         """Hand prepared data to a node that does not have it."""
         return (next(iter(self._recipes.values())).cache / name).read_bytes()
 
-    def heartbeat(self, run_id: str, token: str, progress: Progress) -> bool:
-        """Note how far an attempt is. False: it should commit and end."""
-        attempt = self._current(run_id, token)
-        if attempt is not None:
-            attempt.progress = progress
-        return attempt is not None and not self._stopping and not self._fatal
+    def heartbeat(self, beats: list[Heartbeat]) -> list[str]:
+        """Note how far the attempts are. Return the tokens of those that should commit and end."""
+        unwanted = []
+        for run_id, token, progress in beats:
+            if (attempt := self._current(run_id, token)) is not None:
+                attempt.progress = progress
+            if attempt is None or self._stopping or self._fatal:
+                unwanted.append(token)
+        return unwanted
 
     @_writes
     def commit(
@@ -167,8 +181,8 @@ class Store:
         run, before = self._runs[run_id], attempt.commit
         attempt.commit = self._folder.run_folder(run).commit(before, checkpoint, trail)
         del self._failures[run_id]
-        if before and before.summary.conditions != checkpoint.summary.conditions:
-            old, new = (", ".join(c.summary.conditions.values()) for c in (before, checkpoint))
+        old, new = (_machine(commit.summary) for commit in (before or checkpoint, checkpoint))
+        if old != new:
             self._news.notices.append(
                 f"{run.name} moved from ({old}) to ({new}), so its bits may differ from those of "
                 "an unbroken run."
@@ -188,6 +202,12 @@ class Store:
         """Record that Tune could not keep a worker alive for the run."""
         self._failures[run_id] = MAX_ATTEMPTS
         self._count_failure(self._runs[run_id], traceback)
+
+    def notice(self, text: str) -> None:
+        """Tell the user once, however many workers or tasks have the same to say."""
+        if text not in self._told:
+            self._told.add(text)
+            self._news.notices.append(text)
 
     def abort(self, reason: str) -> None:
         """End the sweep."""
@@ -209,10 +229,7 @@ class Store:
     @_writes
     def fail_follow_up(self, folder: FollowUpFolder, traceback: str) -> None:
         folder.fail(traceback)
-        notice = f"{problem(folder)}\n  See {folder.failure_file}"
-        if notice not in self._told:  # each of its tasks may fail alike
-            self._told.add(notice)
-            self._news.notices.append(notice)
+        self.notice(f"{problem(folder)}\n  See {folder.failure_file}")
 
     def end_follow_up(self, run_id: str) -> None:
         """Calls are served in order, so the driver hears of it only once its results are stored."""
@@ -265,3 +282,7 @@ class Store:
     def _current(self, run_id: str, token: str) -> _Attempt | None:
         attempt = self._attempts.get(run_id)
         return attempt if attempt is not None and attempt.token == token else None
+
+
+def _machine(summary: Summary) -> str:
+    return f"{summary.conditions['torch']}, {summary.conditions['processor']}"

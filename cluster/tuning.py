@@ -51,7 +51,7 @@ class Tuning(threading.Thread):
         self._has_packs = bool(packs)
         self._tuner = tune.Tuner(
             tune.with_resources(PackTrainable, slots.resources),
-            param_space={**config, "device": slots.device, "pack": tune.grid_search(packs)},
+            param_space={**config, "pack": tune.grid_search(packs)},
             tune_config=tune.TuneConfig(
                 reuse_actors=True,
                 max_concurrent_trials=at_once,

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _COUNT = click.IntRange(min=1)
+_WIDTH = click.IntRange(1, 256)
 
 _dir_option = click.option(
     "--dir",
@@ -73,9 +74,15 @@ def _study_options(command: _Command) -> _Command:
             ),
             click.option(
                 "--runs-per-gpu",
-                type=click.IntRange(1, 64),
+                type=_WIDTH,
                 metavar="N",
-                help="The most runs that share a GPU.  [default: 4; 1 for a language model]",
+                help="The most runs on one GPU.  [default: a pack that fits; 1 language model]",
+            ),
+            click.option(
+                "--pack-width",
+                type=_WIDTH,
+                metavar="N",
+                help="The most runs fused into one model.  [default: 1 on a CPU]",
             ),
             _address_option,
             _tracking_option,

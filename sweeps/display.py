@@ -52,10 +52,11 @@ class Display:
         self._states = {state.run.run_id: state for state in states}
         self._device = "GPU" if slots.device == "cuda" else "CPU"
         resumed = sum(state.commit is not None for state in states if not state.outcome.finished)
+        pace = f"{min(at_once, to_train)} at a time" if at_once else "as nodes come up,"
         self.notice(
             f"Training {to_train:,} of {count(len(states), 'run')}, "
-            + (f"{min(at_once, to_train)} at a time " if at_once else "as nodes come up, ")
-            + f"on the {self._device}"
+            + "in packs, " * (slots.pack_width > 1)
+            + f"{pace} on the {self._device}"
             + (f"; resuming {resumed:,} from a checkpoint." if resumed else ".")
             if to_train
             else f"Nothing to train. Scoring stored snapshots, {max(1, at_once)} at a time."

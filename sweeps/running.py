@@ -19,6 +19,7 @@ from sweeps.request import Options, make_request
 from sweeps.study import Epochs, Steps, Study
 from sweeps.terminal import count, dir_option, names_in, tell
 from trainables.errors import InputError
+from trainables.fused import pack_key
 from trainables.progress import Outcome
 
 
@@ -36,6 +37,7 @@ def make_sweep(
     workers: int | None,
     device: Literal["auto", "cpu", "cuda"],
     runs_per_gpu: int | None,
+    pack_width: int | None,
     address: str | None,
     tracking_uri: str | None,
 ) -> Sweep:
@@ -57,8 +59,17 @@ def make_sweep(
         changes=dict(map(_key_and_value, changes)),
     )
     request = make_request(find_study(study) if isinstance(study, str) else study, options)
-    usual = min(settings.model.runs_per_gpu for settings in request.settings.values())
-    machines = Machines(chosen_address(address), workers, device, runs_per_gpu or usual)
+    every = request.settings.values()
+    machines = Machines(
+        chosen_address(address),
+        workers,
+        device,
+        runs_per_gpu,
+        pack_width,
+        usual_sharers=min(settings.model.runs_per_gpu for settings in every),
+        can_all_fuse=all(map(pack_key, every)),
+        threads=max(settings.threads for settings in every),
+    )
     folder = StudyFolder(results, request.name)
     return Sweep(
         folder,

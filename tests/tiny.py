@@ -14,6 +14,7 @@ from cluster.store import Recipe, Store
 from cluster.study_folder import StudyFolder
 from sweeps.request import Options, make_request
 from sweeps.study import Arm, Epochs, Study
+from trainables.fused import pack_key
 from trainables.hooks import Regularizer
 from trainables.settings import Settings
 from trainables.training import Run
@@ -57,7 +58,9 @@ def open_store(results, study, numerics=None, **options):
         folder.write(record)
         recipes = {
             arm: Recipe(
-                pickle.dumps(partial(Run, settings)), numerics or settings.model.numerics_version
+                pickle.dumps(partial(Run, settings)),
+                numerics or settings.numerics_version,
+                can_fuse=pack_key(settings) is not None,
             )
             for arm, settings in request.settings.items()
         }

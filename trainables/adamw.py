@@ -11,7 +11,7 @@ EPSILON = 1e-8
 
 class AdamW:
     def __init__(
-        self, parameters: Tensor, *, weight_decay: float, betas: tuple[float, float]
+        self, parameters: Tensor, *, weight_decay: float | Tensor, betas: tuple[float, float]
     ) -> None:
         self.parameters = parameters.detach()
         self.weight_decay = weight_decay
@@ -20,7 +20,11 @@ class AdamW:
         self.square = torch.zeros_like(self.parameters)
         self.steps = parameters.new_zeros((*parameters.shape[:-1], 1), dtype=torch.float64)
 
-    def step(self, gradient: Tensor, lr: float) -> None:
+    def flat_state(self) -> tuple[Tensor, ...]:
+        return self.mean, self.square, self.steps
+
+    def step(self, gradient: Tensor, lr: float | Tensor) -> None:
+        """`lr`, like `weight_decay`, is a number or one value per run: (..., 1)."""
         beta1, beta2 = self.betas
         self.steps += 1
         self.mean.lerp_(gradient, 1 - beta1)
@@ -31,4 +35,6 @@ class AdamW:
         scale, offset = (first / second.sqrt()).to(gradient), (first * EPSILON).to(gradient)
         denominator = self.square.sqrt().mul_(scale).add_(offset)
         self.parameters.mul_(1 - lr * self.weight_decay)
+        if isinstance(lr, Tensor):
+            denominator, lr = denominator.div_(lr), 1
         self.parameters.addcdiv_(self.mean, denominator, value=-lr)

@@ -1,8 +1,9 @@
-"""The forward pass of one block without LayerNorm, in which adjacent linear maps are one map.
+"""The forward pass of a single block, in which adjacent linear maps are one map.
 
-From a head's value to the MLP's input all is linear, so that product is computed once per token
-and head, and an example's MLP input is a weighted sum of rows of that table. The MLP's output map
-and the unembedding are one matrix too. Of an example's four matrix products, one is left.
+From a head's value to the MLP's input all is linear, but for a LayerNorm's one factor per example.
+So that product is computed once per token and head, and an example's MLP input is a weighted sum
+of rows of that table. Without LayerNorm, the MLP's output map and the unembedding are one matrix
+too, and of an example's four matrix products one is left.
 """
 
 import warnings
@@ -13,8 +14,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainables.fast_forward import attention_tables
-from trainables.forward import Shape, linear, lookup
+from trainables.forward import Shape, linear, lookup, unembed
 from trainables.parts import Weights
+from trainables.products import product
+
+_LAYER_NORM_EPSILON = 1e-5
 
 
 def folded_logits(model: Shape, weights: Weights, operands: Tensor) -> Tensor:
@@ -30,18 +34,30 @@ def folded_logits(model: Shape, weights: Weights, operands: Tensor) -> Tensor:
     shares = attention[:2].permute(1, 2, 0).flatten(1)
     by_row = rows.flatten().int().argsort(stable=True) if shares.requires_grad else None
 
-    def of_attention(matrix: Tensor) -> Tensor:
-        """Apply `matrix` to the part of attention's output that differs between examples."""
-        by_head = (matrix @ weights["0.attention_out"]).T.unflatten(0, (model.heads, -1))
-        table = (differences @ by_head).flatten(0, 1)
+    def of_attention(output_map: Tensor, shares: Tensor = shares) -> Tensor:
+        """Apply a map of the heads' values to the part of them that differs between examples."""
+        table = (differences @ output_map.T.unflatten(0, (model.heads, -1))).flatten(0, 1)
         summed: Tensor = _WeightedRows.apply(table, shares, rows, by_row)
         return summed
 
-    unembed = weights["unembed"]
-    hidden = of_attention(weights["0.mlp_in"]).add_(linear(weights, "0.mlp_in", constant))
-    logits = of_attention(unembed).add_(F.linear(constant + weights["0.mlp_out_bias"], unembed))
-    activated = getattr(F, model.activation)(hidden)
-    return logits.addmm_(activated, (unembed @ weights["0.mlp_out"]).T)
+    attention_out, mlp_in = weights["0.attention_out"], weights["0.mlp_in"]
+    activation = getattr(F, model.activation)
+    if "final_norm_gain" in weights:
+        stream = of_attention(attention_out).add_(constant)
+        centred = stream - stream.mean(dim=-1, keepdim=True)
+        factor = (centred.square().mean(dim=-1, keepdim=True) + _LAYER_NORM_EPSILON).rsqrt()
+        gained = mlp_in * weights["0.mlp_norm_gain"]
+        gained = gained - gained.mean(dim=-1, keepdim=True)
+        bias = linear(weights, "0.mlp_in", weights["0.mlp_norm_bias"].unsqueeze(0))
+        hidden = of_attention(gained @ attention_out, shares * factor)
+        hidden.addmm_(F.pad(factor, (0, 1), value=1), torch.cat([F.linear(constant, gained), bias]))
+        return unembed(weights, linear(weights, "0.mlp_out", activation(hidden)).add_(stream))
+
+    last = weights["unembed"]
+    hidden = of_attention(mlp_in @ attention_out).add_(linear(weights, "0.mlp_in", constant))
+    logits = of_attention(last @ attention_out)
+    logits.add_(F.linear(constant + weights["0.mlp_out_bias"], last))
+    return logits.add_(product(activation(hidden), last @ weights["0.mlp_out"]))
 
 
 class _WeightedRows(torch.autograd.Function):

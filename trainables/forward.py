@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainables.parts import Perturb, Weights, unchanged
+from trainables.products import product
 
 POSITIONS = 3
 
@@ -87,7 +88,7 @@ def at_equals(rows: Tensor) -> Tensor:
 def linear(weights: Weights, name: str, rows: Tensor) -> Tensor:
     matrix, bias = weights[name], weights.get(f"{name}_bias")
     if matrix.dim() == 2:
-        return F.linear(rows, matrix, bias)
+        return product(rows, matrix, bias)
     return rows @ matrix.mT if bias is None else torch.baddbmm(bias[:, None], rows, matrix.mT)
 
 

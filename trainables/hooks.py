@@ -3,6 +3,7 @@
 import inspect
 import re
 from dataclasses import dataclass, fields
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -56,6 +57,9 @@ class Regularizer(Checked):
     are listed in the order of a step. Those that take a weight are called for each matrix of the
     groups in `layers`. Built-in regularizers also accept a leading axis of runs, written `...`.
     """
+
+    _numerics_changes: ClassVar[int] = 0
+    """Raise this when a change alters any bit of a run. Unfinished runs then start again."""
 
     layers: tuple[Group, ...] = GROUPS
 

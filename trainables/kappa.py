@@ -8,7 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from trainables.spectral import gram
+
 SMALLEST_SINGULAR_VALUE = 1e-12
+_LARGEST_BY_GRAM = 1e4
 
 
 class Spectrum(NamedTuple):
@@ -29,12 +32,39 @@ def spectrum(matrix: Tensor) -> Spectrum:
     return Spectrum(log10_kappa, len(sigma) - len(kept), float(sigma.norm()))
 
 
-def measure_kappa(weights: Mapping[str, Tensor], groups: Mapping[str, str]) -> dict[str, float]:
-    """Measure the matrices named in `groups`, one by one, by group and together.
+def spectra_of(matrices: Tensor) -> list[Spectrum]:
+    """Measure (runs, rows, cols) in one call, since a GPU takes SVDs one by one and waits for each.
 
-    Means are geometric, since one nearly singular matrix rules an arithmetic mean.
+    The Gram matrix's eigenvalues give κ to a relative 10⁻¹⁶ κ². Where that is too rough, or a
+    singular value may have to be dropped, the SVD is taken after all.
     """
-    spectra = {name: spectrum(weights[name]) for name in groups}
+    grams = gram(matrices.double())
+    grams = grams.where(grams.isfinite().all(dim=(-2, -1), keepdim=True), 0)
+    squares = torch.linalg.eigvalsh(grams).cpu()
+    facts = torch.stack([squares[:, 0], squares[:, -1], squares.sum(dim=-1)], dim=-1).tolist()
+    return [
+        Spectrum(math.log10(largest / smallest) / 2, 0, math.sqrt(total))
+        if smallest > max(largest / _LARGEST_BY_GRAM**2, 2 * SMALLEST_SINGULAR_VALUE**2)
+        else spectrum(matrices[run])
+        for run, (smallest, largest, total) in enumerate(facts)
+    ]
+
+
+def measure_kappa(weights: Mapping[str, Tensor], groups: Mapping[str, str]) -> dict[str, float]:
+    """Measure the matrices named in `groups`, one by one, by group and together."""
+    return _summary({name: spectrum(weights[name]) for name in groups}, groups)
+
+
+def measure_kappas(
+    weights: Mapping[str, Tensor], groups: Mapping[str, str]
+) -> list[dict[str, float]]:
+    """`measure_kappa` for each run along the leading axis."""
+    by_run = zip(*(spectra_of(weights[name]) for name in groups), strict=True)
+    return [_summary(dict(zip(groups, spectra, strict=True)), groups) for spectra in by_run]
+
+
+def _summary(spectra: Mapping[str, Spectrum], groups: Mapping[str, str]) -> dict[str, float]:
+    """Means are geometric, since one nearly singular matrix rules an arithmetic mean."""
     logs = {name: measured.log10_kappa for name, measured in spectra.items()}
     measures = {
         "kappa": 10 ** fmean(logs.values()),

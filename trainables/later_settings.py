@@ -7,6 +7,8 @@ LATER_SETTINGS: dict[str, object] = {
     "evaluate_every": 1,
     "snapshot_every": None,
     "loss_precision": "float32",
+    "precision": "float32",
+    "threads": 1,
 }
 """With the values that those runs were trained with.
 

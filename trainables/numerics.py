@@ -6,12 +6,14 @@ from contextlib import contextmanager
 
 import torch
 
+from trainables.products import prefers_onednn
+
 
 @contextmanager
-def repeatable(device: torch.device) -> Iterator[None]:
+def repeatable(device: torch.device, threads: int = 1) -> Iterator[None]:
     """Fix what would change the rounding, and leave the caller's generators as they were."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+    callers_threads = torch.get_num_threads()
+    torch.set_num_threads(threads)
     # Strong penalties drive weights into the denormal range, where some CPUs are 100 times slower.
     torch.set_flush_denormal(True)
     on_gpu = device.type == "cuda"
@@ -22,7 +24,7 @@ def repeatable(device: torch.device) -> Iterator[None]:
             yield
     finally:
         torch.set_flush_denormal(False)
-        torch.set_num_threads(threads)
+        torch.set_num_threads(callers_threads)
 
 
 def conditions(device: torch.device) -> dict[str, str]:
@@ -31,4 +33,5 @@ def conditions(device: torch.device) -> dict[str, str]:
         processor = torch.cuda.get_device_name(device)
     else:
         processor = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+        processor += " oneDNN" * prefers_onednn()
     return {"torch": str(torch.__version__), "processor": processor}

@@ -36,7 +36,7 @@ def timed_arms(arms: Mapping[str, Settings], pace: Callable[[Settings], _T]) -> 
 
 def seconds_per_epoch(settings: Settings) -> float:
     cpu, task = torch.device("cpu"), settings.task
-    with repeatable(cpu):
+    with repeatable(cpu, settings.threads):
         learner, (train, _) = Learner(settings, seed=0, device=cpu), task.split(seed=0)
         batch, sample = train.take(slice(settings.batch_size)), train.take(slice(_EVALUATED))
         step = min(timeit.repeat(lambda: learner.step(batch, settings.lr), number=1, repeat=4))
@@ -47,7 +47,7 @@ def seconds_per_epoch(settings: Settings) -> float:
 
 def seconds_per_step(settings: Settings, device: torch.device) -> tuple[float, float]:
     """Estimate a language model's step, and a row of its history, from a few windows."""
-    with repeatable(device):
+    with repeatable(device, settings.threads):
         learner, (train, val) = Learner(settings, 0, device), settings.task.split(seed=0)
         windows = train.size / settings.steps_per_epoch  # in an average batch
         tokens = _TIMED_TOKENS[device.type]

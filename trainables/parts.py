@@ -89,6 +89,11 @@ class Model(Checked):
         """Raise this when a change alters any bit of a run. Unfinished runs then start again."""
         return 1
 
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of the weights."""
+        return torch.float32
+
     def check(self, task: Task) -> None:
         """Refuse a task that the model cannot be trained on."""
 
@@ -105,7 +110,7 @@ class Model(Checked):
         raise NotImplementedError
 
     def loss(self, weights: Weights, batch: Examples, perturb: Perturb = unchanged) -> Tensor:
-        """Return the mean loss over the batch."""
+        """Return the mean loss over the batch: one value per run, shape (...)."""
         raise NotImplementedError
 
     def evaluate(self, weights: Weights, examples: Examples) -> tuple[float, float]:

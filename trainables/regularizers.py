@@ -1,6 +1,7 @@
 """The built-in regularizers. In a pack of runs, a strength is a tensor with one value per run."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -8,6 +9,17 @@ from torch import Tensor
 from trainables.errors import InputError
 from trainables.fields import Fraction, NonNegative, Positive
 from trainables.hooks import Context, Regularizer
+from trainables.spectral import (
+    clipped_above,
+    clipped_below,
+    dominant_directions,
+    frobenius,
+    gram,
+    is_well_below,
+    plus_identity,
+    polar,
+    tall,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,34 +34,43 @@ class LinearSRIP(Regularizer):
     strength: NonNegative = 0.01
 
     def penalty(self, weight: Tensor, context: Context) -> Tensor:
-        gram = _gram(weight)
-        identity = torch.eye(gram.size(-1), dtype=gram.dtype, device=gram.device)
-        return self.strength * (gram - identity).square().sum(dim=(-2, -1))
+        product = gram(weight)
+        identity = torch.eye(product.size(-1), dtype=product.dtype, device=product.device)
+        return self.strength * (product - identity).square().sum(dim=(-2, -1))
 
 
 @dataclass(frozen=True, kw_only=True)
 class SRIP(Regularizer):
-    """Pull the singular value farthest from 1 toward it, by penalizing σ_max(G − I), exactly."""
+    """Pull the singular value farthest from 1 toward it, by penalizing σ_max(G − I)."""
+
+    _numerics_changes: ClassVar[int] = 1
 
     strength: NonNegative = 0.01
 
     def penalty(self, weight: Tensor, context: Context) -> Tensor:
-        eigenvalues: Tensor = torch.linalg.eigvalsh(_finite(_gram(weight)))
-        return self.strength * (eigenvalues - 1).abs().amax(dim=-1)
+        # The smallest singular values crowd together at −1, so it takes a high power to part them.
+        deviation = plus_identity(gram(weight.detach()), -1)
+        directions, upright = dominant_directions(deviation, squarings=10), tall(weight)
+        largest = frobenius(upright.mT @ (upright @ directions) - directions)
+        return self.strength * largest[..., 0, 0]
 
 
 @dataclass(frozen=True, kw_only=True)
 class SpectralNorm(Regularizer):
     """Divide each matrix by its largest singular value after every step."""
 
+    _numerics_changes: ClassVar[int] = 1
+
     def project(self, weight: Tensor, context: Context) -> Tensor:
-        largest: Tensor = torch.linalg.eigvalsh(_finite(_gram(weight)))[..., -1].sqrt()
-        return weight / torch.where(largest > 0, largest, 1)[..., None, None]
+        largest = frobenius(tall(weight) @ dominant_directions(gram(weight), squarings=5))
+        return weight / torch.where(largest > 0, largest, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SVB(Regularizer):
     """Singular value bounding: clip the singular values to [lower, upper] after every step."""
+
+    _numerics_changes: ClassVar[int] = 1
 
     upper: Positive = 1.5
     lower: NonNegative = 0.0
@@ -60,24 +81,11 @@ class SVB(Regularizer):
             raise InputError(f"lower is {self.lower}, but must be at most upper, {self.upper}.")
 
     def project(self, weight: Tensor, context: Context) -> Tensor:
-        if self._is_well_within(weight):
+        if self.lower:
+            weight = clipped_below(weight, self.lower)
+        if weight.is_cpu and weight.dim() == 2 and is_well_below(weight, self.upper):
             return weight
-        left, sigma, right = torch.linalg.svd(_finite(weight), full_matrices=False)
-        clipped = sigma.clamp(_per_run(self.lower, sigma), _per_run(self.upper, sigma))
-        # Adding the change, instead of rebuilding, leaves a matrix within its bounds untouched.
-        change: Tensor = left * (clipped - sigma).unsqueeze(-2) @ right
-        return weight + change
-
-    def _is_well_within(self, weight: Tensor) -> bool:
-        """Spare the SVD where it would change nothing.
-
-        upper² I − G has a Cholesky factor exactly if σ_max < upper. The margin covers rounding.
-        """
-        gram = _gram(weight)
-        identity = torch.eye(gram.size(-1), dtype=gram.dtype, device=gram.device)
-        room = 0.999 * _per_run(self.upper, gram).square() * identity - gram
-        has_lower_bound = _per_run(self.lower, gram).any()
-        return not (has_lower_bound or torch.linalg.cholesky_ex(room).info.any())
+        return clipped_above(weight, _per_run(self.upper, weight))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,11 +102,12 @@ class L2(Regularizer):
 class NuclearNorm(Regularizer):
     """Penalize the sum of the singular values, which favours low rank."""
 
+    _numerics_changes: ClassVar[int] = 1
+
     strength: NonNegative = 1e-4
 
     def penalty(self, weight: Tensor, context: Context) -> Tensor:
-        sigma: Tensor = torch.linalg.svdvals(_finite(weight))
-        return self.strength * sigma.sum(dim=-1)
+        return self.strength * (weight * polar(weight.detach())).sum(dim=(-2, -1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,17 +157,6 @@ REGULARIZERS: dict[str, type[Regularizer]] = {
         WeightNoise,
     )
 }
-
-
-def _gram(weight: Tensor) -> Tensor:
-    """The smaller of the two Gram matrices: only that one can reach the identity."""
-    tall = weight if weight.size(-2) >= weight.size(-1) else weight.mT
-    return tall.mT @ tall
-
-
-def _finite(matrix: Tensor) -> Tensor:
-    # LAPACK raises on NaN. Divergence is a result, which the loss reports at the epoch's end.
-    return matrix.nan_to_num(nan=0, posinf=0, neginf=0)
 
 
 def _per_run(setting: float | Tensor, like: Tensor) -> Tensor:

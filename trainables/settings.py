@@ -11,7 +11,7 @@ from trainables.errors import InputError, unknown
 from trainables.fields import Bounds, Checked, Count, Fraction, NonNegative, Positive
 from trainables.hooks import Regularizer, is_built_in
 from trainables.later_settings import LATER_SETTINGS
-from trainables.parts import Model, Task
+from trainables.parts import Group, Model, Task
 from trainables.regularizers import REGULARIZERS, Baseline
 from trainables.tasks import ModularArithmetic
 from trainables.transformer import Transformer
@@ -45,6 +45,8 @@ class Settings(Checked):
     """In the unit of the task. The first 100 epochs, and those where κ is due, always count."""
     snapshot_every: Count | None = None
     """Keep the weights every so many steps, for follow-ups such as GCS."""
+    threads: Annotated[int, Bounds(at_least=1, at_most=256)] = 1
+    """CPU cores per run, for a study with fewer runs than cores. It can change the rounding."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -53,7 +55,7 @@ class Settings(Checked):
             raise InputError(
                 f"{type(self.task).__name__} has no grok epoch to look for. Set grok_accuracy=None."
             )
-        if set(self.regularizer.layers).isdisjoint(groups := self.model.matrices().values()):
+        if set(self.regularizer.layers).isdisjoint(groups := self.matrices.values()):
             raise InputError(
                 f"layers={','.join(self.regularizer.layers)} leaves the regularizer nothing of "
                 f"{type(self.model).__name__}. Choose among: {', '.join(dict.fromkeys(groups))}."
@@ -66,12 +68,29 @@ class Settings(Checked):
         self.flat()  # refuses what cannot be stored
 
     @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return self.model.shapes(self.task.vocabulary)
+
+    @property
+    def matrices(self) -> dict[str, Group]:
+        return self.model.matrices()
+
+    @property
+    def own_parts(self) -> list[object]:
+        """Those that the user wrote."""
+        return [part for name in _PARTS if not is_built_in(type(part := getattr(self, name)))]
+
+    @property
+    def numerics_version(self) -> int:
+        return self.model.numerics_version + self.regularizer._numerics_changes
+
+    @property
     def parameter_count(self) -> int:
-        return sum(map(math.prod, self.model.shapes(self.task.vocabulary).values()))
+        return sum(map(math.prod, self.shapes.values()))
 
     @property
     def snapshot_bytes(self) -> int:
-        return 4 * self.parameter_count
+        return self.model.dtype.itemsize * self.parameter_count
 
     @property
     def steps_per_epoch(self) -> int:

@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import safetensors.torch
@@ -14,7 +16,7 @@ from trainables.errors import MachineError
 from trainables.kappa import kappa_is_due
 from trainables.learner import Learner
 from trainables.numerics import conditions, repeatable
-from trainables.parts import Examples
+from trainables.parts import Weights
 from trainables.progress import SAME_AGE_EPOCH, Progress, Row, Stop
 from trainables.settings import Settings
 from trainables.snapshots import serialized, snapshot_of, weights_sha256
@@ -43,32 +45,34 @@ class Run:
             )
         self.progress = Progress(unit=settings.task.unit)
         self.trail = Trail()
+        self.pack_width: int | None = None
+        """Of the pack that trained it last."""
         self._objectives: list[Tensor] = []
         """Of each step since the last row of history."""
         self._has_ended = False
-        self._order: tuple[int, tuple[Tensor, ...]] = (0, ())
-        with repeatable(self.device):
-            self._train, self._val = (part.to(self.device) for part in settings.task.split(seed))
+        self._batches: tuple[int, tuple[Tensor, ...]] = (-1, ())
+        self._kappa: tuple[int, dict[str, float]] = (-1, {})
+        with self._repeatable():
+            self.train, self.val = (part.to(self.device) for part in settings.task.split(seed))
             self.learner = Learner(settings, seed, self.device)
             if resume is None:
                 self._keep_snapshot_if_due()
-                self._record({})
+                self._measure_and_record()
             else:
                 saved = safetensors.torch.load(resume.tensors)
                 self.learner.load(saved)
-                if _OBJECTIVES in saved:
-                    self._objectives = list(saved[_OBJECTIVES].to(self.device))
+                self._objectives = list(saved.get(_OBJECTIVES, ()))
                 self.progress = resume.summary.progress
 
     def advance(self, stop: Stop, seconds: float = math.inf) -> None:
         """Train whole units of age until `stop` is reached, or `seconds` have passed."""
         deadline = time.monotonic() + seconds
-        with repeatable(self.device):
+        with self._repeatable():
             while not stop.reached(self.progress):
-                self._train_one_unit(stop)
-                if self._row_is_due(stop) or self._loss_has_diverged():
-                    objectives, self._objectives = self._objectives, []
-                    self._record({"objective": float(torch.stack(objectives).mean())})
+                self.pack_width = None
+                self.end_unit([self._step(stop) for _ in range(self.settings.steps_per_unit)])
+                if self.row_is_due(self.progress.age, stop, self._objectives[-1]):
+                    self._measure_and_record()
                 self._has_ended = stop.reached(self.progress)
                 if time.monotonic() >= deadline:
                     return
@@ -76,69 +80,106 @@ class Run:
     def checkpoint(self) -> tuple[Checkpoint, Trail]:
         """Return the present state, and the rows and snapshots since the last call."""
         progress, state = self.progress, self.learner.state()
-        with repeatable(self.device):
+        with self._repeatable():
             if self._objectives:
-                state[_OBJECTIVES] = torch.stack(self._objectives)
+                state[_OBJECTIVES] = self._stacked_objectives()
                 if progress.unit == "epoch" or self._has_ended:  # it may end between two rows
-                    loss, accuracy = self.learner.evaluate(self._val)
-                    perplexity = self.settings.task.derived({"val_loss": loss}).get(
-                        "val_perplexity"
-                    )
+                    loss, accuracy = self.learner.evaluate(self.val)
+                    derived = self.settings.task.derived({"val_loss": loss})
+                    perplexity = derived.get("val_perplexity")
                     progress = replace(progress, val_accuracy=accuracy, perplexity=perplexity)
+            in_pack = {"pack_width": str(self.pack_width)} if self.pack_width else {}
             summary = Summary(
                 progress=progress,
-                kappa=self.settings.model.kappa(self.learner.weights),
+                kappa=self._present_kappa(),
                 weights_sha256=weights_sha256(self.learner.weights),
-                numerics_version=self.settings.model.numerics_version,
-                conditions=conditions(self.device),
+                numerics_version=self.settings.numerics_version,
+                conditions=conditions(self.device) | in_pack,
             )
             tensors = serialized(state)
         trail, self.trail = self.trail, Trail()
         return Checkpoint(summary, tensors), trail
 
-    def _train_one_unit(self, stop: Stop) -> None:
-        settings, learner = self.settings, self.learner
-        for _ in range(settings.steps_per_unit):
-            lr = settings.lr_at(learner.steps, stop.horizon * settings.steps_per_unit)
-            self._objectives.append(learner.step(self._batch(learner.steps), lr))
-            self._keep_snapshot_if_due()
-        epoch = learner.steps // settings.steps_per_epoch
-        self.progress = replace(self.progress, epoch=epoch, step=learner.steps)
+    # What follows is the bookkeeping that a pack shares with `advance`.
 
-    def _batch(self, step: int) -> Examples:
-        completed, place = divmod(step, self.settings.steps_per_epoch)
-        if self._order[0] != completed + 1:
-            draws = generator(self.seed, "order", completed + 1)
-            order = torch.randperm(self._train.size, generator=draws).to(self.device)
-            self._order = completed + 1, order.split(self.settings.batch_size)
-        return self._train.take(self._order[1][place])
+    def lr_at(self, step: int, stop: Stop) -> float:
+        return self.settings.lr_at(step, stop.horizon * self.settings.steps_per_unit)
 
-    def _row_is_due(self, stop: Stop) -> bool:
-        age = self.progress.age
+    def epoch_order(self) -> Tensor:
+        """The order of the training examples in the epoch of the next step."""
+        epoch = self.learner.steps // self.settings.steps_per_epoch + 1
+        return torch.randperm(self.train.size, generator=generator(self.seed, "order", epoch))
+
+    def snapshot_is_due(self, step: int) -> bool:
+        every = self.settings.snapshot_every
+        return every is not None and step % every == 0
+
+    def keep_snapshot(self, step: int, weights: Weights) -> None:
+        self.trail.snapshots[step] = snapshot_of(weights)
+
+    def end_unit(self, objectives: Iterable[Tensor]) -> None:
+        self._objectives += objectives
+        steps = self.learner.steps
+        epoch = steps // self.settings.steps_per_epoch
+        self.progress = replace(self.progress, epoch=epoch, step=steps)
+
+    def row_is_due(self, age: int, stop: Stop, last_objective: Tensor) -> bool:
         if self.progress.unit == "epoch" and (age <= SAME_AGE_EPOCH or kappa_is_due(age)):
             return True
-        ends_for_good = self.settings.depends_on_horizon and age == stop.horizon
-        return ends_for_good or age % self.settings.evaluate_every == 0
+        if self.settings.depends_on_horizon and age == stop.horizon:
+            return True
+        # Divergence is looked for only now and then: reading a value makes a GPU wait.
+        has_diverged = age % 20 == 0 and not last_objective.isfinite()
+        return has_diverged or age % self.settings.evaluate_every == 0
 
-    def _loss_has_diverged(self) -> bool:
-        # Read back only now and then: it makes a GPU wait.
-        return self.progress.age % 20 == 0 and not self._objectives[-1].isfinite()
+    def record(self, scores: Row, kappa: dict[str, float] | None) -> None:
+        """Add a row of history: both splits' loss and accuracy, the weight norm, and maybe κ."""
+        row: Row = {"epoch": self.progress.epoch, "step": self.learner.steps}
+        if self._objectives:
+            row["objective"] = float(self._stacked_objectives().mean())
+        row |= scores | self.settings.task.derived(scores)
+        if kappa is not None:
+            row |= kappa
+            self._kappa = self.learner.steps, kappa
+        self._objectives = []
+        self.trail.rows.append(row)
+        self.progress = self.progress.after(row, self.settings.grok_accuracy)
 
-    def _record(self, measures: Row) -> None:
-        task, learner, progress = self.settings.task, self.learner, self.progress
-        row: Row = {"epoch": progress.epoch, "step": learner.steps, **measures}
-        row["train_loss"], row["train_accuracy"] = learner.evaluate(task.monitored(self._train))
+    def _step(self, stop: Stop) -> Tensor:
+        step = self.learner.steps
+        epoch, place = divmod(step, self.settings.steps_per_epoch)
+        if self._batches[0] != epoch:
+            order = self.epoch_order().to(self.device)
+            self._batches = epoch, order.split(self.settings.batch_size)
+        objective = self.learner.step(
+            self.train.take(self._batches[1][place]), self.lr_at(step, stop)
+        )
+        self._keep_snapshot_if_due()
+        return objective
+
+    def _measure_and_record(self) -> None:
+        task, learner = self.settings.task, self.learner
+        row: Row = {}
+        row["train_loss"], row["train_accuracy"] = learner.evaluate(task.monitored(self.train))
         # Untrained weights score alike on any sample, and a whole corpus can take minutes.
-        val = self._val if learner.steps else task.monitored(self._val)
+        val = self.val if learner.steps else task.monitored(self.val)
         row["val_loss"], row["val_accuracy"] = learner.evaluate(val)
         row["weight_norm"] = float(learner.parameters.double().norm())
-        row |= task.derived(row)
-        if progress.unit == "step" or kappa_is_due(progress.epoch):
-            row |= self.settings.model.kappa(learner.weights)
-        self.trail.rows.append(row)
-        self.progress = progress.after(row, self.settings.grok_accuracy)
+        has_kappa = self.progress.unit == "step" or kappa_is_due(self.progress.epoch)
+        self.record(row, self._present_kappa() if has_kappa else None)
+
+    def _present_kappa(self) -> dict[str, float]:
+        step, kappa = self._kappa
+        return (
+            kappa if step == self.learner.steps else self.settings.model.kappa(self.learner.weights)
+        )
 
     def _keep_snapshot_if_due(self) -> None:
-        every, step = self.settings.snapshot_every, self.learner.steps
-        if every is not None and step % every == 0:
-            self.trail.snapshots[step] = snapshot_of(self.learner.weights)
+        if self.snapshot_is_due(self.learner.steps):
+            self.keep_snapshot(self.learner.steps, self.learner.weights)
+
+    def _stacked_objectives(self) -> Tensor:
+        return torch.stack([objective.cpu() for objective in self._objectives])
+
+    def _repeatable(self) -> AbstractContextManager[None]:
+        return repeatable(self.device, self.settings.threads)

@@ -1,5 +1,6 @@
 """The model of the arithmetic studies: a decoder-only transformer on `a, b, =`."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -14,9 +15,10 @@ from trainables.fields import Bounds, Count, Positive
 from trainables.folded_forward import folded_logits
 from trainables.forward import POSITIONS
 from trainables.parts import Examples, Group, Model, Perturb, Task, Weights, unchanged
+from trainables.products import fastest_products
 
 _EVALUATION_BATCH = 1024  # its hidden activations still fit in a CPU's cache
-_FOLDED_EVALUATION_BATCH = 4096  # each batch builds the tables anew
+_FOLDED_EVALUATION_BATCH = 8192  # each batch builds the tables anew
 
 BLOCK_MATRICES: dict[str, Group] = {
     "query": "attn",
@@ -42,6 +44,8 @@ class Transformer(Model):
     init_std: Positive = 0.02
     loss_precision: Literal["float32", "float64"] = "float32"
     """In float32 the loss underflows once a full batch is memorized, and training spikes."""
+    precision: Literal["float32", "bfloat16", "float64"] = "float32"
+    """With "bfloat16", matrix products are rounded to it, and the weights stay in float32."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -49,7 +53,11 @@ class Transformer(Model):
 
     @property
     def numerics_version(self) -> int:
-        return 2 if self._can_fold else 1
+        return 2 if self.depth == 1 and not self.layer_norm else 1
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float64 if self.precision == "float64" else torch.float32
 
     def check(self, task: Task) -> None:
         if task.unit != "epoch":
@@ -86,32 +94,68 @@ class Transformer(Model):
 
     def logits(self, weights: Weights, operands: Tensor, perturb: Perturb = unchanged) -> Tensor:
         """Map operands (..., batch, 2) to the logits at "=", by the cheapest way that applies."""
-        if perturb is unchanged and self._folds(operands):
-            logits = folded_logits(self, weights, operands)
-        else:
-            logits = fast_logits(self, weights, operands, perturb)
-        return logits.double() if self.loss_precision == "float64" else logits
+        is_rounded = self.precision == "bfloat16"
+        device = operands.device.type
+        # A CUDA graph cannot keep autocast's cache of rounded weights.
+        rounding = (
+            torch.autocast(device, torch.bfloat16, cache_enabled=False)
+            if is_rounded
+            else nullcontext()
+        )
+        with fastest_products(), rounding:
+            if perturb is unchanged and self._folds(operands):
+                logits = folded_logits(self, weights, operands)
+            else:
+                logits = fast_logits(self, weights, operands, perturb)
+        return logits.to(
+            torch.float64 if self.loss_precision == "float64" else weights["embed"].dtype
+        )
 
     def loss(self, weights: Weights, batch: Examples, perturb: Perturb = unchanged) -> Tensor:
-        return F.cross_entropy(self.logits(weights, batch.inputs, perturb), batch.targets)
+        logits = self.logits(weights, batch.inputs, perturb)
+        if logits.dim() == 2:
+            return F.cross_entropy(logits, batch.targets)
+        return _losses(logits, batch.targets).mean(dim=-1)
 
     def evaluate(self, weights: Weights, examples: Examples) -> tuple[float, float]:
-        totals = examples.targets.new_zeros(2, dtype=torch.float64)
-        size = _FOLDED_EVALUATION_BATCH if self._folds(examples.inputs) else _EVALUATION_BATCH
-        for batch in examples.batches(size):
-            logits = self.logits(weights, batch.inputs)
-            totals[0] += F.cross_entropy(logits, batch.targets, reduction="sum")
-            totals[1] += (logits.argmax(dim=-1) == batch.targets).sum()
-        loss, correct = totals.tolist()
-        return loss / examples.size, correct / examples.size
+        loss, accuracy = self.scores(weights, examples).tolist()
+        return loss, accuracy
 
-    @property
-    def _can_fold(self) -> bool:
-        return self.depth == 1 and not self.layer_norm
+    @torch.no_grad()
+    def scores(self, weights: Weights, examples: Examples) -> Tensor:
+        """Return each run's mean loss and accuracy: (..., 2)."""
+        size = _FOLDED_EVALUATION_BATCH if self._folds(examples.inputs) else _EVALUATION_BATCH
+        totals = examples.targets.new_zeros((*examples.targets.shape[:-1], 2), dtype=torch.float64)
+        for inputs, targets in zip(
+            examples.inputs.split(size, dim=-2), examples.targets.split(size, dim=-1), strict=True
+        ):
+            logits = self.logits(weights, inputs)
+            totals[..., 0] += _losses(logits, targets).sum(dim=-1)
+            totals[..., 1] += (logits.argmax(dim=-1) == targets).sum(dim=-1)
+        return totals / examples.targets.size(-1)
+
+    def activation_count(self, vocabulary: int, batch: int) -> int:
+        """About how many numbers a step or an evaluation holds at once."""
+        per_row = 16 * self.width + 3 * self.mlp_width
+        rows = POSITIONS * (self.depth - 1) + 1
+        return max(batch, _EVALUATION_BATCH) * (rows * per_row + 8 * self.width + 6 * vocabulary)
 
     def _folds(self, operands: Tensor) -> bool:
         # A GPU has products to spare, and folding sorts and counts, which would stall it.
-        return self._can_fold and operands.is_cpu and operands.dim() == 2
+        if (
+            self.depth > 1
+            or self.precision == "bfloat16"
+            or not operands.is_cpu
+            or operands.dim() > 2
+        ):
+            return False
+        # Through a LayerNorm less can be folded, which pays only on the many rows of an evaluation.
+        return not self.layer_norm or not torch.is_grad_enabled()
+
+
+def _losses(logits: Tensor, targets: Tensor) -> Tensor:
+    each = F.cross_entropy(logits.flatten(0, -2), targets.flatten(), reduction="none")
+    return each.view(targets.shape)
 
 
 def check_heads(width: int, heads: int) -> None:

@@ -28,14 +28,38 @@ def test_runs_fit_on_the_gpus_and_leave_none_idle(nodes, runs, most):
     nodes = [Capacity(gpus + spare_cores, gpus) for spare_cores, gpus in nodes]
     slots, gpus = Machines(runs_per_gpu=most).slots(nodes, runs), Capacity.of(nodes).gpus
     assert slots.device == "cuda"
-    assert int(1 / slots.resources["GPU"]) == slots.runs_per_gpu <= most
+    assert int(1 / slots.resources["GPU"]) == slots.workers_per_gpu <= most
     # Every GPU is full, unless there are more GPUs than runs; then none is shared.
-    assert slots.on(nodes) == gpus * slots.runs_per_gpu <= max(runs, gpus)
+    assert slots.on(nodes) == gpus * slots.workers_per_gpu <= max(runs, gpus)
 
 
 def test_gpus_are_shared_as_far_as_is_asked_for():
-    assert Machines(runs_per_gpu=3).slots([Capacity(16, 2)], runs=100).runs_per_gpu == 3
+    assert Machines(runs_per_gpu=3).slots([Capacity(16, 2)], runs=100).workers_per_gpu == 3
     assert Machines(workers=5).slots([Capacity(16, 2)], runs=100).on([Capacity(16, 2)]) == 5
+
+
+@pytest.mark.parametrize(
+    ("options", "workers_and_width"),
+    [
+        ({}, (1, 256)),
+        ({"runs_per_gpu": 10}, (1, 10)),
+        ({"pack_width": 8, "runs_per_gpu": 10}, (1, 8)),
+        ({"pack_width": 1}, (4, 1)),
+        ({"workers": 6}, (3, 1)),
+        ({"can_all_fuse": False}, (4, 256)),
+        ({"can_all_fuse": False, "runs_per_gpu": 3}, (3, 1)),
+    ],
+)
+def test_a_gpu_gets_one_wide_pack_unless_runs_cannot_fuse(options, workers_and_width):
+    machines = Machines(**{"can_all_fuse": True, "usual_sharers": 4} | options)
+    slots = machines.slots([Capacity(16, 2)], runs=100)
+    assert (slots.workers_per_gpu, slots.pack_width) == workers_and_width
+
+
+def test_a_run_with_threads_takes_that_many_cores_of_one_node():
+    nodes = [Capacity(7), Capacity(2)]
+    slots = Machines(threads=3).slots(nodes, runs=100)
+    assert (slots.resources, slots.on(nodes)) == ({"CPU": 3}, 2)
 
 
 def test_the_address_that_a_dead_ray_left_behind_is_ignored(tmp_path, monkeypatch):
@@ -49,6 +73,8 @@ def test_the_address_that_a_dead_ray_left_behind_is_ignored(tmp_path, monkeypatc
     ("machines", "cores", "message"),
     [
         (Machines(workers=3), 2, "Use --workers 2"),
+        (Machines(threads=3), 2, "Use --set threads=2"),
+        (Machines(threads=2, workers=2), 3, "each needs 2 cores.*Use --workers 1"),
         (Machines(device="cuda"), 2, "has no GPU"),
         (Machines(address="auto"), 0, "offers no CPU"),
     ],

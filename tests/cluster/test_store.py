@@ -32,7 +32,7 @@ def begin(store, run):
 def test_a_superseded_attempt_cannot_commit(opened):
     store, folder, record, run = opened
     old, new = begin(store, run), begin(store, run)
-    assert not store.heartbeat(run.run_id, old.attempt, Progress())
+    assert store.heartbeat([(run.run_id, old.attempt, Progress())]) == [old.attempt]
     assert not store.commit(run.run_id, old.attempt, *first_epoch(), False)
     assert folder.state(record, run).commit is None
     assert store.commit(run.run_id, new.attempt, *first_epoch(), False)
@@ -67,9 +67,9 @@ def test_dying_workers_count_as_failures_unless_they_make_progress(opened):
 def test_when_asked_to_stop_it_takes_commits_but_begins_nothing(opened):
     store, _, _, run = opened
     attempt = begin(store, run).attempt
-    assert store.heartbeat(run.run_id, attempt, Progress(epoch=1))
+    assert store.heartbeat([(run.run_id, attempt, Progress(epoch=1))]) == []
     assert store.news(stop=True).running == {run.run_id: Progress(epoch=1)}
-    assert not store.heartbeat(run.run_id, attempt, Progress(epoch=1))
+    assert store.heartbeat([(run.run_id, attempt, Progress(epoch=1))]) == [attempt]
     assert store.commit(run.run_id, attempt, *first_epoch(), True)
     assert begin(store, run) is None
     assert store.news(stop=True).running == {}

@@ -77,12 +77,15 @@ def test_paths_agree_at_any_size(seed, p, batch, heads, head_width, depth):
     heads=st.integers(1, 4),
     activation=st.sampled_from(["relu", "gelu", "silu", "selu"]),
     bias=st.booleans(),
+    norm=st.booleans(),
 )
-def test_folded_path_has_the_plain_logits_and_gradients(seed, p, batch, heads, activation, bias):
+def test_folded_path_has_the_plain_logits_and_gradients(
+    seed, p, batch, heads, activation, bias, norm
+):
     def folded(model, weights, operands, perturb):
         return folded_logits(model, weights, operands)
 
-    model = small(heads=heads, activation=activation, layer_norm=False, attention_bias=bias)
+    model = small(heads=heads, activation=activation, layer_norm=norm, attention_bias=bias)
     problem = model, *random_problem(model, seed, p=p, batch=batch)
     ours, plain = (logits_and_gradients(f, *problem) for f in (folded, plain_logits))
     assert_close(ours, plain, rtol=0, atol=1e-9)

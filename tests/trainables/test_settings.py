@@ -47,6 +47,8 @@ def test_defaults_are_those_of_the_first_release():
         "attention_bias": True,
         "init_std": 0.02,
         "loss_precision": "float32",
+        "precision": "float32",
+        "threads": 1,
         "schedule": "constant",
         "warmup_fraction": 0,
         "micro_batch_size": None,

@@ -1,0 +1,95 @@
+"""The real worker and the real store, with a plain call between them."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cluster.packing import packs
+from cluster.record import RunRecord
+from cluster.worker import Terms, Worker
+from sweeps.study import Arm
+from tests.tiny import EASY, TINY, Restless, history, open_store, tiny_study, train
+from trainables.fused import Fused
+from trainables.progress import Outcome, Stop
+
+STUDY = tiny_study(
+    Arm("weak", method="l2", strength=0.001),
+    Arm("early", method="l2", strength=0.1, grok_accuracy=EASY["grok_accuracy"]),
+    Arm("diverging", method="l2", lr=1e200),
+    base=TINY.changed({"precision": "float64"}),
+)
+
+
+class Direct:
+    def __init__(self, store):
+        self.store = store
+        self.unwanted = store.heartbeat
+
+    def ask(self, method, *arguments):
+        return getattr(self.store, method)(*arguments)
+
+
+def worker_on(store, record, **terms):
+    terms = Terms(**{"device": "cpu", "commit_seconds": 0, "pack_width": 3} | terms)
+    return Worker(Direct(store), [run.run_id for run in record.runs], terms)
+
+
+def finish(worker):
+    while not worker.is_done:
+        worker.work()
+
+
+def histories(folder):
+    return {state.run.name: history(folder, state) for state in folder.states(folder.read())}
+
+
+def assert_as_if_alone(folder, tmp_path):
+    ours, alone = histories(folder), histories(train(tmp_path / "alone", STUDY))
+    for name, rows in alone.items():
+        assert ours[name] == [pytest.approx(row, rel=1e-7, nan_ok=True) for row in rows]
+
+
+def test_waiting_runs_fill_a_pack_and_an_interrupted_one_resumes_at_another_width(tmp_path):
+    with open_store(tmp_path / "packed", STUDY) as (store, folder, record):
+        worker, at_once = worker_on(store, record), []
+        for _ in range(3):
+            worker.work()
+            at_once.append(len(store.news(False).running))
+        store.news(stop=True)
+        finish(worker)
+        assert max(at_once) == 3
+        assert Outcome.PENDING in {state.outcome for state in folder.states(record)}
+    with open_store(tmp_path / "packed", STUDY) as (store, folder, record):
+        finish(worker_on(store, record, pack_width=2))
+        assert not store.news(False).notices
+    assert_as_if_alone(folder, tmp_path)
+
+
+def test_the_runs_of_a_pack_that_keeps_failing_finish_singly(tmp_path, monkeypatch):
+    monkeypatch.setattr(Fused, "step", lambda *_: 1 / 0)
+    with open_store(tmp_path / "packed", STUDY) as (store, folder, record):
+        finish(worker_on(store, record, commit_seconds=100))
+    assert_as_if_alone(folder, tmp_path)
+
+
+def test_a_users_regularizer_trains_alone_whatever_the_width(tmp_path):
+    study = tiny_study(Arm("own", regularizer=Restless()))
+    with open_store(tmp_path / "packed", study) as (store, folder, record):
+        finish(worker_on(store, record))
+    assert histories(folder) == histories(train(tmp_path / "alone", study))
+
+
+@given(arms=st.lists(st.sampled_from("abcd"), max_size=700), slots=st.integers(0, 9))
+def test_lists_hold_every_run_once_share_a_key_and_leave_no_slot_empty(arms, slots):
+    keys = {"a": "one", "b": "one", "c": "other", "d": None}
+    runs = {str(n): RunRecord(str(n), arm, n, Stop(1)) for n, arm in enumerate(arms)}
+    lists = packs(list(runs.values()), keys, slots)
+    assert sorted(run_id for ids in lists for run_id in ids) == sorted(runs)
+    assert all(len({keys[runs[i].arm] or i for i in ids}) == 1 for ids in lists)
+    assert len(lists) >= min(slots, len(runs))
+    assert all(len(ids) <= 256 for ids in lists)
+
+
+def test_on_one_gpu_a_method_is_one_list():
+    runs = [RunRecord(f"{arm}{n}", arm, n, Stop(1)) for n in range(20) for arm in "ab"]
+    assert [len(ids) for ids in packs(runs, {"a": "x", "b": "y"}, slots=1)] == [20, 20]
