@@ -8,12 +8,20 @@ import sys
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from analysis.coherence.score import coherence_score as coherence_score
+    from cluster.follow_ups.definition import FollowUp as FollowUp
+    from cluster.follow_ups.definition import Snapshot as Snapshot
     from cluster.follow_ups.gcs import GCS as GCS
     from sweeps.cli import main as main
+    from sweeps.grid import grid as grid
+    from sweeps.results import Results as Results
+    from sweeps.results import load as load
+    from sweeps.scripting import analyze as analyze
+    from sweeps.scripting import run as run
     from sweeps.study import Arm as Arm
     from sweeps.study import Epochs as Epochs
     from sweeps.study import Quick as Quick
@@ -24,6 +32,8 @@ if TYPE_CHECKING:
     from trainables.hooks import Context as Context
     from trainables.hooks import Regularizer as Regularizer
     from trainables.language_model import LanguageModel as LanguageModel
+    from trainables.own_model import Model as Model
+    from trainables.own_optimizer import Optimizer as Optimizer
     from trainables.regularizers import L2 as L2
     from trainables.regularizers import SRIP as SRIP
     from trainables.regularizers import SVB as SVB
@@ -36,23 +46,30 @@ if TYPE_CHECKING:
     from trainables.regularizers import WeightNoise as WeightNoise
     from trainables.settings import Settings as Settings
     from trainables.tasks import ModularArithmetic as ModularArithmetic
+    from trainables.tasks import Task as Task
     from trainables.transformer import Transformer as Transformer
 
 _HOMES = {
     name: module
     for module, names in {
         "analysis.coherence.score": "coherence_score",
+        "cluster.follow_ups.definition": "FollowUp Snapshot",
         "cluster.follow_ups.gcs": "GCS",
         "sweeps.cli": "main",
+        "sweeps.grid": "grid",
+        "sweeps.results": "Results load",
+        "sweeps.scripting": "analyze run",
         "sweeps.study": "Arm Epochs Quick Steps Study",
         "trainables.corpus": "Corpus",
         "trainables.errors": "InputError",
         "trainables.hooks": "Context Regularizer",
         "trainables.language_model": "LanguageModel",
+        "trainables.own_model": "Model",
+        "trainables.own_optimizer": "Optimizer",
         "trainables.regularizers": "Baseline Dropout GradientClipping L2 LinearSRIP NuclearNorm "
         "SRIP SVB SpectralNorm WeightNoise",
         "trainables.settings": "Settings",
-        "trainables.tasks": "ModularArithmetic",
+        "trainables.tasks": "ModularArithmetic Task",
         "trainables.transformer": "Transformer",
     }.items()
     for name in names.split()
@@ -70,16 +87,45 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def _bind(package: str) -> None:
-    """Find our package beside this file, even if the user has an `analysis.py` of their own.
+class _SharedName(ModuleType):
+    """One of our packages, whose name also leads to a user's own file, such as `analysis.py`.
 
-    A module of theirs that is already imported keeps its name, and leads to our submodules too.
+    Our code imports from submodules, which `sys.modules` holds, and so leaves the attributes to
+    the user's file. If that is not imported yet, it runs when one of its names is first used.
     """
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if value is not sys.modules.get(f"{self.__name__}.{name}", self):
+            super().__setattr__(name, value)
+
+    def __getattr__(self, name: str) -> object:
+        ours = sys.modules.get(f"{self.__name__}.{name}")
+        is_probe = name.startswith("__") and name != "__all__"
+        if not is_probe and (file := self._users_file()) is not None:
+            source = file.read_bytes()
+            if name.encode() in source or not Path(self.__path__[-1], f"{name}.py").exists():
+                self.__file__ = str(file)
+                exec(compile(source, file, "exec", dont_inherit=True), vars(self))
+                return getattr(self, name)
+        if ours is None:
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        return ours
+
+    def _users_file(self) -> Path | None:
+        if Path(vars(self).get("__file__") or "").name != "__init__.py":
+            return None  # it has run
+        files = (Path(folder, f"{self.__name__}.py").absolute() for folder in sys.path)
+        return next(filter(Path.is_file, files), None)
+
+
+def _bind(package: str) -> None:
+    """Find our package beside this file, even if the user has a module of its name."""
     spec = PathFinder.find_spec(package, [str(Path(__file__).parent)])
     assert spec is not None
     ours = module_from_spec(spec)  # our __init__ files hold nothing that has to run
     bound = sys.modules.setdefault(package, ours)
     bound.__path__ = list(dict.fromkeys([*getattr(bound, "__path__", []), *ours.__path__]))
+    bound.__class__ = _SharedName
 
 
 def _bind_packages() -> None:

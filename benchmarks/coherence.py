@@ -40,7 +40,9 @@ def one_by_one(snapshot: Snapshot, reference: Reference) -> list[float]:
     ((inputs, geometry),) = reference.layers
     images: dict[str, list[torch.Tensor]] = {}
     for sample, basis in enumerate(geometry.bases.float()):
-        block = BlockAtEquals(snapshot.model, snapshot.weights, 0, inputs[sample : sample + 1])
+        block = BlockAtEquals(
+            snapshot.architecture, snapshot.weights, 0, inputs[sample : sample + 1]
+        )
         for name, (flow, point) in block.flows().items():
             own = [torch.func.jvp(flow, (point,), (tangent[None],))[1] for tangent in basis]
             images.setdefault(name, []).append(torch.cat(own))

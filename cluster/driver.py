@@ -179,11 +179,7 @@ class Sweep:
     def _recipes(self) -> dict[str, Recipe]:
         return {
             arm: Recipe(
-                pickled(
-                    partial(Run, settings),
-                    [settings.regularizer],
-                    f"The regularizer of arm {arm!r}",
-                ),
+                pickled(partial(Run, settings), settings.own_parts, f"The code of arm {arm!r}"),
                 settings.numerics_version,
                 settings.task.cached_files(),
                 can_fuse=pack_key(settings) is not None,
@@ -194,11 +190,12 @@ class Sweep:
     def _packed(self, record: StudyRecord) -> dict[tuple[str, str], Packed]:
         return {
             (arm, name): Packed(
-                pickled((follow_up, settings.task, settings.model), [], f"The follow-up {name}"),
+                pickled(parts, parts, f"The follow-up {name}"),
                 settings.snapshot_bytes,
             )
             for name, follow_up in self._follow_ups_in(record).items()
             for arm, settings in self.settings.items()
+            for parts in [(follow_up, settings.task, settings.model)]
         }
 
     def _wind_up(self, record: StudyRecord, tracker: Tracker, *, in_a_hurry: bool) -> None:

@@ -43,7 +43,9 @@ def extended(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:
     arms = {name: arm for name, arm in stored.arms.items() if name not in replaced} | asked.arms
     earlier_changes = stored.design["changes"] if trained else {}
     earlier_follow_ups = stored.follow_ups if trained else {}
-    standing = {name: one for name, one in earlier_follow_ups.items() if one.is_standing}
+    standing = {
+        name: one for name, one in earlier_follow_ups.items() if one.is_standing and one.is_gcs
+    }
     order = {name: place for place, name in enumerate(arms)}
     return replace(
         asked,
@@ -130,10 +132,14 @@ def _refuse_another_schedule(
 
 def _arm_differences(stored: ArmRecord, asked: ArmRecord) -> list[str]:
     differences = _differences(stored.settings, asked.settings)
-    if stored.code != asked.code:
-        diff = difflib.unified_diff(stored.code.splitlines(), asked.code.splitlines(), n=0)
-        lines = [line for line in list(diff)[2:] if not line.startswith("@@")]
-        differences.append("\n    ".join(["the regularizer's code:", *lines[:20]]))
+    for whose, before, now in (
+        ("the regularizer's", stored.code, asked.code),
+        ("its own parts'", stored.other_code, asked.other_code),
+    ):
+        if before is not None and now is not None and before != now:
+            diff = difflib.unified_diff(before.splitlines(), now.splitlines(), n=0)
+            lines = [line for line in list(diff)[2:] if not line.startswith("@@")]
+            differences.append("\n    ".join([f"{whose} code:", *lines[:20]]))
     return differences
 
 

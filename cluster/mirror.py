@@ -23,6 +23,8 @@ _SENT = "groksweep.history_sent"
 """The part of the history that MLflow surely holds. Set after they are written."""
 _FOLLOWED_UP = "groksweep.follow_ups_of"
 """The final weights from which MLflow may hold follow-ups. Set before their metrics."""
+_FOLLOW_UP_SOURCE = "groksweep.follow_up_source."
+"""With a follow-up's name: its weights and code. Set before its metrics."""
 _FOLLOW_UP_SENT = "groksweep.follow_up_sent."
 """With a follow-up's name. Set after its metrics."""
 _STATUS = {Outcome.CRASHED: "FAILED", Outcome.PENDING: "KILLED"}
@@ -44,6 +46,11 @@ class _Remote:
             Metric(name, value if math.isfinite(value) else math.nan, self.start_time + step, step)
             for name, value, step in points
         ]
+
+    def has_other_source(self, follow_up: FollowUpFolder) -> bool:
+        return (
+            self.tags.get(_FOLLOW_UP_SOURCE + follow_up.name, follow_up.source) != follow_up.source
+        )
 
     def is_ahead_of(self, state: RunState, history: bytes) -> bool:
         """Say whether it holds a metric that the run's folder does not bear out."""
@@ -80,9 +87,13 @@ class Mirror:
         remote = self._remotes.get(run_id)
         if remote is None and state.commit is None and state.outcome is Outcome.PENDING:
             return
+        follow_ups = follow_ups_of(self._folder, self._record, state)
+        if remote is not None and any(remote.has_other_source(one) for one in follow_ups):
+            self._remove(self._remotes.pop(run_id))  # MLflow cannot take a metric back
+            remote = None
         if remote is None or not tags.items() <= remote.tags.items():
             remote = self._send(state, prefix, tags)
-        for follow_up in follow_ups_of(self._folder, self._record, state):
+        for follow_up in follow_ups:
             if _FOLLOW_UP_SENT + follow_up.name not in remote.tags and follow_up.is_complete():
                 self._send_follow_up(remote, follow_up)
         if remote.status != status:
@@ -128,6 +139,7 @@ class Mirror:
 
     def _send_follow_up(self, remote: _Remote, follow_up: FollowUpFolder) -> None:
         self._set_tag(remote, _FOLLOWED_UP, remote.tags["weights_sha256"])
+        self._set_tag(remote, _FOLLOW_UP_SOURCE + follow_up.name, follow_up.source)
         metrics = remote.metrics(
             (name, value, measured.step)
             for measured in follow_up.measured()

@@ -19,6 +19,10 @@ class ArmRecord:
     fingerprint: str
     unit: Unit = "epoch"
     """Of the runs' ages and horizons."""
+    other_code: str | None = None
+    """Of the user's other parts; `code` is the regularizer's. The first format does not have it."""
+    factors: dict[str, str] = field(default_factory=dict)
+    """The arm's place in a grid: each factor's level."""
 
     @property
     def steps_per_unit(self) -> int:
@@ -35,6 +39,12 @@ class FollowUpRecord:
     settings: dict[str, Any]
     is_standing: bool = True
     """Whether every run is owed it. Sizes that were only tried with `groksweep gcs` are not."""
+    fingerprint: str = ""
+    """Of a user's own code and settings. Results made with another are computed again."""
+
+    @property
+    def is_gcs(self) -> bool:
+        return self.kind == "GCS" and not self.fingerprint
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,12 @@ import hashlib
 import json
 import os
 import zlib
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from cluster.atomic import write_atomically, write_json
+from cluster.atomic import as_json, write_atomically, write_json
 from trainables.checkpoint import Checkpoint, Summary, Trail
 from trainables.progress import Progress
 
@@ -69,6 +70,16 @@ class RunFolder:
             return _read(self._commit_file(commit.summary).with_suffix(".safetensors"))
         return _read(self._snapshot_file(step))
 
+    def without_weights(self, commit: Commit | None) -> Iterator[tuple[str, bytes]]:
+        """Yield the files that say what a run's result is, by their path in its folder."""
+        for pattern in ("settings.json", self.crash_file.name, "follow_ups/*/*/[!.]*"):
+            for file in sorted(self.path.glob(pattern)):
+                yield file.relative_to(self.path).as_posix(), _read(file)
+        if commit is not None:
+            yield self._history.name, self.history_bytes(commit)
+            file = self._commit_file(commit.summary)
+            yield file.relative_to(self.path).as_posix(), as_json(_with_checksum(commit))
+
     def recover(self) -> tuple[Commit | None, Checkpoint | None, list[str]]:
         """Find the newest commit that is whole, tensors included, and discard what follows it.
 
@@ -119,8 +130,7 @@ class RunFolder:
         commit = Commit(checkpoint.summary, prefix.extended(lines), tensors_sha256)
         file = self._commit_file(checkpoint.summary)
         write_atomically(file.with_suffix(".safetensors"), checkpoint.tensors)
-        content = asdict(commit)
-        write_json(file, content | {"sha256": _checksum(content)})
+        write_json(file, _with_checksum(commit))
         self._prune()
         return commit
 
@@ -155,6 +165,11 @@ def _read(path: Path) -> bytes:
         return path.read_bytes()
     except FileNotFoundError:
         return b""
+
+
+def _with_checksum(commit: Commit) -> dict[str, Any]:
+    content = asdict(commit)
+    return content | {"sha256": _checksum(content)}
 
 
 def _checksum(content: dict[str, Any]) -> str:

@@ -31,7 +31,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def pickled(value: object, parts: Iterable[object], what: str) -> bytes:
     """Serialize `value`, with the code of those `parts` of it that are the user's."""
-    modules = {module for part in parts for module in UserCode(type(part)).modules}
+    modules = {module for part in parts for module in UserCode(part).modules}
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
@@ -41,7 +41,7 @@ def pickled(value: object, parts: Iterable[object], what: str) -> bytes:
     except Exception as error:
         raise InputError(
             f"{what} cannot be sent to the workers: {error}. "
-            "Create such objects inside the hook, and not at the top of the file."
+            "Create such objects inside the method that uses them, and not at the top of the file."
         ) from None
     finally:
         for module in modules:

@@ -1,20 +1,18 @@
 """The run folders as tables: one row per run, and one row per run and epoch."""
 
-import csv
-import io
 import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from analysis.csv_text import csv_bytes
 from cluster.atomic import write_if_changed
 from cluster.record import StudyRecord
 from cluster.study_folder import RunState, StudyFolder
 from trainables.progress import Outcome, Row
 
 _KAPPA_COLUMNS = ("arithmetic", "embed", "attn", "mlp", "unembed", "dropped")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def runs_table(record: StudyRecord, states: list[RunState]) -> list[dict[str, Any]]:
@@ -48,12 +46,8 @@ def write_runs_table(folder: StudyFolder, record: StudyRecord, states: list[RunS
 
 
 def write_table(path: Path, rows: list[dict[str, Any]]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    writer.writerow(map(_cell, columns))
-    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-    write_if_changed(path, text.getvalue().encode())
+    write_if_changed(path, csv_bytes([columns, *(map(row.get, columns) for row in rows)]))
 
 
 def histories(
@@ -131,11 +125,3 @@ def perplexities(state: RunState) -> dict[str, Any]:
         "final_perplexity": final,
         "degradation": final / best if final and best else None,
     }
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, list):
-        value = ",".join(map(str, value))
-    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
-        return f"'{value}"  # so that a spreadsheet shows it, and does not run it
-    return None if value != value else value  # NaN is an empty cell

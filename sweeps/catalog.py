@@ -1,6 +1,5 @@
 """Find a study by its built-in name, or load it from a Python file."""
 
-import ast
 import importlib
 import sys
 import traceback
@@ -9,7 +8,6 @@ from types import ModuleType
 
 from sweeps.study import Study
 from trainables.errors import InputError, unknown
-from trainables.user_code import OUR_PACKAGES
 
 BUILT_IN = (
     "comparison",
@@ -48,9 +46,7 @@ def _load(path: Path) -> Study:
     sys.path.append(str(Path(file).parent))
     try:
         # Not imported: a cached .pyc could hide an edit made within the same second.
-        tree = ast.parse(source, file)
-        _refuse_hidden_neighbours(tree, Path(file).parent)
-        exec(compile(tree, file, "exec", dont_inherit=True), vars(module))
+        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     except Exception as error:
         raise InputError(_with_line(error, path, file)) from None
 
@@ -59,17 +55,6 @@ def _load(path: Path) -> Study:
     if not isinstance(study, Study):
         raise InputError(f"{path} does not say which study to run. Add STUDY = Study(...).")
     return study
-
-
-def _refuse_hidden_neighbours(tree: ast.Module, folder: Path) -> None:
-    for node in ast.walk(tree):
-        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        for name in [node.module] if isinstance(node, ast.ImportFrom) else names:
-            if name in OUR_PACKAGES and (folder / f"{name}.py").exists():
-                raise InputError(
-                    f"it imports {name}, which here is a package of groksweep's and not your "
-                    f"{name}.py. Rename that file."
-                )
 
 
 def _with_line(error: Exception, path: Path, file: str) -> str:

@@ -198,6 +198,17 @@ def analyze(**options: Any) -> None:
 
 
 @cli.command()
+@click.argument("name")
+@_dir_option
+@click.option("--output", type=click.Path(path_type=Path), help="[default: NAME-export.zip]")
+def export(name: str, results: Path, output: Path | None) -> None:
+    """Write a small archive without weights, which gives a co-author the report and the UI."""
+    from sweeps.exporting import export_study
+
+    export_study(name, results, output)
+
+
+@cli.command()
 @_dir_option
 @click.option("--port", type=click.IntRange(1, 65535), help="[default: 5000, or a free one]")
 def ui(results: Path, port: int | None) -> None:

@@ -30,12 +30,12 @@ _CURVES = ("run_id", "step", "train_loss", "train_accuracy", "val_loss", "val_ac
 def coherence_results(
     study: StudyFolder, record: StudyRecord, due: list[FollowUpFolder]
 ) -> CoherenceResults | None:
-    sizes = {name: one.settings for name, one in record.follow_ups.items() if one.kind == "GCS"}
+    sizes = {name: one.settings for name, one in record.follow_ups.items() if one.is_gcs}
     if not sizes:
         return None
     # Only now, since they import torch.
     from cluster.follow_ups.gcs import attention_to_a
-    from cluster.follow_ups.stored import most_pairs, stored_snapshot
+    from cluster.follow_ups.stored import most_pairs, stored_architecture, stored_snapshot
     from trainables.snapshots import DamagedSnapshotError
 
     pairs = most_pairs(record)
@@ -45,8 +45,9 @@ def coherence_results(
     states = {folder.state.run.run_id: folder.state for folder in complete}
 
     def attention(run_id: str, step: int) -> NDArray[Any] | None:
+        settings = stored_architecture(record.arms[states[run_id].run.arm])
         try:
-            return attention_to_a(stored_snapshot(study, record, states[run_id], step))
+            return attention_to_a(stored_snapshot(study, settings, states[run_id], step))
         except DamagedSnapshotError:
             return None
 

@@ -72,7 +72,7 @@ def warn_of_cpu(sweep: Sweep) -> None:
 
 def history_bytes(sweep: Sweep, missing: Sequence[RunState]) -> int:
     def size(settings: Settings, steps: int) -> int:
-        row = _ROW_BYTES + _ROW_BYTES_PER_MATRIX * len(settings.model.matrices())
+        row = _ROW_BYTES + _ROW_BYTES_PER_MATRIX * len(settings.matrices)
         return row * (1 + _rows(settings, steps))
 
     return sum(size(sweep.settings[state.run.arm], _steps_left(state)) for state in missing)

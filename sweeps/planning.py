@@ -9,6 +9,7 @@ from cluster.run_folder import KEPT_COMMITS
 from cluster.study_folder import RunState
 from sweeps.catalog import BUILT_IN, find_study
 from sweeps.language_cost import START_SECONDS, history_bytes, slots_here, time_needed
+from sweeps.mistakes import rehearse_what_is_missing
 from sweeps.terminal import console, count, duration, table
 from trainables.allocator import keep_freed_memory
 from trainables.pace import seconds_per_epoch, timed_arms
@@ -28,6 +29,7 @@ def show_plan(sweep: Sweep) -> None:
     record = extended(sweep.folder, sweep.asked)
     states = sweep.states_in(record)
     missing = [state for state in states if not state.outcome.finished]
+    rehearse_what_is_missing(sweep)
     out = console()
     out.print(
         f"{sweep.folder.name}: {count(len(states), 'run')}, {len(states) - len(missing):,} done, "

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,20 @@ from sweeps.terminal import console, print_list, print_section
 
 
 def report_on(folder: StudyFolder, *, rebuild: bool) -> list[RunState]:
-    """Return the runs reported on. Without `rebuild`, a report that is current is only printed."""
+    """Print the report, and return the runs that it is on."""
+    document, states = current_report(folder, rebuild=rebuild, if_unwritable=_print)
+    _print(document)
+    print(f"\nReport:  {folder.path / 'report.html'}\nRuns:    {folder.path / 'runs.csv'}")
+    return states
+
+
+def current_report(
+    folder: StudyFolder,
+    *,
+    rebuild: bool,
+    if_unwritable: Callable[[dict[str, Any]], object] = lambda document: None,
+) -> tuple[dict[str, Any], list[RunState]]:
+    """Without `rebuild`, a report that is current is only read."""
     record = folder.read()
     states = folder.states(record)
     due = due_follow_ups(folder, record, states)
@@ -30,11 +44,9 @@ def report_on(folder: StudyFolder, *, rebuild: bool) -> list[RunState]:
             _write(folder, record, files, old_files)
     except OSError as error:
         if document.get("digest") == digest:
-            _print(document)
+            if_unwritable(document)
         raise cannot_write(error) from None
-    _print(document)
-    print(f"\nReport:  {folder.path / 'report.html'}\nRuns:    {folder.path / 'runs.csv'}")
-    return states
+    return document, states
 
 
 def _write(
@@ -42,9 +54,9 @@ def _write(
 ) -> None:
     # Read anew: a driver may have gone on while the figures were drawn.
     write_tables(folder, record)
-    for figure in folder.path.glob("figures/*"):
-        if (name := f"figures/{figure.name}") in old_files and name not in files:
-            figure.unlink()
+    for file in (*folder.path.glob("figures/*"), *folder.path.glob("tables/*")):
+        if (name := f"{file.parent.name}/{file.name}") in old_files and name not in files:
+            file.unlink()
     for name, content in files.items():
         write_if_changed(folder.path / name, content)
 
@@ -58,9 +70,10 @@ def _build(
 ) -> dict[str, bytes]:
     from analysis.report.build import report_files
     from analysis.report.language_results import language_results
-    from analysis.report.results import StudyResults, history_frame, runs_frame
+    from analysis.report.results import StudyResults, history_frame, points_frame, runs_frame
     from sweeps.coherence_results import coherence_results
 
+    own = [one for one in due if not record.follow_ups[one.name].is_gcs]
     language = None
     if record.unit == "step":
         kappas = {state.run.run_id: state.commit.summary.kappa for state in states if state.commit}
@@ -78,8 +91,31 @@ def _build(
         histories=history_frame(histories(folder, states)),
         coherence=coherence_results(folder, record, due),
         language=language,
+        factors={name: arm.factors for name, arm in record.arms.items()},
+        own_points=points_frame(_own_points(folder, record, states, own)),
+        own_problems=problems(own),
     )
     return report_files(results, digest)
+
+
+def _own_points(
+    folder: StudyFolder, record: StudyRecord, states: list[RunState], own: list[FollowUpFolder]
+) -> Iterator[tuple[str, str, float, str, float]]:
+    """Yield the run's id, its arm, the step, the name and the value of all that own code logged."""
+    for state in states:
+        if record.arms[arm := state.run.arm].other_code:
+            measures = record.arms[arm].settings.get("measures", ())
+            for run_id, rows in histories(folder, [state] if measures else []):
+                yield from (
+                    (run_id, arm, row["step"], name, value)
+                    for row in rows
+                    for name, value in row.items()
+                    if name.partition("/")[0] in measures
+                )
+    for follow_up in own:
+        run = follow_up.state.run
+        for measured in follow_up.measured():
+            yield from ((run.run_id, run.arm, measured.step, *m) for m in measured.metrics.items())
 
 
 def _digest(
@@ -106,7 +142,7 @@ def _print(document: dict[str, Any]) -> None:
     out.print(document["name"], style="bold")
     out.print(document["description"])
     for section in document["sections"]:
-        if section["title"] != "Settings":
+        if section["title"] != "Methods":
             print_section(out, section)
     out.print("\nFindings", style="bold underline")
     print_list(out, document["findings"])

@@ -18,6 +18,7 @@ from trainables.fields import convert
 from trainables.later_settings import LATER_SETTINGS
 from trainables.progress import SAME_AGE_EPOCH, Stop
 from trainables.settings import Settings
+from trainables.tasks import Task
 from trainables.user_code import UserCode, fingerprint
 
 _STOP_SETTINGS = ("min_epochs", "epochs_after_grok")
@@ -94,7 +95,7 @@ def make_request(study: Study, options: Options) -> Request:
         },
         versions=_versions(),
         base=base,
-        arms={name: _arm_record(arm) for name, arm in settings.items()},
+        arms={name: _arm_record(arm, by_name[name].factors) for name, arm in settings.items()},
         runs=runs,
         follow_ups={name: record_of(follow_up) for name, follow_up in follow_ups.items()},
     )
@@ -131,8 +132,8 @@ def _applicable(
     """Check them. A further GCS with more samples than a smaller p has pairs is left out."""
     for name, follow_up in follow_ups.items():
         for arm, settings in arms.items():
-            follow_up.check(settings.task, settings.model)
-            if settings.snapshot_every is None:
+            follow_up._check(settings.task, settings.model)
+            if isinstance(follow_up, GCS) and settings.snapshot_every is None:
                 raise InputError(
                     f"{name} is measured on snapshots, and the arm {arm!r} keeps none. Say how "
                     "many steps apart they are, as in --set snapshot_every=50."
@@ -203,10 +204,22 @@ def _shared_base(
     return flat | {key: any_arm[key] for key in changes if key in flat and key in any_arm}
 
 
-def _arm_record(settings: Settings) -> ArmRecord:
-    code = UserCode(type(settings.regularizer)).text
+def _arm_record(settings: Settings, factors: Mapping[str, str]) -> ArmRecord:
+    code = UserCode(settings.regularizer).text
+    others = [
+        UserCode(part).text for part in settings.own_parts if part is not settings.regularizer
+    ]
+    if isinstance(settings.task, Task) and settings.task in settings.own_parts:
+        others.append(f"examples = <{settings.task.examples_sha256[:16]}>")
+    other_code = "\n".join(others)
     return ArmRecord(
-        settings.flat(), settings.steps_per_epoch, code, fingerprint(code), settings.task.unit
+        settings.flat(),
+        settings.steps_per_epoch,
+        code,
+        fingerprint(code + other_code),
+        settings.task.unit,
+        other_code,
+        dict(factors),
     )
 
 

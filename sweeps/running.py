@@ -14,6 +14,7 @@ from cluster.study_folder import StudyFolder
 from sweeps.catalog import find_study
 from sweeps.display import Display
 from sweeps.language_cost import warn_of_cpu
+from sweeps.mistakes import rehearse_what_is_missing, with_their_lines
 from sweeps.reporting import report_on
 from sweeps.request import Options, make_request
 from sweeps.study import Epochs, Steps, Study
@@ -58,7 +59,9 @@ def make_sweep(
         arms=names_in(arms),
         changes=dict(map(_key_and_value, changes)),
     )
-    request = make_request(find_study(study) if isinstance(study, str) else study, options)
+    study = find_study(study) if isinstance(study, str) else study
+    with with_their_lines():
+        request = make_request(study, options)
     every = request.settings.values()
     machines = Machines(
         chosen_address(address),
@@ -84,6 +87,7 @@ def make_sweep(
 
 def run_sweep(sweep: Sweep) -> int:
     warn_of_cpu(sweep)
+    rehearse_what_is_missing(sweep)
     with Display(sweep.asked.unit) as display:
         states, lacking = sweep.run(display)
     if not display.has_worked and sweep.trains:
@@ -118,8 +122,9 @@ def run_sweep(sweep: Sweep) -> int:
     if lacking:
         tell(
             f"{count(len(lacking), 'follow-up')} did not finish. {problem(lacking[0])} "
-            "The training is kept, and the same command tries them again. "
-            "`groksweep run` leaves them out with --set gcs=false."
+            "The training is kept, and the same command tries them again."
+            + " `groksweep run` leaves GCS out with --set gcs=false."
+            * lacking[0].name.startswith("gcs")
         )
     if sweep.machines.address is not None:
         _print_way_home(sweep)

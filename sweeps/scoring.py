@@ -25,6 +25,13 @@ def scoring_sweep(
     tracking_uri = checked_uri(tracking_uri) if tracking_uri else None
     folder = StudyFolder.existing(results, name)
     record = folder.read()
+    if any({"task", "model"} & arm.settings.keys() for arm in record.arms.values()):
+        raise InputError(
+            f"GCS is defined on the built-in model and task, and {name!r} has its own. Call "
+            "groksweep.coherence_score in a follow-up of yours."
+        )
+    if record.unit != "epoch":
+        raise InputError("GCS is defined for the arithmetic studies, and this one models language.")
     settings = {arm: stored_architecture(stored) for arm, stored in record.arms.items()}
     with_snapshots = [arm for arm in settings if record.arms[arm].settings["snapshot_every"]]
     if not with_snapshots:
@@ -34,7 +41,7 @@ def scoring_sweep(
         )
     for arm in with_snapshots:
         task = settings[arm].task
-        gcs.check(task, settings[arm].model)
+        gcs._check(task, settings[arm].model)
         if gcs.is_beyond(task):
             raise InputError(
                 f"--samples is {gcs.samples:,}, but the arm {arm!r} has only {task.size:,} pairs."

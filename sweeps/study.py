@@ -63,6 +63,8 @@ class Arm:
 
     name: str
     changes: Mapping[str, Any]
+    factors: Mapping[str, str] = field(repr=False, compare=False)
+    """Its place in a grid."""
 
     def __init__(self, name: str, /, **changes: Any) -> None:
         is_text = isinstance(name, str) and name.isprintable() and name == name.strip()
@@ -73,6 +75,7 @@ class Arm:
             )
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "changes", changes)
+        object.__setattr__(self, "factors", {})
 
     def settings(self, base: Settings) -> Settings:
         try:
@@ -128,6 +131,8 @@ class Study(Checked):
         names = [arm.name for arm in self.arms]
         _require_each_once("arm", names)
         _require_each_once("seed", self.seeds)
+        if self.follow_ups:
+            _require_each_once("follow-up", [one.name for one in self.follow_ups])
         for name in (self.control_arm, *(self.quick.arms or ())):
             if name not in names:
                 raise unknown("arm", name, names)

@@ -1,4 +1,5 @@
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -10,15 +11,23 @@ from tests.tiny import SIZES, contents, train
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = sorted(ROOT.glob("docs/examples/*.py"))
 
 
-def test_the_example_study_trains(tmp_path, monkeypatch):
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+def test_each_arm_of_an_example_trains_another_model(example, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.S)
-    (tmp_path / "example.py").write_text(example)
-    study = find_study(str(tmp_path / "example.py"))
-    folder = train(tmp_path, study, seeds=1, horizon=Epochs(3), changes=SIZES)
-    assert len({weights for _, weights, _, _ in contents(folder).values()}) == 3
+    study = find_study(shutil.copy(example, tmp_path))
+    changes = {"width": 8} if example.stem == "own_parts" else SIZES
+    folder = train(tmp_path, study, seeds=1, horizon=Epochs(3), changes=changes)
+    assert len({weights for _, weights, _, _ in contents(folder).values()}) == len(study.arms) > 1
+
+
+def test_the_code_on_the_page_about_own_studies_is_that_of_the_examples():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-study.md").read_text(), re.S)
+    assert blocks
+    for block in blocks:
+        assert any(block in example.read_text() for example in EXAMPLES), block
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

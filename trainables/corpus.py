@@ -16,7 +16,7 @@ from torch import Tensor
 from trainables.cache import cache_folder
 from trainables.errors import InputError
 from trainables.fields import Bounds, Count
-from trainables.parts import Examples, Task
+from trainables.parts import Dataset, Examples
 from trainables.progress import Row, Unit
 from trainables.token_file import Counts, Tokens, is_whole, map_tokens, read_counts
 
@@ -33,7 +33,7 @@ def is_hash(source: str | None) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Corpus(Task):
+class Corpus(Dataset):
     """A text, cut into windows of `context` tokens that do not overlap.
 
     Before a study runs, `data` and `tokenizer` are replaced by the hashes of what they name.

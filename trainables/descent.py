@@ -1,28 +1,18 @@
 """One optimizer step, with a regularizer's hooks in it, for one run or for a pack of them."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from trainables.errors import InputError
+from trainables.errors import InputError, located
 from trainables.hooks import Context, Regularizer, defined_hooks
-from trainables.parts import Examples, unchanged
+from trainables.parts import Examples, Network, by_name, unchanged
 from trainables.settings import Settings
 
 ContextOf = Callable[[str, str], Context]
 """Given a tensor's name, and the name of the stream of random draws."""
-
-
-def by_name(flat: Tensor, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Tensor]:
-    """View flat parameters (..., n) as the model's weights."""
-    parts = flat.split([math.prod(shape) for shape in shapes.values()], dim=-1)
-    return {
-        name: part.view((*flat.shape[:-1], *shape))
-        for (name, shape), part in zip(shapes.items(), parts, strict=True)
-    }
 
 
 class Descent:
@@ -31,12 +21,13 @@ class Descent:
     def __init__(
         self,
         settings: Settings,
+        network: Network,
         regularizer: Regularizer,
         parameters: Tensor,
         update: Callable[[Tensor, float | Tensor], None],
         context_of: ContextOf,
     ) -> None:
-        self._model = settings.model
+        self._network = network
         self._micro_batch_size = settings.micro_batch_size
         self._regularizer = regularizer
         self._parameters = parameters
@@ -59,7 +50,7 @@ class Descent:
         objective = self._parameters.new_zeros(())
         for index, part in enumerate(parts):
             perturb = partial(self._perturb_output, index)
-            term = self._model.loss(
+            term = self._network.loss(
                 perturbed, part, perturb if "perturb_output" in self._hooks else unchanged
             )
             is_last = index == len(parts) - 1
@@ -99,7 +90,7 @@ class Descent:
         if not isinstance(result, Tensor) or result.shape != expected:
             found = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else repr(result)
             raise InputError(
-                f"{type(self._regularizer).__name__}.{hook} returned {found} for {name!r}, "
+                f"{located(getattr(self._regularizer, hook))} returned {found} for {name!r}, "
                 f"but must return a tensor of shape {tuple(expected)}."
             )
         return result

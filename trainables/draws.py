@@ -1,7 +1,11 @@
 """Random draws as a pure function of (seed, stream, step), so checkpoints hold no RNG state."""
 
 import hashlib
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 
@@ -14,3 +18,28 @@ def generator(
     seed: int, stream: str, step: int = 0, device: torch.device | str = "cpu"
 ) -> torch.Generator:
     return torch.Generator(device).manual_seed(stream_seed(seed, stream, step))
+
+
+def seed_global_generators(seed: int) -> None:
+    """For a user's own code, which may draw from any of them."""
+    torch.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
+@contextmanager
+def keeping_global_generators(gpus: Sequence[torch.device] = ()) -> Iterator[None]:
+    pythons, numpys = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=gpus):
+            yield
+    finally:
+        random.setstate(pythons)
+        np.random.set_state(numpys)
+
+
+@contextmanager
+def globally_seeded(seed: int) -> Iterator[None]:
+    with keeping_global_generators():
+        seed_global_generators(seed)
+        yield

@@ -1,7 +1,10 @@
 """The errors for input and machines that cannot be used, and the hint for a misspelt name."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
 
 
 class InputError(ValueError):
@@ -10,6 +13,23 @@ class InputError(ValueError):
 
 class MachineError(RuntimeError):
     """This machine can train no run at all, so another attempt would be in vain."""
+
+
+def located(function: Any) -> str:
+    """Name a user's function by its file and line, for a mistake that leaves no traceback there."""
+    name = getattr(function, "__qualname__", repr(function)).rpartition("<locals>.")[-1]
+    code = getattr(function, "__code__", None)
+    return f"{Path(code.co_filename).name}, line {code.co_firstlineno}: {name}" if code else name
+
+
+@contextmanager
+def due_to(function: Any) -> Iterator[None]:
+    """Note whose object failed: an error in a stock layer passes through no line of the user's."""
+    try:
+        yield
+    except Exception as error:
+        error.__dict__["due_to"] = located(function)
+        raise
 
 
 def unknown(kind: str, name: object, choices: Iterable[object]) -> InputError:

@@ -62,7 +62,12 @@ class Fused:
         )
         self._regularizer = _with_a_value_per_run(settings.regularizer, self.parameters)
         self._descent = Descent(
-            settings, self._regularizer, self.parameters, self._optimizer.step, self._context
+            settings,
+            self._model,
+            self._regularizer,
+            self.parameters,
+            self._optimizer.step,
+            self._context,
         )
         self._warn = warn
         self._runs: Sequence[Run] = ()

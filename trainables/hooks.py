@@ -1,16 +1,14 @@
 """What a regularizer is: settings, and five hooks into the training step."""
 
-import inspect
-import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
+from trainables.definition import Part, is_built_in, snake_case
 from trainables.draws import generator
 from trainables.errors import InputError
-from trainables.fields import Checked
 from trainables.parts import GROUPS, Group
 
 HOOKS = ("perturb_weight", "perturb_output", "penalty", "transform_gradient", "project")
@@ -50,7 +48,7 @@ class Context:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Regularizer(Checked):
+class Regularizer(Part):
     """Subclass this as a frozen dataclass, and define only the hooks that you need.
 
     The fields are the settings; one named `strength` fills that column of `runs.csv`. The hooks
@@ -68,13 +66,14 @@ class Regularizer(Checked):
         if not self.layers:
             raise InputError(f"layers is empty. Choose among: {', '.join(GROUPS)}.")
         object.__setattr__(self, "layers", tuple(g for g in GROUPS if g in self.layers))
-        _check_definition(type(self))
+        self._require_definition(Regularizer)
+        if not defined_hooks(cls := type(self)) and not is_built_in(cls):
+            raise InputError(f"{cls.__name__} defines no hook. Define one of: {', '.join(HOOKS)}.")
 
     @property
     def method(self) -> str:
         """The name in results: the class's name in snake case."""
-        word_start = r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])"
-        return re.sub(word_start, "_", type(self).__name__).lower()
+        return snake_case(type(self))
 
     def perturb_weight(self, weight: Tensor, context: Context) -> Tensor:
         """Return the matrix (..., rows, cols) to use in this step's forward and backward pass."""
@@ -97,31 +96,5 @@ class Regularizer(Checked):
         return weight
 
 
-def _check_definition(cls: type[Regularizer]) -> None:
-    """Catch the slips that would otherwise train for hours without the intended effect."""
-    defaults = {field.name: field.default for field in fields(cls)}
-    annotated = [
-        n for n, hint in inspect.get_annotations(cls).items() if "ClassVar" not in str(hint)
-    ]
-    for name in [*annotated, *defaults]:
-        if name not in defaults or getattr(cls, name, defaults[name]) is not defaults[name]:
-            raise InputError(
-                f"{cls.__name__}.{name} would be ignored. Give it a type, as in `{name}: float`, "
-                "and put @dataclass(frozen=True, kw_only=True) above the class."
-            )
-    for hook in HOOKS:
-        try:
-            inspect.signature(getattr(cls, hook)).bind("self", "tensor", "context")
-        except TypeError:
-            expected = ", ".join(inspect.signature(getattr(Regularizer, hook)).parameters)
-            raise InputError(f"{cls.__name__}.{hook} must take ({expected}).") from None
-    if not defined_hooks(cls) and not is_built_in(cls):
-        raise InputError(f"{cls.__name__} defines no hook. Define one of: {', '.join(HOOKS)}.")
-
-
 def defined_hooks(cls: type[Regularizer]) -> set[str]:
     return {hook for hook in HOOKS if getattr(cls, hook) is not getattr(Regularizer, hook)}
-
-
-def is_built_in(cls: type) -> bool:
-    return cls.__module__.startswith("trainables.")

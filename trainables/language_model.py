@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from trainables.chunked_loss import chunked_cross_entropy, score
@@ -16,8 +16,18 @@ from trainables.corpus import PADDING, Corpus
 from trainables.errors import InputError
 from trainables.fields import Bounds, Count, Positive
 from trainables.forward import linear, norm
+from trainables.functional_module import FunctionalModule
 from trainables.kappa import measure_kappa, spectrum
-from trainables.parts import Examples, Group, Model, Perturb, Task, Weights, unchanged
+from trainables.parts import (
+    Architecture,
+    Dataset,
+    Examples,
+    Group,
+    Network,
+    Perturb,
+    Weights,
+    unchanged,
+)
 from trainables.transformer import BLOCK_MATRICES, block_matrices, check_heads, normal_weights
 
 _ROTARY_BASE = 10_000
@@ -31,7 +41,7 @@ _REPEATABLE_ATTENTION = [
 
 
 @dataclass(frozen=True, kw_only=True)
-class LanguageModel(Model):
+class LanguageModel(Architecture, Network):
     """Rotary positions, attention and MLP side by side, and untied embeddings."""
 
     runs_per_gpu: ClassVar[int] = 1
@@ -53,7 +63,7 @@ class LanguageModel(Model):
                 "dimensions is less than the two that carry a position. Raise it, or lower heads."
             )
 
-    def check(self, task: Task) -> None:
+    def check(self, task: Dataset) -> None:
         if not isinstance(task, Corpus):
             raise InputError(
                 f"LanguageModel reads text, and cannot be trained on {type(task).__name__}. "
@@ -113,6 +123,13 @@ class LanguageModel(Model):
                 totals += measures.where(targets != PADDING, 0).sum(dim=-1)
         loss, hits, tokens = totals.tolist()
         return loss / tokens, hits / tokens
+
+    def logits(self, weights: Weights, tokens: Tensor) -> Tensor:
+        """Map tokens (batch, context) to all their logits at once, which training never does."""
+        return linear(weights, "unembed", self.hidden(weights, tokens)).view(*tokens.shape, -1)
+
+    def as_module(self, weights: Weights) -> nn.Module:
+        return FunctionalModule(self.logits, weights)
 
     def kappa(self, weights: Weights) -> dict[str, float]:
         """Add the paper's arithmetic means, κ by layer, and κ of Q, K and V as one matrix."""

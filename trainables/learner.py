@@ -7,12 +7,17 @@ import torch
 from torch import Tensor
 
 from trainables.adamw import AdamW
-from trainables.descent import Descent, by_name
-from trainables.draws import stream_seed
+from trainables.descent import Descent
+from trainables.draws import seed_global_generators, stream_seed
 from trainables.errors import InputError
 from trainables.hooks import Context
-from trainables.parts import Examples
+from trainables.measures import measured
+from trainables.own_optimizer import OwnOptimizer
+from trainables.parts import Examples, by_name
+from trainables.progress import Row
 from trainables.settings import Settings
+
+_STEPS = "steps"
 
 
 class Learner:
@@ -20,27 +25,36 @@ class Learner:
         self.settings = settings
         self.seed = seed
         self.steps = 0
-        initial = settings.model.initial_weights(settings.task.vocabulary, seed)
+        self.network = settings.model.network(settings.task, seed, device)
+        initial = self.network.initial_weights(settings.task.vocabulary, seed)
+        if {name: weight.shape for name, weight in initial.items()} != settings.shapes:
+            raise InputError(f"{type(settings.model).__name__} must build one shape for all seeds.")
         flat = torch.cat([weight.flatten() for weight in initial.values()])
-        self.parameters = flat.to(device, settings.model.dtype)
-        self._optimizer = AdamW(
-            self.parameters, weight_decay=settings.weight_decay, betas=settings.betas
-        )
+        self.parameters = flat.to(device, self.network.dtype)
+        self._trained = by_name(self.parameters, settings.shapes)
+        self._optimizer = self._new_optimizer()
         self._descent = Descent(
-            settings, settings.regularizer, self.parameters, self._optimizer.step, self._context
+            settings,
+            self.network,
+            settings.regularizer,
+            self.parameters,
+            self._optimizer.step,
+            self._context,
         )
-        self.weights = self._descent.weights
         self._hook_state: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        return self._trained | self.network.untrained_state()
 
     def step(self, batch: Examples, lr: float) -> Tensor:
         """Take one optimizer step, and return its objective: the loss plus the penalties."""
-        if self.settings.own_parts:
-            torch.manual_seed(stream_seed(self.seed, "global", self.steps))
+        self._seed_own_code("global")
         try:
             objective = self._descent.step(batch, lr)
         except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
             # A user's hook that decomposes a diverged matrix has found a result, not a fault.
-            if self.parameters.square().sum().isfinite():
+            if not self._has_diverged():
                 raise
             objective = self.parameters.new_full((), math.nan)
         self.steps += 1
@@ -48,22 +62,27 @@ class Learner:
 
     def evaluate(self, examples: Examples) -> tuple[float, float]:
         """Return the mean loss and the accuracy, without dropout, noise or penalties."""
-        return self.settings.model.evaluate(self.weights, examples)
+        self._seed_own_code("evaluation")
+        return self.network.evaluate(self.weights, examples)
+
+    def own_measures(self, train: Examples, val: Examples) -> Row:
+        """Each gets a copy of the model, so that it cannot disturb the training."""
+        row: Row = {}
+        if self.settings.measures and not self._has_diverged():
+            for measure in self.settings.measures:
+                self._seed_own_code("measure")
+                module = self.network.as_module({n: w.clone() for n, w in self.weights.items()})
+                row |= measured(measure, module, train, val)
+        return row
 
     def flat_state(self) -> tuple[Tensor, ...]:
         """What a pack takes over and hands back."""
+        assert isinstance(self._optimizer, AdamW)
         return self.parameters, *self._optimizer.flat_state()
 
     def state(self) -> dict[str, Tensor]:
         """Everything that the next step depends on. The tensors are the live ones, not copies."""
-        state = {"adamw/steps": self._optimizer.steps}
-        for prefix, flat in (
-            ("weights", self.parameters),
-            ("adamw/mean", self._optimizer.mean),
-            ("adamw/square", self._optimizer.square),
-        ):
-            parts = by_name(flat, self.settings.shapes)
-            state |= {f"{prefix}/{name}": part for name, part in parts.items()}
+        state = {f"weights/{name}": weight for name, weight in self.weights.items()}
         for name, kept in self._hook_state.items():
             for key, tensor in kept.items():
                 if not isinstance(key, str) or not isinstance(tensor, Tensor):
@@ -72,17 +91,51 @@ class Learner:
                         "only tensors under string keys: wrap it in torch.tensor()."
                     )
                 state[f"regularizer/{name}/{key}"] = tensor
-        return state
+        if isinstance(self._optimizer, AdamW):
+            return state | self._adamw_state(self._optimizer)
+        return state | self._optimizer.state() | {_STEPS: torch.tensor(self.steps)}
 
     def load(self, saved: dict[str, Tensor]) -> None:
         self._hook_state.clear()
-        for name, tensor in self.state().items():
-            tensor.copy_(saved[name])
+        untrained = {}
         for path, tensor in saved.items():
-            if path.startswith("regularizer/"):
-                _, name, key = path.split("/", 2)
+            kind, _, name = path.partition("/")
+            if kind == "weights" and name in self._trained:
+                self._trained[name].copy_(tensor)
+            elif kind == "weights":
+                untrained[name] = tensor.to(self.parameters.device, copy=True)
+            elif kind == "regularizer":
+                name, key = name.split("/", 1)
                 self._hook_state[name][key] = tensor.to(self.parameters.device, copy=True)
-        self.steps = int(self._optimizer.steps)
+        self.network.load_untrained_state(untrained)
+        if isinstance(self._optimizer, AdamW):
+            for name, tensor in self._adamw_state(self._optimizer).items():
+                tensor.copy_(saved[name])
+            self.steps = int(self._optimizer.steps)
+        else:
+            self._optimizer.load(saved)
+            self.steps = int(saved[_STEPS])
+
+    def _new_optimizer(self) -> AdamW | OwnOptimizer:
+        settings = self.settings
+        if settings.optimizer is None:
+            return AdamW(self.parameters, weight_decay=settings.weight_decay, betas=settings.betas)
+        self._seed_own_code("optimizer")
+        return OwnOptimizer(settings, self.network.as_module(self._trained), self._trained)
+
+    def _adamw_state(self, adamw: AdamW) -> dict[str, Tensor]:
+        return {"adamw/steps": adamw.steps} | {
+            f"adamw/{moment}/{name}": part
+            for moment, flat in (("mean", adamw.mean), ("square", adamw.square))
+            for name, part in by_name(flat, self.settings.shapes).items()
+        }
+
+    def _seed_own_code(self, stream: str) -> None:
+        if self.settings.own_parts:
+            seed_global_generators(stream_seed(self.seed, stream, self.steps))
+
+    def _has_diverged(self) -> bool:
+        return not self.parameters.square().sum().isfinite()
 
     def _context(self, name: str, stream: str) -> Context:
         return Context(name, self.steps, self._hook_state[name], self.seed, stream)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
+from trainables.draws import keeping_global_generators
 from trainables.products import prefers_onednn
 
 
@@ -20,7 +21,7 @@ def repeatable(device: torch.device, threads: int = 1) -> Iterator[None]:
     if on_gpu:
         torch.use_deterministic_algorithms(True, warn_only=True)
     try:
-        with torch.random.fork_rng(devices=[device] if on_gpu else []):
+        with keeping_global_generators([device] if on_gpu else []):
             yield
     finally:
         torch.set_flush_denormal(False)

@@ -24,7 +24,9 @@ def timed_arms(arms: Mapping[str, Settings], pace: Callable[[Settings], _T]) -> 
     by_work: dict[object, _T] = {}
     by_arm = {}
     for arm, settings in arms.items():
-        work = (settings.task, settings.model, settings.batch_size, settings.regularizer.method)
+        work = repr(
+            (settings.task, settings.model, settings.batch_size, settings.regularizer.method)
+        )
         try:
             by_work[work] = by_arm[arm] = by_work.get(work) or pace(settings)
         except Exception as error:
@@ -56,7 +58,7 @@ def seconds_per_step(settings: Settings, device: torch.device) -> tuple[float, f
         )
         forward = _fastest(lambda: learner.evaluate(piece)) / piece.size
         step = _fastest(lambda: float(learner.step(piece, settings.lr)))
-        kappa = _fastest(lambda: settings.model.kappa(learner.weights))
+        kappa = _fastest(lambda: learner.network.kappa(learner.weights))
     # The optimizer's share does not grow with the batch. A backward pass is two forward passes.
     step += 3 * forward * max(0, windows - piece.size)
     return step, kappa + forward * (val.size + settings.task.monitored(train).size)

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from trainables.descent import by_name
 from trainables.fused import Fused
 from trainables.kappa import kappa_is_due
 from trainables.numerics import repeatable
+from trainables.parts import by_name
 from trainables.progress import Stop
 from trainables.settings import Settings
 from trainables.training import Run

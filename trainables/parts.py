@@ -1,13 +1,14 @@
 """What the training loop needs of a task and of a model. Their fields are their settings."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, get_args
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from trainables.fields import Checked
+from trainables.definition import Part
 from trainables.kappa import measure_kappa
 from trainables.progress import Row, Unit
 
@@ -21,6 +22,15 @@ GROUPS: tuple[Group, ...] = get_args(Group)
 
 def unchanged(output: Tensor, sublayer: str) -> Tensor:
     return output
+
+
+def by_name(flat: Tensor, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Tensor]:
+    """View flat parameters (..., n) as a model's weights."""
+    parts = flat.split([math.prod(shape) for shape in shapes.values()], dim=-1)
+    return {
+        name: part.view((*flat.shape[:-1], *shape))
+        for (name, shape), part in zip(shapes.items(), parts, strict=True)
+    }
 
 
 class Examples(NamedTuple):
@@ -42,7 +52,7 @@ class Examples(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task(Checked):
+class Dataset(Part):
     unit: ClassVar[Unit] = "epoch"
     """What a run's age is counted in: its horizon, its history and where it can be cut."""
 
@@ -78,11 +88,21 @@ class Task(Checked):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Model(Checked):
-    """An architecture, as functions of named weights."""
-
+class Architecture(Part):
     runs_per_gpu: ClassVar[int] = 4
-    """By default, at most. A small model leaves a GPU mostly idle."""
+    """By default, at most, unless they are fused. A small model leaves a GPU mostly idle."""
+
+    def check(self, task: Dataset) -> None:
+        """Refuse a task that the model cannot be trained on."""
+
+    def network(self, task: Dataset, seed: int, device: torch.device) -> "Network":
+        """A built-in architecture has no state, and so is its own."""
+        assert isinstance(self, Network)
+        return self
+
+
+class Network:
+    """A run's model, as functions of named weights."""
 
     @property
     def numerics_version(self) -> int:
@@ -93,9 +113,6 @@ class Model(Checked):
     def dtype(self) -> torch.dtype:
         """Of the weights."""
         return torch.float32
-
-    def check(self, task: Task) -> None:
-        """Refuse a task that the model cannot be trained on."""
 
     def shapes(self, vocabulary: int) -> dict[str, tuple[int, ...]]:
         """Name every weight. A linear map is stored as (outputs, inputs)."""
@@ -115,6 +132,17 @@ class Model(Checked):
 
     def evaluate(self, weights: Weights, examples: Examples) -> tuple[float, float]:
         """Return the mean loss and the accuracy, in bounded memory."""
+        raise NotImplementedError
+
+    def untrained_state(self) -> dict[str, Tensor]:
+        """What counts among the weights but gets no gradient, such as running statistics."""
+        return {}
+
+    def load_untrained_state(self, state: Weights) -> None:
+        pass
+
+    def as_module(self, weights: Weights) -> nn.Module:
+        """Return a new module, in evaluation mode, that shares its memory with `weights`."""
         raise NotImplementedError
 
     def kappa(self, weights: Weights) -> dict[str, float]:

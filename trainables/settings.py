@@ -3,15 +3,23 @@
 import hashlib
 import json
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Annotated, Any, Literal
+from functools import cached_property
+from typing import Annotated, Any, Literal, NamedTuple
 
+import torch
+
+from trainables.definition import Part, is_built_in, snake_case
 from trainables.errors import InputError, unknown
 from trainables.fields import Bounds, Checked, Count, Fraction, NonNegative, Positive
-from trainables.hooks import Regularizer, is_built_in
+from trainables.hooks import Regularizer, defined_hooks
 from trainables.later_settings import LATER_SETTINGS
-from trainables.parts import Group, Model, Task
+from trainables.measures import Measure, check_measures
+from trainables.own_model import Model
+from trainables.own_optimizer import Optimizer
+from trainables.parts import Architecture, Dataset, Group
 from trainables.regularizers import REGULARIZERS, Baseline
 from trainables.tasks import ModularArithmetic
 from trainables.transformer import Transformer
@@ -19,14 +27,23 @@ from trainables.transformer import Transformer
 MAX_PARAMETERS = 50_000_000
 
 _PARTS = ("task", "model", "regularizer")
+_OPTIONAL = ("optimizer", "measures")
+"""Named among the settings only where they are used."""
+
+
+class _Layout(NamedTuple):
+    shapes: dict[str, tuple[int, ...]]
+    matrices: dict[str, Group]
+    dtype: torch.dtype
+    numerics_version: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Checked):
     """The defaults are the set-up of the κ studies. Changing a default would change run ids."""
 
-    task: Task = field(default_factory=ModularArithmetic)
-    model: Model = field(default_factory=Transformer)
+    task: Dataset = field(default_factory=ModularArithmetic)
+    model: Architecture = field(default_factory=Transformer)
     regularizer: Regularizer = field(default_factory=Baseline)
     lr: Positive = 1e-3
     weight_decay: NonNegative = 1.0
@@ -47,10 +64,22 @@ class Settings(Checked):
     """Keep the weights every so many steps, for follow-ups such as GCS."""
     threads: Annotated[int, Bounds(at_least=1, at_most=256)] = 1
     """CPU cores per run, for a study with fewer runs than cores. It can change the rounding."""
+    optimizer: Optimizer | None = None
+    """In place of the built-in AdamW."""
+    measures: tuple[Measure, ...] = ()
+    """Functions of (model, train, val), whose values are logged with every evaluation."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.model.check(self.task)
+        check_measures(self.measures)
+        if isinstance(self.model, Model) and "perturb_output" in defined_hooks(
+            type(self.regularizer)
+        ):
+            raise InputError(
+                f"{type(self.regularizer).__name__} acts on the sublayers of a built-in model, and "
+                f"would do nothing to {type(self.model).__name__}. Put it into the module."
+            )
         if self.task.unit == "step" and self.grok_accuracy is not None:
             raise InputError(
                 f"{type(self.task).__name__} has no grok epoch to look for. Set grok_accuracy=None."
@@ -69,20 +98,21 @@ class Settings(Checked):
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return self.model.shapes(self.task.vocabulary)
+        return self._layout.shapes
 
     @property
     def matrices(self) -> dict[str, Group]:
-        return self.model.matrices()
+        return self._layout.matrices
 
-    @property
+    @cached_property
     def own_parts(self) -> list[object]:
         """Those that the user wrote."""
-        return [part for name in _PARTS if not is_built_in(type(part := getattr(self, name)))]
+        parts = self._parts().values()
+        return [*(part for part in parts if not is_built_in(type(part))), *self.measures]
 
     @property
     def numerics_version(self) -> int:
-        return self.model.numerics_version + self.regularizer._numerics_changes
+        return self._layout.numerics_version + self.regularizer._numerics_changes
 
     @property
     def parameter_count(self) -> int:
@@ -90,7 +120,7 @@ class Settings(Checked):
 
     @property
     def snapshot_bytes(self) -> int:
-        return self.model.dtype.itemsize * self.parameter_count
+        return self._layout.dtype.itemsize * self.parameter_count
 
     @property
     def steps_per_epoch(self) -> int:
@@ -119,31 +149,34 @@ class Settings(Checked):
             name: getattr(getattr(self, part) if part else self, attribute)
             for name, (part, attribute) in self._places().items()
         }
-        return {"method": self.regularizer.method} | {
-            name: _as_stored(name, value) for name, value in values.items()
-        }
+        stored = {name: as_stored(name, value) for name, value in values.items()}
+        return {"method": self.regularizer.method} | self._own_names() | stored
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
         """Change whole parts first (`model=...`, `method=...`), then flat names (`p=...`)."""
-        parts = {name: changes[name] for name in _PARTS if name in changes}
+        # A regularizer may have a field that is called like an optional part.
+        regularizer = changes.get("regularizer", self.regularizer)
+        whole = [*_PARTS, *(name for name in _OPTIONAL if not hasattr(regularizer, name))]
+        parts = {name: changes[name] for name in whole if name in changes}
         if "method" in changes:
             if changes["method"] not in REGULARIZERS:
                 raise unknown("method", changes["method"], REGULARIZERS)
             parts["regularizer"] = REGULARIZERS[changes["method"]]()
-        settings = replace(self, **parts)
+        settings = replace(self, **parts) if parts else self
 
         places = settings._places()
-        by_part: dict[str, dict[str, Any]] = {part: {} for part in ("", *_PARTS)}
+        by_part: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         for name, value in changes.items():
             if name in LATER_SETTINGS and f"regularizer.{name}" in places:
                 by_part["regularizer"][name] = value
             elif name in places:
                 part, attribute = places[name]
                 by_part[part][attribute] = value
-            elif name not in (*_PARTS, "method"):
+            elif name not in (*whole, "method"):
                 raise unknown("setting", name, settings.flat())
-        parts = {part: replace(getattr(settings, part), **by_part[part]) for part in _PARTS}
-        return replace(settings, **parts, **by_part[""])
+        own = by_part.pop("", {})
+        own |= {part: replace(getattr(settings, part), **new) for part, new in by_part.items()}
+        return replace(settings, **own) if own else settings
 
     def run_id(self, arm: str, seed: int, horizon: int | None = None) -> str:
         """Hash what differs from the defaults, so a setting added later leaves old ids alone."""
@@ -152,23 +185,43 @@ class Settings(Checked):
             "seed": seed,
             "method": self.regularizer.method,
             **({"horizon": horizon} if self.depends_on_horizon else {}),
-            **_without_defaults(self),
-            **{part: _without_defaults(getattr(self, part)) for part in _PARTS},
+            **{k: v for k, v in _without_defaults(self).items() if k not in _OPTIONAL},
+            **{name: _without_defaults(part) for name, part in self._parts().items()},
+            "own": self._own_names(),
         }
         canonical = json.dumps({k: v for k, v in identity.items() if v != {}}, sort_keys=True)
         return hashlib.sha256(canonical.encode()).hexdigest()[:16]
 
+    @cached_property
+    def _layout(self) -> _Layout:
+        network = self.model.network(self.task, 0, torch.device("cpu"))
+        shapes = network.shapes(self.task.vocabulary)
+        return _Layout(shapes, network.matrices(), network.dtype, network.numerics_version)
+
+    def _parts(self) -> dict[str, Part]:
+        return {name: part for name in (*_PARTS, "optimizer") if (part := getattr(self, name))}
+
+    def _own_names(self) -> dict[str, Any]:
+        """Name the user's parts, but for the regularizer, whose name is `method`."""
+        names: dict[str, Any] = {
+            name: snake_case(type(part))
+            for name, part in self._parts().items()
+            if name != "regularizer" and not is_built_in(type(part))
+        }
+        return names | ({"measures": [m.__name__ for m in self.measures]} if self.measures else {})
+
     def _places(self) -> dict[str, tuple[str, str]]:
         """Map each flat name to (part, field). A name that is taken gets its part as a prefix."""
-        places = {f.name: ("", f.name) for f in fields(self) if f.name not in _PARTS}
-        for part in _PARTS:
-            for f in fields(getattr(self, part)):
-                taken = f.name in places or f.name in (*_PARTS, "method", "arm", "seed")
-                places[f"{part}.{f.name}" if taken else f.name] = (part, f.name)
+        places = {f.name: ("", f.name) for f in fields(self) if f.name not in _PARTS + _OPTIONAL}
+        reserved = (*_PARTS, *self._own_names(), "method", "arm", "seed")
+        for name, part in self._parts().items():
+            for f in fields(part):
+                taken = f.name in places or f.name in reserved
+                places[f"{name}.{f.name}" if taken else f.name] = (name, f.name)
         return places
 
 
-def _as_stored(name: str, value: object) -> Any:
+def as_stored(name: str, value: object) -> Any:
     """Return the value as it comes back from JSON, so that it equals the stored one."""
     try:
         return json.loads(json.dumps(value, allow_nan=False))
@@ -181,7 +234,7 @@ def _as_stored(name: str, value: object) -> Any:
 
 def _without_defaults(part: Checked) -> dict[str, Any]:
     """Our defaults never change. Those of a user's class may, so its settings all count."""
-    is_users = isinstance(part, Regularizer) and not is_built_in(type(part))
+    is_users = isinstance(part, Part) and not is_built_in(type(part))
     return {
         f.name: getattr(part, f.name)
         for f in fields(part)

@@ -4,6 +4,7 @@ import hashlib
 import json
 
 import safetensors.torch
+import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -19,7 +20,9 @@ def weights_sha256(weights: Weights) -> str:
     """Hash the weights' bytes, in the order of their names."""
     digest = hashlib.sha256()
     for name in sorted(weights):
-        digest.update(weights[name].cpu().numpy().tobytes())
+        digest.update(
+            weights[name].cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes()
+        )
     return digest.hexdigest()
 
 

@@ -165,13 +165,16 @@ class Run:
         val = self.val if learner.steps else task.monitored(self.val)
         row["val_loss"], row["val_accuracy"] = learner.evaluate(val)
         row["weight_norm"] = float(learner.parameters.double().norm())
+        row |= learner.own_measures(self.train, self.val)
         has_kappa = self.progress.unit == "step" or kappa_is_due(self.progress.epoch)
         self.record(row, self._present_kappa() if has_kappa else None)
 
     def _present_kappa(self) -> dict[str, float]:
         step, kappa = self._kappa
         return (
-            kappa if step == self.learner.steps else self.settings.model.kappa(self.learner.weights)
+            kappa
+            if step == self.learner.steps
+            else self.learner.network.kappa(self.learner.weights)
         )
 
     def _keep_snapshot_if_due(self) -> None:

@@ -2,11 +2,12 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Literal
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from trainables.draws import generator
 from trainables.errors import InputError
@@ -14,8 +15,19 @@ from trainables.fast_forward import fast_logits
 from trainables.fields import Bounds, Count, Positive
 from trainables.folded_forward import folded_logits
 from trainables.forward import POSITIONS
-from trainables.parts import Examples, Group, Model, Perturb, Task, Weights, unchanged
+from trainables.functional_module import FunctionalModule
+from trainables.parts import (
+    Architecture,
+    Dataset,
+    Examples,
+    Group,
+    Network,
+    Perturb,
+    Weights,
+    unchanged,
+)
 from trainables.products import fastest_products
+from trainables.tasks import Task
 
 _EVALUATION_BATCH = 1024  # its hidden activations still fit in a CPU's cache
 _FOLDED_EVALUATION_BATCH = 8192  # each batch builds the tables anew
@@ -31,7 +43,7 @@ BLOCK_MATRICES: dict[str, Group] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Transformer(Model):
+class Transformer(Architecture, Network):
     """The architecture. With `layer_norm`, it normalizes before each sublayer and at the end."""
 
     depth: Annotated[int, Bounds(at_least=1, at_most=64)] = 1
@@ -59,11 +71,16 @@ class Transformer(Model):
     def dtype(self) -> torch.dtype:
         return torch.float64 if self.precision == "float64" else torch.float32
 
-    def check(self, task: Task) -> None:
+    def check(self, task: Dataset) -> None:
         if task.unit != "epoch":
             raise InputError(
                 f"Transformer reads `a, b, =`, and cannot be trained on {type(task).__name__}. "
                 "Use model=LanguageModel()."
+            )
+        if isinstance(task, Task) and not task.has_two_tokens:
+            raise InputError(
+                f"Transformer reads `a, b, =`, so {type(task).__name__}'s inputs must be pairs of "
+                "whole numbers from 0 up: (n, 2). For other inputs, write a Model of your own."
             )
 
     def shapes(self, vocabulary: int) -> dict[str, tuple[int, ...]]:
@@ -133,6 +150,9 @@ class Transformer(Model):
             totals[..., 0] += _losses(logits, targets).sum(dim=-1)
             totals[..., 1] += (logits.argmax(dim=-1) == targets).sum(dim=-1)
         return totals / examples.targets.size(-1)
+
+    def as_module(self, weights: Weights) -> nn.Module:
+        return FunctionalModule(partial(fast_logits, self), weights)
 
     def activation_count(self, vocabulary: int, batch: int) -> int:
         """About how many numbers a step or an evaluation holds at once."""

@@ -7,6 +7,7 @@ import site
 import sys
 import sysconfig
 import textwrap
+import traceback
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
@@ -14,11 +15,12 @@ from enum import Enum
 from functools import partial
 from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any
 
-from trainables.hooks import is_built_in
+from trainables.definition import is_built_in
 
 _ROOT = Path(__file__).parents[1]
-OUR_PACKAGES = ("sweeps", "cluster", "trainables", "analysis")
+_OUR_PACKAGES = ("sweeps", "cluster", "trainables", "analysis")
 _WRITTEN_DUNDERS = ("__post_init__", "__call__")
 
 
@@ -30,7 +32,9 @@ class UserCode:
         modules: the user's modules that hold it.
     """
 
-    def __init__(self, cls: type) -> None:
+    def __init__(self, part: Any) -> None:
+        """`part` is a function, a class, or an instance of one."""
+        cls = part if hasattr(part, "__name__") else type(part)
         self.modules: set[ModuleType] = set()
         self._root = None if is_built_in(cls) else cls.__module__
         self._pieces: set[str] = set()
@@ -57,6 +61,8 @@ class UserCode:
             case partial():
                 self._visit(name, (value.func, value.args, value.keywords), attributes)
             case ModuleType():
+                if value.__name__ in _OUR_PACKAGES:  # a user's file of that name runs on first use
+                    getattr(value, "__all__", None)
                 if self._follows(value.__name__):
                     for used in sorted(attributes & vars(value).keys()):
                         self._visit(f"{name}.{used}", vars(value)[used], attributes - {used})
@@ -117,15 +123,29 @@ def fingerprint(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
+def users_place(error: BaseException) -> str | None:
+    """Find the last line of the user's own code that the error passed through."""
+    places = [
+        f"{Path(frame.f_code.co_filename).name}, line {line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if _is_users_file(frame.f_globals.get("__name__", ""), frame.f_code.co_filename)
+    ]
+    return places[-1] if places else getattr(error, "due_to", None)
+
+
 def _is_users(module: ModuleType) -> bool:
     if module.__name__ == "__main__":
         return True
     file = getattr(module, "__file__", None)
-    if not isinstance(file, str):
+    return isinstance(file, str) and _is_users_file(module.__name__, file)
+
+
+def _is_users_file(module_name: str, file: str) -> bool:
+    if file == "<string>" or file.startswith("<frozen"):  # generated, as a dataclass's methods are
         return False
-    package = module.__name__.partition(".")[0]
+    package = module_name.partition(".")[0]
     if package == "groksweep" or (
-        package in OUR_PACKAGES and Path(file).is_relative_to(_ROOT / package)
+        package in _OUR_PACKAGES and Path(file).is_relative_to(_ROOT / package)
     ):
         return False
     libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]

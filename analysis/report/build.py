@@ -13,12 +13,16 @@ from analysis.report.beside_comparison import comparison_section
 from analysis.report.beside_mediation import paper_mediation_section
 from analysis.report.canvas import house_style
 from analysis.report.coherence_beside import BESIDE, coherence_sections
-from analysis.report.document import Paragraph, Picture, Section, Table, plain
+from analysis.report.document import Picture, Section, Table, plain
 from analysis.report.dot_figures import overview_picture
 from analysis.report.geometry import geometry_section
 from analysis.report.language import language_cautions, language_sections
 from analysis.report.mediation import mediation_section
+from analysis.report.methods import methods_paragraph, methods_section
+from analysis.report.own_measures import own_sections
+from analysis.report.phase_diagram import phase_sections
 from analysis.report.results import SAME_AGE, StudyResults
+from analysis.report.table_files import latex, table_files
 from analysis.report.timing import timing_section
 from analysis.report.wording import number
 from analysis.runs import count, name_runs
@@ -36,10 +40,17 @@ _MEDIATIONS = {"mediation", "paper_mediation"}
 def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
     """Return the report's files by their relative path. `digest` identifies what it is made of."""
     with house_style():
-        sections = _sections(results)
+        sections = [*phase_sections(results), *_sections(results), *own_sections(results)]
+    numbers = {key: plain(value) for s in sections for key, value in s.numbers.items()}
+    tables = [block for s in sections for block in s.blocks if isinstance(block, Table)]
+    methods = methods_paragraph(results, [key for key, value in numbers.items() if value])
+    sections.append(methods_section(results, methods))
+    files = table_files(tables, results.arms) | {
+        "tables/methods.tex": f"{latex(methods)}\n".encode()
+    }
     pictures = [block for s in sections for block in s.blocks if isinstance(block, Picture)]
-    figures = {f"figures/{picture.name}.png": picture.png for picture in pictures}
-    figures |= {f"figures/{picture.name}.pdf": picture.pdf for picture in pictures}
+    files |= {f"figures/{picture.name}.png": picture.png for picture in pictures}
+    files |= {f"figures/{picture.name}.pdf": picture.pdf for picture in pictures}
     document = {
         "name": results.name,
         "description": results.description,
@@ -48,11 +59,11 @@ def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
         "cautions": _cautions(results),
         "findings": [_outcome_finding(results), *(f for s in sections for f in s.findings)],
         "sections": [section.as_json() for section in sections],
-        "numbers": {key: plain(value) for s in sections for key, value in s.numbers.items()},
-        "files": [*figures, "report.html"],
+        "numbers": numbers,
+        "files": [*files, "report.html"],
         "digest": digest,
     }
-    return figures | {
+    return files | {
         "report.html": _page(document, pictures).encode(),
         "report.json": json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False).encode(),
     }
@@ -61,10 +72,9 @@ def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
 def _sections(results: StudyResults) -> list[Section]:
     """The study's own question comes first, so that it also leads the findings."""
     if results.language is not None:
-        return [*language_sections(results, results.language), _settings_section(results)]
+        return language_sections(results, results.language)
     if results.coherence is not None and BESIDE.keys() & results.analyses:
-        rest = (timing_section, geometry_section, _settings_section)
-        return [*coherence_sections(results), *(build(results) for build in rest)]
+        return [*coherence_sections(results), timing_section(results), geometry_section(results)]
     sections = []
     if len(results.aged) and len(results.observed):
         sections.append(Section("Every run", [overview_picture(results)]))
@@ -74,8 +84,8 @@ def _sections(results: StudyResults) -> list[Section]:
             for name, build in _ANALYSES.items()
             if name in results.analyses and name not in hidden
         ]
-    sections += [timing_section(results), geometry_section(results), *coherence_sections(results)]
-    return [*sections, _settings_section(results)]
+    sections += [timing_section(results), geometry_section(results)]
+    return [*sections, *coherence_sections(results)]
 
 
 def _outcome_finding(results: StudyResults) -> str:
@@ -144,27 +154,6 @@ def _cautions(results: StudyResults) -> list[str]:
             f"Not every run reached epoch {SAME_AGE}, so κ is compared at {results.age}."
         )
     return cautions
-
-
-def _settings_section(results: StudyResults) -> Section:
-    def written(settings: dict[str, Any]) -> str:
-        return ", ".join(
-            f"{key}={'+'.join(map(str, value)) if key == 'layers' else value}"
-            for key, value in settings.items()
-        )
-
-    first, *others = results.settings.values()
-    shared = {k: v for k, v in first.items() if all(k in s and s[k] == v for s in others)}
-    rows = [
-        (arm, written({key: value for key, value in settings.items() if key not in shared}))
-        for arm, settings in results.settings.items()
-    ]
-    section = Section("Settings", [Paragraph(f"In every arm: {written(shared)}.")])
-    if others:
-        section.blocks.append(Table("What differs between arms", ("arm", "settings"), rows))
-    versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
-    section.blocks.append(Paragraph(f"First run with {versions}."))
-    return section
 
 
 def _page(document: dict[str, Any], pictures: list[Picture]) -> str:

@@ -47,7 +47,7 @@ def history_picture(results: StudyResults, column: str, label: str) -> Picture:
     end = max(1, rows["epoch"].max())
     for plot, (_, arms) in zip(axes, layout, strict=True):
         for arm in (arm for arm in arms if arm in by_arm):
-            _draw_history(plot, by_arm[arm], column, colours[arm])
+            draw_history(plot, by_arm[arm], column, colours[arm])
         plot.set_xlim(1 if end > _LINEAR_UP_TO else 0, 1.02 * end)
         if end > _LINEAR_UP_TO:
             log_scale(plot, "x")
@@ -80,8 +80,10 @@ def _draw_survival(plot: Axes, curve: Curve, colour: str, end: float, *, band: b
     plot.step(time, 1 - survival, where="post", color=colour)
 
 
-def _draw_history(plot: Axes, rows: pd.DataFrame, column: str, colour: str) -> None:
-    wide = rows.pivot(index="epoch", columns="run_id", values=column)
+def draw_history(
+    plot: Axes, rows: pd.DataFrame, column: str, colour: str, by: str = "epoch"
+) -> None:
+    wide = rows.pivot(index=by, columns="run_id", values=column)
     runs = [wide[run].dropna().reset_index().to_numpy() for run in wide.columns[:_RUNS_DRAWN]]
     plot.add_collection(LineCollection(runs, colors=colour, linewidths=0.5, alpha=0.3))
     plot.plot(wide.dropna().median(axis=1), color=colour, linewidth=1.8, zorder=3)

@@ -66,7 +66,7 @@ def _kappa_table(
             arm,
             cell(median_of(rows["kappa"])),
             *compared(arm),
-            *(number(rows[f"kappa_{group}"].median()) for group in GROUPS),
+            *(number(rows[f"kappa_{group}"].dropna().median()) for group in GROUPS),
         )
         for arm, rows in runs.groupby("arm", sort=False)
     ]

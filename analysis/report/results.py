@@ -1,7 +1,7 @@
 """A study's results as the report takes them: two tables, and what describes them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -67,6 +67,11 @@ class StudyResults:
     """If the study has GCS switched on."""
     language: LanguageResults | None = None
     """If the study is of language models. Their horizons are in steps."""
+    factors: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By arm: its place in a grid."""
+    own_points: pd.DataFrame | None = None
+    """What a user's own measures and follow-ups have logged."""
+    own_problems: Sequence[str] = ()
 
     @property
     def arms(self) -> list[str]:
@@ -144,6 +149,11 @@ def history_frame(histories: Iterable[tuple[str, Sequence[Mapping[str, float]]]]
         values.append(np.array([[row.get(c, np.nan) for c in _HISTORY_COLUMNS] for row in rows]))
     frame = pd.DataFrame(np.concatenate(values), columns=_HISTORY_COLUMNS)
     return frame.assign(run_id=pd.Series(run_ids, dtype=object))
+
+
+def points_frame(points: Iterable[tuple[str, str, float, str, float]]) -> pd.DataFrame:
+    frame = pd.DataFrame(points, columns=["run_id", "arm", "step", "name", "value"])
+    return frame.astype({"step": float, "value": float})
 
 
 def with_log_kappa(runs: pd.DataFrame) -> pd.DataFrame:

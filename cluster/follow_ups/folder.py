@@ -1,7 +1,7 @@
 """One follow-up's results for one finished run: `runs/ID/follow_ups/NAME/SOURCE/`.
 
-SOURCE identifies the run's final weights, so that results from before a run was extended are never
-taken for current ones. Each task's result is one file, written whole.
+SOURCE identifies the run's final weights and a user's own code, so that results from before either
+changed are never taken for current ones. Each task's result is one file, written whole.
 """
 
 import hashlib
@@ -30,11 +30,11 @@ class FollowUpFolder:
         assert state.commit is not None
         self.name, self.state = name, state
         self.is_standing = record.follow_ups[name].is_standing
-        self.source = state.commit.summary.weights_sha256[:16]
+        self.source = state.commit.summary.weights_sha256[:16] + record.follow_ups[name].fingerprint
         self._path = study.run_folder(state.run).path / "follow_ups" / name / self.source
         self.failure_file = self._path / "failure.txt"
         last, every = state.progress.step, record.arms[state.run.arm].settings["snapshot_every"]
-        self.steps = [*range(0, last, every), last]
+        self.steps = [*(range(0, last, every) if every else ()), last]
         """Those of the run's snapshots, and its last."""
 
     def measured(self) -> list[Measured]:
@@ -78,9 +78,10 @@ class FollowUpFolder:
 def follow_ups_of(study: StudyFolder, record: StudyRecord, state: RunState) -> list[FollowUpFolder]:
     """Those that are due: none before the run has finished, nor if it has no final model."""
     has_snapshots = record.arms[state.run.arm].settings["snapshot_every"] is not None
-    if not (state.outcome.finished and has_snapshots) or state.progress.diverged_at is not None:
+    if not state.outcome.finished or state.progress.diverged_at is not None:
         return []
-    return [FollowUpFolder(study, record, state, name) for name in record.follow_ups]
+    names = [name for name, one in record.follow_ups.items() if has_snapshots or not one.is_gcs]
+    return [FollowUpFolder(study, record, state, name) for name in names]
 
 
 def _encoded(content: list[dict[str, Any]]) -> bytes:

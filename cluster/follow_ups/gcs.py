@@ -15,7 +15,7 @@ from trainables.draws import generator
 from trainables.errors import InputError
 from trainables.fields import Count
 from trainables.flows import BlockAtEquals, streams
-from trainables.parts import Model, Task
+from trainables.parts import Architecture, Dataset
 from trainables.tasks import ModularArithmetic
 from trainables.transformer import Transformer
 
@@ -54,21 +54,21 @@ class GCS(FollowUp):
     def name(self) -> str:
         return "gcs" if self == GCS() else f"gcs_n{self.samples}_k{self.neighbours}_d{self.dims}"
 
-    def is_beyond(self, task: Task) -> bool:
+    def is_beyond(self, task: Dataset) -> bool:
         """Whether it asks for more pairs than there are. At the default N, all pairs serve."""
         return self.samples != GCS.samples and self.samples > task.size
 
-    def check(self, task: Task, model: Model) -> None:
+    def _check(self, task: Dataset, model: Architecture) -> None:
         task, model = _arithmetic(task, model)
         self._check_sizes(min(self.samples, task.size), model.width)
 
     def reference(self, final: Snapshot) -> Reference:
-        task, _ = _arithmetic(final.task, final.model)
+        task, _ = _arithmetic(final.task, final.architecture)
         order = torch.randperm(task.size, generator=generator(final.seed, "gcs"))
         return self.reference_at(final, task.examples().inputs[order[: self.samples]])
 
     def reference_at(self, final: Snapshot, operands: Tensor) -> Reference:
-        _, model = _arithmetic(final.task, final.model)
+        _, model = _arithmetic(final.task, final.architecture)
         # In float64: an early layer's neighbourhoods can be flatter than float32's rounding.
         found = streams(
             model, {name: w.double() for name, w in final.weights.items()}, operands, model.depth
@@ -82,7 +82,7 @@ class GCS(FollowUp):
         ]
         return Reference(operands, layers)
 
-    def describe(self, reference: Reference) -> Rows:
+    def _describe(self, reference: Reference) -> Rows:
         return [
             {
                 "layer": number,
@@ -96,7 +96,7 @@ class GCS(FollowUp):
         ]
 
     def measure(self, snapshot: Snapshot, reference: Reference) -> Rows:
-        _, model = _arithmetic(snapshot.task, snapshot.model)
+        _, model = _arithmetic(snapshot.task, snapshot.architecture)
         outputs = streams(model, snapshot.weights, reference.operands, model.depth)[1:]
         rows = []
         for index, (inputs, geometry) in enumerate(reference.layers):
@@ -113,7 +113,7 @@ class GCS(FollowUp):
             ]
         return rows
 
-    def metrics(self, rows: Rows) -> dict[str, float]:
+    def _metrics(self, rows: Rows) -> dict[str, float]:
         metrics = {f"{self.name}/layer_{row['layer']}/{row['flow']}": row["gcs"] for row in rows}
         if self == GCS():
             metrics |= {
@@ -131,7 +131,7 @@ class GCS(FollowUp):
 
 def attention_to_a(snapshot: Snapshot) -> NDArray[Any]:
     """The last block's attention from "=" to a, as [head, a, b]; NaN where there is no pair."""
-    task, model = _arithmetic(snapshot.task, snapshot.model)
+    task, model = _arithmetic(snapshot.task, snapshot.architecture)
     maps = snapshot.weights["embed"].new_full((task.p, task.p, model.heads), torch.nan)
     last = model.depth - 1
     for operands in task.examples().inputs.split(_PAIRS_AT_ONCE):
@@ -141,8 +141,8 @@ def attention_to_a(snapshot: Snapshot) -> NDArray[Any]:
     return maps.permute(2, 0, 1).numpy()
 
 
-def _arithmetic(task: Task, model: Model) -> tuple[ModularArithmetic, Transformer]:
-    if not isinstance(task, ModularArithmetic) or not isinstance(model, Transformer):
+def _arithmetic(task: Dataset, model: Architecture) -> tuple[ModularArithmetic, Transformer]:
+    if type(task) is not ModularArithmetic or type(model) is not Transformer:
         raise InputError(
             "GCS is defined on the flows of the built-in Transformer on modular arithmetic, and "
             f"this is {type(model).__name__} on {type(task).__name__}. For other models, call "

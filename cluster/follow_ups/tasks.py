@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from cluster.follow_ups.definition import FollowUp, Rows, Snapshot
+from cluster.follow_ups.definition import FollowUp, Rows, Snapshot, rows_of
 from cluster.follow_ups.folder import Measured
 from trainables.allocator import keep_freed_memory
 from trainables.checkpoint import Summary
+from trainables.draws import seed_global_generators, stream_seed
 from trainables.numerics import repeatable
 from trainables.snapshots import weights_at
 
@@ -38,8 +39,9 @@ class Subject:
 def build_reference(subject: Subject, weights: dict[int, bytes]) -> tuple[Any, Rows]:
     follow_up, snapshot = subject.unpacked()
     with repeatable(_CPU):
+        seed_global_generators(stream_seed(subject.seed, "reference"))
         reference = follow_up.reference(snapshot(*weights.popitem()))
-        return reference, follow_up.describe(reference)
+        return reference, follow_up._describe(reference)
 
 
 def measure_snapshots(
@@ -50,6 +52,7 @@ def measure_snapshots(
     measured = []
     with repeatable(_CPU):
         for step, data in weights.items():
-            rows = follow_up.measure(snapshot(step, data), reference)
-            measured.append(Measured(step, rows, follow_up.metrics(rows)))
+            seed_global_generators(stream_seed(subject.seed, follow_up.name, step))
+            rows = rows_of(follow_up, snapshot(step, data), reference)
+            measured.append(Measured(step, rows, follow_up._metrics(rows)))
     return measured

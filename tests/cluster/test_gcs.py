@@ -46,7 +46,7 @@ def test_the_follow_up_gives_the_reference_values(shared, dtype, tolerance):
         return Snapshot(ModularArithmetic(p=113), model, 0, step, weights)
 
     reference = GCS().reference_at(snapshot(20_000), pairs[:, :2])
-    (geometry,) = GCS().describe(reference)
+    (geometry,) = GCS()._describe(reference)
     assert geometry["anisotropy_mean"] == pytest.approx(expected["anisotropy_mean"], abs=tolerance)
     assert geometry["identity_gcs"] == pytest.approx(expected["gcs_of_identity_map"], abs=tolerance)
     for step, values in expected["steps"].items():
@@ -60,7 +60,7 @@ def test_the_follow_up_gives_the_reference_values(shared, dtype, tolerance):
 @pytest.mark.parametrize("layer", [0, 1])
 def test_flows_are_the_blocks_own_sublayers_at_equals(layer_norm, layer):
     snapshot = random_snapshot(depth=2, layer_norm=layer_norm, activation="gelu")
-    model, weights = snapshot.model, snapshot.weights
+    model, weights = snapshot.architecture, snapshot.weights
     inputs = streams(model, weights, TASK.examples().inputs, blocks=2)[layer]
     flows = BlockAtEquals(model, weights, layer, inputs).flows()
     moved = inputs.clone()
@@ -116,4 +116,4 @@ def test_attention_maps_are_indexed_by_head_a_and_b():
 )
 def test_sizes_that_cannot_work_are_refused_before_training(sizes, message):
     with pytest.raises(InputError, match=message):
-        GCS(**sizes).check(TASK, random_snapshot().model)
+        GCS(**sizes)._check(TASK, random_snapshot().architecture)

@@ -90,12 +90,6 @@ def test_a_mistake_in_a_study_file_is_named(cli, old, new, message):
     assert message in cli("run", "own.py", status=2).err
 
 
-def test_a_neighbour_that_one_of_our_packages_hides_is_named(cli):
-    Path("own.py").write_text(f"from analysis import SCALE\n{OWN_STUDY}")
-    Path("analysis.py").write_text("SCALE = 2")
-    assert "not your analysis.py. Rename that file" in cli("run", "own.py", status=2).err
-
-
 def test_a_dir_that_cannot_hold_results_is_refused(cli):
     Path("file").touch()
     assert "Choose another --dir" in cli("run", "comparison", "--dir", "file/x", status=2).err
@@ -273,10 +267,12 @@ def test_no_file_in_sweeps_hides_a_module_from_a_study_script():
     )
 
 
-def test_a_users_own_analysis_module_keeps_working_beside_ours(tmp_path):
-    (tmp_path / "analysis.py").write_text("MINE = 1")
-    script = "import analysis, groksweep; groksweep.main; print(analysis.MINE)"
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "1\n"
+@pytest.mark.parametrize("imports", ["analysis, groksweep", "groksweep, analysis"])
+def test_a_users_own_analysis_module_keeps_working_beside_ours(tmp_path, imports):
+    (tmp_path / "analysis.py").write_text("print('once')\nMINE = 1\ndef errors(): return 2")
+    script = f"import {imports}; groksweep.main; print(analysis.errors(), analysis.MINE)"
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert printed == "once\n2 1\n"
 
 
 def test_a_regularizer_that_cannot_be_shipped_is_refused(cli):

@@ -1,0 +1,81 @@
+"""What was run and how it was analyzed: a paragraph for a paper, and every setting."""
+
+from collections.abc import Collection
+from typing import Any
+
+from analysis.report.document import Paragraph, Section, Table
+from analysis.report.results import StudyResults
+from analysis.runs import count
+
+_STATISTICS = {
+    "survival": "Runs that had not grokked by the horizon are censored, and diverged runs count "
+    "as not grokked. Time to grok is summarized by Kaplan–Meier medians and by the restricted "
+    "mean time (RMST) to the shortest horizon, and grok rates have exact intervals.",
+    "time_contrasts": "Each arm is compared with the control by the difference in RMST, paired "
+    "by seed, with within-seed permutation tests and Holm's correction.",
+    "kappa_contrasts": "κ is compared at the same age, as the ratio paired by seed, with "
+    "permutation tests and Holm's correction.",
+    "mediation": "Mediation by log₁₀ κ at the landmark epoch is estimated by a two-part g-formula "
+    "with arm and seed effects.",
+}
+
+
+def methods_paragraph(results: StudyResults, numbers: Collection[str]) -> str:
+    """`numbers` names the results that the report holds, so that only their methods are stated."""
+    shared, runs = _shared(results), results.runs
+    horizons = " to ".join(dict.fromkeys(f"{n:,}" for n in runs["horizon"].agg(["min", "max"])))
+    varied = dict.fromkeys(k for own in results.settings.values() for k in own if k not in shared)
+    sentences = [
+        f"We trained {count(len(runs), 'run')}: {count(len(results.arms), 'arm')} on "
+        f"{count(runs['seed'].nunique(), 'seed')}, for at most {horizons} "
+        f"{'steps' if results.language else 'epochs'}.",
+        "A seed fixes the data split, the initial weights and the batch order in every arm.",
+        f"The arms differ in {', '.join(varied)}." if varied else "",
+        f"The control is {results.control}." if len(results.arms) > 1 else "",
+        ""
+        if any("optimizer" in s for s in results.settings.values())
+        else "The optimizer is AdamW.",
+        f"In every arm, {_written(shared)}.",
+        _grokking(results) if results.language is None else "",
+        "κ is the geometric mean, over a model's matrices, of the ratio of the largest to the "
+        "smallest singular value, computed in float64.",
+    ]
+    if results.language is not None and not results.provisional and not results.one_seed:
+        sentences.append("Arms are compared by Welch's tests, with Holm's correction.")
+    if not results.one_seed:
+        sentences += [text for name, text in _STATISTICS.items() if name in numbers]
+        sentences.append("Intervals are 95%.")
+    versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
+    return " ".join([*filter(None, sentences), f"The study was first run with {versions}."])
+
+
+def methods_section(results: StudyResults, paragraph: str) -> Section:
+    shared = _shared(results)
+    rows = [
+        (arm, _written({key: value for key, value in settings.items() if key not in shared}))
+        for arm, settings in results.settings.items()
+    ]
+    section = Section("Methods", [Paragraph(paragraph)])
+    if len(rows) > 1:
+        section.blocks.append(Table("What differs between arms", ("arm", "settings"), rows))
+    return section
+
+
+def _grokking(results: StudyResults) -> str:
+    thresholds = {settings["grok_accuracy"] for settings in results.settings.values()} - {None}
+    if not thresholds:
+        return ""
+    least = f"{100 * min(thresholds):g}%" if len(thresholds) == 1 else "its arm's grok_accuracy"
+    return f"A run groks at the first evaluation with a validation accuracy of at least {least}."
+
+
+def _shared(results: StudyResults) -> dict[str, Any]:
+    first, *others = results.settings.values()
+    return {k: v for k, v in first.items() if all(k in s and s[k] == v for s in others)}
+
+
+def _written(settings: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{key}={'+'.join(map(str, value)) if key in ('layers', 'measures') else value}"
+        for key, value in settings.items()
+    )

@@ -1,0 +1,12 @@
+"""Where does grokking happen? Train fraction × weight decay."""
+
+from groksweep import Settings, Steps, Study, grid
+
+STUDY = Study(
+    name="phase_diagram",
+    base=Settings(lr=0.003).changed({"p": 53, "width": 64, "mlp_width": 256}),
+    arms=grid(train_fraction=[0.3, 0.45, 0.6, 0.75], weight_decay=[0.1, 0.3, 1, 3]),
+    control="train_fraction=0.6 weight_decay=1",
+    seeds=range(3),
+    horizon=Steps(1_200),  # epochs differ in length here, so every run gets the same steps
+)

@@ -1,0 +1,111 @@
+"""`run` and `analyze` as Python functions."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+
+from analysis.errors import DataError
+from analysis.summary import analyze_table
+from cluster.errors import SweepError
+from cluster.machines import MAX_PACK_WIDTH
+from sweeps.results import Results
+from sweeps.running import make_sweep, run_sweep
+from sweeps.study import Study
+from trainables.errors import InputError
+from trainables.fields import Bounds, Count, convert
+
+
+def run(
+    study: Study | str | os.PathLike[str],
+    *,
+    dir: str | os.PathLike[str] = "results",
+    name: str | None = None,
+    quick: bool = False,
+    seeds: int | None = None,
+    epochs: int | None = None,
+    steps: int | None = None,
+    arms: Sequence[str] | None = None,
+    set: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    runs_per_gpu: int | None = None,
+    pack_width: int | None = None,
+    address: str | None = None,
+    tracking_uri: str | None = None,
+) -> Results:
+    """Do what `groksweep run` does with the options of these names, and return the results.
+
+    Raises:
+        InputError: where the command would exit with 2.
+        RuntimeError: if runs or follow-ups did not finish. `load` opens what there is.
+    """
+    counts = {"seeds": seeds, "epochs": epochs, "steps": steps, "workers": workers}
+    widths = {"runs_per_gpu": runs_per_gpu, "pack_width": pack_width}
+    counts = {key: convert(key, n, Count | None) for key, n in (counts | widths).items()}
+    for key in widths:
+        Bounds(at_most=MAX_PACK_WIDTH).check(key, counts[key] or 1)
+    sweep = make_sweep(
+        study=study if isinstance(study, Study) else os.fspath(study),
+        results=Path(dir),
+        name=name,
+        quick=quick,
+        arms=arms if arms is None or isinstance(arms, str) else ",".join(arms),
+        changes=[f"{key}={_as_typed(value)}" for key, value in (set or {}).items()],
+        device=convert("device", device, Literal["auto", "cpu", "cuda"]),
+        address=address or os.environ.get("RAY_ADDRESS"),
+        tracking_uri=tracking_uri or os.environ.get("MLFLOW_TRACKING_URI"),
+        **counts,
+    )
+    if run_sweep(sweep):
+        raise SweepError(
+            f"Part of {sweep.folder.name!r} did not finish; the lines above say why. The same call "
+            "tries again, and groksweep.load opens what there is."
+        )
+    return Results(sweep.folder, sweep.settings)
+
+
+def analyze(
+    table: pd.DataFrame,
+    *,
+    time: str = "time",
+    event: str = "event",
+    arm: str | None = None,
+    control: str | None = None,
+    method: str | None = None,
+    seed: str | None = None,
+    mediator: str | None = None,
+    landmark: float | None = None,
+    covariates: Sequence[str] = (),
+    log10: Sequence[str] = (),
+    tau: float | None = None,
+) -> dict[str, Any]:
+    """Return what `groksweep analyze --json` prints, for a table with one row per run."""
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"analyze takes a DataFrame, such as results.runs, not {table!r:.60}.")
+    covariates, log10 = ([c] if isinstance(c, str) else c for c in (covariates, log10))
+    named = [column for column in (arm, method, seed) if column and column in table]
+    labels = {column: table[column].map(str, na_action="ignore") for column in named}
+    try:
+        return analyze_table(
+            table.assign(**labels).reset_index(drop=True),
+            time=time,
+            event=event,
+            arm=arm,
+            control=None if control is None else str(control),
+            method=method,
+            seed=seed,
+            mediator=mediator,
+            landmark=landmark,
+            covariates=covariates,
+            log10=log10,
+            tau=tau,
+        ).as_json()
+    except DataError as error:
+        raise InputError(str(error)) from None
+
+
+def _as_typed(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
