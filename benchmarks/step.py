@@ -1,72 +1,108 @@
-"""How much faster a training step is than the same model on `nn.TransformerEncoderLayer`.
+"""A training step beside its peers and its limit, and a whole epoch beside plain PyTorch.
 
-Both sides run in this process, on one thread, in float32, from the same weights and on the same
-batch. They take turns, so that a change in the machine's speed affects both.
+All run in this process, on one thread, in float32, from the same weights and on the same batch.
+A ratio is a peer's time over groksweep's.
 
     python -m benchmarks.step
 """
 
-import time
+import io
 from collections.abc import Callable
-from statistics import median
+from functools import partial
+from importlib.util import find_spec
 
 import torch
-import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from benchmarks.stock_model import StockTransformer
+from benchmarks.stock_model import LensTransformer
+from benchmarks.stock_run import StockRun
+from benchmarks.turns import in_turns, print_against
 from trainables.allocator import keep_freed_memory
 from trainables.learner import Learner
+from trainables.numerics import conditions, repeatable
+from trainables.progress import Stop
 from trainables.settings import Settings
+from trainables.training import Run
 
+CPU = torch.device("cpu")
+COHERENCE = {"p": 113, "train_fraction": 0.3, "batch_size": 3830, "betas": (0.9, 0.98)}
+COHERENCE |= {"layer_norm": False, "attention_bias": False, "init_std": 128**-0.5}
 CASES = {
     "p = 97, batch 512": Settings(),
-    "p = 113, full batch": Settings().changed(
-        {"p": 113, "train_fraction": 0.3, "batch_size": 3830}
-    ),
+    "p = 113, full batch, no LayerNorm": Settings().changed(COHERENCE),
 }
-ROUNDS = 15
+EPOCHS_PER_ROUND = 5
+"""With one κ and one checkpoint in them."""
 
 
-def milliseconds(step: Callable[[], object], repeats: int = 4) -> float:
-    started = time.perf_counter()
-    for _ in range(repeats):
-        step()
-    return 1000 * (time.perf_counter() - started) / repeats
+class Products(TorchDispatchMode):
+    """Records the matrix products that are dispatched, to run them again with nothing between."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._calls: list[Callable[[], object]] = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        if operation.overloadpacket.__name__ in ("mm", "addmm", "bmm", "_linear_pointwise"):
+            self._calls.append(partial(operation, *args, **(kwargs or {})))
+        return operation(*args, **(kwargs or {}))
+
+    @torch.no_grad()
+    def __call__(self) -> None:
+        for call in self._calls:
+            call()
 
 
-def compare(name: str, settings: Settings) -> None:
-    learner = Learner(settings, seed=0, device=torch.device("cpu"))
-    batch = settings.task.split(0)[0].take(slice(settings.batch_size))
-    stock = StockTransformer(settings.model, learner.weights)
-    optimizer = torch.optim.AdamW(
-        stock.parameters(), settings.lr, settings.betas, weight_decay=settings.weight_decay
+def compare_steps(settings: Settings) -> None:
+    learner, batch = (
+        Learner(settings, 0, CPU),
+        settings.task.split(0)[0].take(slice(settings.batch_size)),
     )
+    peers = {"plain PyTorch": StockRun(settings, 0), "torch.compile": StockRun(settings, 0)}
+    peers["torch.compile"].forward = torch.compile(peers["torch.compile"].model, dynamic=False)
+    if find_spec("transformer_lens"):
+        peers["TransformerLens"] = StockRun(settings, 0, build=LensTransformer)
+    else:
+        print("  TransformerLens is not installed: pip install '.[bench]'")
+    steps = {"groksweep": partial(learner.step, batch, settings.lr)}
+    steps |= {name: partial(peer.step, *batch) for name, peer in peers.items()}
+    for _ in range(3):  # warms all up, and shows that they do the same work
+        ours, *theirs = (step() for step in steps.values())
+        torch.testing.assert_close(theirs, [ours] * len(theirs), rtol=1e-4, atol=0)
 
-    def stock_step() -> torch.Tensor:
-        optimizer.zero_grad()
-        loss = F.cross_entropy(stock(batch.inputs), batch.targets)
-        loss.backward()
-        optimizer.step()
-        return loss.detach()
+    with Products() as products:
+        steps["groksweep"]()
+    rounded = Learner(settings.changed({"precision": "bfloat16"}), 0, CPU)
+    steps["limit: its matrix products alone"] = products
+    steps["groksweep in bfloat16"] = partial(rounded.step, batch, settings.lr)
+    repeats = max(1, 2048 // batch.size)
+    print_against(in_turns(steps, rounds=15, repeats=repeats), "groksweep")
 
-    for _ in range(3):  # warms both up, and shows that they do the same work
-        torch.testing.assert_close(
-            learner.step(batch, settings.lr), stock_step(), rtol=1e-4, atol=0
-        )
-    rounds = [
-        (milliseconds(stock_step), milliseconds(lambda: learner.step(batch, settings.lr)))
-        for _ in range(ROUNDS)
-    ]
-    ratios = [theirs / ours for theirs, ours in rounds]
-    theirs, ours = map(median, zip(*rounds, strict=True))
-    print(
-        f"{name}: stock {theirs:.1f} ms, groksweep {ours:.1f} ms, "
-        f"{median(ratios):.2f}× (rounds {min(ratios):.2f} to {max(ratios):.2f})"
-    )
+
+def compare_epochs(settings: Settings) -> None:
+    ours, theirs = Run(settings, seed=0), StockRun(settings, seed=0)
+    ours.advance(Stop(10))  # until then, κ is measured every epoch
+    theirs.epoch = 10
+
+    def our_round() -> None:
+        ours.advance(Stop(ours.progress.epoch + EPOCHS_PER_ROUND))
+        ours.checkpoint()
+
+    def their_round() -> None:
+        for _ in range(EPOCHS_PER_ROUND):
+            theirs.train_one_epoch()
+        theirs.save(io.BytesIO())
+
+    times = in_turns({"groksweep": our_round, "plain PyTorch": their_round}, rounds=5)
+    print_against({k: [t / EPOCHS_PER_ROUND for t in v] for k, v in times.items()}, "groksweep")
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
     keep_freed_memory()
-    for case in CASES.items():
-        compare(*case)
+    print(", ".join(conditions(CPU).values()))
+    with repeatable(CPU):
+        for title, case in CASES.items():
+            print(f"A step at {title}")
+            compare_steps(case)
+        print("An epoch at p = 97, with evaluation, κ and checkpoints")
+        compare_epochs(Settings())

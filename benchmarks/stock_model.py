@@ -1,4 +1,4 @@
-"""The same model as most people would write it, on `nn.TransformerEncoderLayer`."""
+"""The same model as most people would write it: from torch's layers, or with a library."""
 
 import torch
 from torch import Tensor, nn
@@ -6,6 +6,8 @@ from torch import Tensor, nn
 from trainables.forward import POSITIONS
 from trainables.parts import Weights
 from trainables.transformer import Transformer
+
+_QKV = ("query", "key", "value")
 
 
 class StockTransformer(nn.Module):
@@ -16,47 +18,124 @@ class StockTransformer(nn.Module):
         vocabulary, width = weights["embed"].shape
         self.embed = nn.Embedding(vocabulary, width)
         self.position = nn.Parameter(torch.empty(POSITIONS, width))
-        self.blocks = nn.ModuleList(
-            nn.TransformerEncoderLayer(
-                width,
-                model.heads,
-                model.mlp_width,
-                dropout=0,
-                activation=model.activation,
-                batch_first=True,
-                norm_first=True,
-            )
-            for _ in range(model.depth)
-        )
-        self.final_norm = nn.LayerNorm(width)
+        self.blocks = nn.ModuleList(_block(model) for _ in range(model.depth))
+        self.final_norm = nn.LayerNorm(width) if model.layer_norm else nn.Identity()
         self.unembed = nn.Linear(width, vocabulary, bias=False)
-        self.to(weights["embed"].dtype).load_state_dict(_renamed(model, weights))
+        self.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(POSITIONS))
+
+        layers = {"embed": "embed", "final_norm": "final_norm", "unembed": "unembed"}
+        state = {"position": weights["position"]}
+        for layer in range(model.depth):
+            names = ("attention_norm", "attention_out", "mlp_norm", "mlp_in", "mlp_out")
+            theirs = ("norm1", "self_attn.out_proj", "norm2", "linear1", "linear2")
+            layers |= {
+                f"blocks.{layer}.{t}": f"{layer}.{n}" for t, n in zip(theirs, names, strict=True)
+            }
+            for kind, suffix in (("weight", ""), ("bias", "_bias"))[: 1 + model.attention_bias]:
+                fused = torch.cat([weights[f"{layer}.{name}{suffix}"] for name in _QKV])
+                state[f"blocks.{layer}.self_attn.in_proj_{kind}"] = fused
+        _load(self.to(weights["embed"].dtype), state | _renamed(layers, weights))
 
     def forward(self, operands: Tensor) -> Tensor:
-        equals = torch.full_like(operands[:, :1], self.embed.num_embeddings - 1)
-        stream = self.embed(torch.cat([operands, equals], dim=1)) + self.position
-        mask = nn.Transformer.generate_square_subsequent_mask(POSITIONS, dtype=stream.dtype)
+        stream = self.embed(_with_equals(operands, self.embed.num_embeddings)) + self.position
         for block in self.blocks:
-            stream = block(stream, src_mask=mask, is_causal=True)
+            stream = block(stream, src_mask=self.mask, is_causal=True)
         return self.unembed(self.final_norm(stream[:, -1]))
 
+    def matrices(self) -> list[Tensor]:
+        """Those that κ and the regularizers see."""
+        inner = [
+            (
+                *b.self_attn.in_proj_weight.chunk(3),
+                b.self_attn.out_proj.weight,
+                b.linear1.weight,
+                b.linear2.weight,
+            )
+            for b in self.blocks
+        ]
+        return [self.embed.weight, *(m for block in inner for m in block), self.unembed.weight]
 
-def _renamed(model: Transformer, weights: Weights) -> dict[str, Tensor]:
-    state = {
-        "embed.weight": weights["embed"],
-        "position": weights["position"],
-        "final_norm.weight": weights["final_norm_gain"],
-        "final_norm.bias": weights["final_norm_bias"],
-        "unembed.weight": weights["unembed"],
+
+class LensTransformer(nn.Module):
+    """The same again, as TransformerLens builds it."""
+
+    def __init__(self, model: Transformer, weights: Weights) -> None:
+        from transformer_lens.model_bridge import TransformerBridge
+
+        super().__init__()
+        self.vocabulary = len(weights["embed"])
+        sizes = {"n_layers": model.depth, "d_model": model.width, "n_heads": model.heads}
+        sizes |= {"d_head": model.width // model.heads, "d_mlp": model.mlp_width}
+        sizes |= {"d_vocab": self.vocabulary, "n_ctx": POSITIONS}
+        kinds = {
+            "act_fn": model.activation,
+            "normalization_type": "LN" if model.layer_norm else None,
+        }
+        self.bridge = TransformerBridge.boot_native(sizes | kinds, device="cpu").train()
+
+        layers = {
+            "tok_embed": "embed",
+            "pos": "position",
+            "ln_out": "final_norm",
+            "head": "unembed",
+        }
+        for layer in range(model.depth):
+            names = ("attention_norm", *_QKV, "attention_out", "mlp_norm", "mlp_in", "mlp_out")
+            theirs = (
+                "ln1",
+                "attn.q",
+                "attn.k",
+                "attn.v",
+                "attn.o",
+                "ln2",
+                "mlp.fc_in",
+                "mlp.fc_out",
+            )
+            layers |= {
+                f"layers.{layer}.{t}": f"{layer}.{n}" for t, n in zip(theirs, names, strict=True)
+            }
+        _load(self.bridge.original_model, _renamed(layers, weights))
+
+    def forward(self, operands: Tensor) -> Tensor:
+        return self.bridge(_with_equals(operands, self.vocabulary))[:, -1]
+
+
+def _block(model: Transformer) -> nn.TransformerEncoderLayer:
+    block = nn.TransformerEncoderLayer(
+        model.width,
+        model.heads,
+        model.mlp_width,
+        dropout=0,
+        activation=model.activation,
+        batch_first=True,
+        norm_first=True,
+    )
+    if not model.layer_norm:
+        block.norm1 = block.norm2 = nn.Identity()
+    if not model.attention_bias:
+        block.self_attn = nn.MultiheadAttention(
+            model.width, model.heads, bias=False, batch_first=True
+        )
+    return block
+
+
+def _with_equals(operands: Tensor, vocabulary: int) -> Tensor:
+    return torch.cat([operands, torch.full_like(operands[:, :1], vocabulary - 1)], dim=1)
+
+
+def _renamed(layers: dict[str, str], weights: Weights) -> dict[str, Tensor]:
+    kinds = {"": "weight", "_gain": "weight", "_bias": "bias"}
+    return {
+        f"{theirs}.{kind}": weights[ours + suffix]
+        for theirs, ours in layers.items()
+        for suffix, kind in kinds.items()
+        if ours + suffix in weights
     }
-    for layer in range(model.depth):
-        block = f"blocks.{layer}"
-        for kind, suffix in (("weight", ""), ("bias", "_bias")):
-            fused = [weights[f"{layer}.{name}{suffix}"] for name in ("query", "key", "value")]
-            state[f"{block}.self_attn.in_proj_{kind}"] = torch.cat(fused)
-            state[f"{block}.self_attn.out_proj.{kind}"] = weights[f"{layer}.attention_out{suffix}"]
-            state[f"{block}.linear1.{kind}"] = weights[f"{layer}.mlp_in{suffix}"]
-            state[f"{block}.linear2.{kind}"] = weights[f"{layer}.mlp_out{suffix}"]
-            state[f"{block}.norm1.{kind}"] = weights[f"{layer}.attention_norm{suffix or '_gain'}"]
-            state[f"{block}.norm2.{kind}"] = weights[f"{layer}.mlp_norm{suffix or '_gain'}"]
-    return state
+
+
+def _load(module: nn.Module, state: dict[str, Tensor]) -> None:
+    """A bias that our model does not have is held at 0."""
+    for name, parameter in module.named_parameters():
+        own = state.get(name.replace("._original_component", ""))
+        assert own is not None or name.endswith("bias"), name
+        parameter.requires_grad_(own is not None).data.copy_(0 if own is None else own)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from trainables.spectral import gram
+from trainables.iterations import gram
 
 SMALLEST_SINGULAR_VALUE = 1e-12
 _LARGEST_BY_GRAM = 1e4

@@ -9,17 +9,8 @@ from torch import Tensor
 from trainables.errors import InputError
 from trainables.fields import Fraction, NonNegative, Positive
 from trainables.hooks import Context, Regularizer
-from trainables.spectral import (
-    clipped_above,
-    clipped_below,
-    dominant_directions,
-    frobenius,
-    gram,
-    is_well_below,
-    plus_identity,
-    polar,
-    tall,
-)
+from trainables.iterations import clipped_below, frobenius, gram, polar, tall
+from trainables.spectral import clipped_above, farthest_from_one, largest_singular_value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,9 +39,7 @@ class SRIP(Regularizer):
     strength: NonNegative = 0.01
 
     def penalty(self, weight: Tensor, context: Context) -> Tensor:
-        # The smallest singular values crowd together at −1, so it takes a high power to part them.
-        deviation = plus_identity(gram(weight.detach()), -1)
-        directions, upright = dominant_directions(deviation, squarings=10), tall(weight)
+        directions, upright = farthest_from_one(weight.detach()), tall(weight)
         largest = frobenius(upright.mT @ (upright @ directions) - directions)
         return self.strength * largest[..., 0, 0]
 
@@ -59,10 +48,8 @@ class SRIP(Regularizer):
 class SpectralNorm(Regularizer):
     """Divide each matrix by its largest singular value after every step."""
 
-    _numerics_changes: ClassVar[int] = 1
-
     def project(self, weight: Tensor, context: Context) -> Tensor:
-        largest = frobenius(tall(weight) @ dominant_directions(gram(weight), squarings=5))
+        largest = largest_singular_value(weight)
         return weight / torch.where(largest > 0, largest, 1)
 
 
@@ -83,8 +70,6 @@ class SVB(Regularizer):
     def project(self, weight: Tensor, context: Context) -> Tensor:
         if self.lower:
             weight = clipped_below(weight, self.lower)
-        if weight.is_cpu and weight.dim() == 2 and is_well_below(weight, self.upper):
-            return weight
         return clipped_above(weight, _per_run(self.upper, weight))
 
 

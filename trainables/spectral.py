@@ -1,143 +1,60 @@
-"""Functions of a matrix's singular values, from a fixed number of matrix products.
+"""What the regularizers need of a matrix's singular values, without an SVD.
 
-Unlike a decomposition, they take a leading axis of runs at no extra call, read nothing back to the
-host, and pass NaN on. Matrices are (..., rows, cols), and none of this is differentiated.
+A pack, or a GPU, takes `iterations`. For one matrix on a CPU, LAPACK on the small Gram matrix is
+cheaper still, and exact. Matrices are (..., rows, cols), and none of this is differentiated.
 """
-
-import math
-from collections.abc import Sequence
-from functools import cache
 
 import torch
 from torch import Tensor
 
-POLAR_RESOLUTION = 1e-4
-CLIPPING_RESOLUTION = 1e-3
-
-_Step = tuple[float, float]
-"""X becomes a X + b X XᵀX."""
-
-_START_VECTORS = 4  # one alone may be almost orthogonal to the answer
-_STEPS_PER_GRAM = 5  # each multiplies the Gram matrix's rounding error by up to 6.4
-_FARTHEST_CLIP = 16
+from trainables import iterations
+from trainables.iterations import frobenius, gram, plus_identity, tall
 
 
-def tall(matrix: Tensor) -> Tensor:
-    return matrix if matrix.size(-2) >= matrix.size(-1) else matrix.mT
+def largest_singular_value(matrix: Tensor) -> Tensor:
+    """Shape (..., 1, 1)."""
+    square = gram(matrix)
+    if _suits_lapack(square):
+        eigenvalues: Tensor = torch.linalg.eigvalsh(square)
+        return eigenvalues[-1].sqrt().view(1, 1)
+    return frobenius(tall(matrix) @ iterations.dominant_directions(square, squarings=5))
 
 
-def gram(matrix: Tensor) -> Tensor:
-    """The smaller of the two Gram matrices: only that one can reach the identity."""
-    upright = tall(matrix)
-    return upright.mT @ upright
-
-
-def plus_identity(square: Tensor, times: float) -> Tensor:
-    """Add in place."""
-    square.diagonal(dim1=-2, dim2=-1).add_(times)
-    return square
-
-
-def frobenius(matrix: Tensor) -> Tensor:
-    """Keeps both axes, so that it broadcasts against the matrix."""
-    norm: Tensor = torch.linalg.vector_norm(matrix, dim=(-2, -1), keepdim=True)
-    return norm
-
-
-def dominant_directions(symmetric: Tensor, squarings: int) -> Tensor:
-    """Return V, of unit norm, along the eigenvectors of the eigenvalue of largest magnitude.
-
-    This is power iteration with 16 × 2^squarings steps. Eigenvalues too close for it to tell apart
-    share the weight, so ‖symmetric V‖ is off by about one over that number at worst.
-    """
-    power = symmetric
-    for done in range(squarings):
-        power = power if done % 3 else _rescaled(power)
-        power = power @ power
-    power, size = _rescaled(power), symmetric.size(-1)
-    places = torch.arange(1, size * _START_VECTORS + 1, dtype=torch.float64, device=power.device)
-    directions = places.square().sin().to(power.dtype).view(size, _START_VECTORS)
-    for _ in range(2):
-        for _ in range(8):
-            directions = power @ directions
-        directions = _rescaled(directions)
-    return _divided(directions, frobenius(directions))
-
-
-def polar(matrix: Tensor, resolution: float = POLAR_RESOLUTION) -> Tensor:
-    """Set each singular value to 1. Those below `resolution` × the matrix's norm get part way."""
-    upright = tall(matrix)
-    result, steps = _divided(upright, frobenius(upright)), _newton_schulz(resolution)
-    # Several steps on one Gram matrix save products only if that matrix is much the smaller.
-    stride = _STEPS_PER_GRAM if upright.size(-2) >= 2 * upright.size(-1) else 1
-    for first in range(0, len(steps), stride):
-        result = result @ _whitener(gram(result), steps[first : first + stride])
-    return result if upright is matrix else result.mT
+def farthest_from_one(matrix: Tensor) -> Tensor:
+    """Return V, of unit norm, along the Gram matrix's eigenvector whose eigenvalue that is."""
+    square = gram(matrix)
+    if _suits_lapack(square):
+        eigenvalues = torch.linalg.eigvalsh(square).tolist()
+        smallest, largest = eigenvalues[0], eigenvalues[-1]
+        # Inverse iteration, shifted just beyond that eigenvalue so that the matrix stays definite.
+        sign, end = (1, smallest) if 1 - smallest > largest - 1 else (-1, largest)
+        margin = 16 * torch.finfo(square.dtype).eps * largest
+        factor, failed = torch.linalg.cholesky_ex(plus_identity(sign * square, margin - sign * end))
+        if not failed:
+            directions = iterations.start_vectors(square)
+            for _ in range(2):
+                directions = torch.cholesky_solve(margin * directions, factor)
+                directions /= frobenius(directions)
+            return directions
+    # The smallest singular values crowd together, so it takes a high power to part them.
+    return iterations.dominant_directions(plus_identity(square, -1), squarings=10)
 
 
 def clipped_above(matrix: Tensor, upper: Tensor) -> Tensor:
     """Lower the singular values that exceed `upper`. If none does, no bit changes."""
     upright = tall(matrix)
-    excess = plus_identity(gram(upright) / upper.square(), -1)
-    beyond = _positive_space(excess)
-    excess = excess @ beyond
-    bound = 1 + frobenius(excess)
-    scaled = plus_identity(excess, 1) / bound
-    inverse_root = _whitener(scaled, _newton_schulz(1 / _FARTHEST_CLIP)) / bound.sqrt()
-    result = upright + upright @ (beyond @ plus_identity(inverse_root, -1))
-    return result if upright is matrix else result.mT
+    relative = gram(upright) / upper.square()
+    if not _suits_lapack(relative):
+        change = upright @ iterations.clipping_change(relative)
+    elif not torch.linalg.cholesky_ex(plus_identity(-relative, 1)).info:
+        return matrix
+    else:
+        squares, vectors = torch.linalg.eigh(relative)
+        squares, vectors = squares[squares > 1], vectors[:, squares > 1]
+        change = upright @ vectors * (squares.rsqrt() - 1) @ vectors.T
+    return matrix + (change if upright is matrix else change.mT)
 
 
-def clipped_below(matrix: Tensor, lower: float) -> Tensor:
-    """Raise the singular values that fall short of `lower`."""
-    upright = tall(matrix)
-    factor = polar(upright)
-    shortfall = plus_identity(-factor.mT @ upright, lower)
-    result = upright + factor @ (shortfall @ _positive_space(shortfall))
-    return result if upright is matrix else result.mT
-
-
-def is_well_below(matrix: Tensor, upper: float) -> bool:
-    """Whether `clipped_above` is sure to change nothing. This does read a value back."""
-    room = gram(matrix) / -(upper**2)
-    margin = 2 * CLIPPING_RESOLUTION * math.sqrt(room.size(-1))
-    return not torch.linalg.cholesky_ex(plus_identity(room, 1 - margin)).info
-
-
-def _positive_space(symmetric: Tensor) -> Tensor:
-    """The projector on the eigenvectors of positive eigenvalues; exactly 0 if there are none."""
-    projector = plus_identity(polar(symmetric, CLIPPING_RESOLUTION), 1) / 2
-    rank = projector.diagonal(dim1=-2, dim2=-1).sum(dim=-1)
-    return projector * (rank > 0.01)[..., None, None]
-
-
-def _whitener(gram_matrix: Tensor, steps: Sequence[_Step]) -> Tensor:
-    """Return the Q for which X Q is X after `steps`, given XᵀX. It tends to (XᵀX)^-½."""
-    (linear, cubic), *later = steps
-    whitener = factor = plus_identity(cubic * gram_matrix, linear)
-    for linear, cubic in later:
-        gram_matrix = factor @ gram_matrix @ factor
-        factor = plus_identity(cubic * gram_matrix, linear)
-        whitener = whitener @ factor
-    return whitener
-
-
-@cache
-def _newton_schulz(smallest: float) -> tuple[_Step, ...]:
-    """Cubic steps, each scaled as far as is safe, that take [smallest, 1] to within 10⁻⁶ of 1."""
-    steps = []
-    while smallest < 1 - 1e-6:
-        # Aiming lower would map 1 so near to 0 that rounding could change its sign.
-        aim = max(smallest, 0.05)
-        scale = math.sqrt(3 / (1 + aim + aim**2))
-        steps.append((1.5 * scale, -0.5 * scale**3))
-        smallest = steps[-1][0] * smallest + steps[-1][1] * smallest**3
-    return tuple(steps)
-
-
-def _rescaled(matrix: Tensor) -> Tensor:
-    return _divided(matrix, matrix.abs().amax(dim=(-2, -1), keepdim=True))
-
-
-def _divided(matrix: Tensor, size: Tensor) -> Tensor:
-    return matrix / size.clamp(min=torch.finfo(size.dtype).tiny)
+def _suits_lapack(square: Tensor) -> bool:
+    # LAPACK raises on NaN. Divergence is a result, which the loss reports at the epoch's end.
+    return square.is_cpu and square.dim() == 2 and bool(square.trace().isfinite())

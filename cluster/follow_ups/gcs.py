@@ -52,7 +52,9 @@ class GCS(FollowUp):
 
     @property
     def name(self) -> str:
-        return "gcs" if self == GCS() else f"gcs_n{self.samples}_k{self.neighbours}_d{self.dims}"
+        if (self.samples, self.neighbours, self.dims) == (GCS.samples, GCS.neighbours, GCS.dims):
+            return "gcs"
+        return f"gcs_n{self.samples}_k{self.neighbours}_d{self.dims}"
 
     def is_beyond(self, task: Dataset) -> bool:
         """Whether it asks for more pairs than there are. At the default N, all pairs serve."""

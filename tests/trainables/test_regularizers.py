@@ -134,9 +134,8 @@ def test_penalties_equal_their_formulas_in_singular_values(weight):
         NuclearNorm: s.sum(),
     }
     for cls, value in expected.items():
-        iterated = 1e-4 if cls in (SRIP, NuclearNorm) else 0
         penalty = cls(strength=0.3).penalty(weight, context())
-        assert penalty == pytest.approx(0.3 * value, abs=1e-9, rel=iterated)
+        assert penalty == pytest.approx(0.3 * value, abs=1e-9)
 
 
 @pytest.mark.parametrize("cls", [LinearSRIP, SRIP, L2, NuclearNorm])
@@ -155,7 +154,7 @@ def test_projections_act_on_the_singular_values_alone(weight):
         (SVB(lower=0.5, upper=2), s.clip(0.5, 2)),
     ):
         projected = regularizer.project(weight, context()).numpy()
-        np.testing.assert_allclose(projected, left * expected @ right, atol=1e-3 * max(s[0], 1))
+        np.testing.assert_allclose(projected, left * expected @ right, atol=1e-9)
 
 
 @pytest.mark.parametrize("limit", [0.5, 100.0])
@@ -194,7 +193,7 @@ def test_only_the_targeted_groups_are_regularized():
     normed = {
         name
         for name in TINY.model.matrices()
-        if math.isclose(sigma(weights[name])[0], 1, rel_tol=1e-3)
+        if math.isclose(sigma(weights[name])[0], 1, rel_tol=1e-5)
     }
     assert normed == {"0.query", "0.key", "0.value", "0.attention_out", "unembed"}
     untouched = (

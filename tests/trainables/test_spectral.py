@@ -1,4 +1,4 @@
-"""The iterations against numpy's SVD, in float32, at the sizes and spectra that training meets."""
+"""One matrix, and a pack of one, against numpy's SVD, in float32 and at training's sizes."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from trainables.hooks import Context
 from trainables.regularizers import SRIP, SVB, NuclearNorm, SpectralNorm
-from trainables.spectral import clipped_above, is_well_below
 
 SPECTRA = {
     "initial": lambda draws, n: 0.45 * draws.random(n),
@@ -29,16 +28,24 @@ def matrices(draw):
     draws, n = np.random.default_rng(draw(st.integers(0, 999))), min(rows, columns)
     left, right = (np.linalg.qr(draws.standard_normal((size, n)))[0] for size in (rows, columns))
     sigma = SPECTRA[draw(st.sampled_from(list(SPECTRA)))](draws, n)
-    return torch.tensor(left * sigma @ right.T, dtype=torch.float32), left, sigma, right
+    weight = torch.tensor(left * sigma @ right.T, dtype=torch.float32)
+    return weight[None] if draw(st.booleans()) else weight, left, sigma, right
+
+
+def tolerance(weight, iterated):
+    """Alone on a CPU, only rounding is left."""
+    return iterated if weight.dim() == 3 else 1e-5
 
 
 def distance(ours, expected):
-    return np.linalg.norm(ours.numpy() - expected, ord=2)
+    return np.linalg.norm(ours.squeeze(0).numpy() - expected, ord=2)
 
 
 @given(matrices())
 def test_spectral_norm_leaves_the_largest_singular_value_within_a_thousandth_of_one(case):
-    assert distance(SpectralNorm().project(case[0], CONTEXT), 0) == pytest.approx(1, abs=1e-3)
+    assert distance(SpectralNorm().project(case[0], CONTEXT), 0) == pytest.approx(
+        1, abs=tolerance(case[0], 1e-3)
+    )
 
 
 @given(matrices())
@@ -46,9 +53,9 @@ def test_srip_finds_the_value_farthest_from_one_and_pulls_along_it(case):
     weight, left, sigma, right = case
     penalty = SRIP(strength=1).penalty(weight.requires_grad_(), CONTEXT)
     deviation = np.abs(sigma**2 - 1)
-    assert penalty.item() == pytest.approx(deviation.max(), rel=1e-4)
+    assert penalty.item() == pytest.approx(deviation.max(), rel=tolerance(weight, 1e-4))
     # The exact gradient is 2σ uvᵀ of that one value. Values all but tied with it may share it.
-    pulls = np.diag(left.T @ torch.autograd.grad(penalty, weight)[0].numpy() @ right)
+    pulls = np.diag(left.T @ torch.autograd.grad(penalty, weight)[0].squeeze(0).numpy() @ right)
     shares = pulls * np.sign(sigma - 1) / (2 * sigma)
     if sigma.min() > 1e-3:
         assert shares[deviation > (1 - 5e-4) * deviation.max()].sum() == pytest.approx(1, abs=0.01)
@@ -63,7 +70,7 @@ def test_the_nuclear_norm_and_its_gradient_are_exact_but_for_the_smallest_values
         torch.autograd.grad(penalty, weight)[0],
         sigma > 1e-4 * np.linalg.norm(sigma),
     )
-    on_resolved = left[:, resolved].T @ gradient.numpy() @ right[:, resolved]
+    on_resolved = left[:, resolved].T @ gradient.squeeze(0).numpy() @ right[:, resolved]
     assert np.abs(on_resolved - np.eye(resolved.sum())).max() < 5e-3
     assert distance(gradient, 0) < 1 + 1e-3
 
@@ -72,7 +79,10 @@ def test_the_nuclear_norm_and_its_gradient_are_exact_but_for_the_smallest_values
 def test_svb_clips_to_within_a_thousandth_of_the_largest_value(case):
     weight, left, sigma, right = case
     clipped = SVB().project(weight, CONTEXT)
-    assert distance(clipped, left * sigma.clip(max=1.5) @ right.T) <= 1e-3 * sigma.max()
+    assert (
+        distance(clipped, left * sigma.clip(max=1.5) @ right.T)
+        <= tolerance(weight, 1e-3) * sigma.max()
+    )
 
 
 def test_svb_raises_even_a_nearly_singular_matrix_to_its_lower_bound_in_two_steps():
@@ -82,10 +92,7 @@ def test_svb_raises_even_a_nearly_singular_matrix_to_its_lower_bound_in_two_step
     assert torch.allclose(weight, torch.diag(torch.logspace(-6, 0, 64).clamp(min=0.5)), atol=1e-3)
 
 
-@given(matrices(), st.floats(0.98, 1.1))
-def test_the_shortcut_skips_only_what_would_not_change(case, room):
+@given(matrices())
+def test_svb_changes_no_bit_of_a_matrix_within_its_bound(case):
     weight, _, sigma, _ = case
-    upper = float(room * sigma.max())
-    assert is_well_below(weight, upper) == (room > 1.02) or 1 < room <= 1.02
-    if is_well_below(weight, upper):
-        assert torch.equal(clipped_above(weight, torch.tensor(upper)), weight)
+    assert torch.equal(SVB(upper=1.02 * sigma.max()).project(weight, CONTEXT), weight)
