@@ -28,4 +28,6 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks.step
-	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.spectral
+	$(BIN)/python -m benchmarks.sweep
+	$(BIN)/python -m benchmarks.gpu

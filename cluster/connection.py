@@ -33,6 +33,11 @@ _LONGEST_TEMP_PATH = 22
 @contextmanager
 def ray_session(address: str | None) -> Iterator[Path]:
     """Connect this process to Ray, and yield a scratch folder. Only our own Ray is shut down."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        raise InputError(
+            "This process is connected to Ray already, and groksweep connects by itself. Call "
+            "ray.shutdown() first. To use a cluster, give its address."
+        )
     os.environ.update(_DRIVER_ENVIRONMENT | (offline.RAY if address else offline.LOCAL_RAY))
     worker_environment = dict(_WORKER_ENVIRONMENT)
     runtime: dict[str, object] = {"env_vars": worker_environment}
