@@ -4,6 +4,7 @@ Each is imported on first use, so `import groksweep` loads neither torch nor Ray
 """
 
 import importlib
+import re
 import sys
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
@@ -100,13 +101,14 @@ class _SharedName(ModuleType):
 
     def __getattr__(self, name: str) -> object:
         ours = sys.modules.get(f"{self.__name__}.{name}")
-        is_probe = name.startswith("__") and name != "__all__"
-        if not is_probe and (file := self._users_file()) is not None:
-            source = file.read_bytes()
-            if name.encode() in source or not Path(self.__path__[-1], f"{name}.py").exists():
-                self.__file__ = str(file)
-                exec(compile(source, file, "exec", dont_inherit=True), vars(self))
-                return getattr(self, name)
+        file, is_probe = self._users_file(), name.startswith("__")
+        source = file.read_bytes() if file else b""
+        # Libraries look for all sorts of names in every module.
+        is_theirs = not is_probe and re.search(rb"\b%b\b" % re.escape(name.encode()), source)
+        if file and (is_theirs or name == "__all__"):
+            self.__file__ = str(file)
+            exec(compile(source, file, "exec", dont_inherit=True), vars(self))
+            return getattr(self, name)
         if ours is None:
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
         return ours
@@ -115,7 +117,12 @@ class _SharedName(ModuleType):
         if Path(vars(self).get("__file__") or "").name != "__init__.py":
             return None  # it has run
         files = (Path(folder, f"{self.__name__}.py").absolute() for folder in sys.path)
-        return next(filter(Path.is_file, files), None)
+        file = next(filter(Path.is_file, files), None)
+        return (
+            None
+            if file == Path(getattr(sys.modules["__main__"], "__file__", "")).absolute()
+            else file
+        )
 
 
 def _bind(package: str) -> None:

@@ -131,7 +131,8 @@ def _refuse_another_schedule(
 
 
 def _arm_differences(stored: ArmRecord, asked: ArmRecord) -> list[str]:
-    differences = _differences(stored.settings, asked.settings)
+    absent = dict.fromkeys(("task", "model", "optimizer", "measures"))  # named only if they are own
+    differences = _differences(absent | stored.settings, absent | asked.settings)
     for whose, before, now in (
         ("the regularizer's", stored.code, asked.code),
         ("its own parts'", stored.other_code, asked.other_code),

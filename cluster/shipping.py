@@ -4,6 +4,7 @@ import io
 import marshal
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from types import CodeType
 from typing import Any
 
@@ -26,6 +27,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # cloudpickle drops the file's name from code, and a crash's traceback needs it.
         if isinstance(value, CodeType):
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, cached_property):  # before Python 3.12, it holds a lock
+            return cached_property, (value.func,), {"attrname": value.attrname}
         return super().reducer_override(value)
 
 

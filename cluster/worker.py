@@ -47,13 +47,19 @@ class Terms:
     """How many workers use this one's GPU."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Attempt:
     token: str
     run_id: str
     run: "Run"
     stop: Stop
-    is_fused: bool
+    can_fuse: bool
+    is_suspect: bool
+    """Until it has committed again."""
+
+    @property
+    def is_fused(self) -> bool:
+        return self.can_fuse and not self.is_suspect
 
 
 class Worker:
@@ -71,7 +77,7 @@ class Worker:
 
     def work(self) -> None:
         """Fill the free places, train for a moment, and commit what is due."""
-        while self._waiting and len(self._open) < (self._pack.width if self._pack else 1):
+        while self._waiting and self._has_room():
             self._begin(self._waiting.popleft())
         training = [attempt for attempt in self._open if not attempt.is_fused][:1] or self._open[:]
         if not training:
@@ -82,6 +88,11 @@ class Worker:
             self._fail(training)
         else:
             self._commit_what_is_due()
+
+    def _has_room(self) -> bool:
+        # A suspect may take the process down, which would count against every run that is open.
+        width = self._pack.width if self._pack else 1
+        return len(self._open) < width and all(attempt.is_fused for attempt in self._open)
 
     def _begin(self, run_id: str) -> None:
         worker = socket.gethostname(), code_hash()
@@ -99,13 +110,14 @@ class Worker:
             self._report_failure({run_id: assignment.attempt})
         else:
             # Even a pack of one gives a GPU its graph.
-            is_fused = recipe.can_fuse and (terms.pack_width > 1 or terms.device == "cuda")
-            if is_fused and self._pack is None:
+            fuses = recipe.can_fuse and (terms.pack_width > 1 or terms.device == "cuda")
+            if fuses and self._pack is None:
                 self._pack = self._new_pack(run)
             if not self._open:
                 self._commit_at = time.monotonic() + terms.commit_seconds
-            is_fused &= not assignment.is_suspect
-            self._open.append(_Attempt(assignment.attempt, run_id, run, record.stop, is_fused))
+            self._open.append(
+                _Attempt(assignment.attempt, run_id, run, record.stop, fuses, assignment.is_suspect)
+            )
 
     def _new_pack(self, run: "Run") -> "Pack":
         from trainables.pack import Pack, fitting_width
@@ -143,6 +155,7 @@ class Worker:
             self._fail([attempt])
             return
         stored = self._line.ask("commit", attempt.run_id, attempt.token, checkpoint, trail, is_last)
+        attempt.is_suspect = False
         if is_last or not stored:
             self._open.remove(attempt)
             if not (stored and attempt.stop.reached(attempt.run.progress)):

@@ -21,7 +21,7 @@ def grid(**settings: Any) -> list[Arm]:
 
     A list gives a factor's levels, of which repeats count once. Any other value is set in all arms.
     """
-    fixed = {name: value for name, value in settings.items() if not _is_factor(value)}
+    fixed = {name: value for name, value in settings.items() if not _is_factor(name, value)}
     factors = {name: _levels(name, given) for name, given in settings.items() if name not in fixed}
     if not factors:
         raise InputError("grid needs a list of values, as in grid(weight_decay=[0.1, 1]).")
@@ -37,7 +37,9 @@ def grid(**settings: Any) -> list[Arm]:
     return arms
 
 
-def _is_factor(value: object) -> bool:
+def _is_factor(name: str, value: Any) -> bool:
+    if name == "measures" and isinstance(value, list | tuple) and all(map(callable, value)):
+        return False
     return isinstance(value, Iterable) and not isinstance(value, str)
 
 
@@ -80,4 +82,4 @@ def _label(value: Any) -> str:
         return "+".join(map(_label, value))
     if isinstance(value, Real) and not isinstance(value, bool):
         return f"{value + 0:.{_DIGITS}g}"
-    return str(value)
+    return str(getattr(value, "__name__", value))

@@ -18,8 +18,7 @@ from trainables.fields import convert
 from trainables.later_settings import LATER_SETTINGS
 from trainables.progress import SAME_AGE_EPOCH, Stop
 from trainables.settings import Settings
-from trainables.tasks import Task
-from trainables.user_code import UserCode, fingerprint
+from trainables.user_code import UserCode, code_of, fingerprint
 
 _STOP_SETTINGS = ("min_epochs", "epochs_after_grok")
 _LIBRARIES = ("groksweep", "torch", "numpy", "ray", "mlflow", "lifelines", "statsmodels", "scipy")
@@ -90,7 +89,7 @@ def make_request(study: Study, options: Options) -> Request:
             "quick": options.quick,
             "arms": len(study.arms),
             "seeds": len(study.seeds),
-            "horizon": study.horizon.age(first if first.task.unit == "step" else study.base),
+            "horizon": min(map(study.horizon.age, settings.values())),
             "changes": {key: str(value) for key, value in changes.items()},
         },
         versions=_versions(),
@@ -206,12 +205,8 @@ def _shared_base(
 
 def _arm_record(settings: Settings, factors: Mapping[str, str]) -> ArmRecord:
     code = UserCode(settings.regularizer).text
-    others = [
-        UserCode(part).text for part in settings.own_parts if part is not settings.regularizer
-    ]
-    if isinstance(settings.task, Task) and settings.task in settings.own_parts:
-        others.append(f"examples = <{settings.task.examples_sha256[:16]}>")
-    other_code = "\n".join(others)
+    others = (part for part in settings.own_parts if part is not settings.regularizer)
+    other_code = "\n".join(map(code_of, others))
     return ArmRecord(
         settings.flat(),
         settings.steps_per_epoch,

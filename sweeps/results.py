@@ -11,6 +11,7 @@ from cluster.follow_ups.stored import stored_architecture, stored_snapshot
 from cluster.follow_ups.tables import due_follow_ups, measured_rows
 from cluster.study_folder import RunState, StudyFolder
 from cluster.tables import histories, runs_table
+from sweeps.catalog import find_study
 from sweeps.study import Study
 from trainables.errors import InputError, unknown
 from trainables.settings import Settings
@@ -89,14 +90,19 @@ class Results:
 
 
 def load(
-    study: Study | str, *, dir: str | os.PathLike[str] = "results", name: str | None = None
+    study: Study | str | os.PathLike[str],
+    *,
+    dir: str | os.PathLike[str] = "results",
+    name: str | None = None,
 ) -> Results:
-    """Open stored results, finished or not, by their name or by their study.
+    """Open stored results, finished or not, by their name, their study or its file.
 
     Results hold no code, so the models of a user's own `Model` or `Task` need the study.
     """
-    if isinstance(study, str):
-        return Results(StudyFolder.existing(Path(dir), name or study), {})
+    if not isinstance(study, Study):
+        if not (study := os.fspath(study)).endswith(".py"):
+            return Results(StudyFolder.existing(Path(dir), name or study), {})
+        study = find_study(study)
     own = {arm.name: arm.settings(study.base) for arm in study.arms}
     return Results(StudyFolder.existing(Path(dir), name or study.name), own)
 

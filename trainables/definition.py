@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 
 from trainables.errors import InputError, located
@@ -26,6 +27,11 @@ class Part(Checked):
         for name, offered in vars(base).items():
             if inspect.isfunction(offered) and not name.startswith("_"):
                 _require_signature(cls, name, offered, is_needed=name in needed)
+
+    def _refuse_fields(self, names: Collection[str], reason: str) -> None:
+        for field in fields(self):
+            if field.name in names:
+                raise InputError(f"{type(self).__name__}.{field.name} {reason}")
 
 
 def _require_signature(cls: type, name: str, offered: object, *, is_needed: bool) -> None:

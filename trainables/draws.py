@@ -2,7 +2,7 @@
 
 import hashlib
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -28,8 +28,9 @@ def seed_global_generators(seed: int) -> None:
 
 
 @contextmanager
-def keeping_global_generators(gpus: Sequence[torch.device] = ()) -> Iterator[None]:
+def keeping_global_generators() -> Iterator[None]:
     pythons, numpys = random.getstate(), np.random.get_state()
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     try:
         with torch.random.fork_rng(devices=gpus):
             yield

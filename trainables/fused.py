@@ -61,19 +61,20 @@ class Fused:
             self.parameters, weight_decay=self._weight_decay, betas=settings.betas
         )
         self._regularizer = _with_a_value_per_run(settings.regularizer, self.parameters)
+        self._draws = _Draws()
+        context_of = partial(_PackContext, draws=self._draws)
         self._descent = Descent(
             settings,
             self._model,
             self._regularizer,
             self.parameters,
             self._optimizer.step,
-            self._context,
+            context_of,
         )
         self._warn = warn
         self._runs: Sequence[Run] = ()
         self._steps: dict[int, tuple[Examples, Replayed]] = {}
         """By batch size: an epoch's last batch is smaller."""
-        self._draws = _Draws()
 
     @property
     def is_captured(self) -> bool:
@@ -141,9 +142,6 @@ class Fused:
 
     def _padded(self, values: Sequence[_T]) -> list[_T]:
         return [*values, *[values[0]] * (self.size - len(values))]
-
-    def _context(self, name: str, stream: str) -> Context:
-        return _PackContext(name, stream, self._draws)
 
 
 class _Draws:

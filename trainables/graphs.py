@@ -1,5 +1,6 @@
 """Replay a step as one CUDA graph, where launching its kernels would take longer than they do."""
 
+import gc
 from collections.abc import Callable
 
 import torch
@@ -50,6 +51,7 @@ class Replayed:
         return result
 
     def _capture(self, side: torch.cuda.Stream) -> None:
+        gc.collect()  # an old graph that was freed during the capture would spoil it
         graph = torch.cuda.CUDAGraph()
         try:
             # A capture that fails leaves its stream current, so the outer context puts ours back.

@@ -18,12 +18,16 @@ def repeatable(device: torch.device, threads: int = 1) -> Iterator[None]:
     # Strong penalties drive weights into the denormal range, where some CPUs are 100 times slower.
     torch.set_flush_denormal(True)
     on_gpu = device.type == "cuda"
+    was_deterministic = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
     if on_gpu:
         torch.use_deterministic_algorithms(True, warn_only=True)
     try:
-        with keeping_global_generators([device] if on_gpu else []):
+        with keeping_global_generators():
             yield
     finally:
+        if on_gpu:
+            torch.use_deterministic_algorithms(was_deterministic, warn_only=only_warned)
         torch.set_flush_denormal(False)
         torch.set_num_threads(callers_threads)
 

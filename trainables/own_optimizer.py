@@ -27,6 +27,10 @@ class Optimizer(Part):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_definition(Optimizer, "build")
+        self._refuse_fields(
+            ("lr", "weight_decay", "betas"),
+            "would be missed by --set and by grids. Remove the field, and take it from `settings`.",
+        )
 
     def build(self, model: nn.Module, settings: "Settings") -> torch.optim.Optimizer:
         """Return an optimizer of `model.parameters()`, which takes steps without a closure.
@@ -84,6 +88,8 @@ def _saved(optimizer: torch.optim.Optimizer, tensors: dict[str, Tensor]) -> dict
     layout["state"] = [
         _encoded(optimizer.state.get(p, {}), tensors) for group in groups for p in group["params"]
     ]
+    named = {key: value for key, value in optimizer.state.items() if isinstance(key, str)}
+    layout["named_state"] = _encoded(named, tensors)
     layout["groups"] = [_what_can_be_saved(group, tensors) for group in groups]
     own = {
         k: v
@@ -109,6 +115,7 @@ def _restore(
             optimizer.state[parameter] = state
     for group, options in zip(optimizer.param_groups, layout["groups"], strict=True):
         group.update(decoded(options))
+    optimizer.state.update(_decoded(layout["named_state"], tensors, device))
     vars(optimizer).update(decoded(layout["attributes"]))
     for name, inner in layout["inner"].items():
         _restore(getattr(optimizer, name), inner, tensors, device)

@@ -26,6 +26,7 @@ def fitting_width(settings: Settings, device: torch.device, sharers: int = 1) ->
     """How many such runs the free memory holds, if `sharers` processes divide it."""
     if device.type != "cuda":
         return math.inf
+    gc.collect()  # the runs of the process's last pack
     torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info(device)
     return max(1, _USABLE_MEMORY * min(free, total / sharers) // bytes_per_run(settings))
@@ -125,5 +126,5 @@ class Pack:
     def _release(self) -> None:
         was_held, self.fused, self._seated = self.fused is not None, None, []
         if was_held and torch.cuda.is_initialized():
-            gc.collect()  # a step and its pack refer to each other
+            gc.collect()
             torch.cuda.empty_cache()

@@ -7,8 +7,15 @@ cheaper still, and exact. Matrices are (..., rows, cols), and none of this is di
 import torch
 from torch import Tensor
 
-from trainables import iterations
-from trainables.iterations import frobenius, gram, plus_identity, tall
+from trainables.iterations import (
+    clipping_change,
+    dominant_directions,
+    frobenius,
+    gram,
+    plus_identity,
+    start_vectors,
+    tall,
+)
 
 
 def largest_singular_value(matrix: Tensor) -> Tensor:
@@ -17,7 +24,7 @@ def largest_singular_value(matrix: Tensor) -> Tensor:
     if _suits_lapack(square):
         eigenvalues: Tensor = torch.linalg.eigvalsh(square)
         return eigenvalues[-1].sqrt().view(1, 1)
-    return frobenius(tall(matrix) @ iterations.dominant_directions(square, squarings=5))
+    return frobenius(tall(matrix) @ dominant_directions(square, squarings=5))
 
 
 def farthest_from_one(matrix: Tensor) -> Tensor:
@@ -31,13 +38,13 @@ def farthest_from_one(matrix: Tensor) -> Tensor:
         margin = 16 * torch.finfo(square.dtype).eps * largest
         factor, failed = torch.linalg.cholesky_ex(plus_identity(sign * square, margin - sign * end))
         if not failed:
-            directions = iterations.start_vectors(square)
+            directions = start_vectors(square)
             for _ in range(2):
                 directions = torch.cholesky_solve(margin * directions, factor)
                 directions /= frobenius(directions)
             return directions
     # The smallest singular values crowd together, so it takes a high power to part them.
-    return iterations.dominant_directions(plus_identity(square, -1), squarings=10)
+    return dominant_directions(plus_identity(square, -1), squarings=10)
 
 
 def clipped_above(matrix: Tensor, upper: Tensor) -> Tensor:
@@ -45,7 +52,7 @@ def clipped_above(matrix: Tensor, upper: Tensor) -> Tensor:
     upright = tall(matrix)
     relative = gram(upright) / upper.square()
     if not _suits_lapack(relative):
-        change = upright @ iterations.clipping_change(relative)
+        change = upright @ clipping_change(relative)
     elif not torch.linalg.cholesky_ex(plus_identity(-relative, 1)).info:
         return matrix
     else:

@@ -27,6 +27,7 @@ class Task(Dataset):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_definition(Task, "examples")
+        self._refuse_fields(["size"], "is the number of examples. Rename the field.")
         if not 0 < self.train_size < self.size:
             raise InputError(
                 f"train_fraction={self.train_fraction} puts {self.train_size} of the {self.size} "
@@ -119,7 +120,13 @@ class ModularArithmetic(Task):
 
     @property
     def _table(self) -> Examples:
-        return Examples(*self.examples())
+        examples = Examples(*self.examples())
+        if examples.size != self.size:
+            raise InputError(
+                f"{located(self.examples)} returned {examples.size:,} examples, not all "
+                f"{self.size:,} pairs. For another set of examples, subclass Task."
+            )
+        return examples
 
 
 def _checked(examples: Any, source: str) -> Examples:

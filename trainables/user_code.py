@@ -12,7 +12,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -58,6 +58,8 @@ class UserCode:
                 self._visit(name, vars(value), attributes)
             case property():
                 self._visit(name, value.fget, attributes)
+            case cached_property():
+                self._visit(name, value.func, attributes)
             case partial():
                 self._visit(name, (value.func, value.args, value.keywords), attributes)
             case ModuleType():
@@ -117,6 +119,12 @@ class UserCode:
         is_new = id(value) not in self._seen
         self._seen[id(value)] = value  # held, so that its id is not used again
         return is_new
+
+
+def code_of(part: Any) -> str:
+    """All that a part of the user's computes with: its code, and for a task its examples."""
+    examples = getattr(part, "examples_sha256", None)
+    return UserCode(part).text + (f"\nexamples = <{examples[:16]}>" if examples else "")
 
 
 def fingerprint(text: str) -> str:

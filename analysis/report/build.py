@@ -91,11 +91,11 @@ def _sections(results: StudyResults) -> list[Section]:
 def _outcome_finding(results: StudyResults) -> str:
     runs = results.runs
     counts = runs["outcome"].value_counts()
-    horizons = runs.loc[runs["outcome"] == "censored", "horizon"]
+    horizons = results.horizons[runs["outcome"] == "censored"]
     horizon = " to ".join(dict.fromkeys(map(number, (horizons.min(), horizons.max()))))
     phrases = {
         "grokked": "grokked",
-        "censored": f"censored (not grokked by epoch {horizon})",
+        "censored": f"censored (not grokked by {results.unit} {horizon})",
         "diverged": "diverged (counted as not grokked)",
         "completed": "completed (no grok target)",
         "crashed": "crashed",
@@ -146,10 +146,10 @@ def _cautions(results: StudyResults) -> list[str]:
         return cautions + language_cautions(results, results.language)
     if results.unit == "step":
         cautions.append(
-            "The arms' epochs differ in length, so time to grok is compared in steps. κ is still "
+            "The arms' epochs differ in length, so time to grok and κ are compared in steps. κ is "
             "measured by epoch, so there is no common landmark, and no mediation."
         )
-    if results.age < SAME_AGE and not results.provisional:
+    elif results.age < SAME_AGE and not results.provisional:
         cautions.append(
             f"Not every run reached epoch {SAME_AGE}, so κ is compared at {results.age}."
         )

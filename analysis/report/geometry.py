@@ -19,7 +19,8 @@ _MEDIANS = "medians by layer group. A median's 95% interval takes six runs."
 
 def geometry_section(results: StudyResults) -> Section:
     section = Section("Condition number κ")
-    age, runs = results.age, results.aged
+    when, runs = results.same_age
+    age = f"{results.unit} {when:,}"
     if runs.empty:
         section.blocks.append(Paragraph("No run has a κ to compare: all are waiting or diverged."))
         return section
@@ -35,7 +36,10 @@ def geometry_section(results: StudyResults) -> Section:
         except DataError as error:
             notes.append(f"The arms are not compared. {error}")
     medians = {arm: median_of(rows["kappa"]) for arm, rows in runs.groupby("arm", sort=False)}
-    section.numbers |= {"kappa": {"epoch": age, "medians": medians}, "kappa_contrasts": contrasts}
+    section.numbers |= {
+        "kappa": {results.unit: when, "medians": medians},
+        "kappa_contrasts": contrasts,
+    }
     section.blocks.append(_kappa_table(runs, age, contrasts, one_seed=results.one_seed))
     if not (collapsed := results.runs[results.runs["kappa_dropped"] > 0]).empty:
         notes.append(
@@ -52,7 +56,7 @@ def geometry_section(results: StudyResults) -> Section:
 
 
 def _kappa_table(
-    runs: pd.DataFrame, age: int, contrasts: ColumnContrasts | None, *, one_seed: bool
+    runs: pd.DataFrame, age: str, contrasts: ColumnContrasts | None, *, one_seed: bool
 ) -> Table:
     def compared(arm: str) -> tuple[str, ...]:
         if contrasts is None:
@@ -72,7 +76,7 @@ def _kappa_table(
     ]
     tests = (f"ratio to {contrasts.control}", "permutation p") if contrasts else ()
     return Table(
-        f"κ at epoch {age}",
+        f"κ at {age}",
         ("arm", "κ" if one_seed else "median κ", *tests, *GROUPS),
         rows,
         "A run's κ is the geometric mean over its matrices; the last four columns are "
@@ -81,7 +85,7 @@ def _kappa_table(
     )
 
 
-def _findings(contrasts: ColumnContrasts, age: int) -> list[str]:
+def _findings(contrasts: ColumnContrasts, age: str) -> list[str]:
     ranked = sorted(contrasts.arms.items(), key=lambda item: item[1].difference.value)
     if len(ranked) < ONE_BY_ONE:
         return [_finding(arm, contrast, contrasts.control, age) for arm, contrast in ranked]
@@ -91,7 +95,7 @@ def _findings(contrasts: ColumnContrasts, age: int) -> list[str]:
     ]
 
 
-def _finding(arm: str, contrast: ColumnContrast, control: str, age: int) -> str:
+def _finding(arm: str, contrast: ColumnContrast, control: str, age: str) -> str:
     ratio, p = ratio_of(contrast.difference), contrast.permutation.holm_p
     if p <= ALPHA and ratio.excludes(1):
         verdict = f"{arm} {'lowers' if ratio.value < 1 else 'raises'} κ"
@@ -101,6 +105,6 @@ def _finding(arm: str, contrast: ColumnContrast, control: str, age: int) -> str:
     else:
         verdict = f"{arm}: not enough evidence that it changes κ"
     return (
-        f"{verdict}. At epoch {age} it has {clause(ratio, f' times the κ of {control}')}; "
+        f"{verdict}. At {age} it has {clause(ratio, f' times the κ of {control}')}; "
         f"corrected {p_clause(p)}."
     )

@@ -23,12 +23,12 @@ _STATISTICS = {
 def methods_paragraph(results: StudyResults, numbers: Collection[str]) -> str:
     """`numbers` names the results that the report holds, so that only their methods are stated."""
     shared, runs = _shared(results), results.runs
-    horizons = " to ".join(dict.fromkeys(f"{n:,}" for n in runs["horizon"].agg(["min", "max"])))
+    horizons = " to ".join(dict.fromkeys(f"{n:,}" for n in results.horizons.agg(["min", "max"])))
     varied = dict.fromkeys(k for own in results.settings.values() for k in own if k not in shared)
     sentences = [
         f"We trained {count(len(runs), 'run')}: {count(len(results.arms), 'arm')} on "
         f"{count(runs['seed'].nunique(), 'seed')}, for at most {horizons} "
-        f"{'steps' if results.language else 'epochs'}.",
+        f"{'step' if results.language else results.unit}s.",
         "A seed fixes the data split, the initial weights and the batch order in every arm.",
         f"The arms differ in {', '.join(varied)}." if varied else "",
         f"The control is {results.control}." if len(results.arms) > 1 else "",
@@ -75,7 +75,9 @@ def _shared(results: StudyResults) -> dict[str, Any]:
 
 
 def _written(settings: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{key}={'+'.join(map(str, value)) if key in ('layers', 'measures') else value}"
-        for key, value in settings.items()
-    )
+    def text(value: object) -> str:
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            return "+".join(value)
+        return str(value)
+
+    return ", ".join(f"{key}={text(value)}" for key, value in settings.items())

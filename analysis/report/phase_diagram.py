@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
@@ -13,7 +12,7 @@ from matplotlib.patches import Rectangle
 
 from analysis.report.canvas import WIDTH, picture, shortened
 from analysis.report.document import Picture, Section, Table
-from analysis.report.results import SAME_AGE, StudyResults
+from analysis.report.results import StudyResults
 from analysis.report.timing import survival_of
 from analysis.report.wording import cell, number
 from analysis.runs import count
@@ -39,8 +38,8 @@ def phase_sections(results: StudyResults) -> list[Section]:
     factors = next((tuple(own) for own in results.factors.values() if len(own) == 2), None)
     if factors is None or results.timed.empty:
         return []
-    survival, (age, kappas) = survival_of(results), _kappa_at_one_age(results)
-    timed = results.timed
+    survival, (age, aged), timed = survival_of(results), results.same_age, results.timed
+    kappas = aged.groupby("arm")["kappa"].median()
     grokked = ((timed["event"] == 1) & (timed["time"] <= survival.tau)).groupby(timed["arm"]).sum()
     cells = {
         (own[factors[0]], own[factors[1]]): _Cell(
@@ -73,22 +72,6 @@ def phase_sections(results: StudyResults) -> list[Section]:
         Table("Cell by cell", (*factors, *titles), rows),
     )
     return [Section("Phase diagram", [*blocks], [] if results.provisional else [finding])]
-
-
-def _kappa_at_one_age(results: StudyResults) -> tuple[int, "pd.Series[float]"]:
-    """In steps, κ is read off between the two epochs at which it was measured."""
-    if results.unit == "epoch":
-        return results.age, results.aged.groupby("arm")["kappa"].median()
-    runs = results.runs[(results.runs["outcome"] != "crashed") & results.runs["diverged_at"].isna()]
-    rows = results.histories.dropna(subset="kappa").merge(runs[["run_id", "arm"]])
-    rows["step"] = rows["epoch"] * rows["arm"].map(results.steps_per_epoch)
-    by_run = rows.groupby(["arm", "run_id"])
-    step = int(min([SAME_AGE * max(results.steps_per_epoch.values()), *by_run["step"].max()]))
-    by_arm: dict[str, list[float]] = {}
-    for (arm, _), own in by_run:
-        log_kappa = np.interp(step, own["step"], np.log10(own["kappa"]))
-        by_arm.setdefault(arm, []).append(10**log_kappa)
-    return step, pd.Series({arm: np.median(values) for arm, values in by_arm.items()}, dtype=float)
 
 
 def _picture(

@@ -126,6 +126,38 @@ class StudyResults:
         runs = self.runs[self.runs["outcome"] != "crashed"]
         return self.at_epoch(runs, self.age).dropna(subset="kappa")
 
+    @cached_property
+    def horizons(self) -> "pd.Series[int]":
+        """Of each run, in `unit`."""
+        is_as_stored = self.unit == "epoch" or self.language is not None
+        return self.runs["horizon"] * (
+            1 if is_as_stored else self.runs["arm"].map(self.steps_per_epoch)
+        )
+
+    @cached_property
+    def same_age(self) -> tuple[int, pd.DataFrame]:
+        """The age in `unit` at which arms' κ is compared, and the runs with their κ at that age.
+
+        In steps, κ is interpolated between the two epochs at which it was measured.
+        """
+        if self.unit == "epoch":
+            return self.age, self.aged
+        runs = self.runs[(self.runs["outcome"] != "crashed") & self.runs["diverged_at"].isna()]
+        rows = self.histories.dropna(subset="kappa").merge(runs[["run_id", "arm"]])
+        by_run = rows.assign(step=rows["epoch"] * rows["arm"].map(self.steps_per_epoch)).groupby(
+            "run_id"
+        )
+        step = int(min([SAME_AGE * max(self.steps_per_epoch.values()), *by_run["step"].max()]))
+        columns = [column for column in _HISTORY_COLUMNS if column.startswith("kappa")]
+        kappas = [
+            [run_id, *(10 ** np.interp(step, own["step"], np.log10(own[c])) for c in columns)]
+            for run_id, own in by_run
+        ]
+        at_step = pd.DataFrame(kappas, columns=["run_id", *columns]).astype(
+            dict.fromkeys(columns, float)
+        )
+        return step, with_log_kappa(runs.drop(columns="kappa").merge(at_step))
+
     def at_epoch(self, runs: pd.DataFrame, epoch: int) -> pd.DataFrame:
         """Replace the measures in `runs` by those at `epoch`, and add `LOG_KAPPA`."""
         rows = self.histories[self.histories["epoch"] == epoch].drop(columns="epoch")

@@ -15,7 +15,7 @@ from trainables.settings import Settings, as_stored
 from trainables.snapshots import weights_at
 from trainables.tasks import ModularArithmetic
 from trainables.transformer import Transformer
-from trainables.user_code import UserCode, fingerprint
+from trainables.user_code import UserCode, code_of, fingerprint
 
 
 def record_of(follow_up: FollowUp, *, is_standing: bool = True) -> FollowUpRecord:
@@ -52,7 +52,13 @@ def stored_architecture(arm: ArmRecord, own: Settings | None = None) -> Settings
             f.name: arm.settings.get(f"{part}.{f.name}", arm.settings.get(f.name, f.default))
             for f in fields(cls)
         }
-        parts[part] = cls(**stored)
+        lists = [f.name for f in fields(cls) if isinstance(f.default, tuple)]
+        parts[part] = cls(**stored | {name: tuple(stored[name]) for name in lists})
+        if kind is not None and code_of(parts[part]) not in (arm.other_code or ""):
+            raise InputError(
+                f"The code or the examples of the {part} {kind} have changed since the run was "
+                "trained. Restore them to load it: study.json holds the code as it was."
+            )
     return Settings(**parts, grok_accuracy=None)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from cluster.study_folder import StudyFolder
 from sweeps.reporting import report_on
 from sweeps.study import Arm, Epochs
 from tests.tiny import EASY, Restless, contents, history, tiny_study, train
+from tests.trainables.test_own_parts import Chosen
 from trainables.errors import InputError
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/format_1"
@@ -51,3 +53,9 @@ def test_it_is_resumed_and_extended_from_its_checkpoints(folder, tmp_path):
 def test_a_setting_that_it_did_not_have_counts_as_its_default(folder):
     with pytest.raises(InputError, match="evaluate_every: stored 1, now 2"):
         train(folder.results, STUDY, changes={"evaluate_every": 2})
+
+
+def test_an_own_optimizer_is_a_change_to_it(folder):
+    study = replace(STUDY, base=replace(STUDY.base, optimizer=Chosen()))
+    with pytest.raises(InputError, match="optimizer: stored None, now 'chosen'"):
+        train(folder.results, study)

@@ -1,5 +1,7 @@
 """The real worker and the real store, with a plain call between them."""
 
+from contextlib import suppress
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,7 +12,9 @@ from cluster.worker import Terms, Worker
 from sweeps.study import Arm
 from tests.tiny import EASY, TINY, Restless, history, open_store, tiny_study, train
 from trainables.fused import Fused
+from trainables.pack import Pack
 from trainables.progress import Outcome, Stop
+from trainables.training import Run
 
 STUDY = tiny_study(
     Arm("weak", method="l2", strength=0.001),
@@ -70,6 +74,25 @@ def test_the_runs_of_a_pack_that_keeps_failing_finish_singly(tmp_path, monkeypat
     with open_store(tmp_path / "packed", STUDY) as (store, folder, record):
         finish(worker_on(store, record, commit_seconds=100))
     assert_as_if_alone(folder, tmp_path)
+
+
+def test_a_run_that_takes_its_process_down_does_not_crash_its_neighbours(tmp_path, monkeypatch):
+    def fatal(real, runs_of):
+        def work(self, *arguments):
+            if any(run.settings.lr > 1 and run.seed == 0 for run in runs_of(self, *arguments)):
+                raise SystemExit
+            return real(self, *arguments)
+
+        return work
+
+    monkeypatch.setattr(Pack, "advance", fatal(Pack.advance, lambda _, stops, *__: stops))
+    monkeypatch.setattr(Run, "advance", fatal(Run.advance, lambda run, *_: [run]))
+    with open_store(tmp_path, STUDY) as (store, folder, record):
+        for _ in range(10):
+            with suppress(SystemExit):
+                finish(worker_on(store, record, pack_width=6, commit_seconds=100))
+    crashed = [s.run.name for s in folder.states(record) if not s.outcome.finished]
+    assert crashed == ["diverging seed 0"]
 
 
 def test_a_users_regularizer_trains_alone_whatever_the_width(tmp_path):

@@ -275,6 +275,13 @@ def test_a_users_own_analysis_module_keeps_working_beside_ours(tmp_path, imports
     assert printed == "once\n2 1\n"
 
 
+def test_a_users_modules_of_our_names_never_run_unless_they_are_used(tmp_path):
+    for name in ("analysis", "cluster", "trainables", "sweeps"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit(1)  # offline iterations")
+    script = "import groksweep, pickle, scipy.special as s; groksweep.run; pickle.dumps(s.erf)"
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0
+
+
 def test_a_regularizer_that_cannot_be_shipped_is_refused(cli):
     own = """import threading
 from groksweep import Arm, Regularizer, Study

@@ -20,6 +20,13 @@ def test_a_value_counts_once_however_often_and_in_whatever_form_it_is_given(tent
     assert {arm.settings(TINY).regularizer for arm in arms} == {SVB()}
 
 
+def test_measures_are_no_factor():
+    def margin(model, train, val):
+        return 0
+
+    assert [arm.name for arm in grid(lr=[1], measures=[margin])] == ["lr=1"]
+
+
 def test_arms_are_named_by_their_levels():
     parts = [Baseline(), LinearSRIP(), LinearSRIP(strength=0.5), LinearSRIP(strength=0.01)]
     assert [arm.name for arm in grid(regularizer=parts, betas=[(0.9, 0.98)])] == [
@@ -53,6 +60,9 @@ def test_two_factors_become_columns_and_a_phase_diagram_in_steps(tmp_path):
     for row, (_, own) in zip(rows, runs.groupby("arm", sort=False), strict=True):
         assert row["grokked by step 24"] == f"{own['event'].sum()} of 2"
         assert float(row["mean steps to grok"]) == own["time_steps"].clip(upper=24).mean()
+    assert "Reduced" not in (page := (folder.path / "report.html").read_text())
+    assert "κ at step 24" in page
+    assert "κ at epoch 3</h3>" not in page
     assert {row["grokked by step 24"] for row in rows} == {"0 of 2", "2 of 2"}
     assert (
         "figures/phase_diagram.png"

@@ -58,6 +58,12 @@ def test_changed_code_of_any_own_part_is_refused(cli, old, new, line):
     refusal = cli("run", "mine.py", status=2).err
     assert "its own parts' code" in refusal
     assert line in refusal
+    results = groksweep.load(file)
+    if old.startswith("nn."):
+        with pytest.raises(groksweep.InputError, match="have changed since"):
+            results.snapshot("adamw", 0)
+    else:
+        assert results.snapshot("adamw", 0).step == 1
 
 
 @pytest.mark.slow

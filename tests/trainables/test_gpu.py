@@ -80,9 +80,11 @@ def test_work_that_cannot_be_captured_runs_eagerly_with_one_warning():
 
 
 def test_the_estimate_covers_a_packs_memory():
+    fitting_width(Settings(), GPU)  # frees what earlier tests left
     torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
     packed(Settings(), 5, checkpoints=(None,) * 16)
-    assert torch.cuda.max_memory_allocated() < 16 * bytes_per_run(Settings())
+    assert torch.cuda.max_memory_allocated() - before < 16 * bytes_per_run(Settings())
     assert fitting_width(Settings(), GPU, sharers=4) < fitting_width(Settings(), GPU)
 
 

@@ -1,6 +1,7 @@
 import random
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, make_dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pytest
@@ -60,8 +61,15 @@ class Awkward(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class AwkwardModel(Model):
+    layers: int = 1
+    sizes: tuple = (1, 2)
+
+    @cached_property
+    def kind(self):
+        return Awkward
+
     def build(self, task):
-        return Awkward(task.vocabulary)
+        return self.kind(task.vocabulary)
 
 
 class Homemade(torch.optim.Optimizer):
@@ -73,10 +81,11 @@ class Homemade(torch.optim.Optimizer):
 
     def step(self):
         self.calls += 1
+        self.state["k"] = k = (self.state["k"] or 0) + 1
         for p in (p for p in self.param_groups[0]["params"] if p.grad is not None):
             recent = self.state[p].setdefault("recent", deque(maxlen=2))
             recent.append(p.grad.double() / 3)
-            p.data = p.data - (self.param_groups[0]["lr"] / self.calls * sum(recent)).float()
+            p.data = p.data - (self.param_groups[0]["lr"] / self.calls / k * sum(recent)).float()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -213,6 +222,11 @@ def task_of(*examples):
     return Given()
 
 
+def with_field(base, name):
+    methods = {"examples": lambda self: None, "build": lambda self, model, settings: None}
+    return make_dataclass("Mine", [(name, int, 3)], bases=(base,), namespace=methods, frozen=True)()
+
+
 def kappa(model, train, val):
     return 1
 
@@ -240,6 +254,8 @@ def several(model, train, val):
         (lambda: {"task": task_of("ab")}, "must return two tensors"),
         (lambda: {"optimizer": torch.optim.SGD}, "must be an instance of Optimizer"),
         (lambda: {"measures": [lambda *_: 1]}, "Write it as def name"),
+        (lambda: {"task": with_field(Task, "size")}, "Mine.size is the number of examples"),
+        (lambda: {"optimizer": with_field(Optimizer, "lr")}, "take it from `settings`"),
         (lambda: {"measures": [kappa]}, "Another measure is called kappa"),
         (lambda: {"measures": [several]}, "several must return a number or a dict"),
     ],
