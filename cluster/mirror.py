@@ -1,14 +1,16 @@
 """Make an MLflow experiment equal to a study's run folders, whatever it holds now."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from urllib.parse import quote
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
+from cluster.bulk_metrics import Point, write_all_but_latest
 from cluster.follow_ups.folder import FollowUpFolder, follow_ups_of
+from cluster.mlflow_store import DATABASE
 from cluster.mlflow_view import experiment_tags
 from cluster.record import StudyRecord
 from cluster.run_folder import Prefix
@@ -39,7 +41,7 @@ class _Remote:
     time: float = 0
     """The `time` metric that it held before this sweep."""
 
-    def metrics(self, points: Iterable[tuple[str, float, int]]) -> list[Metric]:
+    def metrics(self, points: Iterable[Point]) -> list[Metric]:
         # MLflow skips a repeated point only if its timestamp is the same too.
         # It stores infinity as 1.8e308, which would wreck every chart.
         return [
@@ -68,6 +70,7 @@ class Mirror:
         self._client = client
         self._folder = folder
         self._record = record
+        self._database = folder.results / DATABASE if owns_store else None
         self.experiment_id = self._open_experiment(owns_store)
         self._remotes: dict[str, _Remote] = {}
         known = {run.run_id for run in record.runs}
@@ -123,13 +126,15 @@ class Mirror:
         unit = self._record.unit
         new = history[_decode(remote.tags.get(_SENT)).size :]
         every = self._record.arms[run.arm].settings["evaluate_every"]
-        points = [
+        points: Sequence[Point] = [
             (name, value, int(row[unit]))
             for row in (thinned_rows(new) if unit == "epoch" else thinned_steps(new, every))
             for name, value in row.items()
             if name not in ("epoch", "step")
         ]
-        metrics = remote.metrics(points + _results(state))
+        if self._database is not None:
+            points = write_all_but_latest(self._database, remote.id, remote.start_time, points)
+        metrics = remote.metrics([*points, *_results(state)])
         params = self._params(state) if _SENT not in remote.tags else []
         self._client.log_batch(remote.id, metrics=metrics, params=params, synchronous=True)
         new_tags = [RunTag(name, value) for name, value in tags.items()]
@@ -194,7 +199,7 @@ class Mirror:
         self._client.delete_run(remote.id)
 
 
-def _results(state: RunState) -> list[tuple[str, float, int]]:
+def _results(state: RunState) -> list[Point]:
     """A finished run's results, each at the age it is true of, so an extension supersedes it."""
     if state.commit is None or state.time is None:
         return []

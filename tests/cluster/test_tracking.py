@@ -84,6 +84,11 @@ def test_mlflow_holds_what_the_folders_hold(expected):
     assert result("nan seed 5") == ("diverged", "4.0", "0.0", None)
 
 
+def test_the_folders_own_database_gets_what_mlflows_client_would_write(results, expected):
+    folder = train(results, STUDY)
+    assert synced(folder, sqlite_uri(results / "mlflow.db")) == expected[1]
+
+
 def test_a_sync_cut_short_after_any_request_converges(results, expected):
     class Cut(BaseException):
         pass
