@@ -1,12 +1,13 @@
 """Join a Ray cluster, or start one on this machine, quietly."""
 
+import importlib
 import logging
 import os
 import secrets
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
 
 from cluster import offline
@@ -20,6 +21,7 @@ from trainables.errors import InputError
 _DRIVER_ENVIRONMENT = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner even when told to be silent
+    "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",  # or a job that sets one of our variables is refused
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     # Tune's experiment state is scratch, and saving it takes longer with every trial.
@@ -43,8 +45,7 @@ def ray_session(address: str | None) -> Iterator[Path]:
     runtime: dict[str, object] = {"env_vars": worker_environment}
     with ExitStack() as stack:
         if address:
-            # A job's working folder comes first on its workers' paths, with any `analysis.py`.
-            runtime["worker_process_setup_hook"] = "groksweep._bind_packages"
+            runtime["worker_process_setup_hook"] = _package_binder()
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="groksweep-")))
         else:
             scratch, address = stack.enter_context(_local_head())
@@ -62,12 +63,25 @@ def ray_session(address: str | None) -> Iterator[Path]:
                     logging_level=logging.CRITICAL,
                     runtime_env=runtime,
                 )
-        except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        except (ConnectionError, RuntimeError, ray.exceptions.AuthenticationError) as error:
             raise InputError(
-                f"Cannot join the Ray cluster at {address}: {error} "
-                "Or use --address local to run on this machine alone."
+                f"Cannot join the Ray cluster at {address}: {' '.join(str(error).split())} "
+                "Start the study on one of its nodes, with its token and its versions of Ray and "
+                "Python. Or use --address local to run on this machine alone."
             ) from None
         yield scratch
+
+
+def _package_binder() -> Callable[[], None]:
+    """A job's working folder comes first on its workers' paths, with any `analysis.py` in it."""
+
+    # Nested, so that it travels by value. It must not fail: Ray would start workers without end,
+    # and the check of the nodes' versions would never get its answer.
+    def bind() -> None:
+        with suppress(ImportError):
+            importlib.import_module("groksweep")
+
+    return bind
 
 
 @contextmanager

@@ -145,7 +145,8 @@ class Sweep:
 
             is_ours = self.machines.address is None
             nodes = Nodes(is_ours=is_ours)
-            slots = self.machines.slots(nodes.largest(), len(untrained))
+            largest = nodes.largest(self.machines, watcher.notice)
+            slots = self.machines.slots(largest, len(untrained))
             # On a cluster, trials that wait for room are what makes an autoscaler add nodes.
             at_once = slots.on(nodes.alive) if is_ours else slots.limit
             name, store = start_store(self.folder, token, record, recipes)
@@ -160,13 +161,16 @@ class Sweep:
                 arm: pack_key(settings) if slots.pack_width > 1 else None
                 for arm, settings in self.settings.items()
             }
-            lists = packs(untrained, keys, slots.on(nodes.largest()))
+            # On a cluster, runs that have to wait do so in lists that a new node can take.
+            spare = 0 if is_ours else len(untrained) // (2 * slots.pack_width)
+            lists = packs(untrained, keys, max(slots.on(largest), spare))
+            config = {"store": name, "terms": terms, "workers": min(len(lists), slots.on(largest))}
             follow_ups = FollowUpQueue(store, packed)
             follow_ups.add(due_follow_ups(self.folder, record, states))
             watcher.started(states, slots, slots.on(nodes.alive), len(untrained))
             Supervision(
                 store=store,
-                tuning=Tuning(lists, slots, at_once, scratch, {"store": name, "terms": terms}),
+                tuning=Tuning(lists, slots, at_once, scratch, config),
                 follow_ups=follow_ups,
                 state_of=partial(self.folder.state, record),
                 follow_ups_of=partial(follow_ups_of, self.folder, record),

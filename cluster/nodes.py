@@ -1,21 +1,24 @@
 """The nodes of the Ray that this process has joined: what they offer, and whose code they run."""
 
+import importlib
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import ray
-import yaml
 from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from cluster.autoscaler import capacity, outlook
 from cluster.errors import SweepError
-from cluster.machines import Capacity
+from cluster.machines import Capacity, Machines
 from cluster.version import code_hash, mismatch
+from trainables.errors import InputError
 
 _LOOK_SECONDS = 2.0
 _FIRST_CHECK_SECONDS = 60.0
+_UNSEEN_GPUS = 8
+"""How many the runs are shared out for, where the autoscaler's limit cannot be read."""
 
 
 class Nodes:
@@ -29,10 +32,36 @@ class Nodes:
         self._look()
         self._read_probes(_FIRST_CHECK_SECONDS)
 
-    def largest(self) -> list[Capacity]:
-        """The nodes that are up, or else all that an autoscaler may start, if that is more."""
-        promised = [] if self._is_ours else _autoscaler_limits()
-        return max(self.alive, promised, key=lambda nodes: Capacity.of(nodes)[::-1])
+    def largest(self, machines: Machines, tell: Callable[[str], None]) -> list[Capacity]:
+        """The nodes that are up, or else all that an autoscaler may start, if that is more.
+
+        While it is open whether GPUs will come, this waits or refuses: to go by the nodes that are
+        up would put the study on the head's CPU.
+        """
+        if self._is_ours:
+            return self.alive
+        ahead = outlook(ray.get_runtime_context().gcs_address)
+        self._await_machines(ahead.listed_machines, machines, tell)
+        # Machines that are still being set up are taken to be like the best that is up.
+        late = [max(self.alive, key=_rank)] * (ahead.listed_machines - len(self.alive))
+        nodes = max(self.alive + late, list(ahead.largest), key=lambda n: _rank(Capacity.of(n)))
+        if _suffice(nodes, machines):
+            return nodes
+        if ahead.without_cores and machines.device != "cpu":
+            raise InputError(
+                f"The autoscaler cannot start the node type {ahead.without_cores!r} for a run, "
+                "which needs a core beside its GPU. Add the count of CPUs to its `resources` in "
+                "the cluster's YAML and run `ray up` again, or use --device cpu."
+            )
+        if not ahead.is_hidden:
+            return nodes
+        if machines.device == "auto":
+            raise InputError(
+                "No GPU is up, and KubeRay does not tell whether it can add one. "
+                "Use --device cuda to ask for GPUs and wait, or --device cpu."
+            )
+        cores = machines.threads * (machines.runs_per_gpu or machines.usual_sharers)
+        return nodes + [Capacity(cores, gpus=1)] * (machines.workers or _UNSEEN_GPUS)
 
     def update(self) -> None:
         """Notice nodes that have come or gone.
@@ -44,10 +73,23 @@ class Nodes:
             self._look()
             self._read_probes(0)
 
+    def _await_machines(self, listed: int, machines: Machines, tell: Callable[[str], None]) -> None:
+        told = 0
+        while (up := len(self.alive)) < listed and not _suffice(self.alive, machines):
+            if up != told:
+                told = up
+                hint = " To start on CPUs, use --device cpu." * (machines.device != "cpu")
+                tell(
+                    f"Waiting for the cluster's machines, which may have GPUs: {up} of {listed} "
+                    f"are up. `ray monitor` shows how their setup goes.{hint}"
+                )
+            time.sleep(_LOOK_SECONDS)
+            self.update()
+
     def _look(self) -> None:
         self._looked_at = time.monotonic()
         nodes = [node for node in ray.nodes() if node["Alive"]]
-        self.alive = [_capacity(node["Resources"]) for node in nodes]
+        self.alive = [capacity(node["Resources"]) for node in nodes]
         for node in nodes:
             if not self._is_ours and node["NodeID"] not in self._checked:
                 self._checked.add(node["NodeID"])
@@ -72,35 +114,21 @@ class Nodes:
                 raise SweepError(mismatch(node, f"code {theirs}"))
 
 
+def _rank(size: Capacity) -> tuple[int, int]:
+    return size.gpus, size.cores
+
+
+def _suffice(nodes: list[Capacity], machines: Machines) -> bool:
+    cores, gpus = Capacity.of([node for node in nodes if node.cores])
+    return cores >= machines.threads * (machines.workers or 1) and (
+        gpus > 0 or machines.device == "cpu"
+    )
+
+
 def _probe() -> Callable[[], str]:
     # Nested, so that it travels by value and needs nothing of ours to be loaded.
     def read_code_hash() -> str:
-        from cluster.version import code_hash
-
-        return code_hash()
+        importlib.import_module("groksweep")
+        return str(importlib.import_module("cluster.version").code_hash())
 
     return read_code_hash
-
-
-def _autoscaler_limits() -> list[Capacity]:
-    """Ask the autoscaler, as KubeRay's allows, or else read the launcher's configuration."""
-    from ray._private.state import state  # Ray has no public way to ask
-
-    if (limits := state.get_max_resources_from_cluster_config()) and any(limits.values()):
-        return [_capacity(limits)]
-    try:
-        config = yaml.safe_load((Path.home() / "ray_bootstrap_config.yaml").read_text())
-        return [
-            _capacity(kind.get("resources") or {})
-            for name, kind in config["available_node_types"].items()
-            for _ in range(
-                min(kind.get("max_workers", config["max_workers"]), config["max_workers"])
-                + (name == config["head_node_type"])
-            )
-        ]
-    except (OSError, yaml.YAMLError, KeyError, TypeError):
-        return []
-
-
-def _capacity(resources: dict[str, Any]) -> Capacity:
-    return Capacity(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))

@@ -14,10 +14,13 @@ from trainables.allocator import keep_freed_memory
 _STEP_SECONDS = 300.0
 """Tune's controller serves one result at a time while that worker waits, so it gets few."""
 _ANSWER_SECONDS = 0.005
+_HEARTBEATS_PER_SECOND = 200
+"""From all workers together. Each takes most of a millisecond of the store's one core."""
+_LONGEST_SILENCE_SECONDS = 5.0
 
 
 class PackTrainable(tune.Trainable):
-    """Its config holds `store` (the actor's name), `pack` (run ids) and `terms`."""
+    """Its config holds `store` (the actor's name), `pack` (run ids), `terms` and `workers`."""
 
     def setup(self, config: dict[str, Any]) -> None:
         keep_freed_memory()
@@ -25,7 +28,7 @@ class PackTrainable(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         # Tune does not retry a failure here, so all that can fail waits for `step`.
-        line = _ActorLine(new_config["store"])
+        line = _ActorLine(new_config["store"], new_config["workers"])
         self._worker = Worker(line, new_config["pack"], new_config["terms"])
         return True
 
@@ -37,8 +40,10 @@ class PackTrainable(tune.Trainable):
 
 
 class _ActorLine:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, workers: int) -> None:
         self._name = name
+        self._pause = min(workers / _HEARTBEATS_PER_SECOND, _LONGEST_SILENCE_SECONDS)
+        self._due_at = 0.0
         self._answer: Any = None
 
     @cached_property
@@ -50,8 +55,10 @@ class _ActorLine:
 
     def unwanted(self, heartbeats: list[Heartbeat]) -> list[str]:
         """A store that is busy with others' commits answers in a later round."""
-        self._answer = self._answer or self._store.heartbeat.remote(heartbeats)
-        if not ray.wait([self._answer], timeout=_ANSWER_SECONDS)[0]:
+        if self._answer is None and time.monotonic() >= self._due_at:
+            self._due_at = time.monotonic() + self._pause
+            self._answer = self._store.heartbeat.remote(heartbeats)
+        if self._answer is None or not ray.wait([self._answer], timeout=_ANSWER_SECONDS)[0]:
             return []
         answer, self._answer = self._answer, None
         return list(ray.get(answer))

@@ -11,6 +11,7 @@ import click
 
 from analysis.errors import DataError
 from cluster.errors import SweepError
+from cluster.job_folder import lasting
 from cluster.signals import interrupt, on_signal
 from trainables.errors import InputError
 
@@ -27,6 +28,7 @@ _dir_option = click.option(
     type=click.Path(file_okay=False, path_type=Path),
     default="results",
     show_default=True,
+    callback=lambda context, option, folder: lasting(folder),
     help="The folder that holds the results of all studies.",
 )
 _workers_option = click.option(

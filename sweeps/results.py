@@ -9,6 +9,7 @@ import pandas as pd
 from cluster.follow_ups.definition import Snapshot
 from cluster.follow_ups.stored import stored_architecture, stored_snapshot
 from cluster.follow_ups.tables import due_follow_ups, measured_rows
+from cluster.job_folder import lasting
 from cluster.study_folder import RunState, StudyFolder
 from cluster.tables import histories, runs_table
 from sweeps.catalog import find_study
@@ -101,10 +102,10 @@ def load(
     """
     if not isinstance(study, Study):
         if not (study := os.fspath(study)).endswith(".py"):
-            return Results(StudyFolder.existing(Path(dir), name or study), {})
+            return Results(StudyFolder.existing(lasting(Path(dir)), name or study), {})
         study = find_study(study)
     own = {arm.name: arm.settings(study.base) for arm in study.arms}
-    return Results(StudyFolder.existing(Path(dir), name or study.name), own)
+    return Results(StudyFolder.existing(lasting(Path(dir)), name or study.name), own)
 
 
 def _with_numbers(frame: pd.DataFrame) -> pd.DataFrame:

@@ -134,17 +134,17 @@ def run_sweep(sweep: Sweep) -> int:
 def _print_way_home(sweep: Sweep) -> None:
     """On a cluster, the results are on a machine that the user is not sitting at."""
     host, results = socket.gethostname(), shlex.quote(f"{sweep.folder.results}/")
+    # Not into results/, where it would mix with a study of the same name that was tried at home.
     print(
         f"\nThe results are on {host}, in {sweep.folder.path}. From your own machine:\n"
-        f"  fetch them   ray rsync-down cluster.yaml {results} results/\n"
-        f"               or: rsync -a {host}:{results} results/"
+        f"  fetch them   ray rsync-down cluster.yaml {results} cluster-results/\n"
+        f"               or: rsync -a {host}:{results} cluster-results/"
     )
     if sweep.tracking_uri is None:
         ui = shlex.quote(f"groksweep ui --port 5000 --dir {results}")
         print(
-            "  MLflow's UI  groksweep ui, once they are fetched; or forwarded to your port 5000:\n"
-            f"               ray exec cluster.yaml -p 5000 {ui}\n"
-            f"               or: ssh -t -L 5000:127.0.0.1:5000 {host} {ui}"
+            "  MLflow's UI  groksweep ui --dir cluster-results, once they are fetched\n"
+            f"               or, at http://127.0.0.1:5000: ray exec cluster.yaml -p 5000 {ui}"
         )
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from analysis.errors import DataError
 from analysis.summary import analyze_table
 from cluster.errors import SweepError
+from cluster.job_folder import lasting
 from cluster.machines import MAX_PACK_WIDTH
 from sweeps.results import Results
 from sweeps.running import make_sweep, run_sweep
@@ -49,7 +50,7 @@ def run(
         Bounds(at_most=MAX_PACK_WIDTH).check(key, counts[key] or 1)
     sweep = make_sweep(
         study=study if isinstance(study, Study) else os.fspath(study),
-        results=Path(dir),
+        results=lasting(Path(dir)),
         name=name,
         quick=quick,
         arms=arms if arms is None or isinstance(arms, str) else ",".join(arms),
