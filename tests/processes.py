@@ -18,13 +18,13 @@ class Command:
     """Everything that it starts inherits a mark, by which a test finds it even as an orphan."""
 
     def __init__(self, *arguments, cwd, program=(GROKSWEEP,), **environment):
-        self._mark = secrets.token_hex(8)
+        self.mark = secrets.token_hex(8)
         self._streams = [tempfile.TemporaryFile() for _ in range(2)]  # noqa: SIM115
         self.process = subprocess.Popen(
             [*program, *map(str, arguments)],
             cwd=cwd,
             # Ray renames its processes, which on Linux would overwrite the mark.
-            env={**os.environ, "TEST_MARK": self._mark, "SPT_NOENV": "1", **environment},
+            env={**os.environ, "TEST_MARK": self.mark, "SPT_NOENV": "1", **environment},
             stdin=subprocess.DEVNULL,
             stdout=self._streams[0],
             stderr=self._streams[1],
@@ -38,6 +38,7 @@ class Command:
         for process in self.family():
             with suppress(psutil.Error):
                 process.kill()
+        self.process.kill()  # sshd overwrites its environment, and with it the mark
         self.process.wait()
 
     @property
@@ -64,7 +65,7 @@ class Command:
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                is_ours = process.environ().get("TEST_MARK") == self._mark
+                is_ours = process.environ().get("TEST_MARK") == self.mark
                 if is_ours and title in " ".join(process.cmdline()):
                     found.append(process)
         return found

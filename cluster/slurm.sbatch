@@ -1,0 +1,63 @@
+#!/bin/bash
+#SBATCH --job-name=groksweep
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --cpus-per-task=16
+#SBATCH --gpus-per-node=4
+#SBATCH --mem=64G
+#SBATCH --time=12:00:00
+#SBATCH --signal=B:TERM@120
+
+# A Ray that lasts as long as one Slurm job. With groksweep's environment active:
+#
+#     sbatch cluster/slurm.sbatch mediation --seeds 10
+#
+# The arguments are those of `groksweep run`. Two minutes before the time limit the runs are
+# saved, and the same command goes on from there.
+
+set -euo pipefail
+
+RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
+RAY_TMPDIR=$(mktemp -d /tmp/groksweep-XXXXXX)
+export RAY_AUTH_MODE=token RAY_AUTH_TOKEN RAY_TMPDIR
+export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled:
+unset RAY_ADDRESS
+ulimit -n "$(ulimit -Hn)"
+
+# Not `ray stop`, which would also end your other jobs' Rays on the same nodes.
+trap 'jobs -p | xargs -r kill 2>/dev/null || true; wait; rm -rf "$RAY_TMPDIR"' EXIT
+free_ports=(--min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0)
+client_port=$(python -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
+
+# Without this file in its home, the head asks the cloud providers' metadata addresses where it is.
+echo '{}' >"$RAY_TMPDIR/ray_bootstrap_config.yaml"
+PYTHONUSERBASE=$(python -c 'import site; print(site.getuserbase())') HOME=$RAY_TMPDIR \
+    ray start --block --head --port=0 --num-cpus=0 --num-gpus=0 --include-dashboard=false \
+    --ray-client-server-port="$client_port" "${free_ports[@]}" >/dev/null &
+until [ -s "$RAY_TMPDIR/ray/ray_current_cluster" ]; do
+    kill -0 $!
+    sleep 1
+done
+RAY_ADDRESS=$(cat "$RAY_TMPDIR/ray/ray_current_cluster")
+export RAY_ADDRESS
+
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=0 \
+    ray start --block --address="$RAY_ADDRESS" --num-cpus="$SLURM_CPUS_PER_TASK" \
+    "${free_ports[@]}" >/dev/null &
+
+# A study shares its runs out by the GPUs that it sees when it starts.
+python - <<'END'
+import os, sys, time, ray
+
+ray.init(logging_level="error")
+deadline = time.monotonic() + 600
+while sum(node["Alive"] for node in ray.nodes()) <= int(os.environ["SLURM_JOB_NUM_NODES"]):
+    if time.monotonic() > deadline:
+        sys.exit("Not every node has joined Ray in ten minutes. Can they reach the first node?")
+    time.sleep(1)
+END
+
+groksweep run "$@" &
+driver=$!
+trap 'kill "$driver"' TERM
+wait "$driver" || wait "$driver" # a signal cuts the first one short
