@@ -1,0 +1,140 @@
+"""Runs that only wait, and report what a real run would: the same rows, checkpoints and pace.
+
+All else is real: Tune, the workers' loop, the store, the run folders and MLflow. The stand-ins
+need no torch, so that many fit on one machine.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from cluster.driver import Sweep
+from cluster.store import Recipe
+from cluster.worker import Worker
+from sweeps.cli import run as run_command
+from sweeps.running import make_sweep
+from trainables.checkpoint import Checkpoint, Summary, Trail
+from trainables.kappa import kappa_is_due
+from trainables.progress import SAME_AGE_EPOCH, Progress, Row, Stop
+from trainables.settings import Settings
+from trainables.training import Run
+
+
+@dataclass(frozen=True)
+class Script:
+    summary: Summary
+    tensor_bytes: int
+    row: Row
+    kappa_epochs: frozenset[int]
+    evaluate_every: int
+    epoch_seconds: float
+    workers: int
+    """Nothing trains until this many have started, which on few cores takes long."""
+    log: Path
+    """A folder with a file per worker, and in it a line of JSON for each spell of training."""
+
+
+class StandIn:
+    def __init__(
+        self, script: Script, seed: int, *, device: str, resume: Checkpoint | None
+    ) -> None:
+        self.script, self.seed, self.device = script, seed, device
+        self.progress = resume.summary.progress if resume else Progress()
+        self.trail = Trail()
+        Worker._new_pack = lambda worker, run: StandInPack(worker._terms.pack_width)
+
+    def advance(self, stop: Stop, seconds: float) -> None:
+        StandInPack(1).advance({self: stop}, seconds)
+
+    def end_epoch(self) -> None:
+        script, epoch = self.script, self.progress.epoch + 1
+        self.progress = replace(self.progress, epoch=epoch, step=epoch)
+        has_kappa = epoch in script.kappa_epochs
+        if has_kappa or epoch <= SAME_AGE_EPOCH or epoch % script.evaluate_every == 0:
+            row = script.row | (script.summary.kappa if has_kappa else {})
+            self.trail.rows.append(row | {"epoch": epoch, "step": epoch})
+
+    def checkpoint(self) -> tuple[Checkpoint, Trail]:
+        summary = replace(self.script.summary, progress=self.progress)
+        trail, self.trail = self.trail, Trail()
+        return Checkpoint(summary, b"w" * self.script.tensor_bytes), trail
+
+
+class StandInPack:
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.notices: list[str] = []
+
+    def advance(self, stops: Mapping[StandIn, Stop], seconds: float) -> None:
+        import ray  # not at the top: the driver has yet to set the variables that it reads
+
+        runs = list(stops)
+        script = runs[0].script
+        with (script.log / str(os.getpid())).open("a") as log:
+            while len(list(script.log.iterdir())) < script.workers:
+                time.sleep(0.5)
+            left = min(stop.horizon - run.progress.epoch for run, stop in stops.items())
+            epochs = min(left, max(1, round(seconds / script.epoch_seconds)))
+            start = time.time()
+            time.sleep(epochs * script.epoch_seconds)
+            for run in runs * epochs:
+                run.end_epoch()
+            spell = {
+                "start": start,
+                "end": start + epochs * script.epoch_seconds,
+                "seeds": [run.seed for run in runs],
+                "device": runs[0].device,
+                "node": ray.get_runtime_context().get_node_id(),
+                "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
+            }
+            print(json.dumps(spell), file=log)
+
+
+def stand_in_sweep(
+    arguments: Sequence[str], *, epoch_seconds: float, workers: int, log: Path
+) -> Sweep:
+    """The sweep that `groksweep run` makes of `arguments`, with stand-ins for its runs."""
+    sweep = make_sweep(**run_command.make_context("run", list(arguments)).params)
+    horizon = sweep.asked.runs[0].stop.horizon
+    log.mkdir()
+
+    def pickled_start(settings: Settings) -> bytes:
+        real = Run(settings, seed=0)
+        real.advance(Stop(horizon=1))
+        checkpoint, trail = real.checkpoint()
+        summary = checkpoint.summary
+        script = Script(
+            summary=summary,
+            tensor_bytes=len(checkpoint.tensors),
+            row={
+                name: value for name, value in trail.rows[-1].items() if name not in summary.kappa
+            },
+            kappa_epochs=frozenset(filter(kappa_is_due, range(horizon + 1))),
+            evaluate_every=settings.evaluate_every,
+            epoch_seconds=epoch_seconds,
+            workers=workers,
+            log=log,
+        )
+        cloudpickle.register_pickle_by_value(sys.modules[__name__])
+        return cloudpickle.dumps(partial(StandIn, script))
+
+    class StandInSweep(Sweep):
+        def _recipes(self) -> dict[str, Recipe]:
+            return {
+                arm: replace(recipe, pickled_start=pickled_start(self.settings[arm]))
+                for arm, recipe in super()._recipes().items()
+            }
+
+    return StandInSweep(**vars(sweep))
+
+
+def spells_by_worker(log: Path) -> list[list[dict[str, Any]]]:
+    return [list(map(json.loads, file.read_text().splitlines())) for file in log.iterdir()]
