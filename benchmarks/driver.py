@@ -24,7 +24,7 @@ import numpy as np
 import psutil
 
 from benchmarks.stand_in import spells_by_worker, stand_in_sweep
-from cluster import offline
+from cluster.offline import LOCAL_RAY, head_environment
 from cluster.tether import tethered
 from sweeps.display import Display
 
@@ -72,9 +72,9 @@ class CpuClock(threading.Thread):
 @contextmanager
 def ray_with(cores: int) -> Iterator[str]:
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    os.environ.update(offline.LOCAL_RAY | token)
+    os.environ.update(LOCAL_RAY | token)
     scratch = Path(tempfile.mkdtemp(prefix="groksweep-", dir="/tmp"))
-    environment = offline.head_environment(scratch) | {"RAY_enable_worker_prestart": "0"}
+    environment = head_environment(scratch) | {"RAY_enable_worker_prestart": "0"}
     with tethered("cluster.local_head", [str(cores)], scratch, environment) as head:
         yield head.stdout.readline().decode().strip()
 

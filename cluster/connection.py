@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
 
-from cluster import offline
 from cluster.errors import SweepError
 from cluster.machines import usable_cores
+from cluster.offline import LOCAL_RAY, RAY, head_environment
 from cluster.signals import keeping_handlers
 from cluster.tether import last_words, tethered
 from trainables.cache import cache_folder
@@ -40,7 +40,7 @@ def ray_session(address: str | None) -> Iterator[Path]:
             "This process is connected to Ray already, and groksweep connects by itself. Call "
             "ray.shutdown() first. To use a cluster, give its address."
         )
-    os.environ.update(_DRIVER_ENVIRONMENT | (offline.RAY if address else offline.LOCAL_RAY))
+    os.environ.update(_DRIVER_ENVIRONMENT | (RAY if address else LOCAL_RAY))
     worker_environment = dict(_WORKER_ENVIRONMENT)
     runtime: dict[str, object] = {"env_vars": worker_environment}
     with ExitStack() as stack:
@@ -91,7 +91,7 @@ def _local_head() -> Iterator[tuple[Path, str]]:
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH else "/tmp"
     scratch = Path(tempfile.mkdtemp(prefix="groksweep-", dir=parent))
-    environment = offline.head_environment(scratch)
+    environment = head_environment(scratch)
     with tethered("cluster.local_head", [str(usable_cores())], scratch, environment) as head:
         import ray.tune  # noqa: F401 (takes seconds, which pass while the head starts)
 

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 
 from filelock import FileLock
 
-from cluster import offline
+from cluster.offline import MLFLOW
 from trainables.errors import InputError
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def sqlite_uri(database: Path) -> str:
 
 
 def client_for(uri: str) -> "MlflowClient":
-    os.environ.update(offline.MLFLOW | {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"})
+    os.environ.update(MLFLOW | {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"})
     for name, value in _IMPATIENT.items():  # by default, MLflow retries for minutes
         os.environ.setdefault(name, value)
     from mlflow import MlflowClient

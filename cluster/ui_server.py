@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-from cluster import offline
 from cluster.errors import SweepError
+from cluster.offline import MLFLOW
 from cluster.tether import end_with_parent, last_words, tethered
 from trainables.errors import InputError
 
@@ -44,7 +44,7 @@ def mlflow_server(store_uri: str, artifacts: Path, port: int) -> Iterator[Callab
         *("--host", HOST, "--port", str(port), "--workers", "1"),
     ]
     # Its job runner is of no use here, and takes half a minute and 2 GB to start.
-    environment = {**os.environ, **offline.MLFLOW, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment = {**os.environ, **MLFLOW, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with tethered("cluster.ui_server", arguments, scratch, environment) as server:
 
         def wait_until_it_answers() -> None:
