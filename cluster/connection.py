@@ -1,11 +1,13 @@
 """Join a Ray cluster, or start one on this machine, quietly."""
 
+import gc
 import importlib
 import logging
 import os
 import secrets
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
@@ -28,6 +30,7 @@ _DRIVER_ENVIRONMENT = {
     "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
 }
 _WORKER_ENVIRONMENT = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}  # makes cuBLAS repeatable
+_SETTLING_SECONDS = 0.5
 _LONGEST_TEMP_PATH = 22
 """Ray's socket paths add over 80 characters to it, and may have 103 in all."""
 
@@ -54,7 +57,7 @@ def ray_session(address: str | None) -> Iterator[Path]:
 
         import ray
 
-        stack.callback(ray.shutdown)
+        stack.callback(_disconnect)
         try:
             with _nothing_to_shadow_us(scratch), keeping_handlers():  # Ray takes over SIGTERM
                 ray.init(
@@ -70,6 +73,24 @@ def ray_session(address: str | None) -> Iterator[Path]:
                 "Python. Or use --address local to run on this machine alone."
             ) from None
         yield scratch
+
+
+def _disconnect() -> None:
+    """Ray ends the whole process if any thread calls it while it shuts down.
+
+    That may be a finalizer, run by a collection in MLflow's thread, or a reply to Tune's last call.
+    """
+    import ray
+
+    gc.collect()
+    time.sleep(_SETTLING_SECONDS)
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _package_binder() -> Callable[[], None]:

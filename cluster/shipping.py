@@ -5,7 +5,7 @@ import marshal
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -27,6 +27,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # cloudpickle drops the file's name from code, and a crash's traceback needs it.
         if isinstance(value, CodeType):
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, ModuleType) and type(value) is not ModuleType:
+            # cloudpickle knows only plain modules, and a user's `analysis` is of a class of ours.
+            return cloudpickle.Pickler.dispatch_table[ModuleType](value)
         if isinstance(value, cached_property):  # before Python 3.12, it holds a lock
             return cached_property, (value.func,), {"attrname": value.attrname}
         return super().reducer_override(value)

@@ -43,7 +43,7 @@ def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
         sections = [*phase_sections(results), *_sections(results), *own_sections(results)]
     numbers = {key: plain(value) for s in sections for key, value in s.numbers.items()}
     tables = [block for s in sections for block in s.blocks if isinstance(block, Table)]
-    methods = methods_paragraph(results, [key for key, value in numbers.items() if value])
+    methods = methods_paragraph(results, numbers)
     sections.append(methods_section(results, methods))
     files = table_files(tables, results.arms) | {
         "tables/methods.tex": f"{latex(methods)}\n".encode()

@@ -1,6 +1,6 @@
 """What was run and how it was analyzed: a paragraph for a paper, and every setting."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any
 
 from analysis.report.document import Paragraph, Section, Table
@@ -20,8 +20,8 @@ _STATISTICS = {
 }
 
 
-def methods_paragraph(results: StudyResults, numbers: Collection[str]) -> str:
-    """`numbers` names the results that the report holds, so that only their methods are stated."""
+def methods_paragraph(results: StudyResults, numbers: Mapping[str, Any]) -> str:
+    """`numbers` are the report's results, as JSON: only the methods behind them are stated."""
     shared, runs = _shared(results), results.runs
     horizons = " to ".join(dict.fromkeys(f"{n:,}" for n in results.horizons.agg(["min", "max"])))
     varied = dict.fromkeys(k for own in results.settings.values() for k in own if k not in shared)
@@ -40,10 +40,11 @@ def methods_paragraph(results: StudyResults, numbers: Collection[str]) -> str:
         "κ is the geometric mean, over a model's matrices, of the ratio of the largest to the "
         "smallest singular value, computed in float64.",
     ]
-    if results.language is not None and not results.provisional and not results.one_seed:
+    changes = numbers.get("language", {}).get("changes", {}).values()
+    if any(change["test"] for own in changes for change in own.values()):
         sentences.append("Arms are compared by Welch's tests, with Holm's correction.")
     if not results.one_seed:
-        sentences += [text for name, text in _STATISTICS.items() if name in numbers]
+        sentences += [text for name, text in _STATISTICS.items() if numbers.get(name)]
         sentences.append("Intervals are 95%.")
     versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
     return " ".join([*filter(None, sentences), f"The study was first run with {versions}."])

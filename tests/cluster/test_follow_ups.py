@@ -69,7 +69,7 @@ def test_snapshots_are_the_weights_at_their_step_however_the_run_was_cut(tmp_pat
 
     plain = train(tmp_path / "plain", replace(STUDY, base=TINY, follow_ups=()), horizon=Epochs(5))
     record = whole.read()
-    at_15 = stored_snapshot(whole, record, whole.states(record)[0], 15)
+    at_15 = stored_snapshot(whole, SETTINGS, whole.states(record)[0], 15)
     assert weights_sha256(at_15.weights) == contents(plain)["a seed 0"][1]
 
 

@@ -251,9 +251,10 @@ def test_help_imports_nothing_heavy():
 
 
 def test_the_public_names_stay():
-    expected = """Arm Baseline Context Corpus Dropout Epochs GCS GradientClipping InputError L2
-        LanguageModel LinearSRIP ModularArithmetic NuclearNorm Quick Regularizer SRIP SVB Settings
-        SpectralNorm Steps Study Transformer WeightNoise coherence_score main"""
+    expected = """Arm Baseline Context Corpus Dropout Epochs FollowUp GCS GradientClipping
+        InputError L2 LanguageModel LinearSRIP Model ModularArithmetic NuclearNorm Optimizer Quick
+        Regularizer Results SRIP SVB Settings Snapshot SpectralNorm Steps Study Task Transformer
+        WeightNoise analyze coherence_score grid load main run"""
     assert [getattr(groksweep, name).__name__ for name in groksweep.__all__] == expected.split()
 
 

@@ -20,7 +20,7 @@ from groksweep import Arm, Epochs, Regularizer, Settings, Study
 @dataclass(frozen=True, kw_only=True)
 class Waits(Regularizer):
     def transform_gradient(self, gradient, context):
-        while not Path(os.environ["AWAITED"]).exists():
+        while context.step == 5 and not Path(os.environ["AWAITED"]).exists():
             time.sleep(0.1)
         return gradient
 

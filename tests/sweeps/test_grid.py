@@ -61,8 +61,7 @@ def test_two_factors_become_columns_and_a_phase_diagram_in_steps(tmp_path):
         assert row["grokked by step 24"] == f"{own['event'].sum()} of 2"
         assert float(row["mean steps to grok"]) == own["time_steps"].clip(upper=24).mean()
     assert "Reduced" not in (page := (folder.path / "report.html").read_text())
-    assert "κ at step 24" in page
-    assert "κ at epoch 3</h3>" not in page
+    assert "<h3>κ at step 12</h3>" in page  # the shortest run: three epochs of four steps
     assert {row["grokked by step 24"] for row in rows} == {"0 of 2", "2 of 2"}
     assert (
         "figures/phase_diagram.png"

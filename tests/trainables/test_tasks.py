@@ -39,5 +39,5 @@ def test_division_needs_a_prime():
 
 
 def test_no_split_may_be_empty():
-    with pytest.raises(InputError, match="puts 0 of the 9 pairs"):
+    with pytest.raises(InputError, match="puts 0 of the 9 examples"):
         ModularArithmetic(p=3, train_fraction=0.1)
