@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -106,6 +107,9 @@ def legend(owner: Axes | Figure, colours: dict[str, str], **options: Any) -> Non
 
 
 def shortened(name: str) -> str:
+    """A grid's arms differ in their values, so their keys give way first: "tf=0.3 wd=1"."""
+    if len(name) > 30:
+        name = re.sub(r"\w+(?==)", lambda key: "".join(w[:1] for w in key[0].split("_")), name)
     return name if len(name) <= 30 else f"{name[:14]}…{name[-14:]}"
 
 

@@ -26,6 +26,7 @@ from analysis.runs import count, listing
 
 NEARLY_FLAT = 100
 """From this mean σ₁/σ_d on, a geometry is nearly rank-deficient."""
+_SOUND_ACCURACY = 0.9
 _FEW_SNAPSHOTS = 10
 _RUNS_SIDE_BY_SIDE = 4
 
@@ -114,11 +115,20 @@ def _cautions(results: StudyResults, runs: Sequence[ScoredRun]) -> Iterator[str]
         yield f"{len(runs)} of {len(results.runs)} runs are scored. The others are left out here."
     if unripe := [f"{run.arm} seed {run.seed}" for run in runs if run.phases.grokked is None]:
         yield f"Scored on the geometry of a final model that had not grokked: {listing(unripe)}."
+    if spiking := [f"{run.arm} seed {run.seed}" for run in runs if _ends_in_a_spike(run)]:
+        yield (
+            f"The final model of {listing(spiking)} had grokked, but is in a spike of the loss, "
+            "which makes it a poor reference. Extend the study by a few --steps."
+        )
     if (fewest := min(len(run.last.gcs) for run in runs)) < _FEW_SNAPSHOTS:
         yield (
             f"A run has as few as {count(fewest, 'snapshot')}, and a dip can pass between two of "
             "them unseen. Lower snapshot_every to see more."
         )
+
+
+def _ends_in_a_spike(run: ScoredRun) -> bool:
+    return run.phases.grokked is not None and run.curves["val_accuracy"].iloc[-1] < _SOUND_ACCURACY
 
 
 def _phases_table(arms: dict[str, list[ScoredRun]]) -> Table:

@@ -283,6 +283,14 @@ def test_depth_is_tabled_by_layer_and_a_flat_geometry_is_warned_of(report):
     assert {"figures/gcs_depth_2.png", "figures/gcs_depth_3.png"} <= set(document["files"])
 
 
+def test_a_final_model_in_a_spike_is_named(report):
+    results = study({"relu": run()})
+    results.coherence.curves.iloc[-1, results.coherence.curves.columns.get_loc("val_accuracy")] = (
+        0.4
+    )
+    assert "relu seed 0 had grokked, but is in a spike" in notes(report(results))
+
+
 def test_the_overfit_signature_is_found(report):
     arms = {"relu": run(), "few": run(None, layers=[STATIC], activation="selu", train_fraction=0.1)}
     document = report(study(arms, ["paper_overfit"]))

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from analysis.report.canvas import shortened
 from groksweep import SVB, Baseline, Epochs, InputError, LinearSRIP, Steps, grid, load
 from sweeps.reporting import report_on
 from tests.tiny import TINY, tiny_study, train
@@ -67,6 +68,10 @@ def test_two_factors_become_columns_and_a_phase_diagram_in_steps(tmp_path):
         "figures/phase_diagram.png"
         in json.loads((folder.path / "report.json").read_text())["files"]
     )
+
+
+def test_a_long_name_keeps_its_levels_in_a_figure():
+    assert shortened("train_fraction=0.45 weight_decay=0.3") == "tf=0.45 wd=0.3"
 
 
 def test_one_factor_draws_no_phase_diagram(tmp_path):
