@@ -76,5 +76,7 @@ class _OneDNNLinear(torch.autograd.Function):
 
 
 def _onednn(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+    if not matrix.T.is_contiguous():  # with gaps between its rows, oneDNN is 100 times slower
+        matrix = matrix.contiguous()
     result: Tensor = torch.ops.mkldnn._linear_pointwise(rows, matrix, bias, "none", [], "")
     return result

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from trainables import products
 from trainables.forward import plain_logits
@@ -30,6 +31,22 @@ def test_either_library_gives_the_gradient_of_float64(layer_norm, monkeypatch):
             gradient = gradients(settings)[1]
         assert any("mkldnn" in event.name for event in profile.events()) == is_onednn
         assert (gradient - exact).norm() < 1e-5 * exact.norm()
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_onednn_gets_no_matrix_with_gaps(monkeypatch):
+    is_dense = []
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            if "mkldnn" in str(operation):
+                is_dense.append(args[1].is_contiguous() or args[1].T.is_contiguous())
+            return operation(*args, **(kwargs or {}))
+
+    monkeypatch.setattr(products, "prefers_onednn", lambda: True)
+    with Watching():
+        gradients(Settings().changed({"depth": 2, "layer_norm": False}))
+    assert set(is_dense) == {True}
 
 
 def test_without_the_private_operator_torch_multiplies(monkeypatch):
