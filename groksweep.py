@@ -4,6 +4,7 @@ Each is imported on first use, so `import groksweep` loads neither torch nor Ray
 """
 
 import importlib
+import os
 import re
 import sys
 from importlib.machinery import PathFinder
@@ -101,11 +102,10 @@ class _SharedName(ModuleType):
 
     def __getattr__(self, name: str) -> object:
         ours = sys.modules.get(f"{self.__name__}.{name}")
-        file, is_probe = self._users_file(), name.startswith("__")
-        source = file.read_bytes() if file else b""
         # Libraries look for all sorts of names in every module.
-        is_theirs = not is_probe and re.search(rb"\b%b\b" % re.escape(name.encode()), source)
-        if file and (is_theirs or name == "__all__"):
+        file = None if name.startswith("__") and name != "__all__" else self._users_file()
+        source = file.read_bytes() if file else b""
+        if file and (name == "__all__" or re.search(rb"\b%b\b" % re.escape(name.encode()), source)):
             self.__file__ = str(file)
             exec(compile(source, file, "exec", dont_inherit=True), vars(self))
             return getattr(self, name)
@@ -116,13 +116,11 @@ class _SharedName(ModuleType):
     def _users_file(self) -> Path | None:
         if Path(vars(self).get("__file__") or "").name != "__init__.py":
             return None  # it has run
-        files = (Path(folder, f"{self.__name__}.py").absolute() for folder in sys.path)
-        file = next(filter(Path.is_file, files), None)
-        return (
-            None
-            if file == Path(getattr(sys.modules["__main__"], "__file__", "")).absolute()
-            else file
-        )
+        script = Path(getattr(sys.modules["__main__"], "__file__", ""))
+        for file in (Path(folder, f"{self.__name__}.py") for folder in sys.path):
+            if os.access(file, os.R_OK):
+                return None if file.absolute() == script.absolute() else file.absolute()
+        return None
 
 
 def _bind(package: str) -> None:

@@ -43,6 +43,7 @@ def packed(device: str, epochs: int, seeds: int) -> None:
 
 
 def plain(device: str, epochs: int) -> None:
+    torch.set_num_threads(1)  # as in ours, or the processes would crowd each other out
     for method in METHODS:
         run = StockRun(Settings().changed({"method": method}), 0, device)
         for _ in range(epochs):
