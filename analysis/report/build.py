@@ -13,12 +13,12 @@ from analysis.report.beside_comparison import comparison_section
 from analysis.report.beside_mediation import paper_mediation_section
 from analysis.report.canvas import house_style
 from analysis.report.coherence_beside import BESIDE, coherence_sections
-from analysis.report.document import Picture, Section, Table, plain
+from analysis.report.document import Paragraph, Picture, Section, Table, plain
 from analysis.report.dot_figures import overview_picture
 from analysis.report.geometry import geometry_section
 from analysis.report.language import language_cautions, language_sections
 from analysis.report.mediation import mediation_section
-from analysis.report.methods import methods_paragraph, methods_section
+from analysis.report.methods import methods_paragraph, settings_section
 from analysis.report.own_measures import own_sections
 from analysis.report.phase_diagram import phase_sections
 from analysis.report.results import SAME_AGE, StudyResults
@@ -44,7 +44,7 @@ def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
     numbers = {key: plain(value) for s in sections for key, value in s.numbers.items()}
     tables = [block for s in sections for block in s.blocks if isinstance(block, Table)]
     methods = methods_paragraph(results, numbers)
-    sections.append(methods_section(results, methods))
+    sections += [settings_section(results), Section("Methods", [Paragraph(methods)])]
     files = table_files(tables, results.arms) | {
         "tables/methods.tex": f"{latex(methods)}\n".encode()
     }

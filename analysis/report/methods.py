@@ -46,20 +46,26 @@ def methods_paragraph(results: StudyResults, numbers: Mapping[str, Any]) -> str:
     if not results.one_seed:
         sentences += [text for name, text in _STATISTICS.items() if numbers.get(name)]
         sentences.append("Intervals are 95%.")
-    versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
-    return " ".join([*filter(None, sentences), f"The study was first run with {versions}."])
+    return " ".join(
+        [*filter(None, sentences), f"The study was first run with {_versions(results)}."]
+    )
 
 
-def methods_section(results: StudyResults, paragraph: str) -> Section:
+def settings_section(results: StudyResults) -> Section:
     shared = _shared(results)
     rows = [
         (arm, _written({key: value for key, value in settings.items() if key not in shared}))
         for arm, settings in results.settings.items()
     ]
-    section = Section("Methods", [Paragraph(paragraph)])
+    section = Section("Settings", [Paragraph(f"In every arm: {_written(shared)}.")])
     if len(rows) > 1:
         section.blocks.append(Table("What differs between arms", ("arm", "settings"), rows))
+    section.blocks.append(Paragraph(f"First run with {_versions(results)}."))
     return section
+
+
+def _versions(results: StudyResults) -> str:
+    return ", ".join(f"{name} {version}" for name, version in results.versions.items())
 
 
 def _grokking(results: StudyResults) -> str:
