@@ -14,6 +14,7 @@ BUILT_IN = (
     "mediation",
     "lambda_ablation",
     "layer_ablation",
+    "intervention",
     "language_model",
     "coherence",
     "coherence_activations",

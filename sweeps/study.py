@@ -18,6 +18,7 @@ MAX_ARM_NAME = 100
 
 Analysis = Literal[
     "mediation",
+    "intervention",
     "paper_comparison",
     "paper_mediation",
     "paper_lambda",

@@ -29,7 +29,8 @@ _T = TypeVar("_T")
 def pack_key(settings: Settings) -> str | None:
     """What the runs of a pack have in common. None: these runs train alone."""
     task, model, regularizer = settings.task, settings.model, settings.regularizer
-    if not isinstance(model, Transformer) or settings.own_parts or settings.micro_batch_size:
+    is_plain = not settings.own_parts and not settings.micro_batch_size and regularizer._can_fuse
+    if not (isinstance(model, Transformer) and is_plain):
         return None
     shared = {f.name for f in fields(regularizer)}.difference(_PER_RUN_FIELDS)
     return repr(

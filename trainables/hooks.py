@@ -20,14 +20,22 @@ class Context:
     Attributes:
         name: the tensor's name, such as "embed", "0.query", "0.mlp" or "gradient".
         step: how many optimizer steps the run has completed.
+        steps_per_epoch: how many steps make one pass over the training set.
         state: tensors kept from step to step under this name, and saved in checkpoints.
     """
 
     def __init__(
-        self, name: str, step: int, state: dict[str, Tensor], seed: int, stream: str
+        self,
+        name: str,
+        step: int,
+        state: dict[str, Tensor],
+        seed: int,
+        stream: str,
+        steps_per_epoch: int = 1,
     ) -> None:
         self.name = name
         self.step = step
+        self.steps_per_epoch = steps_per_epoch
         self.state = state
         self._seed = seed
         self._stream = stream
@@ -58,6 +66,8 @@ class Regularizer(Part):
 
     _numerics_changes: ClassVar[int] = 0
     """Raise this when a change alters any bit of a run. Unfinished runs then start again."""
+    _can_fuse: ClassVar[bool] = True
+    """Whether its hooks take a leading axis of runs. A user's are never asked to."""
 
     layers: tuple[Group, ...] = GROUPS
 
@@ -94,6 +104,10 @@ class Regularizer(Part):
     def project(self, weight: Tensor, context: Context) -> Tensor:
         """Return the matrix (..., rows, cols) to keep after the optimizer's step."""
         return weight
+
+    def _watches_kappa(self, epoch: int) -> bool:
+        """Ask for κ at an epoch where it is not due."""
+        return False
 
 
 def defined_hooks(cls: type[Regularizer]) -> set[str]:

@@ -25,6 +25,7 @@ class Learner:
         self.settings = settings
         self.seed = seed
         self.steps = 0
+        self._steps_per_epoch = settings.steps_per_epoch
         self.network = settings.model.network(settings.task, seed, device)
         initial = self.network.initial_weights(settings.task.vocabulary, seed)
         if {name: weight.shape for name, weight in initial.items()} != settings.shapes:
@@ -138,4 +139,5 @@ class Learner:
         return not self.parameters.square().sum().isfinite()
 
     def _context(self, name: str, stream: str) -> Context:
-        return Context(name, self.steps, self._hook_state[name], self.seed, stream)
+        state = self._hook_state[name]
+        return Context(name, self.steps, state, self.seed, stream, self._steps_per_epoch)

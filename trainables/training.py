@@ -166,7 +166,8 @@ class Run:
         row["val_loss"], row["val_accuracy"] = learner.evaluate(val)
         row["weight_norm"] = float(learner.parameters.double().norm())
         row |= learner.own_measures(self.train, self.val)
-        has_kappa = self.progress.unit == "step" or kappa_is_due(self.progress.epoch)
+        epoch, regularizer = self.progress.epoch, self.settings.regularizer
+        has_kappa = task.unit == "step" or kappa_is_due(epoch) or regularizer._watches_kappa(epoch)
         self.record(row, self._present_kappa() if has_kappa else None)
 
     def _present_kappa(self) -> dict[str, float]:
