@@ -20,14 +20,16 @@ if TYPE_CHECKING:
     from cluster.follow_ups.gcs import GCS as GCS
     from sweeps.cli import main as main
     from sweeps.grid import grid as grid
+    from sweeps.horizon import Epochs as Epochs
+    from sweeps.horizon import Steps as Steps
     from sweeps.results import Results as Results
     from sweeps.results import load as load
     from sweeps.scripting import analyze as analyze
     from sweeps.scripting import run as run
+    from sweeps.search import Range as Range
+    from sweeps.search import Search as Search
     from sweeps.study import Arm as Arm
-    from sweeps.study import Epochs as Epochs
     from sweeps.study import Quick as Quick
-    from sweeps.study import Steps as Steps
     from sweeps.study import Study as Study
     from trainables.corpus import Corpus as Corpus
     from trainables.errors import InputError as InputError
@@ -59,9 +61,11 @@ _HOMES = {
         "cluster.follow_ups.gcs": "GCS",
         "sweeps.cli": "main",
         "sweeps.grid": "grid",
+        "sweeps.horizon": "Epochs Steps",
         "sweeps.results": "Results load",
         "sweeps.scripting": "analyze run",
-        "sweeps.study": "Arm Epochs Quick Steps Study",
+        "sweeps.search": "Range Search",
+        "sweeps.study": "Arm Quick Study",
         "trainables.corpus": "Corpus",
         "trainables.errors": "InputError",
         "trainables.hooks": "Context Regularizer",

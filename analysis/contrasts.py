@@ -1,6 +1,7 @@
 """Each arm against a control: in time to grok, or in any measured column."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +10,7 @@ import pandas as pd
 from scipy import stats
 from statsmodels.duration.survfunc import survdiff
 
+from analysis.errors import DataError
 from analysis.estimate import (
     ALPHA,
     ChiSquare,
@@ -126,24 +128,29 @@ def compare_times(
     runs = finished(runs, ["arm"], warnings)
     tau = choose_tau(runs, tau)
     comparisons = _comparisons(runs, control, warnings)
-    # Pseudo-values of the pooled runs do not depend on the labels, so they may be permuted.
-    tests = holm([c.test(restricted_times(c.runs, tau), random_seed) for c in comparisons.values()])
-    by_arm = dict(iter(runs.groupby("arm")))
-    arms = {
-        arm: _time_contrast(comparison, test, by_arm[arm], by_arm[control], tau)
-        for (arm, comparison), test in zip(comparisons.items(), tests, strict=True)
-    }
-    warnings += _resolution_warnings(tests)
-    warnings += _interval_warnings({arm: c.rmst_difference for arm, c in arms.items()})
-    if not all(c.pairs or min(len(c.treated), len(c.control)) >= 10 for c in comparisons.values()):
-        warnings.append(
-            "With fewer than 10 runs in an arm, the normal interval of an unpaired difference is "
-            "too narrow. Rely on the permutation test."
-        )
+    controls = dict.fromkeys(comparisons, control)
+    arms = _time_contrasts(runs, comparisons, controls, tau, random_seed, warnings)
     overall = _logrank(runs)
     if overall is None:
         warnings.append("There is no log-rank test: no run grokked while another went on.")
     return TimeContrasts(control, tau, arms, overall, tuple(warnings))
+
+
+def compare_pairs(
+    runs: pd.DataFrame, *, controls: Mapping[str, str], tau: float, random_seed: int = 0
+) -> tuple[dict[str, TimeContrast], list[str]]:
+    """`compare_times` for arms that each have a control of their own, with any warnings."""
+    warnings: list[str] = []
+    runs = finished(runs, ["arm"], warnings)
+    comparisons: dict[str, _Comparison] = {}
+    for arm, control in controls.items():
+        if len(set(runs["arm"]) & {arm, control}) < 2:
+            warnings.append(f"Left out {arm}: it or {control} has no finished run.")
+        else:
+            comparisons |= _comparisons(runs[runs["arm"].isin([arm, control])], control, warnings)
+    if not comparisons:
+        raise DataError("No arm has a finished run beside its control.")
+    return _time_contrasts(runs, comparisons, controls, tau, random_seed, warnings), warnings
 
 
 def compare_column(
@@ -202,6 +209,32 @@ def _comparisons(runs: pd.DataFrame, control: str, warnings: list[str]) -> dict[
             "average such runs; everything else counts each of them."
         )
     return comparisons
+
+
+def _time_contrasts(
+    runs: pd.DataFrame,
+    comparisons: Mapping[str, _Comparison],
+    controls: Mapping[str, str],
+    tau: float,
+    random_seed: int,
+    warnings: list[str],
+) -> dict[str, TimeContrast]:
+    """One family of tests, which share Holm's correction."""
+    # Pseudo-values of the pooled runs do not depend on the labels, so they may be permuted.
+    tests = holm([c.test(restricted_times(c.runs, tau), random_seed) for c in comparisons.values()])
+    by_arm = dict(iter(runs.groupby("arm")))
+    arms = {
+        arm: _time_contrast(comparison, test, by_arm[arm], by_arm[controls[arm]], tau)
+        for (arm, comparison), test in zip(comparisons.items(), tests, strict=True)
+    }
+    warnings += _resolution_warnings(tests)
+    warnings += _interval_warnings({arm: c.rmst_difference for arm, c in arms.items()})
+    if not all(c.pairs or min(len(c.treated), len(c.control)) >= 10 for c in comparisons.values()):
+        warnings.append(
+            "With fewer than 10 runs in an arm, the normal interval of an unpaired difference is "
+            "too narrow. Rely on the permutation test."
+        )
+    return arms
 
 
 def _time_contrast(

@@ -26,7 +26,7 @@ def listing(items: Iterable[object], total: int | None = None) -> str:
 
 def count(n: int, noun: str) -> str:
     """Write "1 run" or "2 runs"."""
-    return f"{n} {noun}" if n == 1 else f"{n} {noun}s"
+    return f"{n} {noun}" if n == 1 else f"{n:,} {noun}s"
 
 
 def name_runs(runs: pd.DataFrame) -> str:

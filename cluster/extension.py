@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from dataclasses import astuple, replace
+from dataclasses import replace
 from typing import Any
 
 from cluster.record import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
@@ -14,6 +14,11 @@ from trainables.progress import Outcome, Stop
 def extended(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:
     """Return the record that the folder holds once `asked` is added. Nothing is written."""
     stored = folder.read() if folder.exists() else _found_in_run_folders(folder, asked)
+    if stored.search is not None and asked.search is None:
+        raise InputError(
+            f"{folder.path} holds a search, which only `groksweep tune` adds to. "
+            "Choose another --name."
+        )
     states = {state.run.run_id: state for state in folder.states(stored)}
     # An arm with nothing trained may still change: that is how a regularizer's bug gets fixed.
     trained = {state.run.arm for state in states.values() if state.commit}
@@ -52,6 +57,7 @@ def extended(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:
         arms=arms,
         follow_ups=earlier_follow_ups | asked.follow_ups | standing,
         runs=sorted(runs.values(), key=lambda run: (order[run.arm], run.seed)),
+        tuned_by=asked.tuned_by or stored.tuned_by,
         versions=stored.versions if trained else asked.versions,
         design=asked.design | {"changes": earlier_changes | asked.design["changes"]},
     )
@@ -59,7 +65,12 @@ def extended(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:
 
 def _extended_stop(state: RunState, asked: Stop) -> Stop:
     if state.outcome.finished:
-        return Stop(*map(max, astuple(state.run.stop), astuple(asked)))
+        before = state.run.stop
+        return Stop(
+            max(before.horizon, asked.horizon),
+            max(before.min_epochs, asked.min_epochs),
+            max(before.epochs_after_grok, asked.epochs_after_grok),
+        )
     if state.outcome is Outcome.CRASHED and asked.horizon <= state.progress.age:
         return state.run.stop  # or else the crash would pass for censoring
     # A horizon that was never reached is only a wish, and the latest wish counts.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from urllib.parse import quote
 
 from mlflow import MlflowClient
@@ -10,26 +10,25 @@ from mlflow.entities import Metric, Param, RunTag
 
 from cluster.bulk_metrics import Point, write_all_but_latest
 from cluster.follow_ups.folder import FollowUpFolder, follow_ups_of
-from cluster.mlflow_store import DATABASE
+from cluster.mlflow_store import DATABASE, RUN_ID
 from cluster.mlflow_view import experiment_tags
 from cluster.record import StudyRecord
 from cluster.run_folder import Prefix
+from cluster.search.record import Candidate
 from cluster.study_folder import RunState, StudyFolder
 from cluster.tables import perplexities, thinned_rows, thinned_steps
 from trainables.progress import LANDMARK_EPOCH, SAME_AGE_EPOCH, Outcome
 
-_RUN_ID = "groksweep.run_id"
 _SENDING = "groksweep.history_sending"
 """The most of the history that MLflow may hold. Set before metrics are written."""
 _SENT = "groksweep.history_sent"
 """The part of the history that MLflow surely holds. Set after they are written."""
-_FOLLOWED_UP = "groksweep.follow_ups_of"
-"""The final weights from which MLflow may hold follow-ups. Set before their metrics."""
 _FOLLOW_UP_SOURCE = "groksweep.follow_up_source."
 """With a follow-up's name: its weights and code. Set before its metrics."""
 _FOLLOW_UP_SENT = "groksweep.follow_up_sent."
 """With a follow-up's name. Set after its metrics."""
-_STATUS = {Outcome.CRASHED: "FAILED", Outcome.PENDING: "KILLED"}
+_LIMITS = ("horizon", "min_epochs", "epochs_after_grok")
+_STATUS = {Outcome.CRASHED: "FAILED", Outcome.PENDING: "KILLED", Outcome.PRUNED: "KILLED"}
 
 
 @dataclass
@@ -49,17 +48,16 @@ class _Remote:
             for name, value, step in points
         ]
 
-    def has_other_source(self, follow_up: FollowUpFolder) -> bool:
-        return (
-            self.tags.get(_FOLLOW_UP_SOURCE + follow_up.name, follow_up.source) != follow_up.source
-        )
+    def has_stale_follow_ups(self, due: Iterable[FollowUpFolder]) -> bool:
+        """Say whether it holds any that came from other weights, or from other code."""
+        sources = {_FOLLOW_UP_SOURCE + follow_up.name: follow_up.source for follow_up in due}
+        held = (name for name in self.tags if name.startswith(_FOLLOW_UP_SOURCE))
+        return any(self.tags[name] != sources.get(name) for name in held)
 
     def is_ahead_of(self, state: RunState, history: bytes) -> bool:
         """Say whether it holds a metric that the run's folder does not bear out."""
         is_prefix = _decode(self.tags.get(_SENDING)).begins(history)
-        weights = _tags(state)["weights_sha256"]
-        is_stale = self.tags.get(_FOLLOWED_UP, weights) != weights
-        return is_stale or not is_prefix or self.time > (state.time or state.run.stop.horizon)
+        return not is_prefix or self.time > (state.time or state.run.stop.horizon)
 
 
 class Mirror:
@@ -69,13 +67,13 @@ class Mirror:
         """With `owns_store`, runs of an earlier study of the same name are removed."""
         self._client = client
         self._folder = folder
-        self._record = record
+        self.record = record
         self._database = folder.results / DATABASE if owns_store else None
         self.experiment_id = self._open_experiment(owns_store)
         self._remotes: dict[str, _Remote] = {}
         known = {run.run_id for run in record.runs}
         for remote in list(self._search()):  # whole, since removing one would shift the pages
-            run_id = remote.tags.get(_RUN_ID)
+            run_id = remote.tags.get(RUN_ID)
             if run_id in known and run_id not in self._remotes:
                 self._remotes[run_id] = remote
             elif run_id in known or (run_id is not None and owns_store):
@@ -85,13 +83,13 @@ class Mirror:
         """Bring one run up to date. It may be cut short anywhere, and done again."""
         run_id = state.run.run_id
         prefix = state.commit.history if state.commit else Prefix()
-        tags = _tags(state) | {_SENT: _encode(prefix)}
+        tags = _tags(state, self.record.candidate(state.run)) | {_SENT: _encode(prefix)}
         status = "RUNNING" if is_running else _STATUS.get(state.outcome, "FINISHED")
         remote = self._remotes.get(run_id)
         if remote is None and state.commit is None and state.outcome is Outcome.PENDING:
             return
-        follow_ups = follow_ups_of(self._folder, self._record, state)
-        if remote is not None and any(remote.has_other_source(one) for one in follow_ups):
+        follow_ups = follow_ups_of(self._folder, self.record, state)
+        if remote is not None and remote.has_stale_follow_ups(follow_ups):
             self._remove(self._remotes.pop(run_id))  # MLflow cannot take a metric back
             remote = None
         if remote is None or not tags.items() <= remote.tags.items():
@@ -114,7 +112,7 @@ class Mirror:
             self._remove(remote)  # the run went back, and MLflow cannot take a metric back
             remote = None
         if remote is None:
-            first_tags = {_RUN_ID: run.run_id, _SENDING: _encode(prefix)}
+            first_tags = {RUN_ID: run.run_id, _SENDING: _encode(prefix)}
             info = self._client.create_run(
                 self.experiment_id, tags=first_tags, run_name=run.name
             ).info
@@ -123,9 +121,9 @@ class Mirror:
         else:
             self._set_tag(remote, _SENDING, _encode(prefix))
 
-        unit = self._record.unit
+        unit = self.record.unit
         new = history[_decode(remote.tags.get(_SENT)).size :]
-        every = self._record.arms[run.arm].settings["evaluate_every"]
+        every = self.record.arms[run.arm].settings["evaluate_every"]
         points: Sequence[Point] = [
             (name, value, int(row[unit]))
             for row in (thinned_rows(new) if unit == "epoch" else thinned_steps(new, every))
@@ -134,7 +132,7 @@ class Mirror:
         ]
         if self._database is not None:
             points = write_all_but_latest(self._database, remote.id, remote.start_time, points)
-        metrics = remote.metrics([*points, *_results(state)])
+        metrics = remote.metrics([*points, *_results(state, self.record.candidate(run))])
         params = self._params(state) if _SENT not in remote.tags else []
         self._client.log_batch(remote.id, metrics=metrics, params=params, synchronous=True)
         new_tags = [RunTag(name, value) for name, value in tags.items()]
@@ -143,7 +141,6 @@ class Mirror:
         return remote
 
     def _send_follow_up(self, remote: _Remote, follow_up: FollowUpFolder) -> None:
-        self._set_tag(remote, _FOLLOWED_UP, remote.tags["weights_sha256"])
         self._set_tag(remote, _FOLLOW_UP_SOURCE + follow_up.name, follow_up.source)
         metrics = remote.metrics(
             (name, value, measured.step)
@@ -159,14 +156,14 @@ class Mirror:
 
     def _params(self, state: RunState) -> list[Param]:
         run = state.run
-        values = {"arm": run.arm, "seed": run.seed, **self._record.arms[run.arm].settings}
+        values = {"arm": run.arm, "seed": run.seed, **self.record.arms[run.arm].settings}
         return [
             Param(name, ",".join(map(str, value)) if isinstance(value, list) else str(value))
             for name, value in values.items()
         ]
 
     def _open_experiment(self, owns_store: bool) -> str:
-        name, tags = self._folder.name, experiment_tags(self._record.unit)
+        name, tags = self._folder.name, experiment_tags(self.record.unit)
         experiment = self._client.get_experiment_by_name(name)
         if experiment is None:
             # A location that names no path of this machine, so the folder can be moved.
@@ -199,7 +196,7 @@ class Mirror:
         self._client.delete_run(remote.id)
 
 
-def _results(state: RunState) -> list[Point]:
+def _results(state: RunState, candidate: Candidate | None) -> list[Point]:
     """A finished run's results, each at the age it is true of, so an extension supersedes it."""
     if state.commit is None or state.time is None:
         return []
@@ -212,16 +209,18 @@ def _results(state: RunState) -> list[Point]:
         ("final_kappa", state.commit.summary.kappa["kappa"], progress.age),
         ("kappa_at_100", progress.kappa_at_100, SAME_AGE_EPOCH),
         ("kappa_landmark", progress.kappa_landmark, LANDMARK_EPOCH),
+        ("search_objective", candidate.objective if candidate else None, state.time),
         *((name, value, progress.age) for name, value in perplexities(state).items()),
     ]
     return [(name, value, step) for name, value, step in results if value is not None]
 
 
-def _tags(state: RunState) -> dict[str, str]:
-    limits = {name: str(value) for name, value in asdict(state.run.stop).items()}
+def _tags(state: RunState, candidate: Candidate | None) -> dict[str, str]:
+    limits = {name: str(getattr(state.run.stop, name)) for name in _LIMITS}
     final = state.commit.summary if state.commit and state.outcome.finished else None
     weights = final.weights_sha256 if final else ""
-    return {"outcome": state.outcome.value, **limits, "weights_sha256": weights}
+    search = {"searched_arm": candidate.arm, "candidate": candidate.state} if candidate else {}
+    return {"outcome": state.outcome.value, **limits, "weights_sha256": weights, **search}
 
 
 def _encode(prefix: Prefix) -> str:

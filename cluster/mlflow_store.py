@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 DATABASE = "mlflow.db"
+ARTIFACTS = ".mlflow-artifacts"
+RUN_ID = "groksweep.run_id"
+"""The tag by which a run's folder and its MLflow run find each other."""
 
 _IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
 

@@ -59,3 +59,7 @@ def experiment_tags(unit: Unit) -> dict[str, str]:
 def page_by_arm(experiment_id: str) -> str:
     query = f"workflowType=machine_learning&compareRunsMode=CHART&viewStateShareKey={_VIEW}"
     return f"#/experiments/{experiment_id}/runs?{query}"
+
+
+def page_of_report(experiment_id: str, run_id: str) -> str:
+    return f"#/experiments/{experiment_id}/runs/{run_id}/artifacts/report.html"

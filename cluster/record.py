@@ -3,10 +3,11 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from cluster.search.record import Candidate, SearchRecord
 from trainables.later_settings import LATER_SETTINGS
 from trainables.progress import Stop, Unit
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_RUNS = 10_000
 
 
@@ -73,11 +74,18 @@ class StudyRecord:
     arms: dict[str, ArmRecord]
     runs: list[RunRecord]
     follow_ups: dict[str, FollowUpRecord] = field(default_factory=dict)
+    search: SearchRecord | None = None
+    """If the arms are a search's candidates."""
+    tuned_by: SearchRecord | None = None
+    """If the arms are a search's winners."""
 
     @property
     def unit(self) -> Unit:
         """All arms of a study have the same."""
         return next(iter(self.arms.values())).unit
+
+    def candidate(self, run: RunRecord) -> Candidate | None:
+        return self.search.by_name.get(run.arm) if self.search else None
 
     def as_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -95,6 +103,8 @@ class StudyRecord:
         values["follow_ups"] = {
             name: FollowUpRecord(**one) for name, one in content.get("follow_ups", {}).items()
         }
+        for name in ("search", "tuned_by"):
+            values[name] = content.get(name) and SearchRecord.from_json(content[name])
         return cls(**values)
 
 

@@ -4,13 +4,17 @@ import io
 import marshal
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
 
+from cluster.store import Recipe
 from trainables.errors import InputError
+from trainables.fused import pack_key
+from trainables.settings import Settings
+from trainables.training import Run
 from trainables.user_code import UserCode
 
 
@@ -33,6 +37,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, cached_property):  # before Python 3.12, it holds a lock
             return cached_property, (value.func,), {"attrname": value.attrname}
         return super().reducer_override(value)
+
+
+def recipe_of(arm: str, settings: Settings) -> Recipe:
+    return Recipe(
+        pickled(partial(Run, settings), settings.own_parts, f"The code of arm {arm!r}"),
+        settings.numerics_version,
+        settings.task.cached_files(),
+        pack_key(settings),
+    )
 
 
 def pickled(value: object, parts: Iterable[object], what: str) -> bytes:

@@ -16,7 +16,7 @@ from cluster.errors import cannot_write
 from cluster.follow_ups.folder import FollowUpFolder, Measured
 from cluster.follow_ups.tables import problem
 from cluster.lock import writing
-from cluster.record import RunRecord, StudyRecord
+from cluster.record import ArmRecord, RunRecord, StudyRecord
 from cluster.run_folder import Commit, RunFolder
 from cluster.study_folder import RunState, StudyFolder, run_state
 from cluster.version import code_hash, mismatch
@@ -37,9 +37,18 @@ class Recipe:
     """`Run`, with the arm's settings filled in."""
     numerics_version: int
     cached_files: tuple[str, ...] = ()
-    can_fuse: bool = False
+    pack_key: str | None = None
     cache: Path = field(default_factory=cache_folder)
     """The driver's. On a cluster, the store has another environment."""
+
+
+@dataclass(frozen=True, repr=False)  # Tune would put all of it into the trial's name
+class Order:
+    """A run that a search has drawn or let go on. Its worker brings the store word of it."""
+
+    run: RunRecord
+    arm: ArmRecord
+    recipe: Recipe
 
 
 @dataclass(frozen=True)
@@ -123,7 +132,9 @@ class Store:
         self._fatal: str | None = None
 
     @_writes
-    def begin(self, run_id: str, worker: tuple[str, str] | None = None) -> Assignment | None:
+    def begin(
+        self, run_id: str, worker: tuple[str, str] | None = None, order: Order | None = None
+    ) -> Assignment | None:
         """Open an attempt, which supersedes any other. None: there is nothing to do for the run.
 
         `worker` is its host's name and the hash of its code.
@@ -132,6 +143,10 @@ class Store:
             self.abort(mismatch(worker[0], f"code {worker[1]}"))
         if self._fatal:
             return None
+        if order is not None:
+            self._runs[run_id] = order.run
+            self._record.arms[order.run.arm] = order.arm
+            self._recipes[order.run.arm] = order.recipe
         run = self._runs[run_id]
         if (lost := self._attempts.get(run_id)) is not None:
             self._count_failure(
@@ -141,7 +156,7 @@ class Store:
             )
         if self._stopping or self._failures[run_id] >= MAX_ATTEMPTS:
             return None
-        if self._folder.state(self._record, run).outcome.finished:
+        if self._folder.state(self._record, run).is_at_rest:
             return None  # its worker died between the last commit and telling Tune
 
         folder, arm = self._folder.run_folder(run), self._record.arms[run.arm]

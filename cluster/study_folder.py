@@ -25,6 +25,11 @@ class RunState:
         return self.commit.summary.progress if self.commit else Progress()
 
     @property
+    def is_at_rest(self) -> bool:
+        """It has finished, or has come to its pause in a search."""
+        return self.run.stop.reached(self.progress)
+
+    @property
     def time(self) -> int | None:
         """The grok epoch, else the horizon. None until the run has finished."""
         if not self.outcome.finished:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING
 
+from cluster.attachments import attach_report
 from cluster.mlflow_store import DATABASE, client_for, local_store, without_password
 from cluster.record import StudyRecord
 from cluster.study_folder import StudyFolder
@@ -18,13 +19,18 @@ _SERVER_SECONDS = 20.0
 
 
 class Tracker:
-    """Starts by catching up on every run, then follows the runs that `update` names."""
+    """Starts by catching up on every run, then follows the runs that `update` names.
+
+    Attributes:
+        report_page: where the UI shows the report, once `close` has attached it.
+    """
 
     def __init__(
         self, folder: StudyFolder, record: StudyRecord, uri: str | None, warn: Callable[[str], None]
     ) -> None:
         self._folder = folder
-        self._record = record
+        self.record = record
+        self.report_page: str | None = None
         self._uri = uri
         self._warn = warn
         self._runs = {run.run_id: run for run in record.runs}
@@ -32,6 +38,7 @@ class Tracker:
         self._stale = dict.fromkeys(self._runs)  # a set that keeps its order
         self._running: Collection[str] = ()
         self._closing = False
+        self._wants_report = False
         self._abandoned = False
         self._warned = False
         self._synced = 0
@@ -44,12 +51,21 @@ class Tracker:
             self._running = set(running)
             self._changed.notify()
 
+    def follow(self, record: StudyRecord) -> None:
+        """Go by a search's newer record, and update the runs of its changed candidates."""
+        with self._changed:
+            before, self.record = self.record, record
+            self._runs = {run.run_id: run for run in record.runs}
+            changed = (r for r in record.runs if record.candidate(r) != before.candidate(r))
+            self._stale |= dict.fromkeys(run.run_id for run in changed)
+            self._changed.notify()
+
     def close(self, *, in_a_hurry: bool) -> None:
         """Check every run once more, and wait for that as long as is reasonable."""
         with self._changed:
             # Those that MLflow shows as running go first, in case time runs out.
             self._stale = dict.fromkeys([*self._running, *self._stale, *self._runs])
-            self._running, self._closing = (), True
+            self._running, self._closing, self._wants_report = (), True, not in_a_hurry
             self._changed.notify()
         if in_a_hurry or self._uri is None:
             self._thread.join(_HURRIED_SECONDS if in_a_hurry else None)
@@ -72,7 +88,9 @@ class Tracker:
         while True:
             is_last_try = self._closing
             try:
-                self._sync_until_closed(open_mirror(self._folder, self._record, self._uri))
+                self._sync_until_closed(open_mirror(self._folder, self.record, self._uri))
+                if self._wants_report and not self._abandoned:
+                    self.report_page = attach_report(self._folder, self._uri)
                 return
             except Exception as error:
                 self._warn_once(str(error).strip().split("\n")[0][:300] or repr(error))
@@ -90,8 +108,9 @@ class Tracker:
                     return
                 run_id = next(iter(self._stale))
                 del self._stale[run_id]
-                is_running = run_id in self._running
-            state = self._folder.state(self._record, self._runs[run_id])
+                record, run, is_running = self.record, self._runs[run_id], run_id in self._running
+            state = self._folder.state(record, run)
+            mirror.record = record
             mirror.sync(state, is_running=is_running and not state.outcome.finished)
             self._synced += 1
 

@@ -20,7 +20,7 @@ _LONGEST_SILENCE_SECONDS = 5.0
 
 
 class PackTrainable(tune.Trainable):
-    """Its config holds `store` (the actor's name), `pack` (run ids), `terms` and `workers`."""
+    """Its config: `store` (the actor's name), `pack` (run ids), `terms`, `workers`, `orders`."""
 
     def setup(self, config: dict[str, Any]) -> None:
         keep_freed_memory()
@@ -29,7 +29,7 @@ class PackTrainable(tune.Trainable):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         # Tune does not retry a failure here, so all that can fail waits for `step`.
         line = _ActorLine(new_config["store"], new_config["workers"])
-        self._worker = Worker(line, new_config["pack"], new_config["terms"])
+        self._worker = Worker(line, new_config["pack"], new_config["terms"], new_config["orders"])
         return True
 
     def step(self) -> dict[str, Any]:

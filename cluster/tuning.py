@@ -1,31 +1,17 @@
-"""Hand packs of runs to Ray Tune, and start the store that they commit to."""
+"""Hand packs of runs to Ray Tune."""
 
-import secrets
 import threading
 from pathlib import Path
 from typing import Any
 
-import ray
 from ray import tune
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.tune.search import Searcher
 
 from cluster.machines import Slots
-from cluster.store import Store
 from cluster.trial import PackTrainable
 
 MAX_WORKER_DEATHS = 100
 """Per trial, as spot instances may cost. The store gives up sooner on a run that is stuck."""
-
-
-def start_store(*arguments: Any) -> tuple[str, Any]:
-    """Start a `Store` on this node, and return its name and handle."""
-    name = f"groksweep-store-{secrets.token_hex(4)}"
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    # It can be restarted, since all that matters is on disk; open attempts then begin again.
-    actor = ray.remote(Store).options(
-        name=name, num_cpus=0, scheduling_strategy=here, max_restarts=-1, max_task_retries=-1
-    )
-    return name, actor.remote(*arguments)
 
 
 class Tuning(threading.Thread):
@@ -38,21 +24,24 @@ class Tuning(threading.Thread):
 
     def __init__(
         self,
-        packs: list[list[str]],
+        config: dict[str, Any] | None,
         slots: Slots,
         at_once: int | None,
         scratch: Path,
-        config: dict[str, Any],
+        searcher: Searcher | None = None,
     ) -> None:
+        """Without a `config` there is nothing to train."""
         super().__init__(name="tune", daemon=True)
         self.errors: dict[str, str] = {}
         self.failure: BaseException | None = None
         self._stopper = _Switch()
-        self._has_packs = bool(packs)
+        self._has_packs = config is not None
         self._tuner = tune.Tuner(
             tune.with_resources(PackTrainable, slots.resources),
-            param_space={**config, "pack": tune.grid_search(packs)},
+            param_space=config,
             tune_config=tune.TuneConfig(
+                search_alg=searcher,
+                num_samples=1 if searcher is None else -1,
                 reuse_actors=True,
                 max_concurrent_trials=at_once,
                 trial_dirname_creator=lambda trial: str(trial.trial_id),

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from cluster.atomic import write_atomically
-from cluster.store import Assignment, Heartbeat
+from cluster.store import Assignment, Heartbeat, Order
 from cluster.version import code_hash
 from trainables.cache import cache_folder
 from trainables.errors import MachineError
@@ -63,8 +63,11 @@ class _Attempt:
 
 
 class Worker:
-    def __init__(self, line: Line, run_ids: Iterable[str], terms: Terms) -> None:
+    def __init__(
+        self, line: Line, run_ids: Iterable[str], terms: Terms, orders: Iterable[Order] = ()
+    ) -> None:
         self._line = line
+        self._orders = {order.run.run_id: order for order in orders}
         self._terms = terms
         self._waiting = deque(run_ids)
         self._open: list[_Attempt] = []
@@ -95,8 +98,8 @@ class Worker:
         return len(self._open) < width and all(attempt.is_fused for attempt in self._open)
 
     def _begin(self, run_id: str) -> None:
-        worker = socket.gethostname(), code_hash()
-        assignment: Assignment | None = self._line.ask("begin", run_id, worker)
+        worker, order = (socket.gethostname(), code_hash()), self._orders.get(run_id)
+        assignment: Assignment | None = self._line.ask("begin", run_id, worker, order)
         if assignment is None:
             return
         record, recipe, terms = assignment.run, assignment.recipe, self._terms
@@ -110,7 +113,7 @@ class Worker:
             self._report_failure({run_id: assignment.attempt})
         else:
             # Even a pack of one gives a GPU its graph.
-            fuses = recipe.can_fuse and (terms.pack_width > 1 or terms.device == "cuda")
+            fuses = recipe.pack_key is not None and (terms.pack_width > 1 or terms.device == "cuda")
             if fuses and self._pack is None:
                 self._pack = self._new_pack(run)
             if not self._open:

@@ -137,6 +137,27 @@ def run(**options: Any) -> int:
 
 
 @cli.command()
+@click.argument("study")
+@click.option("--trials", type=_COUNT, metavar="N", help="Candidates per arm.")
+@click.option(
+    "--objective",
+    type=click.Choice(["time", "kappa"]),
+    help="The mean time to grok; or κ, provided that every run groks.",
+)
+@_study_options
+def tune(**options: Any) -> int:
+    """Search each arm's settings with Optuna, then confirm the winners on fresh seeds.
+
+    The space is the `search` of STUDY. The candidates are stored as STUDY-search, and the
+    confirmation as STUDY-tuned; with --name, as NAME-search and NAME. Run the same command again
+    to resume, or with more trials, arms or seeds to extend.
+    """
+    from sweeps.tuning import tune_study
+
+    return tune_study(**options)
+
+
+@cli.command()
 @click.argument("name", required=False)
 @_dir_option
 def status(name: str | None, results: Path) -> None:

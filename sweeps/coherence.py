@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from cluster.follow_ups.gcs import GCS
 from sweeps.cli import main
-from sweeps.study import Arm, Quick, Steps, Study
+from sweeps.horizon import Steps
+from sweeps.study import Arm, Quick, Study
 from trainables.settings import Settings
 from trainables.tasks import ModularArithmetic
 from trainables.transformer import Transformer

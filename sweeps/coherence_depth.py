@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from sweeps.cli import main
 from sweeps.coherence import VARIATION
-from sweeps.study import Arm, Steps
+from sweeps.horizon import Steps
+from sweeps.study import Arm
 
 STUDY = replace(
     VARIATION,

@@ -1,7 +1,9 @@
 """Table 1 of the κ paper: do five regularizers grok at the same time, and at what κ?"""
 
 from sweeps.cli import main
-from sweeps.study import Arm, Epochs, Quick, Study
+from sweeps.horizon import Epochs
+from sweeps.search import Range, Search
+from sweeps.study import Arm, Quick, Study
 from trainables.regularizers import SRIP, SVB, LinearSRIP, SpectralNorm
 
 STUDY = Study(
@@ -18,6 +20,17 @@ STUDY = Study(
     horizon=Epochs(50_000),
     analyses=("paper_comparison",),
     quick=Quick(seeds=2, horizon=Epochs(150)),
+    search=Search(
+        space={
+            "lr": Range(3e-4, 3e-2, log=True),
+            "weight_decay": Range(0.1, 10, log=True),
+            "strength": Range(1e-3, 1e-1, log=True),
+            "upper": Range(0.5, 4, log=True),
+        },
+        trials=12,
+        horizon=Epochs(150),
+        at_once=1,
+    ),
 )
 
 if __name__ == "__main__":

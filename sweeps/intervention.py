@@ -1,7 +1,8 @@
 """Is κ a cause? Set it directly at the landmark, beside a random edit of the same size."""
 
 from sweeps.cli import main
-from sweeps.study import Arm, Epochs, Quick, Study
+from sweeps.horizon import Epochs
+from sweeps.study import Arm, Quick, Study
 from trainables.intervention import WATCHED_EPOCHS, Edit, Intervention
 from trainables.progress import LANDMARK_EPOCH
 

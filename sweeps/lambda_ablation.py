@@ -1,7 +1,8 @@
 """Table 6 of the κ paper: how LinearSRIP's strength λ moves κ and the time to grok."""
 
 from sweeps.cli import main
-from sweeps.study import Arm, Epochs, Quick, Study
+from sweeps.horizon import Epochs
+from sweeps.study import Arm, Quick, Study
 from trainables.regularizers import LinearSRIP
 
 # The paper lists six of its nine values; 1e-4, 0.005 and 0.05 are ours.

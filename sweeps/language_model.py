@@ -1,7 +1,8 @@
 """Section 3.4 of the κ paper: does LinearSRIP keep a language model from degrading?"""
 
 from sweeps.cli import main
-from sweeps.study import Arm, Quick, Steps, Study
+from sweeps.horizon import Steps
+from sweeps.study import Arm, Quick, Study
 from trainables.corpus import Corpus
 from trainables.language_model import LanguageModel
 from trainables.regularizers import LinearSRIP

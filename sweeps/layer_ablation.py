@@ -1,7 +1,8 @@
 """Table 5 of the κ paper: LinearSRIP on some groups of layers only."""
 
 from sweeps.cli import main
-from sweeps.study import Arm, Epochs, Quick, Study
+from sweeps.horizon import Epochs
+from sweeps.study import Arm, Quick, Study
 from trainables.regularizers import LinearSRIP
 
 TARGETS = ("embed+attn", "attn", "embed", "unembed", "mlp", "mlp+unembed")

@@ -1,7 +1,8 @@
 """Section 3.2 of the κ paper: do regularizers act on grokking through κ?"""
 
 from sweeps.cli import main
-from sweeps.study import Arm, Epochs, Quick, Study
+from sweeps.horizon import Epochs
+from sweeps.study import Arm, Quick, Study
 
 # The paper gives no strengths. Ours span a wide range for each method.
 STRENGTHS = {

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 import torch
 
 from cluster.driver import Sweep
-from cluster.extension import extended
 from cluster.follow_ups.definition import FollowUp, Snapshot, rows_of
 from sweeps.terminal import tell
 from trainables.definition import is_built_in
@@ -35,8 +34,7 @@ def rehearse_what_is_missing(sweep: Sweep) -> None:
     follow_ups = [one for one in sweep.follow_ups.values() if not is_built_in(type(one))]
     if not follow_ups and not any(settings.own_parts for settings in sweep.settings.values()):
         return
-    record = extended(sweep.folder, sweep.asked)
-    states = sweep.states_in(record)
+    record, states = sweep.planned
     untrained = {state.run.arm for state in states if not state.outcome.finished}
     _rehearse_parts(sweep, untrained)
     if untrained or sweep.missing_follow_ups(record, states):

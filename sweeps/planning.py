@@ -4,7 +4,6 @@ from rich.filesize import decimal
 
 from cluster.disk import free_bytes, snapshot_bytes
 from cluster.driver import Sweep
-from cluster.extension import extended
 from cluster.run_folder import KEPT_COMMITS
 from cluster.study_folder import RunState
 from sweeps.catalog import BUILT_IN, find_study
@@ -26,8 +25,7 @@ def show_studies() -> None:
 
 def show_plan(sweep: Sweep) -> None:
     sweep.machines.check()
-    record = extended(sweep.folder, sweep.asked)
-    states = sweep.states_in(record)
+    record, states = sweep.planned
     missing = [state for state in states if not state.outcome.finished]
     rehearse_what_is_missing(sweep)
     out = console()

@@ -3,8 +3,9 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cluster.atomic import write_if_changed
 from cluster.errors import cannot_write
@@ -14,6 +15,9 @@ from cluster.record import StudyRecord
 from cluster.study_folder import RunState, StudyFolder
 from cluster.tables import histories, runs_table
 from sweeps.terminal import console, print_list, print_section
+
+if TYPE_CHECKING:
+    from analysis.report.search_results import SearchResults
 
 
 def report_on(folder: StudyFolder, *, rebuild: bool) -> list[RunState]:
@@ -94,8 +98,29 @@ def _build(
         factors={name: arm.factors for name, arm in record.arms.items()},
         own_points=points_frame(_own_points(folder, record, states, own)),
         own_problems=problems(own),
+        search=_search_results(record),
     )
     return report_files(results, digest)
+
+
+def _search_results(record: StudyRecord) -> "SearchResults | None":
+    from analysis.report.search_results import SearchResults, candidates_frame
+
+    if (search := record.search or record.tuned_by) is None:
+        return None
+    winners = [search.winner(arm) for arm in search.spaces]
+    return SearchResults(
+        is_confirmed_here=record.search is None,
+        objective=search.objective,
+        seeds=len(search.seeds),
+        horizon=search.horizon,
+        kappa_epoch=search.kappa_epoch,
+        spaces=asdict(search)["spaces"],
+        candidates=candidates_frame(
+            asdict(one) | {"name": one.name, "is_winner": one in winners}
+            for one in search.candidates
+        ),
+    )
 
 
 def _own_points(

@@ -12,7 +12,8 @@ from cluster.follow_ups.stored import record_of
 from cluster.record import ArmRecord, RunRecord, StudyRecord
 from cluster.version import installed_version
 from sweeps.corpus.preparation import SOURCES, hashed_base, prepared
-from sweeps.study import Epochs, Steps, Study, refuse_too_many
+from sweeps.horizon import Epochs, Steps
+from sweeps.study import Study, refuse_too_many
 from trainables.errors import InputError, unknown
 from trainables.fields import convert
 from trainables.later_settings import LATER_SETTINGS

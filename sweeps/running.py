@@ -3,6 +3,7 @@
 import shlex
 import socket
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -13,11 +14,12 @@ from cluster.mlflow_store import checked_uri, without_password
 from cluster.study_folder import StudyFolder
 from sweeps.catalog import find_study
 from sweeps.display import Display
+from sweeps.horizon import Epochs, Steps
 from sweeps.language_cost import warn_of_cpu
 from sweeps.mistakes import rehearse_what_is_missing, with_their_lines
-from sweeps.reporting import report_on
+from sweeps.reporting import current_report, report_on
 from sweeps.request import Options, make_request
-from sweeps.study import Epochs, Steps, Study
+from sweeps.study import Study
 from sweeps.terminal import count, dir_option, names_in, tell
 from trainables.errors import InputError
 from trainables.fused import pack_key
@@ -89,7 +91,7 @@ def run_sweep(sweep: Sweep) -> int:
     warn_of_cpu(sweep)
     rehearse_what_is_missing(sweep)
     with Display(sweep.asked.unit) as display:
-        states, lacking = sweep.run(display)
+        states, lacking = sweep.run(display, partial(current_report, sweep.folder, rebuild=False))
     if not display.has_worked and sweep.trains:
         tell(
             f"Nothing to train: {sweep.folder.name} has the {count(len(states), 'run')} asked for."

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cluster.errors import SweepError
 from cluster.lock import holder
-from cluster.mlflow_store import DATABASE, client_for, local_store
+from cluster.mlflow_store import ARTIFACTS, DATABASE, client_for, local_store
 from cluster.mlflow_view import page_by_arm
 from cluster.study_folder import StudyFolder
 from cluster.tracker import Tracker
@@ -32,9 +32,8 @@ def serve_ui(results: Path, port: int | None) -> None:
             "If it is damaged, delete it: it is rebuilt."
         ) from None
 
-    with mlflow_server(uri, results / ".mlflow-artifacts", port) as wait:
-        for folder in folders:
-            _catch_up(folder)
+    with mlflow_server(uri, results / ARTIFACTS, port) as wait:
+        reports = {folder.name: _catch_up(folder) for folder in folders}
         client = client_for(uri)
         experiments = {
             folder.name: client.get_experiment_by_name(folder.name) for folder in folders
@@ -44,6 +43,8 @@ def serve_ui(results: Path, port: int | None) -> None:
             if experiment is not None:
                 page = page_by_arm(experiment.experiment_id)
                 print(f"{name}: http://{HOST}:{port}/{page}", flush=True)
+                if reports[name]:
+                    tell(f"  its report: http://{HOST}:{port}/{reports[name]}")
         tell("Ctrl-C stops it.")
         with suppress(KeyboardInterrupt):
             while True:
@@ -51,9 +52,14 @@ def serve_ui(results: Path, port: int | None) -> None:
                 wait()
 
 
-def _catch_up(folder: StudyFolder) -> None:
-    if holder(folder.path) is None:  # a running study's driver does it
-        try:
-            Tracker(folder, folder.read(), None, tell).close(in_a_hurry=False)
-        except InputError as error:
-            tell(f"Warning: {error}")
+def _catch_up(folder: StudyFolder) -> str | None:
+    """Return the page of the study's report, if it has one."""
+    if holder(folder.path) is not None:
+        return None  # a running study's driver does it
+    try:
+        tracker = Tracker(folder, folder.read(), None, tell)
+    except InputError as error:
+        tell(f"Warning: {error}")
+        return None
+    tracker.close(in_a_hurry=False)
+    return tracker.report_page

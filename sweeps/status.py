@@ -31,7 +31,7 @@ def _show_all(results: Path) -> None:
         else:
             states = folder.states(record)
             state = _state(folder, states, problems(due_follow_ups(folder, record, states)))
-            rows.append((folder.name, state, len(states), *_counts(states)))
+            rows.append((folder.name, state, len(states), *_counts(states, Outcome)))
     if rows:
         out.print(table(("study", "state", "runs", *Outcome), rows, left=2))
     elif not unreadable:
@@ -44,7 +44,7 @@ def _show_one(folder: StudyFolder) -> None:
     record = folder.read()
     states = folder.states(record)
     driver, lacking = holder(folder.path), problems(due_follow_ups(folder, record, states))
-    done = sum(state.outcome.finished for state in states)
+    done = sum(map(_is_done, states))
     out = console()
     out.print(
         f"{folder.name}: {_state(folder, states, lacking)}{f' ({driver})' if driver else ''}, "
@@ -54,7 +54,8 @@ def _show_one(folder: StudyFolder) -> None:
     for state in states:
         by_arm.setdefault(state.run.arm, []).append(state)
     has_grokking = record.unit == "epoch"
-    shown = [o for o in Outcome if has_grokking or o not in (Outcome.GROKKED, Outcome.CENSORED)]
+    hidden = () if has_grokking else (Outcome.GROKKED, Outcome.CENSORED)
+    shown = [o for o in Outcome if o not in hidden and (record.search or o is not Outcome.PRUNED)]
     rows = [
         (arm, len(own), f"{min(state.run.stop.horizon for state in own):,}", *_counts(own, shown))
         for arm, own in by_arm.items()
@@ -66,21 +67,25 @@ def _show_one(folder: StudyFolder) -> None:
         if state.outcome is Outcome.CRASHED
         else f"{state.run.name} has a checkpoint at {state.progress.position}."
         for state in states
-        if state.outcome is Outcome.CRASHED or (state.commit and not state.outcome.finished)
+        if state.outcome is Outcome.CRASHED or (state.commit and not _is_done(state))
     ] + lacking
     more = [f"and {len(lines) - _LISTED:,} more"] if len(lines) > _LISTED else []
     print_list(out, lines[:_LISTED] + more)
     if (done < len(states) or lacking) and not driver:
-        out.print("\nTo go on, run the same `groksweep run` command again.")
+        command = "tune" if record.search or record.tuned_by else "run"
+        out.print(f"\nTo go on, run the same `groksweep {command}` command again.")
 
 
 def _state(folder: StudyFolder, states: Sequence[RunState], lacking: Sequence[str]) -> str:
     if holder(folder.path):
         return "running"
-    is_trained = all(state.outcome.finished for state in states)
-    return "finished" if is_trained and not lacking else "unfinished"
+    return "finished" if all(map(_is_done, states)) and not lacking else "unfinished"
 
 
-def _counts(states: Sequence[RunState], shown: Iterable[Outcome] = Outcome) -> list[int]:
+def _is_done(state: RunState) -> bool:
+    return state.outcome.finished or state.outcome is Outcome.PRUNED
+
+
+def _counts(states: Sequence[RunState], shown: Iterable[Outcome]) -> list[int]:
     counts = Counter(state.outcome for state in states)
     return [counts[outcome] for outcome in shown]

@@ -1,6 +1,5 @@
 """A study is plain typed data: arms × seeds. Making one checks it, and starts nothing."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,12 +7,13 @@ from typing import Annotated, Any, Literal
 
 from cluster.follow_ups.definition import FollowUp
 from cluster.record import MAX_RUNS
+from sweeps.horizon import MAX_EPOCHS, Epochs, Steps
+from sweeps.search import Search
 from trainables.errors import InputError, unknown
 from trainables.fields import Bounds, Checked, Count, convert
 from trainables.progress import SAME_AGE_EPOCH
 from trainables.settings import Settings
 
-MAX_EPOCHS = 1_000_000
 MAX_ARM_NAME = 100
 
 Analysis = Literal[
@@ -32,30 +32,6 @@ Analysis = Literal[
 ]
 _Seed = Annotated[int, Bounds(at_least=0, below=2**53)]
 _Age = Annotated[int, Bounds(at_least=0, at_most=MAX_EPOCHS)]
-
-
-@dataclass(frozen=True)
-class Epochs(Checked):
-    """A horizon in passes over the training set."""
-
-    epochs: Annotated[int, Bounds(at_least=1, at_most=MAX_EPOCHS)]
-
-    def age(self, settings: Settings) -> int:
-        """The horizon in the unit of the task."""
-        return self.epochs * (settings.steps_per_epoch // settings.steps_per_unit)
-
-
-@dataclass(frozen=True)
-class Steps(Checked):
-    """A horizon in optimizer steps, rounded up to whole epochs where grokking is checked."""
-
-    steps: Count
-
-    def age(self, settings: Settings) -> int:
-        """The horizon in the unit of the task."""
-        if settings.task.unit == "step":
-            return self.steps
-        return Epochs(math.ceil(self.steps / settings.steps_per_epoch)).epochs
 
 
 @dataclass(frozen=True, init=False)
@@ -119,6 +95,8 @@ class Study(Checked):
     follow_ups: tuple[FollowUp, ...] = ()
     """What is measured on each finished run's snapshots, such as GCS()."""
     quick: Quick = field(default_factory=Quick)
+    search: Search | None = None
+    """What `groksweep tune` searches."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

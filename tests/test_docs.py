@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from sweeps.catalog import find_study
-from sweeps.study import Epochs
+from sweeps.horizon import Epochs
 from tests.tiny import SIZES, contents, train
 
 ROOT = Path(__file__).parents[1]

@@ -12,8 +12,9 @@ from cluster.extension import extended
 from cluster.lock import hold_study
 from cluster.store import Recipe, Store
 from cluster.study_folder import StudyFolder
+from sweeps.horizon import Epochs
 from sweeps.request import Options, make_request
-from sweeps.study import Arm, Epochs, Study
+from sweeps.study import Arm, Study
 from trainables.fused import pack_key
 from trainables.hooks import Regularizer
 from trainables.settings import Settings
@@ -60,7 +61,7 @@ def open_store(results, study, numerics=None, **options):
             arm: Recipe(
                 pickle.dumps(partial(Run, settings)),
                 numerics or settings.numerics_version,
-                can_fuse=pack_key(settings) is not None,
+                pack_key=pack_key(settings),
             )
             for arm, settings in request.settings.items()
         }

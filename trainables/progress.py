@@ -23,10 +23,12 @@ class Outcome(StrEnum):
     COMPLETED = "completed"
     CRASHED = "crashed"
     PENDING = "pending"
+    PRUNED = "pruned"
 
     @property
     def finished(self) -> bool:
-        return self not in (Outcome.CRASHED, Outcome.PENDING)
+        """Whether the run has a result."""
+        return self not in (Outcome.CRASHED, Outcome.PENDING, Outcome.PRUNED)
 
 
 @dataclass(frozen=True)
@@ -95,20 +97,27 @@ class Stop:
     min_epochs: int = SAME_AGE_EPOCH
     """A run that has grokked trains on to this age, so that arms are compared at the same age."""
     epochs_after_grok: int = 0
+    pause: int | None = None
+    """The age at which a search judges the run. To wait there is not to be censored."""
+    is_pruned: bool = False
 
     def last_age(self, grok_epoch: int | None) -> int:
         if grok_epoch is None:
             return self.horizon
         return min(self.horizon, max(self.min_epochs, grok_epoch + self.epochs_after_grok))
 
-    def reached(self, progress: Progress) -> bool:
+    def ends(self, progress: Progress) -> bool:
         diverged = progress.diverged_at is not None
         return diverged or progress.age >= self.last_age(progress.grok_epoch)
 
+    def reached(self, progress: Progress) -> bool:
+        """Whether training stops here, for good or for a pause."""
+        return self.ends(progress) or (self.pause is not None and progress.age >= self.pause)
+
 
 def outcome(progress: Progress, stop: Stop, *, has_grok_target: bool, crashed: bool) -> Outcome:
-    if not stop.reached(progress):
-        return Outcome.CRASHED if crashed else Outcome.PENDING
+    if not stop.ends(progress):
+        return Outcome.PRUNED if stop.is_pruned else Outcome.CRASHED if crashed else Outcome.PENDING
     if progress.grok_epoch is not None:
         return Outcome.GROKKED
     if progress.diverged_at is not None:

@@ -16,12 +16,14 @@ from analysis.report.coherence_beside import BESIDE, coherence_sections
 from analysis.report.document import Paragraph, Picture, Section, Table, plain
 from analysis.report.dot_figures import overview_picture
 from analysis.report.geometry import geometry_section
+from analysis.report.intervention import intervention_section
 from analysis.report.language import language_cautions, language_sections
 from analysis.report.mediation import mediation_section
 from analysis.report.methods import methods_paragraph, settings_section
 from analysis.report.own_measures import own_sections
 from analysis.report.phase_diagram import phase_sections
 from analysis.report.results import SAME_AGE, StudyResults
+from analysis.report.search import candidates_csv, search_sections
 from analysis.report.table_files import latex, table_files
 from analysis.report.timing import timing_section
 from analysis.report.wording import number
@@ -29,6 +31,7 @@ from analysis.runs import count, name_runs
 
 _ANALYSES: dict[str, Callable[[StudyResults], Section]] = {
     "mediation": mediation_section,
+    "intervention": intervention_section,
     "paper_mediation": paper_mediation_section,
     "paper_comparison": comparison_section,
     "paper_lambda": lambda_section,
@@ -40,7 +43,12 @@ _MEDIATIONS = {"mediation", "paper_mediation"}
 def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
     """Return the report's files by their relative path. `digest` identifies what it is made of."""
     with house_style():
-        sections = [*phase_sections(results), *_sections(results), *own_sections(results)]
+        sections = (
+            []
+            if results.is_search
+            else [*phase_sections(results), *_sections(results), *own_sections(results)]
+        )
+        sections += search_sections(results)
     numbers = {key: plain(value) for s in sections for key, value in s.numbers.items()}
     tables = [block for s in sections for block in s.blocks if isinstance(block, Table)]
     methods = methods_paragraph(results, numbers)
@@ -48,6 +56,8 @@ def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
     files = table_files(tables, results.arms) | {
         "tables/methods.tex": f"{latex(methods)}\n".encode()
     }
+    if results.search is not None:
+        files["tables/candidates.csv"] = candidates_csv(results.search)
     pictures = [block for s in sections for block in s.blocks if isinstance(block, Picture)]
     files |= {f"figures/{picture.name}.png": picture.png for picture in pictures}
     files |= {f"figures/{picture.name}.pdf": picture.pdf for picture in pictures}
@@ -100,6 +110,7 @@ def _outcome_finding(results: StudyResults) -> str:
         "completed": "completed (no grok target)",
         "crashed": "crashed",
         "pending": "pending",
+        "pruned": "pruned (stopped by the search, without a result)",
     }
     if results.language is not None:
         phrases |= {"diverged": "diverged", "completed": "completed"}
@@ -109,6 +120,8 @@ def _outcome_finding(results: StudyResults) -> str:
 
 def _cautions(results: StudyResults) -> list[str]:
     runs, design, cautions = results.runs, results.design, []
+    if results.is_search:
+        return ["Provisional: the search has runs that are unfinished."] * results.provisional
     if results.provisional:
         pending = runs[runs["outcome"] == "pending"]
         started = int((pending["epochs_trained"] > 0).sum())

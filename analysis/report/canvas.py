@@ -28,7 +28,7 @@ GREY = "#6b6b6b"
 
 # Okabe and Ito's palette for colour-blind readers, with its yellow darkened to show on white.
 _BLACK = "#000000"
-_PALETTE = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#998A00")
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#998A00")
 _METHOD_COLOURS = {
     "linear_srip": 1,
     "srip": 2,
@@ -143,7 +143,7 @@ def arm_colours(results: StudyResults) -> dict[str, str]:
     """The control is black. Few arms get a hue each; many get shades of their method's hue."""
     methods = arms_by_method(results)
     arms = [arm for arm in results.arms if arm != results.control]
-    if len(arms) <= len(_PALETTE):
+    if len(arms) <= len(PALETTE):
         colours = _distinct([results.settings[arm]["method"] for arm in arms])
     elif len(methods) == 1:
         colours = [to_hex(c) for c in mpl.colormaps["viridis"](np.linspace(0.9, 0.1, len(arms)))]
@@ -158,9 +158,9 @@ def _distinct(methods: Sequence[str]) -> list[str]:
     """Give each its method's usual colour if that is free, so colours hold across studies."""
     chosen: dict[int, str] = {}
     for place, method in enumerate(methods):
-        if method in _METHOD_COLOURS and _PALETTE[_METHOD_COLOURS[method]] not in chosen.values():
-            chosen[place] = _PALETTE[_METHOD_COLOURS[method]]
-    free = cycle([colour for colour in _PALETTE if colour not in chosen.values()] or _PALETTE)
+        if method in _METHOD_COLOURS and PALETTE[_METHOD_COLOURS[method]] not in chosen.values():
+            chosen[place] = PALETTE[_METHOD_COLOURS[method]]
+    free = cycle([colour for colour in PALETTE if colour not in chosen.values()] or PALETTE)
     return [chosen.get(place) or next(free) for place in range(len(methods))]
 
 

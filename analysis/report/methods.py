@@ -5,6 +5,7 @@ from typing import Any
 
 from analysis.report.document import Paragraph, Section, Table
 from analysis.report.results import StudyResults
+from analysis.report.search import search_methods
 from analysis.runs import count
 
 _STATISTICS = {
@@ -15,6 +16,8 @@ _STATISTICS = {
     "by seed, with within-seed permutation tests and Holm's correction.",
     "kappa_contrasts": "κ is compared at the same age, as the ratio paired by seed, with "
     "permutation tests and Holm's correction.",
+    "intervention_effects": "Each edit of κ is compared in the same way with its control, a random "
+    "change of the same Frobenius size that keeps the Frobenius norm.",
     "mediation": "Mediation by log₁₀ κ at the landmark epoch is estimated by a two-part g-formula "
     "with arm and seed effects.",
 }
@@ -26,12 +29,15 @@ def methods_paragraph(results: StudyResults, numbers: Mapping[str, Any]) -> str:
     horizons = " to ".join(dict.fromkeys(f"{n:,}" for n in results.horizons.agg(["min", "max"])))
     varied = dict.fromkeys(k for own in results.settings.values() for k in own if k not in shared)
     sentences = [
+        search_methods(results.search) if results.search else "",
         f"We trained {count(len(runs), 'run')}: {count(len(results.arms), 'arm')} on "
         f"{count(runs['seed'].nunique(), 'seed')}, for at most {horizons} "
         f"{'step' if results.language else results.unit}s.",
         "A seed fixes the data split, the initial weights and the batch order in every arm.",
         f"The arms differ in {', '.join(varied)}." if varied else "",
-        f"The control is {results.control}." if len(results.arms) > 1 else "",
+        f"The control is {results.control}."
+        if len(results.arms) > 1 and not results.is_search
+        else "",
         ""
         if any("optimizer" in s for s in results.settings.values())
         else "The optimizer is AdamW.",
@@ -43,7 +49,7 @@ def methods_paragraph(results: StudyResults, numbers: Mapping[str, Any]) -> str:
     changes = numbers.get("language", {}).get("changes", {}).values()
     if any(change["test"] for own in changes for change in own.values()):
         sentences.append("Arms are compared by Welch's tests, with Holm's correction.")
-    if not results.one_seed:
+    if not results.one_seed and not results.is_search:
         sentences += [text for name, text in _STATISTICS.items() if numbers.get(name)]
         sentences.append("Intervals are 95%.")
     return " ".join(

@@ -12,9 +12,11 @@ from analysis.errors import DataError
 from analysis.estimate import Estimate, sample_median
 from analysis.report.coherence_results import CoherenceResults
 from analysis.report.language_results import LanguageResults
+from analysis.report.search_results import SearchResults
 
 _HISTORY_COLUMNS = (
     "epoch",
+    "train_loss",
     "train_accuracy",
     "val_accuracy",
     "val_loss",
@@ -72,10 +74,16 @@ class StudyResults:
     own_points: pd.DataFrame | None = None
     """What a user's own measures and follow-ups have logged."""
     own_problems: Sequence[str] = ()
+    search: SearchResults | None = None
 
     @property
     def arms(self) -> list[str]:
         return list(self.settings)
+
+    @property
+    def is_search(self) -> bool:
+        """Then pruning has chosen which runs have a time, and no estimate may be made of them."""
+        return self.search is not None and not self.search.is_confirmed_here
 
     @property
     def provisional(self) -> bool:

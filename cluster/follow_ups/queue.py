@@ -14,9 +14,14 @@ import ray
 from ray.exceptions import RayError
 
 from cluster.follow_ups.folder import FollowUpFolder
+from cluster.follow_ups.tables import due_follow_ups
 from cluster.follow_ups.tasks import Subject, build_reference, measure_snapshots
+from cluster.record import RunRecord, StudyRecord
 from cluster.shipping import Packed
+from cluster.study_folder import RunState, StudyFolder
+from trainables.progress import Outcome
 
+_SLOTS_PER_FOLLOW_UP = 8
 _SNAPSHOTS_PER_TASK = 20
 _BYTES_PER_TASK = 64 << 20
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -38,10 +43,17 @@ class _Job:
 class FollowUpQueue:
     """Takes runs in the order in which they finished. Results go to the store, the one writer."""
 
-    def __init__(self, store: Any, packed: Mapping[tuple[str, str], Packed]) -> None:
+    def __init__(
+        self,
+        store: Any,
+        folder: StudyFolder,
+        record: StudyRecord,
+        packed: Mapping[tuple[str, str], Packed],
+    ) -> None:
         """`packed` is by the names of the arm and the follow-up."""
-        self._store = store
-        self._packed = packed
+        self._store, self._folder, self._record, self._packed = store, folder, record, packed
+        self._awaited: dict[str, RunRecord] = {}
+        """The runs that still need a slot, by id."""
         self._jobs: list[_Job] = []
         self._running: dict[Any, _Job] = {}
         self._build: Any = ray.remote(build_reference).options(num_returns=2, **_OPTIONS)
@@ -51,8 +63,9 @@ class FollowUpQueue:
         """The tasks that are running or waiting."""
         return sum(len(j.waiting) + len(j.running) + (j.reference is None) for j in self._jobs)
 
-    def add(self, folders: Iterable[FollowUpFolder]) -> None:
-        for folder in folders:
+    def add(self, finished: Iterable[RunState], awaited: Iterable[RunRecord] = ()) -> None:
+        self._awaited |= {run.run_id: run for run in awaited}
+        for folder in due_follow_ups(self._folder, self._record, finished):
             run, commit = folder.state.run, folder.state.commit
             packed = self._packed.get((run.arm, folder.name))
             if packed is None or commit is None or folder.is_complete():
@@ -63,8 +76,19 @@ class FollowUpQueue:
             subject = Subject(packed.pickled_parts, run.seed, commit.summary)
             self._jobs.append(_Job(folder, subject, waiting))
 
-    def advance(self, at_once: int, seconds: float) -> bool:
+    def update(self, changed: Iterable[RunState]) -> None:
+        ended = (state for state in changed if state.outcome is not Outcome.PENDING)
+        self.add([state for state in ended if self._awaited.pop(state.run.run_id, None)])
+
+    def stop_awaiting(self) -> None:
+        """Look in the folders: a store that was restarted has lost its latest news."""
+        awaited, self._awaited = self._awaited.values(), {}
+        self.add(self._folder.state(self._record, run) for run in awaited)
+
+    def advance(self, slots: int, seconds: float) -> bool:
         """Start what fits, and wait for a result. Return False if no task is running."""
+        # One slot in eight is shared with training, and every idle slot is used.
+        at_once = max(1, slots // _SLOTS_PER_FOLLOW_UP, slots - len(self._awaited))
         for job in self._jobs:
             if len(self._running) >= at_once:
                 break

@@ -5,8 +5,9 @@ import pytest
 
 from cluster.extension import extended
 from cluster.study_folder import StudyFolder
+from sweeps.horizon import Epochs
 from sweeps.request import Options, make_request
-from sweeps.study import Arm, Epochs
+from sweeps.study import Arm
 from tests.tiny import EASY, TINY, Restless, contents, open_store, tiny_study, train, work
 from trainables.errors import InputError
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from cluster.study_folder import StudyFolder
+from sweeps.horizon import Epochs
 from sweeps.reporting import report_on
-from sweeps.study import Arm, Epochs
+from sweeps.study import Arm
 from tests.tiny import EASY, Restless, contents, history, tiny_study, train
 from tests.trainables.test_own_parts import Chosen
 from trainables.errors import InputError

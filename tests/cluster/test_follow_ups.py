@@ -13,7 +13,8 @@ from cluster.follow_ups.tables import due_follow_ups, problems, write_tables
 from cluster.follow_ups.tasks import Subject, build_reference, measure_snapshots
 from cluster.mlflow_store import local_store
 from cluster.tracker import open_mirror
-from sweeps.study import Arm, Epochs
+from sweeps.horizon import Epochs
+from sweeps.study import Arm
 from tests.tiny import TINY, contents, mlflow_contents, open_store, tiny_study, train, work
 from trainables.errors import InputError
 from trainables.snapshots import DamagedSnapshotError, weights_sha256

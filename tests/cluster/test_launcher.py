@@ -15,8 +15,8 @@ import yaml
 
 from cluster.mlflow_store import sqlite_uri
 from cluster.study_folder import StudyFolder
+from sweeps.horizon import Epochs
 from sweeps.mediation import STUDY
-from sweeps.study import Epochs
 from tests.clusters import (
     BIN,
     FREE_PORTS,

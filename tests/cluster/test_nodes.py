@@ -11,8 +11,8 @@ import pytest
 from benchmarks.stand_in import spells_by_worker
 from cluster.study_folder import StudyFolder
 from sweeps.catalog import find_study
+from sweeps.horizon import Steps
 from sweeps.language_model import STUDY as LANGUAGE_STUDY
-from sweeps.study import Steps
 from tests.clusters import BIN, ROOT, Cluster, free_port, users_folder
 from tests.tiny import SIZES, contents, train
 from tests.tiny_corpus import TINY_LANGUAGE, set_options, write_corpus

@@ -5,7 +5,8 @@ import json
 import safetensors.numpy
 
 from cluster.tables import thinned_rows, thinned_steps, write_runs_table
-from sweeps.study import Arm, Epochs
+from sweeps.horizon import Epochs
+from sweeps.study import Arm
 from tests.tiny import EASY, history, open_store, tiny_study, work
 
 

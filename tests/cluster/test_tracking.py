@@ -10,7 +10,8 @@ from cluster import tracker
 from cluster.mlflow_store import DATABASE, checked_uri, client_for, local_store, sqlite_uri
 from cluster.tracker import Tracker, open_mirror
 from cluster.ui_server import choose_port, mlflow_server
-from sweeps.study import Arm, Epochs
+from sweeps.horizon import Epochs
+from sweeps.study import Arm
 from tests.tiny import EASY, history, mlflow_contents, open_store, tiny_study, train, work
 
 STUDY = tiny_study(Arm("a_b%'$"), Arm("easy", **EASY), Arm("nan", lr=1e30), seeds=[5])

@@ -11,8 +11,9 @@ import pytest
 import groksweep
 from cluster.lock import hold_study
 from sweeps.catalog import BUILT_IN, find_study
+from sweeps.horizon import Epochs, Steps
 from sweeps.request import Options, make_request
-from sweeps.study import Arm, Epochs, Steps
+from sweeps.study import Arm
 from tests.tiny import EASY, Restless, open_store, tiny_study, train, work
 
 OWN_STUDY = """from groksweep import Arm, Study

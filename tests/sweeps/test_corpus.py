@@ -16,8 +16,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sweeps.corpus import text
+from sweeps.horizon import Epochs
 from sweeps.request import Options, make_request
-from sweeps.study import Arm, Epochs
+from sweeps.study import Arm
 from tests.tiny_corpus import (
     TRAIN,
     VALID,

@@ -22,7 +22,7 @@ from cluster.offline import head_environment
 from cluster.study_folder import StudyFolder
 from cluster.tether import tethered
 from sweeps.catalog import find_study
-from sweeps.study import Epochs
+from sweeps.horizon import Epochs
 from tests.processes import Command, run
 from tests.tiny import SIZES, contents, mlflow_contents, train
 

@@ -21,10 +21,10 @@ from cluster.study_folder import StudyFolder
 from cluster.tether import tethered
 from sweeps.corpus.hub import gpt2_tokenizer
 from sweeps.display import Display
+from sweeps.horizon import Steps
 from sweeps.language_model import STUDY
 from sweeps.request import Options, make_request
 from sweeps.running import make_sweep
-from sweeps.study import Steps
 from sweeps.terminal import console
 from tests.processes import Command, run
 from tests.tiny import contents, history, mlflow_contents, open_store, train, work

@@ -1,0 +1,171 @@
+"""The report's section on setting κ directly: only what exceeds an edit's control counts for κ."""
+
+import math
+from collections.abc import Mapping
+
+import pandas as pd
+
+from analysis.contrasts import TimeContrast, compare_pairs
+from analysis.errors import DataError
+from analysis.estimate import Estimate, mean
+from analysis.intervention import gaps, half_lives
+from analysis.report.document import Paragraph, Section, Table
+from analysis.report.estimate_tables import INTERVALS
+from analysis.report.intervention_figures import effects_picture, lasting_picture
+from analysis.report.results import LOG_KAPPA, StudyResults, median_of, with_log_kappa
+from analysis.report.timing import survival_of
+from analysis.report.wording import NONE, cell, clause, number, p_clause, p_value, percent, ratio_of
+from analysis.runs import listing
+
+WATCHED_EPOCHS = 20
+_LATER = (1, 5, WATCHED_EPOCHS)
+
+
+def intervention_section(results: StudyResults) -> Section:
+    section = Section("Setting κ directly")
+    edits = {arm: own for arm, own in results.settings.items() if own["method"] == "intervention"}
+    untouched = next((arm for arm, own in edits.items() if own["edit"] == "none"), None)
+    controls = {
+        arm: control
+        for arm, own in edits.items()
+        for control, other in edits.items()
+        if own["edit"] != "none" and not own["at_random"] and other == own | {"at_random": True}
+    }
+    alone = [arm for arm in edits if arm not in (untouched, *controls, *controls.values())]
+    if alone:
+        section.note([f"An edit needs its control, and a control its edit: {listing(alone)}."])
+    if controls and not results.provisional and not results.timed.empty:
+        _add_effects(section, results, controls)
+    if untouched is None:
+        section.note(["The jump in loss and the life of the imposed κ need the untouched arm."])
+    elif controls:
+        _add_aftermath(section, results, controls, untouched)
+    if not section.blocks:
+        section.blocks.append(Paragraph("No arm edits κ."))
+    return section
+
+
+def _add_effects(section: Section, results: StudyResults, controls: Mapping[str, str]) -> None:
+    survival = survival_of(results)
+    try:
+        contrasts, warnings = compare_pairs(results.timed, controls=controls, tau=survival.tau)
+    except DataError as error:
+        section.note([f"The edits are not compared with their controls. {error}"])
+        return
+    section.numbers["intervention_effects"] = contrasts
+    rows = [
+        (
+            arm,
+            *(number(survival.arms[name].rmst.value) for name in (arm, controls[arm])),
+            cell(contrast.rmst_difference),
+            cell(contrast.time_ratio),
+            p_value(contrast.permutation.holm_p),
+            contrast.verdict,
+        )
+        for arm, contrast in contrasts.items()
+    ]
+    section.blocks.append(
+        Table(
+            "Each edit against its control",
+            ("edit", "mean time", "control's", "difference", "ratio", "permutation p", "verdict"),
+            rows,
+            "A control moves every matrix as far as its edit does, in a random direction. Times "
+            f"are restricted to τ = {number(survival.tau)} and paired by seed, and p has Holm's "
+            f"correction for these {len(rows)}. {INTERVALS}",
+        )
+    )
+    section.note(warnings)
+    section.blocks.append(effects_picture(results, controls, contrasts))
+    section.findings += [_effect_finding(arm, contrast) for arm, contrast in contrasts.items()]
+
+
+def _effect_finding(arm: str, contrast: TimeContrast) -> str:
+    verdict = {
+        "sooner": f"The edit {arm} brings grokking sooner than a random one of its size",
+        "later": f"The edit {arm} delays grokking more than a random one of its size",
+        "same timing": f"The edit {arm} gives the same timing as a random one of its size",
+        "not enough evidence": f"The edit {arm}: not enough evidence that it differs from a "
+        "random one of its size",
+    }[contrast.verdict]
+    if contrast.time_ratio is None:
+        return f"{verdict}."
+    ratio, p = clause(contrast.time_ratio, " times as long"), contrast.permutation.holm_p
+    return f"{verdict}. It takes {ratio}; corrected {p_clause(p)}."
+
+
+def _add_aftermath(
+    section: Section, results: StudyResults, controls: Mapping[str, str], untouched: str
+) -> None:
+    sound = results.runs.loc[results.runs["outcome"] != "crashed", ["run_id", "arm", "seed"]]
+    histories = with_log_kappa(sound.merge(results.histories))
+    arms = [arm for pair in controls.items() for arm in pair]
+    start = {arm: int(results.settings[arm]["at_epoch"]) for arm in arms}
+
+    def gap(arm: str, column: str) -> pd.DataFrame:
+        found = gaps(histories, column, arm=arm, reference=untouched)
+        return found.set_axis(found.index - start[arm])
+
+    def at_edit(arm: str, column: str, epoch: int) -> float:
+        rows = histories[(histories["arm"] == arm) & (histories["epoch"] == epoch)]
+        return float(rows[column].median()) if len(rows) else math.nan
+
+    kappas = {arm: gap(arm, LOG_KAPPA) for arm in arms}
+    if not any(0 in own.index for own in kappas.values()):
+        section.note(["No run has reached its edit, beside its untouched twin."])
+        return
+    jumps = {
+        arm: {loss: _mean_at(gap(arm, loss), 0) for loss in ("train_loss", "val_loss")}
+        for arm in arms
+    }
+    lives = {arm: half_lives(kappas[arm], start=0, end=WATCHED_EPOCHS) for arm in controls}
+    section.numbers["intervention_aftermath"] = {
+        "jumps": jumps,
+        "half_lives": {arm: median_of(own) for arm, own in lives.items()},
+    }
+    epochs = {untouched: start[arms[0]]} | start
+    section.blocks += [
+        Table(
+            "What each edit did at once",
+            ("arm", "κ", "training accuracy", "jump in training loss", "in validation loss"),
+            [
+                (
+                    arm,
+                    number(at_edit(arm, "kappa", epoch)),
+                    _share(at_edit(arm, "train_accuracy", epoch)),
+                    *(map(cell, jumps[arm].values()) if arm in jumps else (NONE, NONE)),
+                )
+                for arm, epoch in epochs.items()
+            ],
+            "κ and accuracy are medians just after the edit. A jump is the mean difference from "
+            "the untouched run of the same seed, which was the same run until then.",
+        ),
+        Table(
+            "How long the imposed κ lasts",
+            ("edit", "at once", *(f"after {n}" for n in _LATER), "half-life, epochs"),
+            [
+                (
+                    arm,
+                    *(_ratio_at(kappas[arm], epoch) for epoch in (0, *_LATER)),
+                    cell(median_of(own), missing=f"over {WATCHED_EPOCHS}" if len(own) else NONE),
+                )
+                for arm, own in lives.items()
+            ],
+            "κ as a multiple of the untouched run's, so many epochs after the edit. The half-life "
+            "is the median time until half of the gap in log κ has closed; κ is measured once an "
+            "epoch, so 1 means at most one.",
+        ),
+        lasting_picture(controls, {a: own.loc[-3:WATCHED_EPOCHS] for a, own in kappas.items()}),
+    ]
+
+
+def _mean_at(gaps: pd.DataFrame, epoch: int) -> Estimate | None:
+    return mean(gaps.loc[epoch].dropna().to_numpy()) if epoch in gaps.index else None
+
+
+def _ratio_at(log_gaps: pd.DataFrame, epoch: int) -> str:
+    gap = _mean_at(log_gaps, epoch)
+    return cell(gap and ratio_of(gap))
+
+
+def _share(value: float) -> str:
+    return NONE if math.isnan(value) else percent(value)

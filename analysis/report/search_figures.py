@@ -1,0 +1,125 @@
+"""Figures of a search: how it went, and where it looked."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from analysis.report.canvas import GREY, MAX_PANELS, grid, log_scale, picture, shortened
+from analysis.report.document import Picture
+from analysis.report.search_results import SearchResults
+
+_MARKS: dict[str, dict[str, Any]] = {
+    "complete": {"marker": "o", "color": "#0072B2", "markersize": 4},
+    "no result": {"marker": "x", "color": GREY, "markersize": 4},
+    "starting point": {"marker": "s", "color": "black", "markersize": 8, "fillstyle": "none"},
+    "winner": {"marker": "*", "color": "#D55E00", "markersize": 11},
+}
+_NO_RESULT = "A cross is a candidate without a result: pruned, crashed or not eligible."
+
+
+def progress_picture(search: SearchResults) -> Picture:
+    figure, panels = _panels(search, sharey=True)
+    values = search.candidates["objective"].dropna()
+    low, high = (values.min(), values.max()) if len(values) else (1, 10)
+    reach = max(high / low, 1.5) ** 0.12
+    above = high * reach**2
+    for plot, (_, own) in panels:
+        plot.axhspan(high * reach, above * reach, color="#f0f0f0", linewidth=0)
+        best = own["objective"].cummin().ffill()
+        plot.step(own["number"], best, where="post", color=_MARKS["complete"]["color"], linewidth=1)
+        _draw(plot, own, own["number"], own["objective"].fillna(above))
+        plot.set(xlabel="candidate", ylim=(low / reach, above * reach))
+        plot.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        log_scale(plot, "y")
+    figure.supylabel(search.measure, fontsize="medium")
+    return picture(
+        figure,
+        "search_progress",
+        f"The candidates in order, with the best so far as a line. {_NO_RESULT} It stands in the "
+        f"grey band, which is no part of the scale.{_omission(search)}",
+    )
+
+
+def space_picture(search: SearchResults) -> Picture:
+    figure, panels = _panels(search)
+    for plot, (arm, own) in panels:
+        space = search.spaces[arm]
+        x, y = [*space, None][:2]
+        assert x is not None
+        up = own["number"] if y is None else _positions(own, y, space[y])
+        _draw(plot, own, _positions(own, x, space[x]), up)
+        for which, name in (("x", x), ("y", y)):
+            _label(plot, which, name, space[name] if name else None)
+    return picture(
+        figure,
+        "search_space",
+        f"Where the candidates lie in the first two settings of each arm's space. {_NO_RESULT}"
+        + _omission(search),
+    )
+
+
+def _panels(
+    search: SearchResults, **sharing: Any
+) -> tuple[Figure, list[tuple[Axes, tuple[str, pd.DataFrame]]]]:
+    arms = list(search.by_arm().items())[:MAX_PANELS]
+    figure, axes = grid(len(arms), columns=3, height=2.9 if len(arms) == 1 else 2.1, **sharing)
+    for plot, (arm, _) in zip(axes, arms, strict=True):
+        plot.set_title(shortened(arm))
+    handles = [Line2D([], [], linestyle="none", **style) for style in _MARKS.values()]
+    figure.legend(handles, list(_MARKS), loc="outside lower center", ncols=len(_MARKS))
+    return figure, list(zip(axes, arms, strict=True))
+
+
+def _draw(plot: Axes, own: pd.DataFrame, x: pd.Series, y: pd.Series) -> None:
+    is_judged, has_result = own["state"] != "open", own["objective"].notna()
+    chosen = {
+        "complete": has_result,
+        "no result": is_judged & ~has_result,
+        "starting point": is_judged & (own["number"] == 0),
+        "winner": own["is_winner"],
+    }
+    for mark, rows in chosen.items():
+        plot.plot(x[rows], y[rows], linestyle="none", **_MARKS[mark])
+
+
+def _positions(own: pd.DataFrame, name: str, dimension: Mapping[str, Any]) -> pd.Series:
+    """A starting point that the axis has no place for is left out."""
+
+    def position(settings: Mapping[str, Any]) -> float:
+        value, choices = settings[name], dimension["choices"]
+        if choices:
+            return choices.index(value) if value in choices else np.nan
+        return np.nan if value is None or (dimension["log"] and value <= 0) else float(value)
+
+    return own["settings"].map(position)
+
+
+def _label(plot: Axes, which: str, name: str | None, dimension: Mapping[str, Any] | None) -> None:
+    axis = getattr(plot, f"{which}axis")
+    axis.set_label_text(shortened(name or "candidate"))
+    if dimension is None:
+        axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    elif choices := dimension["choices"]:
+        every = max(1, len(choices) // 6)
+        axis.set_ticks(range(len(choices))[::every], [shortened(str(c)) for c in choices[::every]])
+        plot.set(**{f"{which}lim": (-0.5, len(choices) - 0.5)})
+    else:
+        drawn = (value for value in axis.get_data_interval() if np.isfinite(value))
+        low, *_, high = sorted([dimension["low"], dimension["high"], *drawn])
+        if dimension["log"]:
+            reach = max(high / low, 1.1) ** 0.06
+            plot.set(**{f"{which}lim": (low / reach, high * reach)})
+            log_scale(plot, which)
+        else:
+            reach = 0.06 * (high - low or 1)
+            plot.set(**{f"{which}lim": (low - reach, high + reach)})
+
+
+def _omission(search: SearchResults) -> str:
+    return f" The first {MAX_PANELS} arms are drawn." * (len(search.spaces) > MAX_PANELS)

@@ -1,0 +1,90 @@
+"""What a sweep has in a Ray session: the nodes, the workers' slots on them, and the store."""
+
+import os
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.search import Searcher
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from cluster.machines import Machines
+from cluster.nodes import Nodes
+from cluster.packing import packs
+from cluster.record import RunRecord, StudyRecord
+from cluster.store import Recipe, Store
+from cluster.study_folder import StudyFolder
+from cluster.tuning import Tuning
+from cluster.worker import Terms
+
+COMMIT_SECONDS = 20.0
+
+
+class Crew:
+    store: Any
+
+    def __init__(
+        self, machines: Machines, runs: int, scratch: Path, tell: Callable[[str], None]
+    ) -> None:
+        """`runs` is how many could train at once."""
+        self._is_ours, self._scratch = machines.address is None, scratch
+        self.nodes = Nodes(is_ours=self._is_ours)
+        largest = self.nodes.largest(machines, tell)
+        self.slots = machines.slots(largest, runs)
+        self._most_slots = self.slots.on(largest)
+        self._store_name = f"groksweep-store-{secrets.token_hex(4)}"
+
+    @property
+    def slots_up(self) -> int:
+        return self.slots.on(self.nodes.alive)
+
+    def start_store(
+        self, folder: StudyFolder, token: str, record: StudyRecord, recipes: dict[str, Recipe]
+    ) -> None:
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        # It can be restarted, since all that matters is on disk; open attempts then begin again.
+        actor = ray.remote(Store).options(
+            name=self._store_name,
+            num_cpus=0,
+            scheduling_strategy=here,
+            max_restarts=-1,
+            max_task_retries=-1,
+        )
+        self.store = actor.remote(folder, token, record, recipes)
+
+    def packs(self, runs: Sequence[RunRecord], recipes: Mapping[str, Recipe]) -> list[list[str]]:
+        width = self.slots.pack_width
+        keys = {arm: recipe.pack_key if width > 1 else None for arm, recipe in recipes.items()}
+        # On a cluster, runs that have to wait do so in lists that a new node can take.
+        spare = 0 if self._is_ours else len(runs) // (2 * width)
+        return packs(runs, keys, max(self._most_slots, spare))
+
+    def tuning_of(self, packs: list[list[str]]) -> Tuning:
+        """A trial for each list of runs."""
+        config = self._config(len(packs)) | {"pack": tune.grid_search(packs)}
+        return Tuning(config if packs else None, self.slots, self._at_once, self._scratch)
+
+    def tuning_fed_by(self, searcher: Searcher, most: int) -> Tuning:
+        """Trials as the searcher suggests them, of which at most `most` are ever due."""
+        # Without a limit, Tune lets a searcher have only one trial that waits for room.
+        return Tuning(
+            self._config(most), self.slots, self._at_once or most, self._scratch, searcher
+        )
+
+    @property
+    def _at_once(self) -> int | None:
+        """On a cluster, trials that wait for room are what makes an autoscaler add nodes."""
+        return self.slots_up if self._is_ours else self.slots.limit
+
+    def _config(self, trials: int) -> dict[str, Any]:
+        terms = Terms(
+            device=self.slots.device,
+            commit_seconds=float(os.environ.get("GROKSWEEP_COMMIT_SECONDS", COMMIT_SECONDS)),
+            pack_width=self.slots.pack_width,
+            sharers=max(1, self.slots.workers_per_gpu),
+        )
+        workers = min(trials, self._most_slots)
+        return {"store": self._store_name, "terms": terms, "workers": workers, "orders": ()}

@@ -1,0 +1,139 @@
+"""Candidates as the arms of a study: of the search itself, and of the one that confirms it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from cluster.extension import extended
+from cluster.record import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
+from cluster.search.record import Candidate, SearchRecord
+from cluster.study_folder import StudyFolder
+from trainables.errors import InputError
+from trainables.progress import Stop
+from trainables.settings import Settings
+
+_RULES = ("objective", "seeds", "horizon", "kappa_epoch", "prune_at")
+
+
+def settings_of(candidate: Candidate, starts: Mapping[str, Settings]) -> Settings:
+    return starts[candidate.arm].changed(candidate.values)
+
+
+def joined(folder: StudyFolder, asked: StudyRecord, starts: Mapping[str, Settings]) -> StudyRecord:
+    """Return the search that the folder holds, with what is asked now. Nothing is written."""
+    search = asked.search
+    assert search is not None
+    stored = folder.read() if folder.exists() else None
+    if stored is not None and stored.search is None:
+        raise InputError(f"{folder.path} holds a study that is no search. Choose another --name.")
+    empty = replace(asked, arms={}, runs=[], follow_ups={})
+    if stored is None or not any(state.commit for state in folder.states(stored)):
+        return empty
+    assert stored.search is not None
+    _refuse_other_rules(folder, stored.search, search)
+    search = replace(
+        search, spaces=stored.search.spaces | search.spaces, candidates=stored.search.candidates
+    )
+    budgets = (max(len(search.of(arm)), search.trials * (arm in starts)) for arm in search.spaces)
+    if (runs := sum(budgets) * len(search.seeds)) > MAX_RUNS:
+        raise InputError(
+            f"With the candidates that it already has, {folder.name!r} would have {runs:,} runs, "
+            f"and the limit is {MAX_RUNS:,}. Search the new arms under another --name."
+        )
+    again = [
+        replace(candidate, state="open") if candidate.state == "crashed" else candidate
+        for candidate in search.candidates
+        if candidate.arm in starts
+    ]
+    return extended(folder, with_candidates(replace(empty, search=search), again, asked, starts))
+
+
+def with_candidates(
+    record: StudyRecord,
+    changed: Sequence[Candidate],
+    asked: StudyRecord,
+    starts: Mapping[str, Settings],
+) -> StudyRecord:
+    """Add these candidates to a search's record, or put them in place of their earlier selves."""
+    search = record.search
+    assert search is not None
+    arms, runs = dict(record.arms), {(run.arm, run.seed): run for run in record.runs}
+    for candidate in changed:
+        name, settings = candidate.name, settings_of(candidate, starts)
+        arms[name] = _arm(asked.arms[candidate.arm], settings)
+        stop = Stop(
+            search.horizon,
+            min_epochs=search.kappa_epoch,
+            pause=candidate.pause,
+            is_pruned=candidate.state == "pruned",
+        )
+        runs |= {(name, seed): _run(name, settings, seed, stop) for seed in search.seeds}
+    order = {arm: place for place, arm in enumerate(search.spaces)}
+    by_name = search.by_name | {candidate.name: candidate for candidate in changed}
+    candidates = sorted(by_name.values(), key=lambda one: (order[one.arm], one.number))
+    names = [candidate.name for candidate in candidates if candidate.name in arms]
+    return replace(
+        record,
+        arms={name: arms[name] for name in names},
+        runs=[runs[name, seed] for name in names for seed in search.seeds],
+        search=replace(search, candidates=candidates),
+    )
+
+
+def confirmation(
+    asked: StudyRecord, starts: Mapping[str, Settings], search: SearchRecord
+) -> tuple[StudyRecord, dict[str, Settings]]:
+    """The winners on the study's own seeds, beside the control's starting point.
+
+    Several winners are compared with the control's, and a lone one with where it started.
+    """
+    winners = {arm: winner for arm in starts if (winner := search.winner(arm))}
+    control = asked.control if asked.control in starts else next(iter(starts))
+    start = search.of(control)[0]
+    first = winners.get(control, start) if len(starts) > 1 else start
+    chosen = {candidate.name: candidate for candidate in (first, *winners.values(), start)}
+    settings = {name: settings_of(candidate, starts) for name, candidate in chosen.items()}
+    record = replace(
+        asked,
+        description=f"The winners of a search over {asked.study}, on seeds that it never saw.",
+        control=first.name,
+        analyses=[],
+        design=asked.design | {"arms": len(chosen)},
+        arms={name: _arm(asked.arms[one.arm], settings[name]) for name, one in chosen.items()},
+        runs=[
+            _run(name, settings[name], run.seed, run.stop)
+            for name, candidate in chosen.items()
+            for run in asked.runs
+            if run.arm == candidate.arm
+        ],
+        tuned_by=search,
+    )
+    return record, settings
+
+
+def _arm(start: ArmRecord, settings: Settings) -> ArmRecord:
+    steps = settings.steps_per_epoch
+    return replace(start, settings=settings.flat(), steps_per_epoch=steps, factors={})
+
+
+def _run(arm: str, settings: Settings, seed: int, stop: Stop) -> RunRecord:
+    return RunRecord(settings.run_id(arm, seed, stop.horizon), arm, seed, stop)
+
+
+def _refuse_other_rules(folder: StudyFolder, stored: SearchRecord, asked: SearchRecord) -> None:
+    changes = [
+        f"{rule}: stored {getattr(stored, rule)}, now {getattr(asked, rule)}"
+        for rule in _RULES
+        if getattr(stored, rule) != getattr(asked, rule)
+    ] + [
+        f"the space of {arm!r}, in {name}"
+        for arm, space in asked.spaces.items()
+        for before in [stored.spaces.get(arm, space)]
+        for name in before | space
+        if before.get(name) != space.get(name)
+    ]
+    if changes:
+        listed = "".join(f"  {change}\n" for change in changes[:10])
+        raise InputError(
+            f"The search in {folder.path} was begun with other rules:\n{listed}"
+            "Undo the change to go on with it, or begin another under a new --name."
+        )

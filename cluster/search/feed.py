@@ -1,0 +1,47 @@
+"""The search as Ray Tune sees it: a searcher whose trials are the runs that should train next."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ray.tune.search import Searcher
+
+from cluster.store import Order
+
+Advance = Callable[[Sequence[str]], list[Order]]
+"""Given the ids of the runs that have come back, the runs that are due now."""
+
+
+class Feed(Searcher):
+    """Ray's `OptunaSearch` would record a stopped trial's partial value as its result.
+
+    Attributes:
+        failure: what `advance` raised, which Tune would bury in an error of its own.
+    """
+
+    def __init__(
+        self, first: list[Order], advance: Advance, next_pack: Callable[[list[Order]], list[str]]
+    ) -> None:
+        super().__init__(metric="done", mode="max")  # Tune wants both, and we use neither
+        self.failure: Exception | None = None
+        self._waiting, self._advance, self._next_pack = first, advance, next_pack
+        self._packs: dict[str, list[str]] = {}
+
+    def suggest(self, trial_id: str) -> Any:
+        if not self._waiting:
+            return None if self._packs else Searcher.FINISHED
+        pack = self._packs[trial_id] = self._next_pack(self._waiting)
+        orders = tuple(order for order in self._waiting if order.run.run_id in pack)
+        self._waiting = [order for order in self._waiting if order.run.run_id not in pack]
+        return {"pack": pack, "orders": orders}
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        pack = self._packs.pop(trial_id)
+        try:
+            self._waiting += self._advance(pack) if self.failure is None else []
+        except Exception as failure:
+            self.failure, self._waiting = failure, []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its searcher for a restore that we never ask for

@@ -1,0 +1,107 @@
+"""Judge a candidate whose runs have come to rest: complete it, prune it, or let it go on."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean, median
+
+from cluster.search.record import Candidate, SearchRecord
+from cluster.study_folder import RunState
+from trainables.progress import Row
+
+_FEWEST_FOR_A_MEDIAN = 2
+
+
+def judged(
+    search: SearchRecord,
+    candidate: Candidate,
+    states: Sequence[RunState],
+    histories: Sequence[Sequence[Row]],
+) -> Candidate:
+    """Only what the runs had done by the pause counts, should they have gone further."""
+    epoch = candidate.pause or search.horizon
+    going = [state for state in states if _last_epoch(state) > epoch]
+    candidate = replace(candidate, epochs=sum(min(_last_epoch(s), epoch) for s in states))
+    if not going:
+        return _completed(search, candidate, states, histories)
+    if not _is_hopeless(search, candidate, states, histories, epoch):
+        return replace(candidate, pause=next_pause(search, candidate))
+    ends = (state.run.stop.last_age(_grok_epoch(state, epoch)) for state in going)
+    return replace(candidate, state="pruned", spared_epochs=sum(end - epoch for end in ends))
+
+
+def next_pause(search: SearchRecord, candidate: Candidate) -> int | None:
+    """The next epoch of `prune_at` at which a rival could have the candidate pruned."""
+    best = min(_objectives(search, candidate), default=math.inf)
+    earliest = best if search.objective == "time" or math.isinf(best) else 0
+    later = (epoch for epoch in search.prune_at if epoch > (candidate.pause or 0))
+    return next((epoch for epoch in later if epoch >= earliest), None)
+
+
+def _completed(
+    search: SearchRecord,
+    candidate: Candidate,
+    states: Sequence[RunState],
+    histories: Sequence[Sequence[Row]],
+) -> Candidate:
+    grokked = sum(state.progress.grok_epoch is not None for state in states)
+    candidate = replace(candidate, state="complete", pause=None, grokked=grokked)
+    if search.objective == "time":
+        return replace(candidate, objective=_restricted_mean(states, search.horizon))
+    *kappas, kappa = (_kappa(search, histories, e) for e in (*search.prune_at, search.horizon))
+    is_eligible = grokked == len(states) and all(map(math.isfinite, (*kappas, kappa)))
+    return replace(candidate, objective=kappa, kappas=kappas) if is_eligible else candidate
+
+
+def _is_hopeless(
+    search: SearchRecord,
+    candidate: Candidate,
+    states: Sequence[RunState],
+    histories: Sequence[Sequence[Row]],
+    epoch: int,
+) -> bool:
+    best = min(_objectives(search, candidate), default=math.inf)
+    if search.objective == "time":
+        # The mean can only grow from here, so this never prunes a candidate that would win.
+        return _restricted_mean(states, epoch) >= best
+    if not math.isfinite(kappa := _kappa(search, histories, epoch)):
+        return True
+    if epoch >= search.kappa_epoch:
+        return kappa >= best
+    known = search.known_to(candidate.arm, candidate.number)
+    rivals = [rival.kappas[search.prune_at.index(epoch)] for rival in known if rival.kappas]
+    return len(rivals) >= _FEWEST_FOR_A_MEDIAN and kappa > median(rivals)
+
+
+def _objectives(search: SearchRecord, candidate: Candidate) -> list[float]:
+    known = search.known_to(candidate.arm, candidate.number)
+    return [rival.objective for rival in known if rival.objective is not None]
+
+
+def _restricted_mean(states: Sequence[RunState], epoch: int) -> float:
+    """The RMST as far as it is known at `epoch`. A run that has diverged will never grok."""
+    return fmean(
+        _grok_epoch(state, epoch)
+        or (state.run.stop.horizon if _last_epoch(state) <= epoch else epoch)
+        for state in states
+    )
+
+
+def _kappa(search: SearchRecord, histories: Sequence[Sequence[Row]], epoch: int) -> float:
+    """The geometric mean over the runs, each as last measured by `epoch`."""
+    epoch = min(epoch, search.kappa_epoch)
+    measured = (
+        [row["kappa"] for row in rows if "kappa" in row and row["epoch"] <= epoch]
+        for rows in histories
+    )
+    return math.exp(fmean(math.log(kappas[-1]) for kappas in measured))
+
+
+def _grok_epoch(state: RunState, by: int) -> int | None:
+    grok_epoch = state.progress.grok_epoch
+    return grok_epoch if grok_epoch is not None and grok_epoch <= by else None
+
+
+def _last_epoch(state: RunState) -> int:
+    """Where the run has ended, or else will at the latest."""
+    return state.progress.diverged_at or state.run.stop.last_age(state.progress.grok_epoch)

@@ -1,0 +1,93 @@
+"""A search as `study.json` holds it: its rules, and every candidate so far."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+Objective = Literal["time", "kappa"]
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """The values that one setting may take: `choices`, or else the numbers from `low` to `high`."""
+
+    choices: list[Any] | None = None
+    low: float = 0
+    high: float = 0
+    log: bool = False
+    is_whole: bool = False
+
+
+Space = dict[str, Dimension]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One arm with other values, on the search's seeds. Number 0 is the arm as it is."""
+
+    arm: str
+    number: int
+    values: dict[str, Any]
+    state: Literal["open", "complete", "pruned", "crashed"] = "open"
+    pause: int | None = None
+    """The epoch at which it is judged next, or was pruned."""
+    objective: float | None = None
+    """Only if it is complete; for κ, only if every run grokked."""
+    grokked: int | None = None
+    """How many runs did. Only if it is complete."""
+    epochs: int = 0
+    """Trained by all its runs together."""
+    spared_epochs: int = 0
+    """How many more they would have trained at most, had it not been pruned."""
+    kappas: list[float] = field(default_factory=list)
+    """At each of `prune_at`, if it has κ as its objective."""
+
+    @property
+    def name(self) -> str:
+        """Of the arm that trains it."""
+        return f"{self.arm}#{self.number}"
+
+
+@dataclass(frozen=True)
+class SearchRecord:
+    spaces: dict[str, Space]
+    """By arm."""
+    objective: Objective
+    seeds: list[int]
+    horizon: int
+    kappa_epoch: int
+    """The age at which κ is compared. 0 if time is the objective."""
+    prune_at: list[int]
+    trials: int
+    """Candidates per arm."""
+    at_once: int
+    candidates: list[Candidate] = field(default_factory=list)
+
+    @cached_property
+    def by_name(self) -> dict[str, Candidate]:
+        return {candidate.name: candidate for candidate in self.candidates}
+
+    def of(self, arm: str) -> list[Candidate]:
+        """In the order of their numbers."""
+        return [candidate for candidate in self.candidates if candidate.arm == arm]
+
+    def known_to(self, arm: str, number: int) -> list[Candidate]:
+        """The candidates that decide how this one is drawn and judged.
+
+        It waits for them and ignores all others, so no decision depends on who finished first.
+        """
+        return self.of(arm)[: max(0, number + 1 - self.at_once)]
+
+    def winner(self, arm: str) -> Candidate | None:
+        """Of equals, the earliest."""
+        scored = [candidate for candidate in self.of(arm) if candidate.objective is not None]
+        return min(scored, key=lambda candidate: candidate.objective or 0, default=None)
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "SearchRecord":
+        spaces = {
+            arm: {name: Dimension(**dimension) for name, dimension in space.items()}
+            for arm, space in content["spaces"].items()
+        }
+        candidates = [Candidate(**candidate) for candidate in content["candidates"]]
+        return replace(cls(**content), spaces=spaces, candidates=candidates)

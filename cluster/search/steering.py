@@ -1,0 +1,106 @@
+"""Keep a search's record up with its runs, and say which of them should train next.
+
+Nothing here knows Ray. All that it decides follows from the folder, so it goes on after any kill.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from cluster.record import RunRecord, StudyRecord
+from cluster.search.arms import joined, settings_of, with_candidates
+from cluster.search.judging import judged, next_pause
+from cluster.search.record import Candidate, SearchRecord
+from cluster.search.sampling import proposal
+from cluster.study_folder import StudyFolder
+from cluster.tables import histories
+from trainables.errors import InputError
+from trainables.progress import Outcome
+from trainables.settings import Settings
+
+
+class Steering:
+    def __init__(
+        self, folder: StudyFolder, asked: StudyRecord, starts: Mapping[str, Settings]
+    ) -> None:
+        """`asked` has the search's rules and the arms to search, whose settings are `starts`."""
+        self._folder, self._asked, self._starts = folder, asked, starts
+        self.record = joined(folder, asked, starts)
+        self._training: set[str] = set()
+        self._handed_out: set[RunRecord] = set()
+        self._spent: set[str] = set()
+        """The arms whose spaces have no new candidate left."""
+
+    @property
+    def search(self) -> SearchRecord:
+        assert self.record.search is not None
+        return self.record.search
+
+    def settings(self, run: RunRecord) -> Settings:
+        return settings_of(self.search.by_name[run.arm], self._starts)
+
+    def advance(self, returned: Iterable[str] = ()) -> list[RunRecord]:
+        """Take back the runs of these ids, judge and draw what can be, and hand out more runs."""
+        self._training.difference_update(returned)
+        while changed := [*filter(None, map(self._next_of, self._starts))]:
+            self.record = with_candidates(self.record, changed, self._asked, self._starts)
+        due = [
+            run
+            for arm in self._starts
+            for candidate in self._resting(arm)
+            for run in self._runs(candidate)
+            if run not in self._handed_out and not self._folder.state(self.record, run).is_at_rest
+        ]
+        self._handed_out.update(due)
+        self._training.update(run.run_id for run in due)
+        return due
+
+    def _next_of(self, arm: str) -> Candidate | None:
+        """Return a candidate of the arm that is new or has changed, if there is one."""
+        return next(filter(None, map(self._judged, self._resting(arm))), None) or self._drawn(arm)
+
+    def _judged(self, candidate: Candidate) -> Candidate | None:
+        states = [self._folder.state(self.record, run) for run in self._runs(candidate)]
+        if any(s.outcome is Outcome.CRASHED and s.run in self._handed_out for s in states):
+            return replace(candidate, state="crashed")
+        if not all(state.is_at_rest for state in states):
+            return None
+        needed = states if self.search.objective == "kappa" else []
+        rows = [rows for _, rows in histories(self._folder, needed, thinned=False)]
+        return judged(self.search, candidate, states, rows)
+
+    def _drawn(self, arm: str) -> Candidate | None:
+        search, start = self.search, self._starts[arm]
+        space, earlier = search.spaces[arm], search.of(arm)
+        if not earlier:
+            return Candidate(arm, 0, {name: start.flat()[name] for name in space})
+        number = len(earlier)
+        known = search.known_to(arm, number)
+        if number >= search.trials or arm in self._spent or any(c.state == "open" for c in known):
+            return None
+
+        def is_wanted(values: dict[str, Any]) -> bool:
+            try:
+                start.changed(values)
+            except InputError:
+                return False
+            return all(values != candidate.values for candidate in earlier)
+
+        if (values := proposal(space, known, number, is_wanted)) is None:
+            self._spent.add(arm)
+            return None
+        candidate = Candidate(arm, number, values)
+        return replace(candidate, pause=next_pause(search, candidate))
+
+    def _resting(self, arm: str) -> list[Candidate]:
+        """The open candidates of which no run is training."""
+        return [
+            candidate
+            for candidate in self.search.of(arm)
+            if candidate.state == "open"
+            and self._training.isdisjoint(run.run_id for run in self._runs(candidate))
+        ]
+
+    def _runs(self, candidate: Candidate) -> list[RunRecord]:
+        name = candidate.name
+        return [run for run in self.record.runs if run.arm == name]

@@ -1,0 +1,163 @@
+"""Turn a study's `Search` into the rules that are stored, and refuse what cannot be searched."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+from itertools import islice
+from typing import Any
+
+from cluster.record import MAX_RUNS, StudyRecord
+from cluster.search.record import Dimension, SearchRecord, Space
+from cluster.search.sampling import draws
+from sweeps.search import Range, Search, Values
+from sweeps.study import MAX_ARM_NAME, Study
+from trainables.errors import InputError, unknown
+from trainables.settings import Settings, as_stored
+
+FIRST_SEED = 1_000_000
+MAX_CHOICES = 1_000
+
+_PAUSES = (10, 15, 20, 25, 30, 40, 50, 60, 80)
+"""And ten times these, and so on."""
+_OTHER_PROBLEMS = ("grok_accuracy", "evaluate_every", "snapshot_every", "threads")
+_WHOLE_PARTS = ("method", "task", "model", "optimizer", "measures")
+_TRIES = 50
+
+
+def search_rules(
+    study: Study, search: Search, asked: StudyRecord, starts: Mapping[str, Settings]
+) -> SearchRecord:
+    """`asked` and `starts` are the study with the options applied."""
+    _check_names(study, search)
+    for arm, settings in starts.items():
+        if settings.grok_accuracy is None:
+            raise InputError(
+                f"A search needs runs that can grok, and {arm!r} has no grok_accuracy."
+            )
+        if len(f"{arm}#{search.trials - 1}") > MAX_ARM_NAME:
+            raise InputError(f"{arm!r} leaves no room for a candidate's number. Shorten the name.")
+    if (runs := len(starts) * search.trials * search.seeds) > MAX_RUNS:
+        raise InputError(
+            f"The search could have {runs:,} runs, and the limit is {MAX_RUNS:,}. Use fewer "
+            "--trials, or split the arms with --arms and --name."
+        )
+    seeds = list(range(FIRST_SEED, FIRST_SEED + search.seeds))
+    if used := set(seeds).intersection(run.seed for run in asked.runs):
+        raise InputError(
+            f"The search uses the seed {min(used)}, so it cannot confirm the winners. Give the "
+            f"study seeds below {FIRST_SEED:,}."
+        )
+    horizon = min(run.stop.horizon for run in asked.runs)
+    # A schedule that is tuned toward one horizon is another schedule toward another.
+    if not any(settings.depends_on_horizon for settings in starts.values()):
+        horizon = min(horizon, search.horizon.epochs)
+    kappa_epoch = min(horizon, asked.runs[0].stop.min_epochs) * (search.objective == "kappa")
+    if search.objective == "kappa" and not kappa_epoch:
+        raise InputError("κ is compared at min_epochs, which is 0. Use --set min_epochs=100.")
+    usual = (epoch * 10**power for power in range(6) for epoch in _PAUSES)
+    pauses = usual if search.prune_at is None else search.prune_at
+    return SearchRecord(
+        spaces={arm: _space(search, arm, settings) for arm, settings in starts.items()},
+        objective=search.objective,
+        seeds=seeds,
+        horizon=horizon,
+        kappa_epoch=kappa_epoch,
+        prune_at=sorted({epoch for epoch in pauses if epoch < horizon}),
+        trials=search.trials,
+        at_once=search.at_once,
+    )
+
+
+def _check_names(study: Study, search: Search) -> None:
+    """Against all of the study's arms, or --arms could make a setting look misspelt."""
+    flats = {arm.name: arm.settings(study.base).flat() for arm in study.arms}
+    known = dict.fromkeys(name for flat in flats.values() for name in flat)
+    for name in search.space:
+        if name not in known:
+            raise InputError(f"In the search space: {unknown('setting', name, known)}")
+    for arm, space in search.by_arm.items():
+        if arm not in flats:
+            raise InputError(f"In the search's by_arm: {unknown('arm', arm, flats)}")
+        for name in space:
+            if name not in flats[arm]:
+                problem = unknown("setting", name, flats[arm])
+                raise InputError(f"In the search space of {arm!r}: {problem}")
+
+
+def _space(search: Search, arm: str, start: Settings) -> Space:
+    flat, declared = start.flat(), {**search.space, **search.by_arm.get(arm, {})}
+    try:
+        space = {
+            name: _dimension(name, values, start)
+            for name, values in declared.items()
+            if name in flat
+        }
+        for name, dimension in space.items():
+            for value in dimension.choices or (dimension.low, dimension.high):
+                _require_usable(start, space, name, value)
+    except InputError as error:
+        raise InputError(f"The search space of {arm!r} is impossible: {error}") from None
+    if not any(
+        len(one.choices) > 1 if one.choices else one.low < one.high for one in space.values()
+    ):
+        raise InputError(
+            f"The search space of {arm!r} is empty: it varies no setting that this arm has. Add "
+            "one, or choose the arms to search with --arms."
+        )
+    return space
+
+
+def _dimension(name: str, values: Values, start: Settings) -> Dimension:
+    of_task = {form for f in fields(start.task) for form in (f.name, f"task.{f.name}")}
+    if name in (*_OTHER_PROBLEMS, *_WHOLE_PARTS) or name in of_task - _prefixed_in_task(start):
+        raise InputError(
+            f"{name} is no setting to tune: it would change the problem, or how it is measured. "
+            "Make arms that differ in it."
+        )
+    if not isinstance(values, Range):
+        if len(values) > MAX_CHOICES:
+            raise InputError(f"{name} has over {MAX_CHOICES:,} choices. Use a Range.")
+        choices = [_as_the_arm_has_it(start, name, value) for value in values]
+        return Dimension([one for place, one in enumerate(choices) if one not in choices[:place]])
+    now = start.flat()[name]
+    if now is not None and type(now) not in (int, float):
+        raise InputError(f"{name} is no number, so it has no Range. Give a [list] of choices.")
+    if isinstance(now, float):
+        return Dimension(None, values.low, values.high, values.log)
+    if now is None and not (values.low.is_integer() and values.high.is_integer()):
+        return Dimension(None, values.low, values.high, values.log)
+    low, high = math.ceil(values.low), math.floor(values.high)
+    if low > high:
+        raise InputError(f"{name} is a whole number, and {values} holds none.")
+    return Dimension(None, low, high, values.log, is_whole=True)
+
+
+def _prefixed_in_task(start: Settings) -> set[str]:
+    """The task's fields whose bare names belong to something else."""
+    return {name.removeprefix("task.") for name in start.flat() if name.startswith("task.")}
+
+
+def _as_the_arm_has_it(start: Settings, name: str, value: Any) -> Any:
+    """So that 1, 1.0 and "1" are one choice. A value that needs others to change stays as it is."""
+    try:
+        return start.changed({name: value}).flat()[name]
+    except InputError:
+        return as_stored(name, value)
+
+
+def _require_usable(start: Settings, space: Space, name: str, value: Any) -> None:
+    """A width may need another number of heads, so the other settings get a few tries."""
+
+    def others() -> Iterator[dict[str, Any]]:
+        yield {}
+        yield from islice(draws(space, known=(), number=0), _TRIES)
+
+    errors = []
+    for values in others():
+        try:
+            start.changed(values | {name: value})
+        except InputError as error:
+            errors.append(error)
+        else:
+            return
+    raise errors[0]

@@ -1,0 +1,96 @@
+"""`groksweep tune`: search each arm's settings, then confirm the winners in an ordinary study."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from cluster.driver import Sweep
+from cluster.search.arms import confirmation
+from cluster.search.driver import SearchSweep
+from cluster.search.record import Objective, SearchRecord
+from cluster.study_folder import StudyFolder
+from sweeps.catalog import find_study
+from sweeps.mistakes import rehearse_what_is_missing
+from sweeps.reporting import current_report
+from sweeps.running import make_sweep, run_sweep
+from sweeps.search import EXAMPLE, Search
+from sweeps.search_display import SearchDisplay
+from sweeps.search_rules import search_rules
+from sweeps.study import Study
+from sweeps.terminal import count, tell
+from trainables.errors import InputError
+
+QUICK_TRIALS = 3
+QUICK_SEEDS = 2
+
+
+def tune_study(study: str, trials: int | None, objective: Objective | None, **options: Any) -> int:
+    """`options` are those of `run`, and describe the confirmation."""
+    found = find_study(study)
+    search = _search_of(found, trials, objective, quick=options["quick"])
+    untuned = make_sweep(study=found, **options)
+    name, results = untuned.folder.name, untuned.folder.results
+    if options["name"] is None:
+        untuned = replace(untuned, folder=StudyFolder(results, f"{name}-tuned"))
+    searching = SearchSweep(
+        StudyFolder(results, f"{name}-search"),
+        replace(
+            untuned.asked,
+            description=f"A search over {found.name}. Its winners are in {untuned.folder.name}.",
+            analyses=[],
+            search=search_rules(found, search, untuned.asked, untuned.settings),
+        ),
+        {arm: replace(start, snapshot_every=None) for arm, start in untuned.settings.items()},
+        untuned.machines,
+        untuned.tracking_uri,
+    )
+    _check_confirmation(untuned)
+    report = partial(current_report, searching.folder, rebuild=False)
+    searched = searching.run(SearchDisplay(searching.folder), report)
+    return _confirm(untuned, searching.folder, searched)
+
+
+def _search_of(
+    study: Study, trials: int | None, objective: Objective | None, *, quick: bool
+) -> Search:
+    if (search := study.search) is None:
+        raise InputError(
+            f"The study {study.name!r} declares no search space. Add one to its Study, as in "
+            f"search={EXAMPLE}. Of the built-in studies, comparison has one."
+        )
+    if quick:
+        seeds = min(search.seeds, QUICK_SEEDS)
+        search = replace(search, trials=min(search.trials, QUICK_TRIALS), seeds=seeds)
+    return replace(search, trials=trials or search.trials, objective=objective or search.objective)
+
+
+def _check_confirmation(untuned: Sweep) -> None:
+    """Now, and not once the search has taken its hours."""
+    if untuned.folder.exists() and untuned.folder.read().tuned_by is None:
+        raise InputError(
+            f"{untuned.folder.path} holds results that no search has led to. Choose another --name."
+        )
+    _ = untuned.planned  # refuses changed settings
+    rehearse_what_is_missing(untuned)
+
+
+def _confirm(untuned: Sweep, folder: StudyFolder, search: SearchRecord) -> int:
+    candidates = [one for arm in untuned.settings for one in search.of(arm)]
+    if unjudged := [one for one in candidates if one.state == "open"]:
+        tell(f"{count(len(unjudged), 'candidate')} did not finish. The same command goes on.")
+        return 1
+    if without := [arm for arm in untuned.settings if search.winner(arm) is None]:
+        reason = "grokked in every run" if search.objective == "kappa" else "finished"
+        tell(f"No winner for {', '.join(without)}: no candidate {reason}. Try more --trials.")
+    status = int(bool(without))
+    if len(without) < len(untuned.settings):
+        record, settings = confirmation(untuned.asked, untuned.settings, search)
+        tell(f"Confirming on fresh seeds: {', '.join(settings)}.")
+        status |= run_sweep(replace(untuned, asked=record, settings=settings))
+    print(f"Search:  {folder.path / 'report.html'}")
+    if crashed := [one.name for one in candidates if one.state == "crashed"]:
+        tell(
+            f"{count(len(crashed), 'candidate')} crashed, such as {crashed[0]}, and could not win. "
+            f"`groksweep status {folder.name}` says why. The same command tries them again."
+        )
+    return 1 if crashed else status
