@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 from numpy.typing import NDArray
 
-from analysis.report.coherence_results import CoherenceResults
+from analysis.report.coherence.results import CoherenceResults
 from cluster.follow_ups.folder import FollowUpFolder
 from cluster.follow_ups.tables import identity, measured_rows, problems
 from cluster.record import StudyRecord

@@ -73,7 +73,7 @@ def _build(
     digest: str,
 ) -> dict[str, bytes]:
     from analysis.report.build import report_files
-    from analysis.report.language_results import language_results
+    from analysis.report.language.results import language_results
     from analysis.report.results import StudyResults, history_frame, points_frame, runs_frame
     from sweeps.coherence_results import coherence_results
 

@@ -12,12 +12,12 @@ from analysis.report.beside_ablations import lambda_section, layers_section
 from analysis.report.beside_comparison import comparison_section
 from analysis.report.beside_mediation import paper_mediation_section
 from analysis.report.canvas import house_style
-from analysis.report.coherence_beside import BESIDE, coherence_sections
+from analysis.report.coherence.beside import BESIDE, coherence_sections
 from analysis.report.document import Paragraph, Picture, Section, Table, plain
 from analysis.report.dot_figures import overview_picture
 from analysis.report.geometry import geometry_section
 from analysis.report.intervention import intervention_section
-from analysis.report.language import language_cautions, language_sections
+from analysis.report.language.sections import language_cautions, language_sections
 from analysis.report.mediation import mediation_section
 from analysis.report.methods import methods_paragraph, settings_section
 from analysis.report.own_measures import own_sections

@@ -10,8 +10,8 @@ import pandas as pd
 
 from analysis.errors import DataError
 from analysis.estimate import Estimate, sample_median
-from analysis.report.coherence_results import CoherenceResults
-from analysis.report.language_results import LanguageResults
+from analysis.report.coherence.results import CoherenceResults
+from analysis.report.language.results import LanguageResults
 from analysis.report.search_results import SearchResults
 
 _HISTORY_COLUMNS = (

@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 from scipy.special import expit
 
 from analysis.report import build, canvas
-from analysis.report import coherence_rules as rules
-from analysis.report.coherence_beside import BESIDE
-from analysis.report.coherence_canvas import broken_axis
-from analysis.report.coherence_claims import judge
-from analysis.report.coherence_results import CoherenceResults
-from analysis.report.coherence_runs import scored_runs
+from analysis.report.coherence import rules
+from analysis.report.coherence.beside import BESIDE
+from analysis.report.coherence.canvas import broken_axis
+from analysis.report.coherence.claims import judge
+from analysis.report.coherence.results import CoherenceResults
+from analysis.report.coherence.runs import scored_runs
 from analysis.report.geometry import GROUPS
 from analysis.report.results import StudyResults, history_frame, runs_frame
 

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from analysis.report import build, language_figures
+from analysis.report import build
 from analysis.report.document import Picture
-from analysis.report.language_paper import BY_SEED, paper_arm
-from analysis.report.language_results import KAPPAS, language_results
+from analysis.report.language import figures
+from analysis.report.language.paper import BY_SEED, paper_arm
+from analysis.report.language.results import KAPPAS, language_results
 from analysis.report.results import StudyResults, history_frame
 from analysis.welch import Sample, welch
 
@@ -80,7 +81,7 @@ def tables(document):
 @pytest.fixture
 def undrawn(monkeypatch):
     """Figures are built but not rendered, which is most of a report's time."""
-    monkeypatch.setattr(language_figures, "picture", lambda _, *names: Picture(*names, b"", b""))
+    monkeypatch.setattr(figures, "picture", lambda _, *names: Picture(*names, b"", b""))
 
 
 @pytest.mark.parametrize("sizes", [(5, 5), (2, 9)])

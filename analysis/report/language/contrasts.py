@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from statsmodels.stats.multitest import multipletests
 
 from analysis.report.document import Table
-from analysis.report.language_paper import is_beside_paper, paper_arm
-from analysis.report.language_results import LanguageResults
-from analysis.report.language_tables import NAMES
+from analysis.report.language.paper import is_beside_paper, paper_arm
+from analysis.report.language.results import LanguageResults
+from analysis.report.language.tables import NAMES
 from analysis.report.results import StudyResults
 from analysis.report.wording import NONE, cell, number, p_value, percent
 from analysis.welch import Sample, Welch, welch

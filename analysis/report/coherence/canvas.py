@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from analysis.coherence.phases import normalized
 from analysis.report.canvas import GREY, WIDTH, log_scale
-from analysis.report.coherence_runs import FLOWS, Layer, ScoredRun
+from analysis.report.coherence.runs import FLOWS, Layer, ScoredRun
 from analysis.report.wording import number
 
 FLOW_COLOURS = {"overall": "#0072B2", "attention": "#E69F00", "mlp": "#CC79A7"}

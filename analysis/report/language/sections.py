@@ -4,23 +4,23 @@ import math
 
 from analysis.estimate import ALPHA
 from analysis.report.document import Paragraph, Section
-from analysis.report.language_contrasts import (
+from analysis.report.language.contrasts import (
     Change,
     changes_from_control,
     changes_table,
     paper_change,
     signed,
 )
-from analysis.report.language_figures import (
+from analysis.report.language.figures import (
     degradation_picture,
     kappa_curves_picture,
     kappa_scatter_picture,
     learning_picture,
     slope_on_kappa,
 )
-from analysis.report.language_paper import is_beside_paper
-from analysis.report.language_results import KAPPAS, LanguageResults
-from analysis.report.language_tables import (
+from analysis.report.language.paper import is_beside_paper
+from analysis.report.language.results import KAPPAS, LanguageResults
+from analysis.report.language.tables import (
     NAMES,
     kind_tables,
     layer_table,

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from analysis.coherence.phases import normalized
 from analysis.report.canvas import picture
-from analysis.report.coherence_canvas import (
+from analysis.report.coherence.canvas import (
     BASELINES,
     broken_axis,
     draw_baselines,
@@ -17,7 +17,7 @@ from analysis.report.coherence_canvas import (
     ordered_colours,
     step_axis,
 )
-from analysis.report.coherence_runs import FLOWS, ScoredRun, correlations
+from analysis.report.coherence.runs import FLOWS, ScoredRun, correlations
 from analysis.report.document import Picture, Section, Table
 from analysis.report.wording import NONE
 

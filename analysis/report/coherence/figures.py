@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.collections import LineCollection
 
 from analysis.report.canvas import GREY, MAX_PANELS, grid, picture, shortened
-from analysis.report.coherence_canvas import (
+from analysis.report.coherence.canvas import (
     BASELINE_KEY,
     BASELINES,
     FLOW_COLOURS,
@@ -24,7 +24,7 @@ from analysis.report.coherence_canvas import (
     scale_to_layers,
     step_axis,
 )
-from analysis.report.coherence_runs import FLOWS, ScoredRun, by_arm
+from analysis.report.coherence.runs import FLOWS, ScoredRun, by_arm
 from analysis.report.document import Picture
 
 _PHASES = (

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from analysis.report.coherence_runs import MOVE_RULE, ScoredRun
+from analysis.report.coherence.runs import MOVE_RULE, ScoredRun
 from analysis.report.document import Section, Table
 
 HOLDS, FAILS, UNKNOWN = "holds", "does not hold", "cannot tell"

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from analysis.report.document import Table
-from analysis.report.language_paper import BY_SEED, is_beside_paper, paper_arm
-from analysis.report.language_results import LanguageResults
+from analysis.report.language.paper import BY_SEED, is_beside_paper, paper_arm
+from analysis.report.language.results import LanguageResults
 from analysis.report.results import StudyResults
 from analysis.report.wording import NONE, number
 from analysis.welch import Sample

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from analysis.coherence.phases import extrema
-from analysis.report.coherence import level
-from analysis.report.coherence_claims import Reading, Rule
-from analysis.report.coherence_robustness import SYMBOLS, correlation
-from analysis.report.coherence_runs import FLOWS, ScoredRun, correlations
+from analysis.report.coherence.claims import Reading, Rule
+from analysis.report.coherence.robustness import SYMBOLS, correlation
+from analysis.report.coherence.runs import FLOWS, ScoredRun, correlations
+from analysis.report.coherence.section import level
 from analysis.report.wording import percent
 
 _STATIC = 0.01

@@ -9,9 +9,9 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from analysis.report.canvas import GREY, arm_colours, grid, legend, log_scale, picture, shortened
 from analysis.report.document import Picture
-from analysis.report.language_paper import SLOPE, is_beside_paper
-from analysis.report.language_results import LanguageResults
-from analysis.report.language_tables import NAMES, titled
+from analysis.report.language.paper import SLOPE, is_beside_paper
+from analysis.report.language.results import LanguageResults
+from analysis.report.language.tables import NAMES, titled
 from analysis.report.results import StudyResults
 from analysis.report.wording import number
 

@@ -10,15 +10,15 @@ from analysis.coherence.phases import TURNING_POINTS, WINDOW
 from analysis.contrasts import compare_column
 from analysis.errors import DataError
 from analysis.estimate import mean
-from analysis.report.coherence_figures import (
+from analysis.report.coherence.figures import (
     arms_picture,
     attention_picture,
     dynamics_picture,
     layers_picture,
     participation_picture,
 )
-from analysis.report.coherence_robustness import add_robustness
-from analysis.report.coherence_runs import FLOWS, MOVE_RULE, Layer, ScoredRun, by_arm
+from analysis.report.coherence.robustness import add_robustness
+from analysis.report.coherence.runs import FLOWS, MOVE_RULE, Layer, ScoredRun, by_arm
 from analysis.report.document import Paragraph, Section, Table
 from analysis.report.results import StudyResults, median_of
 from analysis.report.wording import NONE, cell, clause, number, p_value
