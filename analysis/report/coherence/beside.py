@@ -7,12 +7,8 @@ from analysis.report.coherence import paper, rules
 from analysis.report.coherence.claims import add_verdicts, judge
 from analysis.report.coherence.figures import dynamics_picture, layers_picture
 from analysis.report.coherence.runs import FLOWS, Layer, ScoredRun, by_arm, by_setting, scored_runs
-from analysis.report.coherence.section import (
-    anisotropy,
-    coherence_section,
-    median_level,
-    median_step,
-)
+from analysis.report.coherence.section import coherence_section
+from analysis.report.coherence.wording import anisotropy, median_level, median_step
 from analysis.report.document import Section, Table
 from analysis.report.results import StudyResults
 from analysis.report.wording import NONE

@@ -18,10 +18,9 @@ from analysis.report.coherence.canvas import (
     step_axis,
 )
 from analysis.report.coherence.runs import FLOWS, ScoredRun, correlations
+from analysis.report.coherence.wording import SYMBOLS, correlation
 from analysis.report.document import Picture, Section, Table
-from analysis.report.wording import NONE
 
-SYMBOLS = {"dims": "d", "samples": "N", "neighbours": "k"}
 _FIGURES = {"dims": " (the paper's Figure 5)", "samples": " (the paper's Figure 6)"}
 _VALUES_DRAWN = 10
 
@@ -40,10 +39,6 @@ def add_robustness(section: Section, runs: Sequence[ScoredRun], study: str) -> N
         run = max(varied, key=lambda run: len(run.varying(size)))
         if len(run.varying(size)) > 1:
             section.blocks.append(_robustness_picture(run, size))
-
-
-def correlation(r: float) -> str:
-    return NONE if np.isnan(r) else f"{r:.3f}".replace("-", "−")
 
 
 def _add_table(section: Section, runs: Sequence[ScoredRun]) -> None:

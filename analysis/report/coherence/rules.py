@@ -9,9 +9,8 @@ import pandas as pd
 
 from analysis.coherence.phases import extrema
 from analysis.report.coherence.claims import Reading, Rule
-from analysis.report.coherence.robustness import SYMBOLS, correlation
 from analysis.report.coherence.runs import FLOWS, ScoredRun, correlations
-from analysis.report.coherence.section import level
+from analysis.report.coherence.wording import SYMBOLS, correlation, level
 from analysis.report.wording import percent
 
 _STATIC = 0.01

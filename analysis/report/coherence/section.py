@@ -1,6 +1,6 @@
 """The report's section on the Geometric Coherence Score, for any study that has it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,18 @@ from analysis.report.coherence.figures import (
 )
 from analysis.report.coherence.robustness import add_robustness
 from analysis.report.coherence.runs import FLOWS, MOVE_RULE, Layer, ScoredRun, by_arm
+from analysis.report.coherence.wording import (
+    NEARLY_FLAT,
+    anisotropy,
+    level,
+    median_level,
+    median_step,
+)
 from analysis.report.document import Paragraph, Section, Table
-from analysis.report.results import StudyResults, median_of
-from analysis.report.wording import NONE, cell, clause, number, p_value
+from analysis.report.results import StudyResults
+from analysis.report.wording import NONE, cell, clause, p_value
 from analysis.runs import count, listing
 
-NEARLY_FLAT = 100
-"""From this mean σ₁/σ_d on, a geometry is nearly rank-deficient."""
 _SOUND_ACCURACY = 0.9
 _FEW_SNAPSHOTS = 10
 _RUNS_SIDE_BY_SIDE = 4
@@ -74,30 +79,6 @@ def coherence_section(results: StudyResults, runs: Sequence[ScoredRun]) -> Secti
     section.findings.append(_finding(arms[first.arm], results.provisional))
     section.numbers["gcs"] = first.default._asdict() | {"runs": [_numbers(run) for run in runs]}
     return section
-
-
-def level(value: float) -> str:
-    """A GCS, or a difference of two, to the paper's one decimal."""
-    return f"{round(value, 1) + 0.0:,.1f}".replace("-", "−")
-
-
-def median_level(values: Iterable[float]) -> str:
-    return level(float(np.median(list(values))))
-
-
-def median_step(runs: Sequence[ScoredRun], landmark: str) -> str:
-    """A run that never got to the landmark ranks after all that did."""
-    steps = pd.Series([getattr(run.phases, landmark) for run in runs], dtype=float)
-    median = median_of(steps.fillna(np.inf))
-    if median is None and landmark == "transition" and any(run.phases.grokked for run in runs):
-        return NONE
-    return f"{median.value:,.0f}" if median else "not reached"
-
-
-def anisotropy(layers: Sequence[Layer]) -> str:
-    centre, spread = np.median([(x.anisotropy_mean, x.anisotropy_sd) for x in layers], axis=0)
-    write = level if centre < NEARLY_FLAT else number
-    return f"{write(centre)} ± {write(spread)}"
 
 
 def _cautions(results: StudyResults, runs: Sequence[ScoredRun]) -> Iterator[str]:

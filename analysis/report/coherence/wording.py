@@ -1,0 +1,42 @@
+"""How the sections and the rules on GCS write their numbers."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from analysis.report.coherence.runs import Layer, ScoredRun
+from analysis.report.results import median_of
+from analysis.report.wording import NONE, number
+
+SYMBOLS = {"dims": "d", "samples": "N", "neighbours": "k"}
+NEARLY_FLAT = 100
+"""From this mean σ₁/σ_d on, a geometry is nearly rank-deficient."""
+
+
+def level(value: float) -> str:
+    """A GCS, or a difference of two, to the paper's one decimal."""
+    return f"{round(value, 1) + 0.0:,.1f}".replace("-", "−")
+
+
+def median_level(values: Iterable[float]) -> str:
+    return level(float(np.median(list(values))))
+
+
+def median_step(runs: Sequence[ScoredRun], landmark: str) -> str:
+    """A run that never got to the landmark ranks after all that did."""
+    steps = pd.Series([getattr(run.phases, landmark) for run in runs], dtype=float)
+    median = median_of(steps.fillna(np.inf))
+    if median is None and landmark == "transition" and any(run.phases.grokked for run in runs):
+        return NONE
+    return f"{median.value:,.0f}" if median else "not reached"
+
+
+def anisotropy(layers: Sequence[Layer]) -> str:
+    centre, spread = np.median([(x.anisotropy_mean, x.anisotropy_sd) for x in layers], axis=0)
+    write = level if centre < NEARLY_FLAT else number
+    return f"{write(centre)} ± {write(spread)}"
+
+
+def correlation(r: float) -> str:
+    return NONE if np.isnan(r) else f"{r:.3f}".replace("-", "−")
