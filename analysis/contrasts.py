@@ -21,18 +21,9 @@ from analysis.estimate import (
     mean,
     wald,
 )
-from analysis.permutation import PermutationTest, holm, paired_test, unpaired_test
-from analysis.runs import (
-    choose_tau,
-    count,
-    finished,
-    has_seeds,
-    listing,
-    name_runs,
-    repeated_seeds,
-    treated_arms,
-    with_values,
-)
+from analysis.pairing import Comparison, pair_arms
+from analysis.permutation import PermutationTest, holm
+from analysis.runs import choose_tau, finished, listing, with_values
 from analysis.survival import restricted_times, rmst_variance
 
 SAME_TIMING = (0.8, 1.25)
@@ -90,33 +81,6 @@ class ColumnContrasts:
     warnings: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class _Comparison:
-    """The runs of an arm and of the control that one contrast uses."""
-
-    treated: pd.DataFrame
-    control: pd.DataFrame
-    pairs: int
-
-    def units(self, treated: Floats, control: Floats) -> tuple[Floats, Floats]:
-        """Reduce values per run to independent units: when paired, one per seed, aligned."""
-        if not self.pairs:
-            return treated, control
-        first = pd.Series(treated).groupby(self.treated["seed"].to_numpy()).mean()
-        second = pd.Series(control).groupby(self.control["seed"].to_numpy()).mean()
-        return first.to_numpy(), second[first.index].to_numpy()
-
-    def test(self, values: Floats, random_seed: int) -> PermutationTest:
-        """Test `values`, the treated runs' followed by the control's."""
-        first, second = self.units(values[: len(self.treated)], values[len(self.treated) :])
-        rng = np.random.default_rng(random_seed)
-        return paired_test(first - second, rng) if self.pairs else unpaired_test(first, second, rng)
-
-    @property
-    def runs(self) -> pd.DataFrame:
-        return pd.concat([self.treated, self.control])
-
-
 def compare_times(
     runs: pd.DataFrame, *, control: str, tau: float | None = None, random_seed: int = 0
 ) -> TimeContrasts:
@@ -127,7 +91,7 @@ def compare_times(
     warnings: list[str] = []
     runs = finished(runs, ["arm"], warnings)
     tau = choose_tau(runs, tau)
-    comparisons = _comparisons(runs, control, warnings)
+    comparisons = pair_arms(runs, control, warnings)
     controls = dict.fromkeys(comparisons, control)
     arms = _time_contrasts(runs, comparisons, controls, tau, random_seed, warnings)
     overall = _logrank(runs)
@@ -142,12 +106,12 @@ def compare_pairs(
     """`compare_times` for arms that each have a control of their own, with any warnings."""
     warnings: list[str] = []
     runs = finished(runs, ["arm"], warnings)
-    comparisons: dict[str, _Comparison] = {}
+    comparisons: dict[str, Comparison] = {}
     for arm, control in controls.items():
         if len(set(runs["arm"]) & {arm, control}) < 2:
             warnings.append(f"Left out {arm}: it or {control} has no finished run.")
         else:
-            comparisons |= _comparisons(runs[runs["arm"].isin([arm, control])], control, warnings)
+            comparisons |= pair_arms(runs[runs["arm"].isin([arm, control])], control, warnings)
     if not comparisons:
         raise DataError("No arm has a finished run beside its control.")
     return _time_contrasts(runs, comparisons, controls, tau, random_seed, warnings), warnings
@@ -158,7 +122,7 @@ def compare_column(
 ) -> ColumnContrasts:
     """Compare each arm's mean of `column` with the control's, paired by seed where possible."""
     warnings: list[str] = []
-    comparisons = _comparisons(with_values(runs, ["arm", column], warnings), control, warnings)
+    comparisons = pair_arms(with_values(runs, ["arm", column], warnings), control, warnings)
     tests = holm(
         [c.test(c.runs[column].to_numpy(float), random_seed) for c in comparisons.values()]
     )
@@ -175,45 +139,9 @@ def compare_column(
     return ColumnContrasts(control, column, arms, tuple(warnings))
 
 
-def _comparisons(runs: pd.DataFrame, control: str, warnings: list[str]) -> dict[str, _Comparison]:
-    """Pair each arm with the control if they share two seeds, and half of the smaller arm's."""
-    arms = treated_arms(runs, control)
-    by_arm = dict(iter(runs.groupby("arm")))
-    reference = by_arm[control]
-    comparisons = {arm: _Comparison(by_arm[arm], reference, pairs=0) for arm in arms}
-    if not has_seeds(runs):
-        return comparisons
-    unmatched = []
-    for arm in arms:
-        sides = (by_arm[arm], reference)
-        shared = set(sides[0]["seed"].dropna()) & set(sides[1]["seed"].dropna())
-        if len(shared) >= max(2, min(side["seed"].nunique(dropna=False) for side in sides) / 2):
-            first, second = (side[side["seed"].isin(shared)] for side in sides)
-            comparisons[arm] = _Comparison(first, second, len(shared))
-            both = pd.concat(sides)
-            if not (lone := both[~both["seed"].isin(shared)]).empty:
-                unmatched.append(f"{arm} (without {name_runs(lone)})")
-    if unmatched:
-        warnings.append(
-            "A paired contrast leaves out the runs whose seed is missing from the other arm. "
-            f"That affects {count(len(unmatched), 'contrast')}: {listing(unmatched)}."
-        )
-    if unpaired := [arm for arm in arms if not comparisons[arm].pairs]:
-        warnings.append(
-            f"Too few seeds are shared with {control} to pair {listing(unpaired)}, so those runs "
-            "are compared as independent samples."
-        )
-    if not (repeats := repeated_seeds(runs)).empty:
-        warnings.append(
-            f"A seed occurs more than once in an arm: {name_runs(repeats)}. Paired contrasts "
-            "average such runs; everything else counts each of them."
-        )
-    return comparisons
-
-
 def _time_contrasts(
     runs: pd.DataFrame,
-    comparisons: Mapping[str, _Comparison],
+    comparisons: Mapping[str, Comparison],
     controls: Mapping[str, str],
     tau: float,
     random_seed: int,
@@ -238,7 +166,7 @@ def _time_contrasts(
 
 
 def _time_contrast(
-    comparison: _Comparison,
+    comparison: Comparison,
     test: PermutationTest,
     treated: pd.DataFrame,
     control: pd.DataFrame,
