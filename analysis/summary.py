@@ -1,7 +1,7 @@
 """Every analysis that a table of runs allows, under the table's own column names."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 
 from analysis.baron_kenny import BaronKenny, baron_kenny
-from analysis.contrasts import TimeContrast, TimeContrasts, compare_times
-from analysis.cox import Cox, CoxTerm, cox
+from analysis.contrasts import TimeContrasts, compare_times
+from analysis.cox import Cox, cox
 from analysis.errors import DataError
-from analysis.estimate import Estimate
 from analysis.landmark import LandmarkMediation, landmark_mediation
 from analysis.runs import (
     censored_early,
@@ -23,7 +22,15 @@ from analysis.runs import (
     require_columns,
     require_control,
 )
-from analysis.survival import ArmSurvival, Survival, survival_by_arm
+from analysis.summary_json import (
+    Json,
+    arm_json,
+    baron_kenny_json,
+    contrast_json,
+    cox_json,
+    fields_json,
+)
+from analysis.survival import Survival, survival_by_arm
 
 ROLES = ("time", "event", "arm", "method", "seed")
 USUAL_CONTROLS = ("baseline", "control", "0")
@@ -31,7 +38,6 @@ ONLY_ARM = "all"
 MANY_ARMS = 100
 APART = " (column)"  # keeps a column that is called, say, "method" apart from that role
 
-Json = dict[str, Any]
 Part = TypeVar("Part", TimeContrasts, Cox, BaronKenny, LandmarkMediation)
 
 
@@ -60,14 +66,14 @@ class TableAnalysis:
             "events": self.survival.events,
             "tau": self.survival.tau,
             "control": self.control,
-            "arms": {name: _arm_json(arm) for name, arm in self.survival.arms.items()},
-            "contrasts": {name: _contrast_json(contrast) for name, contrast in contrasts.items()},
-            "logrank": _plain(logrank),
-            "cox": _cox_json(self.cox),
-            "cox_within_arms": _cox_json(self.cox_within_arms),
+            "arms": {name: arm_json(arm) for name, arm in self.survival.arms.items()},
+            "contrasts": {name: contrast_json(contrast) for name, contrast in contrasts.items()},
+            "logrank": fields_json(logrank),
+            "cox": cox_json(self.cox),
+            "cox_within_arms": cox_json(self.cox_within_arms),
             "mediation": {
-                "baron_kenny": _baron_kenny_json(self.baron_kenny),
-                "landmark": _plain(self.landmark),
+                "baron_kenny": baron_kenny_json(self.baron_kenny),
+                "landmark": fields_json(self.landmark),
             },
             "warnings": list(self.warnings),
         }
@@ -131,7 +137,7 @@ def analyze_table(
     if mediator is not None and control is None:
         warnings.append("Mediation is not given. It compares arms, so name them with --arm.")
     elif mediator is not None and control is not None:
-        paths: Json = {"runs": runs, "mediator": names[mediator], "control": control}
+        paths: dict[str, Any] = {"runs": runs, "mediator": names[mediator], "control": control}
         paper = attempt("Baron–Kenny mediation", partial(baron_kenny, **paths))
         if landmark is not None:
             paths |= {"landmark": landmark}
@@ -217,81 +223,3 @@ def _followed_to(runs: pd.DataFrame, tau: float, landmark: float, warnings: list
         f"stopped before {tau:g} without grokking."
     )
     return shortest
-
-
-def _plain(result: Any) -> Json | None:
-    """Turn a result into dictionaries and lists."""
-
-    def with_lists(items: list[tuple[str, Any]]) -> Json:
-        return {key: list(value) if isinstance(value, tuple) else value for key, value in items}
-
-    return None if result is None else asdict(result, dict_factory=with_lists)
-
-
-def _flat(name: str, estimate: Estimate | None) -> Json:
-    if estimate is None:
-        return dict.fromkeys((name, "low", "high", "p"))
-    return {name: estimate.value, "low": estimate.low, "high": estimate.high, "p": estimate.p}
-
-
-def _arm_json(arm: ArmSurvival) -> Json:
-    return {
-        "n": arm.n,
-        "events": arm.events,
-        "median": arm.median.value if arm.median else None,
-        "median_low": arm.median.low if arm.median else None,
-        "median_high": arm.median.high if arm.median else None,
-        "rmst": arm.rmst.value,
-        "rmst_se": arm.rmst_se,
-        "grok_rate": _plain(arm.grok_rate),
-    }
-
-
-def _contrast_json(contrast: TimeContrast) -> Json:
-    return {
-        **_flat("rmst_difference", contrast.rmst_difference),
-        "pairs": contrast.pairs,
-        "time_ratio": _plain(contrast.time_ratio),
-        "verdict": contrast.verdict,
-        "permutation": _plain(contrast.permutation),
-        "logrank": _plain(contrast.logrank),
-        "mann_whitney_p": contrast.mann_whitney_p,
-    }
-
-
-def _term_json(term: CoxTerm) -> Json:
-    return {
-        **_flat("hazard_ratio", term.hazard_ratio),
-        "level": term.level,
-        "reference": term.reference,
-        "proportional_hazards": _plain(term.proportional_hazards),
-    }
-
-
-def _cox_json(model: Cox | None) -> Json | None:
-    if model is None:
-        return None
-    return {
-        "n": model.n,
-        "events": model.events,
-        "clusters": model.clusters,
-        "terms": {name: _term_json(term) for name, term in model.terms.items()},
-        "concordance": model.concordance,
-        "proportional_hazards": _plain(model.proportional_hazards),
-    }
-
-
-def _baron_kenny_json(paths: BaronKenny | None) -> Json | None:
-    if paths is None:
-        return None
-    return {
-        "a": paths.a.value,
-        "b": paths.b.value,
-        "c": paths.c.value,
-        "c_prime": paths.c_prime.value,
-        "indirect": paths.indirect.value,
-        "sobel_p": paths.sobel.p,
-        "bootstrap_low": paths.indirect.low,
-        "bootstrap_high": paths.indirect.high,
-        "n": paths.n,
-    }

@@ -1,0 +1,90 @@
+"""Each estimator's result in the form that `groksweep analyze --json` promises."""
+
+from dataclasses import asdict
+from typing import Any
+
+from analysis.baron_kenny import BaronKenny
+from analysis.contrasts import TimeContrast
+from analysis.cox import Cox, CoxTerm
+from analysis.estimate import Estimate
+from analysis.survival import ArmSurvival
+
+Json = dict[str, Any]
+
+
+def fields_json(result: Any) -> Json | None:
+    """Turn a result into dictionaries and lists."""
+
+    def with_lists(items: list[tuple[str, Any]]) -> Json:
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in items}
+
+    return None if result is None else asdict(result, dict_factory=with_lists)
+
+
+def arm_json(arm: ArmSurvival) -> Json:
+    return {
+        "n": arm.n,
+        "events": arm.events,
+        "median": arm.median.value if arm.median else None,
+        "median_low": arm.median.low if arm.median else None,
+        "median_high": arm.median.high if arm.median else None,
+        "rmst": arm.rmst.value,
+        "rmst_se": arm.rmst_se,
+        "grok_rate": fields_json(arm.grok_rate),
+    }
+
+
+def contrast_json(contrast: TimeContrast) -> Json:
+    return {
+        **_flat("rmst_difference", contrast.rmst_difference),
+        "pairs": contrast.pairs,
+        "time_ratio": fields_json(contrast.time_ratio),
+        "verdict": contrast.verdict,
+        "permutation": fields_json(contrast.permutation),
+        "logrank": fields_json(contrast.logrank),
+        "mann_whitney_p": contrast.mann_whitney_p,
+    }
+
+
+def cox_json(model: Cox | None) -> Json | None:
+    if model is None:
+        return None
+    return {
+        "n": model.n,
+        "events": model.events,
+        "clusters": model.clusters,
+        "terms": {name: _term_json(term) for name, term in model.terms.items()},
+        "concordance": model.concordance,
+        "proportional_hazards": fields_json(model.proportional_hazards),
+    }
+
+
+def baron_kenny_json(paths: BaronKenny | None) -> Json | None:
+    if paths is None:
+        return None
+    return {
+        "a": paths.a.value,
+        "b": paths.b.value,
+        "c": paths.c.value,
+        "c_prime": paths.c_prime.value,
+        "indirect": paths.indirect.value,
+        "sobel_p": paths.sobel.p,
+        "bootstrap_low": paths.indirect.low,
+        "bootstrap_high": paths.indirect.high,
+        "n": paths.n,
+    }
+
+
+def _flat(name: str, estimate: Estimate | None) -> Json:
+    if estimate is None:
+        return dict.fromkeys((name, "low", "high", "p"))
+    return {name: estimate.value, "low": estimate.low, "high": estimate.high, "p": estimate.p}
+
+
+def _term_json(term: CoxTerm) -> Json:
+    return {
+        **_flat("hazard_ratio", term.hazard_ratio),
+        "level": term.level,
+        "reference": term.reference,
+        "proportional_hazards": fields_json(term.proportional_hazards),
+    }
