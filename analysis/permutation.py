@@ -61,11 +61,18 @@ def unpaired_test(first: Floats, second: Floats, rng: np.random.Generator) -> Pe
 
 def holm(tests: Sequence[PermutationTest]) -> list[PermutationTest]:
     """Fill in `holm_p`, so that the chance of any false positive among `tests` is controlled."""
-    raw = np.array([test.p for test in tests])
+    corrected = holm_correction([test.p for test in tests])
+    return [replace(test, holm_p=p) for test, p in zip(tests, corrected, strict=True)]
+
+
+def holm_correction(p_values: Sequence[float]) -> list[float]:
+    """Correct one family of p-values, and keep their order."""
+    # statsmodels' `multipletests` agrees, but runs a full garbage collection on every call.
+    raw = np.array(p_values)
     order = np.argsort(raw)
     corrected = np.empty(len(raw))
     corrected[order] = np.maximum.accumulate(raw[order] * np.arange(len(raw), 0, -1)).clip(max=1)
-    return [replace(test, holm_p=float(p)) for test, p in zip(tests, corrected, strict=True)]
+    return [float(p) for p in corrected]
 
 
 def _as_extreme(sums: Floats, observed: float, values: Floats) -> int:

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from statsmodels.stats.multitest import multipletests
 
-from analysis.permutation import PermutationTest, holm, paired_test, unpaired_test
+from analysis.permutation import PermutationTest, holm, holm_correction, paired_test, unpaired_test
 
 
 def rng():
@@ -40,3 +41,11 @@ def test_large_samples_approach_the_t_test(n):
 def test_holm_by_hand():
     tests = [PermutationTest(p, p, 0.001, True) for p in (0.04, 0.01, 0.03)]
     assert [test.holm_p for test in holm(tests)] == pytest.approx([0.06, 0.03, 0.06])
+
+
+def test_holm_agrees_with_statsmodels():
+    tied_and_capped = [0.3, 0.01, 0.04, 0.01, 0.9, 0.45]
+    assert holm_correction(tied_and_capped) == list(
+        multipletests(tied_and_capped, method="holm")[1]
+    )
+    assert holm_correction([]) == []

@@ -3,8 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from statsmodels.stats.multitest import multipletests
-
+from analysis.permutation import holm_correction
 from analysis.report.document import Table
 from analysis.report.language.paper import is_beside_paper, paper_arm
 from analysis.report.language.results import LanguageResults
@@ -38,9 +37,9 @@ def changes_from_control(results: StudyResults, language: LanguageResults) -> Ch
         found = {arm: _change(language.sample(arm, column), control) for arm in arms}
         if results.provisional:
             found = {arm: replace(change, test=None) for arm, change in found.items()}
-        raw = {arm: change.test.difference.p for arm, change in found.items() if change.test}
-        holm = multipletests(list(raw.values()), method="holm")[1] if raw else []
-        corrected = dict(zip(raw, map(float, holm), strict=True))
+        tests = {arm: change.test.difference for arm, change in found.items() if change.test}
+        raw = {arm: test.p for arm, test in tests.items() if test.p is not None}
+        corrected = dict(zip(raw, holm_correction(list(raw.values())), strict=True))
         for arm, change in found.items():
             changes[arm][column] = replace(change, holm_p=corrected.get(arm))
     return changes
