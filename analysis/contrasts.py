@@ -23,7 +23,7 @@ from analysis.estimate import (
 )
 from analysis.pairing import Comparison, pair_arms
 from analysis.permutation import PermutationTest, holm
-from analysis.runs import choose_tau, finished, listing, with_values
+from analysis.runs import choose_tau, finished, grokked_by, listing, with_values
 from analysis.survival import restricted_times, rmst_variance
 
 SAME_TIMING = (0.8, 1.25)
@@ -229,7 +229,7 @@ def _welch(first: Floats, second: Floats, scale: float) -> Estimate:
 
 
 def _mostly_grokked(runs: pd.DataFrame, tau: float) -> bool:
-    return bool(((runs["event"] == 1) & (runs["time"] <= tau)).mean() > 0.5)
+    return bool(grokked_by(runs, tau).mean() > 0.5)
 
 
 def _logrank(runs: pd.DataFrame) -> ChiSquare | None:

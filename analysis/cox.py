@@ -11,6 +11,7 @@ from lifelines.utils import concordance_index
 from analysis.errors import DataError
 from analysis.estimate import (
     ALPHA,
+    MAX_LOG,
     ROUNDING,
     ChiSquare,
     Estimate,
@@ -97,7 +98,7 @@ def cox(
     terms = {}
     for i, name in enumerate(design.columns):
         log = wald(beta[i] / spread[i], errors[i] / spread[i], df, scale=1 / spread[i])
-        finite = not diverging[i] and abs(log.value) < 700
+        finite = not diverging[i] and abs(log.value) < MAX_LOG
         terms[name] = CoxTerm(
             exponentiate(log) if finite else None,
             float(errors[i] / spread[i]) if finite and log.low is not None else None,

@@ -14,6 +14,7 @@ Integers = NDArray[np.intp]
 
 ALPHA = 0.05
 ROUNDING = 1e-9  # a relative difference below this is floating-point noise
+MAX_LOG = 700  # the exponential of anything much larger overflows
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def wald(value: float, se: float, df: float = math.inf, *, scale: float = 0.0) -
 def exponentiate(log: Estimate) -> Estimate:
     """Turn an estimate of a natural logarithm into a ratio. A limit that overflows is None."""
     low, high = (
-        None if limit is None or abs(limit) > 700 else math.exp(limit)
+        None if limit is None or abs(limit) > MAX_LOG else math.exp(limit)
         for limit in (log.low, log.high)
     )
     return Estimate(math.exp(log.value), low, high, log.p)

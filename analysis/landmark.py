@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from analysis.errors import DataError
-from analysis.estimate import ALPHA, Estimate, exponentiate
+from analysis.estimate import ALPHA, MAX_LOG, Estimate, exponentiate
 from analysis.fixed_effects import Design, Factor, LeastSquares
 from analysis.g_formula import Paths, Sample, estimate_paths
 from analysis.landmark_runs import eligible_runs
 from analysis.resampling import BOOTSTRAP_FROM, MIN_SEEDS, Resampling, Scheme
-from analysis.runs import count, listing
+from analysis.runs import count, grokked_by, listing
 
 EXTRAPOLATION = 5  # within-arm standard deviations
 LITTLE_SPREAD = 0.1  # of the mediator's standard deviation over all runs
@@ -74,7 +74,7 @@ class LandmarkMediation:
     def b_time_ratio(self) -> Estimate | None:
         """The factor on time to grok per unit of the mediator: per tenfold κ, for log₁₀ κ."""
         slope = self.b_log_time
-        return None if slope is None or abs(slope.value) > 700 else exponentiate(slope)
+        return None if slope is None or abs(slope.value) > MAX_LOG else exponentiate(slope)
 
 
 def landmark_mediation(
@@ -204,7 +204,7 @@ def _sample(
         design=Design(arm, seed, standardized),
         cluster=cluster,
         unit=float(units[0]),
-        grokked=((runs["event"] == 1) & (runs["time"] <= tau)).to_numpy(float),
+        grokked=grokked_by(runs, tau).to_numpy(float),
         time=np.minimum(runs["time"].to_numpy(), tau),
         tau=tau,
     )

@@ -12,6 +12,7 @@ from analysis.runs import (
     choose_tau,
     count,
     finished,
+    grokked_by,
     has_seeds,
     leave_out,
     listing,
@@ -65,7 +66,7 @@ def eligible_runs(
     if refused:
         warnings.append(f"Refused {count(len(refused), 'contrast')}: {reasons}.")
     runs = runs[runs["arm"].isin([control, *arms])]
-    if not ((runs["event"] == 1) & (runs["time"] <= tau)).any():
+    if not grokked_by(runs, tau).any():
         raise DataError(f"No usable run grokked by τ = {tau:g}, so there is no effect to mediate.")
     seeds = {arm: seeds[arm] for arm in arms}
     methods = _methods(runs[runs["arm"] != control], warnings)

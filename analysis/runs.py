@@ -137,6 +137,11 @@ def choose_tau(runs: pd.DataFrame, tau: float | None) -> float:
     return float(tau)
 
 
+def grokked_by(runs: pd.DataFrame, tau: float) -> pd.Series:
+    """Say of each run whether it had grokked by `tau`."""
+    return (runs["event"] == 1) & (runs["time"] <= tau)
+
+
 def censored_early(runs: pd.DataFrame, tau: float) -> pd.DataFrame:
     """Return the runs that stopped before `tau` without grokking."""
     return runs[(runs["event"] == 0) & (runs["time"] < tau)]

@@ -10,7 +10,16 @@ from lifelines import KaplanMeierFitter
 from scipy import stats
 
 from analysis.estimate import ROUNDING, Estimate, Floats, wald
-from analysis.runs import censored_early, choose_tau, count, finished, horizons, listing, name_runs
+from analysis.runs import (
+    censored_early,
+    choose_tau,
+    count,
+    finished,
+    grokked_by,
+    horizons,
+    listing,
+    name_runs,
+)
 
 
 @dataclass(frozen=True)
@@ -137,7 +146,7 @@ def _describe(runs: pd.DataFrame, tau: float, *, n_unfinished: int) -> ArmSurviv
 
 def _grok_rate(runs: pd.DataFrame, curve: Curve, tau: float) -> Estimate:
     if censored_early(runs, tau).empty:
-        grokked = int(((runs["event"] == 1) & (runs["time"] <= tau)).sum())
+        grokked = int(grokked_by(runs, tau).sum())
         low, high = stats.binomtest(grokked, len(runs)).proportion_ci()
         return Estimate(grokked / len(runs), float(low), float(high))
     step = int(np.searchsorted(curve.time, tau, side="right")) - 1

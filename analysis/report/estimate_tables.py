@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from analysis.baron_kenny import BaronKenny
-from analysis.contrasts import TimeContrasts
+from analysis.contrasts import SAME_TIMING, TimeContrasts
 from analysis.cox import Cox, CoxTerm
 from analysis.estimate import Estimate
 from analysis.landmark import Effects, LandmarkMediation
@@ -67,7 +67,7 @@ def contrasts_table(contrasts: TimeContrasts) -> Table:
         "Difference and ratio are of restricted means, paired where seeds are shared. The verdict "
         "follows the permutation test, the only one here with Holm's correction (its smallest "
         f"possible p before that is {smallest:.2g}); “same timing” needs the ratio's interval "
-        "within 0.8 to 1.25."
+        f"within {SAME_TIMING[0]} to {SAME_TIMING[1]}."
         + (
             f" Log-rank over all arms: χ²({overall.df}) = {number(overall.chi2)}, "
             f"{p_clause(overall.p)}."

@@ -15,7 +15,7 @@ from analysis.report.document import Picture, Section, Table
 from analysis.report.results import StudyResults
 from analysis.report.timing import survival_of
 from analysis.report.wording import cell, number
-from analysis.runs import count
+from analysis.runs import count, grokked_by
 from analysis.survival import ArmSurvival
 
 _SIDE_BY_SIDE = 4
@@ -40,7 +40,7 @@ def phase_sections(results: StudyResults) -> list[Section]:
         return []
     survival, (age, aged), timed = survival_of(results), results.same_age, results.timed
     kappas = aged.groupby("arm")["kappa"].median()
-    grokked = ((timed["event"] == 1) & (timed["time"] <= survival.tau)).groupby(timed["arm"]).sum()
+    grokked = grokked_by(timed, survival.tau).groupby(timed["arm"]).sum()
     cells = {
         (own[factors[0]], own[factors[1]]): _Cell(
             survival.arms[arm], int(grokked[arm]), kappas.get(arm, np.nan)

@@ -120,12 +120,15 @@ class StudyResults:
         scale = 1 if self.unit == "epoch" else runs["arm"].map(self.steps_per_epoch)
         return runs.assign(time=runs["time"] * scale, horizon=runs["horizon"] * scale)
 
+    @property
+    def _sound(self) -> pd.DataFrame:
+        return self.runs[(self.runs["outcome"] != "crashed") & self.runs["diverged_at"].isna()]
+
     @cached_property
     def age(self) -> int:
         """The epoch at which κ is compared: 100, or the last that every sound run has reached."""
-        sound = self.runs[(self.runs["outcome"] != "crashed") & self.runs["diverged_at"].isna()]
-        measured = self.histories.dropna(subset="kappa")
-        last = measured[measured["run_id"].isin(sound["run_id"])].groupby("run_id")["epoch"].max()
+        rows = self.histories.dropna(subset="kappa")
+        last = rows[rows["run_id"].isin(self._sound["run_id"])].groupby("run_id")["epoch"].max()
         return int(min([SAME_AGE, *last]))
 
     @cached_property
@@ -150,7 +153,7 @@ class StudyResults:
         """
         if self.unit == "epoch":
             return self.age, self.aged
-        runs = self.runs[(self.runs["outcome"] != "crashed") & self.runs["diverged_at"].isna()]
+        runs = self._sound
         rows = self.histories.dropna(subset="kappa").merge(runs[["run_id", "arm"]])
         by_run = rows.assign(step=rows["epoch"] * rows["arm"].map(self.steps_per_epoch)).groupby(
             "run_id"

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from analysis.estimate import MAX_LOG
 from analysis.report.canvas import GREY, arm_colours, grid, legend, log_scale, picture, shortened
 from analysis.report.document import Picture
 from analysis.report.language.paper import SLOPE, is_beside_paper
@@ -15,7 +16,7 @@ from analysis.report.language.tables import NAMES, titled
 from analysis.report.results import StudyResults
 from analysis.report.wording import number
 
-_MEANS = ("kappa_arithmetic", "kappa")
+KAPPA_MEANS = ("kappa_arithmetic", "kappa")
 _LARGEST_DRAWN = 1e30  # a run on its way to diverging can overflow an axis
 _LEGEND_COLUMNS = 5
 _LINES = "Thin lines are runs, and thick ones the median of an arm's runs at that step."
@@ -35,7 +36,7 @@ def learning_picture(results: StudyResults, language: LanguageResults) -> Pictur
     # The untrained model's perplexity would flatten all that follows.
     trained = language.curves[language.curves["step"] > 0]
     curves = trained if trained["step"].nunique() > 1 else language.curves
-    curves = curves.assign(train_perplexity=np.exp(curves["train_loss"].clip(upper=700)))
+    curves = curves.assign(train_perplexity=np.exp(curves["train_loss"].clip(upper=MAX_LOG)))
     _draw_curves(train, results, curves, "train_perplexity", "training perplexity")
     _draw_curves(val, results, curves, "val_perplexity", "validation perplexity")
     caption = f"Perplexity on a sample of the training text, and on the validation text. {_LINES}"
@@ -69,7 +70,7 @@ def degradation_picture(results: StudyResults, language: LanguageResults) -> Pic
 def kappa_scatter_picture(results: StudyResults, language: LanguageResults) -> Picture:
     figure, panels = grid(2, 2, 2.4, sharey=True)
     colours = arm_colours(results)
-    for axes, column in zip(panels, _MEANS, strict=True):
+    for axes, column in zip(panels, KAPPA_MEANS, strict=True):
         runs = _drawable(language.completed, column, "final_perplexity")
         shades = [colours[arm] for arm in runs["arm"]]
         axes.scatter(runs[column], runs["final_perplexity"], 20, shades, alpha=0.85, linewidths=0)
@@ -95,7 +96,7 @@ def kappa_scatter_picture(results: StudyResults, language: LanguageResults) -> P
 
 def kappa_curves_picture(results: StudyResults, language: LanguageResults) -> Picture:
     figure, panels = grid(2, 2, 2.4, sharex=True)
-    for axes, column in zip(panels, _MEANS, strict=True):
+    for axes, column in zip(panels, KAPPA_MEANS, strict=True):
         _draw_curves(axes, results, language.curves, column, NAMES[column])
     caption = titled(results, "Figure 5", f"κ during training. {_LINES}")
     return _finished(figure, results, "kappa", caption)

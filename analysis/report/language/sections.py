@@ -12,6 +12,7 @@ from analysis.report.language.contrasts import (
     signed,
 )
 from analysis.report.language.figures import (
+    KAPPA_MEANS,
     degradation_picture,
     kappa_curves_picture,
     kappa_scatter_picture,
@@ -121,7 +122,7 @@ def _compare_perplexities(
         "changes": changes,
         "slopes": {
             column: fit[0] if (fit := slope_on_kappa(language, column)) else None
-            for column in ("kappa_arithmetic", "kappa")
+            for column in KAPPA_MEANS
         },
     }
 
