@@ -106,13 +106,13 @@ def _paths_picture(paths: BaronKenny) -> Picture:
 def _add_methods(section: Section, results: StudyResults, runs: pd.DataFrame) -> None:
     survival = survival_by_arm(runs.assign(arm=runs["method"]), tau=float(runs["horizon"].min()))
     # A method's interval would treat its strengths as draws from one distribution.
-    rates = {method: Estimate(arm.grok_rate.value) for method, arm in survival.arms.items()}
+    rates = {method: arm.grok_rate.value for method, arm in survival.arms.items()}
     finite = runs[np.isfinite(runs["kappa"])]
     kappas = {m: geometric_mean(rows["kappa"]).value for m, rows in finite.groupby("method")}
     rows = []
     for method, arm in survival.arms.items():
         reported = paper.FIGURE_2.get(method, paper.NOT_REPORTED)
-        grokked = f"{percent(rates[method].value)} ({arm.events} of {arm.n})"
+        grokked = f"{percent(rates[method])} ({arm.events} of {arm.n})"
         rows.append((method, number(kappas.get(method)), reported.kappa, grokked, reported.share))
     left_out = len(runs) - len(finite)
     section.blocks.append(
@@ -124,15 +124,20 @@ def _add_methods(section: Section, results: StudyResults, runs: pd.DataFrame) ->
             + (f" κ leaves out {left_out} runs in which it is not finite." * (left_out > 0)),
         )
     )
+    section.blocks.append(_methods_picture(results, finite, kappas, rates))
 
+
+def _methods_picture(
+    results: StudyResults, runs: pd.DataFrame, kappas: dict[str, float], rates: dict[str, float]
+) -> Picture:
     colours = method_colours(results)
     figure, (left, right) = grid(2, 2, height=rows_height(len(rates)), sharey=True)
     for place, method in enumerate(rates):
-        colour, own = colours.get(method, "black"), finite[finite["method"] == method]
+        colour, own = colours.get(method, "black"), runs[runs["method"] == method]
         left.plot(own["kappa"], [place] * len(own), "|", color=GREY, markersize=6, alpha=0.6)
         if method in kappas:
             interval_row(left, place, Estimate(kappas[method]), colour)
-        right.barh(place, rates[method].value, 0.6, color=colour)
+        right.barh(place, rates[method], 0.6, color=colour)
     for plot in (left, right):
         name_rows(plot, list(rates))
     left.set_xlabel("final κ")
@@ -141,4 +146,4 @@ def _add_methods(section: Section, results: StudyResults, runs: pd.DataFrame) ->
     right.set(xlabel="grok rate", xlim=(0, 1))
     right.xaxis.set_major_formatter(PercentFormatter(1))
     caption = "The paper's Figure 2: each method's final κ (a tick per run) and its grok rate."
-    section.blocks.append(picture(figure, "paper_figure_2", caption))
+    return picture(figure, "paper_figure_2", caption)

@@ -64,11 +64,15 @@ def house_style() -> Iterator[None]:
         yield
 
 
+def new_figure(height: float) -> Figure:
+    return Figure(figsize=(WIDTH, height), layout="constrained")
+
+
 def grid(panels: int, columns: int, height: float, **sharing: Any) -> tuple[Figure, list[Axes]]:
     """Make a figure of `panels` axes, with `height` inches per row."""
     columns = min(columns, panels)
     rows = math.ceil(panels / columns)
-    figure = Figure(figsize=(WIDTH, rows * height + 0.4), layout="constrained")
+    figure = new_figure(rows * height + 0.4)
     axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
     for unused in axes[panels:]:
         unused.remove()
@@ -111,6 +115,11 @@ def shortened(name: str) -> str:
     if len(name) > 30:
         name = re.sub(r"\w+(?==)", lambda key: "".join(w[:1] for w in key[0].split("_")), name)
     return name if len(name) <= 30 else f"{name[:14]}…{name[-14:]}"
+
+
+def omission(drawn: int, total: int, things: str) -> str:
+    """The end of a caption, if the figure had no room for everything."""
+    return f" {drawn} of {total} {things} are drawn." if drawn < total else ""
 
 
 def arms_by_method(results: StudyResults) -> dict[str, list[str]]:

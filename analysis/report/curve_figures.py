@@ -7,7 +7,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from analysis.report.canvas import arm_colours, grid, legend, log_scale, panels, picture
+from analysis.report.canvas import arm_colours, grid, legend, log_scale, omission, panels, picture
 from analysis.report.document import Picture
 from analysis.report.results import StudyResults
 from analysis.survival import Curve, Survival
@@ -35,7 +35,7 @@ def kaplan_meier_picture(results: StudyResults, survival: Survival) -> Picture:
         figure,
         "kaplan_meier",
         "Kaplan–Meier estimate of the share of runs that have grokked. A tick marks a censored "
-        f"run, and a band is a 95% interval.{_omission(results)}",
+        f"run, and a band is a 95% interval.{_omitted_arms(results)}",
     )
 
 
@@ -65,7 +65,7 @@ def history_picture(results: StudyResults, column: str, label: str) -> Picture:
         "drawn only while all its runs are training: those that go on are the slow ones."
     )
     subject = label[0].upper() + label[1:] if label.isascii() else label
-    return picture(figure, column, f"{subject} over time. {lines}{_omission(results)}")
+    return picture(figure, column, f"{subject} over time. {lines}{_omitted_arms(results)}")
 
 
 def _draw_survival(plot: Axes, curve: Curve, colour: str, end: float, *, band: bool) -> None:
@@ -107,6 +107,6 @@ def _label(figure: Figure, axes: list[Axes], results: StudyResults, *, x: str, y
         figure.supylabel(y, fontsize="medium")
 
 
-def _omission(results: StudyResults) -> str:
+def _omitted_arms(results: StudyResults) -> str:
     shown = len({arm for _, arms in panels(results) for arm in arms})
-    return "" if shown == len(results.arms) else f" {shown} of {len(results.arms)} arms are drawn."
+    return omission(shown, len(results.arms), "arms")

@@ -7,10 +7,9 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
-from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from analysis.report.canvas import WIDTH, picture, shortened
+from analysis.report.canvas import new_figure, picture, shortened
 from analysis.report.document import Picture, Section, Table
 from analysis.report.results import StudyResults
 from analysis.report.timing import survival_of
@@ -83,7 +82,7 @@ def _picture(
     across, up = (_in_order(place[axis] for place in cells) for axis in (0, 1))
     is_narrow = len(across) <= _SIDE_BY_SIDE
     height = min(4.0, 0.9 + 0.38 * len(up))
-    figure = Figure(figsize=(WIDTH, height if is_narrow else 3 * height), layout="constrained")
+    figure = new_figure(height if is_narrow else 3 * height)
     axes = figure.subplots(*((1, 3) if is_narrow else (3, 1)), sharey=True)
     panels: tuple[tuple[str, Callable[[_Cell], float], Callable[[_Cell], str]], ...] = (
         ("Greens", lambda c: c.grokked / c.survival.n, lambda c: f"{c.grokked}/{c.survival.n}"),

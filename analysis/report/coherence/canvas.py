@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from analysis.coherence.phases import normalized
-from analysis.report.canvas import GREY, WIDTH, log_scale
+from analysis.report.canvas import GREY, log_scale
 from analysis.report.coherence.runs import FLOWS, Layer, ScoredRun
 from analysis.report.wording import number
 
@@ -26,10 +26,6 @@ BASELINES = (
 _ACCURACY, _LOSS = "#009E73", "#D55E00"
 _SMALLEST_SPAN = 2.0
 """A curve that moves less than this many points of GCS is not stretched to look as if it did."""
-
-
-def new_figure(height: float) -> Figure:
-    return Figure(figsize=(WIDTH, height), layout="constrained")
 
 
 def ordered_colours(count: int) -> list[str]:

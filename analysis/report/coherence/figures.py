@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.collections import LineCollection
 
-from analysis.report.canvas import GREY, MAX_PANELS, grid, picture, shortened
+from analysis.report.canvas import GREY, MAX_PANELS, grid, new_figure, omission, picture, shortened
 from analysis.report.coherence.canvas import (
     BASELINE_KEY,
     BASELINES,
@@ -19,7 +19,6 @@ from analysis.report.coherence.canvas import (
     draw_normalized,
     key,
     mark_phases,
-    new_figure,
     ordered_colours,
     scale_to_layers,
     step_axis,
@@ -101,7 +100,7 @@ def layers_picture(run: ScoredRun, name: str, opening: str) -> Picture:
         step_axis(plot, end, ticks=8 if plot is learning else 3, label=plot in by_flow)
         mark_phases(plot, run, named=plot is learning)
     key(figure, _by_row(entries), 4)
-    omitted = f" {len(layers)} of {len(run.layers)} layers are drawn." * (layers != run.layers)
+    omitted = omission(len(layers), len(run.layers), "layers")
     return picture(
         figure, name, f"{opening} Each layer has its own geometry. {_PHASES} {BASELINES}{omitted}"
     )
@@ -129,7 +128,7 @@ def arms_picture(runs: Sequence[ScoredRun]) -> Picture:
         if (place := plot.get_subplotspec()) and place.is_first_col():
             plot.set_ylabel("GCS − identity")
     key(figure, FLOW_KEY | BASELINE_KEY)
-    omitted = f" {len(arms)} of {len(every_arm)} arms are drawn." * (len(arms) < len(every_arm))
+    omitted = omission(len(arms), len(every_arm), "arms")
     return picture(
         figure,
         "gcs_by_arm",
@@ -198,7 +197,7 @@ def attention_picture(
     for head, cell in enumerate(cells[:, 0], start=1):
         cell.set_ylabel(f"head {head}")
     bottom.colorbar(image, ax=cells, shrink=0.6, aspect=30, pad=0.02, label="weight on a")
-    omitted = f" {heads} of {counts[0]} heads are drawn." * (heads < counts[0])
+    omitted = omission(heads, counts[0], "heads")
     return picture(
         figure,
         "attention_maps",

@@ -6,14 +6,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from analysis.coherence.phases import normalized
-from analysis.report.canvas import picture
+from analysis.report.canvas import new_figure, omission, picture
 from analysis.report.coherence.canvas import (
     BASELINES,
     broken_axis,
     draw_baselines,
     key,
     mark_phases,
-    new_figure,
     ordered_colours,
     step_axis,
 )
@@ -92,7 +91,7 @@ def _robustness_picture(run: ScoredRun, size: str) -> Picture:
     _draw_matrix(plots["r"], correlations(list(layers.values()), "attention"), labels, symbol)
     entries = {f"{symbol} = {v}": (colour, "-") for v, colour in zip(labels, colours, strict=True)}
     key(figure, entries, 7 if len(entries) <= 7 else 5)
-    omitted = f" {len(layers)} of {len(every)} values are drawn." * (len(layers) < len(every))
+    omitted = omission(len(layers), len(every), "values")
     return picture(
         figure,
         f"gcs_{size}",
