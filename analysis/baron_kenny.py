@@ -56,7 +56,7 @@ def baron_kenny(
     """
     warnings = [BIASED]
     runs = finished(runs, ["arm", mediator], warnings)
-    treated_arms(runs, control)
+    treated_arms(runs, control)  # refuses a table without a control, or without another arm
     x = (runs["arm"] != control).to_numpy(float)
     m = runs[mediator].to_numpy(float)
     y = np.minimum(runs["time"].to_numpy(), horizon)

@@ -80,9 +80,9 @@ def cox(
     design, levels = _design(usable, runs, covariates)
     design = design[_estimable(usable, design, strata, warnings)]
     spread = design.std(ddof=0).to_numpy()
-    layers = _strata(usable, design.to_numpy() / spread, strata)
-    beta, diverging = maximize(layers)
-    parts = evaluate(layers, beta)
+    groups = _strata(usable, design.to_numpy() / spread, strata)
+    beta, diverging = maximize(groups)
+    parts = evaluate(groups, beta)
     variance = np.asarray(np.linalg.pinv(information(parts), hermitian=True))
 
     clusters = None if cluster is None else int(usable[cluster].nunique())
@@ -106,7 +106,7 @@ def cox(
             *levels.get(name, (None, None)),
         )
     warnings += _diagnose(terms, list(design.columns[diverging]), events, overall)
-    concordance = _concordance(layers, beta)
+    concordance = _concordance(groups, beta)
     return Cox(len(usable), events, strata, clusters, terms, concordance, overall, tuple(warnings))
 
 
@@ -147,10 +147,10 @@ def _estimable(
     """Keep the terms that vary among the runs at risk, beyond what earlier terms explain."""
     x = design.to_numpy()
     varies = np.ptp(x, axis=0) > ROUNDING * np.abs(x).max(axis=0)
-    layers = _strata(runs, x / np.where(varies, x.std(axis=0), np.inf), strata)
-    if not any(layer.comparable_pairs for layer in layers):
+    groups = _strata(runs, x / np.where(varies, x.std(axis=0), np.inf), strata)
+    if not any(group.comparable_pairs for group in groups):
         raise DataError("No run grokked while another went on, so there is no order to model.")
-    remaining = information(evaluate(layers, np.zeros(x.shape[1])))
+    remaining = information(evaluate(groups, np.zeros(x.shape[1])))
     kept = []
     for i, name in enumerate(design.columns):
         if remaining[i, i] > ROUNDING * len(runs):

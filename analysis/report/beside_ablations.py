@@ -9,7 +9,7 @@ from analysis.report.beside_comparison import kappa_factor
 from analysis.report.canvas import GREY, arm_colours, grid, log_scale, picture
 from analysis.report.document import Paragraph, Picture, Section, Table
 from analysis.report.dot_figures import censored_legend, rows_height, strip
-from analysis.report.geometry import GROUPS
+from analysis.report.kappa import GROUPS
 from analysis.report.results import StudyResults
 from analysis.report.wording import NONE, cell, clause, number, percent
 from analysis.survival import survival_by_arm

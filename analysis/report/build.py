@@ -15,13 +15,13 @@ from analysis.report.canvas import house_style
 from analysis.report.coherence.beside import BESIDE, coherence_sections
 from analysis.report.document import Paragraph, Picture, Section, Table, plain
 from analysis.report.dot_figures import overview_picture
-from analysis.report.geometry import geometry_section
 from analysis.report.intervention import intervention_section
+from analysis.report.kappa import kappa_section
 from analysis.report.language.sections import language_cautions, language_sections
 from analysis.report.mediation import mediation_section
 from analysis.report.methods import methods_paragraph, settings_section
 from analysis.report.own_measures import own_sections
-from analysis.report.phase_diagram import phase_sections
+from analysis.report.phase_diagram import phase_diagram_sections
 from analysis.report.results import SAME_AGE, StudyResults
 from analysis.report.search import candidates_csv, search_sections
 from analysis.report.table_files import latex, table_files
@@ -46,7 +46,7 @@ def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
         sections = (
             []
             if results.is_search
-            else [*phase_sections(results), *_sections(results), *own_sections(results)]
+            else [*phase_diagram_sections(results), *_sections(results), *own_sections(results)]
         )
         sections += search_sections(results)
     numbers = {key: plain(value) for s in sections for key, value in s.numbers.items()}
@@ -84,7 +84,7 @@ def _sections(results: StudyResults) -> list[Section]:
     if results.language is not None:
         return language_sections(results, results.language)
     if results.coherence is not None and BESIDE.keys() & results.analyses:
-        return [*coherence_sections(results), timing_section(results), geometry_section(results)]
+        return [*coherence_sections(results), timing_section(results), kappa_section(results)]
     sections = []
     if len(results.aged) and len(results.observed):
         sections.append(Section("Every run", [overview_picture(results)]))
@@ -94,7 +94,7 @@ def _sections(results: StudyResults) -> list[Section]:
             for name, build in _ANALYSES.items()
             if name in results.analyses and name not in hidden
         ]
-    sections += [timing_section(results), geometry_section(results)]
+    sections += [timing_section(results), kappa_section(results)]
     return [*sections, *coherence_sections(results)]
 
 

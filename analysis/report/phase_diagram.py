@@ -33,7 +33,7 @@ class _Cell:
         return self.grokked < self.survival.n
 
 
-def phase_sections(results: StudyResults) -> list[Section]:
+def phase_diagram_sections(results: StudyResults) -> list[Section]:
     factors = next((tuple(own) for own in results.factors.values() if len(own) == 2), None)
     if factors is None or results.timed.empty:
         return []
@@ -93,7 +93,7 @@ def _picture(
         values = np.array(
             [[value(cells[x, y]) if (x, y) in cells else np.nan for x in across] for y in up]
         )
-        scale = Normalize(0, 1) if plot is axes[0] else _log_scale(values)
+        scale = Normalize(0, 1) if plot is axes[0] else _log_norm(values)
         palette = colormaps[colours].with_extremes(bad="#eeeeee")
         image = plot.imshow(values, cmap=palette, norm=scale, origin="lower", aspect="auto")
         has_labels = max(len(across), len(up)) <= _LABELLED
@@ -126,7 +126,7 @@ def _hatch(plot: Axes, place: tuple[int, int], pattern: str) -> None:
     plot.add_patch(Rectangle(corner, 1, 1, fill=False, hatch=pattern, linewidth=0, color="black"))
 
 
-def _log_scale(values: np.ndarray) -> Normalize:
+def _log_norm(values: np.ndarray) -> Normalize:
     usable = values[np.isfinite(values) & (values > 0)]
     return LogNorm(usable.min() / 1.1, usable.max() * 1.3) if usable.size else Normalize(0, 1)
 

@@ -17,7 +17,7 @@ from analysis.report.coherence.canvas import broken_axis
 from analysis.report.coherence.claims import judge
 from analysis.report.coherence.results import CoherenceResults
 from analysis.report.coherence.runs import scored_runs
-from analysis.report.geometry import GROUPS
+from analysis.report.kappa import GROUPS
 from analysis.report.results import StudyResults, history_frame, runs_frame
 
 END = 20_000

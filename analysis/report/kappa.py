@@ -17,7 +17,7 @@ GROUPS = ("embed", "attn", "mlp", "unembed")
 _MEDIANS = "medians by layer group. A median's 95% interval takes six runs."
 
 
-def geometry_section(results: StudyResults) -> Section:
+def kappa_section(results: StudyResults) -> Section:
     section = Section("Condition number κ")
     when, runs = results.same_age
     age = f"{results.unit} {when:,}"
