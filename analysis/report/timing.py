@@ -170,9 +170,7 @@ def _delay_table(results: StudyResults) -> Table:
             (
                 arm,
                 cell(memorized, missing="not reached"),
-                f"{number(delays.median())} ({len(delays)} of {len(runs)})"
-                if len(delays)
-                else NONE,
+                f"{number(delays.median())} ({len(delays)} of {len(runs)})" if len(delays) else "–",
                 f"{int(runs['lost_grok'].sum())} of {int(runs['event'].sum())}",
             )
         )
