@@ -1,6 +1,7 @@
 """The figures of a mediation: path diagram, forest plot, and κ against time."""
 
 from collections.abc import Mapping
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -71,12 +72,16 @@ def kappa_against_time_picture(
 ) -> Picture:
     """Draw a panel for each of `views`: the runs with some `kappa`, under that κ's label."""
     colours = method_colours(results)
-    markers = {method: _MARKERS[place % len(_MARKERS)] for place, method in enumerate(colours)}
-    styles = {results.control: ("black", "o")} | {m: (colours[m], markers[m]) for m in colours}
+    # "baseline" is the usual control, and also the method of any arm without a regularizer.
+    names = {m: f"{m}, other arms" if m == results.control else m for m in colours}
+    styles = {results.control: ("black", "o")} | {
+        names[method]: (colour, marker)
+        for (method, colour), marker in zip(colours.items(), cycle(_MARKERS))
+    }
     figure, axes = grid(len(views), 2, height=3.0, sharey=True)
     for plot, (label, runs) in zip(axes, views.items(), strict=True):
         runs = runs[np.isfinite(runs["kappa"])]
-        groups = runs["method"].where(runs["arm"] != results.control, results.control)
+        groups = runs["method"].map(names).where(runs["arm"] != results.control, results.control)
         for group, rows in runs.groupby(groups, sort=False):
             colour, marker = styles[group]
             grokked, censored = rows[rows["event"] == 1], rows[rows["event"] == 0]

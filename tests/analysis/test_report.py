@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from analysis.estimate import Estimate
-from analysis.report import build, canvas
+from analysis.report import build, canvas, mediation_figures
 from analysis.report.results import StudyResults, history_frame, runs_frame
 from analysis.report.wording import cell, number, p_value, percent
 
@@ -270,6 +270,17 @@ def test_the_page_is_self_contained_and_names_stay_text():
     for name in ("overview", "kaplan_meier", "val_accuracy", "train_accuracy", "kappa"):
         assert files[f"figures/{name}.png"].startswith(b"\x89PNG")
         assert files[f"figures/{name}.pdf"].startswith(b"%PDF")
+
+
+def test_the_control_is_drawn_apart_from_other_arms_without_a_regularizer(monkeypatch):
+    monkeypatch.setattr(mediation_figures, "picture", lambda figure, *_: figure)
+    results = study({"baseline": [40, 50], "baseline_wide": [60, 70, 80]})
+    figure = mediation_figures.kappa_against_time_picture(results, "", "", {"κ": results.observed})
+    control = figure.axes[0].collections[0]
+    assert list(control.get_offsets()[:, 1]) == [40, 50]
+    assert control.get_facecolor().tolist() == [[0, 0, 0, 1]]
+    labels = [text.get_text() for text in figure.legends[0].get_texts()]
+    assert labels == ["baseline", "baseline, other arms", "censored"]
 
 
 def test_an_arm_keeps_its_colour_whatever_else_is_in_the_study():
