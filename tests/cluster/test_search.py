@@ -1,0 +1,239 @@
+import os
+import random
+from dataclasses import dataclass, replace
+from statistics import fmean, geometric_mean
+
+import optuna
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cluster.mlflow_store import sqlite_uri
+from cluster.search.arms import confirmation
+from cluster.search.database import DATABASE, Database
+from cluster.search.record import Candidate, Dimension
+from cluster.search.sampling import draws
+from cluster.tables import runs_table
+from cluster.tracker import Tracker
+from sweeps.search import Range
+from sweeps.study import Arm
+from tests.searches import SEARCH, STUDY, search, searching
+from tests.tiny import contents, mlflow_contents, train
+from trainables.errors import InputError
+from trainables.hooks import Regularizer
+from trainables.progress import Stop
+from trainables.training import Run
+
+
+@pytest.fixture(scope="module")
+def searched(tmp_path_factory):
+    return search(tmp_path_factory.mktemp("searched"))
+
+
+def candidates(folder):
+    return folder.read().search.candidates
+
+
+def to_the_end(candidate, rules, base=STUDY.base):
+    """Its runs, trained apart from any search."""
+    runs = [Run(base.changed(candidate.values), seed) for seed in rules.seeds]
+    for run in runs:
+        run.advance(Stop(rules.horizon, min_epochs=rules.kappa_epoch))
+    return runs
+
+
+def test_it_starts_from_the_arm_and_finds_a_rate_that_groks_sooner(searched):
+    rules = searched.read().search
+    start, winner = rules.candidates[0], rules.winner("baseline")
+    assert [candidate.number for candidate in rules.candidates] == list(range(7))
+    assert start.values == {"lr": 2e-4, "weight_decay": 1}
+    assert winner.objective < start.objective / 2
+    assert not set(rules.seeds) & set(STUDY.seeds)
+
+
+def test_results_are_those_of_whole_runs_and_no_pruned_candidate_would_have_won(searched):
+    rules = searched.read().search
+    assert {candidate.state for candidate in rules.candidates} == {"complete", "pruned"}
+    for candidate in rules.candidates:
+        runs = to_the_end(candidate, rules)
+        rmst = fmean(run.progress.grok_epoch or rules.horizon for run in runs)
+        epochs = sum(run.progress.epoch for run in runs)
+        if candidate.state == "complete":
+            assert (candidate.objective, candidate.epochs) == (rmst, epochs)
+        else:
+            assert candidate.objective is None
+            assert candidate.pause in SEARCH.prune_at
+            assert rmst > rules.winner("baseline").objective
+            assert candidate.epochs < epochs <= candidate.epochs + candidate.spared_epochs
+
+
+def test_a_pruned_run_is_neither_censored_nor_a_result_anywhere(searched):
+    record = searched.read()
+    rows = runs_table(record, searched.states(record))
+    Tracker(searched, record, None, pytest.fail).close(in_a_hurry=False)
+    tracked = mlflow_contents(sqlite_uri(searched.results / "mlflow.db"), searched.name)
+    assert any(row["outcome"] == "pruned" for row in rows)
+    for row in rows:
+        candidate, run = (
+            record.search.by_name[row["arm"]],
+            tracked[f"{row['arm']} seed {row['seed']}"],
+        )
+        assert run["tags"]["candidate"] == candidate.state
+        assert run["latest"].get("search_objective") == (
+            candidate.objective and repr(candidate.objective)
+        )
+        if candidate.state == "pruned" and row["grok_epoch"] is None:
+            assert (row["outcome"], run["tags"]["outcome"], run["status"]) == (
+                "pruned",
+                "pruned",
+                "KILLED",
+            )
+            assert (row["time"], row["event"], row["kappa"]) == (None, None, None)
+            assert row["epochs_trained"] == candidate.pause
+            assert not {"time", "event", "final_kappa"} & run["latest"].keys()
+
+
+def test_a_run_that_waits_to_be_judged_is_pending(tmp_path):
+    study = replace(STUDY, base=replace(STUDY.base, lr=0.03))
+    folder = search(tmp_path, study, at_once=1, prune_at=[1], objective="kappa", turns=3)
+    waiting = [s for s in folder.states(folder.read()) if s.progress.epoch == s.run.stop.pause]
+    assert {(state.outcome, state.time) for state in waiting} == {("pending", None)}
+
+
+@settings(max_examples=4)
+@given(st.integers(1, 20), st.integers(0, 99))
+def test_neither_a_kill_nor_who_finishes_first_changes_it(searched, tmp_path_factory, turns, seed):
+    results, order = tmp_path_factory.mktemp("killed"), random.Random(seed)
+    for cut in (turns, None):
+        folder = search(results, choose=lambda waiting: order.randrange(len(waiting)), turns=cut)
+    assert folder.read() == searched.read()
+    assert contents(folder) == contents(searched)
+
+
+def test_it_is_extended_by_trials_and_arms_as_if_asked_for_at_once(searched, tmp_path):
+    search(tmp_path, trials=3)
+    assert candidates(search(tmp_path)) == candidates(searched)
+    rules = search(tmp_path, arms=["l2"], trials=2).read().search
+    assert rules.of("baseline") == candidates(searched)
+    assert [list(one.values) for one in rules.of("l2")] == [["lr", "weight_decay", "strength"]] * 2
+    assert rules.of("l2")[1].values["lr"] == rules.of("baseline")[1].values["lr"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"seeds": 3}, "seeds: stored"),
+        ({"objective": "kappa"}, "objective: stored time, now kappa"),
+        ({"space": {"lr": Range(1e-4, 1, log=True)}}, "the space of 'baseline', in lr"),
+        ({"study": replace(STUDY, base=replace(STUDY.base, batch_size=8))}, "batch_size: stored"),
+    ],
+)
+def test_other_rules_under_its_name_are_refused(searched, change, message):
+    before = searched.read()
+    with pytest.raises(InputError, match=message):
+        search(searched.results, **change)
+    assert searched.read() == before
+
+
+def test_run_cannot_add_to_it(searched):
+    with pytest.raises(InputError, match="only `groksweep tune` adds to"):
+        train(searched.results, STUDY, name=searched.name)
+
+
+def test_kappa_counts_only_where_every_run_grokked(tmp_path):
+    rules = search(tmp_path, objective="kappa", trials=10).read().search
+    eligible = {}
+    for candidate in (one for one in rules.candidates if one.state == "complete"):
+        runs = to_the_end(candidate, rules)
+        if all(run.progress.grok_epoch for run in runs):
+            eligible[candidate.name] = geometric_mean(run.trail.rows[8]["kappa"] for run in runs)
+    scored = {one.name: one.objective for one in rules.candidates if one.objective is not None}
+    assert scored == pytest.approx(eligible)
+    assert rules.candidates[0].state == "complete"
+    assert "baseline#0" not in scored
+    assert rules.winner("baseline").name == min(eligible, key=eligible.get)
+    assert "pruned" in {candidate.state for candidate in rules.candidates}
+
+
+def test_a_schedule_runs_toward_the_horizon_through_every_pause(tmp_path):
+    study = replace(STUDY, base=replace(STUDY.base, schedule="cosine", lr=0.02))
+    folder = search(tmp_path, study, objective="kappa", trials=2, at_once=1, prune_at=[2])
+    rules = folder.read().search
+    whole = to_the_end(rules.candidates[1], rules, study.base)[0].checkpoint()[0]
+    assert rules.horizon == 30
+    assert rules.candidates[0].objective is not None  # so the second did pause
+    assert contents(folder)["baseline#1 seed 1000000"][1] == whole.summary.weights_sha256
+
+
+@dataclass(frozen=True, kw_only=True)
+class Brittle(Regularizer):
+    strength: float = 0
+
+    def project(self, weight, context):
+        if self.strength == 2 and os.environ.get("FAULT"):
+            raise ValueError("too strong")
+        return weight
+
+
+def test_a_crashed_candidate_cannot_win_and_is_tried_again(tmp_path, monkeypatch):
+    study = replace(STUDY, arms=[Arm("baseline", regularizer=Brittle(), lr=0.03)])
+    options = {"space": {"strength": [0, 1, 2]}}
+    monkeypatch.setenv("FAULT", "1")
+    found = {c.values["strength"]: c for c in candidates(search(tmp_path, study, **options))}
+    assert sorted(found) == [0, 1, 2]  # and the space is spent
+    assert (found[2].state, found[2].objective) == ("crashed", None)
+    monkeypatch.delenv("FAULT")
+    assert "crashed" not in {one.state for one in candidates(search(tmp_path, study, **options))}
+
+
+def test_optunas_database_is_caught_up_mended_and_never_has_a_running_trial(searched, tmp_path):
+    rules = searched.read().search
+
+    def stored(search):
+        database = Database(tmp_path)
+        database.sync(search)
+        database.close()
+        study = optuna.load_study(study_name="baseline", storage=sqlite_uri(tmp_path / DATABASE))
+        return [(t.number, t.state.name.lower(), t.value, t.params["lr"]) for t in study.trials]
+
+    expected = [(c.number, c.state, c.objective, c.values["lr"]) for c in rules.candidates]
+    first, second, *others = rules.candidates
+    assert (
+        stored(replace(rules, candidates=[first, replace(second, state="open"), *others]))
+        == expected[:1]
+    )
+    crashed = replace(second, state="crashed", objective=None)
+    assert stored(replace(rules, candidates=[first, crashed]))[1][:3] == (1, "fail", None)
+    assert stored(rules) == expected
+    (tmp_path / DATABASE).write_text("damaged")
+    assert stored(rules) == expected
+
+
+def test_tpe_draws_near_what_was_best():
+    space = {"x": Dimension(low=0, high=1)}
+    known = [
+        Candidate("a", n, {"x": n / 20}, "complete", objective=abs(n / 20 - 0.8)) for n in range(20)
+    ]
+    assert fmean(abs(next(draws(space, known, n))["x"] - 0.8) for n in range(20, 40)) < 0.1
+
+
+@given(st.floats(1e-6, 10), st.floats(1.0001, 1e4), st.booleans(), st.integers(0, 99))
+def test_a_draw_is_short_and_within_its_range(low, factor, log, number):
+    value = next(draws({"x": Dimension(None, low, low * factor, log)}, [], number))["x"]
+    assert low <= value <= low * factor
+    assert value in (low, low * factor, float(f"{value:.7g}"))
+
+
+def test_the_confirmation_has_the_winners_on_the_studys_seeds(searched, tmp_path):
+    rules = searched.read().search
+    winner = rules.winner("baseline")
+    asked, starts = searching()
+    alone, arms = confirmation(replace(asked, search=None), starts, rules)
+    assert (alone.control, list(alone.arms)) == ("baseline#0", ["baseline#0", winner.name])
+    assert arms[winner.name] == STUDY.base.changed(winner.values)
+    assert [(run.seed, run.stop) for run in alone.runs] == [(s, Stop(30, 8)) for s in (0, 1, 0, 1)]
+
+    asked, starts = searching(arms=None)
+    rules = replace(rules, candidates=[*rules.candidates, replace(winner, arm="l2", number=0)])
+    both, _ = confirmation(asked, starts, rules)
+    assert (both.control, list(both.arms)) == (winner.name, [winner.name, "l2#0", "baseline#0"])

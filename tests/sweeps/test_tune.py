@@ -1,0 +1,129 @@
+"""`groksweep tune`: what it refuses, and the real command on Ray, killed and resumed."""
+
+import csv
+import json
+import signal
+from pathlib import Path
+
+import optuna
+import pytest
+
+from cluster.mlflow_store import sqlite_uri
+from cluster.study_folder import StudyFolder
+from sweeps.catalog import find_study
+from tests.processes import Command, run
+from tests.searches import search, searching
+from tests.tiny import contents, mlflow_contents, tiny_study, train
+
+STUDY_FILE = """from groksweep import *
+STUDY = Study(name="own", arms=[Arm("plain"), Arm("svb", method="svb")], search={})
+"""
+
+
+@pytest.mark.parametrize(
+    ("search", "message"),
+    [
+        ("None", "declares no search space"),
+        ("Search()", "line 2: The search space is empty"),
+        ("Search(space={'lr': []})", "no value for lr"),
+        ("Search(space={'lr': [0.1, '0.1']})", "'plain' is empty"),
+        ("Search(space={'upper': Range(1, 2)})", "'plain' is empty"),
+        ("Search(space={'lr': Range(1, 0.1)})", "must be below its high end"),
+        ("Search(space={'lr': Range(0, 1, log=True)})", "a log scale needs a low end above 0"),
+        ("Search(space={'lr': Range(0, float('inf'))})", "must be a finite number"),
+        ("Search(space={'lr': (0.001, 0.1)})", "Write Range(low, high), or a [list]"),
+        ("Search(space=['lr'])", "is no search space"),
+        ("Search(space={'lr': Range(-1, 1)})", "impossible: lr is -1.0, but must be above 0"),
+        ("Search(space={'activation': ['relu', 'tanh']})", "Unknown activation 'tanh'"),
+        ("Search(space={'activation': Range(0, 1)})", "activation is no number"),
+        ("Search(space={'depth': Range(1.2, 1.8)})", "holds none"),
+        ("Search(space={'heads': [3, 5], 'width': [64, 128]})", "cannot be shared among heads=3"),
+        ("Search(space={'weight_decy': [0, 1]})", "Did you mean 'weight_decay'?"),
+        ("Search(by_arm={'svd': {'lr': [1, 2]}})", "Did you mean 'svb'?"),
+        ("Search(by_arm={'plain': {'upper': [1, 2]}})", "Unknown setting 'upper'"),
+        ("Search(space={'train_fraction': [0.5, 0.9]})", "it would change the problem"),
+        ("Search(space={'grok_accuracy': [0.5, 0.9]})", "it would change the problem"),
+        ("Search(space={'lr': [1, 2]}, objective='loss')", "Unknown objective 'loss'"),
+        ("Search(space={'lr': [1, 2]}, trials=1000, seeds=6)", "the limit is 10,000"),
+        ("Search(space={'lr': [1, 2]}), seeds=[1_000_001]", "cannot confirm the winners"),
+        ("Search(space={'lr': [1, 2]}, objective='kappa'), min_epochs=0", "min_epochs=100"),
+        ("Search(space={'lr': [1, 2]}), base=Settings(grok_accuracy=None)", "runs that can grok"),
+    ],
+)
+def test_a_search_that_cannot_be_made_exits_2_and_writes_nothing(cli, tmp_path, search, message):
+    (tmp_path / "study.py").write_text(STUDY_FILE.format(search))
+    assert message in cli("tune", "study.py", status=2).err
+    assert not (tmp_path / "results").exists()
+
+
+@pytest.mark.parametrize(
+    ("taken", "message"), [("x", "no search has led"), ("x-search", "is no search")]
+)
+def test_it_leaves_an_ordinary_study_of_its_name_alone(cli, tmp_path, taken, message):
+    folder = train(tmp_path / "results", tiny_study(), name=taken, seeds=1)
+    before = folder.read()
+    assert message in cli("tune", "comparison", "--name", "x", status=2).err
+    assert folder.read() == before
+
+
+def test_a_choice_may_need_another_setting_to_change_with_it():
+    space = {"heads": [2, 3], "width": [8, 9], "betas": [(0.9, 0.99), "0.9,0.99", (0.8, 0.9)]}
+    (found,) = searching(space=space)[0].search.spaces.values()
+    assert [one.choices for one in found.values()] == [[2, 3], [8, 9], [[0.9, 0.99], [0.8, 0.9]]]
+
+
+def test_the_comparison_ships_a_space_for_each_method():
+    spaces = searching(find_study("comparison"), arms=None)[0].search.spaces
+    own = {arm: list(space.keys() - {"lr", "weight_decay"}) for arm, space in spaces.items()}
+    assert list(own.values()) == [[], [], ["upper"], ["strength"], ["strength"]]
+
+
+def test_the_report_on_a_search_estimates_nothing_from_its_runs(cli, tmp_path):
+    folder = search(tmp_path / "results", turns=9)
+    assert "groksweep tune" in cli("status", folder.name).out
+    assert "Provisional" in cli("report", folder.name).out
+    rules = search(tmp_path / "results").read().search
+    assert "finished, 14 of 14 runs done" in cli("status", folder.name).out
+    printed = cli("report", folder.name).out
+    report = json.loads((folder.path / "report.json").read_text())
+    assert list(report["numbers"]) == ["search"]
+    spared = sum(candidate.spared_epochs for candidate in rules.candidates)
+    assert f"saved up to {spared} more" in printed
+    with (folder.path / "tables/candidates.csv").open() as file:
+        listed = [(row["state"], row["objective"], row["lr"]) for row in csv.DictReader(file)]
+    assert listed == [
+        (c.state, str(c.objective or ""), str(c.values["lr"])) for c in rules.candidates
+    ]
+
+
+@pytest.mark.slow
+def test_it_is_killed_resumed_and_confirmed_on_ray(tmp_path):
+    (tmp_path / "study.py").write_text("from tests.searches import STUDY")
+    arguments = ("tune", "study.py", "--arms", "baseline", "--device", "cpu", "--trials")
+    user = {"cwd": tmp_path, "PYTHONPATH": str(Path(__file__).parents[2])}
+    folder, tuned = (StudyFolder(tmp_path / "results", f"first-{x}") for x in ("search", "tuned"))
+    with Command(*arguments, 500, **user) as first:
+        first.wait_until(lambda: "baseline#1 (" in first.stderr)
+        first.process.send_signal(signal.SIGKILL)
+        first.wait(-signal.SIGKILL)
+    trials = max(7, len(folder.read().search.candidates) + 1)
+    second = run(*arguments, trials, **user)
+
+    undisturbed = search(tmp_path / "undisturbed", trials=trials)
+    rules = undisturbed.read().search
+    assert folder.read().search == tuned.read().tuned_by == rules
+    assert contents(folder) == contents(undisturbed)
+    stored = optuna.load_study(study_name="baseline", storage=sqlite_uri(folder.path / "optuna.db"))
+    assert [t.state.name.lower() for t in stored.trials] == [c.state for c in rules.candidates]
+    assert stored.best_trial.number == (winner := rules.winner("baseline")).number
+    tracked = mlflow_contents(sqlite_uri(tmp_path / "results/mlflow.db"), folder.name)
+    assert len(tracked) == 2 * trials
+    assert {run["status"] for run in tracked.values()} == {"FINISHED", "KILLED"}
+    assert {run["tags"]["candidate"] for run in tracked.values()} == {"complete", "pruned"}
+
+    assert [(run.arm, run.seed) for run in tuned.read().runs] == [
+        (arm, seed) for arm in ("baseline#0", winner.name) for seed in (0, 1)
+    ]
+    assert f"The best of {trials} candidates is {winner.name}" in second.stdout
+    assert "figures/search_progress.png" in (tuned.path / "report.html").read_text()
+    assert run(*arguments, trials, **user).stdout == second.stdout
