@@ -2,7 +2,8 @@
 
 import json
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cluster.atomic import as_json, write_if_changed
@@ -101,10 +102,21 @@ class StudyFolder:
 def run_state(
     record: StudyRecord, run: RunRecord, commit: Commit | None, *, crashed: bool
 ) -> RunState:
+    arm = record.arms[run.arm]
     progress = commit.summary.progress if commit else Progress()
-    has_target = record.arms[run.arm].settings["grok_accuracy"] is not None
+    if commit and progress.epoch and not progress.step:  # format 1 counted only epochs
+        progress = replace(progress, step=progress.epoch * arm.steps_per_epoch)
+        commit = replace(commit, summary=replace(commit.summary, progress=progress))
+    has_target = arm.settings["grok_accuracy"] is not None
     result = outcome(progress, run.stop, has_grok_target=has_target, crashed=crashed)
     return RunState(run, commit, result)
+
+
+def by_arm(states: Iterable[RunState]) -> dict[str, list[RunState]]:
+    arms: dict[str, list[RunState]] = {}
+    for state in states:
+        arms.setdefault(state.run.arm, []).append(state)
+    return arms
 
 
 def _check_name(name: str) -> None:

@@ -7,7 +7,7 @@ changed are never taken for current ones. Each task's result is one file, writte
 import hashlib
 import json
 import shutil
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,8 @@ class FollowUpFolder:
             for file in self._path.glob("[0-9]*.json")
             for entry in _read(file) or []
         }
+        if len(self.steps) == 1 and 0 in found:  # format 2 stored a format 1 run's end as step 0
+            return [replace(found[0], step=self.steps[0])]
         return [found[step] for step in self.steps if step in found]
 
     def missing_steps(self) -> list[int]:
