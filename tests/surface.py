@@ -1,0 +1,96 @@
+"""Write out all that groksweep offers to programs, a fact a line: `python -m tests.surface`."""
+
+import dataclasses
+import inspect
+
+import click
+
+import groksweep
+from sweeps.catalog import BUILT_IN, find_study
+from sweeps.cli import cli
+from trainables.hooks import HOOKS
+
+MEMBERS = {
+    "Context": "normal uniform",
+    "FollowUp": "name reference measure",
+    "Model": "build loss matrices",
+    "Optimizer": "build",
+    "Regularizer": " ".join(HOOKS),
+    "Results": "histories follow_up snapshot",
+    "Settings": "changed",
+    "Snapshot": "model train val",
+    "Task": "examples vocabulary",
+}
+"""The methods and properties that the manual names."""
+HANDED_OUT = ("Context", "InputError", "Results", "Snapshot")
+"""Users receive these, and do not construct them."""
+
+
+def surface():
+    return [*_python(), *_command_line(), *_studies()]
+
+
+def _python():
+    for name in groksweep.__all__:
+        value = getattr(groksweep, name)
+        if isinstance(value, type):
+            bases = [base.__name__ for base in value.__mro__[1:] if _is_offered(base)]
+            yield f"class {name}({', '.join(bases)})"
+        if name not in HANDED_OUT:
+            yield from _parameters(name, value)
+        for member in MEMBERS.get(name, "").split():
+            found = inspect.getattr_static(value, member)
+            yield f"{name}.{member}"
+            yield from _parameters(f"{name}.{member}", found) if callable(found) else ()
+
+
+def _is_offered(cls):
+    return cls.__name__ in groksweep.__all__ or cls is ValueError
+
+
+def _parameters(name, function):
+    fields = dataclasses.fields(function) if dataclasses.is_dataclass(function) else ()
+    factories = {f.name: f.default_factory for f in fields if callable(f.default_factory)}
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    for place, parameter in enumerate(parameters):
+        default = factories[parameter.name]() if parameter.name in factories else parameter.default
+        if dataclasses.is_dataclass(default) and _is_all_defaults(default):
+            default = _Text(f"{type(default).__name__}()")
+        bare = parameter.replace(annotation=parameter.empty, default=default)
+        position = "*" if parameter.kind is parameter.KEYWORD_ONLY else place
+        yield f"{name}({position}: {bare})"
+
+
+def _is_all_defaults(value):
+    try:
+        return value == type(value)()
+    except TypeError:
+        return False
+
+
+class _Text(str):
+    __repr__ = str.__str__
+
+
+def _command_line():
+    for name, command in sorted(cli.commands.items()):
+        yield f"groksweep {name}"
+        for parameter in command.params:
+            facts = parameter.to_info_dict()
+            is_argument = isinstance(parameter, click.Argument)
+            words = [
+                parameter.name.upper() if is_argument else "/".join(parameter.opts),
+                "|".join(facts["type"].get("choices", ())) or facts["type"]["name"],
+                *(key for key in ("required", "multiple", "is_flag") if facts.get(key)),
+                *(f"{key}={facts[key]}" for key in ("default", "envvar") if facts[key]),
+            ]
+            yield f"groksweep {name} {' '.join(words)}"
+
+
+def _studies():
+    for name in BUILT_IN:
+        yield f"study {name}: {' '.join(arm.name for arm in find_study(name).arms)}"
+
+
+if __name__ == "__main__":
+    print(*surface(), sep="\n")
