@@ -9,7 +9,8 @@ from statsmodels.regression.linear_model import OLS
 
 from analysis.errors import DataError
 from analysis.estimate import ALPHA, ROUNDING, Estimate, Floats, wald
-from analysis.runs import count, finished, treated_arms
+from analysis.runs import finished, treated_arms
+from analysis.words import count
 
 BIASED = (
     "Baron–Kenny is biased for time to grok: it takes the horizon for the time of a run that never "

@@ -23,8 +23,9 @@ from analysis.estimate import (
 )
 from analysis.pairing import Comparison, pair_arms
 from analysis.permutation import PermutationTest, holm
-from analysis.runs import choose_tau, finished, grokked_by, listing, with_values
+from analysis.runs import choose_tau, finished, grokked_by, with_values
 from analysis.survival import restricted_times, rmst_variance
+from analysis.words import listing
 
 SAME_TIMING = (0.8, 1.25)
 

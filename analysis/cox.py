@@ -21,8 +21,9 @@ from analysis.estimate import (
     wald,
 )
 from analysis.partial_likelihood import Likelihood, Stratum, evaluate, information, maximize
-from analysis.runs import count, finished, listing
+from analysis.runs import finished
 from analysis.survival import kaplan_meier
+from analysis.words import count, listing
 
 MAX_LEVELS = 50
 EVENTS_PER_TERM = 10

@@ -13,7 +13,8 @@ from analysis.fixed_effects import Design, Factor, LeastSquares
 from analysis.g_formula import Paths, Sample, estimate_paths
 from analysis.landmark_runs import eligible_runs
 from analysis.resampling import BOOTSTRAP_FROM, MIN_SEEDS, Resampling, Scheme
-from analysis.runs import count, grokked_by, listing
+from analysis.runs import grokked_by
+from analysis.words import count, listing
 
 EXTRAPOLATION = 5  # within-arm standard deviations
 LITTLE_SPREAD = 0.1  # of the mediator's standard deviation over all runs

@@ -10,17 +10,16 @@ from analysis.errors import DataError
 from analysis.runs import (
     censored_early,
     choose_tau,
-    count,
     finished,
     grokked_by,
     has_seeds,
     leave_out,
-    listing,
     name_runs,
     repeated_seeds,
     treated_arms,
     with_values,
 )
+from analysis.words import count, listing
 
 MAX_GROKKED_EARLY = 0.1
 

@@ -7,7 +7,8 @@ import pandas as pd
 
 from analysis.estimate import Floats
 from analysis.permutation import PermutationTest, paired_test, unpaired_test
-from analysis.runs import count, has_seeds, listing, name_runs, repeated_seeds, treated_arms
+from analysis.runs import has_seeds, name_runs, repeated_seeds, treated_arms
+from analysis.words import count, listing
 
 
 @dataclass(frozen=True)

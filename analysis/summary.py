@@ -15,7 +15,6 @@ from analysis.errors import DataError
 from analysis.landmark import LandmarkMediation, landmark_mediation
 from analysis.runs import (
     censored_early,
-    count,
     finished,
     has_seeds,
     name_runs,
@@ -31,6 +30,7 @@ from analysis.summary_json import (
     fields_json,
 )
 from analysis.survival import Survival, survival_by_arm
+from analysis.words import count
 
 ROLES = ("time", "event", "arm", "method", "seed")
 USUAL_CONTROLS = ("baseline", "control", "0")

@@ -10,16 +10,8 @@ from lifelines import KaplanMeierFitter
 from scipy import stats
 
 from analysis.estimate import ROUNDING, Estimate, Floats, wald
-from analysis.runs import (
-    censored_early,
-    choose_tau,
-    count,
-    finished,
-    grokked_by,
-    horizons,
-    listing,
-    name_runs,
-)
+from analysis.runs import censored_early, choose_tau, finished, grokked_by, horizons, name_runs
+from analysis.words import count, listing
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from pathlib import Path
 from analysis.report.table_summary import summarize
 from analysis.summary import analyze_table
 from analysis.tables import as_label, read_table
-from sweeps.terminal import console, names_in, print_section
+from analysis.words import names_in
+from sweeps.terminal import console, print_section
 
 
 def show_analysis(
@@ -21,7 +22,7 @@ def show_analysis(
     seed: str | None,
     mediator: str | None,
     landmark: float | None,
-    covariates: str | None,
+    covariates: list[str],
     log10: tuple[str, ...],
     tau: float | None,
     as_json: bool,
@@ -32,7 +33,7 @@ def show_analysis(
         event=event,
         numbers=[mediator] if mediator else [],
         labels=[column for column in (arm, method, seed) if column],
-        covariates=names_in(covariates),
+        covariates=covariates,
     )
     analysis = analyze_table(
         read.frame,
@@ -44,7 +45,7 @@ def show_analysis(
         seed=seed,
         mediator=mediator,
         landmark=landmark,
-        covariates=names_in(covariates),
+        covariates=covariates,
         log10=[column for option in log10 for column in names_in(option)],
         tau=tau,
     )

@@ -2,12 +2,12 @@
 
 import importlib
 import sys
-import traceback
 from pathlib import Path
 from types import ModuleType
 
 from sweeps.study import Study
 from trainables.errors import InputError, unknown
+from trainables.user_code import described
 
 BUILT_IN = (
     "comparison",
@@ -48,20 +48,14 @@ def _load(path: Path) -> Study:
     try:
         # Not imported: a cached .pyc could hide an edit made within the same second.
         exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+    except SyntaxError as error:  # it comes before any line has run
+        place = f"{Path(error.filename or file).name}, line {error.lineno or 1}"
+        raise InputError(f"{place}: {error.msg}.") from None
     except Exception as error:
-        raise InputError(_with_line(error, path, file)) from None
+        raise InputError(described(error)) from None
 
     studies = [value for value in vars(module).values() if isinstance(value, Study)]
     study = vars(module).get("STUDY", studies[0] if len(studies) == 1 else None)
     if not isinstance(study, Study):
         raise InputError(f"{path} does not say which study to run. Add STUDY = Study(...).")
     return study
-
-
-def _with_line(error: Exception, path: Path, file: str) -> str:
-    if isinstance(error, SyntaxError) and error.filename == file:
-        return f"{path}, line {error.lineno}: {error.msg}."
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if frame.filename == file]
-    cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-    return f"{path}, line {lines[-1]}: {cause}" if lines else f"{path}: {cause}"

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 import click
 
 from analysis.errors import DataError
+from analysis.words import names_in
 from cluster.errors import SweepError
 from cluster.job_folder import lasting
 from cluster.signals import interrupt, on_signal
@@ -50,6 +51,20 @@ _tracking_option = click.option(
 )
 
 
+def _names(context: click.Context, option: click.Parameter, text: str | None) -> list[str] | None:
+    return None if text is None else names_in(text)
+
+
+def _changes(context: click.Context, option: click.Parameter, texts: list[str]) -> dict[str, str]:
+    changes = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"--set {text} is not of the form KEY=VALUE, as in --set lr=0.002.")
+        changes[key.strip()] = value.strip()
+    return changes
+
+
 def _study_options(command: _Command) -> _Command:
     for option in reversed(
         (
@@ -59,12 +74,13 @@ def _study_options(command: _Command) -> _Command:
             click.option("--seeds", type=_COUNT, metavar="N", help="Use the first N seeds."),
             click.option("--epochs", type=_COUNT, metavar="N", help="The horizon, in epochs."),
             click.option("--steps", type=_COUNT, metavar="N", help="The horizon, in steps."),
-            click.option("--arms", metavar="A,B", help="Use only these arms."),
+            click.option("--arms", metavar="A,B", callback=_names, help="Use only these arms."),
             click.option(
                 "--set",
                 "changes",
                 multiple=True,
                 metavar="KEY=VALUE",
+                callback=_changes,
                 help="Change a setting in every arm. Repeatable.",
             ),
             _workers_option,
@@ -209,7 +225,9 @@ def gcs(**options: Any) -> int:
 @click.option("--seed", metavar="COL", help="Pairs runs across arms.")
 @click.option("--mediator", metavar="COL", help="What may carry the arms' effect, such as κ.")
 @click.option("--landmark", type=float, metavar="T", help="When the mediator was measured.")
-@click.option("--covariates", metavar="A,B", help="The Cox model's columns.")
+@click.option(
+    "--covariates", default="", metavar="A,B", callback=_names, help="The Cox model's columns."
+)
 @click.option("--log10", multiple=True, metavar="COL", help="Take log₁₀ of it first. Repeatable.")
 @click.option("--tau", type=float, metavar="T", help="The time that mean times are restricted to.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")

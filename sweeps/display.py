@@ -1,7 +1,6 @@
 """Live progress of a sweep: a table on a terminal, and plain lines elsewhere."""
 
 import time
-from collections import defaultdict
 from contextlib import suppress
 from statistics import median
 from typing import Self
@@ -11,10 +10,11 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from analysis.words import count
 from cluster.machines import Slots
 from cluster.store import News
-from cluster.study_folder import RunState
-from sweeps.terminal import console, count, duration, table
+from cluster.study_folder import RunState, by_arm
+from sweeps.terminal import console, duration, table
 from trainables.progress import Outcome, Progress, Unit
 
 _LINE_SECONDS = 10.0
@@ -105,7 +105,8 @@ class Display:
             activities = [f"{state.run.arm} {self._activity(state)}" for state in running]
             return " | ".join([self._headline(), *activities[:_ACTIVITIES_PER_LINE]])
         arms = ", ".join(
-            f"{arm} {self._grokked(states)}/{len(states)}" for arm, states in self._by_arm().items()
+            f"{arm} {self._grokked(states)}/{len(states)}"
+            for arm, states in by_arm(self._states.values()).items()
         )
         return f"{self._headline()} | grokked: {arms}"
 
@@ -117,7 +118,7 @@ class Display:
                 self._grokked(states) if self._has_grokking else self._best_perplexity(states),
                 "  ".join(self._activity(s) for s in states if s.run.run_id in self._running),
             )
-            for arm, states in self._by_arm().items()
+            for arm, states in by_arm(self._states.values()).items()
         ]
         result = "grokked" if self._has_grokking else "best perplexity"
         arms = table(("arm", "done", result, "training now"), rows)
@@ -158,7 +159,7 @@ class Display:
         if trained <= 0:
             return []
         likely = overdue = 0.0
-        for states in self._by_arm().values():
+        for states in by_arm(self._states.values()).values():
             lengths = [state.progress.age for state in states if state.outcome.finished]
             for state in (s for s in states if s.outcome is Outcome.PENDING):
                 progress, stop = self._progress(state), state.run.stop
@@ -183,9 +184,3 @@ class Display:
 
     def _progress(self, state: RunState) -> Progress:
         return self._running.get(state.run.run_id, state.progress)
-
-    def _by_arm(self) -> dict[str, list[RunState]]:
-        arms = defaultdict(list)
-        for state in self._states.values():
-            arms[state.run.arm].append(state)
-        return arms

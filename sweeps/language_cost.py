@@ -8,11 +8,12 @@ from typing import Literal
 
 import torch
 
+from analysis.words import count
 from cluster.driver import Sweep
 from cluster.extension import extended
 from cluster.machines import Machines, this_machine
 from cluster.study_folder import RunState
-from sweeps.terminal import count, duration, tell
+from sweeps.terminal import duration, tell
 from trainables.pace import seconds_per_step, timed_arms
 from trainables.settings import Settings
 

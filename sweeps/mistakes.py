@@ -14,7 +14,7 @@ from trainables.learner import Learner
 from trainables.numerics import repeatable
 from trainables.rehearsal import rehearse
 from trainables.settings import Settings
-from trainables.user_code import users_place
+from trainables.user_code import described, users_place
 
 _CPU = torch.device("cpu")
 
@@ -27,7 +27,7 @@ def with_their_lines() -> Iterator[None]:
     except Exception as error:
         if users_place(error) is None:
             raise
-        raise InputError(_described(error)) from None
+        raise InputError(described(error)) from None
 
 
 def rehearse_what_is_missing(sweep: Sweep) -> None:
@@ -55,7 +55,7 @@ def _rehearse_parts(sweep: Sweep, arms: set[str]) -> None:
         try:
             resumes = rehearse(settings, torch.device("cuda" if has_gpu else "cpu"))
         except Exception as error:
-            problem = f"{_described(error)}\nThat was in a trial of the arm {arm!r}."
+            problem = f"{described(error)}\nThat was in a trial of the arm {arm!r}."
             if is_like_workers:
                 raise InputError(problem) from None
             tell(f"Warning: {problem}")
@@ -76,14 +76,9 @@ def _rehearse_follow_ups(follow_ups: list[FollowUp], settings: Settings) -> None
                 rows_of(follow_up, snapshot, follow_up.reference(snapshot))
         except Exception as error:
             raise InputError(
-                f"{_described(error)}\nThat was in a trial of {follow_up.name} on initial weights."
+                f"{described(error)}\nThat was in a trial of {follow_up.name} on initial weights."
             ) from None
 
 
 def _untrained(settings: Settings) -> Snapshot:
     return Snapshot(settings.task, settings.model, 0, 0, Learner(settings, 0, _CPU).weights)
-
-
-def _described(error: Exception) -> str:
-    cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-    return f"{place}: {cause}" if (place := users_place(error)) else cause

@@ -2,14 +2,15 @@
 
 from rich.filesize import decimal
 
+from analysis.words import count
 from cluster.disk import free_bytes, snapshot_bytes
 from cluster.driver import Sweep
 from cluster.run_folder import KEPT_COMMITS
-from cluster.study_folder import RunState
+from cluster.study_folder import RunState, by_arm
 from sweeps.catalog import BUILT_IN, find_study
 from sweeps.language_cost import START_SECONDS, history_bytes, slots_here, time_needed
 from sweeps.mistakes import rehearse_what_is_missing
-from sweeps.terminal import console, count, duration, table
+from sweeps.terminal import console, duration, table
 from trainables.allocator import keep_freed_memory
 from trainables.pace import seconds_per_epoch, timed_arms
 
@@ -35,8 +36,7 @@ def show_plan(sweep: Sweep) -> None:
         soft_wrap=True,
     )
     rows = []
-    for arm in sweep.settings:
-        own = [state for state in states if state.run.arm == arm]
+    for arm, own in by_arm(states).items():
         done = sum(state.outcome.finished for state in own)
         started = sum(state.commit is not None for state in own) - done
         horizon = max(state.run.stop.horizon for state in own)

@@ -71,11 +71,16 @@ class Results:
             raise InputError(
                 f"{state.run.name} has no step {step}. It has {others}its last, {last:,}."
             )
-        settings = stored_architecture(self._record.arms[arm], self._own.get(arm))
+        settings = stored_architecture(self._record.arms[arm], self._own.get(self._start_of(arm)))
         try:
             return stored_snapshot(self._folder, settings, state, last if step is None else step)
         except DamagedSnapshotError as error:
             raise InputError(f"{error} An export holds no weights.") from None
+
+    def _start_of(self, arm: str) -> str:
+        """A search's candidate has the classes of the arm that it was drawn for."""
+        search = self._record.search or self._record.tuned_by
+        return search.by_name[arm].arm if search and arm in search.by_name else arm
 
     def _state(self, arm: str, seed: int) -> RunState:
         if arm not in self._record.arms:

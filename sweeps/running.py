@@ -2,11 +2,12 @@
 
 import shlex
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from analysis.words import count
 from cluster.driver import Sweep
 from cluster.follow_ups.tables import problem
 from cluster.machines import Machines, chosen_address
@@ -20,7 +21,7 @@ from sweeps.mistakes import rehearse_what_is_missing, with_their_lines
 from sweeps.reporting import current_report, report_on
 from sweeps.request import Options, make_request
 from sweeps.study import Study
-from sweeps.terminal import count, dir_option, names_in, tell
+from sweeps.terminal import dir_option, tell
 from trainables.errors import InputError
 from trainables.fused import pack_key
 from trainables.progress import Outcome
@@ -35,8 +36,8 @@ def make_sweep(
     seeds: int | None,
     epochs: int | None,
     steps: int | None,
-    arms: str | None,
-    changes: Sequence[str],
+    arms: Sequence[str] | None,
+    changes: Mapping[str, str],
     workers: int | None,
     device: Literal["auto", "cpu", "cuda"],
     runs_per_gpu: int | None,
@@ -50,7 +51,7 @@ def make_sweep(
         raise InputError(
             "--workers and --runs-per-gpu both set the runs at once. Give one of them."
         )
-    if arms is not None and not names_in(arms):
+    if arms is not None and not arms:
         raise InputError("--arms names no arm. Write it as --arms baseline,svb.")
     tracking_uri = checked_uri(tracking_uri) if tracking_uri else None
     options = Options(
@@ -58,8 +59,8 @@ def make_sweep(
         quick=quick,
         seeds=seeds,
         horizon=Epochs(epochs) if epochs else Steps(steps) if steps else None,
-        arms=names_in(arms),
-        changes=dict(map(_key_and_value, changes)),
+        arms=arms,
+        changes=changes,
     )
     study = find_study(study) if isinstance(study, str) else study
     with with_their_lines():
@@ -148,10 +149,3 @@ def _print_way_home(sweep: Sweep) -> None:
             "  MLflow's UI  groksweep ui --dir cluster-results, once they are fetched\n"
             f"               or, at http://127.0.0.1:5000: ray exec cluster.yaml -p 5000 {ui}"
         )
-
-
-def _key_and_value(change: str) -> tuple[str, str]:
-    key, equals, value = change.partition("=")
-    if not equals or not key.strip():
-        raise InputError(f"--set {change} is not of the form KEY=VALUE, as in --set lr=0.002.")
-    return key.strip(), value.strip()

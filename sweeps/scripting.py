@@ -9,6 +9,7 @@ import pandas as pd
 
 from analysis.errors import DataError
 from analysis.summary import analyze_table
+from analysis.words import names_in
 from cluster.errors import SweepError
 from cluster.job_folder import lasting
 from cluster.machines import MAX_PACK_WIDTH
@@ -53,8 +54,8 @@ def run(
         results=lasting(Path(dir)),
         name=name,
         quick=quick,
-        arms=arms if arms is None or isinstance(arms, str) else ",".join(arms),
-        changes=[f"{key}={_as_typed(value)}" for key, value in (set or {}).items()],
+        arms=None if arms is None else names_in(arms if isinstance(arms, str) else ",".join(arms)),
+        changes={key: _as_typed(value) for key, value in (set or {}).items()},
         device=convert("device", device, Literal["auto", "cpu", "cuda"]),
         address=address or os.environ.get("RAY_ADDRESS"),
         tracking_uri=tracking_uri or os.environ.get("MLFLOW_TRACKING_URI"),

@@ -3,11 +3,12 @@
 import time
 from contextlib import suppress
 
+from analysis.words import count
 from cluster.machines import Slots
 from cluster.search.record import Candidate, SearchRecord
 from cluster.store import News
 from cluster.study_folder import StudyFolder
-from sweeps.terminal import count, tell
+from sweeps.terminal import tell
 
 _QUIET_SECONDS = 30.0
 
@@ -29,12 +30,9 @@ class SearchDisplay:
 
     def advanced(self, search: SearchRecord) -> None:
         before, self._search = self._search, search
+        earlier = (before or search).by_name
         for candidate in search.candidates:
-            if (
-                candidate.state != "open"
-                and before
-                and candidate != before.by_name.get(candidate.name)
-            ):
+            if candidate.state != "open" and candidate != earlier.get(candidate.name):
                 self.notice(_verdict(search, candidate))
 
     def update(self, news: News) -> None:

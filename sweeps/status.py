@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from analysis.words import count
 from cluster.follow_ups.tables import due_follow_ups, problems
 from cluster.lock import holder
-from cluster.study_folder import RunState, StudyFolder
-from sweeps.terminal import console, count, print_list, table
+from cluster.study_folder import RunState, StudyFolder, by_arm
+from sweeps.terminal import console, print_list, table
 from trainables.errors import InputError
 from trainables.progress import Outcome
 
@@ -50,15 +51,12 @@ def _show_one(folder: StudyFolder) -> None:
         f"{folder.name}: {_state(folder, states, lacking)}{f' ({driver})' if driver else ''}, "
         f"{done:,} of {count(len(states), 'run')} done\n"
     )
-    by_arm: dict[str, list[RunState]] = {}
-    for state in states:
-        by_arm.setdefault(state.run.arm, []).append(state)
     has_grokking = record.unit == "epoch"
     hidden = () if has_grokking else (Outcome.GROKKED, Outcome.CENSORED)
     shown = [o for o in Outcome if o not in hidden and (record.search or o is not Outcome.PRUNED)]
     rows = [
         (arm, len(own), f"{min(state.run.stop.horizon for state in own):,}", *_counts(own, shown))
-        for arm, own in by_arm.items()
+        for arm, own in by_arm(states).items()
     ]
     out.print(table(("arm", "runs", "horizon" if has_grokking else "steps", *shown), rows))
 

@@ -80,20 +80,11 @@ def print_section(out: Console, section: dict[str, Any]) -> None:
             out.print(f"\n{block['text']}", soft_wrap=not out.is_terminal)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def duration(seconds: float) -> str:
     for unit, length in (("days", 86_400), ("h", 3_600)):
         if seconds >= 1.5 * length:
             return f"{seconds / length:.1f} {unit}"
     return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.0f} s"
-
-
-def names_in(option: str | None) -> list[str]:
-    """Split an option such as `a, b`."""
-    return [name.strip() for name in (option or "").split(",") if name.strip()]
 
 
 def dir_option(results: Path) -> str:

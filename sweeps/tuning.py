@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from analysis.words import count
 from cluster.driver import Sweep
 from cluster.search.arms import confirmation
 from cluster.search.driver import SearchSweep
@@ -17,7 +18,7 @@ from sweeps.search import EXAMPLE, Search
 from sweeps.search_display import SearchDisplay
 from sweeps.search_rules import search_rules
 from sweeps.study import Study
-from sweeps.terminal import count, tell
+from sweeps.terminal import tell
 from trainables.errors import InputError
 
 QUICK_TRIALS = 3

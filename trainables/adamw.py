@@ -3,17 +3,27 @@
 `torch.optim.AdamW` keeps one step count per tensor; runs that share a tensor need one each.
 """
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
+
+from trainables.parts import Weights, by_name
 
 EPSILON = 1e-8
 
 
 class AdamW:
     def __init__(
-        self, parameters: Tensor, *, weight_decay: float | Tensor, betas: tuple[float, float]
+        self,
+        parameters: Tensor,
+        shapes: Mapping[str, tuple[int, ...]],
+        *,
+        weight_decay: float | Tensor,
+        betas: tuple[float, float],
     ) -> None:
         self.parameters = parameters.detach()
+        self.shapes = shapes
         self.weight_decay = weight_decay
         self.betas = betas
         self.mean = torch.zeros_like(self.parameters)
@@ -22,6 +32,17 @@ class AdamW:
 
     def flat_state(self) -> tuple[Tensor, ...]:
         return self.mean, self.square, self.steps
+
+    def state(self) -> dict[str, Tensor]:
+        return {"adamw/steps": self.steps} | {
+            f"adamw/{moment}/{name}": part
+            for moment, flat in (("mean", self.mean), ("square", self.square))
+            for name, part in by_name(flat, self.shapes).items()
+        }
+
+    def load(self, saved: Weights) -> None:
+        for name, tensor in self.state().items():
+            tensor.copy_(saved[name])
 
     def step(self, gradient: Tensor, lr: float | Tensor) -> None:
         """`lr`, like `weight_decay`, is a number or one value per run: (..., 1)."""

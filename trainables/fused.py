@@ -59,7 +59,7 @@ class Fused:
         self._val = Examples(*map(places, first.val))
         self._lr, self._weight_decay = self.parameters.new_empty((2, size, 1))
         self._optimizer = AdamW(
-            self.parameters, weight_decay=self._weight_decay, betas=settings.betas
+            self.parameters, settings.shapes, weight_decay=self._weight_decay, betas=settings.betas
         )
         self._regularizer = _with_a_value_per_run(settings.regularizer, self.parameters)
         self._draws = _Draws()

@@ -17,8 +17,6 @@ from trainables.parts import Examples, by_name
 from trainables.progress import Row
 from trainables.settings import Settings
 
-_STEPS = "steps"
-
 
 class Learner:
     def __init__(self, settings: Settings, seed: int, device: torch.device) -> None:
@@ -92,9 +90,7 @@ class Learner:
                         "only tensors under string keys: wrap it in torch.tensor()."
                     )
                 state[f"regularizer/{name}/{key}"] = tensor
-        if isinstance(self._optimizer, AdamW):
-            return state | self._adamw_state(self._optimizer)
-        return state | self._optimizer.state() | {_STEPS: torch.tensor(self.steps)}
+        return state | self._optimizer.state() | {"steps": torch.tensor(self.steps)}
 
     def load(self, saved: dict[str, Tensor]) -> None:
         self._hook_state.clear()
@@ -109,27 +105,21 @@ class Learner:
                 name, key = name.split("/", 1)
                 self._hook_state[name][key] = tensor.to(self.parameters.device, copy=True)
         self.network.load_untrained_state(untrained)
-        if isinstance(self._optimizer, AdamW):
-            for name, tensor in self._adamw_state(self._optimizer).items():
-                tensor.copy_(saved[name])
-            self.steps = int(self._optimizer.steps)
-        else:
-            self._optimizer.load(saved)
-            self.steps = int(saved[_STEPS])
+        self._optimizer.load(saved)
+        # Before format 3, a run with AdamW had only its count.
+        self.steps = int(saved["steps" if "steps" in saved else "adamw/steps"])
 
     def _new_optimizer(self) -> AdamW | OwnOptimizer:
         settings = self.settings
         if settings.optimizer is None:
-            return AdamW(self.parameters, weight_decay=settings.weight_decay, betas=settings.betas)
+            return AdamW(
+                self.parameters,
+                settings.shapes,
+                weight_decay=settings.weight_decay,
+                betas=settings.betas,
+            )
         self._seed_own_code("optimizer")
         return OwnOptimizer(settings, self.network.as_module(self._trained), self._trained)
-
-    def _adamw_state(self, adamw: AdamW) -> dict[str, Tensor]:
-        return {"adamw/steps": adamw.steps} | {
-            f"adamw/{moment}/{name}": part
-            for moment, flat in (("mean", adamw.mean), ("square", adamw.square))
-            for name, part in by_name(flat, self.settings.shapes).items()
-        }
 
     def _seed_own_code(self, stream: str) -> None:
         if self.settings.own_parts:

@@ -162,12 +162,8 @@ class Transformer(Architecture, Network):
 
     def _folds(self, operands: Tensor) -> bool:
         # A GPU has products to spare, and folding sorts and counts, which would stall it.
-        if (
-            self.depth > 1
-            or self.precision == "bfloat16"
-            or not operands.is_cpu
-            or operands.dim() > 2
-        ):
+        is_one_run_on_a_cpu = operands.is_cpu and operands.dim() == 2
+        if not is_one_run_on_a_cpu or self.depth > 1 or self.precision == "bfloat16":
             return False
         # Through a LayerNorm less can be folded, which pays only on the many rows of an evaluation.
         return not self.layer_norm or not torch.is_grad_enabled()

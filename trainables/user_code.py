@@ -18,6 +18,7 @@ from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType, Simpl
 from typing import Any
 
 from trainables.definition import is_built_in
+from trainables.errors import InputError
 
 _ROOT = Path(__file__).parents[1]
 _OUR_PACKAGES = ("sweeps", "cluster", "trainables", "analysis")
@@ -139,6 +140,12 @@ def users_place(error: BaseException) -> str | None:
         if _is_users_file(frame.f_globals.get("__name__", ""), frame.f_code.co_filename)
     ]
     return places[-1] if places else getattr(error, "due_to", None)
+
+
+def described(error: Exception) -> str:
+    """Say what went wrong in one line, and where in the user's code."""
+    cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+    return f"{place}: {cause}" if (place := users_place(error)) else cause
 
 
 def _is_users(module: ModuleType) -> bool:

@@ -27,7 +27,8 @@ from analysis.report.search import candidates_csv, search_sections
 from analysis.report.table_files import latex, table_files
 from analysis.report.timing import timing_section
 from analysis.report.wording import number
-from analysis.runs import count, name_runs
+from analysis.runs import name_runs
+from analysis.words import count
 
 _ANALYSES: dict[str, Callable[[StudyResults], Section]] = {
     "mediation": mediation_section,

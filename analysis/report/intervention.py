@@ -15,7 +15,7 @@ from analysis.report.intervention_figures import effects_picture, lasting_pictur
 from analysis.report.results import LOG_KAPPA, StudyResults, median_of, with_log_kappa
 from analysis.report.timing import survival_of
 from analysis.report.wording import NONE, cell, clause, number, p_clause, p_value, percent, ratio_of
-from analysis.runs import listing
+from analysis.words import listing
 
 WATCHED_EPOCHS = 20
 _LATER = (1, 5, WATCHED_EPOCHS)

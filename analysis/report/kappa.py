@@ -11,7 +11,8 @@ from analysis.report.document import Paragraph, Section, Table
 from analysis.report.results import LOG_KAPPA, StudyResults, median_of
 from analysis.report.timing import ONE_BY_ONE
 from analysis.report.wording import NONE, cell, clause, number, p_clause, p_value, ratio_of
-from analysis.runs import count, leave_out, name_runs
+from analysis.runs import leave_out, name_runs
+from analysis.words import count
 
 GROUPS = ("embed", "attn", "mlp", "unembed")
 _MEDIANS = "medians by layer group. A median's 95% interval takes six runs."

@@ -6,7 +6,7 @@ from typing import Any
 from analysis.report.document import Paragraph, Section, Table
 from analysis.report.results import StudyResults
 from analysis.report.search import search_methods
-from analysis.runs import count
+from analysis.words import count
 
 _STATISTICS = {
     "survival": "Runs that had not grokked by the horizon are censored, and diverged runs count "

@@ -14,8 +14,9 @@ from analysis.report.document import Picture, Section, Table
 from analysis.report.results import StudyResults
 from analysis.report.timing import survival_of
 from analysis.report.wording import cell, number
-from analysis.runs import count, grokked_by
+from analysis.runs import grokked_by
 from analysis.survival import ArmSurvival
+from analysis.words import count
 
 _SIDE_BY_SIDE = 4
 _LABELLED = 10

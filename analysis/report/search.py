@@ -15,8 +15,8 @@ from analysis.report.search_figures import progress_picture, space_picture
 from analysis.report.search_results import SearchResults
 from analysis.report.timing import ONE_BY_ONE
 from analysis.report.wording import NONE, cell, number, percent
-from analysis.runs import count, listing
 from analysis.survival import survival_by_arm
+from analysis.words import count, listing
 
 _EDGE = 0.03
 """A winner within this share of a range's end may have been held back by it."""

@@ -8,8 +8,8 @@ from analysis.report.estimate_tables import (
     landmark_table,
     survival_table,
 )
-from analysis.runs import count
 from analysis.summary import TableAnalysis
+from analysis.words import count
 
 
 def summarize(analysis: TableAnalysis) -> Section:

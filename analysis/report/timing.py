@@ -7,8 +7,8 @@ from analysis.report.document import Paragraph, Section, Table
 from analysis.report.estimate_tables import contrasts_table, survival_table
 from analysis.report.results import StudyResults, median_of
 from analysis.report.wording import NONE, cell, clause, number, p_clause
-from analysis.runs import count, listing
 from analysis.survival import Survival, survival_by_arm
+from analysis.words import count, listing
 
 ONE_BY_ONE = 7
 """With more arms than this, the findings group them."""

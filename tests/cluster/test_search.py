@@ -94,7 +94,7 @@ def test_a_pruned_run_is_neither_censored_nor_a_result_anywhere(searched):
 
 
 def test_a_run_that_waits_to_be_judged_is_pending(tmp_path):
-    study = replace(STUDY, base=replace(STUDY.base, lr=0.03))
+    study = replace(STUDY, base=replace(STUDY.base, grok_accuracy=0.01))
     folder = search(tmp_path, study, at_once=1, prune_at=[1], objective="kappa", turns=3)
     waiting = [s for s in folder.states(folder.read()) if s.progress.epoch == s.run.stop.pause]
     assert {(state.outcome, state.time) for state in waiting} == {("pending", None)}
@@ -156,7 +156,7 @@ def test_kappa_counts_only_where_every_run_grokked(tmp_path):
 
 
 def test_a_schedule_runs_toward_the_horizon_through_every_pause(tmp_path):
-    study = replace(STUDY, base=replace(STUDY.base, schedule="cosine", lr=0.02))
+    study = replace(STUDY, base=replace(STUDY.base, schedule="cosine", grok_accuracy=0.01))
     folder = search(tmp_path, study, objective="kappa", trials=2, at_once=1, prune_at=[2])
     rules = folder.read().search
     whole = to_the_end(rules.candidates[1], rules, study.base)[0].checkpoint()[0]

@@ -118,7 +118,7 @@ def test_the_live_table_shows_perplexity(tmp_path, corpus):
 
 def test_a_gpu_gets_one_run_unless_asked_otherwise(corpus):
     unset = dict.fromkeys(("name", "seeds", "epochs", "steps", "arms", "workers", "address"))
-    options = {"quick": False, "changes": (), "device": "auto", "tracking_uri": None}
+    options = {"quick": False, "changes": {}, "device": "auto", "tracking_uri": None}
     unset |= {"runs_per_gpu": None, "pack_width": None}
     machines = make_sweep(study=language_study(corpus), results=corpus, **unset, **options).machines
     nodes = [Capacity(cores=16, gpus=2)]

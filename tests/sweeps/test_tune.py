@@ -8,11 +8,12 @@ from pathlib import Path
 import optuna
 import pytest
 
+import groksweep
 from cluster.mlflow_store import sqlite_uri
 from cluster.study_folder import StudyFolder
 from sweeps.catalog import find_study
 from tests.processes import Command, run
-from tests.searches import search, searching
+from tests.searches import STUDY, search, searching
 from tests.tiny import contents, mlflow_contents, tiny_study, train
 
 STUDY_FILE = """from groksweep import *
@@ -94,6 +95,12 @@ def test_the_report_on_a_search_estimates_nothing_from_its_runs(cli, tmp_path):
     assert listed == [
         (c.state, str(c.objective or ""), str(c.values["lr"])) for c in rules.candidates
     ]
+
+
+def test_a_candidates_model_loads_with_the_task_of_its_study(tmp_path):
+    folder = search(tmp_path, trials=2)
+    snapshot = groksweep.load(STUDY, dir=tmp_path, name=folder.name).snapshot("baseline#1", 10**6)
+    assert snapshot.task == STUDY.base.task
 
 
 @pytest.mark.slow

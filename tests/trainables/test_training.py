@@ -29,7 +29,7 @@ def finish(settings, stop, seed=0, **options):
 def test_adamw_equals_torchs_with_a_step_count_for_each_run():
     options = {"weight_decay": 0.7, "betas": (0.8, 0.95)}
     draws = torch.randn(12, 2, 9, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    ours = AdamW(draws[0].clone(), **options)
+    ours = AdamW(draws[0].clone(), {"weight": (9,)}, **options)
     theirs = [draws[0, run].clone().requires_grad_() for run in range(2)]
     optimizers = [torch.optim.AdamW([parameter], lr=0.01, **options) for parameter in theirs]
     for step, gradient in enumerate(draws[1:]):

@@ -29,7 +29,7 @@ from analysis.report.coherence.wording import (
 from analysis.report.document import Paragraph, Section, Table
 from analysis.report.results import StudyResults
 from analysis.report.wording import NONE, cell, clause, p_value
-from analysis.runs import count, listing
+from analysis.words import count, listing
 
 _SOUND_ACCURACY = 0.9
 _FEW_SNAPSHOTS = 10

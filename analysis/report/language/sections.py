@@ -31,7 +31,8 @@ from analysis.report.language.tables import (
 )
 from analysis.report.results import StudyResults
 from analysis.report.wording import NONE, number, p_clause
-from analysis.runs import count, listing, name_runs
+from analysis.runs import name_runs
+from analysis.words import count, listing
 
 OVERFIT = 1.05
 """The degradation from which an arm is said to have overfit."""

@@ -1,0 +1,12 @@
+from analysis.coherence import phases
+from analysis.report import intervention, mediation, results
+from trainables import progress
+from trainables.intervention import WATCHED_EPOCHS
+
+
+def test_the_report_looks_where_the_training_measures():
+    """`analysis` may not import `trainables`, so each has these numbers."""
+    assert mediation.LANDMARK == progress.LANDMARK_EPOCH
+    assert results.SAME_AGE == progress.SAME_AGE_EPOCH
+    assert phases.MEMORIZED == progress.MEMORIZED_ACCURACY
+    assert intervention.WATCHED_EPOCHS == WATCHED_EPOCHS
