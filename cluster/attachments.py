@@ -5,6 +5,7 @@ go to the study's first run, and the experiment's description links to them.
 """
 
 import json
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
@@ -69,4 +70,4 @@ def _copy(folder: StudyFolder, names: list[str], place: Path) -> None:
 
 def _has_no_description_of_the_users(experiment: "Experiment") -> bool:
     description = experiment.tags.get(_DESCRIPTION, "")
-    return not description or (description.startswith(_LINK) and description.endswith(".html)"))
+    return not description or bool(re.fullmatch(rf"{re.escape(_LINK)}\(\S+\)", description))

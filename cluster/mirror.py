@@ -1,9 +1,9 @@
 """Make an MLflow experiment equal to a study's run folders, whatever it holds now."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from urllib.parse import quote
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
@@ -163,11 +163,12 @@ class Mirror:
         ]
 
     def _open_experiment(self, owns_store: bool) -> str:
-        name, tags = self._folder.name, experiment_tags(self.record.unit)
+        name, tags = self._folder.name, experiment_tags(self.record.unit, self.record.arms)
         experiment = self._client.get_experiment_by_name(name)
         if experiment is None:
-            # A location that names no path of this machine, so the folder can be moved.
-            location = f"mlflow-artifacts:/{quote(name)}" if owns_store else None
+            # No path of this machine, so the folder can be moved; no sign that a URL would read.
+            plain = re.sub(r"[^A-Za-z0-9-]", "_", name)
+            location = f"mlflow-artifacts:/{plain}" if owns_store else None
             return str(self._client.create_experiment(name, location, tags))
         if experiment.lifecycle_stage == "deleted":
             self._client.restore_experiment(experiment.experiment_id)

@@ -7,7 +7,7 @@ from pathlib import Path
 from cluster.errors import SweepError
 from cluster.lock import holder
 from cluster.mlflow_store import ARTIFACTS, DATABASE, client_for, local_store
-from cluster.mlflow_view import page_by_arm
+from cluster.mlflow_view import PAGE_SIZE, page_by_arm
 from cluster.study_folder import StudyFolder
 from cluster.tracker import Tracker
 from cluster.ui_server import HOST, choose_port, mlflow_server
@@ -23,6 +23,7 @@ def serve_ui(results: Path, port: int | None) -> None:
             "`groksweep run comparison --quick`."
         )
     port, results = choose_port(port), folders[0].results
+    site = f"http://{HOST}:{port}"
     tell("Starting MLflow...")
     try:
         uri = local_store(results)
@@ -33,18 +34,15 @@ def serve_ui(results: Path, port: int | None) -> None:
         ) from None
 
     with mlflow_server(uri, results / ARTIFACTS, port) as wait:
-        reports = {folder.name: _catch_up(folder) for folder in folders}
+        notes = {folder.name: _catch_up(folder, site) for folder in folders}
         client = client_for(uri)
-        experiments = {
-            folder.name: client.get_experiment_by_name(folder.name) for folder in folders
-        }
+        experiments = {name: client.get_experiment_by_name(name) for name in notes}
         wait()
         for name, experiment in experiments.items():
             if experiment is not None:
-                page = page_by_arm(experiment.experiment_id)
-                print(f"{name}: http://{HOST}:{port}/{page}", flush=True)
-                if reports[name]:
-                    tell(f"  its report: http://{HOST}:{port}/{reports[name]}")
+                print(f"{name}: {site}/{page_by_arm(experiment.experiment_id)}", flush=True)
+                for note in notes[name]:
+                    tell(f"  {note}")
         tell("Ctrl-C stops it.")
         with suppress(KeyboardInterrupt):
             while True:
@@ -52,14 +50,22 @@ def serve_ui(results: Path, port: int | None) -> None:
                 wait()
 
 
-def _catch_up(folder: StudyFolder) -> str | None:
-    """Return the page of the study's report, if it has one."""
-    if holder(folder.path) is not None:
-        return None  # a running study's driver does it
+def _catch_up(folder: StudyFolder, site: str) -> list[str]:
+    """Return what to say beneath the study's link."""
     try:
-        tracker = Tracker(folder, folder.read(), None, tell)
+        record = folder.read()
     except InputError as error:
         tell(f"Warning: {error}")
-        return None
-    tracker.close(in_a_hurry=False)
-    return tracker.report_page
+        return []
+    notes = []
+    if holder(folder.path) is None:  # a running study's driver does it
+        tracker = Tracker(folder, record, None, tell)
+        tracker.close(in_a_hurry=False)
+        if tracker.report_page:
+            notes.append(f"Its report: {site}/{tracker.report_page}")
+    if len(record.runs) > PAGE_SIZE:
+        notes.append(
+            f'The charts hold {PAGE_SIZE} of its {len(record.runs):,} runs. "Load more", below the '
+            "list of arms, adds the others."
+        )
+    return notes

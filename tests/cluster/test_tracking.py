@@ -8,9 +8,11 @@ import pytest
 
 from cluster import tracker
 from cluster.mlflow_store import DATABASE, checked_uri, client_for, local_store, sqlite_uri
+from cluster.mlflow_view import experiment_tags
 from cluster.tracker import Tracker, open_mirror
 from cluster.ui_server import choose_port, mlflow_server
 from sweeps.horizon import Epochs
+from sweeps.reporting import current_report
 from sweeps.study import Arm
 from tests.tiny import EASY, history, mlflow_contents, open_store, tiny_study, train, work
 
@@ -175,6 +177,26 @@ def test_a_damaged_database_gives_one_warning_and_a_deleted_one_is_rebuilt(tmp_p
     assert backup.exists()
 
 
+def test_the_report_is_attached_anew_and_a_users_description_stays(results):
+    folder, client = train(results, STUDY), client_for(local_store(results))
+    current_report(folder, rebuild=True)
+    synced(folder)
+    assert "artifacts/report.html" in client.get_experiment("1").tags["mlflow.note.content"]
+    client.set_experiment_tag("1", "mlflow.note.content", "mine")
+    current_report(train(results, STUDY, seeds=2), rebuild=False)
+    synced(folder)
+    (attached,) = results.glob("*/tiny/*/artifacts")
+    for file in (folder.path / "report.html", *folder.path.glob("figures/*")):
+        assert (attached / file.relative_to(folder.path)).read_bytes() == file.read_bytes()
+    assert client.get_experiment("1").tags["mlflow.note.content"] == "mine"
+
+
+def test_the_view_by_arm_fits_its_tag_however_the_arms_are_named(results):
+    tags = experiment_tags("epoch", (f"{'λ' * 96}{n}" for n in range(1_000)))
+    client = client_for(local_store(results))
+    assert client.get_experiment(client.create_experiment("wide", tags=tags)).tags == tags
+
+
 def test_a_relative_database_is_pinned_to_the_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert checked_uri("sqlite:///a.db?timeout=5") == f"sqlite:///{tmp_path}/a.db?timeout=5"
@@ -221,7 +243,10 @@ def test_a_real_server_is_caught_up_after_an_outage(tmp_path, results, expected)
     assert len(catch_up(train(own, STUDY), uri)) == 1
     with mlflow_server(local_store(results), tmp_path, port) as wait:
         wait()
+        current_report(folder, rebuild=True)
         assert synced(folder, uri) == expected[1]
+        (attached,) = tmp_path.glob("1/*/artifacts/report.html")
+        assert attached.read_bytes() == (folder.path / "report.html").read_bytes()
         client_for(uri).delete_experiment(
             client_for(uri).get_experiment_by_name("tiny").experiment_id
         )
