@@ -1,17 +1,36 @@
+import json
 import re
 import shutil
+import signal
+import subprocess
 import sys
-from pathlib import Path
 
+import pandas as pd
 import pytest
 
+import groksweep
 from sweeps.catalog import find_study
+from sweeps.cli import cli
 from sweeps.horizon import Epochs
+from sweeps.running import make_sweep
+from sweeps.search_rules import search_rules
+from tests.manual import EXAMPLES, PAGES, README, ROOT, block_commands, blocks, commands, text
+from tests.processes import Command, run
 from tests.tiny import SIZES, contents, train
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = sorted(ROOT.glob("docs/examples/*.py"))
+RESULTS = ROOT / "docs/results.md"
+NOTEBOOK = ROOT / "docs/topics/python.md"
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """The folder that the manual's commands are run in, with the README's study saved in it."""
+    shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    (tmp_path / "stay_close.py").write_text(*blocks(README, "python"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return tmp_path
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
@@ -23,18 +42,105 @@ def test_each_arm_of_an_example_trains_another_model(example, tmp_path, monkeypa
     assert len({weights for _, weights, _, _ in contents(folder).values()}) == len(study.arms) > 1
 
 
-def test_the_code_on_the_page_about_own_studies_is_that_of_the_examples():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-study.md").read_text(), re.S)
-    assert blocks
-    for block in blocks:
-        assert any(block in example.read_text() for example in EXAMPLES), block
+def test_the_code_on_the_pages_is_that_of_the_examples():
+    shown = [block for page in PAGES if page != NOTEBOOK for block in blocks(page, "python")]
+    assert shown
+    assert [block for block in shown if not any(block in text(file) for file in EXAMPLES)] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
+def test_the_notebooks_code_runs(tmp_path):
+    (code,) = blocks(NOTEBOOK, "python")
+    check = "print(curves.shape, times['n'], 0 <= accuracy < 0.1)"
+    script = code.replace("epochs=100", "epochs=1") + check
+    assert run("-c", script, program=(sys.executable,), cwd=tmp_path).stdout.endswith(
+        "(2, 2) 12 True\n"
+    )
+
+
+@each_page
+def test_every_command_is_one_that_is_understood(page, checkout, corpus):
+    for block in blocks(page, "sh"):
+        subprocess.run(["bash", "-n"], input=block, text=True, check=True)
+    for words in commands(page):
+        match [word for word in words if not re.match("[A-Z_]+=", word)]:
+            case ["make", target, *_]:
+                assert f"\n{target}:" in text(ROOT / "Makefile")
+            case ["python", "-m", module, *_]:
+                assert (ROOT / f"{module.replace('.', '/')}.py").is_file()
+            case ["python", script, *options] if script.startswith("sweeps/"):
+                assert_understood("run", [str(ROOT / script), *options], corpus)
+            case ["python", script, *_]:
+                assert (ROOT / script).is_file() or (checkout / script).is_file()
+            case ["groksweep", name, *arguments] if name != "--help":
+                assert_understood(name, arguments, corpus)
+
+
+def assert_understood(name, arguments, corpus):
+    command = cli.commands[name]
+    options = {option for parameter in command.params for option in parameter.opts}
+    assert {word for word in arguments if word.startswith("--")} <= options
+    if name not in ("run", "plan", "tune") or not arguments or arguments[0].isupper():
+        return
+    if arguments[0] == "language_model":  # or else its text would be downloaded
+        arguments = [*arguments, f"--set=data={corpus}", "--set=context=8"]
+    if arguments[0].startswith("benchmarks/"):
+        arguments = [str(ROOT / arguments[0]), *arguments[1:]]
+    given = command.make_context(name, list(arguments)).params
+    sweep = make_sweep(**{k: v for k, v in given.items() if k not in ("trials", "objective")})
+    if name == "tune":
+        study = find_study(arguments[0])
+        search_rules(study, study.search, sweep.asked, sweep.settings)
+
+
+@pytest.mark.slow
+def test_the_readmes_commands_run_in_their_order(checkout):
+    small = ["--epochs=2", *(f"--set={key}={value}" for key, value in SIZES.items())]
+    printed = ""
+    for _, name, *arguments in (w for w in block_commands(README) if w[0] == "groksweep"):
+        if name == "ui":
+            with Command(name, *arguments, cwd=checkout) as ui:
+                ui.wait_until(lambda: "Ctrl-C stops it" in ui.stderr)
+                ui.process.send_signal(signal.SIGINT)
+                printed += ui.wait().stdout
+            continue
+        arguments += small * (name in ("plan", "run", "tune"))
+        arguments += ["--arms=baseline"] * (name in ("run", "tune") and "comparison" in arguments)
+        ended = run(name, *arguments, cwd=checkout)
+        printed += ended.stderr + ended.stdout
+    for fact in ("Training 10 of 30 runs", "comparison-quick-tuned: http://", "Of 6 runs", "svb"):
+        assert fact in printed
+
+
+def test_the_command_on_the_page_about_analyze_gives_the_published_mediation(checkout):
+    ((_, _, table, *options),) = block_commands(ROOT / "docs/topics/analyze.md")
+    (checkout / table).parent.mkdir(parents=True)
+    shutil.copy(ROOT / "docs/results/mediation.csv", table)
+    found = json.loads(run("analyze", table, *options, "--json", cwd=checkout).stdout)
+    indirect = found["mediation"]["landmark"]["overall"]["indirect"]
+    assert "{value:.1f} [{low:.1f}, {high:.1f}]".format(**indirect).replace("-", "−") in text(
+        RESULTS
+    )
+
+
+@pytest.mark.parametrize("study", ["comparison", "comparison_tuned", "poor_start"])
+def test_the_published_time_ratios_are_those_of_the_published_runs(study):
+    runs = pd.read_csv(ROOT / f"docs/results/{study}.csv")
+    control = runs["arm"][0]
+    contrasts = groksweep.analyze(runs, arm="arm", seed="seed", control=control)["contrasts"]
+    assert contrasts
+    for contrast in contrasts.values():
+        assert "{value:.2f} [{low:.2f}, {high:.2f}]".format(**contrast["time_ratio"]) in text(
+            RESULTS
+        )
+
+
+@each_page
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+    links = re.findall(r'(?:\]\(|src=")([^)"#:]*)#?([^)":]*)[)"]', text(page))
+    for file, anchor in links:
         target = page.parent / file if file else page
         assert target.exists(), file
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            headings = re.findall(r"^#+ (.*)", text(target), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
