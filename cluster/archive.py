@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from cluster.atomic import as_json
+from cluster.atomic import as_json, replacing
 from cluster.study_folder import StudyFolder
 
 _DERIVED = ("*.csv", "report.html", "report.json", "figures/*", "tables/*")
@@ -12,14 +12,9 @@ _DERIVED = ("*.csv", "report.html", "report.json", "figures/*", "tables/*")
 
 def write_archive(folder: StudyFolder, file: Path, root: str) -> None:
     """It is safe beside a running study, of which it holds what is committed."""
-    partial = file.with_name(f".{file.name}.partial")
-    try:
-        with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
-            for name, content in _files(folder):
-                archive.writestr(f"{root}/{folder.name}/{name}", content)
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(file) as out, zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in _files(folder):
+            archive.writestr(f"{root}/{folder.name}/{name}", content)
 
 
 def _files(folder: StudyFolder) -> Iterator[tuple[str, bytes]]:

@@ -17,7 +17,7 @@ from cluster.packing import packs
 from cluster.record import RunRecord, StudyRecord
 from cluster.store import Recipe, Store
 from cluster.study_folder import StudyFolder
-from cluster.tuning import Tuning
+from cluster.tune_thread import TuneThread
 from cluster.worker import Terms
 
 COMMIT_SECONDS = 20.0
@@ -62,15 +62,15 @@ class Crew:
         spare = 0 if self._is_ours else len(runs) // (2 * width)
         return packs(runs, keys, max(self._most_slots, spare))
 
-    def tuning_of(self, packs: list[list[str]]) -> Tuning:
+    def tuning_of(self, packs: list[list[str]]) -> TuneThread:
         """A trial for each list of runs."""
         config = self._config(len(packs)) | {"pack": tune.grid_search(packs)}
-        return Tuning(config if packs else None, self.slots, self._at_once, self._scratch)
+        return TuneThread(config if packs else None, self.slots, self._at_once, self._scratch)
 
-    def tuning_fed_by(self, searcher: Searcher, most: int) -> Tuning:
+    def tuning_fed_by(self, searcher: Searcher, most: int) -> TuneThread:
         """Trials as the searcher suggests them, of which at most `most` are ever due."""
         # Without a limit, Tune lets a searcher have only one trial that waits for room.
-        return Tuning(
+        return TuneThread(
             self._config(most), self.slots, self._at_once or most, self._scratch, searcher
         )
 

@@ -15,6 +15,8 @@ import psutil
 from trainables.errors import InputError
 
 MAX_PACK_WIDTH = 256
+START_SECONDS = 20
+"""About how long a sweep takes to start and to report."""
 
 
 class Capacity(NamedTuple):
@@ -106,6 +108,13 @@ class Machines:
         sharers = self._sharers(nodes, runs // gpus)
         widest = self.runs_per_gpu // sharers if self.runs_per_gpu else MAX_PACK_WIDTH
         return Slots("cuda", sharers, None, min(widest, self.pack_width or widest), self.threads)
+
+    def here(self, runs: int) -> tuple[str, int]:
+        """The device and the runs at once on this machine, which is all that `plan` can time."""
+        nodes = [this_machine()]
+        device: Literal["auto", "cpu"] = "cpu" if self.device == "cpu" else "auto"
+        slots = replace(self, workers=None, device=device).slots(nodes, runs)
+        return slots.device, self.workers or slots.on(nodes)
 
     def _sharers(self, nodes: Sequence[Capacity], runs_for_each_gpu: int) -> int:
         if self.can_all_fuse and self.pack_width != 1:

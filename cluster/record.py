@@ -5,7 +5,7 @@ from typing import Any
 
 from cluster.search.record import Candidate, SearchRecord
 from trainables.later_settings import LATER_SETTINGS
-from trainables.progress import Stop, Unit
+from trainables.progress import Stop, Unit, depends_on_horizon
 
 FORMAT_VERSION = 3
 MAX_RUNS = 10_000
@@ -31,7 +31,7 @@ class ArmRecord:
 
     @property
     def depends_on_horizon(self) -> bool:
-        return bool(self.settings["schedule"] == "cosine" or self.settings["warmup_fraction"])
+        return depends_on_horizon(self.settings["schedule"], self.settings["warmup_fraction"])
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,11 @@ class StudyRecord:
     def unit(self) -> Unit:
         """All arms of a study have the same."""
         return next(iter(self.arms.values())).unit
+
+    @property
+    def command(self) -> str:
+        """The one that goes on with it."""
+        return "tune" if self.search or self.tuned_by else "run"
 
     def candidate(self, run: RunRecord) -> Candidate | None:
         return self.search.by_name.get(run.arm) if self.search else None

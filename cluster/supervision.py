@@ -10,7 +10,7 @@ from cluster.errors import SweepError
 from cluster.follow_ups.queue import FollowUpQueue
 from cluster.signals import on_signal
 from cluster.store import News
-from cluster.tuning import Tuning
+from cluster.tune_thread import TuneThread
 
 _POLL_SECONDS = 0.25
 _GRACE_SECONDS = 25.0
@@ -20,7 +20,11 @@ _SILENCE_POLLS = 240
 
 class Supervision:
     def __init__(
-        self, crew: Crew, tuning: Tuning, follow_ups: FollowUpQueue, tell: Callable[[News], None]
+        self,
+        crew: Crew,
+        tuning: TuneThread,
+        follow_ups: FollowUpQueue,
+        tell: Callable[[News], None],
     ) -> None:
         self._crew, self._tuning, self._follow_ups, self._tell = crew, tuning, follow_ups, tell
         self._signalled_at: list[float] = []

@@ -111,7 +111,7 @@ class Tracker:
                 record, run, is_running = self.record, self._runs[run_id], run_id in self._running
             state = self._folder.state(record, run)
             mirror.record = record
-            mirror.sync(state, is_running=is_running and not state.outcome.finished)
+            mirror.sync(state, is_running=is_running and not state.is_at_rest)
             self._synced += 1
 
     def _warn_once(self, cause: str) -> None:
@@ -120,8 +120,8 @@ class Tracker:
             hint = "" if self._uri else " If the file is damaged, delete it: it is rebuilt."
             message = (
                 f"Warning: MLflow at {self._uri or self._folder.results / DATABASE} is behind: "
-                f"{cause.rstrip('.')}. The results are safe, and the next `groksweep run` catches "
-                f"it up.{hint}"
+                f"{cause.rstrip('.')}. The results are safe, and the next "
+                f"`groksweep {self.record.command}` catches it up.{hint}"
             )
             self._warn(without_password(message))
 

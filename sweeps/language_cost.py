@@ -2,37 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
-from typing import Literal
 
 import torch
 
 from analysis.words import count
 from cluster.driver import Sweep
 from cluster.extension import extended
-from cluster.machines import Machines, this_machine
+from cluster.machines import START_SECONDS
 from cluster.study_folder import RunState
 from sweeps.terminal import duration, tell
 from trainables.pace import seconds_per_step, timed_arms
 from trainables.settings import Settings
 
-START_SECONDS = 20
-
 _ROW_BYTES, _ROW_BYTES_PER_MATRIX = 600, 120
 _LONG_SECONDS = 1800
 
 
-def slots_here(machines: Machines, runs: int) -> tuple[str, int]:
-    """The device and the runs at once on this machine, which is all that `plan` can time."""
-    here = [this_machine()]
-    device: Literal["auto", "cpu"] = "cpu" if machines.device == "cpu" else "auto"
-    slots = replace(machines, workers=None, device=device).slots(here, runs)
-    return slots.device, machines.workers or slots.on(here)
-
-
 def time_needed(sweep: Sweep, missing: Sequence[RunState]) -> str:
-    device, workers = slots_here(sweep.machines, len(missing))
+    device, workers = sweep.machines.here(len(missing))
     paces = timed_arms(sweep.settings, partial(seconds_per_step, device=torch.device(device)))
 
     def seconds(arm: str, steps: int) -> float:
@@ -67,7 +55,7 @@ def warn_of_cpu(sweep: Sweep) -> None:
         return
     states = sweep.states_in(extended(sweep.folder, asked))
     missing = [state for state in states if not state.outcome.finished]
-    if missing and slots_here(machines, len(missing))[0] == "cpu":
+    if missing and machines.here(len(missing))[0] == "cpu":
         tell(time_needed(sweep, missing))
 
 

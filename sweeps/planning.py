@@ -5,10 +5,11 @@ from rich.filesize import decimal
 from analysis.words import count
 from cluster.disk import free_bytes, snapshot_bytes
 from cluster.driver import Sweep
+from cluster.machines import START_SECONDS
 from cluster.run_folder import KEPT_COMMITS
 from cluster.study_folder import RunState, by_arm
 from sweeps.catalog import BUILT_IN, find_study
-from sweeps.language_cost import START_SECONDS, history_bytes, slots_here, time_needed
+from sweeps.language_cost import history_bytes, time_needed
 from sweeps.mistakes import rehearse_what_is_missing
 from sweeps.terminal import console, duration, table
 from trainables.allocator import keep_freed_memory
@@ -66,7 +67,7 @@ def _time_needed(sweep: Sweep, missing: list[RunState]) -> str:
     keep_freed_memory()
     if sweep.asked.unit == "step":
         return time_needed(sweep, missing)
-    _, workers = slots_here(sweep.machines, len(missing))
+    _, workers = sweep.machines.here(len(missing))
     pace = timed_arms(sweep.settings, seconds_per_epoch)
     least, most = (
         duration(START_SECONDS + max(sum(seconds) / workers, *seconds))

@@ -78,7 +78,7 @@ def make_request(study: Study, options: Options) -> Request:
 
     runs = []
     for name, arm in settings.items():
-        horizon = _evaluated((options.horizon or study.horizon).age(arm), arm)
+        horizon = evaluated((options.horizon or study.horizon).age(arm), arm)
         stop = Stop(horizon, study.min_epochs, study.epochs_after_grok)
         runs += [RunRecord(arm.run_id(name, seed, horizon), name, seed, stop) for seed in seeds]
     record = StudyRecord(
@@ -147,7 +147,7 @@ def _applicable(
     }
 
 
-def _evaluated(horizon: int, settings: Settings) -> int:
+def evaluated(horizon: int, settings: Settings) -> int:
     """Round up to an evaluation, so that no run is censored at an epoch where nobody looked."""
     if settings.grok_accuracy is None or horizon <= SAME_AGE_EPOCH:
         return horizon

@@ -1,17 +1,20 @@
 """Turn a study's `Search` into the rules that are stored, and refuse what cannot be searched."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import fields
 from itertools import islice
 from typing import Any
 
 from cluster.record import MAX_RUNS, StudyRecord
+from cluster.search.arms import problem_with
 from cluster.search.record import Dimension, SearchRecord, Space
 from cluster.search.sampling import draws
+from sweeps.request import evaluated
 from sweeps.search import Range, Search, Values
 from sweeps.study import MAX_ARM_NAME, Study
 from trainables.errors import InputError, unknown
+from trainables.kappa import kappa_is_due
 from trainables.settings import Settings, as_stored
 
 FIRST_SEED = 1_000_000
@@ -19,7 +22,9 @@ MAX_CHOICES = 1_000
 
 _PAUSES = (10, 15, 20, 25, 30, 40, 50, 60, 80)
 """And ten times these, and so on."""
-_OTHER_PROBLEMS = ("grok_accuracy", "evaluate_every", "snapshot_every", "threads")
+_OTHER_PROBLEMS = ("grok_accuracy", "evaluate_every", "snapshot_every", "threads", "batch_size")
+"""With another batch size an epoch has other steps, and the report would compare in those."""
+_SCHEDULE = ("schedule", "warmup_fraction")
 _WHOLE_PARTS = ("method", "task", "model", "optimizer", "measures")
 _TRIES = 50
 
@@ -28,7 +33,8 @@ def search_rules(
     study: Study, search: Search, asked: StudyRecord, starts: Mapping[str, Settings]
 ) -> SearchRecord:
     """`asked` and `starts` are the study with the options applied."""
-    _check_names(study, search)
+    flats = {arm.name: arm.settings(study.base).flat() for arm in study.arms}
+    _check_names(search, flats)
     for arm, settings in starts.items():
         if settings.grok_accuracy is None:
             raise InputError(
@@ -47,17 +53,22 @@ def search_rules(
             f"The search uses the seed {min(used)}, so it cannot confirm the winners. Give the "
             f"study seeds below {FIRST_SEED:,}."
         )
+    shared = [name for name in search.space if all(name in flat for flat in flats.values())]
+    spaces = {arm: _space(search, shared, arm, settings) for arm, settings in starts.items()}
+    _refuse_to_erase_differences(spaces, starts)
     horizon = min(run.stop.horizon for run in asked.runs)
     # A schedule that is tuned toward one horizon is another schedule toward another.
-    if not any(settings.depends_on_horizon for settings in starts.values()):
-        horizon = min(horizon, search.horizon.epochs)
-    kappa_epoch = min(horizon, asked.runs[0].stop.min_epochs) * (search.objective == "kappa")
+    is_scheduled = any(settings.depends_on_horizon for settings in starts.values())
+    if not is_scheduled and all(space.keys().isdisjoint(_SCHEDULE) for space in spaces.values()):
+        horizon = min(horizon, max(evaluated(search.horizon.epochs, s) for s in starts.values()))
+    age = min(horizon, asked.runs[0].stop.min_epochs) * (search.objective == "kappa")
+    kappa_epoch = next(filter(kappa_is_due, range(age, -1, -1)))
     if search.objective == "kappa" and not kappa_epoch:
         raise InputError("κ is compared at min_epochs, which is 0. Use --set min_epochs=100.")
     usual = (epoch * 10**power for power in range(6) for epoch in _PAUSES)
     pauses = usual if search.prune_at is None else search.prune_at
     return SearchRecord(
-        spaces={arm: _space(search, arm, settings) for arm, settings in starts.items()},
+        spaces=spaces,
         objective=search.objective,
         seeds=seeds,
         horizon=horizon,
@@ -68,9 +79,8 @@ def search_rules(
     )
 
 
-def _check_names(study: Study, search: Search) -> None:
+def _check_names(search: Search, flats: Mapping[str, Mapping[str, Any]]) -> None:
     """Against all of the study's arms, or --arms could make a setting look misspelt."""
-    flats = {arm.name: arm.settings(study.base).flat() for arm in study.arms}
     known = dict.fromkeys(name for flat in flats.values() for name in flat)
     for name in search.space:
         if name not in known:
@@ -84,13 +94,27 @@ def _check_names(study: Study, search: Search) -> None:
                 raise InputError(f"In the search space of {arm!r}: {problem}")
 
 
-def _space(search: Search, arm: str, start: Settings) -> Space:
-    flat, declared = start.flat(), {**search.space, **search.by_arm.get(arm, {})}
+def _refuse_to_erase_differences(
+    spaces: Mapping[str, Space], starts: Mapping[str, Settings]
+) -> None:
+    alike: dict[str, str] = {}
+    for arm, space in spaces.items():
+        flat = starts[arm].flat()
+        other = alike.setdefault(repr((space, [v for k, v in flat.items() if k not in space])), arm)
+        if names := [name for name in space if flat[name] != starts[other].flat()[name]]:
+            raise InputError(
+                f"The arms {other!r} and {arm!r} differ only in {', '.join(names)}, and searching "
+                "that would make them one arm. Take it out of the space, or choose with --arms."
+            )
+
+
+def _space(search: Search, shared: list[str], arm: str, start: Settings) -> Space:
+    declared = {**search.space, **search.by_arm.get(arm, {})}
+    # What all arms have is drawn first, and so from the same random numbers.
+    names = sorted(declared, key=lambda name: name not in shared)
     try:
         space = {
-            name: _dimension(name, values, start)
-            for name, values in declared.items()
-            if name in flat
+            name: _dimension(name, declared[name], start) for name in names if name in start.flat()
         }
         for name, dimension in space.items():
             for value in dimension.choices or (dimension.low, dimension.high):
@@ -122,9 +146,8 @@ def _dimension(name: str, values: Values, start: Settings) -> Dimension:
     now = start.flat()[name]
     if now is not None and type(now) not in (int, float):
         raise InputError(f"{name} is no number, so it has no Range. Give a [list] of choices.")
-    if isinstance(now, float):
-        return Dimension(None, values.low, values.high, values.log)
-    if now is None and not (values.low.is_integer() and values.high.is_integer()):
+    fraction = values.low + min(1, values.high - values.low) / math.pi
+    if isinstance(now, float) or (now is None and problem_with(start, {name: fraction}) is None):
         return Dimension(None, values.low, values.high, values.log)
     low, high = math.ceil(values.low), math.floor(values.high)
     if low > high:
@@ -139,25 +162,14 @@ def _prefixed_in_task(start: Settings) -> set[str]:
 
 def _as_the_arm_has_it(start: Settings, name: str, value: Any) -> Any:
     """So that 1, 1.0 and "1" are one choice. A value that needs others to change stays as it is."""
-    try:
-        return start.changed({name: value}).flat()[name]
-    except InputError:
+    if problem_with(start, {name: value}):
         return as_stored(name, value)
+    return start.changed({name: value}).flat()[name]
 
 
 def _require_usable(start: Settings, space: Space, name: str, value: Any) -> None:
     """A width may need another number of heads, so the other settings get a few tries."""
-
-    def others() -> Iterator[dict[str, Any]]:
-        yield {}
-        yield from islice(draws(space, known=(), number=0), _TRIES)
-
-    errors = []
-    for values in others():
-        try:
-            start.changed(values | {name: value})
-        except InputError as error:
-            errors.append(error)
-        else:
-            return
-    raise errors[0]
+    problem = problem_with(start, {name: value})
+    others = islice(draws(space, known=(), number=0), _TRIES)
+    if problem and all(problem_with(start, values | {name: value}) for values in others):
+        raise InputError(problem)

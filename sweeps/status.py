@@ -70,8 +70,7 @@ def _show_one(folder: StudyFolder) -> None:
     more = [f"and {len(lines) - _LISTED:,} more"] if len(lines) > _LISTED else []
     print_list(out, lines[:_LISTED] + more)
     if (done < len(states) or lacking) and not driver:
-        command = "tune" if record.search or record.tuned_by else "run"
-        out.print(f"\nTo go on, run the same `groksweep {command}` command again.")
+        out.print(f"\nTo go on, run the same `groksweep {record.command}` command again.")
 
 
 def _state(folder: StudyFolder, states: Sequence[RunState], lacking: Sequence[str]) -> str:

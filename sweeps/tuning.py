@@ -6,7 +6,8 @@ from typing import Any
 
 from analysis.words import count
 from cluster.driver import Sweep
-from cluster.search.arms import confirmation
+from cluster.search.arms import refuse_other_rules
+from cluster.search.confirmation import confirmation
 from cluster.search.driver import SearchSweep
 from cluster.search.record import Objective, SearchRecord
 from cluster.study_folder import StudyFolder
@@ -33,19 +34,20 @@ def tune_study(study: str, trials: int | None, objective: Objective | None, **op
     name, results = untuned.folder.name, untuned.folder.results
     if options["name"] is None:
         untuned = replace(untuned, folder=StudyFolder(results, f"{name}-tuned"))
+    rules = search_rules(found, search, untuned.asked, untuned.settings)
     searching = SearchSweep(
         StudyFolder(results, f"{name}-search"),
         replace(
             untuned.asked,
             description=f"A search over {found.name}. Its winners are in {untuned.folder.name}.",
             analyses=[],
-            search=search_rules(found, search, untuned.asked, untuned.settings),
+            search=rules,
         ),
         {arm: replace(start, snapshot_every=None) for arm, start in untuned.settings.items()},
         untuned.machines,
         untuned.tracking_uri,
     )
-    _check_confirmation(untuned)
+    _check_confirmation(untuned, rules)
     report = partial(current_report, searching.folder, rebuild=False)
     searched = searching.run(SearchDisplay(searching.folder), report)
     return _confirm(untuned, searching.folder, searched)
@@ -65,12 +67,14 @@ def _search_of(
     return replace(search, trials=trials or search.trials, objective=objective or search.objective)
 
 
-def _check_confirmation(untuned: Sweep) -> None:
+def _check_confirmation(untuned: Sweep, rules: SearchRecord) -> None:
     """Now, and not once the search has taken its hours."""
-    if untuned.folder.exists() and untuned.folder.read().tuned_by is None:
-        raise InputError(
-            f"{untuned.folder.path} holds results that no search has led to. Choose another --name."
-        )
+    if (folder := untuned.folder).exists():
+        if (earlier := folder.read().tuned_by) is None:
+            raise InputError(
+                f"{folder.path} holds results that no search has led to. Choose another --name."
+            )
+        refuse_other_rules(folder, earlier, rules, untuned.settings)
     _ = untuned.planned  # refuses changed settings
     rehearse_what_is_missing(untuned)
 
@@ -85,7 +89,8 @@ def _confirm(untuned: Sweep, folder: StudyFolder, search: SearchRecord) -> int:
         tell(f"No winner for {', '.join(without)}: no candidate {reason}. Try more --trials.")
     status = int(bool(without))
     if len(without) < len(untuned.settings):
-        record, settings = confirmation(untuned.asked, untuned.settings, search)
+        earlier = untuned.folder.read().arms if untuned.folder.exists() else ()
+        record, settings = confirmation(untuned.asked, untuned.settings, search, earlier)
         tell(f"Confirming on fresh seeds: {', '.join(settings)}.")
         status |= run_sweep(replace(untuned, asked=record, settings=settings))
     print(f"Search:  {folder.path / 'report.html'}")

@@ -123,3 +123,8 @@ def outcome(progress: Progress, stop: Stop, *, has_grok_target: bool, crashed: b
     if progress.diverged_at is not None:
         return Outcome.DIVERGED
     return Outcome.CENSORED if has_grok_target else Outcome.COMPLETED
+
+
+def depends_on_horizon(schedule: str, warmup_fraction: float) -> bool:
+    """Whether another horizon would change every step's learning rate."""
+    return schedule != "constant" or warmup_fraction > 0

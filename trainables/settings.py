@@ -20,6 +20,7 @@ from trainables.measures import Measure, check_measures
 from trainables.own_model import Model
 from trainables.own_optimizer import Optimizer
 from trainables.parts import Architecture, Dataset, Group
+from trainables.progress import depends_on_horizon
 from trainables.regularizers import REGULARIZERS, Baseline
 from trainables.tasks import ModularArithmetic
 from trainables.transformer import Transformer
@@ -132,7 +133,7 @@ class Settings(Checked):
 
     @property
     def depends_on_horizon(self) -> bool:
-        return self.schedule == "cosine" or self.warmup_fraction > 0
+        return depends_on_horizon(self.schedule, self.warmup_fraction)
 
     def lr_at(self, step: int, steps: int) -> float:
         """The learning rate once `step` of the horizon's `steps` are complete."""

@@ -18,6 +18,7 @@ from analysis.report.wording import NONE, cell, clause, number, p_clause, p_valu
 from analysis.words import listing
 
 WATCHED_EPOCHS = 20
+_EDIT = ("edit", "target_kappa", "at_random")
 _LATER = (1, 5, WATCHED_EPOCHS)
 
 
@@ -36,13 +37,27 @@ def intervention_section(results: StudyResults) -> Section:
         section.note([f"An edit needs its control, and a control its edit: {listing(alone)}."])
     if controls and not results.provisional and not results.timed.empty:
         _add_effects(section, results, controls)
-    if untouched is None:
-        section.note(["The jump in loss and the life of the imposed κ need the untouched arm."])
-    elif controls:
-        _add_aftermath(section, results, controls, untouched)
+    twins = {
+        arm: control
+        for arm, control in controls.items()
+        if untouched and _before_the_edit(edits[arm]) == _before_the_edit(edits[untouched])
+    }
+    if apart := [arm for arm in controls if arm not in twins]:
+        section.note(
+            [
+                "The jump in loss and the life of the imposed κ need the untouched arm, with the "
+                f"edit's other settings: {listing(apart)}."
+            ]
+        )
+    if untouched and twins:
+        _add_aftermath(section, results, twins, untouched)
     if not section.blocks:
         section.blocks.append(Paragraph("No arm edits κ."))
     return section
+
+
+def _before_the_edit(settings: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in settings.items() if name not in _EDIT}
 
 
 def _add_effects(section: Section, results: StudyResults, controls: Mapping[str, str]) -> None:

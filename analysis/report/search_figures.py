@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from analysis.report.canvas import GREY, MAX_PANELS, grid, log_scale, picture, shortened
+from analysis.report.canvas import GREY, MAX_PANELS, grid, log_scale, omission, picture, shortened
 from analysis.report.document import Picture
 from analysis.report.search_results import SearchResults
 
@@ -122,4 +122,4 @@ def _label(plot: Axes, which: str, name: str | None, dimension: Mapping[str, Any
 
 
 def _omission(search: SearchResults) -> str:
-    return f" The first {MAX_PANELS} arms are drawn." * (len(search.spaces) > MAX_PANELS)
+    return omission(MAX_PANELS, len(search.spaces), "arms")

@@ -1,7 +1,8 @@
-"""Candidates as the arms of a study: of the search itself, and of the one that confirms it."""
+"""A search's candidates as the arms of a study, joined with those that its folder holds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from cluster.extension import extended
 from cluster.record import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
@@ -10,12 +11,28 @@ from cluster.study_folder import StudyFolder
 from trainables.errors import InputError
 from trainables.progress import Stop
 from trainables.settings import Settings
+from trainables.user_code import described, users_place
 
 _RULES = ("objective", "seeds", "horizon", "kappa_epoch", "prune_at")
 
 
 def settings_of(candidate: Candidate, starts: Mapping[str, Settings]) -> Settings:
     return starts[candidate.arm].changed(candidate.values)
+
+
+def starting_point(search: SearchRecord, arm: str, start: Settings) -> Candidate:
+    return Candidate(arm, 0, {name: start.flat()[name] for name in search.spaces[arm]})
+
+
+def problem_with(start: Settings, values: Mapping[str, Any]) -> str | None:
+    """Say why an arm cannot have these values, be it by our checks or by the user's own code."""
+    try:
+        start.changed(values)
+    except Exception as error:
+        if not isinstance(error, InputError) and users_place(error) is None:
+            raise
+        return described(error)
+    return None
 
 
 def joined(folder: StudyFolder, asked: StudyRecord, starts: Mapping[str, Settings]) -> StudyRecord:
@@ -26,10 +43,13 @@ def joined(folder: StudyFolder, asked: StudyRecord, starts: Mapping[str, Setting
     if stored is not None and stored.search is None:
         raise InputError(f"{folder.path} holds a study that is no search. Choose another --name.")
     empty = replace(asked, arms={}, runs=[], follow_ups={})
+    firsts = [starting_point(search, arm, start) for arm, start in starts.items()]
+    if stored is None:  # its runs may still be there, and must be of the same code
+        extended(folder, with_candidates(empty, firsts, asked, starts))
     if stored is None or not any(state.commit for state in folder.states(stored)):
         return empty
     assert stored.search is not None
-    _refuse_other_rules(folder, stored.search, search)
+    refuse_other_rules(folder, stored.search, search, starts)
     search = replace(
         search, spaces=stored.search.spaces | search.spaces, candidates=stored.search.candidates
     )
@@ -59,14 +79,14 @@ def with_candidates(
     arms, runs = dict(record.arms), {(run.arm, run.seed): run for run in record.runs}
     for candidate in changed:
         name, settings = candidate.name, settings_of(candidate, starts)
-        arms[name] = _arm(asked.arms[candidate.arm], settings)
+        arms[name] = arm_record(asked.arms[candidate.arm], settings)
         stop = Stop(
             search.horizon,
             min_epochs=search.kappa_epoch,
             pause=candidate.pause,
             is_pruned=candidate.state == "pruned",
         )
-        runs |= {(name, seed): _run(name, settings, seed, stop) for seed in search.seeds}
+        runs |= {(name, seed): run_record(name, settings, seed, stop) for seed in search.seeds}
     order = {arm: place for place, arm in enumerate(search.spaces)}
     by_name = search.by_name | {candidate.name: candidate for candidate in changed}
     candidates = sorted(by_name.values(), key=lambda one: (order[one.arm], one.number))
@@ -79,47 +99,18 @@ def with_candidates(
     )
 
 
-def confirmation(
-    asked: StudyRecord, starts: Mapping[str, Settings], search: SearchRecord
-) -> tuple[StudyRecord, dict[str, Settings]]:
-    """The winners on the study's own seeds, beside the control's starting point.
-
-    Several winners are compared with the control's, and a lone one with where it started.
-    """
-    winners = {arm: winner for arm in starts if (winner := search.winner(arm))}
-    control = asked.control if asked.control in starts else next(iter(starts))
-    start = search.of(control)[0]
-    first = winners.get(control, start) if len(starts) > 1 else start
-    chosen = {candidate.name: candidate for candidate in (first, *winners.values(), start)}
-    settings = {name: settings_of(candidate, starts) for name, candidate in chosen.items()}
-    record = replace(
-        asked,
-        description=f"The winners of a search over {asked.study}, on seeds that it never saw.",
-        control=first.name,
-        analyses=[],
-        design=asked.design | {"arms": len(chosen)},
-        arms={name: _arm(asked.arms[one.arm], settings[name]) for name, one in chosen.items()},
-        runs=[
-            _run(name, settings[name], run.seed, run.stop)
-            for name, candidate in chosen.items()
-            for run in asked.runs
-            if run.arm == candidate.arm
-        ],
-        tuned_by=search,
-    )
-    return record, settings
-
-
-def _arm(start: ArmRecord, settings: Settings) -> ArmRecord:
+def arm_record(start: ArmRecord, settings: Settings) -> ArmRecord:
     steps = settings.steps_per_epoch
     return replace(start, settings=settings.flat(), steps_per_epoch=steps, factors={})
 
 
-def _run(arm: str, settings: Settings, seed: int, stop: Stop) -> RunRecord:
+def run_record(arm: str, settings: Settings, seed: int, stop: Stop) -> RunRecord:
     return RunRecord(settings.run_id(arm, seed, stop.horizon), arm, seed, stop)
 
 
-def _refuse_other_rules(folder: StudyFolder, stored: SearchRecord, asked: SearchRecord) -> None:
+def refuse_other_rules(
+    folder: StudyFolder, stored: SearchRecord, asked: SearchRecord, starts: Mapping[str, Settings]
+) -> None:
     changes = [
         f"{rule}: stored {getattr(stored, rule)}, now {getattr(asked, rule)}"
         for rule in _RULES
@@ -131,9 +122,17 @@ def _refuse_other_rules(folder: StudyFolder, stored: SearchRecord, asked: Search
         for name in before | space
         if before.get(name) != space.get(name)
     ]
+    changes += [
+        f"the starting point of {arm!r}, in {name}: stored {value!r}, now {now[name]!r}"
+        for arm, start in starts.items()
+        for now in [start.flat()]
+        for first in stored.of(arm)[:1]
+        for name, value in first.values.items()
+        if now.get(name, value) != value
+    ]
     if changes:
         listed = "".join(f"  {change}\n" for change in changes[:10])
         raise InputError(
-            f"The search in {folder.path} was begun with other rules:\n{listed}"
+            f"The search behind {folder.path} was begun with other rules:\n{listed}"
             "Undo the change to go on with it, or begin another under a new --name."
         )

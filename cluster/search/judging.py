@@ -104,4 +104,6 @@ def _grok_epoch(state: RunState, by: int) -> int | None:
 
 def _last_epoch(state: RunState) -> int:
     """Where the run has ended, or else will at the latest."""
-    return state.progress.diverged_at or state.run.stop.last_age(state.progress.grok_epoch)
+    if state.progress.diverged_at is not None:
+        return state.progress.diverged_at
+    return state.run.stop.last_age(state.progress.grok_epoch)

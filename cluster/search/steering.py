@@ -8,13 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from cluster.record import RunRecord, StudyRecord
-from cluster.search.arms import joined, settings_of, with_candidates
+from cluster.search.arms import joined, problem_with, settings_of, starting_point, with_candidates
 from cluster.search.judging import judged, next_pause
 from cluster.search.record import Candidate, SearchRecord
 from cluster.search.sampling import proposal
 from cluster.study_folder import StudyFolder
 from cluster.tables import histories
-from trainables.errors import InputError
 from trainables.progress import Outcome
 from trainables.settings import Settings
 
@@ -73,18 +72,15 @@ class Steering:
         search, start = self.search, self._starts[arm]
         space, earlier = search.spaces[arm], search.of(arm)
         if not earlier:
-            return Candidate(arm, 0, {name: start.flat()[name] for name in space})
+            return starting_point(search, arm, start)
         number = len(earlier)
         known = search.known_to(arm, number)
         if number >= search.trials or arm in self._spent or any(c.state == "open" for c in known):
             return None
 
         def is_wanted(values: dict[str, Any]) -> bool:
-            try:
-                start.changed(values)
-            except InputError:
-                return False
-            return all(values != candidate.values for candidate in earlier)
+            is_new = all(values != candidate.values for candidate in earlier)
+            return is_new and problem_with(start, values) is None
 
         if (values := proposal(space, known, number, is_wanted)) is None:
             self._spent.add(arm)

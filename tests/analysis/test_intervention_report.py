@@ -90,6 +90,14 @@ def test_it_says_which_arm_is_missing(report, arms, said):
     assert said in json.dumps(document["sections"], ensure_ascii=False)
 
 
+def test_an_untouched_arm_with_other_settings_is_no_twin(report):
+    results = intervention(TIMES)
+    results.settings["untouched"]["at_epoch"] = 20
+    sections = json.dumps(report(results)["sections"])
+    assert "with the edit's other settings: harm, help." in sections
+    assert "What each edit did at once" not in sections
+
+
 def test_half_lives_by_hand():
     kappas = {
         "halves": [0, 8, 5, 4, 1],

@@ -9,12 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cluster.mlflow_store import sqlite_uri
-from cluster.search.arms import confirmation
+from cluster.search.confirmation import confirmation
 from cluster.search.database import DATABASE, Database
 from cluster.search.record import Candidate, Dimension
 from cluster.search.sampling import draws
 from cluster.tables import runs_table
 from cluster.tracker import Tracker
+from sweeps.horizon import Epochs
 from sweeps.search import Range
 from sweeps.study import Arm
 from tests.searches import SEARCH, STUDY, search, searching
@@ -122,6 +123,10 @@ def test_it_is_extended_by_trials_and_arms_as_if_asked_for_at_once(searched, tmp
 @pytest.mark.parametrize(
     ("change", "message"),
     [
+        (
+            {"study": replace(STUDY, arms=[Arm("baseline", lr=0.1), STUDY.arms[1]])},
+            "lr: stored 0.0002, now 0.1",
+        ),
         ({"seeds": 3}, "seeds: stored"),
         ({"objective": "kappa"}, "objective: stored time, now kappa"),
         ({"space": {"lr": Range(1e-4, 1, log=True)}}, "the space of 'baseline', in lr"),
@@ -186,6 +191,59 @@ def test_a_crashed_candidate_cannot_win_and_is_tried_again(tmp_path, monkeypatch
     assert "crashed" not in {one.state for one in candidates(search(tmp_path, study, **options))}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Even(Brittle):
+    size: int = 2
+    share: float | None = None
+
+    def __post_init__(self):
+        super().__post_init__()
+        if self.size % 2:
+            raise ValueError("odd")
+
+
+def test_values_that_the_users_own_code_refuses_are_passed_over(tmp_path):
+    study = replace(STUDY, arms=[Arm("baseline", regularizer=Even())])
+    space = {"size": Range(2, 40), "share": Range(0, 1)}
+    drawn = candidates(search(tmp_path, study, space=space, horizon=Epochs(1)))[1:]
+    assert [(one.values["size"] % 2, 0 < one.values["share"] < 1) for one in drawn] == [
+        (0, True)
+    ] * 6
+    with pytest.raises(InputError, match=r"impossible: test_search\.py, line \d+: ValueError: odd"):
+        searching(study, space={"size": [2, 3]})
+
+
+def test_without_its_record_it_is_found_again_unless_the_code_has_changed(tmp_path):
+    def study(factor):
+        @dataclass(frozen=True, kw_only=True)
+        class Scaled(Regularizer):
+            strength: float = 0
+
+            def project(self, weight, context):
+                return weight * factor
+
+        return replace(STUDY, arms=[Arm("baseline", regularizer=Scaled())])
+
+    folder = search(tmp_path, study(1), trials=3)
+    before = folder.read()
+    (folder.path / "study.json").unlink()
+    with pytest.raises(InputError, match="the regularizer's code"):
+        search(tmp_path, study(0), trials=3)
+    assert search(tmp_path, study(1), trials=3).read() == before
+
+
+def test_a_candidate_that_diverges_at_once_has_trained_nothing(tmp_path):
+    (start,) = candidates(
+        search(
+            tmp_path,
+            space={"init_std": [1e30, 1]},
+            study=replace(STUDY, base=STUDY.base.changed({"init_std": 1e30})),
+            trials=1,
+        )
+    )
+    assert (start.objective, start.epochs) == (24, 0)
+
+
 def test_optunas_database_is_caught_up_mended_and_never_has_a_running_trial(searched, tmp_path):
     rules = searched.read().search
 
@@ -234,6 +292,12 @@ def test_the_confirmation_has_the_winners_on_the_studys_seeds(searched, tmp_path
     assert [(run.seed, run.stop) for run in alone.runs] == [(s, Stop(30, 8)) for s in (0, 1, 0, 1)]
 
     asked, starts = searching(arms=None)
-    rules = replace(rules, candidates=[*rules.candidates, replace(winner, arm="l2", number=0)])
+    l2 = replace(winner, arm="l2", number=0)
+    rules = replace(asked.search, candidates=[*rules.candidates, l2])
     both, _ = confirmation(asked, starts, rules)
     assert (both.control, list(both.arms)) == (winner.name, [winner.name, "l2#0", "baseline#0"])
+
+    added, _ = confirmation(*searching(arms=["l2"]), rules)
+    assert (added.control, list(added.arms)) == (winner.name, ["l2#0"])
+    outdone = next(one.name for one in rules.of("baseline")[1:] if one != winner)
+    assert outdone in confirmation(asked, starts, rules, earlier=[outdone])[0].arms

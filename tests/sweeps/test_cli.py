@@ -203,17 +203,7 @@ def test_status_while_a_study_runs_and_after(cli):
     out = cli("status", "tiny").out
     assert "tiny: unfinished, 1 of 4 runs done" in out
     assert "[red] seed 0 has a checkpoint at epoch 2." in out
-    assert cli("status").out.split()[-9:] == [
-        "tiny",
-        "unfinished",
-        "4",
-        "1",
-        "0",
-        "0",
-        "0",
-        "0",
-        "3",
-    ]
+    assert " ".join(cli("status").out.split()).endswith("tiny unfinished 4 1 0 0 0 0 3 0")
     assert "Did you mean 'tiny'?" in cli("status", "tinny", status=2).err
 
 

@@ -155,7 +155,7 @@ def test_a_study_runs_on_ray_and_reaches_mlflow(tmp_path, corpus):
     assert tracked["points"]["val_perplexity"] == [(s, repr(p)) for s, p in perplexities.items()]
     assert tracked["latest"]["degradation"] == row["degradation"]
     assert tracked["params"]["data"].startswith("sha256:")
-    view = json.loads(experiment_tags("step")["mlflow.sharedViewState.byarm"])
+    view = json.loads(experiment_tags("step", ())["mlflow.sharedViewState.byarm"])
     assert {chart["metricKey"] for chart in view["compareRunCharts"]} <= tracked["latest"].keys()
 
 

@@ -3,6 +3,7 @@
 import csv
 import json
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import optuna
@@ -12,9 +13,12 @@ import groksweep
 from cluster.mlflow_store import sqlite_uri
 from cluster.study_folder import StudyFolder
 from sweeps.catalog import find_study
+from sweeps.grid import grid
+from sweeps.horizon import Epochs
 from tests.processes import Command, run
 from tests.searches import STUDY, search, searching
 from tests.tiny import contents, mlflow_contents, tiny_study, train
+from trainables.errors import InputError
 
 STUDY_FILE = """from groksweep import *
 STUDY = Study(name="own", arms=[Arm("plain"), Arm("svb", method="svb")], search={})
@@ -44,6 +48,7 @@ STUDY = Study(name="own", arms=[Arm("plain"), Arm("svb", method="svb")], search=
         ("Search(by_arm={'plain': {'upper': [1, 2]}})", "Unknown setting 'upper'"),
         ("Search(space={'train_fraction': [0.5, 0.9]})", "it would change the problem"),
         ("Search(space={'grok_accuracy': [0.5, 0.9]})", "it would change the problem"),
+        ("Search(space={'batch_size': [8, 16]})", "or how it is measured"),
         ("Search(space={'lr': [1, 2]}, objective='loss')", "Unknown objective 'loss'"),
         ("Search(space={'lr': [1, 2]}, trials=1000, seeds=6)", "the limit is 10,000"),
         ("Search(space={'lr': [1, 2]}), seeds=[1_000_001]", "cannot confirm the winners"),
@@ -71,6 +76,39 @@ def test_a_choice_may_need_another_setting_to_change_with_it():
     space = {"heads": [2, 3], "width": [8, 9], "betas": [(0.9, 0.99), "0.9,0.99", (0.8, 0.9)]}
     (found,) = searching(space=space)[0].search.spaces.values()
     assert [one.choices for one in found.values()] == [[2, 3], [8, 9], [[0.9, 0.99], [0.8, 0.9]]]
+
+
+def test_a_space_that_would_make_two_arms_one_is_refused():
+    study = replace(STUDY, arms=grid(weight_decay=[0, 1]))
+    with pytest.raises(InputError, match="differ only in weight_decay"):
+        searching(study, arms=None, space={"lr": [1, 2], "weight_decay": [0, 1]})
+    assert len(searching(study, arms=None, space={"lr": [1, 2]})[0].search.spaces) == 2
+
+
+def test_settings_that_all_arms_have_are_drawn_first():
+    rules = searching(arms=None, space={"strength": [0, 1], "lr": [1, 2]})[0].search
+    assert [list(space) for space in rules.spaces.values()] == [["lr"], ["lr", "strength"]]
+
+
+@pytest.mark.parametrize(
+    ("changes", "rules", "expected"),
+    [
+        ({"min_epochs": 14}, {"objective": "kappa"}, (24, 10)),
+        ({}, {"space": {"schedule": ["constant", "cosine"]}}, (500, 0)),
+        ({"base": replace(STUDY.base, evaluate_every=50)}, {"horizon": Epochs(120)}, (150, 0)),
+    ],
+)
+def test_it_judges_at_epochs_that_are_measured_and_that_the_study_has(changes, rules, expected):
+    found = searching(replace(STUDY, horizon=Epochs(500), **changes), **rules)[0].search
+    assert (found.horizon, found.kappa_epoch) == expected
+
+
+def test_winners_of_other_rules_are_not_added_to_a_confirmation(cli, tmp_path):
+    (tmp_path / "study.py").write_text("from tests.searches import STUDY")
+    folder = train(tmp_path / "results", STUDY, name="first-tuned", seeds=1, horizon=Epochs(1))
+    folder.write(replace(folder.read(), tuned_by=searching(seeds=5)[0].search))
+    assert "seeds: stored" in cli("tune", "study.py", status=2).err
+    assert not (tmp_path / "results/first-search").exists()
 
 
 def test_the_comparison_ships_a_space_for_each_method():

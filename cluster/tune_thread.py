@@ -14,7 +14,7 @@ MAX_WORKER_DEATHS = 100
 """Per trial, as spot instances may cost. The store gives up sooner on a run that is stuck."""
 
 
-class Tuning(threading.Thread):
+class TuneThread(threading.Thread):
     """Runs Tune beside the main thread, which stays free for signals and the display.
 
     Attributes:

@@ -1,0 +1,45 @@
+"""The ordinary study in which a search's winners meet seeds that it never saw."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from cluster.record import StudyRecord
+from cluster.search.arms import arm_record, run_record, settings_of
+from cluster.search.record import SearchRecord
+from trainables.settings import Settings
+
+
+def confirmation(
+    asked: StudyRecord,
+    starts: Mapping[str, Settings],
+    search: SearchRecord,
+    earlier: Collection[str] = (),
+) -> tuple[StudyRecord, dict[str, Settings]]:
+    """The winners of the arms in `starts`, beside the control's starting point.
+
+    Several arms' winners are compared with the control's, and a lone one with where it started.
+    `earlier` names the candidates that the study already has, which are finished and extended too.
+    """
+    control_arm = asked.control if asked.control in search.spaces else next(iter(search.spaces))
+    start = search.of(control_arm)[0]
+    control = (search.winner(control_arm) if len(search.spaces) > 1 else None) or start
+    winners = filter(None, map(search.winner, starts))
+    kept = filter(None, map(search.by_name.get, earlier))
+    chosen = {one.name: one for one in (control, *winners, start, *kept) if one.arm in starts}
+    settings = {name: settings_of(candidate, starts) for name, candidate in chosen.items()}
+    record = replace(
+        asked,
+        description=f"The winners of a search over {asked.study}, on seeds that it never saw.",
+        control=control.name,
+        analyses=[],
+        design=asked.design | {"arms": len(chosen)},
+        arms={name: arm_record(asked.arms[c.arm], settings[name]) for name, c in chosen.items()},
+        runs=[
+            run_record(name, settings[name], run.seed, run.stop)
+            for name, candidate in chosen.items()
+            for run in asked.runs
+            if run.arm == candidate.arm
+        ],
+        tuned_by=search,
+    )
+    return record, settings
