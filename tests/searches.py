@@ -4,7 +4,6 @@ import pickle
 from dataclasses import dataclass, replace
 from functools import partial
 
-import cloudpickle
 import torch
 
 from cluster.custody import claimed
@@ -68,7 +67,7 @@ def search(results, *arguments, choose=lambda waiting: 0, turns=None, **options)
         while waiting and turns != 0:
             run = waiting.pop(choose(waiting))
             recipe = Recipe(
-                cloudpickle.dumps(partial(Run, steering.settings(run))), numerics_version=1
+                pickle.dumps(partial(Run, steering.settings(run))), numerics_version=1
             )
             _work(store, Order(run, steering.record.arms[run.arm], recipe))
             turns = turns and turns - 1

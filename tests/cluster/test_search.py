@@ -213,23 +213,25 @@ def test_values_that_the_users_own_code_refuses_are_passed_over(tmp_path):
         searching(study, space={"size": [2, 3]})
 
 
-def test_without_its_record_it_is_found_again_unless_the_code_has_changed(tmp_path):
-    def study(factor):
-        @dataclass(frozen=True, kw_only=True)
-        class Scaled(Regularizer):
-            strength: float = 0
+FACTOR = 1
 
-            def project(self, weight, context):
-                return weight * factor
 
-        return replace(STUDY, arms=[Arm("baseline", regularizer=Scaled())])
+@dataclass(frozen=True, kw_only=True)
+class Scaled(Brittle):
+    def project(self, weight, context):
+        return weight * FACTOR
 
-    folder = search(tmp_path, study(1), trials=3)
+
+def test_without_its_record_it_is_found_again_unless_the_code_has_changed(tmp_path, monkeypatch):
+    study = replace(STUDY, arms=[Arm("baseline", regularizer=Scaled())])
+    folder = search(tmp_path, study, trials=3)
     before = folder.read()
     (folder.path / "study.json").unlink()
-    with pytest.raises(InputError, match="the regularizer's code"):
-        search(tmp_path, study(0), trials=3)
-    assert search(tmp_path, study(1), trials=3).read() == before
+    with monkeypatch.context() as edit:
+        edit.setitem(globals(), "FACTOR", 0)
+        with pytest.raises(InputError, match="the regularizer's code"):
+            search(tmp_path, study, trials=3)
+    assert search(tmp_path, study, trials=3).read() == before
 
 
 def test_a_candidate_that_diverges_at_once_has_trained_nothing(tmp_path):
