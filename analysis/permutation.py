@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import stats
 
-from analysis.estimate import ROUNDING, Floats
+from analysis.estimate import ALPHA, ROUNDING, Floats
 
 MAX_ENUMERATED = 2**16
 DRAWS = 9_999
@@ -73,6 +73,11 @@ def holm_correction(p_values: Sequence[float]) -> list[float]:
     corrected = np.empty(len(raw))
     corrected[order] = np.maximum.accumulate(raw[order] * np.arange(len(raw), 0, -1)).clip(max=1)
     return [float(p) for p in corrected]
+
+
+def seeds_needed(comparisons: int) -> int:
+    """The fewest paired seeds with which one of so many tests can pass Holm's correction."""
+    return math.ceil(math.log2(2 * comparisons / ALPHA))
 
 
 def _as_extreme(sums: Floats, observed: float, values: Floats) -> int:

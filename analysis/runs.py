@@ -53,7 +53,9 @@ def finished(runs: pd.DataFrame, columns: Sequence[str], warnings: list[str]) ->
     """
     require_columns(runs, ("time", "event"))
     unfinished = runs["time"].isna() | runs["event"].isna()
-    runs = leave_out(runs, unfinished, "with no time or no event (crashed or pending)", warnings)
+    runs = leave_out(
+        runs, unfinished, "with no time or no event (as if crashed or pending)", warnings
+    )
     if runs.empty:
         raise DataError("No run has both a time and an event, so there is nothing to analyze.")
     runs = runs.astype({"time": float, "event": float})

@@ -180,7 +180,7 @@ def _follow_up_warnings(runs: pd.DataFrame, tau: float) -> list[str]:
             "and the grok rate of such an arm is Kaplan–Meier's, without an exact interval."
         )
     if runs["event"].all():
-        warnings.append("Every run grokked, so no time is censored.")
+        warnings.append("Every run that is counted grokked, so no time is censored.")
     if runs["event"].any() and len(runs) > 1 and runs["time"].nunique() == 1:
         warnings.append(
             f"Every run has the same time, {runs['time'].iloc[0]:g}, so timing cannot be compared. "

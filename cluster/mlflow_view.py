@@ -21,13 +21,15 @@ _SHOWN = {
         ("best_perplexity", "final_perplexity", "degradation", "final_kappa"),
     ),
 }
+_TITLES = {"time": "grok epoch, or else the horizon", "event": "share that grokked"}
 
 
-def _chart(metric: str, kind: str, scale: str = "linear") -> dict[str, object]:
+def _chart(metric: str, title: str, kind: str, scale: str = "linear") -> dict[str, object]:
     return {
         "uuid": f"{_SECTION}-{metric}",
         "metricSectionId": _SECTION,
         "type": kind,
+        "displayName": title,
         "metricKey": metric,
         "selectedMetricKeys": [metric],
         "scaleType": scale,
@@ -56,9 +58,14 @@ def experiment_tags(unit: Unit, arms: Iterable[str]) -> dict[str, str]:
             {"uuid": _SECTION, "name": title, "display": True, "isReordered": True, "columns": 2}
         ],
         "compareRunCharts": [
-            _chart("kappa", "LINE", scale="log"),
-            _chart(curve, "LINE", scale="log" if curve == "val_perplexity" else "linear"),
-            *(_chart(result, "BAR") for result in results),
+            _chart("kappa", f"κ by {unit}", "LINE", scale="log"),
+            _chart(
+                curve,
+                f"{curve} by {unit}",
+                "LINE",
+                scale="log" if curve == "val_perplexity" else "linear",
+            ),
+            *(_chart(result, _TITLES.get(result, result), "BAR") for result in results),
         ],
     }
     # Folded, the arms are a legend beside the charts. As many as the tag has room for.

@@ -8,7 +8,7 @@ from analysis.report.table_summary import summarize
 from analysis.summary import analyze_table
 from analysis.tables import as_label, read_table
 from analysis.words import names_in
-from sweeps.terminal import console, print_section
+from sweeps.terminal import console, print_list, print_section
 
 
 def show_analysis(
@@ -49,8 +49,10 @@ def show_analysis(
         log10=[column for option in log10 for column in names_in(option)],
         tau=tau,
     )
-    analysis = replace(analysis, warnings=(*read.warnings, *analysis.warnings))
     if as_json:
-        print(json.dumps(analysis.as_json(), indent=1, allow_nan=False))
+        whole = replace(analysis, warnings=(*read.warnings, *analysis.warnings))
+        print(json.dumps(whole.as_json(), indent=1, allow_nan=False))
     else:
+        # First, since a doubt about the table is a doubt about every number below.
+        print_list(console(), read.warnings, bullet="!", style="yellow")
         print_section(console(), summarize(analysis).as_json())

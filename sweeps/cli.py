@@ -154,7 +154,9 @@ def run(**options: Any) -> int:
 
 @cli.command()
 @click.argument("study")
-@click.option("--trials", type=_COUNT, metavar="N", help="Candidates per arm.")
+@click.option(
+    "--trials", type=_COUNT, metavar="N", help="Candidates per arm.  [default: the study's]"
+)
 @click.option(
     "--objective",
     type=click.Choice(["time", "kappa"]),
@@ -164,8 +166,13 @@ def run(**options: Any) -> int:
 def tune(**options: Any) -> int:
     """Search each arm's settings with Optuna, then confirm the winners on fresh seeds.
 
-    The space is the `search` of STUDY. The candidates are stored as STUDY-search, and the
-    confirmation as STUDY-tuned; with --name, as NAME-search and NAME. Run the same command again
+    STUDY declares the space, with Search and Range from groksweep:
+
+    \b
+        Study(..., search=Search(space={"lr": Range(1e-4, 1e-2, log=True)}))
+
+    The candidates are stored as STUDY-search, and the confirmation as STUDY-tuned; with --name,
+    as NAME-search and NAME. --seeds counts the confirmation's seeds. Run the same command again
     to resume, or with more trials, arms or seeds to extend.
     """
     from sweeps.tuning import tune_study

@@ -55,7 +55,7 @@ def _rehearse_parts(sweep: Sweep, arms: set[str]) -> None:
         try:
             resumes = rehearse(settings, torch.device("cuda" if has_gpu else "cpu"))
         except Exception as error:
-            problem = f"{described(error)}\nThat was in a trial of the arm {arm!r}."
+            problem = f"{described(error)}\nThat was in a check of the arm {arm!r}."
             if is_like_workers:
                 raise InputError(problem) from None
             tell(f"Warning: {problem}")
@@ -76,7 +76,7 @@ def _rehearse_follow_ups(follow_ups: list[FollowUp], settings: Settings) -> None
                 rows_of(follow_up, snapshot, follow_up.reference(snapshot))
         except Exception as error:
             raise InputError(
-                f"{described(error)}\nThat was in a trial of {follow_up.name} on initial weights."
+                f"{described(error)}\nThat was in a check of {follow_up.name} on initial weights."
             ) from None
 
 

@@ -60,4 +60,4 @@ def _verdict(search: SearchRecord, candidate: Candidate) -> str:
             measure = "mean time" if search.objective == "time" else "κ"
             result += f", {measure} {candidate.objective:.4g}"
             result += ", the best so far" * (search.winner(candidate.arm) == candidate)
-    return f"{candidate.name} ({values}): {result}"
+    return f"{candidate.name} ({values or 'as it is'}): {result}"

@@ -55,6 +55,8 @@ def search_rules(
         )
     shared = [name for name in search.space if all(name in flat for flat in flats.values())]
     spaces = {arm: _space(search, shared, arm, settings) for arm, settings in starts.items()}
+    if not any(spaces.values()):
+        raise _empty(next(iter(spaces)))
     _refuse_to_erase_differences(spaces, starts)
     horizon = min(run.stop.horizon for run in asked.runs)
     # A schedule that is tuned toward one horizon is another schedule toward another.
@@ -121,14 +123,17 @@ def _space(search: Search, shared: list[str], arm: str, start: Settings) -> Spac
                 _require_usable(start, space, name, value)
     except InputError as error:
         raise InputError(f"The search space of {arm!r} is impossible: {error}") from None
-    if not any(
-        len(one.choices) > 1 if one.choices else one.low < one.high for one in space.values()
-    ):
-        raise InputError(
-            f"The search space of {arm!r} is empty: it varies no setting that this arm has. Add "
-            "one, or choose the arms to search with --arms."
-        )
+    varies = (len(one.choices) > 1 if one.choices else one.low < one.high for one in space.values())
+    if space and not any(varies):
+        raise _empty(arm)
     return space
+
+
+def _empty(arm: str) -> InputError:
+    return InputError(
+        f"The search space of {arm!r} is empty: it varies no setting that this arm has. Add one, "
+        "or choose the arms to search with --arms."
+    )
 
 
 def _dimension(name: str, values: Values, start: Settings) -> Dimension:

@@ -23,7 +23,7 @@ def show_status(results: Path, name: str | None) -> None:
 
 
 def _show_all(results: Path) -> None:
-    out, rows, unreadable = console(), [], []
+    out, studies, unreadable = console(), [], []
     for folder in StudyFolder.all_in(results):
         try:
             record = folder.read()
@@ -32,9 +32,11 @@ def _show_all(results: Path) -> None:
         else:
             states = folder.states(record)
             state = _state(folder, states, problems(due_follow_ups(folder, record, states)))
-            rows.append((folder.name, state, len(states), *_counts(states, Outcome)))
-    if rows:
-        out.print(table(("study", "state", "runs", *Outcome), rows, left=2))
+            studies.append((folder.name, state, states))
+    if studies:
+        shown = _worth_a_column([state for *_, states in studies for state in states])
+        rows = [(name, state, len(runs), *_counts(runs, shown)) for name, state, runs in studies]
+        out.print(table(("study", "state", "runs", *shown), rows, left=2))
     elif not unreadable:
         out.print(f"{results} holds no results. Start with: groksweep run comparison --quick")
     if unreadable:
@@ -53,7 +55,7 @@ def _show_one(folder: StudyFolder) -> None:
     )
     has_grokking = record.unit == "epoch"
     hidden = () if has_grokking else (Outcome.GROKKED, Outcome.CENSORED)
-    shown = [o for o in Outcome if o not in hidden and (record.search or o is not Outcome.PRUNED)]
+    shown = [outcome for outcome in _worth_a_column(states) if outcome not in hidden]
     rows = [
         (arm, len(own), f"{min(state.run.stop.horizon for state in own):,}", *_counts(own, shown))
         for arm, own in by_arm(states).items()
@@ -81,6 +83,12 @@ def _state(folder: StudyFolder, states: Sequence[RunState], lacking: Sequence[st
 
 def _is_done(state: RunState) -> bool:
     return state.outcome.finished or state.outcome is Outcome.PRUNED
+
+
+def _worth_a_column(states: Sequence[RunState]) -> list[Outcome]:
+    """A `completed` of 0 would read as if nothing were done."""
+    absent = {Outcome.COMPLETED, Outcome.PRUNED} - {state.outcome for state in states}
+    return [outcome for outcome in Outcome if outcome not in absent]
 
 
 def _counts(states: Sequence[RunState], shown: Iterable[Outcome]) -> list[int]:

@@ -58,8 +58,9 @@ def _search_of(
 ) -> Search:
     if (search := study.search) is None:
         raise InputError(
-            f"The study {study.name!r} declares no search space. Add one to its Study, as in "
-            f"search={EXAMPLE}. Of the built-in studies, comparison has one."
+            f"The study {study.name!r} declares no search space. Import Search and Range from "
+            f"groksweep, and give its Study one, as in search={EXAMPLE}. Of the built-in "
+            "studies, comparison has one."
         )
     if quick:
         seeds = min(search.seeds, QUICK_SEEDS)

@@ -66,9 +66,7 @@ def search(results, *arguments, choose=lambda waiting: 0, turns=None, **options)
         store = Store(folder, claim.token, folder.read(), {})
         while waiting and turns != 0:
             run = waiting.pop(choose(waiting))
-            recipe = Recipe(
-                pickle.dumps(partial(Run, steering.settings(run))), numerics_version=1
-            )
+            recipe = Recipe(pickle.dumps(partial(Run, steering.settings(run))), numerics_version=1)
             _work(store, Order(run, steering.record.arms[run.arm], recipe))
             turns = turns and turns - 1
             if turns != 0:

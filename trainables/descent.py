@@ -92,5 +92,7 @@ class Descent:
             raise InputError(
                 f"{located(getattr(self._regularizer, hook))} returned {found} for {name!r}, "
                 f"but must return a tensor of shape {tuple(expected)}."
+                + " That is one number, as .sum() gives."
+                * (not expected)
             )
         return result

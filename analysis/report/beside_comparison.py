@@ -49,9 +49,10 @@ def comparison_section(results: StudyResults) -> Section:
                 "paper",
             ),
             rows,
-            "Brackets hold 95% intervals. The paper's epochs are all multiples of 100, so ours are "
-            "also shown rounded up to that grid. It does not say how it averages κ over matrices: "
-            "ours is the geometric mean, with the arithmetic mean beside it.",
+            f"The paper is {paper.TITLE}. Brackets hold 95% intervals. Its epochs are all "
+            "multiples of 100, so we also give the median of our runs rounded up to those. It "
+            "does not say how it averages κ over matrices: ours is the geometric mean, with the "
+            "arithmetic mean beside it.",
         )
     )
     if not results.provisional:
@@ -89,6 +90,7 @@ def _add_claims(section: Section, runs: pd.DataFrame, aged: pd.DataFrame, age: i
             "The paper's test of timing: Mann–Whitney p against the baseline",
             ("arm", "checked every epoch", "rounded up to 100", "paper"),
             rows,
-            "Uncorrected. “–” means that all the times are equal, so there is nothing to test.",
+            "Uncorrected."
+            + " “–” means that all the times are equal." * any(NONE in row for row in rows),
         )
     )

@@ -146,7 +146,7 @@ def _cautions(results: StudyResults) -> list[str]:
         for have, full, what in (
             (len(results.arms), design["arms"], "arms"),
             (runs["seed"].nunique(), design["seeds"], "seeds"),
-            (runs["horizon"].min(), design["horizon"], f"{unit} of horizon"),
+            (runs["horizon"].min(), design["horizon"], f"{unit} per run"),
         )
         if have < full
     ]

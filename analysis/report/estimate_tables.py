@@ -41,7 +41,8 @@ def survival_table(survival: Survival) -> Table:
             "its s.e.",
         ),
         rows,
-        f"The grok rate and the restricted mean stop at τ = {number(survival.tau)}. {INTERVALS}",
+        f"The grok rate and the restricted mean stop at τ = {number(survival.tau)}. The s.e. is "
+        f"Greenwood's, which the interval widens by √(n/(n − 1)). {INTERVALS}",
     )
 
 
@@ -96,8 +97,9 @@ def cox_table(title: str, models: Mapping[str, Cox]) -> Table:
         title,
         ("fit", "term", "hazard ratio", "p", "proportional hazards p", "concordance", "events"),
         rows,
-        "A hazard ratio below 1 means later grokking. A pooled fit only describes; the fit within "
-        "arms compares runs of the same arm." + (" Errors are clustered by seed." * clustered),
+        "A hazard ratio below 1 means later grokking. A pooled fit only describes."
+        + " The fit within arms compares runs of the same arm." * (len(models) > 1)
+        + (" Errors are clustered by seed." * clustered),
     )
 
 

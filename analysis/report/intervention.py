@@ -91,7 +91,8 @@ def _add_effects(section: Section, results: StudyResults, controls: Mapping[str,
     )
     section.note(warnings)
     section.blocks.append(effects_picture(results, controls, contrasts))
-    section.findings += [_effect_finding(arm, contrast) for arm, contrast in contrasts.items()]
+    if not results.is_a_first_look:
+        section.findings += [_effect_finding(arm, contrast) for arm, contrast in contrasts.items()]
 
 
 def _effect_finding(arm: str, contrast: TimeContrast) -> str:

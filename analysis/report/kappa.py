@@ -12,10 +12,10 @@ from analysis.report.results import LOG_KAPPA, StudyResults, median_of
 from analysis.report.timing import ONE_BY_ONE
 from analysis.report.wording import NONE, cell, clause, number, p_clause, p_value, ratio_of
 from analysis.runs import leave_out, name_runs
-from analysis.words import count
+from analysis.words import count, listing
 
 GROUPS = ("embed", "attn", "mlp", "unembed")
-_MEDIANS = "medians by layer group. A median's 95% interval takes six runs."
+_MEDIANS = "medians by layer group. A median κ gets a 95% interval from six runs up."
 
 
 def kappa_section(results: StudyResults) -> Section:
@@ -51,7 +51,10 @@ def kappa_section(results: StudyResults) -> Section:
     section.note(notes)
     if np.isfinite(results.histories["kappa"]).any():
         section.blocks.append(history_picture(results, "kappa", "κ"))
-    if contrasts:
+    if contrasts and results.is_a_first_look:
+        kappas = (f"{arm} {cell(median)}" for arm, median in medians.items())
+        section.findings.append(f"Median κ at {age}, as a first look: {listing(kappas)}.")
+    elif contrasts:
         section.findings += _findings(contrasts, age)
     return section
 

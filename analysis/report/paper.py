@@ -1,14 +1,11 @@
-"""What the κ paper reports, to set beside our results. Nothing is computed from these numbers.
-
-Hyunjun Kim, "Representation Geometry Mediates Neural Circuit Formation: Evidence from Systematic
-Regularization Analysis".
-"""
+"""What the κ paper reports, to set beside our results. Nothing is computed from it."""
 
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+TITLE = "Hyunjun Kim's “Representation Geometry Mediates Neural Circuit Formation”"
 EPOCH_GRID = 100
 """Every grok epoch in the paper is a multiple of this."""
 

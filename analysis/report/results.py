@@ -90,6 +90,11 @@ class StudyResults:
         return bool((self.runs["outcome"] == "pending").any())
 
     @property
+    def is_a_first_look(self) -> bool:
+        """With two seeds, intervals span orders of magnitude, and no verdict is possible."""
+        return bool(self.runs["seed"].nunique() == 2 and len(self.arms) > 1)
+
+    @property
     def one_seed(self) -> bool:
         """Then there are no medians and no intervals, only each arm's run."""
         return bool(self.runs["seed"].nunique() == 1)

@@ -95,7 +95,7 @@ def _budget_table(search: SearchResults) -> Table:
             str(len(own)),
             *(str((own["state"] == state).sum()) for state in ("complete", "pruned")),
             number(own["epochs"].sum()),
-            ", ".join(written(*item) for item in search.spaces[arm].items()),
+            ", ".join(written(*item) for item in search.spaces[arm].items()) or NONE,
         )
         for arm, own in search.by_arm().items()
     ]
@@ -124,10 +124,11 @@ def _winners_table(results: StudyResults, search: SearchResults, winners: pd.Dat
     confirmed = () if fresh is None else ("on fresh seeds",)
     return Table(
         f"The winners, by {search.measure}",
-        ("winner", "starting point", "in the search", *confirmed, "settings"),
+        ("winner", "#0, in the search", "winner, in the search", *confirmed, "its settings"),
         rows,
-        "The best of many tries on few seeds flatters itself. Quote only what the winners do on "
-        "fresh seeds" + (", where brackets hold 95% intervals." if confirmed else "."),
+        "A name gives the arm that a candidate started from, not its settings; #0 is that arm "
+        "untuned. The best of many tries on few seeds flatters itself. Quote only what the winners "
+        "do on fresh seeds" + (", where brackets hold 95% intervals." if confirmed else "."),
     )
 
 
@@ -145,6 +146,8 @@ def _on_fresh_seeds(results: StudyResults, search: SearchResults) -> dict[str, E
 
 
 def _winner_finding(search: SearchResults, winner: Any) -> str:
+    if not winner.settings:
+        return f"{winner.arm} has no setting in the search space, and stays as it is."
     if winner.number == 0:
         return f"The search found nothing better than the settings that {winner.arm} has."
     tried = len(search.by_arm()[winner.arm])

@@ -50,8 +50,11 @@ def space_picture(search: SearchResults) -> Picture:
     figure, panels = _panels(search)
     for plot, (arm, own) in panels:
         space = search.spaces[arm]
-        x, y = [*space, None][:2]
-        assert x is not None
+        x, y = [*space, None, None][:2]
+        if x is None:
+            plot.set_axis_off()
+            plot.text(0.5, 0.5, "nothing to search", ha="center", transform=plot.transAxes)
+            continue
         up = own["number"] if y is None else _positions(own, y, space[y])
         _draw(plot, own, _positions(own, x, space[x]), up)
         for which, name in (("x", x), ("y", y)):

@@ -2,6 +2,7 @@
 
 from analysis.contrasts import TimeContrast, TimeContrasts, compare_times
 from analysis.errors import DataError
+from analysis.permutation import seeds_needed
 from analysis.report.curve_figures import history_picture, kaplan_meier_picture
 from analysis.report.document import Paragraph, Section, Table
 from analysis.report.estimate_tables import contrasts_table, survival_table
@@ -74,7 +75,11 @@ def _add_single_runs(section: Section, results: StudyResults) -> None:
 
 
 def _add_contrasts(section: Section, results: StudyResults, survival: Survival) -> None:
-    if survival.events and (control := survival.arms.get(results.control)):
+    if (
+        survival.events
+        and not results.is_a_first_look
+        and (control := survival.arms.get(results.control))
+    ):
         median = control.median
         section.findings.append(
             f"In {results.control}, the median grok {results.unit} is "
@@ -88,8 +93,19 @@ def _add_contrasts(section: Section, results: StudyResults, survival: Survival) 
     section.numbers["time_contrasts"] = contrasts
     section.blocks.append(contrasts_table(contrasts))
     section.note(contrasts.warnings)
+    seeds, needed = results.runs["seed"].nunique(), seeds_needed(len(contrasts.arms))
+    if seeds < needed:
+        section.findings.append(
+            f"{count(seeds, 'seed')} cannot confirm any difference. That takes {needed}, for "
+            f"{count(len(contrasts.arms), 'comparison')} with {results.control}: use --seeds."
+        )
     if survival.events == 0:
-        section.findings.append("No run grokked, so there is not enough evidence on timing.")
+        section.findings.append(
+            "No run grokked, so there is not enough evidence on timing. A larger --epochs goes on."
+        )
+    elif results.is_a_first_look:
+        times = (f"{name} {number(arm.rmst.value)}" for name, arm in survival.arms.items())
+        section.findings.append(f"Restricted mean time to grok, as a first look: {listing(times)}.")
     elif len(contrasts.arms) < ONE_BY_ONE:
         section.findings += [
             _arm_finding(arm, contrast, results.control, survival)

@@ -75,7 +75,8 @@ class Steering:
             return starting_point(search, arm, start)
         number = len(earlier)
         known = search.known_to(arm, number)
-        if number >= search.trials or arm in self._spent or any(c.state == "open" for c in known):
+        is_over = number >= search.trials or not space or arm in self._spent
+        if is_over or any(rival.state == "open" for rival in known):
             return None
 
         def is_wanted(values: dict[str, Any]) -> bool:

@@ -16,7 +16,7 @@ class StayClose(Regularizer):
 
 STUDY = Study(
     name="stay_close",
-    base=Settings(lr=0.003).changed({"p": 53, "width": 64, "mlp_width": 256}),
+    base=Settings().changed({"lr": 0.003, "p": 53, "width": 64, "mlp_width": 256}),
     arms=[Arm("baseline"), *grid(regularizer=StayClose(), strength=[1e-4, 1e-3])],
     seeds=range(7),
 )

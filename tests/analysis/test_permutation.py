@@ -5,7 +5,14 @@ from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from analysis.permutation import PermutationTest, holm, holm_correction, paired_test, unpaired_test
+from analysis.permutation import (
+    PermutationTest,
+    holm,
+    holm_correction,
+    paired_test,
+    seeds_needed,
+    unpaired_test,
+)
 
 
 def rng():
@@ -49,3 +56,12 @@ def test_holm_agrees_with_statsmodels():
         multipletests(tied_and_capped, method="holm")[1]
     )
     assert holm_correction([]) == []
+
+
+@pytest.mark.parametrize("comparisons", [1, 2, 4, 24])
+def test_the_seeds_needed_are_the_fewest_that_can_pass_holms_correction(comparisons):
+    def best_p(seeds):
+        test = paired_test(np.arange(1.0, seeds + 1), np.random.default_rng(0))
+        return holm([test] * comparisons)[0].holm_p
+
+    assert best_p(seeds_needed(comparisons)) <= 0.05 < best_p(seeds_needed(comparisons) - 1)

@@ -145,12 +145,12 @@ def test_with_many_arms_the_findings_are_grouped(report):
     times = {"baseline": base, "l2_never": [None] * 5, "l2_slow": [t + 38 for t in base]}
     times |= {f"dropout_{n}": base[n % 4 + 1 :] + base[: n % 4 + 1] for n in range(9)}
     findings = report(study(times))["findings"]
-    assert findings[2].startswith("No run grokked in 1 arm (95% interval")
+    assert findings[3].startswith("No run grokked in 1 arm (95% interval")
     assert (
         "leaning later than baseline (ratio of times and its 95% interval): l2_slow 1.76 ["
-        in findings[3]
+        in findings[4]
     )
-    assert findings[4] == "On the timing of 9 arms there is not enough evidence."
+    assert findings[5] == "On the timing of 9 arms there is not enough evidence."
 
 
 def test_a_half_finished_study_is_censored_marked_and_untested(report):
@@ -306,3 +306,10 @@ def test_rounding_never_turns_nearly_into_exactly():
     assert percent(-0.002) == "−0.20%"
     assert [p_value(p) for p in (1e-9, 0.0499, 0.5)] == ["< 0.001", "0.050", "0.50"]
     assert cell(Estimate(1234.5, 2.0, None)) == "1,234 [2, ?]"
+
+
+def test_two_seeds_are_a_first_look_that_says_how_many_are_needed(report):
+    findings = report(study({"baseline": [30, 50], "fast": [10, 20]}))["findings"]
+    assert "That takes 6, for 1 comparison" in findings[1]
+    assert findings[2] == "Restricted mean time to grok, as a first look: baseline 40, fast 15."
+    assert not [finding for finding in findings if "interval" in finding]

@@ -75,7 +75,7 @@ def test_what_is_left_out_is_named_by_row_and_once(table):
     table.loc[3, ["epoch", "grokked"]] = np.nan
     table.loc[[5, 7], "κ"] = 0, np.inf
     text = "\n".join(in_full(table).warnings)
-    assert text.count("(crashed or pending): row 3.") == 1
+    assert text.count("(as if crashed or pending): row 3.") == 1
     assert text.count("κ is 0 or negative in row 5.") == 1
     assert text.count("with infinite κ: row 7.") == 1
 

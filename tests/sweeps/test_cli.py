@@ -203,7 +203,7 @@ def test_status_while_a_study_runs_and_after(cli):
     out = cli("status", "tiny").out
     assert "tiny: unfinished, 1 of 4 runs done" in out
     assert "[red] seed 0 has a checkpoint at epoch 2." in out
-    assert " ".join(cli("status").out.split()).endswith("tiny unfinished 4 1 0 0 0 0 3 0")
+    assert " ".join(cli("status").out.split()).endswith("tiny unfinished 4 1 0 0 0 3")
     assert "Did you mean 'tiny'?" in cli("status", "tinny", status=2).err
 
 
@@ -224,6 +224,13 @@ def test_analyze_prints_tables_or_one_object(cli):
     assert (result["arms"]["0"]["median"], result["arms"]["1.5"]["median"]) == (4, None)
     assert result["contrasts"]["1.5"]["rmst_difference"] == pytest.approx(23 / 3 - 4)
     assert "not reached" in cli(*command).out
+
+
+def test_analyze_begins_with_the_runs_that_lack_their_last_time(cli):
+    Path("t.csv").write_text("epoch,grokked\n3,yes\n5,yes\n,no\n")
+    out = cli("analyze", "t.csv", "--time", "epoch", "--event", "grokked").out
+    assert out.startswith("! Column")
+    assert "flatters their arm" in out.splitlines()[0]
 
 
 def test_analyze_gives_rs_values(cli, shared):

@@ -3,6 +3,7 @@
 import csv
 import json
 import signal
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,8 @@ import pytest
 
 import groksweep
 from cluster.mlflow_store import sqlite_uri
+from cluster.search.confirmation import confirmation
+from cluster.search.database import Database
 from cluster.study_folder import StudyFolder
 from sweeps.catalog import find_study
 from sweeps.grid import grid
@@ -32,7 +35,6 @@ STUDY = Study(name="own", arms=[Arm("plain"), Arm("svb", method="svb")], search=
         ("Search()", "line 2: The search space is empty"),
         ("Search(space={'lr': []})", "no value for lr"),
         ("Search(space={'lr': [0.1, '0.1']})", "'plain' is empty"),
-        ("Search(space={'upper': Range(1, 2)})", "'plain' is empty"),
         ("Search(space={'lr': Range(1, 0.1)})", "must be below its high end"),
         ("Search(space={'lr': Range(0, 1, log=True)})", "a log scale needs a low end above 0"),
         ("Search(space={'lr': Range(0, float('inf'))})", "must be a finite number"),
@@ -76,6 +78,20 @@ def test_a_choice_may_need_another_setting_to_change_with_it():
     space = {"heads": [2, 3], "width": [8, 9], "betas": [(0.9, 0.99), "0.9,0.99", (0.8, 0.9)]}
     (found,) = searching(space=space)[0].search.spaces.values()
     assert [one.choices for one in found.values()] == [[2, 3], [8, 9], [[0.9, 0.99], [0.8, 0.9]]]
+
+
+def test_an_arm_with_nothing_to_search_stays_as_the_control(cli, tmp_path):
+    options = {"space": {"strength": [0, 0.01]}}
+    with pytest.raises(InputError, match="'baseline' is empty"):
+        searching(**options)
+    folder = search(tmp_path / "results", arms=None, **options)
+    rules = folder.read().search
+    assert [len(rules.of(arm)) for arm in ("baseline", "l2")] == [1, 3]
+    assert confirmation(*searching(arms=None, **options), rules)[0].control == "baseline#0"
+    assert "baseline has no setting in the search space" in cli("report", folder.name).out
+    with closing(Database(tmp_path)) as database:
+        database.sync(rules)
+    assert len(optuna.get_all_study_names(sqlite_uri(tmp_path / "optuna.db"))) == 2
 
 
 def test_a_space_that_would_make_two_arms_one_is_refused():
