@@ -123,7 +123,8 @@ def _winners_table(results: StudyResults, search: SearchResults, winners: pd.Dat
     ]
     confirmed = () if fresh is None else ("on fresh seeds",)
     return Table(
-        f"The winners, by {search.measure}",
+        f"The winners, by {search.measure}"
+        + f", restricted to {search.horizon:,}" * (search.objective == "time"),
         ("winner", "#0, in the search", "winner, in the search", *confirmed, "its settings"),
         rows,
         "A name gives the arm that a candidate started from, not its settings; #0 is that arm "

@@ -1,5 +1,6 @@
 """Figures of a search: how it went, and where it looked."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -37,6 +38,9 @@ def progress_picture(search: SearchResults) -> Picture:
         plot.set(xlabel="candidate", ylim=(low / reach, above * reach))
         plot.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         log_scale(plot, "y")
+        # Beside a number, a cross would be read as having that value.
+        plot.set_yticks([y for y in plot.get_yticks() if low / reach <= y <= high * reach])
+        plot.set_yticks([], minor=True)
     figure.supylabel(search.measure, fontsize="medium")
     return picture(
         figure,
@@ -119,6 +123,9 @@ def _label(plot: Axes, which: str, name: str | None, dimension: Mapping[str, Any
             reach = max(high / low, 1.1) ** 0.06
             plot.set(**{f"{which}lim": (low / reach, high * reach)})
             log_scale(plot, which)
+            if which == "x":  # a panel has room for three labels such as 0.0005
+                ticks = [x for x in plot.get_xticks() if low / reach <= x <= high * reach]
+                plot.set_xticks(ticks[:: max(1, math.ceil(len(ticks) / 3))])
         else:
             reach = 0.06 * (high - low or 1)
             plot.set(**{f"{which}lim": (low - reach, high + reach)})
