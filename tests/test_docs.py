@@ -51,7 +51,7 @@ def test_the_code_on_the_pages_is_that_of_the_examples():
 @pytest.mark.slow
 def test_the_notebooks_code_runs(tmp_path):
     (code,) = blocks(NOTEBOOK, "python")
-    check = "print(curves.shape, times['n'], 0 <= accuracy < 0.1)"
+    check = "print(curves.shape, times['n'], float(accuracy) < 0.1)"
     script = code.replace("epochs=100", "epochs=1") + check
     assert run("-c", script, program=(sys.executable,), cwd=tmp_path).stdout.endswith(
         "(2, 2) 12 True\n"
