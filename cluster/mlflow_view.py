@@ -14,22 +14,24 @@ _VIEW = "byarm"
 _WORKFLOW = "workflowType=machine_learning"
 _SECTION = "groksweep"
 _SHOWN = {
-    "epoch": ("κ and grokking", "val_accuracy", ("time", "event", "kappa_at_100", "final_kappa")),
+    "epoch": (
+        "κ and grokking, where “Step” is the epoch",
+        "val_accuracy",
+        ("time", "event", "kappa_at_100", "final_kappa"),
+    ),
     "step": (
         "κ and perplexity",
         "val_perplexity",
         ("best_perplexity", "final_perplexity", "degradation", "final_kappa"),
     ),
 }
-_TITLES = {"time": "grok epoch, or else the horizon", "event": "share that grokked"}
 
 
-def _chart(metric: str, title: str, kind: str, scale: str = "linear") -> dict[str, object]:
+def _chart(metric: str, kind: str, scale: str = "linear") -> dict[str, object]:
     return {
         "uuid": f"{_SECTION}-{metric}",
         "metricSectionId": _SECTION,
         "type": kind,
-        "displayName": title,
         "metricKey": metric,
         "selectedMetricKeys": [metric],
         "scaleType": scale,
@@ -58,14 +60,9 @@ def experiment_tags(unit: Unit, arms: Iterable[str]) -> dict[str, str]:
             {"uuid": _SECTION, "name": title, "display": True, "isReordered": True, "columns": 2}
         ],
         "compareRunCharts": [
-            _chart("kappa", f"κ by {unit}", "LINE", scale="log"),
-            _chart(
-                curve,
-                f"{curve} by {unit}",
-                "LINE",
-                scale="log" if curve == "val_perplexity" else "linear",
-            ),
-            *(_chart(result, _TITLES.get(result, result), "BAR") for result in results),
+            _chart("kappa", "LINE", scale="log"),
+            _chart(curve, "LINE", scale="log" if curve == "val_perplexity" else "linear"),
+            *(_chart(result, "BAR") for result in results),
         ],
     }
     # Folded, the arms are a legend beside the charts. As many as the tag has room for.

@@ -1,7 +1,6 @@
 import json
 import re
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -15,7 +14,7 @@ from sweeps.horizon import Epochs
 from sweeps.running import make_sweep
 from sweeps.search_rules import search_rules
 from tests.manual import EXAMPLES, PAGES, README, ROOT, block_commands, blocks, commands, text
-from tests.processes import Command, run
+from tests.processes import run
 from tests.tiny import SIZES, contents, train
 
 RESULTS = ROOT / "docs/results.md"
@@ -95,20 +94,16 @@ def assert_understood(name, arguments, corpus):
 
 @pytest.mark.slow
 def test_the_readmes_commands_run_in_their_order(checkout):
+    """But for `tune` and `ui`, which test_tune.py and test_browser.py run."""
     small = ["--epochs=2", *(f"--set={key}={value}" for key, value in SIZES.items())]
     printed = ""
-    for _, name, *arguments in (w for w in block_commands(README) if w[0] == "groksweep"):
-        if name == "ui":
-            with Command(name, *arguments, cwd=checkout) as ui:
-                ui.wait_until(lambda: "Ctrl-C stops it" in ui.stderr)
-                ui.process.send_signal(signal.SIGINT)
-                printed += ui.wait().stdout
-            continue
-        arguments += small * (name in ("plan", "run", "tune"))
-        arguments += ["--arms=baseline"] * (name in ("run", "tune") and "comparison" in arguments)
-        ended = run(name, *arguments, cwd=checkout)
-        printed += ended.stderr + ended.stdout
-    for fact in ("Training 10 of 30 runs", "comparison-quick-tuned: http://", "Of 6 runs", "svb"):
+    for program, name, *arguments in block_commands(README):
+        if program == "groksweep" and name not in ("tune", "ui"):
+            arguments += [*small, "--workers=1"] * (name in ("plan", "run"))
+            arguments += ["--arms=baseline"] * (name == "run" and "comparison" in arguments)
+            ended = run(name, *arguments, cwd=checkout)
+            printed += ended.stderr + ended.stdout
+    for fact in ("100 to train", "Training 10 of 30 runs", "Of 6 runs", "100 runs, 100 events"):
         assert fact in printed
 
 

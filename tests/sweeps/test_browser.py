@@ -94,7 +94,7 @@ def test_the_link_opens_kappa_by_arm_and_all_runs_can_be_reached(page, ui, resul
         expect(group(page, arm).get_by_role("status")).to_have_text("36")
 
     chart = page.get_by_test_id("experiment-view-compare-runs-card").first
-    expect(chart.get_by_role("heading")).to_have_text("κ by epoch")
+    expect(chart.get_by_role("heading")).to_have_text("kappa")
     expect(chart.locator(".js-plotly-plot")).to_be_in_viewport()
     means = results.histories().pivot_table("kappa", index="epoch", columns="arm")
     page.wait_for_function(
