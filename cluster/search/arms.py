@@ -43,8 +43,8 @@ def joined(folder: StudyFolder, asked: StudyRecord, starts: Mapping[str, Setting
     if stored is not None and stored.search is None:
         raise InputError(f"{folder.path} holds a study that is no search. Choose another --name.")
     empty = replace(asked, arms={}, runs=[], follow_ups={})
-    firsts = [starting_point(search, arm, start) for arm, start in starts.items()]
     if stored is None:  # its runs may still be there, and must be of the same code
+        firsts = [starting_point(search, arm, start) for arm, start in starts.items()]
         extended(folder, with_candidates(empty, firsts, asked, starts))
     if stored is None or not any(state.commit for state in folder.states(stored)):
         return empty
@@ -122,14 +122,13 @@ def refuse_other_rules(
         for name in before | space
         if before.get(name) != space.get(name)
     ]
-    changes += [
-        f"the starting point of {arm!r}, in {name}: stored {value!r}, now {now[name]!r}"
-        for arm, start in starts.items()
-        for now in [start.flat()]
-        for first in stored.of(arm)[:1]
-        for name, value in first.values.items()
-        if now.get(name, value) != value
-    ]
+    for first in (one for one in stored.candidates if one.number == 0 and one.arm in starts):
+        flat = starts[first.arm].flat()
+        changes += [
+            f"the starting point of {first.arm!r}, in {name}: stored {value!r}, now {flat[name]!r}"
+            for name, value in first.values.items()
+            if flat.get(name, value) != value
+        ]
     if changes:
         listed = "".join(f"  {change}\n" for change in changes[:10])
         raise InputError(
