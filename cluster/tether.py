@@ -19,7 +19,11 @@ import psutil
 
 @contextmanager
 def tethered(
-    module: str, arguments: Sequence[str], scratch: Path, environment: Mapping[str, str]
+    module: str,
+    arguments: Sequence[str],
+    scratch: Path,
+    environment: Mapping[str, str],
+    descriptors: Sequence[int] = (),
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Run a module that calls `end_with_parent`, in `scratch`. Its stderr goes to `scratch/log`."""
     with (scratch / "log").open("wb") as log:
@@ -30,6 +34,7 @@ def tethered(
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
+            pass_fds=descriptors,
             start_new_session=True,
         )
     try:

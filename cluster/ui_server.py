@@ -22,12 +22,15 @@ USUAL_PORT = 5000
 _START_SECONDS = 120
 
 
-def choose_port(port: int | None) -> int:
-    """Check the port that was asked for. Without one, take the usual port or any free one."""
+def listen_on(port: int | None) -> socket.socket:
+    """Take the port that was asked for. Without one, take the usual port or any free one.
+
+    The server is given this very socket. It starts slowly, and a port that was only checked could
+    by then be another server's, which would answer in its place.
+    """
     for candidate in [port] if port else [USUAL_PORT, 0]:
         try:
-            with socket.create_server((HOST, candidate)) as probe:
-                return int(probe.getsockname()[1])
+            return socket.create_server((HOST, candidate))
         except OSError as error:
             reason = os.strerror(error.errno or 0)
     raise InputError(
@@ -36,16 +39,23 @@ def choose_port(port: int | None) -> int:
 
 
 @contextmanager
-def mlflow_server(store_uri: str, artifacts: Path, port: int) -> Iterator[Callable[[], None]]:
+def mlflow_server(
+    store_uri: str, artifacts: Path, listener: socket.socket
+) -> Iterator[Callable[[], None]]:
     """Start the server, and yield a function that returns once it answers, or raises."""
     scratch = Path(tempfile.mkdtemp(prefix="groksweep-"))
+    port, descriptor = listener.getsockname()[1], listener.fileno()
+    # uvicorn takes it for a Unix socket and leaves this out, which costs 40 ms a request.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     arguments = [
+        str(descriptor),
         *("--backend-store-uri", store_uri, "--artifacts-destination", str(artifacts)),
         *("--host", HOST, "--port", str(port), "--workers", "1"),
     ]
     # Its job runner is of no use here, and takes half a minute and 2 GB to start.
     environment = {**os.environ, **MLFLOW, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with tethered("cluster.ui_server", arguments, scratch, environment) as server:
+    environment.pop("MLFLOW_GUNICORN_OPTS", None)  # it would ask for gunicorn beside uvicorn
+    with tethered("cluster.ui_server", arguments, scratch, environment, [descriptor]) as server:
 
         def wait_until_it_answers() -> None:
             deadline = time.monotonic() + _START_SECONDS
@@ -70,5 +80,6 @@ def _answers(port: int) -> bool:
 
 if __name__ == "__main__":
     end_with_parent()
-    command = [sys.executable, "-m", "mlflow", "server", *sys.argv[1:]]
-    sys.exit(subprocess.call(command, stdin=subprocess.DEVNULL, stdout=sys.stderr))
+    # The socket goes in as standard input, since MLflow passes no other descriptor on to uvicorn.
+    command = [sys.executable, "-m", "mlflow", "server", "--uvicorn-opts=--fd 0", *sys.argv[2:]]
+    sys.exit(subprocess.call(command, stdin=int(sys.argv[1]), stdout=sys.stderr))

@@ -1,5 +1,6 @@
 """`groksweep ui`: bring the folder's MLflow database up to date, and serve it."""
 
+import socket
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from cluster.mlflow_store import ARTIFACTS, DATABASE, client_for, local_store
 from cluster.mlflow_view import PAGE_SIZE, page_by_arm
 from cluster.study_folder import StudyFolder
 from cluster.tracker import Tracker
-from cluster.ui_server import HOST, choose_port, mlflow_server
+from cluster.ui_server import HOST, listen_on, mlflow_server
 from sweeps.terminal import tell
 from trainables.errors import InputError
 
@@ -22,8 +23,13 @@ def serve_ui(results: Path, port: int | None) -> None:
             f"{results} holds no results. Name the right folder with --dir, or start with "
             "`groksweep run comparison --quick`."
         )
-    port, results = choose_port(port), folders[0].results
-    site = f"http://{HOST}:{port}"
+    with listen_on(port) as listener:
+        _serve(folders, listener)
+
+
+def _serve(folders: list[StudyFolder], listener: socket.socket) -> None:
+    results = folders[0].results
+    site = f"http://{HOST}:{listener.getsockname()[1]}"
     tell("Starting MLflow...")
     try:
         uri = local_store(results)
@@ -33,7 +39,7 @@ def serve_ui(results: Path, port: int | None) -> None:
             "If it is damaged, delete it: it is rebuilt."
         ) from None
 
-    with mlflow_server(uri, results / ARTIFACTS, port) as wait:
+    with mlflow_server(uri, results / ARTIFACTS, listener) as wait:
         notes = {folder.name: _catch_up(folder, site) for folder in folders}
         client = client_for(uri)
         experiments = {name: client.get_experiment_by_name(name) for name in notes}

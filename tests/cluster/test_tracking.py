@@ -2,6 +2,7 @@ import shutil
 import socket
 import threading
 import time
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -10,10 +11,11 @@ from cluster import tracker
 from cluster.mlflow_store import DATABASE, checked_uri, client_for, local_store, sqlite_uri
 from cluster.mlflow_view import experiment_tags
 from cluster.tracker import Tracker, open_mirror
-from cluster.ui_server import choose_port, mlflow_server
+from cluster.ui_server import listen_on, mlflow_server
 from sweeps.horizon import Epochs
 from sweeps.reporting import current_report
 from sweeps.study import Arm
+from tests.clusters import free_port
 from tests.tiny import EASY, history, mlflow_contents, open_store, tiny_study, train, work
 
 STUDY = tiny_study(Arm("a_b%'$"), Arm("easy", **EASY), Arm("nan", lr=1e30), seeds=[5])
@@ -232,17 +234,24 @@ def test_a_server_that_never_answers_is_left_behind(expected, monkeypatch):
 
 @pytest.mark.slow
 def test_a_real_server_is_caught_up_after_an_outage(tmp_path, results, expected):
-    port = choose_port(None)
+    @contextmanager
+    def server():
+        with (
+            listen_on(port) as listener,
+            mlflow_server(local_store(results), tmp_path, listener) as wait,
+        ):
+            wait()
+            yield
+
+    port = free_port()
     uri, own = f"http://127.0.0.1:{port}", tmp_path / "own"
-    with mlflow_server(local_store(results), tmp_path, port) as wait:
-        wait()
+    with server():
         with open_store(own, STUDY) as (store, folder, record):
             work(store, record.runs[0], epochs=2)
         state = folder.state(record, record.runs[0])
         open_mirror(folder, record, uri).sync(state, is_running=True)
     assert len(catch_up(train(own, STUDY), uri)) == 1
-    with mlflow_server(local_store(results), tmp_path, port) as wait:
-        wait()
+    with server():
         current_report(folder, rebuild=True)
         assert synced(folder, uri) == expected[1]
         (attached,) = tmp_path.glob("1/*/artifacts/report.html")

@@ -14,6 +14,8 @@ from sweeps.catalog import BUILT_IN, find_study
 from sweeps.horizon import Epochs, Steps
 from sweeps.request import Options, make_request
 from sweeps.study import Arm
+from tests.clusters import free_port
+from tests.processes import Command
 from tests.tiny import EASY, Restless, open_store, tiny_study, train, work
 
 OWN_STUDY = """from groksweep import Arm, Study
@@ -212,6 +214,16 @@ def test_ui_names_a_port_that_is_taken(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert f"Port {port} cannot be used" in cli("ui", "--port", port, status=2).err
+
+
+def test_ui_holds_its_port_while_mlflow_starts(cli):
+    """Or a second one takes the same port, and its link opens the first one's results."""
+    train(Path("results"), tiny_study(), seeds=1)
+    port = free_port()
+    with Command("ui", "--port", port, cwd=Path.cwd()) as first:
+        first.wait_until(lambda: "Starting MLflow" in first.stderr)
+        with pytest.raises(OSError, match="already in use"):
+            socket.create_server(("127.0.0.1", port))
 
 
 def test_analyze_prints_tables_or_one_object(cli):
