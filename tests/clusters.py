@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from cluster import offline
@@ -19,10 +19,17 @@ LOOPBACK_RAY = ROOT / "tests/loopback_ray.py"
 FREE_PORTS = ("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0")
 SMALL = ("--object-store-memory=100000000",)
 
+# Above Ray's ports for workers and below the kernel's, with a block for each of pytest's processes.
+_FIRST_PORT = 20_000 + 500 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+_OUR_PORTS = iter(range(_FIRST_PORT, _FIRST_PORT + 500))
+
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """One that stays free until it is used: no other test and no request for any port gets it."""
+    for port in _OUR_PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise RuntimeError("This process has used up its ports.")
 
 
 @contextmanager
