@@ -55,7 +55,7 @@ def run(
         name=name,
         quick=quick,
         arms=None if arms is None else names_in(arms if isinstance(arms, str) else ",".join(arms)),
-        changes={key: _as_typed(value) for key, value in (set or {}).items()},
+        changes={str(key).strip(): _as_typed(value).strip() for key, value in (set or {}).items()},
         device=convert("device", device, Literal["auto", "cpu", "cuda"]),
         address=address or os.environ.get("RAY_ADDRESS"),
         tracking_uri=tracking_uri or os.environ.get("MLFLOW_TRACKING_URI"),

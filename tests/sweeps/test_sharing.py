@@ -89,6 +89,12 @@ def test_weights_that_are_not_there_are_explained(folder, arguments, message):
         groksweep.load("tiny", dir=folder.results).snapshot(*arguments)
 
 
+def test_run_takes_settings_with_spaces_around_them_as_the_command_does(tmp_path):
+    train(tmp_path, tiny_study(), changes={"activation": "gelu"})
+    results = groksweep.run(tiny_study(), dir=tmp_path, set={" activation ": "gelu\n"})
+    assert list(results.runs["outcome"]) == ["censored"] * 4
+
+
 def test_the_statistics_on_a_frame_are_those_of_the_command(folder, cli):
     runs = groksweep.load("tiny", dir=folder.results).runs
     runs = runs[runs["arm"] != "=1+1"].assign(time=[1, 2, 4, 2, 3, 3, 4, 4, 1], event=[1, 1, 0] * 3)
