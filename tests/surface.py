@@ -1,6 +1,7 @@
 """Write out all that groksweep offers to programs, a fact a line: `python -m tests.surface`."""
 
 import dataclasses
+import dis
 import inspect
 
 import click
@@ -11,17 +12,17 @@ from sweeps.cli import cli
 from trainables.hooks import HOOKS
 
 MEMBERS = {
-    "Context": "normal uniform",
+    "Context": "normal uniform name step steps_per_epoch state",
     "FollowUp": "name reference measure",
     "Model": "build loss matrices",
     "Optimizer": "build",
     "Regularizer": " ".join(HOOKS),
-    "Results": "histories follow_up snapshot",
+    "Results": "histories follow_up snapshot runs path",
     "Settings": "changed",
-    "Snapshot": "model train val",
+    "Snapshot": "model train val task seed step",
     "Task": "examples vocabulary",
 }
-"""The methods and properties that the manual names."""
+"""The methods and attributes that the manual names."""
 HANDED_OUT = ("Context", "InputError", "Results", "Snapshot")
 """Users receive these, and do not construct them."""
 
@@ -39,9 +40,16 @@ def _python():
         if name not in HANDED_OUT:
             yield from _parameters(name, value)
         for member in MEMBERS.get(name, "").split():
-            found = inspect.getattr_static(value, member)
-            yield f"{name}.{member}"
+            found = inspect.getattr_static(value, member, None)
+            if found is not None or member in _instance_attributes(value):
+                yield f"{name}.{member}"
             yield from _parameters(f"{name}.{member}", found) if callable(found) else ()
+
+
+def _instance_attributes(cls):
+    if dataclasses.is_dataclass(cls):
+        return [field.name for field in dataclasses.fields(cls)]
+    return [op.argval for op in dis.get_instructions(cls.__init__) if op.opname == "STORE_ATTR"]
 
 
 def _is_offered(cls):
