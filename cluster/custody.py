@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
+from cluster.atomic import remove_leftovers
 from cluster.errors import cannot_write
 from cluster.follow_ups.tables import write_tables
 from cluster.lock import hold_study, writing
@@ -29,6 +30,7 @@ def claimed(folder: StudyFolder) -> Iterator[Claim]:
     with ExitStack() as stack:
         with _needing_to_write(folder):
             token = stack.enter_context(hold_study(folder.path))
+            remove_leftovers(folder.path)
         yield Claim(folder, token)
 
 
