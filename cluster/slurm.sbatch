@@ -27,7 +27,10 @@ ulimit -n "$(ulimit -Hn)"
 # Not `ray stop`, which would also end your other jobs' Rays on the same nodes.
 trap 'jobs -p | xargs -r kill 2>/dev/null || true; wait; rm -rf "$RAY_TMPDIR"' EXIT
 free_ports=(--min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0)
-client_port=$(python -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
+# Ray cannot pick this one. It is below those that the kernel hands out, so that it stays free.
+for client_port in $(shuf --input-range=24000-32000 --head-count=20); do
+    python -c "import socket; socket.create_server(('127.0.0.1', $client_port))" 2>/dev/null && break
+done
 
 # Without this file in its home, the head asks the cloud providers' metadata addresses where it is.
 echo '{}' >"$RAY_TMPDIR/ray_bootstrap_config.yaml"
