@@ -10,7 +10,9 @@ install: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("groksweep needs Python 3.11 or newer. Name one, as in: make demo PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	@# pip would do this on one core. Some packages ship files that are not meant to compile.
+	@$(BIN)/python -m compileall -qq -j 0 .venv/lib 2>/dev/null || true
 	@touch $@
 
 demo: install
