@@ -192,7 +192,9 @@ def test_a_worker_that_keeps_dying_crashes_its_run_alone(project):
 def test_training_goes_on_while_the_tracking_server_hangs(project):
     with socket.create_server(("127.0.0.1", 0)) as mute:
         uri = f"http://127.0.0.1:{mute.getsockname()[1]}"
-        command = run("run", "study.py", "--device", "cpu", cwd=project, MLFLOW_TRACKING_URI=uri)
+        hasty = "import groksweep, cluster.tracker as t; t._SERVER_SECONDS = 1; groksweep.main()"
+        program = (sys.executable, "-P", "-c", hasty, "run", "study.py", "--device", "cpu")
+        command = run(program=program, cwd=project, MLFLOW_TRACKING_URI=uri)
     assert command.stderr.count("Warning") == 1
     assert contents(results(project)) == undisturbed(project)
 

@@ -3,8 +3,8 @@
 import os
 import random
 import time
-from collections import Counter
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -56,7 +56,12 @@ def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path):
         states = stormy.states(stormy.read()) if stormy.exists() else []
         return sum(state.progress.epoch for state in states) / (11 * EPOCHS)
 
-    chance, killed, command = random.Random(0), Counter(), start()
+    def kills_one(title):
+        with suppress(IndexError, psutil.NoSuchProcess):  # none is there just now
+            chance.choice(command.family(title)).kill()
+            return True
+
+    chance, command = random.Random(0), start()
     try:
         for kill, share in enumerate(sorted(chance.uniform(0.01, 0.7) for _ in range(KILLS))):
             victim = VICTIMS[kill % len(VICTIMS)]
@@ -71,14 +76,11 @@ def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path):
                 time.sleep(chance.uniform(0, 0.3))
 
             if victim in TITLES:
-                with suppress(psutil.NoSuchProcess):
-                    chance.choice(command.family(TITLES[victim])).kill()
-                    killed[victim] += 1
+                command.wait_until(partial(kills_one, TITLES[victim]))
             else:
                 command.process.kill()
                 dead, command = command, start()  # at once, while orphans may still be about
                 dead.wait(-9)
-                killed[victim] += 1
         # Three kills in a row can crash a run, which the next `run` tries again.
         if command.process.wait(timeout=600) == 1:
             command = start()
@@ -86,8 +88,6 @@ def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path):
     finally:
         command.__exit__()
 
-    print("Killed:", dict(killed))
-    assert killed.total() == KILLS
     assert contents(stormy) == contents(calm)
     assert (stormy.path / "runs.csv").read_text() == (calm.path / "runs.csv").read_text()
     assert not list(stormy.path.rglob("*.partial"))

@@ -71,14 +71,16 @@ def test_an_own_module_and_optimizer_resume_to_the_bit_after_a_kill(tmp_path, mo
     monkeypatch.setattr(sys, "path", list(sys.path))
     source = (EXAMPLES / "own_parts.py").read_text()
     noisy = source.replace("nn.GELU(),", "nn.BatchNorm1d(4 * self.width), nn.Dropout(), nn.GELU(),")
-    (tmp_path / "mine.py").write_text(noisy)
+    # The first command is held back, or a fast machine would finish before the kill.
+    delay = "time.sleep(float(os.environ.get('DELAY', 0)))\n    best, second ="
+    (tmp_path / "mine.py").write_text("import os, time\n" + noisy.replace("best, second =", delay))
     folder = StudyFolder(tmp_path / "results", "own_parts")
     command = "run", "mine.py", "--seeds", 1, "--epochs", 400, "--set", "width=8"
 
     def has_begun_the_own_optimizer():
         return folder.exists() and folder.states(folder.read())[1].progress.epoch > 0
 
-    with Command(*command, cwd=tmp_path, GROKSWEEP_COMMIT_SECONDS="0.05") as first:
+    with Command(*command, cwd=tmp_path, GROKSWEEP_COMMIT_SECONDS="0.05", DELAY="0.03") as first:
         first.wait_until(has_begun_the_own_optimizer)
         first.process.kill()
         first.assert_all_gone()
