@@ -201,6 +201,8 @@ def _results(state: RunState, candidate: Candidate | None) -> list[Point]:
     """A finished run's results, each at the age it is true of, so an extension supersedes it."""
     if state.commit is None or state.time is None:
         return []
+    if candidate is not None and candidate.state != "complete":
+        return []  # it may yet be pruned, and MLflow cannot take a metric back
     progress = state.progress
     results = [
         ("time", state.time, state.time),

@@ -68,7 +68,7 @@ class StudyRecord:
     control: str
     analyses: list[str]
     design: dict[str, Any]
-    """The full study's `arms`, `seeds` and `horizon`, and the `quick` and `changes` options."""
+    """The full study's `arms`, `seeds`, `horizon` and any `search`; `quick` and `changes`."""
     versions: dict[str, str]
     base: dict[str, Any]
     arms: dict[str, ArmRecord]

@@ -214,9 +214,10 @@ class Store:
 
     @_writes
     def give_up(self, run_id: str, traceback: str) -> None:
-        """Record that Tune could not keep a worker alive for the run."""
-        self._failures[run_id] = MAX_ATTEMPTS
-        self._count_failure(self._runs[run_id], traceback)
+        """Record that Tune could not keep a worker alive for the run, unless it has ended."""
+        if not self._folder.state(self._record, run := self._runs[run_id]).is_at_rest:
+            self._failures[run_id] = MAX_ATTEMPTS
+            self._count_failure(run, traceback)
 
     def notice(self, text: str) -> None:
         """Tell the user once, however many workers or tasks have the same to say."""

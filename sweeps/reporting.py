@@ -12,6 +12,7 @@ from cluster.errors import cannot_write
 from cluster.follow_ups.folder import FollowUpFolder
 from cluster.follow_ups.tables import due_follow_ups, problems, write_tables
 from cluster.record import StudyRecord
+from cluster.search.record import RANDOM_TRIALS
 from cluster.study_folder import RunState, StudyFolder
 from cluster.tables import histories, runs_table
 from sweeps.terminal import console, print_list, print_section
@@ -112,6 +113,8 @@ def _search_results(record: StudyRecord) -> "SearchResults | None":
     return SearchResults(
         is_confirmed_here=record.search is None,
         objective=search.objective,
+        trials=search.trials,
+        random_trials=RANDOM_TRIALS,
         seeds=len(search.seeds),
         horizon=search.horizon,
         kappa_epoch=search.kappa_epoch,

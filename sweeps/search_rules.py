@@ -121,6 +121,7 @@ def _space(search: Search, shared: list[str], arm: str, start: Settings) -> Spac
         for name, dimension in space.items():
             for value in dimension.choices or (dimension.low, dimension.high):
                 _require_usable(start, space, name, value)
+        _require_a_candidate(start, space)
     except InputError as error:
         raise InputError(f"The search space of {arm!r} is impossible: {error}") from None
     varies = (len(one.choices) > 1 if one.choices else one.low < one.high for one in space.values())
@@ -178,3 +179,10 @@ def _require_usable(start: Settings, space: Space, name: str, value: Any) -> Non
     others = islice(draws(space, known=(), number=0), _TRIES)
     if problem and all(problem_with(start, values | {name: value}) for values in others):
         raise InputError(problem)
+
+
+def _require_a_candidate(start: Settings, space: Space) -> None:
+    """Values that each fit the starting point may still never fit together."""
+    problems = (problem_with(start, values) for values in draws(space, known=(), number=1))
+    if (first := next(problems)) and all(problems):
+        raise InputError(f"none of its combinations can be built. In one of them: {first}")

@@ -12,6 +12,7 @@ from cluster.search.driver import SearchSweep
 from cluster.search.record import Objective, SearchRecord
 from cluster.study_folder import StudyFolder
 from sweeps.catalog import find_study
+from sweeps.horizon import Epochs
 from sweeps.mistakes import rehearse_what_is_missing
 from sweeps.reporting import current_report
 from sweeps.running import make_sweep, run_sweep
@@ -32,9 +33,12 @@ def tune_study(study: str, trials: int | None, objective: Objective | None, **op
     search = _search_of(found, trials, objective, quick=options["quick"])
     untuned = make_sweep(study=found, **options)
     name, results = untuned.folder.name, untuned.folder.results
-    if options["name"] is None:
-        untuned = replace(untuned, folder=StudyFolder(results, f"{name}-tuned"))
-    rules = search_rules(found, search, untuned.asked, untuned.settings)
+    untuned = replace(
+        untuned,
+        folder=StudyFolder(results, options["name"] or f"{name}-tuned"),
+        asked=replace(untuned.asked, design=untuned.asked.design | {"search": _design(found)}),
+    )
+    rules = search_rules(found, _as_confirmed(search, untuned), untuned.asked, untuned.settings)
     searching = SearchSweep(
         StudyFolder(results, f"{name}-search"),
         replace(
@@ -68,6 +72,23 @@ def _search_of(
     return replace(search, trials=trials or search.trials, objective=objective or search.objective)
 
 
+def _design(study: Study) -> dict[str, int]:
+    """The full search's size, which options may reduce."""
+    search = study.search
+    assert search is not None
+    sizes = {"trials": search.trials, "seeds": search.seeds, "horizon": search.horizon.epochs}
+    return {"arms": len(study.arms), **sizes}
+
+
+def _as_confirmed(search: Search, untuned: Sweep) -> Search:
+    """Once there is a confirmation, more --epochs extend it, and leave the search as it was."""
+    earlier = untuned.folder.read() if untuned.folder.exists() else None
+    if earlier is None or earlier.tuned_by is None:
+        return search
+    is_unchanged = earlier.design.get("search", {}).get("horizon") == search.horizon.epochs
+    return replace(search, horizon=Epochs(earlier.tuned_by.horizon)) if is_unchanged else search
+
+
 def _check_confirmation(untuned: Sweep, rules: SearchRecord) -> None:
     """Now, and not once the search has taken its hours."""
     if (folder := untuned.folder).exists():
@@ -85,6 +106,10 @@ def _confirm(untuned: Sweep, folder: StudyFolder, search: SearchRecord) -> int:
     if unjudged := [one for one in candidates if one.state == "open"]:
         tell(f"{count(len(unjudged), 'candidate')} did not finish. The same command goes on.")
         return 1
+    if spent := [
+        a for a in untuned.settings if search.spaces[a] and len(search.of(a)) < search.trials
+    ]:
+        tell(f"The space has no further candidate for {', '.join(spent)}.")
     if without := [arm for arm in untuned.settings if search.winner(arm) is None]:
         reason = "grokked in every run" if search.objective == "kappa" else "finished"
         tell(f"No winner for {', '.join(without)}: no candidate {reason}. Try more --trials.")

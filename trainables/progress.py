@@ -116,8 +116,10 @@ class Stop:
 
 
 def outcome(progress: Progress, stop: Stop, *, has_grok_target: bool, crashed: bool) -> Outcome:
+    if stop.is_pruned:
+        return Outcome.PRUNED  # even if it has grokked: alone, the quick runs would flatter the arm
     if not stop.ends(progress):
-        return Outcome.PRUNED if stop.is_pruned else Outcome.CRASHED if crashed else Outcome.PENDING
+        return Outcome.CRASHED if crashed else Outcome.PENDING
     if progress.grok_epoch is not None:
         return Outcome.GROKKED
     if progress.diverged_at is not None:

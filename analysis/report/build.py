@@ -12,22 +12,22 @@ from analysis.report.beside_ablations import lambda_section, layers_section
 from analysis.report.beside_comparison import comparison_section
 from analysis.report.beside_mediation import paper_mediation_section
 from analysis.report.canvas import house_style
+from analysis.report.cautions import cautions
 from analysis.report.coherence.beside import BESIDE, coherence_sections
 from analysis.report.document import Paragraph, Picture, Section, Table, plain
 from analysis.report.dot_figures import overview_picture
 from analysis.report.intervention import intervention_section
 from analysis.report.kappa import kappa_section
-from analysis.report.language.sections import language_cautions, language_sections
+from analysis.report.language.sections import language_sections
 from analysis.report.mediation import mediation_section
 from analysis.report.methods import methods_paragraph, settings_section
 from analysis.report.own_measures import own_sections
 from analysis.report.phase_diagram import phase_diagram_sections
-from analysis.report.results import SAME_AGE, StudyResults
+from analysis.report.results import StudyResults
 from analysis.report.search import candidates_csv, search_sections
 from analysis.report.table_files import latex, table_files
 from analysis.report.timing import timing_section
 from analysis.report.wording import number
-from analysis.runs import name_runs
 from analysis.words import count
 
 _ANALYSES: dict[str, Callable[[StudyResults], Section]] = {
@@ -67,7 +67,7 @@ def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
         "description": results.description,
         "provisional": results.provisional,
         "outcomes": plain(results.runs["outcome"].value_counts().to_dict()),
-        "cautions": _cautions(results),
+        "cautions": cautions(results),
         "findings": [_outcome_finding(results), *(f for s in sections for f in s.findings)],
         "sections": [section.as_json() for section in sections],
         "numbers": numbers,
@@ -117,57 +117,6 @@ def _outcome_finding(results: StudyResults) -> str:
         phrases |= {"diverged": "diverged", "completed": "completed"}
     parts = [f"{counts[name]} {phrase}" for name, phrase in phrases.items() if name in counts]
     return f"Of {count(len(runs), 'run')}: {', '.join(parts)}."
-
-
-def _cautions(results: StudyResults) -> list[str]:
-    runs, design, cautions = results.runs, results.design, []
-    if results.is_search:
-        return ["Provisional: the search has runs that are unfinished."] * results.provisional
-    if results.provisional:
-        pending = runs[runs["outcome"] == "pending"]
-        started = int((pending["epochs_trained"] > 0).sum())
-        treatment = (
-            f"Those with a checkpoint ({started}) count as far as they have come"
-            if results.language is None
-            else "They are in the curves, and not in the means"
-        )
-        cautions.append(
-            f"Provisional: {len(pending)} of {count(len(runs), 'run')} are unfinished. "
-            f"{treatment}. No tests are shown."
-        )
-    if not (crashed := runs[runs["outcome"] == "crashed"]).empty:
-        cautions.append(
-            f"Left out of everything, because they crashed: {count(len(crashed), 'run')} "
-            f"({name_runs(crashed)}). If slow runs crash more often, that flatters their arms."
-        )
-    unit = "epochs" if results.language is None else "steps"
-    reductions = [
-        f"{have:,} of {full:,} {what}"
-        for have, full, what in (
-            (len(results.arms), design["arms"], "arms"),
-            (runs["seed"].nunique(), design["seeds"], "seeds"),
-            (runs["horizon"].min(), design["horizon"], f"{unit} per run"),
-        )
-        if have < full
-    ]
-    if reductions:
-        opening = "The quick preset reduces the study to" if design["quick"] else "Reduced to"
-        cautions.append(f"{opening} {', '.join(reductions)}.")
-    if design["changes"]:
-        changes = ", ".join(f"{key}={value}" for key, value in design["changes"].items())
-        cautions.append(f"Settings that differ from the study's file: {changes}.")
-    if results.language is not None:
-        return cautions + language_cautions(results, results.language)
-    if results.unit == "step":
-        cautions.append(
-            "The arms' epochs differ in length, so time to grok and κ are compared in steps. κ is "
-            "measured by epoch, so there is no common landmark, and no mediation."
-        )
-    elif results.age < SAME_AGE and not results.provisional:
-        cautions.append(
-            f"Not every run reached epoch {SAME_AGE}, so κ is compared at {results.age}."
-        )
-    return cautions
 
 
 def _page(document: dict[str, Any], pictures: list[Picture]) -> str:

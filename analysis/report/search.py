@@ -59,8 +59,9 @@ def search_methods(search: SearchResults) -> str:
         else f"{search.measure}, provided that every run grokked by epoch {search.horizon:,}"
     )
     return (
-        f"Optuna's TPE sampler searched {' or '.join(budgets)} candidates per arm, the first being "
-        f"the arm's own settings, on {count(search.seeds, 'seed')} each. It minimized {objective}. "
+        f"The search had {' or '.join(budgets)} candidates per arm, the first being the arm's own "
+        f"settings, on {count(search.seeds, 'seed')} each. Optuna draws at random until "
+        f"{search.random_trials} are known, and then by TPE. It minimized {objective}. "
         "A pruned candidate has no value."
         + " The winners were then trained on other seeds."
         * search.is_confirmed_here
@@ -116,12 +117,12 @@ def _winners_table(results: StudyResults, search: SearchResults, winners: pd.Dat
             row.name,
             number(starts[row.arm]),
             number(row.objective),
-            *(() if fresh is None else (cell(fresh.get(row.name)),)),
+            *(() if fresh is None else (cell(fresh.get(row.name)), _grokked(results, row.name))),
             _written(row.settings),
         )
         for row in winners.itertuples()
     ]
-    confirmed = () if fresh is None else ("on fresh seeds",)
+    confirmed = () if fresh is None else ("on fresh seeds", "grokked there")
     return Table(
         f"The winners, by {search.measure}"
         + f", restricted to {search.horizon:,}" * (search.objective == "time"),
@@ -144,6 +145,13 @@ def _on_fresh_seeds(results: StudyResults, search: SearchResults) -> dict[str, E
         return {a: one.rmst for a, one in survival_by_arm(results.observed, tau=tau).arms.items()}
     except DataError:
         return {}
+
+
+def _grokked(results: StudyResults, arm: str) -> str:
+    events = results.observed.loc[results.observed["arm"] == arm, "event"]
+    return (
+        f"{events.sum():.0f} of {len(events)}" if len(events) and not results.provisional else NONE
+    )
 
 
 def _winner_finding(search: SearchResults, winner: Any) -> str:

@@ -12,6 +12,9 @@ class SearchResults:
     is_confirmed_here: bool
     """Whether the study's arms are the search's winners. Otherwise they are its candidates."""
     objective: str
+    trials: int
+    random_trials: int
+    """So many were known before TPE took over from random draws."""
     seeds: int
     horizon: int
     kappa_epoch: int

@@ -20,9 +20,12 @@ def confirmation(
     Several arms' winners are compared with the control's, and a lone one with where it started.
     `earlier` names the candidates that the study already has, which are finished and extended too.
     """
-    control_arm = asked.control if asked.control in search.spaces else next(iter(search.spaces))
-    start = search.of(control_arm)[0]
-    control = (search.winner(control_arm) if len(search.spaces) > 1 else None) or start
+    # The search may also have arms that were begun and then left out, which cannot be the control.
+    present = [one for one in search.candidates if one.arm in starts or one.name in earlier]
+    eligible, arms = replace(search, candidates=present), {one.arm for one in present}
+    control_arm = asked.control if asked.control in arms else present[0].arm
+    start = eligible.of(control_arm)[0]
+    control = (eligible.winner(control_arm) if len(arms) > 1 else None) or start
     winners = filter(None, map(search.winner, starts))
     kept = filter(None, map(search.by_name.get, earlier))
     chosen = {one.name: one for one in (control, *winners, start, *kept) if one.arm in starts}

@@ -10,6 +10,8 @@ from cluster.store import Order
 Advance = Callable[[Sequence[str]], list[Order]]
 """Given the ids of the runs that have come back, the runs that are due now."""
 
+MAX_LOST_TRIALS = 100
+
 
 class Feed(Searcher):
     """Ray's `OptunaSearch` would record a stopped trial's partial value as its result.
@@ -24,22 +26,30 @@ class Feed(Searcher):
         super().__init__(metric="done", mode="max")  # Tune wants both, and we use neither
         self.failure: Exception | None = None
         self._waiting, self._advance, self._next_pack = first, advance, next_pack
-        self._packs: dict[str, list[str]] = {}
+        self._packs: dict[str, tuple[Order, ...]] = {}
+        self._lost_trials = 0
 
     def suggest(self, trial_id: str) -> Any:
         if not self._waiting:
             return None if self._packs else Searcher.FINISHED
-        pack = self._packs[trial_id] = self._next_pack(self._waiting)
-        orders = tuple(order for order in self._waiting if order.run.run_id in pack)
+        pack = self._next_pack(self._waiting)
+        orders = self._packs[trial_id] = tuple(o for o in self._waiting if o.run.run_id in pack)
         self._waiting = [order for order in self._waiting if order.run.run_id not in pack]
         return {"pack": pack, "orders": orders}
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        pack = self._packs.pop(trial_id)
+        orders = self._packs.pop(trial_id)
+        self._lost_trials += error
+        if self.failure is not None:
+            return
+        if error and self._lost_trials <= MAX_LOST_TRIALS:
+            # Tune gives up on a worker that dies as it starts, and the whole arm would wait for it.
+            self._waiting += orders
+            return
         try:
-            self._waiting += self._advance(pack) if self.failure is None else []
+            self._waiting += self._advance([order.run.run_id for order in orders])
         except Exception as failure:
             self.failure, self._waiting = failure, []
 

@@ -21,7 +21,11 @@ def judged(
     """Only what the runs had done by the pause counts, should they have gone further."""
     epoch = candidate.pause or search.horizon
     going = [state for state in states if _last_epoch(state) > epoch]
-    candidate = replace(candidate, epochs=sum(min(_last_epoch(s), epoch) for s in states))
+    candidate = replace(
+        candidate,
+        epochs=sum(min(_last_epoch(state), epoch) for state in states),
+        val_accuracy=fmean(_last_measured("val_accuracy", histories, epoch)),
+    )
     if not going:
         return _completed(search, candidate, states, histories)
     if not _is_hopeless(search, candidate, states, histories, epoch):
@@ -49,7 +53,9 @@ def _completed(
     if search.objective == "time":
         return replace(candidate, objective=_restricted_mean(states, search.horizon))
     *kappas, kappa = (_kappa(search, histories, e) for e in (*search.prune_at, search.horizon))
-    is_eligible = grokked == len(states) and all(map(math.isfinite, (*kappas, kappa)))
+    # A run that groks and then diverges never comes to the age at which κ is compared.
+    is_sound = grokked == len(states) and all(s.progress.diverged_at is None for s in states)
+    is_eligible = is_sound and all(map(math.isfinite, (*kappas, kappa)))
     return replace(candidate, objective=kappa, kappas=kappas) if is_eligible else candidate
 
 
@@ -88,13 +94,16 @@ def _restricted_mean(states: Sequence[RunState], epoch: int) -> float:
 
 
 def _kappa(search: SearchRecord, histories: Sequence[Sequence[Row]], epoch: int) -> float:
-    """The geometric mean over the runs, each as last measured by `epoch`."""
-    epoch = min(epoch, search.kappa_epoch)
-    measured = (
-        [row["kappa"] for row in rows if "kappa" in row and row["epoch"] <= epoch]
+    """The geometric mean over the runs."""
+    kappas = _last_measured("kappa", histories, min(epoch, search.kappa_epoch))
+    return math.exp(fmean(map(math.log, kappas)))
+
+
+def _last_measured(name: str, histories: Sequence[Sequence[Row]], by: int) -> list[float]:
+    return [
+        next(row[name] for row in reversed(rows) if name in row and row["epoch"] <= by)
         for rows in histories
-    )
-    return math.exp(fmean(math.log(kappas[-1]) for kappas in measured))
+    ]
 
 
 def _grok_epoch(state: RunState, by: int) -> int | None:

@@ -6,6 +6,9 @@ from typing import Any, Literal
 
 Objective = Literal["time", "kappa"]
 
+RANDOM_TRIALS = 5
+"""So many candidates must be known before TPE takes over from random draws."""
+
 
 @dataclass(frozen=True)
 class Dimension:
@@ -41,6 +44,8 @@ class Candidate:
     """How many more they would have trained at most, had it not been pruned."""
     kappas: list[float] = field(default_factory=list)
     """At each of `prune_at`, if it has κ as its objective."""
+    val_accuracy: float = 0
+    """Its runs' mean where it was last judged. It guides the draws, and is no result."""
 
     @property
     def name(self) -> str:

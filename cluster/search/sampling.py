@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import optuna
@@ -14,11 +15,9 @@ from optuna.distributions import (
 )
 from optuna.trial import FrozenTrial, TrialState
 
-from cluster.search.record import Candidate, Dimension, Space
+from cluster.search.record import RANDOM_TRIALS, Candidate, Dimension, Space
 from trainables.draws import stream_seed
 
-RANDOM_TRIALS = 5
-"""So many candidates must be known before TPE takes over from random draws."""
 _TPE_DRAWS = 5
 _DRAWS = 200
 _DIGITS = 3
@@ -44,7 +43,7 @@ def proposal(
 
 def draws(space: Space, known: Sequence[Candidate], number: int) -> Iterator[dict[str, Any]]:
     """Every arm has the same random numbers, so none is luckier in the settings that they share."""
-    trials = [as_trial(space, candidate) for candidate in known]
+    trials = [as_trial(space, candidate) for candidate in _ranked(known)]
     # A starting point outside the space says nothing about any point in it.
     trials = [trial for trial in trials if trial.params.keys() == space.keys()]
     distributions = {name: _distribution(dimension) for name, dimension in space.items()}
@@ -55,6 +54,22 @@ def draws(space: Space, known: Sequence[Candidate], number: int) -> Iterator[dic
         study.add_trials(trials if draw < _TPE_DRAWS else [])
         params = study.ask(distributions).params
         yield {name: _value(space[name], params[name]) for name in space}
+
+
+def _ranked(known: Sequence[Candidate]) -> list[Candidate]:
+    """Give each a rank as its value, which is all that TPE uses of one.
+
+    Most candidates have no result. To Optuna they would tie, and it would favour the earliest.
+    """
+
+    def standing(candidate: Candidate) -> tuple[float, float]:
+        if candidate.objective is not None and candidate.grokked:
+            return candidate.objective, 0
+        return math.inf, -candidate.val_accuracy
+
+    judged = [candidate for candidate in known if candidate.state != "crashed"]
+    order = sorted(map(standing, judged))
+    return [replace(c, state="complete", objective=order.index(standing(c))) for c in judged]
 
 
 def as_trial(space: Space, candidate: Candidate) -> FrozenTrial:

@@ -64,8 +64,7 @@ class Steering:
             return replace(candidate, state="crashed")
         if not all(state.is_at_rest for state in states):
             return None
-        needed = states if self.search.objective == "kappa" else []
-        rows = [rows for _, rows in histories(self._folder, needed, thinned=False)]
+        rows = [rows for _, rows in histories(self._folder, states, thinned=False)]
         return judged(self.search, candidate, states, rows)
 
     def _drawn(self, arm: str) -> Candidate | None:

@@ -1,8 +1,11 @@
 import json
+import os
+import subprocess
 from dataclasses import dataclass, replace
 
 import pytest
 
+from cluster.custody import claimed
 from cluster.extension import extended
 from cluster.study_folder import StudyFolder
 from sweeps.horizon import Epochs
@@ -97,6 +100,25 @@ def test_a_lower_horizon_does_not_turn_a_crash_into_censoring(tmp_path):
         store.give_up(record.runs[0].run_id, "boom")
     lowered = ask(folder, tiny_study(), seeds=1, horizon=Epochs(2))
     assert folder.states(lowered)[0].outcome == "crashed"
+
+
+def test_a_run_that_has_ended_does_not_crash_with_its_trial(tmp_path):
+    with open_store(tmp_path, tiny_study(), seeds=1) as (store, folder, record):
+        work(store, record.runs[0])
+        store.give_up(record.runs[0].run_id, "boom")
+    longer = ask(folder, tiny_study(), seeds=1, horizon=Epochs(9))
+    assert folder.states(longer)[0].outcome == "pending"
+
+
+def test_what_a_killed_process_was_writing_is_removed_by_the_next_driver(tmp_path):
+    folder = train(tmp_path, tiny_study(), seeds=1)
+    with subprocess.Popen(["true"]) as dead:
+        (folder.path / "figures").mkdir()
+    in_use = f".report.html.{os.getpid()}.partial"
+    for name in (f".runs.csv.{dead.pid}.partial", f"figures/.a.png.{dead.pid}.partial", in_use):
+        (folder.path / name).touch()
+    with claimed(folder):
+        assert [file.name for file in folder.path.rglob("*.partial")] == [in_use]
 
 
 def test_changes_made_by_an_earlier_command_stay_on_record(tmp_path):

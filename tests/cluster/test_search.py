@@ -8,11 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import groksweep
 from cluster.mlflow_store import sqlite_uri
 from cluster.search.confirmation import confirmation
 from cluster.search.database import DATABASE, Database
+from cluster.search.feed import MAX_LOST_TRIALS, Feed
 from cluster.search.record import Candidate, Dimension
 from cluster.search.sampling import draws
+from cluster.store import Order
 from cluster.tables import runs_table
 from cluster.tracker import Tracker
 from sweeps.horizon import Epochs
@@ -83,15 +86,30 @@ def test_a_pruned_run_is_neither_censored_nor_a_result_anywhere(searched):
         assert run["latest"].get("search_objective") == (
             candidate.objective and repr(candidate.objective)
         )
-        if candidate.state == "pruned" and row["grok_epoch"] is None:
+        if candidate.state == "pruned":
             assert (row["outcome"], run["tags"]["outcome"], run["status"]) == (
                 "pruned",
                 "pruned",
                 "KILLED",
             )
             assert (row["time"], row["event"], row["kappa"]) == (None, None, None)
-            assert row["epochs_trained"] == candidate.pause
+            assert row["epochs_trained"] <= candidate.pause
             assert not {"time", "event", "final_kappa"} & run["latest"].keys()
+
+
+def test_the_quick_runs_of_a_pruned_candidate_do_not_speak_for_it(tmp_path):
+    """The start's seeds grok at epochs 11 and 6, and the other candidate's at 20 and 9."""
+    study = replace(STUDY, arms=[Arm("baseline", lr=0.03, weight_decay=0)])
+    rules = {"space": {"lr": [0.03, 0.02]}, "prune_at": [14], "at_once": 1}
+    for turns in (4, None):  # MLflow also sees it before it is judged
+        folder = search(tmp_path, study, turns=turns, **rules)
+        Tracker(folder, folder.read(), None, pytest.fail).close(in_a_hurry=False)
+    runs = groksweep.load(folder.name, dir=tmp_path).runs.query("arm == 'baseline#1'")
+    assert (list(runs["outcome"]), runs["grok_epoch"].count()) == (["pruned"] * 2, 1)
+    assert runs[["time", "event"]].isna().all(axis=None)
+    tracked = mlflow_contents(sqlite_uri(tmp_path / "mlflow.db"), folder.name)
+    timed = {name.split()[0] for name, run in tracked.items() if "time" in run["latest"]}
+    assert timed == {"baseline#0"}
 
 
 def test_a_run_that_waits_to_be_judged_is_pending(tmp_path):
@@ -158,6 +176,21 @@ def test_kappa_counts_only_where_every_run_grokked(tmp_path):
     assert "baseline#0" not in scored
     assert rules.winner("baseline").name == min(eligible, key=eligible.get)
     assert "pruned" in {candidate.state for candidate in rules.candidates}
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlowsUp(Regularizer):
+    strength: float = 0
+
+    def project(self, weight, context):
+        return weight * (float("nan") if context.step > 11 * context.steps_per_epoch else 1)
+
+
+def test_kappa_does_not_count_where_a_run_groks_and_then_diverges(tmp_path):
+    arm = Arm("baseline", regularizer=BlowsUp(), grok_accuracy=0.01, lr=0.03)
+    study = replace(STUDY, arms=[arm], min_epochs=20)
+    (start,) = candidates(search(tmp_path, study, objective="kappa", trials=1))
+    assert (start.grokked, start.objective) == (2, None)
 
 
 def test_a_schedule_runs_toward_the_horizon_through_every_pause(tmp_path):
@@ -272,7 +305,18 @@ def test_optunas_database_is_caught_up_mended_and_never_has_a_running_trial(sear
 def test_tpe_draws_near_what_was_best():
     space = {"x": Dimension(low=0, high=1)}
     known = [
-        Candidate("a", n, {"x": n / 20}, "complete", objective=abs(n / 20 - 0.8)) for n in range(20)
+        Candidate("a", n, {"x": n / 20}, "complete", objective=abs(n / 20 - 0.8), grokked=1)
+        for n in range(20)
+    ]
+    assert fmean(abs(next(draws(space, known, n))["x"] - 0.8) for n in range(20, 40)) < 0.1
+
+
+@pytest.mark.parametrize("ending", [{"state": "pruned"}, {"state": "complete", "objective": 24}])
+def test_where_nothing_has_grokked_it_draws_near_what_came_closest(ending):
+    space = {"x": Dimension(low=0, high=1)}
+    known = [
+        Candidate("a", n, {"x": n / 20}, val_accuracy=0.9 - abs(n / 20 - 0.8), **ending)
+        for n in range(20)
     ]
     assert fmean(abs(next(draws(space, known, n))["x"] - 0.8) for n in range(20, 40)) < 0.1
 
@@ -299,7 +343,25 @@ def test_the_confirmation_has_the_winners_on_the_studys_seeds(searched, tmp_path
     both, _ = confirmation(asked, starts, rules)
     assert (both.control, list(both.arms)) == (winner.name, [winner.name, "l2#0", "baseline#0"])
 
-    added, _ = confirmation(*searching(arms=["l2"]), rules)
+    added, _ = confirmation(*searching(arms=["l2"]), rules, earlier=alone.arms)
     assert (added.control, list(added.arms)) == (winner.name, ["l2#0"])
     outdone = next(one.name for one in rules.of("baseline")[1:] if one != winner)
     assert outdone in confirmation(asked, starts, rules, earlier=[outdone])[0].arms
+
+
+def test_an_arm_that_was_begun_and_then_left_out_is_not_the_control(tmp_path):
+    search(tmp_path, arms=None, turns=2)
+    rules = search(tmp_path, arms=["l2"], trials=3).read().search
+    record, _ = confirmation(*searching(arms=["l2"]), rules)
+    assert (record.control, list(record.arms)) == ("l2#0", ["l2#0", rules.winner("l2").name])
+
+
+def test_the_runs_of_a_trial_that_tune_gave_up_on_are_handed_out_again(searched):
+    record, returned = searched.read(), []
+    run = record.runs[0]
+    orders = [Order(run, record.arms[run.arm], recipe=None)]
+    feed = Feed(orders, lambda ids: returned.extend(ids) or [], lambda _: [run.run_id])
+    for trial in range(MAX_LOST_TRIALS + 1):
+        assert (feed.suggest(trial)["pack"], returned) == ([run.run_id], [])
+        feed.on_trial_complete(trial, error=True)
+    assert (feed.suggest("last"), returned) == (feed.FINISHED, [run.run_id])

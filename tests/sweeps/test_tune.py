@@ -45,6 +45,7 @@ STUDY = Study(name="own", arms=[Arm("plain"), Arm("svb", method="svb")], search=
         ("Search(space={'activation': Range(0, 1)})", "activation is no number"),
         ("Search(space={'depth': Range(1.2, 1.8)})", "holds none"),
         ("Search(space={'heads': [3, 5], 'width': [64, 128]})", "cannot be shared among heads=3"),
+        ("Search(space={'heads': [8], 'width': [12, 20]})", "none of its combinations"),
         ("Search(space={'weight_decy': [0, 1]})", "Did you mean 'weight_decay'?"),
         ("Search(by_arm={'svd': {'lr': [1, 2]}})", "Did you mean 'svb'?"),
         ("Search(by_arm={'plain': {'upper': [1, 2]}})", "Unknown setting 'upper'"),
@@ -160,7 +161,15 @@ def test_a_candidates_model_loads_with_the_task_of_its_study(tmp_path):
 @pytest.mark.slow
 def test_it_is_killed_resumed_and_confirmed_on_ray(tmp_path):
     (tmp_path / "study.py").write_text("from tests.searches import STUDY")
-    arguments = ("tune", "study.py", "--arms", "baseline", "--device", "cpu", "--trials")
+    arguments = (
+        "tune",
+        "study.py",
+        "--arms",
+        "baseline",
+        "--device=cpu",
+        "--epochs=20",
+        "--trials",
+    )
     user = {"cwd": tmp_path, "PYTHONPATH": str(Path(__file__).parents[2])}
     folder, tuned = (StudyFolder(tmp_path / "results", f"first-{x}") for x in ("search", "tuned"))
     with Command(*arguments, 500, **user) as first:
@@ -170,7 +179,7 @@ def test_it_is_killed_resumed_and_confirmed_on_ray(tmp_path):
     trials = max(7, len(folder.read().search.candidates) + 1)
     second = run(*arguments, trials, **user)
 
-    undisturbed = search(tmp_path / "undisturbed", trials=trials)
+    undisturbed = search(tmp_path / "undisturbed", trials=trials, horizon=Epochs(20))
     rules = undisturbed.read().search
     assert folder.read().search == tuned.read().tuned_by == rules
     assert contents(folder) == contents(undisturbed)
@@ -187,4 +196,9 @@ def test_it_is_killed_resumed_and_confirmed_on_ray(tmp_path):
     ]
     assert f"The best of {trials} candidates is {winner.name}" in second.stdout
     assert "figures/search_progress.png" in (tuned.path / "report.html").read_text()
+    assert "The search is reduced to 1 of 2 arms, 20 of 24 epochs per run." in second.stdout
     assert run(*arguments, trials, **user).stdout == second.stdout
+
+    run(*arguments, trials, "--epochs=30", **user)
+    assert folder.read().search == rules
+    assert {state.progress.epoch for state in tuned.states(tuned.read())[:2]} == {30}

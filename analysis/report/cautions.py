@@ -1,0 +1,87 @@
+"""What a reader must know before trusting a report: what is unfinished, left out or reduced."""
+
+from analysis.report.language.sections import language_cautions
+from analysis.report.results import SAME_AGE, StudyResults
+from analysis.runs import name_runs
+from analysis.words import count
+
+
+def cautions(results: StudyResults) -> list[str]:
+    if results.is_search:
+        unfinished = ["Provisional: the search has runs that are unfinished."] * results.provisional
+        return [*unfinished, *_reduced_search(results), *_changed_settings(results)]
+    parts = (_unfinished, _crashed, _reduced, _reduced_search, _changed_settings, _compared_at)
+    return [caution for part in parts for caution in part(results)]
+
+
+def _unfinished(results: StudyResults) -> list[str]:
+    if not results.provisional:
+        return []
+    pending = results.runs[results.runs["outcome"] == "pending"]
+    started = int((pending["epochs_trained"] > 0).sum())
+    treatment = (
+        f"Those with a checkpoint ({started}) count as far as they have come"
+        if results.language is None
+        else "They are in the curves, and not in the means"
+    )
+    return [
+        f"Provisional: {len(pending)} of {count(len(results.runs), 'run')} are unfinished. "
+        f"{treatment}. No tests are shown."
+    ]
+
+
+def _crashed(results: StudyResults) -> list[str]:
+    if (crashed := results.runs[results.runs["outcome"] == "crashed"]).empty:
+        return []
+    return [
+        f"Left out of everything, because they crashed: {count(len(crashed), 'run')} "
+        f"({name_runs(crashed)}). If slow runs crash more often, that flatters their arms."
+    ]
+
+
+def _reduced(results: StudyResults) -> list[str]:
+    runs, full = results.runs, results.design
+    unit = "epochs" if results.language is None else "steps"
+    return _reductions(
+        "The quick preset reduces the study to" if full["quick"] else "Reduced to",
+        (len(results.arms), full["arms"], "arms"),
+        (runs["seed"].nunique(), full["seeds"], "seeds"),
+        (runs["horizon"].min(), full["horizon"], f"{unit} per run"),
+    )
+
+
+def _reduced_search(results: StudyResults) -> list[str]:
+    if (search := results.search) is None or (full := results.design.get("search")) is None:
+        return []
+    trials = max(search.trials, *map(len, search.by_arm().values()))
+    is_quick = results.design["quick"]
+    return _reductions(
+        "The quick preset reduces the search to" if is_quick else "The search is reduced to",
+        (len(search.spaces), full["arms"], "arms"),
+        (trials, full["trials"], "candidates per arm"),
+        (search.seeds, full["seeds"], "seeds"),
+        (search.horizon, min(full["horizon"], results.design["horizon"]), "epochs per run"),
+    )
+
+
+def _reductions(opening: str, *sizes: tuple[int, int, str]) -> list[str]:
+    reductions = [f"{have:,} of {full:,} {what}" for have, full, what in sizes if have < full]
+    return [f"{opening} {', '.join(reductions)}."] if reductions else []
+
+
+def _changed_settings(results: StudyResults) -> list[str]:
+    changes = ", ".join(f"{key}={value}" for key, value in results.design["changes"].items())
+    return [f"Settings that differ from the study's file: {changes}."] if changes else []
+
+
+def _compared_at(results: StudyResults) -> list[str]:
+    if results.language is not None:
+        return language_cautions(results, results.language)
+    if results.unit == "step":
+        return [
+            "The arms' epochs differ in length, so time to grok and κ are compared in steps. κ is "
+            "measured by epoch, so there is no common landmark, and no mediation."
+        ]
+    if results.age < SAME_AGE and not results.provisional:
+        return [f"Not every run reached epoch {SAME_AGE}, so κ is compared at {results.age}."]
+    return []
