@@ -15,6 +15,8 @@ from cluster.tune_thread import TuneThread
 _POLL_SECONDS = 0.25
 _GRACE_SECONDS = 25.0
 """How long workers get to commit after a signal. Schedulers commonly kill after 30 seconds."""
+_CLEANUP_SECONDS = 8.0
+"""Tune waits up to six for a busy worker, and must not call Ray once that is shut down."""
 _SILENCE_POLLS = 240
 
 
@@ -44,7 +46,7 @@ class Supervision:
                     raise _ray_failed(tuning.failure)
             finally:
                 tuning.stop()
-                tuning.join(3)
+                tuning.join(_CLEANUP_SECONDS)
 
     def _work_while(self, has_work: Callable[[], bool]) -> None:
         while not self._signalled_at:
