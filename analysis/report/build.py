@@ -39,6 +39,8 @@ _ANALYSES: dict[str, Callable[[StudyResults], Section]] = {
     "paper_layers": layers_section,
 }
 _MEDIATIONS = {"mediation", "paper_mediation"}
+_LONGEST_ESTIMATE = 36
+"""In characters, with its interval. A longer cell is text, and may wrap."""
 
 
 def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
@@ -123,4 +125,11 @@ def _page(document: dict[str, Any], pictures: list[Picture]) -> str:
     template = resources.files("analysis.report").joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     images = {picture.name: base64.b64encode(picture.png).decode() for picture in pictures}
-    return environment.from_string(template).render(report=document, images=images)
+    page = environment.from_string(template)
+    return page.render(report=document, images=images, text_columns=_text_columns)
+
+
+def _text_columns(rows: list[list[str]]) -> set[int]:
+    return {
+        column for row in rows for column, cell in enumerate(row) if len(cell) > _LONGEST_ESTIMATE
+    }

@@ -9,7 +9,9 @@ import groksweep
 from cluster.mlflow_view import PAGE_SIZE
 from sweeps.horizon import Epochs
 from sweeps.reporting import current_report
+from sweeps.search import Range
 from sweeps.study import Arm
+from tests import searches
 from tests.processes import Command
 from tests.tiny import tiny_study, train
 
@@ -156,3 +158,15 @@ def test_the_report_is_attached_with_its_tables_and_figures(page, ui, results):
         expect(page.get_by_text(file.name, exact=True)).to_be_attached()
     page.get_by_text("runs.csv", exact=True).click()
     expect(page.get_by_text(results.runs["run_id"][0])).to_be_visible()
+
+
+def test_long_text_in_a_reports_table_wraps_and_numbers_do_not(browser, tmp_path):
+    space = {name: Range(1.25e-4, 1.25e-2, log=True) for name in ("lr", "weight_decay", "strength")}
+    folder = searches.search(tmp_path, arms=("l2",), space=space, trials=2)
+    current_report(folder, rebuild=True)
+    with browser.new_context(viewport={"width": 800, "height": 600}) as context:
+        page = context.new_page()
+        page.goto((folder.path / "report.html").as_uri())
+        frame = page.locator(".scroll").filter(has_text="epochs trained")
+        assert frame.evaluate("frame => frame.scrollWidth - frame.clientWidth") == 0
+        expect(frame.get_by_role("cell").nth(1)).to_have_css("white-space", "nowrap")
