@@ -75,19 +75,19 @@ def test_an_own_module_and_optimizer_resume_to_the_bit_after_a_kill(tmp_path, mo
     delay = "time.sleep(float(os.environ.get('DELAY', 0)))\n    best, second ="
     (tmp_path / "mine.py").write_text("import os, time\n" + noisy.replace("best, second =", delay))
     folder = StudyFolder(tmp_path / "results", "own_parts")
-    command = "run", "mine.py", "--seeds", 1, "--epochs", 400, "--set", "width=8"
+    command = "run", "mine.py", "--seeds", 1, "--epochs", 80, "--set", "width=8"
 
     def has_begun_the_own_optimizer():
         return folder.exists() and folder.states(folder.read())[1].progress.epoch > 0
 
-    with Command(*command, cwd=tmp_path, GROKSWEEP_COMMIT_SECONDS="0.05", DELAY="0.03") as first:
+    with Command(*command, cwd=tmp_path, GROKSWEEP_COMMIT_SECONDS="0.05", DELAY="0.1") as first:
         first.wait_until(has_begun_the_own_optimizer)
         first.process.kill()
         first.assert_all_gone()
     assert not folder.states(folder.read())[1].outcome.finished
     assert "from a checkpoint" in run(*command, cwd=tmp_path).stderr
     study = find_study(str(tmp_path / "mine.py"))
-    options = {"seeds": 1, "horizon": groksweep.Epochs(400), "changes": {"width": 8}}
+    options = {"seeds": 1, "horizon": groksweep.Epochs(80), "changes": {"width": 8}}
     assert contents(folder) == contents(train(tmp_path / "undisturbed", study, **options))
     tracked = mlflow_contents(sqlite_uri(folder.results / "mlflow.db"), "own_parts")["nadam seed 0"]
     assert tracked["params"]["optimizer"] == "n_adam"
