@@ -1,10 +1,10 @@
 """Join what is asked for now with what a folder holds: the stored study only grows."""
 
-import difflib
 import json
 from dataclasses import replace
 from typing import Any
 
+from cluster.arm_code import code_differences, has_fingerprint
 from cluster.record import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
 from cluster.study_folder import RunState, StudyFolder
 from trainables.errors import InputError
@@ -85,7 +85,7 @@ def _found_in_run_folders(folder: StudyFolder, asked: StudyRecord) -> StudyRecor
         try:
             found = json.loads((folder.run_folder(run).path / "settings.json").read_bytes())
             arm = asked.arms[run.arm]
-            changed = found["fingerprint"] != arm.fingerprint
+            changed = not has_fingerprint(arm, found["fingerprint"])
         except (OSError, ValueError, KeyError, TypeError):
             continue
         arms[run.arm] = replace(arm, code="(not stored)") if changed else arms.get(run.arm, arm)
@@ -143,16 +143,8 @@ def _refuse_another_schedule(
 
 def _arm_differences(stored: ArmRecord, asked: ArmRecord) -> list[str]:
     absent = dict.fromkeys(("task", "model", "optimizer", "measures"))  # named only if they are own
-    differences = _differences(absent | stored.settings, absent | asked.settings)
-    for whose, before, now in (
-        ("the regularizer's", stored.code, asked.code),
-        ("its own parts'", stored.other_code, asked.other_code),
-    ):
-        if before is not None and now is not None and before != now:
-            diff = difflib.unified_diff(before.splitlines(), now.splitlines(), n=0)
-            lines = [line for line in list(diff)[2:] if not line.startswith("@@")]
-            differences.append("\n    ".join([f"{whose} code:", *lines[:20]]))
-    return differences
+    settings = _differences(absent | stored.settings, absent | asked.settings)
+    return settings + code_differences(stored, asked)
 
 
 def _differences(stored: dict[str, Any], asked: dict[str, Any]) -> list[str]:

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from cluster.arm_code import arm_record
 from cluster.follow_ups.definition import FollowUp
 from cluster.follow_ups.gcs import GCS
 from cluster.follow_ups.stored import record_of
-from cluster.record import ArmRecord, RunRecord, StudyRecord
+from cluster.record import RunRecord, StudyRecord
 from cluster.version import installed_version
 from sweeps.corpus.preparation import SOURCES, hashed_base, prepared
 from sweeps.horizon import Epochs, Steps
@@ -19,7 +20,6 @@ from trainables.fields import convert
 from trainables.later_settings import LATER_SETTINGS
 from trainables.progress import SAME_AGE_EPOCH, Stop
 from trainables.settings import Settings
-from trainables.user_code import UserCode, code_of, fingerprint
 
 _STOP_SETTINGS = ("min_epochs", "epochs_after_grok")
 _LIBRARIES = ("groksweep", "torch", "numpy", "ray", "mlflow", "lifelines", "statsmodels", "scipy")
@@ -95,7 +95,7 @@ def make_request(study: Study, options: Options) -> Request:
         },
         versions=_versions(),
         base=base,
-        arms={name: _arm_record(arm, by_name[name].factors) for name, arm in settings.items()},
+        arms={name: arm_record(arm, by_name[name].factors) for name, arm in settings.items()},
         runs=runs,
         follow_ups={name: record_of(follow_up) for name, follow_up in follow_ups.items()},
     )
@@ -202,21 +202,6 @@ def _shared_base(
     flat = base.flat()
     any_arm = next(iter(arms.values())).flat()
     return flat | {key: any_arm[key] for key in changes if key in flat and key in any_arm}
-
-
-def _arm_record(settings: Settings, factors: Mapping[str, str]) -> ArmRecord:
-    code = UserCode(settings.regularizer).text
-    others = (part for part in settings.own_parts if part is not settings.regularizer)
-    other_code = "\n".join(map(code_of, others))
-    return ArmRecord(
-        settings.flat(),
-        settings.steps_per_epoch,
-        code,
-        fingerprint(code + other_code),
-        settings.task.unit,
-        other_code,
-        dict(factors),
-    )
 
 
 def _versions() -> dict[str, str]:

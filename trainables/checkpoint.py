@@ -15,6 +15,8 @@ class Summary:
     weights_sha256: str
     numerics_version: int
     conditions: dict[str, str]
+    unsaved: str | None = None
+    """State of the user's code that the tensors lack. To go on, the run has to start again."""
 
 
 @dataclass(frozen=True)
