@@ -28,6 +28,8 @@ _STORED_INFINITY = 1.797e308
 # The minus sign and the full-width digits and marks of East Asian keyboards.
 _TO_ASCII = str.maketrans("−－＋．，０１２３４５６７８９", "--+.,0123456789")
 
+# Colour codes, control characters and spaces without width.
+_INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\u200b\ufeff]")
 _INFINITY = re.compile(r"[+-]?(?:inf|infinity|∞)", re.IGNORECASE)
 _PLAIN_DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+(?:e[+-]?[0-9]+)?|e[+-][0-9]+)", re.I)
 
@@ -75,7 +77,7 @@ def tidy(cell: Cell) -> Cell:
         return None
     if not isinstance(cell, str):
         return cell
-    text = " ".join(cell.replace("\u200b", "").replace("\ufeff", "").split())
+    text = " ".join(_INVISIBLE.sub("", cell).split())
     if text.startswith(("'=", "'+", "'-", "'@")):
         return text[1:]
     return text or None

@@ -27,7 +27,7 @@ from analysis.tables.layout import (
     locate_columns,
     too_large,
 )
-from analysis.tables.text import read_text
+from analysis.tables.text import decode, read_delimited
 
 MAX_FILE_MB = 50
 MAX_UNPACKED_MB = 200
@@ -51,7 +51,7 @@ def read_raw_table(path: Path, names: Sequence[str]) -> RawTable:
     elif content.startswith(b"PAR1\x15"):
         kind, read = "a Parquet file", _read_parquet
     else:
-        return read_text(content, names)
+        return read_delimited(decode(content), names)
     try:
         return read(content, names)
     except DataError:

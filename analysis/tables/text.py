@@ -1,12 +1,13 @@
 """Read delimited text, whatever its encoding and its separator."""
 
-import codecs
 import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
+
+import chardet
 
 from analysis.errors import DataError
 from analysis.tables.layout import (
@@ -20,21 +21,25 @@ from analysis.tables.layout import (
 
 _SEPARATORS = ",;\t|"
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*(?=[\r\n])', re.IGNORECASE)
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19]")
-
-# UTF-32 comes first, because its little-endian mark begins with that of UTF-16.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# Text may hold DOS's end-of-file mark and colour codes, which chardet takes for signs of binary.
+_AS_SPACES = bytes.maketrans(b"\x1a\x1b", b"  ")
 
 
-def read_text(content: bytes, names: Sequence[str]) -> RawTable:
+def decode(content: bytes) -> str:
+    encoding = chardet.detect(
+        content.translate(_AS_SPACES), include_encodings=_ENCODINGS, max_bytes=len(content)
+    )["encoding"]
+    if encoding is not None:
+        with suppress(UnicodeDecodeError):
+            return content.decode(encoding).rstrip("\x1a")
+    raise DataError(
+        "The file is not readable as text, Parquet or xlsx. Save the table as CSV in UTF-8."
+    )
+
+
+def read_delimited(text: str, names: Sequence[str]) -> RawTable:
     """Read the table under the separator that splits some row into the most of `names`."""
-    text = _decode(content).rstrip("\x1a")  # the end-of-file mark of DOS
     candidates = []
     for separator in _plausible_separators(text):
         if top := _top_rows(text, separator):
@@ -45,29 +50,6 @@ def read_text(content: bytes, names: Sequence[str]) -> RawTable:
     *_, separator, header = max(candidates, key=lambda candidate: candidate[:2])
     body = islice(_rows(text, separator, start=header.number, strict=True), 1, None)
     return collect_runs(header, body, names, separator)
-
-
-def _decode(content: bytes) -> str:
-    for encoding in _plausible_encodings(content):
-        with suppress(UnicodeDecodeError):
-            text = content.decode(encoding)
-            if not _CONTROL_CHARACTER.search(text):
-                return text
-    raise DataError(
-        "The file is not readable as text, Parquet or xlsx. Save the table as CSV in UTF-8."
-    )
-
-
-def _plausible_encodings(content: bytes) -> list[str]:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if content.startswith(mark):
-            return [encoding]
-    # Without a mark, UTF-16 shows in the zero byte that goes with every ASCII character.
-    start = content[:1000]
-    for encoding, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
-        if high_bytes.count(0) > len(high_bytes) / 2:
-            return [encoding]
-    return ["utf-8", "cp1252"]
 
 
 def _plausible_separators(text: str) -> str:

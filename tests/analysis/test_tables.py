@@ -120,6 +120,27 @@ def test_other_forms_give_the_same_table(read, form):
     assert_clean(read(SAME_TABLE[form], **ROLES))
 
 
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+def test_one_letter_in_a_short_file_survives(read, encoding):
+    for letter in "éüßøñŠœÿµ€–’¡Ã":
+        for label in (letter, f"a{letter}b"):
+            table = read(f"time,event,x\n5,1,{label}".encode(encoding), labels=["x"])
+            assert list(table.frame["x"]) == [label]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_one_letter_at_the_end_of_a_long_file_survives(read, encoding):
+    content = with_x(*["b" * 1000] * 300, "Müller").encode(encoding)
+    assert read(content, labels=["x"]).frame["x"].iloc[-1] == "Müller"
+
+
+@pytest.mark.parametrize("written", ["\x1b[32ma\x1b[0m\n", "a\n\x1a", "a\u200b\n"])
+def test_invisible_characters_make_no_other_label(read, written):
+    assert list(read(f"time,event,x\n5,1,a\n6,1,{written}", labels=["x"]).frame["x"]) == ["a", "a"]
+
+
 def test_parquet_and_xlsx_give_the_same_table(read):
     typed = EXPECTED.astype({"seed": float, "arm": "category", "event": "boolean"})
     sheet = io.BytesIO()
