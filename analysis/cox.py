@@ -27,6 +27,7 @@ from analysis.words import count, listing
 
 MAX_LEVELS = 50
 EVENTS_PER_TERM = 10
+READABLE_LOG = math.log(1e9)  # a hazard ratio beyond this says more of the unit than of the runs
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,13 @@ class CoxTerm:
     """A hazard ratio above 1 means grokking sooner. It is None where it has no finite estimate.
 
     `se` is the error of its logarithm that the interval uses. A term made from a text column
-    compares `level` with `reference`.
+    compares `level` with `reference`. `p` does not depend on the unit, so it is there even when
+    the ratio per unit overflows.
     """
 
     hazard_ratio: Estimate | None
     se: float | None
+    p: float | None
     proportional_hazards: ChiSquare | None
     level: str | None = None
     reference: str | None = None
@@ -103,9 +106,12 @@ def cox(
         terms[name] = CoxTerm(
             exponentiate(log) if finite else None,
             float(errors[i] / spread[i]) if finite and log.low is not None else None,
+            None if diverging[i] else log.p,
             by_term.get(i),
             *levels.get(name, (None, None)),
         )
+        if not diverging[i] and abs(log.value) > READABLE_LOG:
+            warnings.append(_out_of_scale(name, log.p))
     warnings += _diagnose(terms, list(design.columns[diverging]), events, overall)
     concordance = _concordance(groups, beta)
     return Cox(len(usable), events, strata, clusters, terms, concordance, overall, tuple(warnings))
@@ -208,6 +214,14 @@ def _concordance(strata: list[Stratum], beta: Floats) -> float:
     return concordant / comparable
 
 
+def _out_of_scale(name: str, p: float | None) -> str:
+    test = "" if p is None else f", though its p = {p:.2g} holds in any unit"
+    return (
+        f"One unit of {name} is far beyond its range, so the hazard ratio per unit says "
+        f"nothing{test}. Rescale it, or use --log10 {name} for the ratio per tenfold step."
+    )
+
+
 def _diagnose(
     terms: dict[str, CoxTerm], separated: list[str], events: int, check: ChiSquare | None
 ) -> list[str]:
@@ -217,8 +231,6 @@ def _diagnose(
             f"Separation: the runs that grok first are told apart perfectly by "
             f"{listing(separated)}, so the hazard ratio there is 0 or infinite and is not given."
         )
-    if huge := [n for n, term in terms.items() if term.hazard_ratio is None and n not in separated]:
-        warnings.append(f"One unit of {listing(huge)} is far beyond its range. Rescale it.")
     if events < EVENTS_PER_TERM * len(terms):
         warnings.append(
             f"The Cox model has {count(events, 'event')} for {count(len(terms), 'term')}. With "

@@ -180,6 +180,12 @@ def _canonical(
 
 
 def _check_arms(runs: pd.DataFrame, column: str | None, warnings: list[str]) -> None:
+    # An empty arm is often the one without a treatment, which must not vanish from the comparison.
+    if not (armless := runs[runs["arm"].isna() & runs["time"].notna()]).empty:
+        raise DataError(
+            f"Column {column!r} is empty in {name_runs(armless)}. Write every run's arm, such as "
+            "'none' for a run without a treatment, or delete the row."
+        )
     sizes = runs["arm"].value_counts()
     if len(sizes) <= MANY_ARMS:
         return

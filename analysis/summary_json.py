@@ -84,6 +84,7 @@ def _flat(name: str, estimate: Estimate | None) -> Json:
 def _term_json(term: CoxTerm) -> Json:
     return {
         **_flat("hazard_ratio", term.hazard_ratio),
+        "p": term.p,
         "level": term.level,
         "reference": term.reference,
         "proportional_hazards": fields_json(term.proportional_hazards),

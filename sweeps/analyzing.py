@@ -1,36 +1,51 @@
 """`groksweep analyze`: the statistics, on a researcher's own table."""
 
 import json
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from analysis.report.table_summary import summarize
-from analysis.summary import analyze_table
+from analysis.summary import TableAnalysis, analyze_table
 from analysis.tables import as_label, read_table
-from analysis.words import names_in
 from sweeps.terminal import console, print_list, print_section
 
 
-def show_analysis(
+@dataclass(frozen=True)
+class Findings:
+    table_warnings: tuple[str, ...]
+    analysis: TableAnalysis
+
+    def as_json(self) -> dict[str, Any]:
+        warnings = (*self.table_warnings, *self.analysis.warnings)
+        return replace(self.analysis, warnings=warnings).as_json()
+
+
+def read_and_analyze(
     *,
-    table: Path,
+    table: Path | pd.DataFrame,
     time: str,
-    event: str,
+    event: str | None,
+    horizon: float | str | None,
     arm: str | None,
-    control: str | None,
+    control: str | float | None,
     method: str | None,
     seed: str | None,
     mediator: str | None,
     landmark: float | None,
-    covariates: list[str],
-    log10: tuple[str, ...],
+    covariates: Sequence[str],
+    log10: Sequence[str],
     tau: float | None,
-    as_json: bool,
-) -> None:
+) -> Findings:
+    """Do the work of the command and of `groksweep.analyze`."""
     read = read_table(
         table,
         time=time,
         event=event,
+        horizon=horizon,
         numbers=[mediator] if mediator else [],
         labels=[column for column in (arm, method, seed) if column],
         covariates=covariates,
@@ -38,7 +53,7 @@ def show_analysis(
     analysis = analyze_table(
         read.frame,
         time=time,
-        event=event,
+        event=read.event,
         arm=arm,
         control=None if control is None else as_label(control),
         method=method,
@@ -46,13 +61,17 @@ def show_analysis(
         mediator=mediator,
         landmark=landmark,
         covariates=covariates,
-        log10=[column for option in log10 for column in names_in(option)],
+        log10=log10,
         tau=tau,
     )
+    return Findings(read.warnings, analysis)
+
+
+def show_analysis(*, as_json: bool, **options: Any) -> None:
+    findings = read_and_analyze(**options)
     if as_json:
-        whole = replace(analysis, warnings=(*read.warnings, *analysis.warnings))
-        print(json.dumps(whole.as_json(), indent=1, allow_nan=False))
+        print(json.dumps(findings.as_json(), indent=1, allow_nan=False))
     else:
-        # First, since a doubt about the table is a doubt about every number below.
-        print_list(console(), read.warnings, bullet="!", style="yellow")
-        print_section(console(), summarize(analysis).as_json())
+        # First, since how the table was read bears on every number below.
+        print_list(console(), findings.table_warnings, bullet="!", style="yellow")
+        print_section(console(), summarize(findings.analysis).as_json())

@@ -225,7 +225,12 @@ def gcs(**options: Any) -> int:
 @cli.command()
 @click.argument("table", type=click.Path(path_type=Path))
 @click.option("--time", required=True, metavar="COL", help="Time to the event, or to censoring.")
-@click.option("--event", required=True, metavar="COL", help="1/0, true/false or yes/no.")
+@click.option("--event", metavar="COL", help="1/0, true/false or yes/no. Optional with --horizon.")
+@click.option(
+    "--horizon",
+    metavar="T|COL",
+    help="How long runs were trained. An empty or infinite time then means: not by the horizon.",
+)
 @click.option("--arm", metavar="COL", help="The groups to compare.")
 @click.option("--control", metavar="VALUE", help="The arm that the others are compared with.")
 @click.option("--method", metavar="COL", help="Groups of arms, to summarize the mediation by.")
@@ -238,11 +243,11 @@ def gcs(**options: Any) -> int:
 @click.option("--log10", multiple=True, metavar="COL", help="Take log₁₀ of it first. Repeatable.")
 @click.option("--tau", type=float, metavar="T", help="The time that mean times are restricted to.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def analyze(**options: Any) -> None:
-    """Analyze your own table of runs: CSV, TSV, Parquet or xlsx."""
+def analyze(log10: tuple[str, ...], **options: Any) -> None:
+    """Analyze your own table of runs: CSV, TSV, JSON, Parquet or xlsx."""
     from sweeps.analyzing import show_analysis
 
-    show_analysis(**options)
+    show_analysis(log10=names_in(",".join(log10)), **options)
 
 
 @cli.command()

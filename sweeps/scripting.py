@@ -8,16 +8,23 @@ from typing import Any, Literal
 import pandas as pd
 
 from analysis.errors import DataError
-from analysis.summary import analyze_table
 from analysis.words import names_in
 from cluster.errors import SweepError
 from cluster.job_folder import lasting
 from cluster.machines import MAX_PACK_WIDTH
+from sweeps.analyzing import read_and_analyze
 from sweeps.results import Results
 from sweeps.running import make_sweep, run_sweep
 from sweeps.study import Study
 from trainables.errors import InputError
 from trainables.fields import Bounds, Count, convert
+
+
+class _Unnamed(str):
+    """A column's default name, which can be told from the same name given by the caller."""
+
+
+_EVENT = _Unnamed("event")
 
 
 def run(
@@ -70,12 +77,13 @@ def run(
 
 
 def analyze(
-    table: pd.DataFrame,
+    table: pd.DataFrame | str | os.PathLike[str],
     *,
     time: str = "time",
-    event: str = "event",
+    event: str | None = _EVENT,
+    horizon: float | str | None = None,
     arm: str | None = None,
-    control: str | None = None,
+    control: str | float | None = None,
     method: str | None = None,
     seed: str | None = None,
     mediator: str | None = None,
@@ -84,29 +92,45 @@ def analyze(
     log10: Sequence[str] = (),
     tau: float | None = None,
 ) -> dict[str, Any]:
-    """Return what `groksweep analyze --json` prints, for a table with one row per run."""
-    if not isinstance(table, pd.DataFrame):
-        raise InputError(f"analyze takes a DataFrame, such as results.runs, not {table!r:.60}.")
-    covariates, log10 = ([c] if isinstance(c, str) else c for c in (covariates, log10))
-    named = [column for column in (arm, method, seed) if column and column in table]
-    labels = {column: table[column].map(str, na_action="ignore") for column in named}
+    """Return what `groksweep analyze --json` prints, for a DataFrame or a file with a row per run.
+
+    With a `horizon`, leaving `event` out is the same as leaving out `--event`.
+
+    Raises:
+        InputError: where the command would exit with 2.
+    """
+    if not isinstance(table, pd.DataFrame | str | os.PathLike):
+        raise InputError(
+            f"analyze takes a DataFrame, such as results.runs, or a path, not {table!r:.60}."
+        )
+    if event is _EVENT and horizon is not None:
+        event = None
+    columns = {"event": event, "arm": arm, "method": method, "seed": seed, "mediator": mediator}
     try:
-        return analyze_table(
-            table.assign(**labels).reset_index(drop=True),
-            time=time,
-            event=event,
-            arm=arm,
-            control=None if control is None else str(control),
-            method=method,
-            seed=seed,
-            mediator=mediator,
-            landmark=landmark,
-            covariates=covariates,
-            log10=log10,
-            tau=tau,
+        return read_and_analyze(
+            table=table if isinstance(table, pd.DataFrame) else Path(table).expanduser(),
+            time=str(time),
+            horizon=horizon,
+            control=control,
+            landmark=_as_number("landmark", landmark),
+            covariates=_as_names(covariates),
+            log10=_as_names(log10),
+            tau=_as_number("tau", tau),
+            **{role: None if name is None else str(name) for role, name in columns.items()},
         ).as_json()
     except DataError as error:
         raise InputError(str(error)) from None
+
+
+def _as_names(columns: Sequence[str]) -> list[str]:
+    return names_in(columns) if isinstance(columns, str) else list(map(str, columns))
+
+
+def _as_number(name: str, value: float | None) -> float | None:
+    try:
+        return None if value is None else float(value)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a number, not {value!r:.60}.") from None
 
 
 def _as_typed(value: object) -> str:

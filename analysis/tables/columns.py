@@ -1,6 +1,7 @@
 """Interpret each column of a table by its role: time, event, number, label or covariate."""
 
 import math
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from functools import cache, cached_property
 
 import pandas as pd
 
+from analysis.errors import DataError
 from analysis.tables.cells import (
     NOT_AVAILABLE,
     Cell,
@@ -21,14 +23,16 @@ from analysis.tables.cells import (
     readings,
     tidy,
 )
-from analysis.tables.layout import RawTable
+from analysis.tables.layout import STATE_COLUMNS, RawTable
+
+_NEVER = frozenset({"never", "not grokked", "not reached"})
+_FRACTION = re.compile(r"-?[0-9]+\.[0-9]*[1-9]0*")
 
 
 class ColumnReader:
-    """Interprets the columns of one file by their roles, and collects the warnings."""
+    """Interprets the columns of one table by their roles."""
 
     def __init__(self, raw: RawTable, quantities: Sequence[str]) -> None:
-        self.warnings: list[str] = []
         self._raw = raw
         self._quantities = quantities
         self._rows = [row.number for row in raw.rows]
@@ -37,16 +41,30 @@ class ColumnReader:
         self._tidy_text = cache(tidy)
 
     def times(self, name: str) -> pd.Series:
-        column = self._column(name)
-        times = self._parse_numbers(column)
+        """Return NaN for an empty cell, and infinity for each way to write "never"."""
+        written = self._column(name)
+        cells = [math.inf if str(cell).casefold() in _NEVER else cell for cell in written.cells]
+        times = self._parse_numbers(Column(name, self._rows, cells), counts=True)
         for position, time in enumerate(times):
-            if time < 0 or math.isinf(time):
-                raise column.error(
+            if time < 0 and time != -1:
+                raise written.error(
                     position,
-                    f"is {'a negative' if time < 0 else 'an infinite'} time. A run without the "
-                    "event needs the time at which it stopped, and an event of 0.",
+                    "is a negative time. If the run never grokked, empty the cell, and say with "
+                    "--horizon how long it was trained.",
                 )
-        return pd.Series(times, self._index, float)
+        return pd.Series(times, self._index, float, name).replace(-1.0, math.inf)
+
+    def horizons(self, name: str) -> pd.Series:
+        horizons = self._parse_numbers(self._column(name), counts=True)
+        return pd.Series(horizons, self._index, float, name)
+
+    def states(self) -> dict[str, pd.Series]:
+        """Return the words, in lower case, of each column that may tell how a run ended."""
+        return {
+            name: pd.Series([str(cell).casefold() for cell in self._cells(at)], self._index)
+            for name, at in self._raw.hints.items()
+            if name in STATE_COLUMNS
+        }
 
     def events(self, name: str) -> pd.Series:
         column = self._column(name)
@@ -59,7 +77,7 @@ class ColumnReader:
                 "no where it did not. Codes such as 1/2 are refused: they are used both ways round."
                 + (" If this row holds totals, delete it." if position == len(events) - 1 else ""),
             )
-        return pd.Series(events, self._index, float)
+        return pd.Series(events, self._index, float, name)
 
     def numbers(self, name: str) -> pd.Series:
         return pd.Series(self._parse_numbers(self._column(name)), self._index, float)
@@ -89,18 +107,20 @@ class ColumnReader:
         levels = self._parse_labels(Column(name, column.rows, known))
         return pd.Series(levels, self._index, object)
 
-    def _column(self, name: str) -> Column:
-        at = self._raw.positions[name]
+    def _cells(self, at: int) -> list[Cell]:
         # A sheet's rows end at their last filled cell.
         written = (cells[at] if at < len(cells) else None for _, cells in self._raw.rows)
-        tidied = [self._tidy_text(c) if isinstance(c, str) else tidy(c) for c in written]
-        column = Column(name, self._rows, tidied)
+        return [self._tidy_text(c) if isinstance(c, str) else tidy(c) for c in written]
+
+    def _column(self, name: str) -> Column:
+        column = Column(name, self._rows, self._cells(self._raw.positions[name]))
         for position, cell in enumerate(column.cells):
             if isinstance(cell, Unusable):
                 raise column.error(position, cell.problem)
         return column
 
-    def _parse_numbers(self, column: Column) -> list[float]:
+    def _parse_numbers(self, column: Column, *, counts: bool = False) -> list[float]:
+        """`counts` says that the column is likely to hold whole numbers, as steps are."""
         options = [readings(cell) for cell in column.cells]
         proofs: dict[str, int] = {}
         doubtful = []
@@ -122,30 +142,25 @@ class ColumnReader:
             )
         mark = next(iter(proofs), ".")
         if doubtful and not proofs:
-            mark = self._settle_decimal_mark(column, doubtful)
+            has_plain = any(str(cell).isdigit() for cell in column.cells)
+            mark = self._settle_decimal_mark(column, doubtful, counts or has_plain)
         return [option.get(mark, math.nan) for option in options]
 
-    def _settle_decimal_mark(self, column: Column, doubtful: Sequence[int]) -> str:
+    def _settle_decimal_mark(self, column: Column, doubtful: Sequence[int], whole: bool) -> str:
         """Decide what 1.234 or 1,234 means in a column where no other number shows it."""
         position = next((at for at in doubtful if "," in str(column.cells[at])), doubtful[0])
         has_comma = "," in str(column.cells[position])
-        marks, separator = self._marks_in_file, self._raw.separator
-        if marks == {"."} or (marks == {","} and has_comma):
+        marks = self._marks_in_file
+        if marks == {"."} or (marks == {","} and (has_comma or whole)):
             return next(iter(marks))
-        if not marks and not has_comma and separator == ",":
+        if not marks and not has_comma and not self._raw.localized:
             return "."
-
-        options = readings(column.cells[position])
-        fraction, whole = sorted(options.values(), key=abs)
-        doubt = f"could be {fraction:.3f} or {whole:.0f}"
-        way_out = "Save the table without thousands separators, or with four decimals."
-        if has_comma or len(marks) > 1 or (not marks and separator == ";"):
-            raise column.error(position, f"{doubt}, and the file does not settle it. {way_out}")
-        mark = next(iter(marks), ".")
-        self.warnings.append(
-            f"{column.describe(position)} {doubt}, and was read as {options[mark]:g}. {way_out}"
+        small, large = sorted(readings(column.cells[position]).values(), key=abs)
+        raise column.error(
+            position,
+            f"could be {small:.3f} or {large:.0f}, and the file does not settle it. "
+            "Save the table without thousands separators, or with four decimals.",
         )
-        return mark
 
     @cached_property
     def _marks_in_file(self) -> set[str]:
@@ -169,7 +184,8 @@ class ColumnReader:
             cells = [cell.replace(",", ".") if isinstance(cell, str) else cell for cell in cells]
         spell = cache(as_label)
         labels = [None if cell is None else spell(str(cell)) for cell in cells]
-        self.warnings += _near_twins(column, labels) + _merged_cells(column, labels)
+        _refuse_near_twins(column, labels)
+        _refuse_merged_cells(column, labels)
         return labels
 
 
@@ -182,34 +198,34 @@ def _zero_or_one(cell: Cell) -> float | None:
     return next((abs(value) for value in readings(cell).values() if value in (0, 1)), None)
 
 
-def _near_twins(column: Column, labels: Sequence[str | None]) -> list[str]:
-    """Warn of the first pair like "SVB" and "svb", and of the first like "1.1" and "1.10"."""
+def _refuse_near_twins(column: Column, labels: Sequence[str | None]) -> None:
+    """Stop at a pair like "SVB" and "svb", or "1.1" and "1.10": it may be one label or two."""
     first_uses: dict[str, int] = {}
-    pairs: dict[str, tuple[int, int]] = {}
-    for position, (label, cell) in enumerate(zip(labels, column.cells, strict=True)):
+    for position, label in enumerate(labels):
         if label is None:
             continue
         folded = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
         first = first_uses.setdefault(folded, position)
+        spellings = {str(column.cells[first]), str(column.cells[position])}
         if label != labels[first]:
-            detail = "letter case" if label.lower() == str(labels[first]).lower() else "typing"
-            pairs.setdefault(f"{detail}, and counts as another label", (first, position))
-        elif "." in label and str(cell) != str(column.cells[first]):
-            pairs.setdefault("notation, and counts as the same label", (first, position))
-    return [
-        f"{column.describe(second)} differs from {quote(column.cells[first])} in row "
-        f"{column.rows[first]} only in {difference}. Rename it if that is not meant."
-        for difference, (first, second) in pairs.items()
-    ]
+            difference = "letter case" if label.lower() == str(labels[first]).lower() else "typing"
+        elif len(spellings) > 1 and all(map(_FRACTION.fullmatch, spellings)):
+            difference = "its last zeros"
+        else:
+            continue
+        raise column.error(
+            position,
+            f"differs from {quote(column.cells[first])} in row {column.rows[first]} only in "
+            f"{difference}. Write them alike if they are one label, or else rename one.",
+        )
 
 
-def _merged_cells(column: Column, labels: Sequence[str | None]) -> list[str]:
-    """Warn if each label heads a block of empty cells, which is how merged cells are stored."""
+def _refuse_merged_cells(column: Column, labels: Sequence[str | None]) -> None:
+    """Stop if each label heads a block of empty cells, which is how merged cells are stored."""
     uses = Counter(labels)
     gaps = uses.pop(None, 0)
-    if labels[0] is None or not 1 < len(uses) <= gaps or max(uses.values()) > 1:
-        return []
-    return [
-        f"Column {quote(column.name)} has each label once and then empty cells, first in row "
-        f"{column.rows[labels.index(None)]}, as merged cells do. Write the label in every row."
-    ]
+    if labels[0] is not None and 1 < len(uses) <= gaps and max(uses.values()) == 1:
+        raise DataError(
+            f"Column {quote(column.name)} has each label once and then empty cells, first in row "
+            f"{column.rows[labels.index(None)]}, as merged cells do. Write the label in every row."
+        )

@@ -16,6 +16,8 @@ import pyarrow.parquet as pq
 
 from analysis.errors import DataError
 from analysis.tables.cells import Cell, Unusable, quote
+from analysis.tables.columnar import gather_columns
+from analysis.tables.json_text import is_json, read_json
 from analysis.tables.layout import (
     HEADER_SEARCH_ROWS,
     MAX_ROWS,
@@ -24,7 +26,6 @@ from analysis.tables.layout import (
     collect_runs,
     find_header,
     is_blank,
-    locate_columns,
     too_large,
 )
 from analysis.tables.text import decode, read_delimited
@@ -51,7 +52,8 @@ def read_raw_table(path: Path, names: Sequence[str]) -> RawTable:
     elif content.startswith(b"PAR1\x15"):
         kind, read = "a Parquet file", _read_parquet
     else:
-        return read_delimited(decode(content), names)
+        text = decode(content)
+        return read_json(text, names) if is_json(text) else read_delimited(text, names)
     try:
         return read(content, names)
     except DataError:
@@ -59,7 +61,7 @@ def read_raw_table(path: Path, names: Sequence[str]) -> RawTable:
     except Exception as error:  # a damaged file fails with any exception of zip, XML or Arrow
         raise DataError(
             f"{path} cannot be read as {kind}: it is damaged, or of another kind. "
-            "Export the table again, as CSV, Parquet or xlsx."
+            "Export the table again, as CSV, JSON, Parquet or xlsx."
         ) from error
 
 
@@ -96,29 +98,22 @@ def _read_parquet(content: bytes, names: Sequence[str]) -> RawTable:
     _refuse_beyond_limits(
         rows=metadata.num_rows, unpacked_bytes=sum(group.total_byte_size for group in groups)
     )
-    fields = [schema.field(at) for at in locate_columns(Row(1, schema.names), names).values()]
-    for field in fields:
-        _require_plain_type(field)
-    if not metadata.num_rows:
-        raise DataError("The table has columns, but no runs.")
-    titles = list(dict.fromkeys(field.name for field in fields))
     # As dictionaries, texts that repeat are not unpacked once for every row. Arrow cannot
     # read a delta-encoded column that way.
     chunks = (group.column(at) for group in groups for at in range(group.num_columns))
     deltas = {chunk.path_in_schema for chunk in chunks if "DELTA" in "".join(chunk.encodings)}
-    shared = [title for title in titles if title not in deltas]
-    table = pq.ParquetFile(pa.BufferReader(content), read_dictionary=shared).read(titles)
-    columns = [_python_values(table[field.name]) for field in fields]
-    rows = [Row(number, cells) for number, cells in enumerate(zip(*columns, strict=True), start=2)]
-    return RawTable(rows, {name: position for position, name in enumerate(names)})
 
+    def read_column(at: int) -> Sequence[Cell]:
+        field = schema.field(at)
+        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        if pa.types.is_temporal(kind) or pa.types.is_nested(kind):
+            problem = f"has the type {kind}. Store the column as numbers or as text."
+            return [Unusable(problem)] * int(metadata.num_rows)
+        shared = [] if field.name in deltas else [field.name]
+        table = pq.ParquetFile(pa.BufferReader(content), read_dictionary=shared).read([field.name])
+        return _python_values(table[field.name])
 
-def _require_plain_type(field: pa.Field) -> None:
-    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-    if pa.types.is_temporal(kind) or pa.types.is_nested(kind):
-        raise DataError(
-            f"Column {quote(field.name)} has the type {kind}. Store it as numbers or as text."
-        )
+    return gather_columns(schema.names, range(2, metadata.num_rows + 2), read_column, names)
 
 
 def _python_values(column: pa.ChunkedArray) -> list[Cell]:

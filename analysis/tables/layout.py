@@ -14,6 +14,8 @@ MAX_ROWS = 100_000
 MAX_CELLS = 5_000_000
 HEADER_SEARCH_ROWS = 50
 
+STATE_COLUMNS = ("outcome", "status", "state")
+
 _MLFLOW_PREFIX = re.compile(r"^(?:metrics|params|tags)\.")
 _UNIT = re.compile(r"[-–—=]+|\(\D*\)|\[\D*\]")
 _TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?", re.IGNORECASE)
@@ -32,9 +34,14 @@ class RawTable:
     rows: list[Row]
     positions: dict[str, int]
     """Where each requested column is within a row."""
+    hints: dict[str, int]
+    """The same for the columns that are used without being requested, by their bare titles."""
     separator: str | None = None
     """None for a format whose cells have types."""
-    warnings: tuple[str, ...] = ()
+    localized: bool = False
+    """Whether a spreadsheet may have written the numbers, in the way of its user's country."""
+    notes: Sequence[Row] = ()
+    """The lone phrases below the table."""
 
 
 def too_large(what: str) -> DataError:
@@ -62,19 +69,22 @@ def find_header(top: Sequence[Row], names: Sequence[str]) -> tuple[Row, int]:
     return header, merit(header)[0]
 
 
-def locate_columns(header: Row, names: Sequence[str]) -> dict[str, int]:
+def locate_columns(
+    header: Sequence[Cell], names: Sequence[str], row: int | None = None
+) -> dict[str, int]:
     """Return the position of each name in the header, or say which name does not fit."""
-    titles = _titles(header.cells)
+    titles = _titles(header)
+    place = "table" if row is None else f"header in row {row}"
     positions = {}
     for name in names:
         matches = _matches(titles, name)
         if not matches:
-            raise _unknown_column(name, titles, header.number)
+            raise _unknown_column(name, titles, place)
         if len(matches) > 1:
             first, second = matches[:2]
             way_out = "Rename one" if titles[first] == titles[second] else "Name one exactly"
             raise DataError(
-                f"{quote(name)} fits more than one column of the header in row {header.number}: "
+                f"{quote(name)} fits more than one column of the {place}: "
                 f"{quote(titles[first])} (column {first + 1}) and "
                 f"{quote(titles[second])} (column {second + 1}). {way_out}."
             )
@@ -82,17 +92,35 @@ def locate_columns(header: Row, names: Sequence[str]) -> dict[str, int]:
     return positions
 
 
+def locate_hints(header: Sequence[Cell]) -> dict[str, int]:
+    """Return the positions of the columns that tell how a run ended, as far as there are any."""
+    titles = _titles(header)
+    found = {name: _matches(titles, name) for name in (*STATE_COLUMNS, "time", "event")}
+    return {name: matches[0] for name, matches in found.items() if matches}
+
+
 def collect_runs(
-    header: Row, body: Iterable[Row], names: Sequence[str], separator: str | None = None
+    header: Row,
+    body: Iterable[Row],
+    names: Sequence[str],
+    separator: str | None = None,
+    *,
+    quoted: bool = False,
 ) -> RawTable:
-    """Gather the rows below the header, less empty rows, units, repeated headers and notes."""
-    positions = locate_columns(header, names)
+    """Gather the rows below the header, less empty rows, units, repeated headers and notes.
+
+    `quoted` says that the header and the line below it both begin with a quote.
+    """
+    positions = locate_columns(header.cells, names, header.number)
+    is_one_column = len(_filled(header)) == 1
     rows: list[Row] = []
     cell_count = 0
     for row in body:
         cell_count += max(len(row.cells), 1)
         if cell_count > MAX_CELLS:
             raise too_large(f"{MAX_CELLS:,} cells")
+        if is_one_column and row.cells == [""]:  # how a CSV writer marks a row as not blank
+            row = Row(row.number, ["NA"])
         if row.cells != header.cells and not is_blank(row):
             rows.append(row)
         if len(rows) > MAX_ROWS:
@@ -104,14 +132,14 @@ def collect_runs(
     if not rows:
         raise DataError(f"The table has no runs below its header in row {header.number}.")
     _refuse_summary_rows(header, rows)
+    if is_one_column:
+        _refuse_gaps(header, rows)
     if separator is not None:
+        if _has_row_names(header, rows, separator, quoted):
+            rows = [Row(number, cells[1:]) for number, cells in rows]
         _refuse_ragged_rows(header, rows, separator)
-    warnings = tuple(
-        f"Row {note.number} ({quote(_filled(note)[0])}) was taken for a note below the table, "
-        "and left out."
-        for note in notes[:3]
-    )
-    return RawTable(rows, positions, separator, warnings)
+    localized = separator in (None, ";", "\t")
+    return RawTable(rows, positions, locate_hints(header.cells), separator, localized, notes)
 
 
 def _titles(cells: Sequence[Cell]) -> list[str]:
@@ -134,15 +162,13 @@ def _matches(titles: Sequence[str], name: str) -> list[int]:
     return []
 
 
-def _unknown_column(name: str, titles: Sequence[str], row: int) -> DataError:
+def _unknown_column(name: str, titles: Sequence[str], place: str) -> DataError:
     named = [title for title in titles if title]
     by_bare_title = {_bare(title): title for title in named}
     nearest = difflib.get_close_matches(_bare(name), by_bare_title, n=1, cutoff=0)
     hint = f" The nearest is {quote(by_bare_title[nearest[0]])}." if nearest else ""
     listed = ", ".join(map(quote, named[:20])) + (", …" if len(named) > 20 else "")
-    return DataError(
-        f"There is no column {quote(name)}.{hint} The header, in row {row}, has: {listed}."
-    )
+    return DataError(f"There is no column {quote(name)}.{hint} The {place} has: {listed}.")
 
 
 def _filled(row: Row) -> list[Cell]:
@@ -180,6 +206,40 @@ def _refuse_summary_rows(header: Row, rows: Sequence[Row]) -> None:
                 f"Column {quote(title or position + 1)}, row {row.number}: {quote(opener)} looks "
                 "like a summary of the runs. Delete the row, or rename it if it is a run."
             )
+
+
+def _refuse_gaps(header: Row, rows: Sequence[Row]) -> None:
+    for number, row in enumerate(rows, start=header.number + 1):
+        if row.number != number:
+            raise DataError(
+                f"Row {number} has no value, and in a table of one column it may still be a run. "
+                "Write inf if it is one that never grokked, or else delete the row."
+            )
+
+
+def _has_row_names(header: Row, rows: Sequence[Row], separator: str, quoted: bool) -> bool:
+    """Tell whether each line begins with a name that has no title, as R writes a table.
+
+    One cell too many in every line is no proof: an unquoted decimal comma gives that too.
+    """
+    if any(len(row.cells) != len(header.cells) + 1 for row in rows):
+        return False
+    names = [str(row.cells[0]) for row in rows]
+    counted = any(names == list(map(str, range(first, first + len(rows)))) for first in (0, 1))
+    if all(tidy(row.cells[-1]) is None for row in rows):
+        if quoted and counted:
+            raise _untitled_column(header)
+        return False
+    if (quoted and len(set(names)) == len(names)) or (counted and separator != ","):
+        return True
+    raise _untitled_column(header, f" If a value contains {separator!r}, put quotes around it.")
+
+
+def _untitled_column(header: Row, advice: str = "") -> DataError:
+    return DataError(
+        f"Every row has one cell more than the header in row {header.number}. Give that column a "
+        f"title: at the start of the header if it holds row names, or else at its end.{advice}"
+    )
 
 
 def _refuse_ragged_rows(header: Row, rows: Sequence[Row], separator: str) -> None:

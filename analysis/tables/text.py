@@ -49,7 +49,9 @@ def read_delimited(text: str, names: Sequence[str]) -> RawTable:
         raise DataError("The file holds no table. It needs a header, then one row for each run.")
     *_, separator, header = max(candidates, key=lambda candidate: candidate[:2])
     body = islice(_rows(text, separator, start=header.number, strict=True), 1, None)
-    return collect_runs(header, body, names, separator)
+    top_lines = islice(io.StringIO(text, newline=""), header.number - 1, header.number + 1)
+    quoted = all(line.startswith('"') for line in top_lines)
+    return collect_runs(header, body, names, separator, quoted=quoted)
 
 
 def _plausible_separators(text: str) -> str:

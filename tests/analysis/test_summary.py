@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lifelines import CoxPHFitter
 
 from analysis.errors import DataError
 from analysis.summary import analyze_table
@@ -103,6 +104,23 @@ def test_an_identifier_is_not_taken_for_the_arm(table):
         analyze(runs, arm="group")
 
 
+def test_a_run_without_an_arm_is_refused_unless_it_is_unfinished(table):
+    table.loc[3, "group"] = None
+    with pytest.raises(DataError, match="'group' is empty in row 3"):
+        analyze(table, arm="group")
+    table.loc[3, ["epoch", "grokked"]] = np.nan
+    assert analyze(table, arm="group").survival.n == 23
+
+
+def test_a_tiny_covariate_keeps_its_p(table):
+    table["lr"] = np.log10(table["κ"])
+    expected = CoxPHFitter().fit(table, "epoch", "grokked", formula="lr").summary["p"]["lr"]
+    result = analyze(table.assign(lr=table["lr"] * 1e-5), covariates=["lr"]).as_json()
+    term = result["cox"]["terms"]["lr"]
+    assert (term["hazard_ratio"], term["p"]) == (None, pytest.approx(expected, rel=1e-3))
+    assert any("--log10 lr" in warning for warning in result["warnings"])
+
+
 def intervals(node):
     if isinstance(node, dict):
         if node.get("low") is not None and node.get("high") is not None:
@@ -112,7 +130,7 @@ def intervals(node):
 
 
 ROW = st.tuples(
-    st.sampled_from(["a", "b", "c", "a", "b", None]),
+    st.sampled_from(["a", "b", "c", "a", "b"]),
     st.sampled_from(["0", "1", "2", "3", None]),
     st.sampled_from(
         [(20, 1), (35, 1), (36, 1), (50, 1), (80, 1), (80, 0), (80, 0), (40, 0), (0, 1)]

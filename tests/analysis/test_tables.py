@@ -2,6 +2,7 @@ import contextlib
 import csv
 import datetime
 import io
+import json
 import math
 import zipfile
 
@@ -32,6 +33,7 @@ EXPECTED = pd.DataFrame(
     },
     index=pd.Index([2, 3, 4, 5], name="row"),
 )
+RECORDS = EXPECTED.to_dict("records")
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
@@ -112,6 +114,20 @@ SAME_TABLE = {
     "words for events": CLEAN.replace("0,1,", "0,Yes,").replace("0,0,", "0,FALSE,"),
     "floats for integers": CLEAN.replace(",1,", ",1.0,").replace(",2\n", ",2.0\n"),
     "not available": CLEAN.replace(",,,", "NA,nan,None,"),
+    "R's row names": '"time" "event" "kappa" "arm" "seed"\n"3" 1200 1 12.5 "None" 1\n'
+    '"7" 30000 0 Inf "None" 2\n"8" 450 1 1.234 "Müller" 1\n"x" NA NA NA "Müller" 2\n',
+    "row names without quotes": EXPECTED.to_csv(sep="\t", index=False).splitlines(True)[0]
+    + EXPECTED.set_axis([1, 2, 3, 4]).to_csv(sep="\t", header=False),
+    "JSON Lines": "".join(json.dumps(run) + "\n" for run in RECORDS),
+    "JSON Lines in UTF-16": "\r\n".join(map(json.dumps, RECORDS)).encode("utf-16"),
+    "JSON array": json.dumps(RECORDS, indent=1),
+    "JSON under a key": json.dumps({"title": "x", "seeds": [1, 2], "runs": RECORDS}),
+    "JSON nested": json.dumps([{"metrics": run, "losses": [1, 2]} for run in RECORDS]),
+    "JSON rows": json.dumps([list(EXPECTED), *EXPECTED.to_numpy().tolist()]),
+    **{
+        f"JSON by {shape}": json.dumps(EXPECTED.to_dict(shape))
+        for shape in ("list", "dict", "index", "split")
+    },
 }
 
 
@@ -219,22 +235,27 @@ def test_column_in_two_roles(read):
 
 
 @pytest.mark.parametrize(
-    ("content", "value", "warned"),
+    ("content", "value"),
     [
-        (with_x("1.234"), 1.234, False),
-        ('time,event,x,layers\n5,1,1.234,"1,2"\n', 1.234, False),
-        (with_x("1,234", "0.5"), 1234, False),
-        (with_x("1,234", "0,5", separator=";"), 1.234, False),
-        (with_x("1.234", "0,5", separator=";"), 1234, False),
-        ("time;event;x;loss\n5;1;1,234;0,5\n", 1.234, False),
-        ("time;event;x;loss\n5;1;1.234;0.5\n", 1.234, False),
-        ("time;event;x;loss\n5;1;1.234;0,5\n", 1234, True),
-        (with_x("1.234", separator="\t"), 1.234, True),
+        (with_x("1.234"), 1.234),
+        (with_x("1.234", separator=" "), 1.234),
+        ('{"time": 5, "event": 1, "x": "1.234"}', 1.234),
+        ('time,event,x,layers\n5,1,1.234,"1,2"\n', 1.234),
+        (with_x("1,234", "0.5"), 1234),
+        (with_x("1,234", "0,5", separator=";"), 1.234),
+        (with_x("1.234", "0,5", separator=";"), 1234),
+        ("time;event;x;loss\n5;1;1,234;0,5\n", 1.234),
+        ("time;event;x;loss\n5;1;1.234;0.5\n", 1.234),
+        ("time;event;x;loss\n5;1;1.024;0,5\n5;1;512;0,5\n", 1024),
     ],
 )
-def test_file_settles_the_decimal_mark(read, content, value, warned):
-    table = read(content, numbers=["x"])
-    assert (table.frame["x"].iloc[0], bool(table.warnings)) == (value, warned)
+def test_file_settles_the_decimal_mark(read, content, value):
+    assert read(content, numbers=["x"]).frame["x"].iloc[0] == value
+
+
+def test_times_among_decimal_commas_are_grouped_by_points(read):
+    table = read("time;event;loss;steps\n1.200;1;0,5;30.000\n;0;0,7;30.000\n", horizon="steps")
+    assert list(table.frame["time"]) == [1200, 30000]
 
 
 @pytest.mark.parametrize(
@@ -242,12 +263,26 @@ def test_file_settles_the_decimal_mark(read, content, value, warned):
     [
         ("time,event,x\n5,1,0\n6,2,0\n", "'event', row 3: '2' is not an event"),
         ("time,event,x\n-5,1,0\n", "'time', row 2: '-5' is a negative time"),
-        ("time,event,x\n1.8e308,0,0\n", "'time', row 2: '1.8e308' is an infinite time"),
+        ("time,event,x\n1.8e308,0,0\n", "'time' has no time in row 2.*--horizon"),
         ("time,event,x\n>300,0,0\n", "'time', row 2: '>300' is not a number"),
         (with_x(1, "big", 2), "'x', row 3: 'big' is text among numbers"),
         (with_x("a", 1, "b"), "'x', row 3: '1' is a number among text"),
         (with_x(7, "1,234"), "'x', row 3: '1,234' could be 1.234 or 1234"),
         (with_x("1.234", separator=";"), "'x', row 2: '1.234' could be 1.234 or 1234"),
+        (with_x("1.024", "512", separator="\t"), "'x', row 2: '1.024' could be"),
+        ("time;event;x;loss\n5;1;1.234;0,5\n", "'x', row 2: '1.234' could be"),
+        (workbook(runs=[["time", "event", "x"], [5, 1, "1.234"]]), "'1.234' could be"),
+        ("x,time,event,loss\n1,1,1,0,5\n2,6,1,0,7\n", "Every row has one cell more"),
+        ('"time" "event" "x"\n"1" 1 1 ""\n"2" 0 1 ""\n', "Every row has one cell more"),
+        ('{"time": 5, "event": 1, "x": 0}\n{"time": 6, "ev', "not valid JSON in line 2"),
+        ('// runs\n[{"time": 5, "event": 1, "x": 0}]', "not valid JSON in line 1"),
+        ('{"time": 5, "event": 1, "x": 0}\n\n[6, 1, 0]', "Row 3 is not a JSON object"),
+        ('[{"time": 5, "event": 1, "x": [0]}]', "'x', row 1 is a list"),
+        ('[{"time": 5, "time": 6}]', "key 'time' twice"),
+        ('{"a": [{"time": 5}], "b": [{"time": 6}]}', "under both 'a' and 'b'"),
+        ('{"time": [5, 6], "event": [1], "x": [0, 1]}', "differ in length"),
+        ("[]", "no runs"),
+        pytest.param("[" * 100_000, "nested too deeply", id="deep"),
         (with_x("0.5", "0,5"), "'x', row 3: '0,5' has another decimal mark"),
         ("time,event,x,x\n5,1,0,0\n", r"row 1: 'x' \(column 3\) and 'x' \(column 4\)"),
         ("time,event,params.x,metrics.x\n5,1,0,0\n", "'params.x'.*'metrics.x'.*Name one exactly"),
@@ -272,20 +307,31 @@ def test_bad_or_ambiguous_file_is_refused_with_the_place(read, content, message)
 
 
 @pytest.mark.parametrize(
-    ("content", "rows", "warning"),
+    ("content", "message"),
     [
-        (with_x("svb", "SVB"), 2, "row 3: 'SVB' differs from 'svb' in row 2 only in letter case"),
-        (with_x("svb", "ｓｖｂ."), 2, "differs from 'svb' in row 2 only in typing"),
-        (with_x("1.1", "1.10"), 2, "row 3: '1.10' differs from '1.1' in row 2 only in notation"),
-        (with_x("a", "", "b", ""), 4, "first in row 3, as merged cells do"),
-        ("time,event,x\n5,1,a\n,0,a\n,0,a\n", 3, "'time' is empty in row 3 and 1 more"),
-        (with_x("a") + "\nExported on Monday\n", 1, "Row 4 ('Exported on Monday')"),
+        (with_x("svb", "SVB"), "row 3: 'SVB' differs from 'svb' in row 2 only in letter case"),
+        (with_x("svb", "ｓｖｂ."), "differs from 'svb' in row 2 only in typing"),
+        (with_x("1.1", "1.10"), "row 3: '1.10' differs from '1.1' in row 2"),
+        (with_x("a", "", "b", ""), "first in row 3, as merged cells do"),
     ],
 )
-def test_suspicious_file_is_read_with_a_warning(read, content, rows, warning):
+def test_labels_that_may_group_the_runs_wrongly_are_refused(read, content, message):
+    with pytest.raises(DataError, match=message):
+        read(content, labels=["x"])
+
+
+def test_one_number_in_two_notations_is_one_label(read):
+    table = read(with_x("1e-3", "0.001", "1", "1.00"), labels=["x"])
+    assert list(table.frame["x"]) == ["0.001", "0.001", "1", "1"]
+
+
+def test_note_below_the_table_is_left_out_unless_it_could_be_a_run(read):
+    content = "x,time,event\na,5,1\n\nweight decay,,\n"
     table = read(content, labels=["x"])
-    assert len(table.frame) == rows
-    assert [warning in text for text in table.warnings] == [True]
+    assert len(table.frame) == 1
+    assert ["Row 4" in warning for warning in table.warnings] == [True]
+    with pytest.raises(DataError, match=r"Row 4 .* may be a note"):
+        read(content, labels=["x"], horizon=9)
 
 
 def test_arms_may_be_named_like_summaries(read):
@@ -330,7 +376,7 @@ def test_workbook_formula_gives_its_stored_result(read):
 
 def test_parquet_dates_are_refused(read):
     content = pd.DataFrame({"time": pd.to_datetime(["2026-01-02"]), "event": [1]}).to_parquet()
-    with pytest.raises(DataError, match="'time' has the type timestamp"):
+    with pytest.raises(DataError, match="'time', row 2 has the type timestamp"):
         read(content)
 
 
@@ -339,7 +385,8 @@ def test_row_limit(read):
     assert len(read(runs[1:].to_csv()).frame) == 100_000
     row = b"<row><c><v>5</v></c></row>"
     sheet = edit_xml(workbook(runs=[["time"]]), b"</sheetData>", row * 101_000 + b"</sheetData>")
-    for content in (runs.to_csv(), runs.to_parquet(), sheet):
+    lines = '{"time": 5}\n' * 100_001
+    for content in (runs.to_csv(), runs.to_parquet(), sheet, lines):
         with pytest.raises(DataError, match="limit is 100,000 rows"):
             read(content)
 
@@ -363,7 +410,7 @@ def test_size_limits(read, monkeypatch, module, limit, content, message):
 @given(
     runs=st.lists(
         st.tuples(
-            st.floats(0, 1e9),
+            st.floats(0, 1e9, exclude_min=True),
             st.booleans(),
             st.floats(-1e300, 1e300),
             st.text('bcé,;|"', min_size=1, max_size=5),
@@ -387,6 +434,8 @@ def test_values_survive_every_dialect(read, runs, dialect, encoding):
         [
             CLEAN.encode(),
             EUROPEAN.encode("utf-16"),
+            json.dumps(RECORDS).encode(),
+            EXPECTED.to_json().encode(),
             EXPECTED.to_parquet(),
             workbook(runs=[["time"]]),
         ]
