@@ -2,10 +2,12 @@
 
 import zipfile
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from cluster.atomic import as_json, replacing
+from cluster.follow_ups.folder import with_other_texts
 from cluster.study_folder import StudyFolder
+from trainables.redaction import without_home, without_secrets
 
 _DERIVED = ("*.csv", "report.html", "report.json", "figures/*", "tables/*")
 
@@ -14,7 +16,7 @@ def write_archive(folder: StudyFolder, file: Path, root: str) -> None:
     """It is safe beside a running study, of which it holds what is committed."""
     with replacing(file) as out, zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in _files(folder):
-            archive.writestr(f"{root}/{folder.name}/{name}", content)
+            archive.writestr(f"{root}/{folder.name}/{name}", _fit_to_share(name, content))
 
 
 def _files(folder: StudyFolder) -> Iterator[tuple[str, bytes]]:
@@ -26,3 +28,17 @@ def _files(folder: StudyFolder) -> Iterator[tuple[str, bytes]]:
     for state in folder.states(record):
         for name, content in folder.run_folder(state.run).without_weights(state.commit):
             yield f"runs/{state.run.run_id}/{name}", content
+
+
+def _fit_to_share(name: str, content: bytes) -> bytes:
+    """Take out home paths and keys, which tracebacks, settings and a user's rows may hold."""
+
+    def cleaned(text: str) -> str:
+        return without_home(without_secrets(text))
+
+    path = PurePosixPath(name)
+    if path.suffix in (".png", ".pdf", ".jsonl") or path.parent.name == "checkpoints":
+        return content
+    if "follow_ups" in path.parts and path.suffix == ".json":
+        return with_other_texts(content, cleaned)
+    return cleaned(content.decode(errors="replace")).encode()

@@ -19,6 +19,7 @@ from cluster.signals import keeping_handlers
 from cluster.tether import last_words, tethered
 from trainables.cache import cache_folder
 from trainables.errors import InputError
+from trainables.watchdog import PATIENCE
 
 _DRIVER_ENVIRONMENT = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
@@ -45,6 +46,7 @@ def ray_session(address: str | None) -> Iterator[Path]:
         )
     os.environ.update(_DRIVER_ENVIRONMENT | (RAY if address else LOCAL_RAY))
     worker_environment = dict(_WORKER_ENVIRONMENT)
+    worker_environment |= {name: os.environ[name] for name in [PATIENCE] if name in os.environ}
     runtime: dict[str, object] = {"env_vars": worker_environment}
     with ExitStack() as stack:
         if address:

@@ -6,8 +6,9 @@ from typing import Any
 from cluster.search.record import Candidate, SearchRecord
 from trainables.later_settings import LATER_SETTINGS
 from trainables.progress import Stop, Unit, depends_on_horizon
+from trainables.redaction import in_every_text, masked, without_secrets
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_RUNS = 10_000
 
 
@@ -24,6 +25,14 @@ class ArmRecord:
     """Of the user's other parts; `code` is the regularizer's. The first format does not have it."""
     factors: dict[str, str] = field(default_factory=dict)
     """The arm's place in a grid: each factor's level."""
+    details: dict[str, str] = field(default_factory=dict)
+    """What else the user's code computes with: see `CodeText`."""
+    unused: dict[str, Any] = field(default_factory=dict)
+    """The settings that the user's optimizer passes over. `settings` has what it uses instead."""
+
+    @property
+    def asked_settings(self) -> dict[str, Any]:
+        return self.settings | self.unused
 
     @property
     def steps_per_unit(self) -> int:
@@ -97,6 +106,8 @@ class StudyRecord:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "StudyRecord":
+        if content["format_version"] < 4:
+            content = _without_leaks(content)
         values = {key: value for key, value in content.items() if key != "format_version"}
         values["arms"] = {name: ArmRecord(**arm) for name, arm in content["arms"].items()}
         if content["format_version"] == 1:
@@ -111,6 +122,16 @@ class StudyRecord:
         for name in ("search", "tuned_by"):
             values[name] = content.get(name) and SearchRecord.from_json(content[name])
         return cls(**values)
+
+
+def _without_leaks(content: dict[str, Any]) -> dict[str, Any]:
+    """Up to format 3, code was stored with all its values, keys from the environment too."""
+    arms = {
+        name: arm | {key: masked(arm[key]) for key in ("code", "other_code") if arm.get(key)}
+        for name, arm in content["arms"].items()
+    }
+    texts = {key: content[key] for key in ("base", "design", "follow_ups") if key in content}
+    return content | dict(in_every_text(without_secrets, texts | {"arms": arms}))
 
 
 def _upgrade(settings: dict[str, Any]) -> None:

@@ -1,7 +1,9 @@
 """Train a fixed list of runs, alone or as a pack, and keep their checkpoints in the store."""
 
+import os
 import pickle
 import socket
+import sys
 import time
 import traceback
 from collections import deque
@@ -10,11 +12,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from cluster.atomic import write_atomically
+from cluster.record import RunRecord
 from cluster.store import Assignment, Heartbeat, Order
 from cluster.version import code_hash
 from trainables.cache import cache_folder
-from trainables.errors import MachineError
+from trainables.errors import CannotResumeError, MachineError
 from trainables.progress import Stop
+from trainables.redaction import without_secrets
+from trainables.user_code import described, users_place
+from trainables.watchdog import StuckError, listeners
 
 if TYPE_CHECKING:
     from trainables.pack import Pack
@@ -103,12 +109,16 @@ class Worker:
         if assignment is None:
             return
         record, recipe, terms = assignment.run, assignment.recipe, self._terms
+        self._listen_for(record)
         try:
             self._fetch(recipe.cached_files)
             start = pickle.loads(recipe.pickled_start)
             run = start(record.seed, device=terms.device, resume=assignment.checkpoint)
         except MachineError as error:
             self._line.ask("abort", f"On {socket.gethostname()}: {error}")
+        except CannotResumeError as error:
+            self._line.ask("start_again", run_id, assignment.attempt, str(error))
+            self._waiting.appendleft(run_id)
         except Exception:
             self._report_failure({run_id: assignment.attempt})
         else:
@@ -121,6 +131,16 @@ class Worker:
             self._open.append(
                 _Attempt(assignment.attempt, run_id, run, record.stop, fuses, assignment.is_suspect)
             )
+
+    def _listen_for(self, run: RunRecord) -> None:
+        """A run with code of the user's is the last that was begun, and trains alone."""
+
+        def end_the_process(cause: str) -> None:
+            self._line.ask("give_up", run.run_id, cause)
+            os._exit(1)  # Tune replaces it
+
+        listeners.slow = lambda text: self._line.ask("notice", f"{run.name} is slow: {text}")
+        listeners.unresponsive = end_the_process
 
     def _new_pack(self, run: "Run") -> "Pack":
         from trainables.pack import Pack, fitting_width
@@ -170,8 +190,16 @@ class Worker:
 
     def _report_failure(self, tokens: dict[str, str]) -> None:
         """Call this while the exception is being handled."""
+        error = sys.exception()
+        assert isinstance(error, Exception)
+        text = without_secrets(traceback.format_exc())
+        if users_place(error):  # the last line is the one that is shown
+            text += " ".join(described(error).split())
         for run_id, token in tokens.items():
-            self._line.ask("fail", run_id, token, traceback.format_exc())
+            if isinstance(error, StuckError):
+                self._line.ask("give_up", run_id, text)
+            else:
+                self._line.ask("fail", run_id, token, text)
         self._waiting.extendleft(reversed(tokens))
         if self._terms.device == "cuda":
             raise  # a CUDA error spoils the process, so let Tune replace it

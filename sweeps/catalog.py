@@ -5,9 +5,12 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+from sweeps.neighbours import neighbours_of
 from sweeps.study import Study
 from trainables.errors import InputError, unknown
+from trainables.redaction import fingerprint
 from trainables.user_code import described
+from trainables.watchdog import exits_as_errors
 
 BUILT_IN = (
     "comparison",
@@ -22,8 +25,6 @@ BUILT_IN = (
     "coherence_depth",
     "coherence_overfit",
 )
-
-_MODULE_NAME = "groksweep_study"
 
 
 def find_study(name_or_path: str) -> Study:
@@ -41,13 +42,13 @@ def _load(path: Path) -> Study:
         source = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read the study file {path}: {error.strerror}.") from None
-    module = sys.modules[_MODULE_NAME] = ModuleType(_MODULE_NAME)
-    module.__file__ = file = str(path.resolve())
-    # Last, so that the file finds its neighbours and none of them hides a library.
-    sys.path.append(str(Path(file).parent))
+    file = path.resolve()
+    module = ModuleType(f"groksweep_study_{fingerprint(str(file))}")
+    module.__file__, sys.modules[module.__name__] = str(file), module
     try:
-        # Not imported: a cached .pyc could hide an edit made within the same second.
-        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+        with neighbours_of(file), exits_as_errors():
+            # Not imported: a cached .pyc could hide an edit made within the same second.
+            exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     except SyntaxError as error:  # it comes before any line has run
         place = f"{Path(error.filename or file).name}, line {error.lineno or 1}"
         raise InputError(f"{place}: {error.msg}.") from None

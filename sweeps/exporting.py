@@ -3,11 +3,13 @@
 import os
 import shlex
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 from rich.filesize import decimal
 
 from cluster.archive import write_archive
+from cluster.custody import claimed
 from cluster.study_folder import StudyFolder
 from sweeps.reporting import current_report
 from trainables.errors import InputError
@@ -20,6 +22,8 @@ def export_study(name: str, results: Path, output: Path | None) -> None:
     if file.exists() and not _is_export(file, root):
         raise InputError(f"{file} exists, and is no export of {name!r}. Choose another --output.")
     if os.access(folder.path, os.W_OK):
+        with suppress(InputError), claimed(folder) as claim:  # a running driver has done it
+            claim.store(folder.read())  # an older format may hold keys
         current_report(folder, rebuild=False)
     try:
         write_archive(folder, file, root)

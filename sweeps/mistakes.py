@@ -1,29 +1,30 @@
 """Find the mistakes in a user's own parts before Ray starts, and name their lines."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
 
+from cluster.arm_code import refuse_changed_files
 from cluster.driver import Sweep
-from cluster.follow_ups.definition import FollowUp, Snapshot, rows_of
+from cluster.follow_ups.definition import FollowUp
+from cluster.follow_ups.rehearsal import rehearse_follow_up
+from cluster.record import ArmRecord
 from sweeps.terminal import tell
 from trainables.definition import is_built_in
 from trainables.errors import InputError
-from trainables.learner import Learner
-from trainables.numerics import repeatable
-from trainables.rehearsal import rehearse
+from trainables.rehearsal import has_batch_of_one, rehearse
 from trainables.settings import Settings
 from trainables.user_code import described, users_place
-
-_CPU = torch.device("cpu")
+from trainables.watchdog import exits_as_errors
 
 
 @contextmanager
 def with_their_lines() -> Iterator[None]:
     """Turn an error that passed through the user's code into a plain message."""
     try:
-        yield
+        with exits_as_errors():
+            yield
     except Exception as error:
         if users_place(error) is None:
             raise
@@ -35,10 +36,13 @@ def rehearse_what_is_missing(sweep: Sweep) -> None:
     if not follow_ups and not any(settings.own_parts for settings in sweep.settings.values()):
         return
     record, states = sweep.planned
+    refuse_changed_files(sweep.folder, states, sweep.settings)
     untrained = {state.run.arm for state in states if not state.outcome.finished}
     _rehearse_parts(sweep, untrained)
+    _tell_of_unused_settings({arm: record.arms[arm] for arm in sweep.settings if arm in untrained})
     if untrained or sweep.missing_follow_ups(record, states):
-        _rehearse_follow_ups(follow_ups, next(iter(sweep.settings.values())))
+        for follow_up in follow_ups:
+            _rehearse_follow_up(follow_up, next(iter(sweep.settings.values())))
 
 
 def _rehearse_parts(sweep: Sweep, arms: set[str]) -> None:
@@ -49,36 +53,36 @@ def _rehearse_parts(sweep: Sweep, arms: set[str]) -> None:
     tried = []
     for arm, settings in sweep.settings.items():
         kinds = [getattr(part, "__name__", type(part)) for part in settings.own_parts]
-        if not kinds or arm not in arms or (kinds, type(settings.model)) in tried:
+        trial = kinds, type(settings.model), has_batch_of_one(settings)
+        if not kinds or arm not in arms or trial in tried:
             continue
-        tried.append((kinds, type(settings.model)))
+        tried.append(trial)
         try:
-            resumes = rehearse(settings, torch.device("cuda" if has_gpu else "cpu"))
+            rehearse(settings, torch.device("cuda" if has_gpu else "cpu"))
         except Exception as error:
             problem = f"{described(error)}\nThat was in a check of the arm {arm!r}."
             if is_like_workers:
                 raise InputError(problem) from None
             tell(f"Warning: {problem}")
-        else:
-            if not resumes:
+
+
+def _tell_of_unused_settings(arms: Mapping[str, ArmRecord]) -> None:
+    told = set()
+    for name, arm in arms.items():
+        for setting, asked in arm.unused.items():
+            used = arm.settings[setting]
+            if used is not None and (fact := (arm.settings["optimizer"], setting)) not in told:
+                told.add(fact)
                 tell(
-                    f"Warning: the arm {arm!r} does not resume to the bit. Its code keeps "
-                    "something that checkpoints cannot see. Keep it in context.state, in a buffer "
-                    "of the module, or in the optimizer's state."
+                    f"The optimizer of the arm {name!r} has {setting} {used}, not the setting's "
+                    f"{asked}. The results give {used}."
                 )
 
 
-def _rehearse_follow_ups(follow_ups: list[FollowUp], settings: Settings) -> None:
-    for follow_up in follow_ups:
-        try:
-            with repeatable(_CPU):
-                snapshot = _untrained(settings)
-                rows_of(follow_up, snapshot, follow_up.reference(snapshot))
-        except Exception as error:
-            raise InputError(
-                f"{described(error)}\nThat was in a check of {follow_up.name} on initial weights."
-            ) from None
-
-
-def _untrained(settings: Settings) -> Snapshot:
-    return Snapshot(settings.task, settings.model, 0, 0, Learner(settings, 0, _CPU).weights)
+def _rehearse_follow_up(follow_up: FollowUp, settings: Settings) -> None:
+    try:
+        rehearse_follow_up(follow_up, settings)
+    except Exception as error:
+        raise InputError(
+            f"{described(error)}\nThat was in a check of {follow_up.name} on initial weights."
+        ) from None

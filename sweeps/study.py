@@ -1,7 +1,7 @@
 """A study is plain typed data: arms × seeds. Making one checks it, and starts nothing."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -100,12 +100,13 @@ class Study(Checked):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.seeds, Sequence) or isinstance(self.seeds, str):
+        if not isinstance(self.seeds, Collection) or isinstance(self.seeds, str):
             raise InputError(f"seeds is {self.seeds!r}, but must list them, as range(5) does.")
         arms = convert("arms", self.arms, tuple[Arm, ...])
         refuse_too_many(len(arms), len(self.seeds))
         object.__setattr__(self, "arms", arms)
-        object.__setattr__(self, "seeds", convert("seed", tuple(self.seeds), tuple[_Seed, ...]))
+        seeds = getattr(self.seeds, "tolist", lambda: list(self.seeds))()
+        object.__setattr__(self, "seeds", convert("seed", seeds, tuple[_Seed, ...]))
 
         names = [arm.name for arm in self.arms]
         _require_each_once("arm", names)

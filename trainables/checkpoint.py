@@ -17,13 +17,15 @@ class Summary:
     conditions: dict[str, str]
     unsaved: str | None = None
     """State of the user's code that the tensors lack. To go on, the run has to start again."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The digest of each file that the user's code has read."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     summary: Summary
     tensors: bytes
-    """Weights, optimizer and the regularizer's state, in the safetensors format."""
+    """Weights, optimizer and the state of the user's code, in the safetensors format."""
 
 
 @dataclass

@@ -15,6 +15,10 @@ class MachineError(RuntimeError):
     """This machine can train no run at all, so another attempt would be in vain."""
 
 
+class CannotResumeError(RuntimeError):
+    """A checkpoint does not bring the user's code back. The message says what it lacks."""
+
+
 def located(function: Any) -> str:
     """Name a user's function by its file and line, for a mistake that leaves no traceback there."""
     name = getattr(function, "__qualname__", repr(function)).rpartition("<locals>.")[-1]

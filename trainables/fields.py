@@ -1,7 +1,10 @@
 """Frozen dataclasses whose fields are checked, on construction, against their annotations."""
 
+import ast
 import math
 import operator
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from types import NoneType, UnionType
@@ -45,8 +48,10 @@ class Checked:
     def __post_init__(self) -> None:
         hints = get_type_hints(type(self), include_extras=True)
         for field in fields(self):
-            value = convert(field.name, getattr(self, field.name), hints[field.name])
-            object.__setattr__(self, field.name, value)
+            value, hint = getattr(self, field.name), hints[field.name]
+            if hint in (Any, object) and isinstance(field.default, str):
+                continue  # text, whatever it looks like
+            object.__setattr__(self, field.name, convert(field.name, value, hint))
 
 
 def convert(name: str, value: Any, hint: Any) -> Any:
@@ -58,9 +63,8 @@ def convert(name: str, value: Any, hint: Any) -> Any:
             if isinstance(bounds, Bounds):
                 bounds.check(name, value)
         return value
-    if origin in (Union, UnionType) and len(arguments) == 2 and arguments[1] is NoneType:
-        is_none = value is None or (isinstance(value, str) and value.lower() == "none")
-        return None if is_none else convert(name, value, arguments[0])
+    if origin in (Union, UnionType):
+        return _one_of(name, value, arguments)
     if origin is Literal:
         for choice in arguments:
             if value == choice or value == str(choice):
@@ -68,22 +72,55 @@ def convert(name: str, value: Any, hint: Any) -> Any:
         raise unknown(name, value, arguments)
     if origin is tuple:
         return _tuple(name, value, arguments)
+    if isinstance(value, str) and (hint in (tuple, list) or origin in (list, Sequence)):
+        items = _tuple(name, value, (arguments[0] if arguments else Any, ...))
+        return list(items) if list in (hint, origin) else items
+    if hint in (Any, object):
+        return _literal(value) if isinstance(value, str) else value
     if hint is bool:
         if str(value).lower() not in _TRUTH:
             raise InputError(f"{name} is {value!r}, but must be true or false.")
         return _TRUTH[str(value).lower()]
     if hint in (int, float):
         return _number(name, value, hint)
-    is_class = origin is None and hint is not Any and isinstance(hint, type)
+    is_class = origin is None and isinstance(hint, type)
     if is_class and not isinstance(value, hint):
         raise InputError(f"{name} is {value!r}, but must be an instance of {hint.__name__}.")
     return value
 
 
+def _one_of(name: str, value: Any, hints: tuple[Any, ...]) -> Any:
+    """Text becomes the first of the types that it spells. Any other value keeps its type."""
+    others = [hint for hint in hints if hint is not NoneType]
+    is_none = value is None or (isinstance(value, str) and value.lower() == "none")
+    if is_none and NoneType in hints:
+        return None
+    if len(others) == 1:
+        return convert(name, value, others[0])
+    if not isinstance(value, str):
+        return value.tolist() if hasattr(value, "tolist") else value
+    if type(literal := _literal(value)) in others:
+        return literal
+    for hint in sorted(others, key=lambda hint: (hint is str, hint is bool)):
+        with suppress(InputError):
+            return convert(name, value, hint)
+    names = " or ".join(getattr(hint, "__name__", str(hint)) for hint in others)
+    raise InputError(f"{name} is {value!r}, but must be {names}.")
+
+
+def _literal(text: str) -> Any:
+    """Return the number, truth value, None or tuple that it spells, or else the text."""
+    with suppress(ValueError, SyntaxError):
+        value = ast.literal_eval(text.capitalize() if text.isalpha() else text)
+        return value if isinstance(value, int | float | tuple | list | None) else text
+    return text
+
+
 def _tuple(name: str, value: Any, hints: tuple[Any, ...]) -> tuple[Any, ...]:
     if isinstance(value, str):
         value = [item.strip() for item in value.strip("()[]").split(",") if item.strip()]
-    items = tuple(value) if isinstance(value, list | tuple) else (value,)
+    value = value.tolist() if hasattr(value, "tolist") else value  # an array or a tensor
+    items = tuple(value) if isinstance(value, list | tuple | range) else (value,)
     if hints[-1] is Ellipsis:
         hints = hints[:1] * len(items)
     if len(items) != len(hints):

@@ -1,7 +1,7 @@
 """What a regularizer is: settings, and five hooks into the training step."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -21,14 +21,14 @@ class Context:
         name: the tensor's name, such as "embed", "0.query", "0.mlp" or "gradient".
         step: how many optimizer steps the run has completed.
         steps_per_epoch: how many steps make one pass over the training set.
-        state: tensors kept from step to step under this name, and saved in checkpoints.
+        state: whatever is kept from step to step under this name, and saved in checkpoints.
     """
 
     def __init__(
         self,
         name: str,
         step: int,
-        state: dict[str, Tensor],
+        state: dict[str, Any],
         seed: int,
         stream: str,
         steps_per_epoch: int = 1,
@@ -65,7 +65,7 @@ class Regularizer(Part):
     """
 
     _numerics_changes: ClassVar[int] = 0
-    """Raise this when a change alters any bit of a run. Unfinished runs then start again."""
+    """Raise this when a change alters any bit of a run. A run that goes on then says so."""
     _can_fuse: ClassVar[bool] = True
     """Whether its hooks take a leading axis of runs. A user's are never asked to."""
 

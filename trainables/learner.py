@@ -2,55 +2,83 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from trainables import old_checkpoints
 from trainables.adamw import AdamW
 from trainables.descent import Descent
 from trainables.draws import seed_global_generators, stream_seed
 from trainables.errors import InputError
 from trainables.hooks import Context
 from trainables.measures import measured
+from trainables.own_files import OwnFiles
 from trainables.own_optimizer import OwnOptimizer
+from trainables.own_state import OwnState, has_own_state
 from trainables.parts import Examples, by_name
 from trainables.progress import Row
 from trainables.settings import Settings
+from trainables.user_code import Ownership
+from trainables.watchdog import watched
+
+_ITERATE = "iterate"
 
 
 class Learner:
+    """It runs a fresh copy of the user's code, so that no two learners share any state."""
+
     def __init__(self, settings: Settings, seed: int, device: torch.device) -> None:
-        self.settings = settings
+        self.files = OwnFiles(settings.own_parts)
+        self.settings = settings = settings.with_fresh_code()
         self.seed = seed
         self.steps = 0
         self._steps_per_epoch = settings.steps_per_epoch
-        self.network = settings.model.network(settings.task, seed, device)
+        with self._own_code("build"):
+            self.network = settings.model.network(settings.task, seed, device)
         initial = self.network.initial_weights(settings.task.vocabulary, seed)
         if {name: weight.shape for name, weight in initial.items()} != settings.shapes:
             raise InputError(f"{type(settings.model).__name__} must build one shape for all seeds.")
         flat = torch.cat([weight.flatten() for weight in initial.values()])
         self.parameters = flat.to(device, self.network.dtype)
         self._trained = by_name(self.parameters, settings.shapes)
-        self._optimizer = self._new_optimizer()
+        self.optimizer = self._new_optimizer()
         self._descent = Descent(
             settings,
             self.network,
             settings.regularizer,
             self.parameters,
-            self._optimizer.step,
+            self.optimizer.step,
             self._context,
         )
-        self._hook_state: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
+        self._hook_state: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        self._judged: tuple[int, Tensor] = 0, self.parameters
+        self._own_state = self._new_own_state() if settings.own_parts else None
+
+    @property
+    def judged_parameters(self) -> Tensor:
+        """Those that are measured. A schedule-free optimizer steps from others."""
+        if not (isinstance(self.optimizer, OwnOptimizer) and self.optimizer.has_modes):
+            return self.parameters
+        if self._judged[0] != self.steps:
+            with self._own_code("eval"):
+                self._judged = self.steps, self.optimizer.evaluated(self.parameters)
+        return self._judged[1]
 
     @property
     def weights(self) -> dict[str, Tensor]:
-        return self._trained | self.network.untrained_state()
+        flat = self.judged_parameters
+        trained = self._trained if flat is self.parameters else by_name(flat, self.settings.shapes)
+        return trained | self.network.untrained_state()
 
     def step(self, batch: Examples, lr: float) -> Tensor:
         """Take one optimizer step, and return its objective: the loss plus the penalties."""
-        self._seed_own_code("global")
         try:
-            objective = self._descent.step(batch, lr)
+            with self._own_code("global"):
+                objective = self._descent.step(batch, lr)
         except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
             # A user's hook that decomposes a diverged matrix has found a result, not a fault.
             if not self._has_diverged():
@@ -61,53 +89,73 @@ class Learner:
 
     def evaluate(self, examples: Examples) -> tuple[float, float]:
         """Return the mean loss and the accuracy, without dropout, noise or penalties."""
-        self._seed_own_code("evaluation")
-        return self.network.evaluate(self.weights, examples)
+        weights = self.weights
+        with self._own_code("evaluation"):
+            return self.network.evaluate(weights, examples)
 
     def own_measures(self, train: Examples, val: Examples) -> Row:
         """Each gets a copy of the model, so that it cannot disturb the training."""
         row: Row = {}
         if self.settings.measures and not self._has_diverged():
             for measure in self.settings.measures:
-                self._seed_own_code("measure")
-                module = self.network.as_module({n: w.clone() for n, w in self.weights.items()})
-                row |= measured(measure, module, train, val)
+                weights = {name: weight.clone() for name, weight in self.weights.items()}
+                with self._own_code("measure"):
+                    row |= measured(measure, self.network.as_module(weights), train, val)
         return row
 
     def flat_state(self) -> tuple[Tensor, ...]:
         """What a pack takes over and hands back."""
-        assert isinstance(self._optimizer, AdamW)
-        return self.parameters, *self._optimizer.flat_state()
+        assert isinstance(self.optimizer, AdamW)
+        return self.parameters, *self.optimizer.flat_state()
 
-    def state(self) -> dict[str, Tensor]:
-        """Everything that the next step depends on. The tensors are the live ones, not copies."""
+    def state(self) -> tuple[dict[str, Tensor], str | None]:
+        """Return the live tensors that the next step depends on, and name what they lack."""
         state = {f"weights/{name}": weight for name, weight in self.weights.items()}
-        for name, kept in self._hook_state.items():
-            for key, tensor in kept.items():
-                if not isinstance(key, str) or not isinstance(tensor, Tensor):
-                    raise InputError(
-                        f"context.state[{key!r}] is a {type(tensor).__name__}. Checkpoints hold "
-                        "only tensors under string keys: wrap it in torch.tensor()."
-                    )
-                state[f"regularizer/{name}/{key}"] = tensor
-        return state | self._optimizer.state() | {"steps": torch.tensor(self.steps)}
+        state["steps"] = torch.tensor(self.steps)
+        if self.judged_parameters is not self.parameters:
+            state[_ITERATE] = self.parameters
+        if isinstance(self.optimizer, AdamW):
+            state |= self.optimizer.state()
+        own, unsaved = self._own_state.save() if self._own_state else ({}, None)
+        return state | own, unsaved
 
     def load(self, saved: dict[str, Tensor]) -> None:
-        self._hook_state.clear()
-        untrained = {}
-        for path, tensor in saved.items():
-            kind, _, name = path.partition("/")
-            if kind == "weights" and name in self._trained:
-                self._trained[name].copy_(tensor)
-            elif kind == "weights":
-                untrained[name] = tensor.to(self.parameters.device, copy=True)
-            elif kind == "regularizer":
-                name, key = name.split("/", 1)
-                self._hook_state[name][key] = tensor.to(self.parameters.device, copy=True)
-        self.network.load_untrained_state(untrained)
-        self._optimizer.load(saved)
+        """Into a new learner. Raises `CannotResumeError` if the user's code does not come back."""
         # Before format 3, a run with AdamW had only its count.
         self.steps = int(saved["steps" if "steps" in saved else "adamw/steps"])
+        for name, weight in self._trained.items():
+            weight.copy_(saved[f"weights/{name}"])
+        if _ITERATE in saved:
+            self._judged = self.steps, self.parameters.clone()
+            self.parameters.copy_(saved[_ITERATE])
+        if isinstance(self.optimizer, AdamW):
+            self.optimizer.load(saved)
+        if self._own_state and has_own_state(saved):
+            self._own_state.load(saved)
+        else:
+            self._load_old_format(saved)
+
+    def beyond_old_formats(self) -> str | None:
+        """Name something that has changed since the build, and that formats 1 to 3 did not save."""
+        assert self._own_state is not None
+        module, optimizer = self.network.module, self.optimizer
+        held: list[object] = [self._hook_state, getattr(optimizer, "inner", None)]
+        held += [layer._buffers for layer in module.modules()] if module is not None else []
+        return self._own_state.changed_beyond(old_checkpoints.held_objects(held, set()))
+
+    def _load_old_format(self, saved: dict[str, Tensor]) -> None:
+        device = self.parameters.device
+        weights = {path.removeprefix("weights/"): path for path in sorted(saved)}
+        self.network.load_untrained_state(
+            {
+                name: saved[path].to(device, copy=True)
+                for name, path in weights.items()
+                if name != path and name not in self._trained
+            }
+        )
+        old_checkpoints.load_hook_state(self._hook_state, saved, device)
+        if isinstance(self.optimizer, OwnOptimizer):
+            old_checkpoints.load_optimizer(self.optimizer.inner, saved, device)
 
     def _new_optimizer(self) -> AdamW | OwnOptimizer:
         settings = self.settings
@@ -118,12 +166,31 @@ class Learner:
                 weight_decay=settings.weight_decay,
                 betas=settings.betas,
             )
-        self._seed_own_code("optimizer")
-        return OwnOptimizer(settings, self.network.as_module(self._trained), self._trained)
+        with self._own_code("optimizer"):
+            return OwnOptimizer(settings, self.network.as_module(self._trained), self._trained)
 
-    def _seed_own_code(self, stream: str) -> None:
-        if self.settings.own_parts:
-            seed_global_generators(stream_seed(self.seed, stream, self.steps))
+    def _new_own_state(self) -> OwnState:
+        parts, module = self.settings.own_parts, self.network.module
+        roots = {
+            "context.state": self._hook_state,
+            "the model": module,
+            "the optimizer": getattr(self.optimizer, "inner", None),
+            "a part": parts,
+        }
+        # The module's own parameters only lend their places.
+        lent = [p for p in module.parameters() if p.requires_grad] if module is not None else []
+        state = OwnState(roots, Ownership(parts), [*self._trained.values(), *lent])
+        self.files.note_named(state.values())
+        return state
+
+    @contextmanager
+    def _own_code(self, stream: str) -> Iterator[None]:
+        if not self.settings.own_parts:
+            yield
+            return
+        seed_global_generators(stream_seed(self.seed, stream, self.steps))
+        with watched(), self.files.noting():
+            yield
 
     def _has_diverged(self) -> bool:
         return not self.parameters.square().sum().isfinite()

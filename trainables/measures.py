@@ -13,7 +13,10 @@ from trainables.progress import Row
 Measure = Callable[[nn.Module, Examples, Examples], Any]
 """Given the model, and the training and validation examples: a number, or a dict of numbers."""
 
-MAX_VALUES = 100
+MAX_VALUES = 1_000
+KEY = re.compile(r"(?=.{1,100}$)\w[\w-]*([./ ][\w-]+)*")
+"""Of one of a measure's values, such as a parameter's name. MLflow takes no other."""
+KEY_RULE = "Use up to 100 letters, digits, _ and -, with single dots, slashes or spaces between."
 _NAME = re.compile(r"\w[\w-]{0,99}")
 _TAKEN = re.compile(
     "epoch|step|objective|weight_norm|time|event|degradation|run_id|arm|seed|participation_ratio"
@@ -37,11 +40,14 @@ def check_measures(measures: Sequence[object]) -> None:
 def measured(measure: Measure, model: nn.Module, train: Examples, val: Examples) -> Row:
     result, name = measure(model, train, val), measure.__name__
     values = result if isinstance(result, Mapping) else {None: result}
-    if len(values) > MAX_VALUES or not all(k is None or _NAME.fullmatch(str(k)) for k in values):
+    if len(values) > MAX_VALUES:
         raise InputError(
-            f"{located(measure)} may return up to {MAX_VALUES} values, named with letters, digits, "
-            "_ and -. For more, write a FollowUp."
+            f"{located(measure)} returned {len(values):,} values, and the limit is "
+            f"{MAX_VALUES:,}. For more, write a FollowUp."
         )
+    for key in values:
+        if key is not None and not KEY.fullmatch(str(key)):
+            raise InputError(f"{located(measure)} returned the key {key!r}. {KEY_RULE}")
     try:
         return {name if key is None else f"{name}/{key}": _number(v) for key, v in values.items()}
     except (TypeError, ValueError, RuntimeError):

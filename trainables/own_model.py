@@ -39,8 +39,8 @@ class Model(Architecture):
     def build(self, task: Task) -> nn.Module:
         """Return a module that maps a batch of the task's inputs to logits (batch, classes).
 
-        The global generators are seeded by the run's seed. Whatever it keeps from step to step has
-        to be a parameter or a buffer.
+        The global generators are seeded by the run's seed. A single logit, (batch, 1), stands for
+        two classes.
         """
         raise NotImplementedError
 
@@ -78,7 +78,7 @@ class Model(Architecture):
             module = self.build(task)
         if not isinstance(module, nn.Module):
             raise InputError(f"{located(self.build)} must return an nn.Module, not {module!r}.")
-        return _ModuleNetwork(self, module.to(device))
+        return _ModuleNetwork(self, module.to(device).eval())
 
 
 class _ModuleNetwork(Network):
@@ -108,6 +108,10 @@ class _ModuleNetwork(Network):
     def dtype(self) -> torch.dtype:
         return next(iter(self._initial.values())).dtype
 
+    @property
+    def module(self) -> nn.Module:
+        return self._module
+
     def shapes(self, vocabulary: int) -> dict[str, tuple[int, ...]]:
         return {name: tuple(parameter.shape) for name, parameter in self._initial.items()}
 
@@ -125,10 +129,13 @@ class _ModuleNetwork(Network):
     def evaluate(self, weights: Weights, examples: Examples) -> tuple[float, float]:
         self._module.eval()
         totals = examples.targets.new_zeros(2, dtype=torch.float64)
-        for batch in examples.batches(_EVALUATION_BATCH):
+        largest, size = int(examples.targets.max()), _EVALUATION_BATCH
+        while examples.size > 1 and examples.size % size == 1:  # on which `squeeze()` would fail
+            size += 1
+        for batch in examples.batches(size):
             logits = self._logits(weights, batch)
             totals[0] += batch.size * self._loss(logits, batch).double()
-            totals[1] += (logits.argmax(dim=-1) == batch.targets).sum()
+            totals[1] += (self._classes(logits, largest) == batch.targets).sum()
         loss, accuracy = (totals / examples.size).tolist()
         return loss, accuracy
 
@@ -153,6 +160,26 @@ class _ModuleNetwork(Network):
                 f"{batch.size} examples. It must return their logits: ({batch.size}, classes)."
             )
         return logits
+
+    def _classes(self, outputs: Tensor, largest: int) -> Tensor:
+        """Return the predicted classes. What a single output means, only the loss can tell."""
+        width = outputs.size(-1)
+        if width > max(1, largest):
+            return outputs.argmax(dim=-1)
+        if width == 1 and self._is_the_class_itself(outputs):
+            return outputs[:, 0].round().clamp(0, max(1, largest))
+        if width == 1 and largest <= 1:
+            return (outputs[:, 0] > 0).long()
+        raise InputError(
+            f"{located(self._model.build)} gives a module with {width} outputs, from which no "
+            f"accuracy follows for {largest + 1} classes. Return a logit for each class."
+        )
+
+    def _is_the_class_itself(self, like: Tensor) -> bool:
+        """So is a probability, or a regression on the class: an output of 0 then has no loss."""
+        zeros = like.new_zeros((2, 1))
+        at_0, at_1 = (self._model.loss(zeros + x, zeros[:, 0].long()) for x in (0, 1))
+        return bool(at_0 <= 0.01 * at_1)
 
     def _loss(self, logits: Tensor, batch: Examples) -> Tensor:
         loss = self._model.loss(logits, batch.targets)

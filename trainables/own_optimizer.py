@@ -1,10 +1,7 @@
-"""A user's own `torch.optim.Optimizer`, stepped on the flat parameters and saved without pickle."""
+"""A user's own `torch.optim.Optimizer`, stepped on the flat parameters."""
 
-import json
-from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +13,7 @@ from trainables.parts import Weights, by_name
 if TYPE_CHECKING:
     from trainables.settings import Settings
 
-_LAYOUT = "optimizer/layout"
-_KEPT_APART = ("state", "param_groups", "defaults")
+SHARED_SETTINGS = ("lr", "weight_decay", "betas")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +24,7 @@ class Optimizer(Part):
         super().__post_init__()
         self._require_definition(Optimizer, "build")
         self._refuse_fields(
-            ("lr", "weight_decay", "betas"),
+            SHARED_SETTINGS,
             "would be missed by --set and by grids. Remove the field, and take it from `settings`.",
         )
 
@@ -48,8 +44,8 @@ class OwnOptimizer:
         self._settings, self._weights = settings, weights
         self._parameters = {name: module.get_parameter(name) for name in weights}
         self._build = settings.optimizer.build
-        self._optimizer = self._build(module, settings)
-        groups = getattr(self._optimizer, "param_groups", [])
+        self.inner = self._build(module, settings)
+        groups = getattr(self.inner, "param_groups", [])
         stepped = {id(parameter) for group in groups for parameter in group["params"]}
         if stepped.isdisjoint(map(id, self._parameters.values())):
             raise InputError(
@@ -57,103 +53,31 @@ class OwnOptimizer:
                 "parameters of the model that it is given."
             )
         self._rates = [group.get("lr") for group in groups]
+        self.has_modes = all(hasattr(self.inner, mode) for mode in ("train", "eval"))
+        if self.has_modes:
+            self._call("train")
 
     def step(self, gradient: Tensor, lr: float | Tensor) -> None:
         if self._settings.depends_on_horizon:
-            for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
+            for group, rate in zip(self.inner.param_groups, self._rates, strict=True):
                 group["lr"] = rate and rate * lr / self._settings.lr
         for name, part in by_name(gradient, self._settings.shapes).items():
             self._parameters[name].grad = part
-        with due_to(self._build):
-            self._optimizer.step()
+        self._call("step")
+
+    def evaluated(self, parameters: Tensor) -> Tensor:
+        """Return a copy of the flat parameters as the optimizer's `eval()` leaves them."""
+        before = parameters.clone()
+        self._call("eval")
+        evaluated = parameters.clone()
+        self._call("train")
+        parameters.copy_(before)  # the way there and back is not exact
+        return evaluated
+
+    def _call(self, method: str) -> None:
+        with due_to(self._build), torch.no_grad():
+            getattr(self.inner, method)()
         for name, parameter in self._parameters.items():
             weight = self._weights[name]
             if parameter.data_ptr() != weight.data_ptr():  # it assigned to `.data`
                 parameter.data = weight.copy_(parameter)
-
-    def state(self) -> dict[str, Tensor]:
-        tensors: dict[str, Tensor] = {}
-        layout = json.dumps(_saved(self._optimizer, tensors)).encode()
-        return tensors | {_LAYOUT: torch.frombuffer(bytearray(layout), dtype=torch.uint8)}
-
-    def load(self, saved: Weights) -> None:
-        device = next(iter(self._weights.values())).device
-        _restore(self._optimizer, json.loads(saved[_LAYOUT].numpy().tobytes()), saved, device)
-
-
-def _saved(optimizer: torch.optim.Optimizer, tensors: dict[str, Tensor]) -> dict[str, Any]:
-    """`state_dict` would miss plain attributes, and `load_state_dict` would round what it loads."""
-    groups = optimizer.param_groups
-    layout: dict[str, Any] = {"attributes": {}, "inner": {}}
-    layout["state"] = [
-        _encoded(optimizer.state.get(p, {}), tensors) for group in groups for p in group["params"]
-    ]
-    named = {key: value for key, value in optimizer.state.items() if isinstance(key, str)}
-    layout["named_state"] = _encoded(named, tensors)
-    layout["groups"] = [_what_can_be_saved(group, tensors) for group in groups]
-    own = {
-        k: v
-        for k, v in vars(optimizer).items()
-        if k not in _KEPT_APART and not k.startswith("_optimizer_")
-    }
-    layout["attributes"] = _what_can_be_saved(own, tensors)
-    for name, value in own.items():
-        if isinstance(value, torch.optim.Optimizer):
-            layout["inner"][name] = _saved(value, tensors)
-    return layout
-
-
-def _restore(
-    optimizer: torch.optim.Optimizer, layout: dict[str, Any], tensors: Weights, device: torch.device
-) -> None:
-    def decoded(values: dict[str, Any]) -> dict[str, Any]:
-        return {name: _decoded(value, tensors, device) for name, value in values.items()}
-
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    for parameter, encoded in zip(parameters, layout["state"], strict=True):
-        if state := _decoded(encoded, tensors, device):
-            optimizer.state[parameter] = state
-    for group, options in zip(optimizer.param_groups, layout["groups"], strict=True):
-        group.update(decoded(options))
-    optimizer.state.update(_decoded(layout["named_state"], tensors, device))
-    vars(optimizer).update(decoded(layout["attributes"]))
-    for name, inner in layout["inner"].items():
-        _restore(getattr(optimizer, name), inner, tensors, device)
-
-
-def _what_can_be_saved(values: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str, Any]:
-    """The rest, such as parameters and functions, is as `build` makes it again."""
-    saved = {}
-    for name, value in values.items():
-        with suppress(InputError):
-            saved[name] = _encoded(value, tensors)
-    return saved
-
-
-def _encoded(value: object, tensors: dict[str, Tensor]) -> Any:
-    match value:
-        case bool() | int() | float() | str() | None:
-            return value
-        case Tensor() if not isinstance(value, nn.Parameter):
-            tensors[name := f"optimizer/{len(tensors)}"] = value
-            return ["tensor", name, value.dim() == 0 and value.is_cpu]  # as Adam's step count is
-        case deque():
-            return ["deque", [_encoded(item, tensors) for item in value], value.maxlen]
-        case list() | tuple() if type(value) in (list, tuple):
-            return [type(value).__name__, [_encoded(item, tensors) for item in value]]
-        case dict() if type(value) is dict:
-            return ["dict", [_encoded(item, tensors) for item in value.items()]]
-    raise InputError(
-        f"The optimizer's state holds a {type(value).__name__}. Checkpoints hold only tensors, "
-        "numbers and text, in lists, tuples, deques and dicts."
-    )
-
-
-def _decoded(encoded: Any, tensors: Weights, device: torch.device) -> Any:
-    match encoded:
-        case ["tensor", name, stays_on_host]:
-            return tensors[name].to("cpu" if stays_on_host else device, copy=True)
-        case [kind, items, *length]:
-            build = {"deque": deque, "list": list, "tuple": tuple, "dict": dict}[kind]
-            return build([_decoded(item, tensors, device) for item in items], *length)
-    return encoded

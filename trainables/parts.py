@@ -106,8 +106,13 @@ class Network:
 
     @property
     def numerics_version(self) -> int:
-        """Raise this when a change alters any bit of a run. Unfinished runs then start again."""
+        """Raise this when a change alters any bit of a run. A run that goes on then says so."""
         return 1
+
+    @property
+    def module(self) -> nn.Module | None:
+        """The user's, if it is made of one."""
+        return None
 
     @property
     def dtype(self) -> torch.dtype:

@@ -5,9 +5,10 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import torch
 
@@ -21,15 +22,19 @@ from trainables.own_model import Model
 from trainables.own_optimizer import Optimizer
 from trainables.parts import Architecture, Dataset, Group
 from trainables.progress import depends_on_horizon
+from trainables.redaction import in_every_text, without_secrets
 from trainables.regularizers import REGULARIZERS, Baseline
 from trainables.tasks import ModularArithmetic
 from trainables.transformer import Transformer
+from trainables.watchdog import watched
 
 MAX_PARAMETERS = 50_000_000
 
 _PARTS = ("task", "model", "regularizer")
 _OPTIONAL = ("optimizer", "measures")
 """Named among the settings only where they are used."""
+
+_T = TypeVar("_T")
 
 
 class _Layout(NamedTuple):
@@ -135,6 +140,10 @@ class Settings(Checked):
     def depends_on_horizon(self) -> bool:
         return depends_on_horizon(self.schedule, self.warmup_fraction)
 
+    def with_fresh_code(self) -> "Settings":
+        """A copy whose own parts share no global, class or object with these."""
+        return _fresh(self, self.own_parts)
+
     def lr_at(self, step: int, steps: int) -> float:
         """The learning rate once `step` of the horizon's `steps` are complete."""
         warmup = round(self.warmup_fraction * steps)
@@ -195,7 +204,10 @@ class Settings(Checked):
 
     @cached_property
     def _layout(self) -> _Layout:
-        network = self.model.network(self.task, 0, torch.device("cpu"))
+        parts = self.model, self.task
+        model, task = _fresh(parts, self.own_parts) if isinstance(self.model, Model) else parts
+        with watched() if isinstance(self.model, Model) else nullcontext():
+            network = model.network(task, 0, torch.device("cpu"))
         shapes = network.shapes(self.task.vocabulary)
         return _Layout(shapes, network.matrices(), network.dtype, network.numerics_version)
 
@@ -222,10 +234,18 @@ class Settings(Checked):
         return places
 
 
+def _fresh(value: _T, own_parts: list[object]) -> _T:
+    if not own_parts:
+        return value
+    from trainables.code_copy import fresh_copy  # built-in parts train without cloudpickle
+
+    return fresh_copy(value, own_parts)
+
+
 def as_stored(name: str, value: object) -> Any:
     """Return the value as it comes back from JSON, so that it equals the stored one."""
     try:
-        return json.loads(json.dumps(value, allow_nan=False))
+        return in_every_text(without_secrets, json.loads(json.dumps(value, allow_nan=False)))
     except (TypeError, ValueError):
         raise InputError(
             f"{name} is {value!r}, which cannot be stored. "

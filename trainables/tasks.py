@@ -120,7 +120,8 @@ class ModularArithmetic(Task):
 
     @property
     def _table(self) -> Examples:
-        examples = Examples(*self.examples())
+        with globally_seeded(stream_seed(0, "examples")):  # a subclass may draw
+            examples = Examples(*self.examples())
         if examples.size != self.size:
             raise InputError(
                 f"{located(self.examples)} returned {examples.size:,} examples, not all "

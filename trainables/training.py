@@ -12,12 +12,14 @@ from torch import Tensor
 
 from trainables.checkpoint import Checkpoint, Summary, Trail
 from trainables.draws import generator
-from trainables.errors import MachineError
+from trainables.errors import CannotResumeError, MachineError
 from trainables.kappa import kappa_is_due
 from trainables.learner import Learner
 from trainables.numerics import conditions, repeatable
+from trainables.own_state import has_own_state
 from trainables.parts import Weights
 from trainables.progress import SAME_AGE_EPOCH, Progress, Row, Stop
+from trainables.rehearsal import rehearse
 from trainables.settings import Settings
 from trainables.snapshots import serialized, snapshot_of, weights_sha256
 
@@ -55,12 +57,16 @@ class Run:
         with self._repeatable():
             self.train, self.val = (part.to(self.device) for part in settings.task.split(seed))
             self.learner = Learner(settings, seed, self.device)
+            self._edits_of_examples = self._count_edits()
             if resume is None:
                 self._keep_snapshot_if_due()
                 self._measure_and_record()
             else:
                 saved = safetensors.torch.load(resume.tensors)
+                if settings.own_parts and not has_own_state(saved):
+                    self._refuse_incomplete_checkpoint()
                 self.learner.load(saved)
+                self.learner.files.resume(resume.summary.files)
                 self._objectives = list(saved.get(_OBJECTIVES, ()))
                 self.progress = resume.summary.progress
 
@@ -79,24 +85,30 @@ class Run:
 
     def checkpoint(self) -> tuple[Checkpoint, Trail]:
         """Return the present state, and the rows and snapshots since the last call."""
-        progress, state = self.progress, self.learner.state()
+        progress, learner = self.progress, self.learner
         with self._repeatable():
+            state, unsaved = learner.state()
+            if self._count_edits() != self._edits_of_examples:
+                unsaved = "examples that were changed in place"
             if self._objectives:
                 state[_OBJECTIVES] = self._stacked_objectives()
-                if progress.unit == "epoch" or self._has_ended:  # it may end between two rows
-                    loss, accuracy = self.learner.evaluate(self.val)
-                    derived = self.settings.task.derived({"val_loss": loss})
-                    perplexity = derived.get("val_perplexity")
-                    progress = replace(progress, val_accuracy=accuracy, perplexity=perplexity)
+            tensors, sha256 = serialized(state), weights_sha256(learner.weights)
+            # It may end between two rows. A user's module may notice an evaluation, though.
+            is_harmless = progress.unit == "epoch" and learner.network.module is None
+            if self._objectives and (is_harmless or self._has_ended):
+                loss, accuracy = learner.evaluate(self.val)
+                perplexity = self.settings.task.derived({"val_loss": loss}).get("val_perplexity")
+                progress = replace(progress, val_accuracy=accuracy, perplexity=perplexity)
             in_pack = {"pack_width": str(self.pack_width)} if self.pack_width else {}
             summary = Summary(
                 progress=progress,
                 kappa=self._present_kappa(),
-                weights_sha256=weights_sha256(self.learner.weights),
+                weights_sha256=sha256,
                 numerics_version=self.settings.numerics_version,
                 conditions=conditions(self.device) | in_pack,
+                unsaved=unsaved,
+                files=learner.files.read,
             )
-            tensors = serialized(state)
         trail, self.trail = self.trail, Trail()
         return Checkpoint(summary, tensors), trail
 
@@ -164,11 +176,19 @@ class Run:
         # Untrained weights score alike on any sample, and a whole corpus can take minutes.
         val = self.val if learner.steps else task.monitored(self.val)
         row["val_loss"], row["val_accuracy"] = learner.evaluate(val)
-        row["weight_norm"] = float(learner.parameters.double().norm())
+        row["weight_norm"] = float(learner.judged_parameters.double().norm())
         row |= learner.own_measures(self.train, self.val)
         epoch, regularizer = self.progress.epoch, self.settings.regularizer
         has_kappa = task.unit == "step" or kappa_is_due(epoch) or regularizer._watches_kappa(epoch)
         self.record(row, self._present_kappa() if has_kappa else None)
+
+    def _refuse_incomplete_checkpoint(self) -> None:
+        """One of formats 1 to 3 does not say whether it is whole, so a trial has to."""
+        if lacking := rehearse(self.settings, self.device).beyond_old_formats():
+            raise CannotResumeError(lacking)
+
+    def _count_edits(self) -> list[int]:
+        return [tensor._version for tensor in (*self.train, *self.val)]
 
     def _present_kappa(self) -> dict[str, float]:
         step, kappa = self._kappa

@@ -84,7 +84,7 @@ def cox_table(title: str, models: Mapping[str, Cox]) -> Table:
             label,
             _term_label(name, term),
             cell(term.hazard_ratio),
-            p_value(term.hazard_ratio.p if term.hazard_ratio else None),
+            p_value(term.p),
             p_value(term.proportional_hazards.p if term.proportional_hazards else None),
             number(model.concordance),
             f"{model.events}/{model.n}",

@@ -12,7 +12,9 @@ from torch import nn
 
 from trainables.definition import Part, snake_case
 from trainables.errors import InputError, located
+from trainables.measures import KEY, KEY_RULE
 from trainables.parts import Architecture, Dataset, Examples, Weights
+from trainables.watchdog import watched
 
 Rows = list[dict[str, Any]]
 
@@ -36,7 +38,9 @@ class Snapshot:
     def model(self) -> nn.Module:
         """On the CPU, in evaluation mode."""
         network = self.architecture.network(self.task, self.seed, torch.device("cpu"))
-        return network.as_module(self.weights)
+        # A file gives its tensors in any order.
+        names = [*network.shapes(self.task.vocabulary), *sorted(self.weights)]
+        return network.as_module({name: self.weights[name] for name in names})
 
     @property
     def train(self) -> Examples:
@@ -94,19 +98,25 @@ class FollowUp(Part):
         }
 
 
+def reference_of(follow_up: FollowUp, final: Snapshot) -> Any:
+    with watched():
+        return follow_up.reference(final)
+
+
 def rows_of(follow_up: FollowUp, snapshot: Snapshot, reference: Any) -> Rows:
     """Measure, and return rows that can be stored."""
-    result, source = follow_up.measure(snapshot, reference), located(follow_up.measure)
+    with watched():
+        result, source = follow_up.measure(snapshot, reference), located(follow_up.measure)
     rows = [result] if isinstance(result, Mapping) else result
     if not isinstance(rows, list) or not all(isinstance(row, Mapping) for row in rows):
         raise InputError(f"{source} must return a dict or a list of dicts, not {result!r:.60}.")
     if len(rows) > MAX_ROWS:
         raise InputError(f"{source} returned {len(rows):,} rows, and the limit is {MAX_ROWS:,}.")
     for column in {column for row in rows for column in row}:
-        if column in _OUR_COLUMNS or not isinstance(column, str) or not _NAME.fullmatch(column):
+        if column in _OUR_COLUMNS or not isinstance(column, str) or not KEY.fullmatch(column):
             raise InputError(
-                f"{source} returned the column {column!r}. Name it with letters, digits, _ and -, "
-                f"and not {', '.join(_OUR_COLUMNS)}."
+                f"{source} returned the column {column!r}. {KEY_RULE} These are taken: "
+                f"{', '.join(_OUR_COLUMNS)}."
             )
     try:
         return list(json.loads(json.dumps(rows, default=lambda value: value.item())))

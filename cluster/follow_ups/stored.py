@@ -3,25 +3,33 @@
 from dataclasses import fields
 from typing import Any
 
+from cluster.arm_code import comparable, detail_differences, details_of, fingerprint_of
 from cluster.follow_ups.definition import FollowUp, Snapshot
 from cluster.follow_ups.gcs import GCS
+from cluster.follow_ups.rehearsal import files_read_by
 from cluster.record import ArmRecord, FollowUpRecord, StudyRecord
 from cluster.study_folder import RunState, StudyFolder
+from trainables.code_text import CodeText
 from trainables.corpus import Corpus
 from trainables.definition import snake_case
 from trainables.errors import InputError
 from trainables.language_model import LanguageModel
+from trainables.redaction import fingerprint
 from trainables.settings import Settings, as_stored
 from trainables.snapshots import weights_at
 from trainables.tasks import ModularArithmetic
 from trainables.transformer import Transformer
-from trainables.user_code import UserCode, code_of, fingerprint
 
 
-def record_of(follow_up: FollowUp, *, is_standing: bool = True) -> FollowUpRecord:
+def record_of(
+    follow_up: FollowUp, arm: Settings | None = None, *, is_standing: bool = True
+) -> FollowUpRecord:
+    """A user's own is tried on the `arm`, for the files that it reads."""
     settings = {f.name: as_stored(f.name, getattr(follow_up, f.name)) for f in fields(follow_up)}
-    code = UserCode(follow_up).text
-    identity = fingerprint(f"{code}\n{settings}") if code else ""
+    code = CodeText(follow_up)
+    identity = fingerprint(f"{code.unmasked}\n{settings}") if code.text else ""
+    files = files_read_by(follow_up, arm) if code.text and arm else {}
+    identity += fingerprint_of(code.details | {name: f"<{one}>" for name, one in files.items()})
     return FollowUpRecord(type(follow_up).__name__, settings, is_standing, identity)
 
 
@@ -53,13 +61,22 @@ def stored_architecture(arm: ArmRecord, own: Settings | None = None) -> Settings
             for f in fields(cls)
         }
         lists = [f.name for f in fields(cls) if isinstance(f.default, tuple)]
-        parts[part] = cls(**stored | {name: tuple(stored[name]) for name in lists})
-        if kind is not None and code_of(parts[part]) not in (arm.other_code or ""):
+        values = stored | {name: tuple(stored[name]) for name in lists}
+        if kind is not None:  # a key is stored as its digest
+            given = {name: getattr(getattr(own, part), name) for name in values}
+            values |= {n: value for n, value in given.items() if as_stored(n, value) == stored[n]}
+        parts[part] = cls(**values)
+        if kind is not None and not _is_as_stored(CodeText(parts[part]), arm):
             raise InputError(
                 f"The code or the examples of the {part} {kind} have changed since the run was "
                 "trained. Restore them to load it: study.json holds the code as it was."
             )
     return Settings(**parts, grok_accuracy=None)
+
+
+def _is_as_stored(code: CodeText, arm: ArmRecord) -> bool:
+    has_text = comparable(code.text) in comparable(arm.other_code or "")
+    return has_text and not detail_differences(arm.details, details_of([code]))
 
 
 def most_pairs(record: StudyRecord) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from cluster.follow_ups.definition import FollowUp, Rows, Snapshot, rows_of
+from cluster.follow_ups.definition import FollowUp, Rows, Snapshot, reference_of, rows_of
 from cluster.follow_ups.folder import Measured
 from trainables.allocator import keep_freed_memory
 from trainables.checkpoint import Summary
@@ -40,7 +40,7 @@ def build_reference(subject: Subject, weights: dict[int, bytes]) -> tuple[Any, R
     follow_up, snapshot = subject.unpacked()
     with repeatable(_CPU):
         seed_global_generators(stream_seed(subject.seed, "reference"))
-        reference = follow_up.reference(snapshot(*weights.popitem()))
+        reference = reference_of(follow_up, snapshot(*weights.popitem()))
         return reference, follow_up._describe(reference)
 
 

@@ -122,7 +122,7 @@ def test_own_parts_resume_to_the_bit(model, kind):
     end, last = until(settings, 4, half).checkpoint()
     assert (end, first.rows + last.rows) == (whole, trail.rows)
     assert half.summary.weights_sha256 != whole.summary.weights_sha256
-    assert rehearse(settings, CPU)
+    assert end.summary.unsaved is None
 
 
 def test_an_own_module_and_optimizer_train_as_in_a_plain_loop():
@@ -189,21 +189,6 @@ def test_own_parts_are_named_among_the_settings_and_in_the_run_id():
     }.items() <= settings.flat().items()
     others = [TINY, replace(TINY, model=Plain()), replace(TINY, model=AwkwardModel()), settings]
     assert len({one.run_id("arm", 0) for one in others}) == 4
-
-
-def test_state_that_no_checkpoint_sees_is_noticed():
-    class Counting(nn.Linear):
-        calls = 0
-
-        def forward(self, tokens):
-            self.calls += self.training
-            return super().forward(tokens.float()) * self.calls
-
-    class Hidden(Model):
-        def build(self, task):
-            return Counting(2, task.vocabulary)
-
-    assert not rehearse(replace(TINY, model=Hidden()), CPU)
 
 
 def model_of(module):

@@ -250,15 +250,6 @@ class TestOwnRegularizer:
         with pytest.raises(InputError, match=r"Rows.project returned shape \(8,\) for 'embed'"):
             trained(Rows())
 
-    def test_state_that_a_checkpoint_cannot_hold_is_refused(self):
-        class Counting(Regularizer):
-            def project(self, weight, context):
-                context.state["calls"] = 1
-                return weight
-
-        with pytest.raises(InputError, match="only tensors"):
-            trained(Counting()).checkpoint()
-
     def test_decomposing_a_diverged_matrix_is_divergence(self):
         @dataclass(frozen=True, kw_only=True)
         class Unguarded(Regularizer):
