@@ -12,6 +12,8 @@ from urllib.parse import quote, urlsplit
 from filelock import FileLock
 
 from cluster.offline import MLFLOW
+from cluster.uri_secrets import escaped
+from cluster.uri_secrets import without_password as without_password
 from trainables.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,18 +28,24 @@ _IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEO
 
 
 def checked_uri(uri: str) -> str:
-    """Also make a database's path absolute: the working folder changes while Ray starts."""
-    if urlsplit(uri).scheme in ("", "file") and uri != "databricks":
+    """Also make a database's path absolute: the working folder changes while Ray starts.
+
+    A refusal does not quote the URI: where it cannot be read, its secrets cannot be told apart.
+    """
+    uri = escaped(uri.strip())
+    way_out = "Give --tracking-uri or MLFLOW_TRACKING_URI as http://HOST:PORT or sqlite:///FILE."
+    try:
+        scheme = urlsplit(uri).scheme
+    except ValueError:
+        raise InputError(f"The tracking URI has a host that cannot be read. {way_out}") from None
+    if not uri.lower().startswith(f"{scheme}://") and re.search("[@?=]", uri):
+        raise InputError(f"The tracking URI does not begin with a scheme and ://. {way_out}")
+    if scheme in ("", "file") and uri != "databricks":
         raise InputError(
-            f"The tracking URI {uri!r} names a folder, which MLflow no longer writes to. Give "
-            "--tracking-uri or MLFLOW_TRACKING_URI as http://HOST:PORT or sqlite:///FILE."
+            f"The tracking URI names a folder, which MLflow no longer writes to. {way_out}"
         )
     is_relative = uri.startswith("sqlite:///") and not uri.startswith("sqlite:////")
     return f"{sqlite_uri(Path.cwd())}/{uri.removeprefix('sqlite:///')}" if is_relative else uri
-
-
-def without_password(text: str) -> str:
-    return re.sub(r"(?<=://)[^/@\s]+@", "", text)
 
 
 def sqlite_uri(database: Path) -> str:
@@ -51,7 +59,7 @@ def client_for(uri: str) -> "MlflowClient":
         os.environ.setdefault(name, value)
     from mlflow import MlflowClient
 
-    for name in ("mlflow", "alembic", "urllib3"):
+    for name in ("mlflow", "alembic", "urllib3", "sqlalchemy"):  # their logs quote the URI
         logging.getLogger(name).setLevel(logging.CRITICAL)
     return MlflowClient(tracking_uri=uri)
 
