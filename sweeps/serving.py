@@ -1,5 +1,6 @@
 """`groksweep ui`: bring the folder's MLflow database up to date, and serve it."""
 
+import secrets
 import socket
 import time
 from contextlib import suppress
@@ -29,7 +30,8 @@ def serve_ui(results: Path, port: int | None) -> None:
 
 def _serve(folders: list[StudyFolder], listener: socket.socket) -> None:
     results = folders[0].results
-    site = f"http://{HOST}:{listener.getsockname()[1]}"
+    token = secrets.token_hex(24)
+    site = f"http://{HOST}:{listener.getsockname()[1]}/?token={token}"
     tell("Starting MLflow...")
     try:
         uri = local_store(results)
@@ -39,17 +41,17 @@ def _serve(folders: list[StudyFolder], listener: socket.socket) -> None:
             "If it is damaged, delete it: it is rebuilt."
         ) from None
 
-    with mlflow_server(uri, results / ARTIFACTS, listener) as wait:
+    with mlflow_server(uri, results / ARTIFACTS, listener, token) as wait:
         notes = {folder.name: _catch_up(folder, site) for folder in folders}
         client = client_for(uri)
         experiments = {name: client.get_experiment_by_name(name) for name in notes}
         wait()
         for name, experiment in experiments.items():
             if experiment is not None:
-                print(f"{name}: {site}/{page_by_arm(experiment.experiment_id)}", flush=True)
+                print(f"{name}: {site}{page_by_arm(experiment.experiment_id)}", flush=True)
                 for note in notes[name]:
                     tell(f"  {note}")
-        tell("Ctrl-C stops it.")
+        tell("Whoever has a link can read and change these runs. Ctrl-C stops it.")
         with suppress(KeyboardInterrupt):
             while True:
                 time.sleep(5)
@@ -68,7 +70,7 @@ def _catch_up(folder: StudyFolder, site: str) -> list[str]:
         tracker = Tracker(folder, record, None, tell)
         tracker.close(in_a_hurry=False)
         if tracker.report_page:
-            notes.append(f"Its report: {site}/{tracker.report_page}")
+            notes.append(f"Its report: {site}{tracker.report_page}")
     if len(record.runs) > PAGE_SIZE:
         notes.append(
             f'The charts hold {PAGE_SIZE} of its {len(record.runs):,} runs. "Load more", below the '

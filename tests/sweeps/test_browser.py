@@ -2,10 +2,13 @@
 
 import re
 import shutil
+from urllib.parse import urlsplit
 
 import pytest
+import requests
 
 import groksweep
+from cluster.mlflow_store import client_for
 from cluster.mlflow_view import PAGE_SIZE
 from sweeps.horizon import Epochs
 from sweeps.reporting import current_report
@@ -73,6 +76,10 @@ def page(browser, ui):
     assert [url for url in requested if not re.match(r"(blob:)?http://127\.0\.0\.1:", url)] == []
 
 
+def site_and_token(ui):
+    return re.search(r"(http://\S+)/\?token=(\w+)#", ui.stdout).groups()
+
+
 def group(page, arm):
     return page.get_by_role("gridcell").filter(has_text=f"Group: {arm}")
 
@@ -114,6 +121,45 @@ def test_the_link_opens_kappa_by_arm_and_all_runs_can_be_reached(page, ui, resul
     expect(page.get_by_text(run_id).first).to_be_visible()
 
 
+def test_a_browser_needs_the_link_once_and_is_left_on_its_page(page, browser, ui):
+    site, token = site_and_token(ui)
+    assert token not in page.url
+    assert token not in page.evaluate("document.cookie")
+    assert urlsplit(page.url).fragment.startswith("/experiments/1/runs?")
+    assert page.request.get(f"{site}/version").ok
+    with browser.new_context() as stranger:
+        visit = stranger.new_page()
+        assert visit.goto(page.url).status == 401
+        expect(visit.get_by_text("groksweep ui")).to_be_visible()
+
+
+def test_nothing_is_served_or_changed_without_the_token(ui, monkeypatch):
+    site, token = site_and_token(ui)
+    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", token)
+    client = client_for(site)
+    run_id = re.search(r"/runs/(\w+)/artifacts", ui.stderr)[1]
+    tag = {"experiment_id": "1", "key": "note", "value": "mine"}
+    for path, body in {
+        "": None,
+        "health": None,
+        "static-files/favicon.ico": None,
+        "api/2.0/mlflow/experiments/get?experiment_id=1": None,
+        "api/2.0/mlflow-artifacts/artifacts": None,
+        f"get-artifact?path=report.html&run_uuid={run_id}": None,
+        "graphql": {"query": "{ __typename }"},
+        "ajax-api/2.0/mlflow/experiments/set-experiment-tag": tag,
+    }.items():
+        for shown, status in {"": 401, token[:-1]: 401, token: 200}.items():
+            assert "note" not in client.get_experiment("1").tags
+            headers = {"Authorization": f"Bearer {shown}"} if shown else {}
+            method = "POST" if body else "GET"
+            answer = requests.request(method, f"{site}/{path}", json=body, headers=headers)
+            assert answer.status_code == status, path
+    assert client.get_experiment("1").tags["note"] == "mine"
+    assert ui.family("uvicorn")
+    assert not ui.family(token)
+
+
 def test_censored_runs_can_be_filtered(page, results):
     censored = results.runs.query("outcome == 'censored'")["arm"].value_counts()
     assert 0 < censored.sum() < PAGE_SIZE
@@ -146,7 +192,7 @@ def test_the_report_is_attached_with_its_tables_and_figures(page, ui, results):
         page.get_by_role("link", name="The report, with its tables and figures").click()
     page = opened.value
     expect(page.frame_locator("iframe").get_by_text("Of 108 runs")).to_be_visible()
-    assert page.url in ui.stderr
+    assert page.url in re.sub(r"\?token=\w+", "", ui.stderr)
 
     page.get_by_text("figures", exact=True).click()
     page.get_by_text("kaplan_meier.png", exact=True).click()
