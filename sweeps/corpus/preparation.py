@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 from filelock import FileLock
 
 from sweeps.corpus import hub
-from sweeps.corpus.files import LOCAL_OPTION, SPLITS, find_copies
-from sweeps.corpus.text import pieces, text_hash
+from sweeps.corpus.files import LOCAL_OPTION, SPLITS, find_copies, is_shard
+from sweeps.corpus.overlap import is_copied
+from sweeps.corpus.text import are_alike, pieces, text_hash
 from sweeps.corpus.tokenizer import Tokenizer
 from sweeps.terminal import tell
 from trainables.corpus import Corpus, is_hash
@@ -30,6 +31,10 @@ _T = TypeVar("_T")
 class _Split:
     files: list[Path]
     hash: str
+
+    def __str__(self) -> str:
+        first, last = self.files[0], self.files[-1]
+        return str(first) if first == last else f"{first} to {last.name} ({len(self.files)} parts)"
 
 
 def prepared(arms: Mapping[str, Settings]) -> dict[str, Settings]:
@@ -59,6 +64,8 @@ def hashed_base(
 def _tokenized(data: str | None, tokenizer_path: str | None) -> Corpus:
     """A source may also be a hash, as results store it, if its tokens are in the cache."""
     splits = [] if is_hash(data) else [_split(data, name) for name in SPLITS]
+    if splits and data is not None:
+        _require_held_out(*splits)
     tokenizer = None if is_hash(tokenizer_path) else _tokenizer(tokenizer_path, data)
     text = hashlib.sha256(" ".join(split.hash for split in splits).encode()).hexdigest()
     corpus = Corpus(
@@ -78,14 +85,33 @@ def _tokenized(data: str | None, tokenizer_path: str | None) -> Corpus:
 def _split(data: str | None, name: str) -> _Split:
     if data is None:
         return _from_hub(partial(hub.wikitext, name), lambda f: _Split([f], text_hash([f])))
-    first, *others = (_Split(files, text_hash(files)) for files in find_copies(_path(data), name))
+    first, *others = map(_read_once, find_copies(_path(data), name))
     for other in others:
         if other.hash != first.hash:
             raise InputError(
                 f"{first.files[0]} and {other.files[0].name} could both be the {name} text, and "
-                "they differ. Keep one of them in the folder of --set data=PATH."
+                "they differ. If they are parts of it, number them alike, as in "
+                f"{SPLITS[name][0]}_1.txt and {SPLITS[name][0]}_2.txt. If not, move one out of "
+                "the folder of --set data=PATH."
             )
     return first
+
+
+def _read_once(files: list[Path]) -> _Split:
+    """Numbered files that all hold the same text are copies of it, and not its parts."""
+    parts = files[:1] if not is_shard(files[0]) and are_alike(files) else files
+    return _Split(parts, text_hash(parts))
+
+
+def _require_held_out(training: _Split, validation: _Split) -> None:
+    is_same = validation.hash == training.hash
+    if is_same or is_copied(validation.files, training.files):
+        raise InputError(
+            f"The validation text, {validation}, is "
+            f"{'the same as' if is_same else 'wholly or mostly contained in'} the training text, "
+            f"{training}, so its perplexity would measure memorizing. Give --set data=PATH a "
+            "folder whose validation text is held out of the training text."
+        )
 
 
 def _tokenizer(given: str | None, data: str | None) -> Tokenizer:
@@ -114,7 +140,7 @@ def _build(file: Path, splits: list[_Split], tokenizer: Tokenizer) -> None:
             if is_whole(file):  # another process built it while this one waited
                 return
             again = " again, since the cache was damaged" if file.exists() else ""
-            tell(f"Tokenizing {splits[0].files[0].parent}{again}, into {file}")
+            tell(f"Tokenizing {splits[0]} and {splits[1]}{again}, into {file}")
             try:
                 with unfinished.open("w+b") as out:
                     encoded = (tokenizer.encode(pieces(split.files)) for split in splits)

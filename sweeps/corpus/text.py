@@ -9,25 +9,37 @@ import codecs
 import gzip
 import hashlib
 import io
+import json
 import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
-from sweeps.corpus.files import LOCAL_OPTION
+from sweeps.corpus.files import LOCAL_OPTION, is_json_lines
 from trainables.errors import InputError
 
 MAX_CHARACTERS = 1_000_000_000
 """Per split. WikiText-103 has about half as many."""
 LONGEST_PIECE = 1 << 16
 """A longer line is tokenized in parts, since a tokenizer needs a hundred times its size."""
+LONGEST_RECORD = 100_000_000
+"""Characters in a line of JSON, which has to be parsed whole."""
+
+
+def _open_zstd(raw: BinaryIO) -> BinaryIO:
+    import pyarrow
+
+    return io.BufferedReader(pyarrow.CompressedInputStream(raw, "zstd"))
+
 
 _OPENERS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ": lzma.open,
     b"BZh[1-9]1AY&SY": bz2.open,
+    rb"\x28\xb5\x2f\xfd": _open_zstd,
 }
 _LFS_POINTER = b"version https://git-lfs"
 _SNIFFED = 32
@@ -41,6 +53,12 @@ def text_hash(files: Sequence[Path]) -> str:
     if is_empty:
         raise InputError(f"{files[0]} is empty: it holds no text. {LOCAL_OPTION}")
     return digest.hexdigest()
+
+
+def are_alike(files: Sequence[Path]) -> bool:
+    """Say whether each file holds the same text as the first. It stops at the first difference."""
+    pairs = (zip_longest(pieces(files[:1]), pieces([other])) for other in files[1:])
+    return all(first == other for pair in pairs for first, other in pair)
 
 
 def pieces(files: Sequence[Path], limit: int = MAX_CHARACTERS) -> Iterator[str]:
@@ -103,7 +121,34 @@ def _streams(file: Path) -> Iterator[TextIO]:
         data = unpack(raw) if unpack else raw
         is_utf16 = data.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         with io.TextIOWrapper(data, encoding="utf-16" if is_utf16 else "utf-8-sig") as stream:
-            yield stream
+            yield from _json_records(stream) if is_json_lines(file) else [stream]
+
+
+def _json_records(stream: TextIO) -> Iterator[TextIO]:
+    """The field `text` of each record is one or more lines, as a row of a Parquet file is."""
+    for number, line in enumerate(iter(lambda: stream.readline(LONGEST_RECORD + 1), ""), 1):
+        if line.isspace():
+            continue
+        if len(line) > LONGEST_RECORD:
+            raise ValueError(f"line {number} is beyond the limit of {LONGEST_RECORD:,} characters")
+        try:
+            record = json.loads(line.removeprefix("\ufeff"))
+        except (ValueError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            raise ValueError(
+                f"line {number} is not one whole JSON object. "
+                'Each line has to be like {"text": "..."}'
+            )
+        if "text" not in record:
+            fields = ", ".join(map(repr, list(record)[:8])) or "none"
+            raise ValueError(f"line {number} has no field 'text'. Its fields: {fields}")
+        text = record["text"]
+        if not isinstance(text, str | None):
+            raise ValueError(f"the field 'text' in line {number} does not hold text")
+        if odd := re.search("[\0\ud800-\udfff]", text or ""):
+            raise ValueError(f"line {number} holds {json.dumps(odd[0])}, which is no text")
+        yield _row(text)
 
 
 def _parquet_rows(file: Path) -> Iterator[TextIO]:
@@ -119,4 +164,8 @@ def _parquet_rows(file: Path) -> Iterator[TextIO]:
             for row in batch.column(0).to_pylist():
                 if not isinstance(row, str | None):
                     raise ValueError(f"its column {column!r} does not hold text")
-                yield io.StringIO((row or "").removeprefix("\ufeff"), newline=None)
+                yield _row(row)
+
+
+def _row(text: str | None) -> TextIO:
+    return io.StringIO((text or "").removeprefix("\ufeff"), newline=None)

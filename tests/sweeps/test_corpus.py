@@ -6,19 +6,24 @@ import io
 import json
 import lzma
 import os
+import random
 import shutil
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import pyarrow
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweeps.corpus import text
+from sweeps.corpus import overlap, text
+from sweeps.corpus.files import find_copies
 from sweeps.horizon import Epochs
 from sweeps.request import Options, make_request
 from sweeps.study import Arm
+from tests import tiny_corpus
 from tests.tiny_corpus import (
     TRAIN,
     VALID,
@@ -40,7 +45,44 @@ def both(train, valid, encode=str.encode):
     return {train: encode(TRAIN), valid: encode(VALID)}
 
 
+def records(content, lines=3):
+    """JSON Lines, with several lines of the text in a record."""
+    every = content.splitlines()
+    texts = ["\n".join(every[start : start + lines]) for start in range(0, len(every), lines)]
+    return "".join(json.dumps({"id": 1, "text": t}) + "\n" for t in [*texts, None]).encode()
+
+
+def parts(pattern, numbers=range(1, 13), encode=str.encode):
+    size = -(-len(LINES) // len(numbers))
+    return {"valid.txt": VALID} | {
+        pattern.format(number): encode("".join(LINES[place * size :][:size]))
+        for place, number in enumerate(numbers)
+    }
+
+
 SAME_TEXT = {
+    "parts": parts("train_{}.txt"),
+    "parts with gaps": parts("train{}.txt", (1, 2, 10)),
+    "parts by split -d": parts("train.txt.{:02}", range(3)),
+    "parts with a total": parts("Part {} of 3 train.txt", (1, 2, 3)),
+    "parts in two formats": parts("train-{}.txt", (1, 2))
+    | {"train-2.txt": None, "train-2.jsonl": records("".join(LINES[41:]))},
+    "parts, some twice, one empty": parts("train_{}.txt", (1, 2))
+    | {"train_2.txt.gz": gzip.compress("".join(LINES[41:]).encode()), "train_0.txt": ""},
+    "numbered copies": both("train_1.txt", "valid.txt") | {"train_2.txt": TRAIN},
+    "unpadded shards": parts("train-{}-of-12.txt", sorted(map(str, range(12)))),
+    "json lines": both("train.jsonl", "val.ndjson", records) | {"train_args.json": "{}"},
+    "json lines, gz": both("train.json.gz", "dev.jsonl.gz", lambda t: gzip.compress(records(t))),
+    "json lines, zst": both(
+        "train.jsonl.zst", "val.jsonl.zst", lambda t: pyarrow.compress(records(t), "zstd", True)
+    ),
+    "json lines from windows": both(
+        "train.jsonl",
+        "valid.jsonl",
+        lambda t: records(t).decode().replace("\n", "\r\n\r\n").encode("utf-16"),
+    ),
+    "text beside its source": both("train.txt", "valid.txt")
+    | {"train.jsonl": records(VALID), "train.txt.1": VALID},
     "gz": both("train.txt.gz", "validation.txt.gz", lambda t: gzip.compress(t.encode())),
     "xz": both("train.txt.xz", "val.xz", lambda t: lzma.compress(t.encode())),
     "bz2": both("train.txt.bz2", "dev.txt.bz2", lambda t: bz2.compress(t.encode())),
@@ -87,6 +129,62 @@ def test_another_text_or_tokenizer_is_another_run(corpus, tmp_path):
     ]
     folders = [write_corpus(tmp_path / str(place), files) for place, files in enumerate(changed)]
     assert len({stored(folder).runs[0].run_id for folder in (corpus, *folders)}) == 5
+
+
+def test_a_text_keeps_the_hash_that_its_stored_runs_have(corpus):
+    assert stored(corpus).base["data"] == "sha256:611b1d6304d002c4"
+
+
+@given(st.sets(st.integers(0, 2000), min_size=1, max_size=6), st.sampled_from(["_", "", ".part-"]))
+def test_parts_are_in_the_order_of_their_numbers(tmp_path_factory, numbers, joint):
+    folder = tmp_path_factory.mktemp("parts")
+    files = [folder / f"c4.train{joint}{number}.txt" for number in sorted(numbers)]
+    for file in files:
+        file.touch()
+    assert find_copies(folder, "training") == [files]
+
+
+def prose(words, seed):
+    return "".join(
+        f"{line}\n" for line in wrapped(random.Random(seed).choices(range(999), k=words))
+    )
+
+
+def wrapped(words, width=40):
+    return textwrap.wrap(" ".join(map(str, words)), width)
+
+
+def sums(pairs):
+    return "".join(f"{pair // 30}+{pair % 30}={pair // 30 + pair % 30}\n" for pair in pairs)
+
+
+BOOK, OTHER = prose(3000, seed=0), prose(600, seed=1)
+DRAWS = random.Random(0)
+
+
+@pytest.mark.parametrize(
+    ("training", "validation", "is_copied"),
+    [
+        (BOOK, BOOK[3333:3500], True),
+        (BOOK, "\n".join(wrapped(BOOK[-2000:].split(), width=71)), True),
+        (BOOK.replace("\n", " "), BOOK[:2000], True),
+        (BOOK, "\n".join(DRAWS.sample(BOOK.splitlines(), 30)), True),
+        (BOOK, BOOK + OTHER, True),
+        (BOOK, OTHER, False),
+        (BOOK, BOOK[:400] + OTHER, False),
+        (sums(range(0, 900, 2)), sums(DRAWS.sample(range(0, 900, 2), 99)), True),
+        (sums(range(0, 900, 2)), sums(range(1, 900, 2)), False),
+        (sums(DRAWS.choices(range(900), k=3000)), sums(DRAWS.choices(range(900), k=300)), False),
+        (tiny_corpus.text(9000, seed=2), VALID, False),
+    ],
+    ids=range(11),
+)
+def test_copied_validation_text_is_told_from_chance(
+    tmp_path, monkeypatch, training, validation, is_copied
+):
+    monkeypatch.setattr(overlap, "_SEARCHED_AT_ONCE", 150)  # each passage lies across a cut
+    folder = write_corpus(tmp_path / "text", {"train": training, "valid": validation})
+    assert overlap.is_copied([folder / "valid"], [folder / "train"]) is is_copied
 
 
 def test_no_path_is_stored(corpus):
@@ -159,6 +257,21 @@ def test_a_damaged_cache_is_rebuilt_and_never_trained_on(corpus, damage):
         ({"train.txt": "version https://git-lfs.github.com/spec/v1\n"}, "git lfs pull"),
         ({"train.txt": None, "train-00000-of-00002.parquet": parquet(TRAIN)}, "one of 2 shards"),
         ({"old.train.txt": VALID}, "could both be the training text"),
+        ({"train_2.txt": VALID}, "train_1.txt and train_2.txt"),
+        ({"train.txt": None} | parts("train_v{}.txt", (1, 2)), "could both be"),
+        ({"train.txt": None} | parts("train ({}).txt", (1, 2)), "could both be"),
+        ({"train.txt": None} | parts("wikitext-{}.train.txt", (2, 103)), "could both be"),
+        ({"train.txt": None} | parts("train_{}of3.txt", (1, 3)), "one of 3 shards"),
+        ({"train.txt": None, "train.csv": TRAIN}, ".csv is no known format"),
+        ({"train.txt": None, "train.jsonl": '{"body": "w1"}'}, "no field 'text'. Its fields: 'bo"),
+        ({"train.txt": None, "train.jsonl": '{"text": "w1"}\n{"text": "w'}, "line 2 is not"),
+        ({"train.txt": None, "train.json": '[{"text": "w1"}]'}, "line 1 is not"),
+        ({"train.txt": None, "train.jsonl": '{"text": [1]}'}, "does not hold text"),
+        ({"train.txt": None, "train.jsonl": r'{"text": "\ud83d"}'}, "ud83d"),
+        ({"train.txt": pyarrow.compress(TRAIN.encode(), "zstd", True)[:-9]}, "Cannot read"),
+        ({"valid.txt": TRAIN}, "the same as the training text"),
+        ({"valid.txt": gzip.compress(TRAIN.encode("utf-16"))}, "the same as the training text"),
+        ({"train.txt": TRAIN + VALID}, "contained in the training text"),
         ({"tokenizer.json": "{"}, "Cannot use the tokenizer"),
         ({"tokenizer.json": "[]"}, "Cannot use the tokenizer"),
     ],
