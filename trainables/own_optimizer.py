@@ -74,8 +74,9 @@ class OwnOptimizer:
         parameters.copy_(before)  # the way there and back is not exact
         return evaluated
 
+    @torch.no_grad()
     def _call(self, method: str) -> None:
-        with due_to(self._build), torch.no_grad():
+        with due_to(self._build):
             getattr(self.inner, method)()
         for name, parameter in self._parameters.items():
             weight = self._weights[name]

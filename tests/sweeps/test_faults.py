@@ -21,8 +21,9 @@ TITLES = {"worker": "Trainable", "store": "ray::Store"}
 
 STUDY_FILE = f"""
 from dataclasses import dataclass
+import itertools
 import torch
-from groksweep import Arm, Epochs, Regularizer, Settings, Study
+from groksweep import Arm, Epochs, Model, Optimizer, Regularizer, Settings, Study
 from trainables.regularizers import REGULARIZERS
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,10 +32,49 @@ class Stateful(Regularizer):
         average = context.state.setdefault("average", torch.zeros_like(gradient))
         return gradient + average.lerp_(gradient, 0.1) + 1e-3 * torch.randn_like(gradient)
 
+class Scheduled(torch.optim.AdamW):
+    def __init__(self, parameters):
+        super().__init__(parameters)
+        self.schedulers = [torch.optim.lr_scheduler.ExponentialLR(self, 0.999)]
+
+    def step(self):
+        super().step()
+        self.schedulers[0].step()
+
+class Decaying(Optimizer):
+    def build(self, model, settings):
+        return Scheduled(model.parameters())
+
+class Counting(torch.nn.Flatten):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return super().forward(x) * (1 + self.calls / 1000)
+
+class Counted(Model):
+    def build(self, task):
+        return torch.nn.Sequential(torch.nn.Embedding(8, 4), Counting(), torch.nn.Linear(8, 8))
+
+CACHE, CALLS = {{}}, itertools.count()
+
+class Cached(Regularizer):
+    def penalty(self, weight, context):
+        return (weight - CACHE.setdefault(context.name, weight.detach().clone())).square().sum()
+
+class Unsaveable(Regularizer):
+    def transform_gradient(self, gradient, context):
+        return gradient * (next(CALLS) % 7)
+
+OWN = [
+    Arm("own", regularizer=Stateful()),
+    Arm("hidden", regularizer=Cached(), optimizer=Decaying(), model=Counted()),
+    Arm("again", regularizer=Unsaveable()),
+]
 STUDY = Study(
     name="faults",
     base=Settings(grok_accuracy=0.16).changed({SIZES}),
-    arms=[*(Arm(name, method=name) for name in REGULARIZERS), Arm("own", regularizer=Stateful())],
+    arms=[*OWN, *(Arm(name, method=name) for name in REGULARIZERS)],
     seeds=[0],
     horizon=Epochs({EPOCHS}),
     min_epochs={EPOCHS},
@@ -54,7 +94,7 @@ def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path):
 
     def share_done():
         states = stormy.states(stormy.read()) if stormy.exists() else []
-        return sum(state.progress.epoch for state in states) / (11 * EPOCHS)
+        return sum(state.progress.epoch for state in states) / (13 * EPOCHS)
 
     def kills_one(title):
         with suppress(IndexError, psutil.NoSuchProcess):  # none is there just now
@@ -93,4 +133,4 @@ def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path):
     assert not list(stormy.path.rglob("*.partial"))
     tracked = mlflow_contents(local_store(stormy.results), "faults")
     assert tracked == mlflow_contents(local_store(calm.results), "faults")
-    assert [run["status"] for run in tracked.values()] == ["FINISHED"] * 11
+    assert [run["status"] for run in tracked.values()] == ["FINISHED"] * 13
