@@ -1,16 +1,15 @@
 """The run folders as tables: one row per run, and one row per run and epoch."""
 
 import json
-import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from analysis.csv_text import csv_bytes
 from cluster.atomic import write_if_changed
 from cluster.record import StudyRecord
 from cluster.study_folder import RunState, StudyFolder
-from trainables.progress import Outcome, Row
+from trainables.progress import Outcome, Progress, Row
 
 _KAPPA_COLUMNS = ("arithmetic", "embed", "attn", "mlp", "unembed", "dropped")
 
@@ -51,33 +50,32 @@ def write_table(path: Path, rows: list[dict[str, Any]]) -> None:
 
 
 def histories(
-    folder: StudyFolder, states: list[RunState], *, thinned: bool = True
+    folder: StudyFolder, states: list[RunState], *, thinned: Literal[False] = False
 ) -> Iterator[tuple[str, list[Row]]]:
     """Yield the id and the committed history of each run that has one."""
     for state in states:
         if state.commit is not None:
             history = folder.run_folder(state.run).history_bytes(state.commit)
-            read = thinned_rows if thinned and state.progress.unit == "epoch" else all_rows
-            yield state.run.run_id, read(history)
+            yield state.run.run_id, all_rows(history)
 
 
 def all_rows(history: bytes) -> list[Row]:
     return [json.loads(line) for line in history.splitlines()]
 
 
-def thinned_rows(history: bytes) -> list[Row]:
-    """Keep every epoch to 100, then those with two significant digits: 110, ..., 1,100, ..."""
-    return [
-        row
-        for row in all_rows(history)
-        if row["epoch"] <= 100 or row["epoch"] % 10 ** (len(str(row["epoch"])) - 2) == 0
-    ]
-
-
-def thinned_steps(history: bytes, evaluate_every: int) -> list[Row]:
-    """Keep the first 1,000 evaluations, then those whose number has three significant digits."""
-    numbered = ((math.ceil(row["step"] / evaluate_every), row) for row in all_rows(history))
-    return [row for number, row in numbered if number % 10 ** max(0, len(str(number)) - 3) == 0]
+def final_row(state: RunState) -> Row:
+    """What was measured where a finished run stopped, and its history may lack. Else empty."""
+    if state.commit is None or not state.outcome.finished:
+        return {}
+    progress = state.progress
+    row = {"val_accuracy": progress.val_accuracy, "val_perplexity": progress.perplexity}
+    measured = {name: value for name, value in row.items() if value is not None}
+    return {
+        "epoch": progress.epoch,
+        "step": progress.step,
+        **measured,
+        **state.commit.summary.kappa,
+    }
 
 
 def _row(record: StudyRecord, state: RunState) -> dict[str, Any]:
@@ -101,7 +99,7 @@ def _row(record: StudyRecord, state: RunState) -> dict[str, Any]:
         "grok_epoch": grok_epoch,
         "memorized_epoch": memorized_epoch,
         "grok_delay": grok_epoch - memorized_epoch if grok_epoch and memorized_epoch else None,
-        "lost_grok": None if grok_epoch is None else int(progress.lost_grok),
+        "lost_grok": _lost_grok(progress, arm.settings["grok_accuracy"]),
         "diverged_at": progress.diverged_at,
         "val_accuracy": progress.val_accuracy,
         "kappa": kappa.get("kappa"),
@@ -110,6 +108,14 @@ def _row(record: StudyRecord, state: RunState) -> dict[str, Any]:
         **{f"kappa_{column}": kappa.get(f"kappa_{column}") for column in _KAPPA_COLUMNS},
         "weights_sha256": final.weights_sha256 if final else None,
     }
+
+
+def _lost_grok(progress: Progress, threshold: float) -> int | None:
+    """None unless the run was evaluated after it had grokked."""
+    if progress.grok_epoch is None or progress.epoch == progress.grok_epoch:
+        return None
+    # The last evaluation may lie after the history's last row.
+    return int(progress.lost_grok or (progress.val_accuracy or 0) < threshold)
 
 
 def perplexities(state: RunState) -> dict[str, Any]:

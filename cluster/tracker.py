@@ -77,7 +77,7 @@ class Tracker:
             self._warn_once("it is taking too long")
 
     def _wait_while_quick(self) -> None:
-        """Go on waiting for a server while it takes at least a run a second."""
+        """Go on waiting for a server while it takes at least a run, or gives a curve, a second."""
         while self._thread.is_alive() and self._synced:
             before = self._synced
             self._thread.join(5)
@@ -88,9 +88,11 @@ class Tracker:
         while True:
             is_last_try = self._closing
             try:
-                self._sync_until_closed(open_mirror(self._folder, self.record, self._uri))
+                mirror = open_mirror(self._folder, self.record, self._uri)
+                mirror.on_progress = self._count_progress
+                self._sync_until_closed(mirror)
                 if self._wants_report and not self._abandoned:
-                    self.report_page = attach_report(self._folder, self._uri)
+                    self.report_page = attach_report(self._folder, mirror, self._uri)
                 return
             except Exception as error:
                 self._warn_once(str(error).strip().split("\n")[0][:300] or repr(error))
@@ -112,7 +114,10 @@ class Tracker:
             state = self._folder.state(record, run)
             mirror.record = record
             mirror.sync(state, is_running=is_running and not state.is_at_rest)
-            self._synced += 1
+            self._count_progress()
+
+    def _count_progress(self) -> None:
+        self._synced += 1
 
     def _warn_once(self, cause: str) -> None:
         if not self._warned:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +14,10 @@ from cluster.follow_ups.folder import FollowUpFolder
 from cluster.follow_ups.tables import due_follow_ups, problems, write_tables
 from cluster.record import StudyRecord
 from cluster.search.record import RANDOM_TRIALS
-from cluster.study_folder import RunState, StudyFolder
-from cluster.tables import histories, runs_table
+from cluster.study_folder import RunState, StudyFolder, by_arm
+from cluster.tables import final_row, histories, runs_table
 from sweeps.terminal import console, print_list, print_section
+from trainables.progress import Row
 
 if TYPE_CHECKING:
     from analysis.report.search_results import SearchResults
@@ -75,14 +77,21 @@ def _build(
 ) -> dict[str, bytes]:
     from analysis.report.build import report_files
     from analysis.report.language.results import language_results
-    from analysis.report.results import StudyResults, history_frame, points_frame, runs_frame
+    from analysis.report.results import (
+        HISTORY_COLUMNS,
+        StudyResults,
+        history_frame,
+        points_frame,
+        runs_frame,
+    )
     from sweeps.coherence_results import coherence_results
+    from sweeps.report_curves import thinned_histories
 
     own = [one for one in due if not record.follow_ups[one.name].is_gcs]
     language = None
     if record.unit == "step":
         kappas = {state.run.run_id: state.commit.summary.kappa for state in states if state.commit}
-        language = language_results(runs_table(record, states), kappas, histories(folder, states))
+        language = language_results(runs_table(record, states), kappas, _to_the_end(folder, states))
     results = StudyResults(
         name=folder.name,
         description=record.description,
@@ -93,7 +102,9 @@ def _build(
         settings={name: arm.settings for name, arm in record.arms.items()},
         steps_per_epoch={name: arm.steps_per_epoch for name, arm in record.arms.items()},
         runs=runs_frame(runs_table(record, states)),
-        histories=history_frame(histories(folder, states)),
+        histories=history_frame(
+            thinned_histories(folder, record, states, HISTORY_COLUMNS.__contains__)
+        ),
         coherence=coherence_results(folder, record, due),
         language=language,
         factors={name: arm.factors for name, arm in record.arms.items()},
@@ -102,6 +113,14 @@ def _build(
         search=_search_results(record),
     )
     return report_files(results, digest)
+
+
+def _to_the_end(folder: StudyFolder, states: list[RunState]) -> Iterator[tuple[str, list[Row]]]:
+    """The whole histories, with the final measures of a run that stopped between two rows."""
+    ends = {state.run.run_id: final_row(state) for state in states}
+    for run_id, rows in histories(folder, states):
+        is_later = ends[run_id].get("step", 0) > rows[-1]["step"]
+        yield run_id, [*rows, ends[run_id]] if is_later else rows
 
 
 def _search_results(record: StudyRecord) -> "SearchResults | None":
@@ -130,20 +149,26 @@ def _own_points(
     folder: StudyFolder, record: StudyRecord, states: list[RunState], own: list[FollowUpFolder]
 ) -> Iterator[tuple[str, str, float, str, float]]:
     """Yield the run's id, its arm, the step, the name and the value of all that own code logged."""
-    for state in states:
-        if record.arms[arm := state.run.arm].other_code:
-            measures = record.arms[arm].settings.get("measures", ())
-            for run_id, rows in histories(folder, [state] if measures else []):
+    from sweeps.report_curves import thinned_histories
+
+    for arm, of_arm in by_arm(states).items():
+        if record.arms[arm].other_code and (measures := record.arms[arm].settings.get("measures")):
+            is_own = partial(_is_of, measures)
+            for run_id, rows in thinned_histories(folder, record, of_arm, is_own):
                 yield from (
                     (run_id, arm, row["step"], name, value)
                     for row in rows
                     for name, value in row.items()
-                    if name.partition("/")[0] in measures
+                    if is_own(name)
                 )
     for follow_up in own:
         run = follow_up.state.run
         for measured in follow_up.measured():
             yield from ((run.run_id, run.arm, measured.step, *m) for m in measured.metrics.items())
+
+
+def _is_of(measures: list[str], name: str) -> bool:
+    return name.partition("/")[0] in measures
 
 
 def _digest(

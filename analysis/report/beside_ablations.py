@@ -10,7 +10,7 @@ from analysis.report.canvas import GREY, arm_colours, grid, log_scale, picture
 from analysis.report.document import Paragraph, Picture, Section, Table
 from analysis.report.dot_figures import censored_legend, rows_height, strip
 from analysis.report.kappa import GROUPS
-from analysis.report.results import StudyResults
+from analysis.report.results import StudyResults, grokked_of
 from analysis.report.wording import NONE, cell, clause, number, percent
 from analysis.survival import survival_by_arm
 
@@ -59,7 +59,7 @@ def _ablation_table(
                 number(own["kappa"].median()),
                 number(own["kappa_arithmetic"].median()),
                 theirs.kappa,
-                f"{arm.events} of {arm.n}",
+                grokked_of(runs[runs["arm"] == name]),
                 cell(arm.median, missing="not reached"),
                 number(on_grid.value) if on_grid else NONE,
                 theirs.epoch,

@@ -7,7 +7,7 @@ from analysis.errors import DataError
 from analysis.estimate import Estimate
 from analysis.report import paper
 from analysis.report.document import Paragraph, Section, Table
-from analysis.report.results import LOG_KAPPA, StudyResults, median_of
+from analysis.report.results import LOG_KAPPA, StudyResults, grokked_of, median_of
 from analysis.report.wording import NONE, cell, clause, number, p_value, percent, ratio_of
 from analysis.survival import survival_by_arm
 
@@ -19,7 +19,7 @@ def comparison_section(results: StudyResults) -> Section:
     rows = []
     for name, arm in survival.arms.items():
         reported, own = paper.TABLE_1.get(name, paper.NOT_REPORTED), aged[aged["arm"] == name]
-        so_far = f"{arm.events} of {arm.n}"
+        so_far = grokked_of(runs[runs["arm"] == name])
         median_on_grid = rounded.arms[name].median
         rows.append(
             (

@@ -42,7 +42,7 @@ def kaplan_meier_picture(results: StudyResults, survival: Survival) -> Picture:
 def history_picture(results: StudyResults, column: str, label: str) -> Picture:
     colours, layout = arm_colours(results), panels(results)
     figure, axes = _panel_grid(len(layout))
-    rows = results.histories[np.isfinite(results.histories[column])]
+    rows = _to_the_end(results, column)
     by_arm = dict(iter(rows.groupby(rows["run_id"].map(results.runs.set_index("run_id")["arm"]))))
     end = max(1, rows["epoch"].max())
     for plot, (_, arms) in zip(axes, layout, strict=True):
@@ -68,6 +68,17 @@ def history_picture(results: StudyResults, column: str, label: str) -> Picture:
     return picture(figure, column, f"{subject} over time. {lines}{_omitted_arms(results)}")
 
 
+def _to_the_end(results: StudyResults, column: str) -> pd.DataFrame:
+    """The finite points of `column`, with the final value of `runs.csv` that a history may lack."""
+    columns = ["run_id", "epoch", column]
+    rows = results.histories[columns].dropna()
+    if column in results.runs:
+        runs = results.runs[results.runs["run_id"].isin(rows["run_id"])]
+        ends = runs.rename(columns={"epochs_trained": "epoch"})[columns]
+        rows = pd.concat([rows, ends]).drop_duplicates(["run_id", "epoch"])
+    return rows[np.isfinite(rows[column])].reset_index(drop=True)
+
+
 def _draw_survival(plot: Axes, curve: Curve, colour: str, end: float, *, band: bool) -> None:
     time, survival = np.array(curve.time), np.array(curve.survival)
     if band:
@@ -86,6 +97,7 @@ def draw_history(
     wide = rows.pivot(index=by, columns="run_id", values=column)
     runs = [wide[run].dropna().reset_index().to_numpy() for run in wide.columns[:_RUNS_DRAWN]]
     plot.add_collection(LineCollection(runs, colors=colour, linewidths=0.5, alpha=0.3))
+    # Only where every run has a point: between its points, a thinned run is not known.
     plot.plot(wide.dropna().median(axis=1), color=colour, linewidth=1.8, zorder=3)
 
 

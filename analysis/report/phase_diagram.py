@@ -11,7 +11,7 @@ from matplotlib.patches import Rectangle
 
 from analysis.report.canvas import new_figure, picture, shortened
 from analysis.report.document import Picture, Section, Table
-from analysis.report.results import StudyResults
+from analysis.report.results import StudyResults, grokked_of
 from analysis.report.timing import survival_of
 from analysis.report.wording import cell, number
 from analysis.runs import grokked_by
@@ -27,6 +27,7 @@ class _Cell:
     survival: ArmSurvival
     grokked: int
     """By τ."""
+    tally: str
     kappa: float
 
     @property
@@ -43,7 +44,10 @@ def phase_diagram_sections(results: StudyResults) -> list[Section]:
     grokked = grokked_by(timed, survival.tau).groupby(timed["arm"]).sum()
     cells = {
         (own[factors[0]], own[factors[1]]): _Cell(
-            survival.arms[arm], int(grokked[arm]), kappas.get(arm, np.nan)
+            survival.arms[arm],
+            int(grokked[arm]),
+            grokked_of(timed[timed["arm"] == arm], survival.tau),
+            kappas.get(arm, np.nan),
         )
         for arm, own in results.factors.items()
         if own.keys() == {*factors} and arm in survival.arms
@@ -58,7 +62,7 @@ def phase_diagram_sections(results: StudyResults) -> list[Section]:
         "the median over seeds."
     )
     rows = [
-        (*place, f"{one.grokked} of {one.survival.n}", cell(one.survival.rmst), number(one.kappa))
+        (*place, one.tally, cell(one.survival.rmst), number(one.kappa))
         for place, one in cells.items()
     ]
     whole = sum(not one.is_censored for one in cells.values())
@@ -86,7 +90,7 @@ def _picture(
     figure = new_figure(height if is_narrow else 3 * height)
     axes = figure.subplots(*((1, 3) if is_narrow else (3, 1)), sharey=True)
     panels: tuple[tuple[str, Callable[[_Cell], float], Callable[[_Cell], str]], ...] = (
-        ("Greens", lambda c: c.grokked / c.survival.n, lambda c: f"{c.grokked}/{c.survival.n}"),
+        ("Greens", lambda c: c.survival.grok_rate.value, _tally_label),
         ("Oranges", lambda c: c.survival.rmst.value, _time_label),
         ("Blues", lambda c: c.kappa, lambda c: number(c.kappa)),
     )
@@ -116,6 +120,10 @@ def _picture(
         plot.spines[:].set_visible(False)
         plot.tick_params(length=0)
     return picture(figure, "phase_diagram", caption)
+
+
+def _tally_label(one: _Cell) -> str:
+    return one.tally.replace(" of ", "/").replace(" (", "\n(")
 
 
 def _time_label(one: _Cell) -> str:

@@ -14,7 +14,7 @@ from analysis.report.coherence.results import CoherenceResults
 from analysis.report.language.results import LanguageResults
 from analysis.report.search_results import SearchResults
 
-_HISTORY_COLUMNS = (
+HISTORY_COLUMNS = (
     "epoch",
     "train_loss",
     "train_accuracy",
@@ -64,7 +64,7 @@ class StudyResults:
     runs: pd.DataFrame
     """As in `runs.csv`."""
     histories: pd.DataFrame
-    """A row per run and epoch."""
+    """A row per run and epoch, thinned. A row with κ is whole; others may lack any measure."""
     coherence: CoherenceResults | None = None
     """If the study has GCS switched on."""
     language: LanguageResults | None = None
@@ -164,7 +164,7 @@ class StudyResults:
             "run_id"
         )
         step = int(min([SAME_AGE * max(self.steps_per_epoch.values()), *by_run["step"].max()]))
-        columns = [column for column in _HISTORY_COLUMNS if column.startswith("kappa")]
+        columns = [column for column in HISTORY_COLUMNS if column.startswith("kappa")]
         kappas = [
             [run_id, *(10 ** np.interp(step, own["step"], np.log10(own[c])) for c in columns)]
             for run_id, own in by_run
@@ -191,11 +191,11 @@ def runs_frame(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
 def history_frame(histories: Iterable[tuple[str, Sequence[Mapping[str, float]]]]) -> pd.DataFrame:
     """Take each run's id and its rows of history."""
     run_ids: list[str] = []
-    values = [np.empty((0, len(_HISTORY_COLUMNS)))]
+    values = [np.empty((0, len(HISTORY_COLUMNS)))]
     for run_id, rows in histories:
         run_ids += [run_id] * len(rows)
-        values.append(np.array([[row.get(c, np.nan) for c in _HISTORY_COLUMNS] for row in rows]))
-    frame = pd.DataFrame(np.concatenate(values), columns=_HISTORY_COLUMNS)
+        values.append(np.array([[row.get(c, np.nan) for c in HISTORY_COLUMNS] for row in rows]))
+    frame = pd.DataFrame(np.concatenate(values), columns=HISTORY_COLUMNS)
     return frame.assign(run_id=pd.Series(run_ids, dtype=object))
 
 
@@ -206,6 +206,13 @@ def points_frame(points: Iterable[tuple[str, str, float, str, float]]) -> pd.Dat
 
 def with_log_kappa(runs: pd.DataFrame) -> pd.DataFrame:
     return runs.assign(**{LOG_KAPPA: np.log10(runs["kappa"])})
+
+
+def grokked_of(runs: pd.DataFrame, by: float = np.inf) -> str:
+    """Count the `observed` runs that grokked `by` a time, apart from those that may yet do so."""
+    grokked = (runs["event"] == 1) & (runs["time"] <= by)
+    waiting = int(((runs["outcome"] == "pending") & ~grokked & (runs["time"] < by)).sum())
+    return f"{grokked.sum()} of {len(runs) - waiting}" + f" ({waiting} unfinished)" * (waiting > 0)
 
 
 def median_of(values: pd.Series) -> Estimate | None:

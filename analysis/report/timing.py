@@ -1,7 +1,10 @@
 """The report's section on time to grok."""
 
+import pandas as pd
+
 from analysis.contrasts import TimeContrast, TimeContrasts, compare_times
 from analysis.errors import DataError
+from analysis.estimate import Estimate
 from analysis.permutation import seeds_needed
 from analysis.report.curve_figures import history_picture, kaplan_meier_picture
 from analysis.report.document import Paragraph, Section, Table
@@ -13,6 +16,7 @@ from analysis.words import count, listing
 
 ONE_BY_ONE = 7
 """With more arms than this, the findings group them."""
+_UNOBSERVED = "not observed"
 
 
 def survival_of(results: StudyResults) -> Survival:
@@ -55,7 +59,7 @@ def _add_single_runs(section: Section, results: StudyResults) -> None:
             number(run.time) if run.event else f"not by {number(run.time)}",
             number(run.memorized_epoch),
             number(run.grok_delay),
-            ("yes" if run.lost_grok == 1 else "no") if run.event else NONE,
+            {1: "yes", 0: "no"}.get(run.lost_grok, _UNOBSERVED) if run.event else NONE,
         )
         for run in results.timed.itertuples()
     ]
@@ -179,15 +183,13 @@ def _provisional_table(survival: Survival) -> Table:
 def _delay_table(results: StudyResults) -> Table:
     rows = []
     for arm, runs in results.observed.groupby("arm", sort=False):
-        # A run that never memorized ranks after all that did, so the median is not flattered.
-        memorized = median_of(runs["memorized_epoch"].fillna(float("inf")))
         delays = runs["grok_delay"].dropna()
         rows.append(
             (
                 arm,
-                cell(memorized, missing="not reached"),
+                cell(_median_memorizing(runs), missing="not reached"),
                 f"{number(delays.median())} ({len(delays)} of {len(runs)})" if len(delays) else "–",
-                f"{int(runs['lost_grok'].sum())} of {int(runs['event'].sum())}",
+                _losses(runs),
             )
         )
     return Table(
@@ -195,5 +197,28 @@ def _delay_table(results: StudyResults) -> Table:
         ("arm", "median epoch of memorizing", "median delay", "fell below the threshold again"),
         rows,
         "Memorizing is 99% training accuracy. The delay is in epochs from then to grokking, and "
-        "describes only the runs that did both.",
+        "describes only the runs that did both. A fall is counted among the runs that trained on "
+        "after grokking; epochs_after_grok makes all do so.",
+    )
+
+
+def _median_memorizing(runs: pd.DataFrame) -> Estimate | None:
+    epochs = runs["memorized_epoch"]
+    stopped = epochs.isna() & runs["diverged_at"].isna() & (runs["epochs_trained"] < epochs.max())
+    if not stopped.any():
+        # A run that never memorized ranks after all that did, so the median is not flattered.
+        return median_of(epochs.fillna(float("inf")))
+    # A run that stopped before others memorized is censored there.
+    times = epochs.fillna(runs["epochs_trained"].where(stopped, runs["horizon"].max()))
+    (arm,) = survival_by_arm(runs.assign(time=times, event=epochs.notna() * 1.0)).arms.values()
+    return arm.median
+
+
+def _losses(runs: pd.DataFrame) -> str:
+    grokked, watched = int(runs["event"].sum()), runs["lost_grok"].dropna()
+    if watched.empty:
+        return _UNOBSERVED if grokked else NONE
+    unwatched = grokked - len(watched)
+    return f"{watched.sum():.0f} of {len(watched)}" + f" ({unwatched} {_UNOBSERVED})" * (
+        unwatched > 0
     )

@@ -107,6 +107,22 @@ def table(document, title):
     return {row[0]: row[1:] for row in found["rows"]}
 
 
+def test_a_run_counts_only_where_it_could_have_shown_the_thing(report):
+    results = study({"baseline": [110, 110], "svb": [20, 30, 110], "l2": [10, 10, 10, 110, 110]})
+    runs = results.runs
+    runs.loc[runs["epochs_trained"] == runs["grok_epoch"], "lost_grok"] = np.nan
+    runs.loc[runs["grok_epoch"] == 20, "lost_grok"] = 1
+    # Three runs stopped at epoch 100 without memorizing; the two that went on did so at 105.
+    is_l2 = runs["arm"] == "l2"
+    runs.loc[is_l2, "memorized_epoch"] = [np.nan] * 3 + [105] * 2
+    rows = table(report(results), "Memorizing")
+    assert [row[-1] for row in rows.values()][:2] == ["not observed", "1 of 2 (1 not observed)"]
+    assert rows["l2"][0] == "105"
+
+    unfinished = study({"baseline": [20, None, ("pending", 15)]}, ["paper_comparison"])
+    assert table(report(unfinished), "Table 1")["baseline"][0] == "1 of 2 (1 unfinished)"
+
+
 def test_findings_say_what_the_data_support(report):
     base = list(range(30, 70, 4))
     times = {

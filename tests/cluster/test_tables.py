@@ -1,13 +1,14 @@
 import csv
 import hashlib
-import json
+from dataclasses import replace
 
 import safetensors.numpy
 
-from cluster.tables import thinned_rows, thinned_steps, write_runs_table
+from cluster.study_folder import run_state
+from cluster.tables import runs_table, write_runs_table
 from sweeps.horizon import Epochs
 from sweeps.study import Arm
-from tests.tiny import EASY, history, open_store, tiny_study, work
+from tests.tiny import EASY, history, open_store, tiny_study, train, work
 
 
 def test_runs_csv_has_the_right_row_for_every_outcome(tmp_path):
@@ -64,13 +65,21 @@ def test_runs_csv_has_the_right_row_for_every_outcome(tmp_path):
     assert censored["weights_sha256"] == hashlib.sha256(weights).hexdigest()
 
 
-def test_histories_are_thinned_only_after_epoch_100():
-    lines = "\n".join(json.dumps({"epoch": epoch}) for epoch in range(1250)).encode()
-    kept = [row["epoch"] for row in thinned_rows(lines)]
-    assert kept == [*range(101), *range(110, 1001, 10), 1100, 1200]
+def test_lost_grok_is_empty_unless_the_run_was_evaluated_after_it_grokked(tmp_path):
+    study = tiny_study(Arm("easy", **EASY), seeds=[5], min_epochs=1)
+    folder = train(tmp_path, study)
+    record = folder.read()
+    (state,) = folder.states(record)
 
+    def lost_grok(**changes):
+        summary = replace(state.commit.summary, progress=replace(state.progress, **changes))
+        changed = run_state(
+            record, state.run, replace(state.commit, summary=summary), crashed=False
+        )
+        return runs_table(record, [changed])[0]["lost_grok"]
 
-def test_a_long_history_by_step_is_thinned_after_a_thousand_evaluations():
-    lines = "".join(f'{{"step": {step}}}\n' for step in range(0, 10_500, 10)).encode()
-    kept = [row["step"] for row in thinned_steps(lines, evaluate_every=10)]
-    assert kept == [*range(0, 10_000, 10), *range(10_000, 10_500, 100)]
+    assert (state.progress.grok_epoch, state.progress.epoch) == (1, 1)
+    assert lost_grok() is None
+    assert lost_grok(epoch=2) == 0
+    assert lost_grok(epoch=2, lost_grok=True) == 1
+    assert lost_grok(epoch=2, val_accuracy=0.0) == 1  # it ended between two rows of history

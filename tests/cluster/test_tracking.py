@@ -16,25 +16,10 @@ from sweeps.horizon import Epochs
 from sweeps.reporting import current_report
 from sweeps.study import Arm
 from tests.clusters import free_port
-from tests.tiny import EASY, history, mlflow_contents, open_store, tiny_study, train, work
+from tests.tiny import EASY, history, open_store, tiny_study, train, work
+from tests.tracking import catch_up, synced
 
 STUDY = tiny_study(Arm("a_b%'$"), Arm("easy", **EASY), Arm("nan", lr=1e30), seeds=[5])
-
-
-@pytest.fixture(scope="module")
-def empty_database(tmp_path_factory):
-    results = tmp_path_factory.mktemp("empty")
-    local_store(results)
-    return results / DATABASE
-
-
-@pytest.fixture
-def results(tmp_path, empty_database):
-    """A results folder with an awkward name. Its database is copied: creating one takes seconds."""
-    folder = tmp_path / "é 50%25 ?#"
-    folder.mkdir()
-    shutil.copy(empty_database, folder)
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -43,17 +28,6 @@ def expected(tmp_path_factory, empty_database):
     shutil.copy(empty_database, results)
     folder = train(results, STUDY)
     return folder, synced(folder)
-
-
-def catch_up(folder, uri=None):
-    warnings = []
-    Tracker(folder, folder.read(), uri, warnings.append).close(in_a_hurry=False)
-    return warnings
-
-
-def synced(folder, uri=None):
-    assert catch_up(folder, uri) == []
-    return mlflow_contents(uri or sqlite_uri(folder.results / DATABASE), folder.name)
 
 
 def test_mlflow_holds_what_the_folders_hold(expected):
@@ -108,7 +82,7 @@ def test_a_sync_cut_short_after_any_request_converges(results, expected):
                 raise Cut
             return getattr(self.client, name)
 
-    for requests in range(1, 9):
+    for requests in range(1, 12):
         with open_store(results, STUDY, name=f"cut{requests}") as (store, folder, record):
             mirror, run = open_mirror(folder, record, None), record.runs[0]
             mirror._client = DyingClient(mirror._client, requests)

@@ -137,6 +137,8 @@ def attention_leads(run: ScoredRun) -> Reading:
 def second_dip(run: ScoredRun) -> Reading:
     points = run.last.turning_points()
     if not (peak := points["peak"]) or not (valley := points["second valley"]):
+        if len(run.last.gcs.loc[run.phases.transition :]) < 3:
+            return Reading(None, "too few snapshots in phase III")
         return Reading(False, "no second valley")
     return Reading(True, f"{level(peak.value)} to {level(valley.value)} at step {valley.step:,}")
 

@@ -52,7 +52,7 @@ def language_results(
             measured.reindex(columns=list(dict.fromkeys([*KAPPAS, *measured]))).astype(float),
         ]
     )
-    points = [(run_id, *(row[c] for c in _CURVES)) for run_id, own in histories for row in own]
+    points = [(run_id, *map(row.get, _CURVES)) for run_id, own in histories for row in own]
     curves = pd.DataFrame(points, columns=["run_id", *_CURVES]).astype(
         dict.fromkeys(_CURVES, float)
     )

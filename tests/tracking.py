@@ -1,0 +1,19 @@
+"""Mirror a folder to MLflow in this process, and read back what it shows."""
+
+from cluster.mlflow_store import DATABASE, sqlite_uri
+from cluster.tracker import Tracker
+from tests.tiny import mlflow_contents
+
+
+def catch_up(folder, uri=None):
+    warnings = []
+    Tracker(folder, folder.read(), uri, warnings.append).close(in_a_hurry=False)
+    return warnings
+
+
+def synced(folder, uri=None):
+    assert catch_up(folder, uri) == []
+    runs = mlflow_contents(uri or sqlite_uri(folder.results / DATABASE), folder.name)
+    for run in runs.values():
+        run["tags"].pop("groksweep.folder", None)
+    return runs
