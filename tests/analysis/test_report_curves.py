@@ -41,7 +41,7 @@ def drawn(tmp_path_factory):
         rest = {name: value for name, value in first.items() if "kappa" not in name}
         stored[state.run.run_id] = "\n".join(
             json.dumps(
-                (rest if epoch % 200 else first)
+                (rest if epoch % 100 else first)
                 | {"epoch": epoch, "step": epoch, "val_accuracy": value, "own": value}
             )
             for epoch, value in enumerate(planted(state.run.seed))

@@ -178,7 +178,7 @@ def test_a_run_outlasts_being_trained_again_with_another_history(results, tmp_pa
 
 
 def as_released(folder, uri):
-    """Write the run as the first release did: without an owner, thinned to round epochs, with no end."""
+    """Write the run as the first release did: with no owner, round epochs only, and no end."""
     client = client_for(uri or sqlite_uri(folder.results / DATABASE))
     (state,) = folder.states(folder.read())
     sent = f"{state.commit.history.size}:{state.commit.history.crc32}"
