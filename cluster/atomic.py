@@ -26,7 +26,18 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         if partial.exists():
             partial.unlink()
-    folder = os.open(path.parent, os.O_RDONLY)
+    _sync(path.parent)
+
+
+def move(path: Path, target: Path) -> None:
+    """Rename a file or a folder, and return once that is on the disk."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    path.replace(target)
+    _sync(target.parent)
+
+
+def _sync(path: Path) -> None:
+    folder = os.open(path, os.O_RDONLY)
     try:
         os.fsync(folder)
     finally:

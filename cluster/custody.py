@@ -31,6 +31,8 @@ def claimed(folder: StudyFolder) -> Iterator[Claim]:
         with _needing_to_write(folder):
             token = stack.enter_context(hold_study(folder.path))
             remove_leftovers(folder.path)
+            with writing(folder.path, token):
+                folder.finish_swaps()
         yield Claim(folder, token)
 
 

@@ -17,9 +17,10 @@ from cluster.follow_ups.stored import standing_follow_ups
 from cluster.follow_ups.tables import due_follow_ups, write_tables
 from cluster.machines import Machines, Slots
 from cluster.record import RunRecord, StudyRecord
+from cluster.restart import Origin
 from cluster.shipping import Packed, pickled, recipe_of
 from cluster.store import News, Recipe
-from cluster.study_folder import RunState, StudyFolder
+from cluster.study_folder import RunState, StudyFolder, at_origins
 from cluster.tracker import Tracker
 from trainables.settings import Settings
 
@@ -30,7 +31,7 @@ class Watcher(Protocol):
     """Shows a sweep to its user."""
 
     def started(
-        self, states: list[RunState], slots: Slots, at_once: int, to_train: int
+        self, states: list[RunState], slots: Slots, at_once: int, to_train: Mapping[str, Origin]
     ) -> None: ...
     def update(self, news: News) -> None: ...
     def notice(self, text: str) -> None: ...
@@ -63,6 +64,7 @@ class Sweep:
         self.machines.check()
         if self.trains and any(settings.snapshot_every for settings in self.settings.values()):
             untrained = [state for state in self.planned[1] if not state.outcome.finished]
+            untrained = at_origins(untrained, self.folder.origins(untrained))
             require_room(self.folder.path, self.settings, untrained)
         with claimed(self.folder) as claim:
             record = extended(self.folder, self.asked)
@@ -113,6 +115,7 @@ class Sweep:
     ) -> None:
         untrained, recipes, packed = self._untrained(states), self._recipes(), self._packed(record)
         tables = _LiveTables(self.folder, record)
+        origins = self.folder.origins(states) if self.trains else {}
 
         def tell(news: News) -> None:
             watcher.update(news)
@@ -128,7 +131,7 @@ class Sweep:
             crew.start_store(self.folder, token, record, recipes)
             follow_ups = FollowUpQueue(crew.store, self.folder, record, packed)
             follow_ups.add(states, awaited=untrained)
-            watcher.started(states, crew.slots, crew.slots_up, len(untrained))
+            watcher.started(states, crew.slots, crew.slots_up, origins)
             tuning = crew.tuning_of(crew.packs(untrained, recipes))
             Supervision(crew, tuning, follow_ups, tell).run()
 

@@ -18,6 +18,8 @@ from trainables.checkpoint import Checkpoint, Summary, Trail
 from trainables.progress import Progress
 
 KEPT_COMMITS = 2
+PASSED = "passed"
+"""Holds the record while it takes an older one's place: see `cluster.restart`."""
 
 
 @dataclass(frozen=True)
@@ -45,30 +47,42 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.crash_file = path / "crash.txt"
-        self._history = path / "history.jsonl"
-        self._checkpoints = path / "checkpoints"
-        self._snapshots = path / "snapshots"
+        self.history_file = path / "history.jsonl"
+        self.checkpoints = path / "checkpoints"
+        self.snapshots = path / "snapshots"
 
     def latest_commit(self) -> Commit | None:
         """Return the newest commit whose history is whole. It is safe beside a running writer."""
+        places = (RunFolder(self.path / PASSED), self)
         while True:
-            files = self._commit_files()
-            history = _read(self._history) if files else b""
-            for file in files:
-                commit = _parse_commit(_read(file))
-                if commit is not None and commit.history.begins(history):
-                    return commit
-            if files == self._commit_files():  # or else the writer pruned them meanwhile
+            files = [place.commit_files() for place in places]
+            for place, own in zip(places, files, strict=True):
+                for _, commit, has_history in place.commits() if own else ():
+                    if has_history:
+                        return commit
+            if files == [place.commit_files() for place in places]:  # or else a writer moved them
                 return None
 
+    def commits(self) -> Iterator[tuple[Path, Commit | None, bool]]:
+        """Newest first: the file, its commit unless damaged, and whether its history is whole."""
+        files = self.commit_files()
+        history = _read(self.history_file) if files else b""
+        for file in files:
+            commit = _parse_commit(_read(file))
+            yield file, commit, commit is not None and commit.history.begins(history)
+
     def history_bytes(self, commit: Commit) -> bytes:
-        return _read(self._history)[: commit.history.size]
+        history = self._current(self.history_file)[: commit.history.size]
+        return history[: history.rfind(b"\n") + 1]  # whole rows, even if a swap has come between
+
+    def tensors(self, commit: Commit) -> bytes:
+        return self._current(self._commit_file(commit.summary).with_suffix(".safetensors"))
 
     def weights(self, commit: Commit, step: int) -> bytes:
         """Return a snapshot, or at the commit's own step its tensors. Empty if there is none."""
         if step == commit.summary.progress.step:
-            return _read(self._commit_file(commit.summary).with_suffix(".safetensors"))
-        return _read(self._snapshot_file(step))
+            return self.tensors(commit)
+        return self._current(self._snapshot_file(step))
 
     def without_weights(self, commit: Commit | None) -> Iterator[tuple[str, bytes]]:
         """Yield the files that say what a run's result is, by their path in its folder."""
@@ -76,51 +90,26 @@ class RunFolder:
             for file in sorted(self.path.glob(pattern)):
                 yield file.relative_to(self.path).as_posix(), _read(file)
         if commit is not None:
-            yield self._history.name, self.history_bytes(commit)
+            yield self.history_file.name, self.history_bytes(commit)
             file = self._commit_file(commit.summary)
             yield file.relative_to(self.path).as_posix(), as_json(_with_checksum(commit))
 
-    def recover(self) -> tuple[Commit | None, Checkpoint | None, list[str]]:
-        """Find the newest commit that is whole, tensors included, and discard what follows it.
-
-        Also returns the names of the damaged files that were passed over.
-        """
-        damaged: list[str] = []
-        history = _read(self._history)
-        for file in self._commit_files():
-            commit = _parse_commit(_read(file))
-            tensors = _read(file.with_suffix(".safetensors"))
-            if commit is None:
-                damaged.append(file.name)
-            elif not commit.history.begins(history):
-                damaged.append(self._history.name)
-            elif hashlib.sha256(tensors).hexdigest() != commit.tensors_sha256:
-                damaged.append(file.with_suffix(".safetensors").name)
-            else:
-                return commit, Checkpoint(commit.summary, tensors), list(dict.fromkeys(damaged))
-            file.unlink()
-        return None, None, list(dict.fromkeys(damaged))
-
     def start(self, settings: dict[str, Any]) -> None:
-        self._checkpoints.mkdir(parents=True, exist_ok=True)
+        self.checkpoints.mkdir(parents=True, exist_ok=True)
         self.crash_file.unlink(missing_ok=True)
         for leftover in self.path.rglob(".*.partial"):
             leftover.unlink()
         write_json(self.path / "settings.json", settings)
 
-    def discard_commits(self) -> None:
-        for file in self._commit_files():
-            file.unlink()
-
     def commit(self, previous: Commit | None, checkpoint: Checkpoint, trail: Trail) -> Commit:
         """Publish a checkpoint, with the rows and snapshots since the `previous` commit."""
         for step, snapshot in trail.snapshots.items():
-            self._snapshots.mkdir(exist_ok=True)
+            self.snapshots.mkdir(exist_ok=True)
             write_atomically(self._snapshot_file(step), snapshot)
 
         prefix = previous.history if previous else Prefix()
         lines = "".join(json.dumps(row) + "\n" for row in trail.rows).encode()
-        with self._history.open("ab") as history:
+        with self.history_file.open("ab") as history:
             history.truncate(prefix.size)
             history.write(lines)
             history.flush()
@@ -141,20 +130,26 @@ class RunFolder:
         if gave_up:
             write_atomically(self.crash_file, text.encode())
 
+    def commit_files(self) -> list[Path]:
+        """Newest first."""
+        return sorted(self.checkpoints.glob("[0-9]" * 9 + ".json"), reverse=True)
+
+    def snapshot_files(self) -> list[Path]:
+        return sorted(self.snapshots.glob("[0-9]" * 9 + ".safetensors"))
+
     def _commit_file(self, summary: Summary) -> Path:
-        return self._checkpoints / f"{summary.progress.age:09d}.json"
+        return self.checkpoints / f"{summary.progress.age:09d}.json"
 
     def _snapshot_file(self, step: int) -> Path:
-        return self._snapshots / f"{step:09d}.safetensors"
+        return self.snapshots / f"{step:09d}.safetensors"
 
-    def _commit_files(self) -> list[Path]:
-        """Newest first."""
-        return sorted(self._checkpoints.glob("[0-9]" * 9 + ".json"), reverse=True)
+    def _current(self, file: Path) -> bytes:
+        return _read(self.path / PASSED / file.relative_to(self.path)) or _read(file)
 
     def _prune(self) -> None:
-        kept = {file.stem for file in self._commit_files()[:KEPT_COMMITS]}
+        kept = {file.stem for file in self.commit_files()[:KEPT_COMMITS]}
         # Sorted, so that a commit goes before its tensors.
-        for file in sorted(self._checkpoints.iterdir()):
+        for file in sorted(self.checkpoints.iterdir()):
             is_ours = file.stem.isdigit() or file.suffix == ".partial"
             if is_ours and file.stem not in kept:
                 file.unlink()

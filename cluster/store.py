@@ -17,6 +17,7 @@ from cluster.follow_ups.folder import FollowUpFolder, Measured
 from cluster.follow_ups.tables import problem
 from cluster.lock import writing
 from cluster.record import ArmRecord, RunRecord, StudyRecord
+from cluster.restart import Origin, finish_swap, origin_of, prepare, swap
 from cluster.run_folder import Commit, RunFolder
 from cluster.study_folder import RunState, StudyFolder, run_state
 from cluster.version import code_hash, mismatch
@@ -25,7 +26,7 @@ from trainables.checkpoint import Checkpoint, Summary, Trail
 from trainables.progress import Progress
 
 MAX_ATTEMPTS = 3
-"""Failures in a row, with no commit between them, after which a run is `crashed`."""
+"""Failures with no progress committed between them, after which a run is `crashed`."""
 _SUSPECT_AFTER = 2
 
 
@@ -86,6 +87,8 @@ class News:
 @dataclass
 class _Attempt:
     token: str
+    folder: RunFolder
+    """The run's own, or its restart."""
     commit: Commit | None
     progress: Progress
 
@@ -126,6 +129,8 @@ class Store:
         self._runs = {run.run_id: run for run in record.runs}
         self._attempts: dict[str, _Attempt] = {}
         self._failures: Counter[str] = Counter()
+        self._furthest: dict[str, int] = {}
+        """By run: the highest age that it has gone on from or committed in this sweep."""
         self._news = News()
         self._told: set[str] = set()
         self._stopping = False
@@ -156,17 +161,22 @@ class Store:
             )
         if self._stopping or self._failures[run_id] >= MAX_ATTEMPTS:
             return None
-        if self._folder.state(self._record, run).is_at_rest:
+        folder = self._folder.run_folder(run)
+        finish_swap(folder)
+        if (state := self._folder.state(self._record, run)).is_at_rest:
             return None  # its worker died between the last commit and telling Tune
 
-        folder, arm = self._folder.run_folder(run), self._record.arms[run.arm]
-        recipe = self._recipes[run.arm]
-        commit, checkpoint = self._recover(run, folder, recipe.numerics_version)
+        arm, recipe = self._record.arms[run.arm], self._recipes[run.arm]
         identity = {"run_id": run_id, "arm": run.arm, "seed": run.seed}
         folder.start(identity | {"fingerprint": arm.fingerprint, "settings": arm.settings})
-        progress = commit.summary.progress if commit else Progress(unit=arm.unit)
-        attempt = self._attempts[run_id] = _Attempt(secrets.token_hex(8), commit, progress)
-        self._announce(run, commit, crashed=False)
+        origin = origin_of(folder)
+        target, checkpoint = prepare(folder, origin)
+        self._explain(run, origin, recipe)
+        progress = origin.progress if origin.commit else Progress(unit=arm.unit)
+        attempt = _Attempt(secrets.token_hex(8), target, origin.commit, progress)
+        self._attempts[run_id] = attempt
+        self._furthest.setdefault(run_id, progress.age)
+        self._announce(run, state.commit, crashed=False)
         is_suspect = self._failures[run_id] >= _SUSPECT_AFTER
         return Assignment(attempt.token, run, recipe, checkpoint, is_suspect)
 
@@ -194,15 +204,19 @@ class Store:
             return False
         del self._attempts[run_id]  # until the write has succeeded
         run, before = self._runs[run_id], attempt.commit
-        attempt.commit = self._folder.run_folder(run).commit(before, checkpoint, trail)
-        del self._failures[run_id]
+        attempt.commit = attempt.folder.commit(before, checkpoint, trail)
+        # A run that starts again after each failure commits the same ages again and again.
+        if (age := checkpoint.summary.progress.age) > self._furthest[run_id]:
+            self._furthest[run_id] = age
+            del self._failures[run_id]
         old, new = (_machine(commit.summary) for commit in (before or checkpoint, checkpoint))
         if old != new:
             self._news.notices.append(
                 f"{run.name} moved from ({old}) to ({new}), so its bits may differ from those of "
                 "an unbroken run."
             )
-        self._announce(run, attempt.commit, crashed=False)
+        if self._is_the_record(run, attempt, checkpoint.summary.progress):
+            self._announce(run, attempt.commit, crashed=False)
         if not is_last:
             self._attempts[run_id] = attempt
         return True
@@ -259,24 +273,38 @@ class Store:
         news.fatal = self._fatal
         return news
 
-    def _recover(
-        self, run: RunRecord, folder: RunFolder, numerics_version: int
-    ) -> tuple[Commit | None, Checkpoint | None]:
-        commit, checkpoint, damaged = folder.recover()
-        if damaged:
-            then = f"falls back to {commit.summary.progress.position}" if commit else None
-            self._news.notices.append(
-                f"{run.name} has a damaged checkpoint ({', '.join(damaged)}), "
-                f"so it {then or 'starts again'}."
+    def _explain(self, run: RunRecord, origin: Origin, recipe: Recipe) -> None:
+        if origin.obstacle and not origin.is_in_restart:
+            how = f"falls back to {origin.progress.position}" if origin.commit else "starts again"
+            # A search would say this of every run at every pause.
+            if origin.unsaved is None or origin.unsaved not in self._told:
+                self.notice(
+                    f"{run.name} {how}: {origin.obstacle}. What it has stored stays until the new "
+                    "record has passed it."
+                    + " The same goes for every run that keeps this state."
+                    * bool(origin.unsaved)
+                )
+            if origin.unsaved:
+                self._told.add(origin.unsaved)
+        if origin.commit and origin.commit.summary.numerics_version != recipe.numerics_version:
+            self.notice(
+                f"{run.name} goes on from numerics version "
+                f"{origin.commit.summary.numerics_version} with {recipe.numerics_version}, so its "
+                "bits may differ from those of an unbroken run."
             )
-        if commit and commit.summary.numerics_version != numerics_version:
-            self._news.notices.append(
-                f"{run.name} starts again: it was begun with numerics version "
-                f"{commit.summary.numerics_version}, and this groksweep has {numerics_version}."
-            )
-            folder.discard_commits()
-            return None, None
-        return commit, checkpoint
+
+    def _is_the_record(self, run: RunRecord, attempt: _Attempt, progress: Progress) -> bool:
+        """Swap a restart in once it has passed the old record, or will get no further."""
+        folder = self._folder.run_folder(run)
+        if attempt.folder.path == folder.path:
+            return True
+        old = self._folder.state(self._record, run).progress
+        if progress.age < old.age and not run.stop.reached(progress):
+            return False
+        attempt.folder = folder
+        if kept := swap(folder):
+            self.notice(f"{run.name} has a new record. The one before it is kept in {kept}")
+        return True
 
     def _count_failure(self, run: RunRecord, traceback: str) -> None:
         self._attempts.pop(run.run_id, None)

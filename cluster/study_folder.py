@@ -2,13 +2,14 @@
 
 import json
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cluster.atomic import as_json, write_if_changed
 from cluster.record import FORMAT_VERSION, RunRecord, StudyRecord
-from cluster.run_folder import Commit, RunFolder
+from cluster.restart import Origin, finish_swap, origin_of
+from cluster.run_folder import PASSED, Commit, RunFolder
 from trainables.errors import InputError, unknown
 from trainables.progress import Outcome, Progress, outcome
 
@@ -98,6 +99,16 @@ class StudyFolder:
     def states(self, record: StudyRecord) -> list[RunState]:
         return [self.state(record, run) for run in record.runs]
 
+    def origins(self, states: Iterable[RunState]) -> dict[str, Origin]:
+        """By run id: what those that are unfinished go on from. This checks their tensors."""
+        runs = (state.run for state in states if not state.outcome.finished)
+        return {run.run_id: origin_of(self.run_folder(run)) for run in runs}
+
+    def finish_swaps(self) -> None:
+        """Complete what a killed store had begun."""
+        for passed in list(self.path.glob(f"runs/*/{PASSED}")):
+            finish_swap(RunFolder(passed.parent))
+
 
 def run_state(
     record: StudyRecord, run: RunRecord, commit: Commit | None, *, crashed: bool
@@ -110,6 +121,11 @@ def run_state(
     has_target = arm.settings["grok_accuracy"] is not None
     result = outcome(progress, run.stop, has_grok_target=has_target, crashed=crashed)
     return RunState(run, commit, result)
+
+
+def at_origins(states: Iterable[RunState], origins: Mapping[str, Origin]) -> list[RunState]:
+    """The runs as they stand when training begins, from which the work that is left follows."""
+    return [replace(state, commit=origins[state.run.run_id].commit) for state in states]
 
 
 def by_arm(states: Iterable[RunState]) -> dict[str, list[RunState]]:

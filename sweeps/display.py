@@ -1,6 +1,7 @@
 """Live progress of a sweep: a table on a terminal, and plain lines elsewhere."""
 
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from statistics import median
 from typing import Self
@@ -12,6 +13,7 @@ from rich.text import Text
 
 from analysis.words import count
 from cluster.machines import Slots
+from cluster.restart import Origin
 from cluster.store import News
 from cluster.study_folder import RunState, by_arm
 from sweeps.terminal import console, duration, table
@@ -30,6 +32,8 @@ class Display:
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._states: dict[str, RunState] = {}
         self._running: dict[str, Progress] = {}
+        self._behind: dict[str, Progress] = {}
+        """Of the runs that train again what they have stored."""
         self._follow_up_tasks = 0
         self._device = "CPU"
         self._has_slots = True
@@ -44,20 +48,26 @@ class Display:
         with suppress(OSError):
             self._live.stop()
         if self._states:
-            self._running, self._clock_start = {}, None
+            self._running, self._behind, self._clock_start = {}, {}, None
             self.notice(self._line())
 
-    def started(self, states: list[RunState], slots: Slots, at_once: int, to_train: int) -> None:
+    def started(
+        self, states: list[RunState], slots: Slots, at_once: int, to_train: Mapping[str, Origin]
+    ) -> None:
         self.has_worked = True
         self._states = {state.run.run_id: state for state in states}
         self._device = "GPU" if slots.device == "cuda" else "CPU"
-        resumed = sum(state.commit is not None for state in states if not state.outcome.finished)
-        pace = f"{min(at_once, to_train)} at a time" if at_once else "as nodes come up,"
+        self._behind = {run_id: one.progress for run_id, one in to_train.items() if one.obstacle}
+        resumed = sum(one.commit is not None for one in to_train.values())
+        again = sum(one.commit is None and bool(one.obstacle) for one in to_train.values())
+        pace = f"{min(at_once, len(to_train))} at a time" if at_once else "as nodes come up,"
         self.notice(
-            f"Training {to_train:,} of {count(len(states), 'run')}, "
+            f"Training {len(to_train):,} of {count(len(states), 'run')}, "
             + "in packs, " * (slots.pack_width > 1)
             + f"{pace} on the {self._device}"
-            + (f"; resuming {resumed:,} from a checkpoint." if resumed else ".")
+            + f"; resuming {resumed:,} from a checkpoint" * bool(resumed)
+            + f"; starting {again:,} again" * bool(again)
+            + "."
             if to_train
             else f"Nothing to train. Scoring stored snapshots, {max(1, at_once)} at a time."
         )
@@ -67,6 +77,9 @@ class Display:
 
     def update(self, news: News) -> None:
         self._states |= news.changed
+        for run_id, state in news.changed.items():
+            if state.outcome.finished:
+                self._behind.pop(run_id, None)
         self._running, self._follow_up_tasks = news.running, news.follow_up_tasks
         for notice in news.notices:
             self.notice(notice)
@@ -183,4 +196,5 @@ class Display:
         return f"{min(bests):,.1f}" if bests else ""
 
     def _progress(self, state: RunState) -> Progress:
-        return self._running.get(state.run.run_id, state.progress)
+        run_id = state.run.run_id
+        return self._running.get(run_id) or self._behind.get(run_id, state.progress)

@@ -10,7 +10,7 @@ from analysis.words import count
 from cluster.driver import Sweep
 from cluster.extension import extended
 from cluster.machines import START_SECONDS
-from cluster.study_folder import RunState
+from cluster.study_folder import RunState, at_origins
 from sweeps.terminal import duration, tell
 from trainables.pace import seconds_per_step, timed_arms
 from trainables.settings import Settings
@@ -56,7 +56,7 @@ def warn_of_cpu(sweep: Sweep) -> None:
     states = sweep.states_in(extended(sweep.folder, asked))
     missing = [state for state in states if not state.outcome.finished]
     if missing and machines.here(len(missing))[0] == "cpu":
-        tell(time_needed(sweep, missing))
+        tell(time_needed(sweep, at_origins(missing, sweep.folder.origins(missing))))
 
 
 def history_bytes(sweep: Sweep, missing: Sequence[RunState]) -> int:

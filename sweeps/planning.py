@@ -1,13 +1,17 @@
 """`groksweep list` and `groksweep plan`: what there is to run, and what it would cost."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
 from rich.filesize import decimal
 
 from analysis.words import count
 from cluster.disk import free_bytes, snapshot_bytes
 from cluster.driver import Sweep
 from cluster.machines import START_SECONDS
+from cluster.restart import Origin
 from cluster.run_folder import KEPT_COMMITS
-from cluster.study_folder import RunState, by_arm
+from cluster.study_folder import RunState, at_origins, by_arm
 from sweeps.catalog import BUILT_IN, find_study
 from sweeps.language_cost import history_bytes, time_needed
 from sweeps.mistakes import rehearse_what_is_missing
@@ -51,8 +55,27 @@ def show_plan(sweep: Sweep) -> None:
             soft_wrap=True,
         )
     if missing:
+        origins = sweep.folder.origins(missing)
+        for line in _restarts(missing, origins):
+            out.print(f"\n{line}", soft_wrap=True)
+        missing = at_origins(missing, origins)
         out.print(
             f"\n{_time_needed(sweep, missing)}\n{_disk_needed(sweep, missing)}", soft_wrap=True
+        )
+
+
+def _restarts(missing: list[RunState], origins: Mapping[str, Origin]) -> Iterator[str]:
+    by_cause = defaultdict(list)
+    for state in missing:
+        if (origin := origins[state.run.run_id]).obstacle:
+            by_cause[origin.unsaved, bool(origin.damaged), origin.commit is None].append(state)
+    for first, *others in by_cause.values():
+        origin = origins[first.run.run_id]
+        how = f"trains again from {origin.progress.position}" if origin.commit else "starts again"
+        yield (
+            f"{first.run.name} {how}: {origin.obstacle}."
+            + f" The same goes for {count(len(others), 'other run')}." * bool(others)
+            + " What is stored stays until the new record has passed it."
         )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from analysis.words import count
 from cluster.follow_ups.tables import due_follow_ups, problems
 from cluster.lock import holder
+from cluster.restart import restart_of
 from cluster.study_folder import RunState, StudyFolder, by_arm
 from sweeps.terminal import console, print_list, table
 from trainables.errors import InputError
@@ -63,9 +64,7 @@ def _show_one(folder: StudyFolder) -> None:
     out.print(table(("arm", "runs", "horizon" if has_grokking else "steps", *shown), rows))
 
     lines = [
-        f"{state.run.name} crashed. See {folder.run_folder(state.run).crash_file}"
-        if state.outcome is Outcome.CRASHED
-        else f"{state.run.name} has a checkpoint at {state.progress.position}."
+        _standing(folder, state)
         for state in states
         if state.outcome is Outcome.CRASHED or (state.commit and not _is_done(state))
     ] + lacking
@@ -73,6 +72,18 @@ def _show_one(folder: StudyFolder) -> None:
     print_list(out, lines[:_LISTED] + more)
     if (done < len(states) or lacking) and not driver:
         out.print(f"\nTo go on, run the same `groksweep {record.command}` command again.")
+
+
+def _standing(folder: StudyFolder, state: RunState) -> str:
+    name, run_folder = state.run.name, folder.run_folder(state.run)
+    if state.outcome is Outcome.CRASHED:
+        return f"{name} crashed. See {run_folder.crash_file}"
+    if again := restart_of(run_folder).latest_commit():
+        return (
+            f"{name} has a record to {state.progress.position}, and has been trained again to "
+            f"{again.summary.progress.position}."
+        )
+    return f"{name} has a checkpoint at {state.progress.position}."
 
 
 def _state(folder: StudyFolder, states: Sequence[RunState], lacking: Sequence[str]) -> str:

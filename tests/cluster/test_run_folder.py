@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cluster.restart import origin_of, prepare, swap
 from cluster.run_folder import RunFolder
 from tests.tiny import TINY
 from trainables.progress import Stop
@@ -28,16 +29,21 @@ def write(path, steps):
 
 
 def finish(folder, steps):
-    commit, checkpoint, damaged = folder.recover()
-    done = commit.summary.progress.epoch if commit else 0
+    origin = origin_of(folder)
+    folder.start({})
+    target, checkpoint = prepare(folder, origin)
+    commit, done = origin.commit, origin.progress.epoch
     assert checkpoint == (steps[done - 1][0] if done else None)
     for step in steps[done:]:
-        commit = folder.commit(commit, *step)
-    return done, damaged
+        commit = target.commit(commit, *step)
+    if target is not folder:
+        swap(folder)
+    return done, [*origin.damaged, *origin.missing]
 
 
 def files(folder):
-    return {p.name: p.read_bytes() for p in folder.path.rglob("*") if p.is_file()}
+    found = {p.relative_to(folder.path): p for p in folder.path.rglob("*") if p.is_file()}
+    return {name: p.read_bytes() for name, p in found.items() if name.parts[0] != "earlier"}
 
 
 def test_only_the_last_two_commits_are_kept(tmp_path, steps):

@@ -80,22 +80,21 @@ def test_falling_back_from_a_damaged_checkpoint_is_announced(opened, tmp_path):
     work(store, run, epochs=3)
     (folder.run_folder(run).path / "checkpoints/000000003.safetensors").write_bytes(b"junk")
     work(store, run)
-    assert store.news(stop=False).notices == [
-        "baseline seed 0 has a damaged checkpoint (000000003.safetensors), "
-        "so it falls back to epoch 2."
-    ]
+    (notice,) = store.news(stop=False).notices
+    assert "falls back to epoch 2" in notice
+    assert "000000003.safetensors" in notice
     whole = train(tmp_path / "other", tiny_study(), arms=["baseline"], seeds=1)
     assert contents(folder) == contents(whole)
 
 
-def test_new_numerics_restart_an_unfinished_run_and_leave_a_finished_one(tmp_path):
+def test_new_numerics_go_on_from_the_checkpoint_with_a_notice(tmp_path):
     with open_store(tmp_path, tiny_study()) as (store, _, record):
         unfinished, finished = record.runs[:2]
         work(store, unfinished, epochs=2)
         work(store, finished)
     with open_store(tmp_path, tiny_study(), numerics=99) as (store, folder, record):
-        assert begin(store, unfinished).checkpoint is None
-        assert "starts again: it was begun with numerics version" in store.news(False).notices[0]
+        assert begin(store, unfinished).checkpoint.summary.progress.epoch == 2
+        assert "numerics version 1 with 99" in store.news(False).notices[0]
         assert begin(store, finished) is None
         assert folder.state(record, finished).outcome == "censored"
 
