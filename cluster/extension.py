@@ -1,10 +1,12 @@
 """Join what is asked for now with what a folder holds: the stored study only grows."""
 
 import json
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from cluster.arm_code import code_differences, has_fingerprint
+from cluster.horizons import common_steps, covering, horizons_of, is_timed, shortfalls
 from cluster.record import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
 from cluster.study_folder import RunState, StudyFolder
 from trainables.errors import InputError
@@ -34,18 +36,20 @@ def extended(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:
         or (name in asked.arms and _arm_differences(arm, asked.arms[name]))
         or name in rescheduled
     }
-    runs = {(run.arm, run.seed): run for run in stored.runs if run.arm not in replaced}
-    for run in asked.runs:
-        known = runs.get((run.arm, run.seed))
-        stop = _extended_stop(states[known.run_id], run.stop) if known else run.stop
-        runs[run.arm, run.seed] = replace(known or run, stop=stop)
+    arms = {name: arm for name, arm in stored.arms.items() if name not in replaced} | asked.arms
+    kept = [state for state in states.values() if state.run.arm not in replaced]
+    runs = _joined_runs(kept, asked)
+    if asked.search is None:  # whose candidates are not compared in steps
+        horizons = _shared_horizons(arms, kept, asked)
+        accepted = shortfalls(stored.arms, horizons_of(stored.runs)) if trained else {}
+        _refuse_unequal_schedules(arms, horizons, accepted if folder.exists() else trained)
+        runs = [replace(run, stop=replace(run.stop, horizon=horizons[run.arm])) for run in runs]
     if len(runs) > MAX_RUNS:
         raise InputError(
             f"With the runs that it already has, {folder.name!r} would have {len(runs):,}, and the "
             f"limit is {MAX_RUNS:,}. Store the new ones under another --name."
         )
 
-    arms = {name: arm for name, arm in stored.arms.items() if name not in replaced} | asked.arms
     earlier_changes = stored.design["changes"] if trained else {}
     earlier_follow_ups = stored.follow_ups if trained else {}
     standing = {
@@ -56,25 +60,73 @@ def extended(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:
         asked,
         arms=arms,
         follow_ups=earlier_follow_ups | asked.follow_ups | standing,
-        runs=sorted(runs.values(), key=lambda run: (order[run.arm], run.seed)),
+        runs=sorted(runs, key=lambda run: (order[run.arm], run.seed)),
         tuned_by=asked.tuned_by or stored.tuned_by,
         versions=stored.versions if trained else asked.versions,
         design=asked.design | {"changes": earlier_changes | asked.design["changes"]},
     )
 
 
-def _extended_stop(state: RunState, asked: Stop) -> Stop:
-    if state.outcome.finished:
-        before = state.run.stop
-        return Stop(
-            max(before.horizon, asked.horizon),
-            max(before.min_epochs, asked.min_epochs),
-            max(before.epochs_after_grok, asked.epochs_after_grok),
-        )
-    if state.outcome is Outcome.CRASHED and asked.horizon <= state.progress.age:
-        return state.run.stop  # or else the crash would pass for censoring
-    # A horizon that was never reached is only a wish, and the latest wish counts.
-    return replace(asked, horizon=max(asked.horizon, state.progress.age))
+def _joined_runs(kept: Sequence[RunState], asked: StudyRecord) -> list[RunRecord]:
+    states = {(state.run.arm, state.run.seed): state for state in kept}
+    runs = {key: state.run for key, state in states.items()}
+    for run in asked.runs:
+        state = states.get((run.arm, run.seed))
+        runs[run.arm, run.seed] = replace(state.run, stop=_stop(state, run.stop)) if state else run
+    return list(runs.values())
+
+
+def _stop(state: RunState, asked: Stop) -> Stop:
+    """A limit that was never reached is only a wish, and the latest wish counts."""
+    if not state.outcome.finished:
+        return asked
+    before = state.run.stop
+    return Stop(
+        asked.horizon,
+        max(before.min_epochs, asked.min_epochs),
+        max(before.epochs_after_grok, asked.epochs_after_grok),
+    )
+
+
+def _shared_horizons(
+    arms: Mapping[str, ArmRecord], kept: Sequence[RunState], asked: StudyRecord
+) -> dict[str, int]:
+    """One horizon for the whole study: what is asked, but no less than any run has trained."""
+    before, wished = horizons_of(state.run for state in kept), horizons_of(asked.runs)
+    horizons = before | wished
+    finished = {(state.run.arm, state.run.seed) for state in kept if state.outcome.finished}
+    if all((run.arm, run.seed) in finished for run in asked.runs):
+        horizons = {name: max(horizon, before[name]) for name, horizon in horizons.items()}
+    elif timed := {name: horizon for name, horizon in wished.items() if is_timed(arms[name])}:
+        # The arms that are left out would otherwise hold a lowered horizon up.
+        steps = common_steps(arms, timed)
+        for name in before.keys() - wished.keys():
+            if is_timed(arms[name]) and not arms[name].depends_on_horizon:
+                horizons[name] = min(before[name], covering(arms[name], steps))
+    for state in kept:
+        name = state.run.arm
+        # One more, or else a crash would pass for censoring.
+        age = state.progress.age + (state.outcome is Outcome.CRASHED)
+        trained = min(covering(arms[name], age * arms[name].steps_per_unit), before[name])
+        horizons[name] = max(horizons[name], trained)
+    short = shortfalls(arms, horizons)
+    return horizons | {name: short[name] for name in short if not arms[name].depends_on_horizon}
+
+
+def _refuse_unequal_schedules(
+    arms: Mapping[str, ArmRecord], horizons: Mapping[str, int], accepted: Container[str]
+) -> None:
+    """`accepted` are the arms that were stored with fewer steps than the others."""
+    for name, needed in shortfalls(arms, horizons).items():
+        if name not in accepted:
+            per_epoch = arms[name].steps_per_epoch
+            raise InputError(
+                f"The arms' epochs differ in length, so {name!r} would stop after "
+                f"{horizons[name] * per_epoch:,} steps, where another goes on to about "
+                f"{needed * per_epoch:,}. Its warm-up or cosine schedule depends on the horizon, "
+                "so it cannot simply train on. Give the horizon in steps, with horizon=Steps(n) "
+                "or --steps."
+            )
 
 
 def _found_in_run_folders(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:

@@ -20,6 +20,9 @@ class Epochs(Checked):
         """The horizon in the unit of the task."""
         return self.epochs * (settings.steps_per_epoch // settings.steps_per_unit)
 
+    def in_steps(self, steps_per_epoch: int) -> int:
+        return self.epochs * steps_per_epoch
+
 
 @dataclass(frozen=True)
 class Steps(Checked):
@@ -32,3 +35,6 @@ class Steps(Checked):
         if settings.task.unit == "step":
             return self.steps
         return Epochs(math.ceil(self.steps / settings.steps_per_epoch)).epochs
+
+    def in_steps(self, steps_per_epoch: int) -> int:
+        return self.steps

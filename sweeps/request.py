@@ -1,24 +1,27 @@
 """Turn a study and the command line's options into the list of runs that is asked for."""
 
-import math
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from cluster.arm_code import arm_record
 from cluster.follow_ups.definition import FollowUp
 from cluster.follow_ups.gcs import GCS
 from cluster.follow_ups.stored import record_of
+from cluster.horizons import rounded_up
 from cluster.record import RunRecord, StudyRecord
+from cluster.study_folder import StudyFolder
 from cluster.version import installed_version
 from sweeps.corpus.preparation import SOURCES, hashed_base, prepared
 from sweeps.horizon import Epochs, Steps
+from sweeps.limits import horizons, inherited
 from sweeps.study import Study, refuse_too_many
 from trainables.errors import InputError, unknown
 from trainables.fields import convert
 from trainables.later_settings import LATER_SETTINGS
-from trainables.progress import SAME_AGE_EPOCH, Stop
+from trainables.progress import Stop
 from trainables.settings import Settings
 
 _STOP_SETTINGS = ("min_epochs", "epochs_after_grok")
@@ -47,7 +50,15 @@ class Request:
     keeps_up_follow_ups: bool
 
 
-def make_request(study: Study, options: Options) -> Request:
+def results_name(study: Study, name: str | None, *, quick: bool) -> str:
+    return study.name + "-quick" * quick if name is None else name
+
+
+def make_request(study: Study, options: Options, results: Path | None = None) -> Request:
+    """Limits that the options leave open are at least those of the study's folder in `results`."""
+    folder_name = results_name(study, options.name, quick=options.quick)
+    stored = None if results is None else _trained(StudyFolder(results, folder_name))
+    usual = study.quick.horizon if options.quick and study.quick.horizon else study.horizon
     if options.quick:
         options = _with_quick_preset(study, options)
         preset = {part: getattr(study.quick, part) for part in ("base", "follow_ups")}
@@ -55,7 +66,13 @@ def make_request(study: Study, options: Options) -> Request:
     changes = dict(options.changes)
     gcs = convert("gcs", changes.pop("gcs", None), bool | None)
     follow_ups = _follow_ups(study, gcs)
-    study = replace(study, **{key: changes.pop(key) for key in _STOP_SETTINGS if key in changes})
+    earlier = [run.stop for run in stored.runs] if stored else []
+    limits = {
+        key: changes.pop(key, max(getattr(one, key) for one in (study, *earlier)))
+        for key in _STOP_SETTINGS
+    }
+    if limits != {key: getattr(study, key) for key in limits}:
+        study = replace(study, **limits)
 
     by_name = {arm.name: arm for arm in study.arms}
     for name in options.arms or ():
@@ -76,9 +93,14 @@ def make_request(study: Study, options: Options) -> Request:
     first = next(iter(settings.values()))
     changes |= {key: first.flat()[key] for key in SOURCES if key in changes and key in first.flat()}
 
+    arms = {name: arm_record(arm, by_name[name].factors) for name, arm in settings.items()}
+    if stored and options.horizon is None:
+        by_arm = inherited(usual, study.horizon, arms, stored)
+    else:
+        by_arm = horizons(options.horizon or usual, (stored.arms if stored else {}) | arms)
     runs = []
     for name, arm in settings.items():
-        horizon = evaluated((options.horizon or study.horizon).age(arm), arm)
+        horizon = by_arm[name]
         stop = Stop(horizon, study.min_epochs, study.epochs_after_grok)
         runs += [RunRecord(arm.run_id(name, seed, horizon), name, seed, stop) for seed in seeds]
     record = StudyRecord(
@@ -95,12 +117,19 @@ def make_request(study: Study, options: Options) -> Request:
         },
         versions=_versions(),
         base=base,
-        arms={name: arm_record(arm, by_name[name].factors) for name, arm in settings.items()},
+        arms=arms,
         runs=runs,
         follow_ups={name: record_of(follow_up) for name, follow_up in follow_ups.items()},
     )
-    name = study.name if options.name is None else options.name
-    return Request(name, record, settings, follow_ups, keeps_up_follow_ups=gcs is not False)
+    return Request(folder_name, record, settings, follow_ups, keeps_up_follow_ups=gcs is not False)
+
+
+def _trained(folder: StudyFolder) -> StudyRecord | None:
+    """Until a folder holds a checkpoint, all that it was asked for may still change."""
+    if not folder.exists():
+        return None
+    record = folder.read()
+    return record if any(folder.state(record, run).commit for run in record.runs) else None
 
 
 def _with_quick_preset(study: Study, options: Options) -> Options:
@@ -108,9 +137,7 @@ def _with_quick_preset(study: Study, options: Options) -> Options:
     quick = study.quick
     return replace(
         options,
-        name=f"{study.name}-quick" if options.name is None else options.name,
         seeds=options.seeds or min(quick.seeds, len(study.seeds)),
-        horizon=options.horizon or quick.horizon,
         arms=options.arms or quick.arms,
         changes={**quick.changes, **options.changes},
     )
@@ -148,10 +175,8 @@ def _applicable(
 
 
 def evaluated(horizon: int, settings: Settings) -> int:
-    """Round up to an evaluation, so that no run is censored at an epoch where nobody looked."""
-    if settings.grok_accuracy is None or horizon <= SAME_AGE_EPOCH:
-        return horizon
-    return math.ceil(horizon / settings.evaluate_every) * settings.evaluate_every
+    """The horizon as a run with these settings gets it."""
+    return rounded_up(horizon, 1 if settings.grok_accuracy is None else settings.evaluate_every)
 
 
 def _first_seeds(seeds: Sequence[int], count: int) -> list[int]:

@@ -12,7 +12,8 @@ from cluster.driver import Sweep
 from cluster.follow_ups.tables import problem
 from cluster.machines import Machines, chosen_address
 from cluster.mlflow_store import checked_uri, without_password
-from cluster.study_folder import StudyFolder
+from cluster.record import RunRecord
+from cluster.study_folder import RunState, StudyFolder
 from sweeps.catalog import find_study
 from sweeps.display import Display
 from sweeps.horizon import Epochs, Steps
@@ -64,7 +65,7 @@ def make_sweep(
     )
     study = find_study(study) if isinstance(study, str) else study
     with with_their_lines():
-        request = make_request(study, options)
+        request = make_request(study, options, results)
     every = request.settings.values()
     machines = Machines(
         chosen_address(address),
@@ -109,7 +110,8 @@ def run_sweep(sweep: Sweep) -> int:
     if waiting := [state.run for state in others if state.outcome is Outcome.PENDING]:
         tell(
             f"The report is provisional because of {count(len(waiting), 'run')} asked for earlier, "
-            f"such as {waiting[0].name}. Finish them with the earlier options. Or leave them out: "
+            f"such as {waiting[0].name}: all runs of a study share its horizon. "
+            f"Finish them with {_options_for(waiting, stored)}. Or leave them out: "
             f"delete {sweep.folder.path / 'study.json'} and run this command again."
         )
 
@@ -132,6 +134,12 @@ def run_sweep(sweep: Sweep) -> int:
     if sweep.machines.address is not None:
         _print_way_home(sweep)
     return 1 if unfinished or lacking else 0
+
+
+def _options_for(waiting: Sequence[RunRecord], stored: Sequence[RunState]) -> str:
+    arms = dict.fromkeys(run.arm for run in waiting)
+    seeds = {state.run.seed for state in stored if state.run.arm in arms}
+    return shlex.join(["--arms", ",".join(arms), "--seeds", str(len(seeds))])
 
 
 def _print_way_home(sweep: Sweep) -> None:

@@ -15,6 +15,7 @@ from sweeps.catalog import find_study
 from sweeps.horizon import Epochs
 from sweeps.mistakes import rehearse_what_is_missing
 from sweeps.reporting import current_report
+from sweeps.request import results_name
 from sweeps.running import make_sweep, run_sweep
 from sweeps.search import EXAMPLE, Search
 from sweeps.search_display import SearchDisplay
@@ -31,11 +32,10 @@ def tune_study(study: str, trials: int | None, objective: Objective | None, **op
     """`options` are those of `run`, and describe the confirmation."""
     found = find_study(study)
     search = _search_of(found, trials, objective, quick=options["quick"])
-    untuned = make_sweep(study=found, **options)
-    name, results = untuned.folder.name, untuned.folder.results
+    name, results = results_name(found, options["name"], quick=options["quick"]), options["results"]
+    untuned = make_sweep(study=found, **options | {"name": options["name"] or f"{name}-tuned"})
     untuned = replace(
         untuned,
-        folder=StudyFolder(results, options["name"] or f"{name}-tuned"),
         asked=replace(untuned.asked, design=untuned.asked.design | {"search": _design(found)}),
     )
     rules = search_rules(found, _as_confirmed(search, untuned), untuned.asked, untuned.settings)

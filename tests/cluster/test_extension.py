@@ -69,7 +69,7 @@ def test_an_unreached_horizon_can_be_lowered_but_not_below_what_is_trained(tmp_p
     with open_store(tmp_path, tiny_study(horizon=Epochs(500)), seeds=1) as (store, folder, record):
         work(store, record.runs[0], epochs=5)
     lowered = ask(folder, tiny_study(), seeds=1, horizon=Epochs(3))
-    assert [run.stop.horizon for run in lowered.runs] == [5, 3]
+    assert [run.stop.horizon for run in lowered.runs] == [5, 5]
     assert folder.states(lowered)[0].outcome == "censored"
 
 
