@@ -12,6 +12,7 @@ from ray.tune.search import Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cluster.machines import Machines
+from cluster.memory import MemoryNeed
 from cluster.nodes import Nodes
 from cluster.packing import packs
 from cluster.record import RunRecord, StudyRecord
@@ -27,14 +28,25 @@ class Crew:
     store: Any
 
     def __init__(
-        self, machines: Machines, runs: int, scratch: Path, tell: Callable[[str], None]
+        self,
+        machines: Machines,
+        runs: int,
+        need: MemoryNeed,
+        scratch: Path,
+        tell: Callable[[str], None],
     ) -> None:
         """`runs` is how many could train at once."""
         self._is_ours, self._scratch = machines.address is None, scratch
         self.nodes = Nodes(is_ours=self._is_ours)
         largest = self.nodes.largest(machines, tell)
-        self.slots = machines.slots(largest, runs)
+        slots, alive = machines.slots(largest, runs), self.nodes.alive
+        if self._is_ours:
+            self.slots = need.fitted_here(slots, is_ray_up=True)
+        else:
+            self.slots = need.fitted_to_nodes(slots, alive, can_grow=largest != alive)
         self._most_slots = self.slots.on(largest)
+        if self._most_slots < (by_cores := min(runs, slots.on(largest))):
+            tell(f"The memory holds {self._most_slots} of these runs at a time, not {by_cores}.")
         self._store_name = f"groksweep-store-{secrets.token_hex(4)}"
 
     @property

@@ -16,6 +16,7 @@ from cluster.follow_ups.folder import FollowUpFolder
 from cluster.follow_ups.stored import standing_follow_ups
 from cluster.follow_ups.tables import due_follow_ups, write_tables
 from cluster.machines import Machines, Slots
+from cluster.memory import MemoryNeed
 from cluster.record import RunRecord, StudyRecord
 from cluster.restart import Origin
 from cluster.shipping import Packed, pickled, recipe_of
@@ -62,12 +63,13 @@ class Sweep:
             KeyboardInterrupt: after a signal, once the running runs have been saved.
         """
         self.machines.check()
+        self.memory.require_room(self.machines)
         if self.trains and any(settings.snapshot_every for settings in self.settings.values()):
             untrained = [state for state in self.planned[1] if not state.outcome.finished]
             untrained = at_origins(untrained, self.folder.origins(untrained))
             require_room(self.folder.path, self.settings, untrained)
         with claimed(self.folder) as claim:
-            record = extended(self.folder, self.asked)
+            record = extended(self.folder, self.asked, trains=self.trains)
             claim.store(record)
             states = self.states_in(record)
             with kept_current(self.folder, record, self.tracking_uri, watcher.notice) as tracker:
@@ -80,8 +82,14 @@ class Sweep:
     @cached_property
     def planned(self) -> tuple[StudyRecord, list[RunState]]:
         """What the folder would hold, and the runs asked for: a look ahead, without the lock."""
-        record = extended(self.folder, self.asked)
+        record = extended(self.folder, self.asked, trains=self.trains)
         return record, self.states_in(record)
+
+    @cached_property
+    def memory(self) -> MemoryNeed:
+        """Of the arms that have runs to train."""
+        arms = dict.fromkeys(run.arm for run in self._untrained(self.planned[1]))
+        return MemoryNeed.of({arm: self.settings[arm] for arm in arms})
 
     def states_in(self, record: StudyRecord) -> list[RunState]:
         """Pick the runs that were asked for out of the extended study."""
@@ -127,7 +135,7 @@ class Sweep:
             from cluster.follow_ups.queue import FollowUpQueue
             from cluster.supervision import Supervision
 
-            crew = Crew(self.machines, len(untrained), scratch, watcher.notice)
+            crew = Crew(self.machines, len(untrained), self.memory, scratch, watcher.notice)
             crew.start_store(self.folder, token, record, recipes)
             follow_ups = FollowUpQueue(crew.store, self.folder, record, packed)
             follow_ups.add(states, awaited=untrained)

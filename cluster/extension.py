@@ -13,7 +13,7 @@ from trainables.errors import InputError
 from trainables.progress import Outcome, Stop
 
 
-def extended(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:
+def extended(folder: StudyFolder, asked: StudyRecord, *, trains: bool = True) -> StudyRecord:
     """Return the record that the folder holds once `asked` is added. Nothing is written."""
     stored = folder.read() if folder.exists() else _found_in_run_folders(folder, asked)
     if stored.search is not None and asked.search is None:
@@ -39,7 +39,7 @@ def extended(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:
     arms = {name: arm for name, arm in stored.arms.items() if name not in replaced} | asked.arms
     kept = [state for state in states.values() if state.run.arm not in replaced]
     runs = _joined_runs(kept, asked)
-    if asked.search is None:  # whose candidates are not compared in steps
+    if trains and asked.search is None:  # a search's candidates are not compared in steps
         horizons = _shared_horizons(arms, kept, asked)
         accepted = shortfalls(stored.arms, horizons_of(stored.runs)) if trained else {}
         _refuse_unequal_schedules(arms, horizons, accepted if folder.exists() else trained)

@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 import psutil
 
 from trainables.errors import InputError
+
+if TYPE_CHECKING:
+    from cluster.memory import MemoryNeed
 
 MAX_PACK_WIDTH = 256
 START_SECONDS = 20
@@ -22,6 +25,8 @@ START_SECONDS = 20
 class Capacity(NamedTuple):
     cores: int
     gpus: int = 0
+    memory: int | None = None
+    """The bytes that Ray gives out on a node, if that is known."""
 
     @classmethod
     def of(cls, nodes: Sequence["Capacity"]) -> "Capacity":
@@ -39,11 +44,13 @@ class Slots:
     pack_width: int = 1
     """The most runs that a worker fuses."""
     threads: int = 1
+    memory: int = 0
+    """The bytes that Ray sets aside for each. With 0, it goes by cores alone."""
 
     @property
     def resources(self) -> dict[str, float]:
         if self.device == "cpu":
-            return {"CPU": self.threads}
+            return {"CPU": self.threads, **({"memory": self.memory} if self.memory else {})}
         # Ray counts in ten-thousandths, and a third rounded up would not fit three times.
         return {"CPU": self.threads, "GPU": math.floor(10_000 / self.workers_per_gpu) / 10_000}
 
@@ -53,8 +60,9 @@ class Slots:
             min(
                 cores // self.threads,
                 gpus * self.workers_per_gpu if self.device == "cuda" else cores,
+                memory // self.memory if memory and self.memory else cores,
             )
-            for cores, gpus in nodes
+            for cores, gpus, memory in nodes
         )
         return min(fitting, self.limit or fitting)
 
@@ -82,7 +90,7 @@ class Machines:
 
     def slots(self, nodes: Sequence[Capacity], runs: int) -> Slots:
         where = "this process" if self.address is None else f"the cluster at {self.address}"
-        cores, gpus = Capacity.of([node for node in nodes if node.cores])
+        cores, gpus, _ = Capacity.of([node for node in nodes if node.cores])
         if self.device == "cuda" and not gpus:
             raise InputError(f"--device is cuda, but {where} has no GPU. Leave the option out.")
         if cores < 1:
@@ -109,12 +117,16 @@ class Machines:
         widest = self.runs_per_gpu // sharers if self.runs_per_gpu else MAX_PACK_WIDTH
         return Slots("cuda", sharers, None, min(widest, self.pack_width or widest), self.threads)
 
-    def here(self, runs: int) -> tuple[str, int]:
+    def here(self, runs: int, need: "MemoryNeed") -> tuple[str, int]:
         """The device and the runs at once on this machine, which is all that `plan` can time."""
         nodes = [this_machine()]
         device: Literal["auto", "cpu"] = "cpu" if self.device == "cpu" else "auto"
         slots = replace(self, workers=None, device=device).slots(nodes, runs)
-        return slots.device, self.workers or slots.on(nodes)
+        if self.address is not None:
+            return slots.device, self.workers or slots.on(nodes)
+        if self.workers is not None:
+            slots = replace(self, device=device).slots(nodes, runs)
+        return slots.device, need.fitted_here(slots, is_ray_up=False).on(nodes)
 
     def _sharers(self, nodes: Sequence[Capacity], runs_for_each_gpu: int) -> int:
         if self.can_all_fuse and self.pack_width != 1:

@@ -89,7 +89,8 @@ class Nodes:
     def _look(self) -> None:
         self._looked_at = time.monotonic()
         nodes = [node for node in ray.nodes() if node["Alive"]]
-        self.alive = [capacity(node["Resources"]) for node in nodes]
+        offers = (node["Resources"] for node in nodes)
+        self.alive = [capacity(one)._replace(memory=int(one.get("memory", 0))) for one in offers]
         for node in nodes:
             if not self._is_ours and node["NodeID"] not in self._checked:
                 self._checked.add(node["NodeID"])
@@ -119,7 +120,7 @@ def _rank(size: Capacity) -> tuple[int, int]:
 
 
 def _suffice(nodes: list[Capacity], machines: Machines) -> bool:
-    cores, gpus = Capacity.of([node for node in nodes if node.cores])
+    cores, gpus, _ = Capacity.of([node for node in nodes if node.cores])
     return cores >= machines.threads * (machines.workers or 1) and (
         gpus > 0 or machines.device == "cpu"
     )

@@ -65,7 +65,7 @@ def prepare(folder: RunFolder, origin: Origin) -> tuple[RunFolder, Checkpoint | 
     """Return the folder that the attempt commits to, and the checkpoint that it goes on from."""
     restart, commit = restart_of(folder), origin.commit
     source = restart if origin.is_in_restart else folder
-    checkpoint = commit and Checkpoint(commit.summary, source.tensors(commit))
+    checkpoint = Checkpoint(commit.summary, source.tensors(commit)) if commit else None
     if origin.is_in_restart:
         for file in restart.commit_files():
             if int(file.stem) > origin.progress.age:

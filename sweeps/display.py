@@ -71,6 +71,8 @@ class Display:
             if to_train
             else f"Nothing to train. Scoring stored snapshots, {max(1, at_once)} at a time."
         )
+        if to_train:
+            self.notice(self._horizon([s for s in states if s.run.run_id in to_train]))
         self._shown_at = time.monotonic()
         if self._console.is_terminal:
             self._live.start()
@@ -99,6 +101,12 @@ class Display:
     def notice(self, text: str) -> None:
         with suppress(OSError):  # a closed terminal must not keep the runs from being saved
             self._console.print(text, soft_wrap=True)
+
+    def _horizon(self, states: list[RunState]) -> str:
+        """It may be the folder's, or a longer arm's, and so not what the command says."""
+        least, most = (pick(state.run.stop.horizon for state in states) for pick in (min, max))
+        span = f"{most:,}" if least == most else f"{least:,} to {most:,}"
+        return f"The horizon is {span} {'epochs' if self._has_grokking else 'steps'}."
 
     def _note_slots(self, has_slots: bool) -> None:
         is_pending = (state.outcome is Outcome.PENDING for state in self._states.values())

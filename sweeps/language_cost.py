@@ -8,7 +8,6 @@ import torch
 
 from analysis.words import count
 from cluster.driver import Sweep
-from cluster.extension import extended
 from cluster.machines import START_SECONDS
 from cluster.study_folder import RunState, at_origins
 from sweeps.terminal import duration, tell
@@ -20,7 +19,7 @@ _LONG_SECONDS = 1800
 
 
 def time_needed(sweep: Sweep, missing: Sequence[RunState]) -> str:
-    device, workers = sweep.machines.here(len(missing))
+    device, workers = sweep.machines.here(len(missing), sweep.memory)
     paces = timed_arms(sweep.settings, partial(seconds_per_step, device=torch.device(device)))
 
     def seconds(arm: str, steps: int) -> float:
@@ -53,9 +52,9 @@ def warn_of_cpu(sweep: Sweep) -> None:
     asked, machines = sweep.asked, sweep.machines
     if asked.unit != "step" or asked.design["quick"] or machines.address is not None:
         return
-    states = sweep.states_in(extended(sweep.folder, asked))
+    states = sweep.planned[1]
     missing = [state for state in states if not state.outcome.finished]
-    if missing and machines.here(len(missing))[0] == "cpu":
+    if missing and machines.here(len(missing), sweep.memory)[0] == "cpu":
         tell(time_needed(sweep, at_origins(missing, sweep.folder.origins(missing))))
 
 

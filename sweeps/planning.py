@@ -8,7 +8,9 @@ from rich.filesize import decimal
 from analysis.words import count
 from cluster.disk import free_bytes, snapshot_bytes
 from cluster.driver import Sweep
+from cluster.free_memory import free_memory
 from cluster.machines import START_SECONDS
+from cluster.memory import WORKER_BYTES
 from cluster.restart import Origin
 from cluster.run_folder import KEPT_COMMITS
 from cluster.study_folder import RunState, at_origins, by_arm
@@ -62,6 +64,8 @@ def show_plan(sweep: Sweep) -> None:
         out.print(
             f"\n{_time_needed(sweep, missing)}\n{_disk_needed(sweep, missing)}", soft_wrap=True
         )
+        if sweep.memory.most:
+            out.print(_memory_needed(sweep), soft_wrap=True)
 
 
 def _restarts(missing: list[RunState], origins: Mapping[str, Origin]) -> Iterator[str]:
@@ -90,7 +94,7 @@ def _time_needed(sweep: Sweep, missing: list[RunState]) -> str:
     keep_freed_memory()
     if sweep.asked.unit == "step":
         return time_needed(sweep, missing)
-    _, workers = sweep.machines.here(len(missing))
+    _, workers = sweep.machines.here(len(missing), sweep.memory)
     pace = timed_arms(sweep.settings, seconds_per_epoch)
     least, most = (
         duration(START_SECONDS + max(sum(seconds) / workers, *seconds))
@@ -100,6 +104,15 @@ def _time_needed(sweep: Sweep, missing: list[RunState]) -> str:
     )
     span = least if least == most else f"{least} if every run groks early, {most} if none does"
     return f"Time: about {span}; {workers} at a time, at the speed of a core of this machine."
+
+
+def _memory_needed(sweep: Sweep) -> str:
+    text = f"Memory: about {decimal(WORKER_BYTES + sweep.memory.most)} for each run"
+    if sweep.machines.address is not None:
+        return f"{text}, on the cluster's nodes."
+    if refusal := sweep.memory.refusal_here(sweep.machines):
+        return f"Memory: `run` will refuse this study. {refusal}"
+    return f"{text}; {decimal(free_memory())} is free."
 
 
 def _disk_needed(sweep: Sweep, missing: list[RunState]) -> str:

@@ -59,6 +59,7 @@ def make_request(study: Study, options: Options, results: Path | None = None) ->
     folder_name = results_name(study, options.name, quick=options.quick)
     stored = None if results is None else _trained(StudyFolder(results, folder_name))
     usual = study.quick.horizon if options.quick and study.quick.horizon else study.horizon
+    left_open = [key for key in _STOP_SETTINGS if key not in options.changes]
     if options.quick:
         options = _with_quick_preset(study, options)
         preset = {part: getattr(study.quick, part) for part in ("base", "follow_ups")}
@@ -66,13 +67,9 @@ def make_request(study: Study, options: Options, results: Path | None = None) ->
     changes = dict(options.changes)
     gcs = convert("gcs", changes.pop("gcs", None), bool | None)
     follow_ups = _follow_ups(study, gcs)
-    earlier = [run.stop for run in stored.runs] if stored else []
-    limits = {
-        key: changes.pop(key, max(getattr(one, key) for one in (study, *earlier)))
-        for key in _STOP_SETTINGS
-    }
-    if limits != {key: getattr(study, key) for key in limits}:
-        study = replace(study, **limits)
+    study = replace(study, **{key: changes.pop(key) for key in _STOP_SETTINGS if key in changes})
+    earlier = [study, *(run.stop for run in (stored.runs if stored else ()))]
+    limits = {key: max(getattr(one, key) for one in earlier) for key in left_open}
 
     by_name = {arm.name: arm for arm in study.arms}
     for name in options.arms or ():
@@ -101,7 +98,7 @@ def make_request(study: Study, options: Options, results: Path | None = None) ->
     runs = []
     for name, arm in settings.items():
         horizon = by_arm[name]
-        stop = Stop(horizon, study.min_epochs, study.epochs_after_grok)
+        stop = replace(Stop(horizon, study.min_epochs, study.epochs_after_grok), **limits)
         runs += [RunRecord(arm.run_id(name, seed, horizon), name, seed, stop) for seed in seeds]
     record = StudyRecord(
         study=study.name,

@@ -33,7 +33,8 @@ def tune_study(study: str, trials: int | None, objective: Objective | None, **op
     found = find_study(study)
     search = _search_of(found, trials, objective, quick=options["quick"])
     name, results = results_name(found, options["name"], quick=options["quick"]), options["results"]
-    untuned = make_sweep(study=found, **options | {"name": options["name"] or f"{name}-tuned"})
+    options["name"] = options["name"] or f"{name}-tuned"
+    untuned = make_sweep(study=found, **options)
     untuned = replace(
         untuned,
         asked=replace(untuned.asked, design=untuned.asked.design | {"search": _design(found)}),

@@ -9,6 +9,7 @@ import torch
 
 from trainables.errors import InputError
 from trainables.learner import Learner
+from trainables.memory import footprint
 from trainables.numerics import repeatable
 from trainables.settings import Settings
 
@@ -24,9 +25,7 @@ def timed_arms(arms: Mapping[str, Settings], pace: Callable[[Settings], _T]) -> 
     by_work: dict[object, _T] = {}
     by_arm = {}
     for arm, settings in arms.items():
-        work = repr(
-            (settings.task, settings.model, settings.batch_size, settings.regularizer.method)
-        )
+        work = work_of(settings)
         try:
             by_work[work] = by_arm[arm] = by_work.get(work) or pace(settings)
         except Exception as error:
@@ -36,13 +35,22 @@ def timed_arms(arms: Mapping[str, Settings], pace: Callable[[Settings], _T]) -> 
     return by_arm
 
 
+def work_of(settings: Settings) -> str:
+    """What decides a step's time and memory."""
+    sizes = (settings.batch_size, settings.micro_batch_size)
+    return repr((settings.task, settings.model, sizes, settings.regularizer.method))
+
+
 def seconds_per_epoch(settings: Settings) -> float:
-    cpu, task = torch.device("cpu"), settings.task
+    """A batch that takes much memory is timed on a piece."""
+    cpu, task, tried = torch.device("cpu"), settings.task, footprint(settings)
     with repeatable(cpu, settings.threads):
         learner, (train, _) = Learner(settings, seed=0, device=cpu), task.split(seed=0)
-        batch, sample = train.take(slice(settings.batch_size)), train.take(slice(_EVALUATED))
+        batch = train.take(slice(tried.step_rows))
+        sample = train.take(slice(min(_EVALUATED, tried.evaluated_rows)))
         step = min(timeit.repeat(lambda: learner.step(batch, settings.lr), number=1, repeat=4))
         evaluation = min(timeit.repeat(lambda: learner.evaluate(sample), number=1, repeat=2))
+    step *= min(settings.batch_size, train.size) / batch.size
     evaluated = task.size / sample.size / settings.evaluate_every
     return step * settings.steps_per_epoch + evaluation * evaluated
 

@@ -71,6 +71,12 @@ class Transformer(Architecture, Network):
     def dtype(self) -> torch.dtype:
         return torch.float64 if self.precision == "float64" else torch.float32
 
+    @property
+    def evaluated_at_once(self) -> int:
+        """The most examples, on a CPU."""
+        folds = self.depth == 1 and self.precision != "bfloat16"
+        return _FOLDED_EVALUATION_BATCH if folds else _EVALUATION_BATCH
+
     def check(self, task: Dataset) -> None:
         if task.unit != "epoch":
             raise InputError(

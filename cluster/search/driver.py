@@ -8,6 +8,7 @@ from typing import Protocol
 from cluster.connection import ray_session
 from cluster.custody import Claim, claimed, kept_current
 from cluster.machines import Machines, Slots
+from cluster.memory import MemoryNeed
 from cluster.record import StudyRecord
 from cluster.search.database import DATABASE, Database
 from cluster.search.record import SearchRecord
@@ -68,13 +69,15 @@ class SearchSweep:
 
         search, record = books.steering.search, books.steering.record
         most = len(self.starts) * min(search.at_once, search.trials) * len(search.seeds)
+        need = MemoryNeed.of(self.starts)
+        need.require_room(self.machines)
         with ray_session(self.machines.address) as scratch:
             from cluster.crew import Crew
             from cluster.follow_ups.queue import FollowUpQueue
             from cluster.search.feed import Feed
             from cluster.supervision import Supervision
 
-            crew = Crew(self.machines, most, scratch, watcher.notice)
+            crew = Crew(self.machines, most, need, scratch, watcher.notice)
             crew.start_store(self.folder, token, record, {})
 
             def next_pack(orders: list[Order]) -> list[str]:

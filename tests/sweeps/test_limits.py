@@ -134,3 +134,11 @@ def test_a_schedule_over_unequal_epochs_is_refused_unless_it_is_stored(tmp_path)
 def test_steps_that_take_too_many_epochs_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"'one'.*--steps 1000000"):
         ask(tmp_path, UNEQUAL, horizon=Epochs(200_000))
+
+
+def test_scoring_a_folder_changes_no_horizon(tmp_path):
+    folder = train(tmp_path, STUDY)
+    record = folder.read()
+    longer = replace(record.runs[0], stop=replace(record.runs[0].stop, horizon=9))
+    folder.write(replace(record, runs=[longer, record.runs[1]]))
+    assert extended(folder, folder.read(), trains=False) == folder.read()
