@@ -19,10 +19,11 @@ from cluster.machines import Machines, Slots
 from cluster.memory import MemoryNeed
 from cluster.record import RunRecord, StudyRecord
 from cluster.restart import Origin
-from cluster.shipping import Packed, pickled, recipe_of
+from cluster.shipping import Packed, recipe_of
 from cluster.store import News, Recipe
 from cluster.study_folder import RunState, StudyFolder, at_origins
 from cluster.tracker import Tracker
+from trainables.code_copy import pickled
 from trainables.settings import Settings
 
 _WORK_PER_TABLE_WRITE = 20

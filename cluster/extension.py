@@ -11,6 +11,7 @@ from cluster.record import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
 from cluster.study_folder import RunState, StudyFolder
 from trainables.errors import InputError
 from trainables.progress import Outcome, Stop
+from trainables.redaction import in_every_text, without_home
 
 
 def extended(folder: StudyFolder, asked: StudyRecord, *, trains: bool = True) -> StudyRecord:
@@ -195,14 +196,15 @@ def _refuse_another_schedule(
 
 def _arm_differences(stored: ArmRecord, asked: ArmRecord) -> list[str]:
     absent = dict.fromkeys(("task", "model", "optimizer", "measures"))  # named only if they are own
-    settings = _differences(absent | stored.settings, absent | asked.settings)
+    settings = _differences(absent | stored.asked_settings, absent | asked.asked_settings)
     return settings + code_differences(stored, asked)
 
 
 def _differences(stored: dict[str, Any], asked: dict[str, Any]) -> list[str]:
     # A setting that only `asked` has came with a later release or with new code of the user's.
+    # An export has no home paths.
     return [
         f"{name}: stored {value!r}, now {asked[name]!r}"
         for name, value in stored.items()
-        if name in asked and asked[name] != value
+        if name in asked and value not in (asked[name], in_every_text(without_home, asked[name]))
     ]

@@ -13,7 +13,6 @@ from filelock import FileLock
 
 from cluster.offline import MLFLOW
 from cluster.uri_secrets import escaped
-from cluster.uri_secrets import without_password as without_password
 from trainables.errors import InputError
 
 if TYPE_CHECKING:

@@ -41,7 +41,7 @@ class Origin:
     def obstacle(self) -> str | None:
         """Why the run cannot go on from its latest commit."""
         if self.unsaved:
-            return f"checkpoints cannot hold {self.unsaved}"
+            return f"its checkpoint lacks {self.unsaved}"
         if self.damaged:
             return f"its checkpoint is damaged ({', '.join(self.damaged)})"
         return "its checkpoint has no weights" if self.missing else None

@@ -9,7 +9,7 @@ import json
 import os
 import zlib
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -122,6 +122,13 @@ class RunFolder:
         write_json(file, _with_checksum(commit))
         self._prune()
         return commit
+
+    def mark_as_lacking(self, unsaved: str) -> None:
+        """The commits stay valid as results, but training no longer goes on from them."""
+        for file, commit, _ in self.commits():
+            if commit is not None:
+                summary = replace(commit.summary, unsaved=unsaved)
+                write_json(file, _with_checksum(replace(commit, summary=summary)))
 
     def log_failure(self, text: str, *, gave_up: bool) -> None:
         self.path.mkdir(parents=True, exist_ok=True)

@@ -17,7 +17,7 @@ from cluster.follow_ups.folder import FollowUpFolder, Measured
 from cluster.follow_ups.tables import problem
 from cluster.lock import writing
 from cluster.record import ArmRecord, RunRecord, StudyRecord
-from cluster.restart import Origin, finish_swap, origin_of, prepare, swap
+from cluster.restart import Origin, finish_swap, origin_of, prepare, restart_of, swap
 from cluster.run_folder import Commit, RunFolder
 from cluster.study_folder import RunState, StudyFolder, run_state
 from cluster.version import code_hash, mismatch
@@ -227,8 +227,17 @@ class Store:
             self._count_failure(self._runs[run_id], traceback)
 
     @_writes
+    def start_again(self, run_id: str, token: str, unsaved: str) -> None:
+        """End an attempt that found its checkpoint to lack state of the user's code."""
+        if self._current(run_id, token) is not None:
+            del self._attempts[run_id]
+            folder = self._folder.run_folder(self._runs[run_id])
+            for one in (folder, restart_of(folder)):
+                one.mark_as_lacking(unsaved)
+
+    @_writes
     def give_up(self, run_id: str, traceback: str) -> None:
-        """Record that Tune could not keep a worker alive for the run, unless it has ended."""
+        """Record that the run is stuck, or that no worker stays alive for it, unless it has ended."""
         if not self._folder.state(self._record, run := self._runs[run_id]).is_at_rest:
             self._failures[run_id] = MAX_ATTEMPTS
             self._count_failure(run, traceback)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from analysis.csv_text import csv_bytes
 from cluster.atomic import write_if_changed
@@ -49,9 +49,7 @@ def write_table(path: Path, rows: list[dict[str, Any]]) -> None:
     write_if_changed(path, csv_bytes([columns, *(map(row.get, columns) for row in rows)]))
 
 
-def histories(
-    folder: StudyFolder, states: list[RunState], *, thinned: Literal[False] = False
-) -> Iterator[tuple[str, list[Row]]]:
+def histories(folder: StudyFolder, states: list[RunState]) -> Iterator[tuple[str, list[Row]]]:
     """Yield the id and the committed history of each run that has one."""
     for state in states:
         if state.commit is not None:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING
 
 from cluster.attachments import attach_report
-from cluster.mlflow_store import DATABASE, client_for, local_store, without_password
+from cluster.mlflow_store import DATABASE, client_for, local_store
 from cluster.record import StudyRecord
 from cluster.study_folder import StudyFolder
+from cluster.uri_secrets import without_password, without_secrets_of
 
 if TYPE_CHECKING:
     from cluster.mirror import Mirror
@@ -95,7 +96,8 @@ class Tracker:
                     self.report_page = attach_report(self._folder, mirror, self._uri)
                 return
             except Exception as error:
-                self._warn_once(str(error).strip().split("\n")[0][:300] or repr(error))
+                cause = without_secrets_of(self._uri, str(error).strip() or repr(error))
+                self._warn_once(cause.split("\n")[0][:300])
             with self._changed:
                 self._stale = dict.fromkeys(self._runs)
                 if is_last_try:

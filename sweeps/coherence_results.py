@@ -59,7 +59,7 @@ def coherence_results(
     ]
     curves = [
         {"run_id": run_id, **{name: row[name] for name in _CURVES[1:]}}
-        for run_id, rows in histories(study, list(states.values()), thinned=False)
+        for run_id, rows in histories(study, list(states.values()))
         for row in rows
     ]
     samples, neighbours, dims = (sizes.get("gcs", next(iter(sizes.values())))[s] for s in _SIZES)

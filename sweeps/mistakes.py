@@ -39,6 +39,8 @@ def rehearse_what_is_missing(sweep: Sweep) -> None:
     refuse_changed_files(sweep.folder, states, sweep.settings)
     untrained = {state.run.arm for state in states if not state.outcome.finished}
     _rehearse_parts(sweep, untrained)
+    begun = {state.run.arm for state in states if state.commit}
+    _refuse_idle_differences({arm: record.arms[arm] for arm in sweep.settings}, begun)
     _tell_of_unused_settings({arm: record.arms[arm] for arm in sweep.settings if arm in untrained})
     if untrained or sweep.missing_follow_ups(record, states):
         for follow_up in follow_ups:
@@ -64,6 +66,18 @@ def _rehearse_parts(sweep: Sweep, arms: set[str]) -> None:
             if is_like_workers:
                 raise InputError(problem) from None
             tell(f"Warning: {problem}")
+
+
+def _refuse_idle_differences(arms: Mapping[str, ArmRecord], begun: set[str]) -> None:
+    first_of: dict[str, str] = {}
+    for name, arm in arms.items():
+        twin = first_of.setdefault(repr((arm.settings, arm.fingerprint)), name)
+        asked, others = arm.asked_settings, arms[twin].asked_settings
+        if name not in begun and (idle := [key for key in asked if asked[key] != others[key]]):
+            raise InputError(
+                f"The arms {twin!r} and {name!r} differ only in {idle[0]}, which their optimizer "
+                f"does not use. Hand it settings.{idle[0]} in `build`, or leave one arm out."
+            )
 
 
 def _tell_of_unused_settings(arms: Mapping[str, ArmRecord]) -> None:

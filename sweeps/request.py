@@ -116,7 +116,7 @@ def make_request(study: Study, options: Options, results: Path | None = None) ->
         base=base,
         arms=arms,
         runs=runs,
-        follow_ups={name: record_of(follow_up) for name, follow_up in follow_ups.items()},
+        follow_ups={name: record_of(one, first) for name, one in follow_ups.items()},
     )
     return Request(folder_name, record, settings, follow_ups, keeps_up_follow_ups=gcs is not False)
 

@@ -44,7 +44,7 @@ class Results:
         """One row per run and evaluation, with `run_id`, `arm`, `seed` and every measure."""
         frames = [
             pd.DataFrame(rows).assign(run_id=run_id)
-            for run_id, rows in histories(self._folder, self._states, thinned=False)
+            for run_id, rows in histories(self._folder, self._states)
         ]
         rows = pd.concat(frames) if frames else pd.DataFrame(columns=["run_id", "epoch", "step"])
         return self.runs[["run_id", "arm", "seed"]].merge(rows, on="run_id")

@@ -11,9 +11,10 @@ from analysis.words import count
 from cluster.driver import Sweep
 from cluster.follow_ups.tables import problem
 from cluster.machines import Machines, chosen_address
-from cluster.mlflow_store import checked_uri, without_password
+from cluster.mlflow_store import checked_uri
 from cluster.record import RunRecord
 from cluster.study_folder import RunState, StudyFolder
+from cluster.uri_secrets import without_password
 from sweeps.catalog import find_study
 from sweeps.display import Display
 from sweeps.horizon import Epochs, Steps
@@ -155,5 +156,5 @@ def _print_way_home(sweep: Sweep) -> None:
         ui = shlex.quote(f"groksweep ui --port 5000 --dir {results}")
         print(
             "  MLflow's UI  groksweep ui --dir cluster-results, once they are fetched\n"
-            f"               or, at http://127.0.0.1:5000: ray exec cluster.yaml -p 5000 {ui}"
+            f"               or, by the link that this prints: ray exec cluster.yaml -p 5000 {ui}"
         )

@@ -25,7 +25,7 @@ from uuid import UUID
 
 import torch
 
-from trainables.definition import Part, is_built_in
+from trainables.definition import Part
 from trainables.redaction import fingerprint, masked
 from trainables.source_files import literals_in, source_of, statements_about
 from trainables.user_code import OUR_PACKAGES, Ownership, is_users_module
@@ -56,7 +56,7 @@ class CodeText:
         """`part` is a function, a class, or an instance of one."""
         cls = part if hasattr(part, "__name__") else type(part)
         self.name: str = cls.__name__
-        self._ownership = Ownership([] if is_built_in(cls) else [cls])
+        self._ownership = Ownership([cls])
         self._pieces: set[str] = set()
         self._details: defaultdict[str, set[str]] = defaultdict(set)
         self._files: set[str] = set()

@@ -50,5 +50,6 @@ def snake_case(cls: type) -> str:
     return re.sub(word_start, "_", cls.__name__).lower()
 
 
-def is_built_in(cls: type) -> bool:
-    return cls.__module__.startswith(("trainables.", "cluster."))
+def is_built_in(part: object) -> bool:
+    """`part` is a class, an instance or a function."""
+    return part.__module__.startswith(("trainables.", "cluster."))

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from types import FrameType, FunctionType, ModuleType
 
+from trainables.definition import is_built_in
 from trainables.errors import InputError
 from trainables.redaction import without_secrets
 
@@ -21,7 +22,7 @@ class Ownership:
     """The user's code is all that is not installed, and the modules that define their `parts`."""
 
     def __init__(self, parts: Iterable[object]) -> None:
-        self.roots = {part.__module__ for part in parts}
+        self.roots = {part.__module__ for part in parts if not is_built_in(part)}
 
     def has_module(self, module: ModuleType) -> bool:
         return module.__name__ in self.roots or is_users_module(module)

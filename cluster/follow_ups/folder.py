@@ -7,6 +7,7 @@ changed are never taken for current ones. Each task's result is one file, writte
 import hashlib
 import json
 import shutil
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 from cluster.atomic import write_atomically
 from cluster.record import StudyRecord
 from cluster.study_folder import RunState, StudyFolder
+from trainables.redaction import in_every_text, without_secrets
 
 _REFERENCE = "reference.json"
 
@@ -70,7 +72,7 @@ class FollowUpFolder:
         self._write(file, _encoded([asdict(entry) for entry in measured]))
 
     def fail(self, traceback: str) -> None:
-        self._write(self.failure_file, traceback.encode())
+        self._write(self.failure_file, without_secrets(traceback).encode())
 
     def _write(self, file: Path, data: bytes) -> None:
         self._path.mkdir(parents=True, exist_ok=True)
@@ -86,6 +88,12 @@ def follow_ups_of(study: StudyFolder, record: StudyRecord, state: RunState) -> l
     return [FollowUpFolder(study, record, state, name) for name in names]
 
 
+def with_other_texts(data: bytes, change: Callable[[str], str]) -> bytes:
+    """Rewrite a task's file. A damaged one stays damaged."""
+    content = _decoded(data)
+    return b"" if content is None else _encoded(in_every_text(change, content))
+
+
 def _encoded(content: list[dict[str, Any]]) -> bytes:
     text = json.dumps(content)
     return f'{{"sha256": "{_checksum(text)}", "content": {text}}}\n'.encode()
@@ -93,9 +101,16 @@ def _encoded(content: list[dict[str, Any]]) -> bytes:
 
 def _read(file: Path) -> list[dict[str, Any]] | None:
     try:
-        stored = json.loads(file.read_bytes())
+        return _decoded(file.read_bytes())
+    except FileNotFoundError:
+        return None
+
+
+def _decoded(data: bytes) -> list[dict[str, Any]] | None:
+    try:
+        stored = json.loads(data)
         is_whole = stored["sha256"] == _checksum(json.dumps(stored["content"]))
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError):
         return None
     return list(stored["content"]) if is_whole else None
 

@@ -11,6 +11,7 @@ from cluster.study_folder import StudyFolder
 from trainables.errors import InputError
 from trainables.progress import Stop
 from trainables.settings import Settings
+from trainables.used_settings import used_in_place_of
 from trainables.user_code import described, users_place
 
 _RULES = ("objective", "seeds", "horizon", "kappa_epoch", "prune_at")
@@ -100,8 +101,20 @@ def with_candidates(
 
 
 def arm_record(start: ArmRecord, settings: Settings) -> ArmRecord:
-    steps = settings.steps_per_epoch
-    return replace(start, settings=settings.flat(), steps_per_epoch=steps, factors={})
+    asked, used = settings.flat(), used_in_place_of(settings)
+    for name, value in start.unused.items():
+        if asked[name] != value and used.get(name, asked[name]) == start.settings[name]:
+            raise InputError(
+                f"The search varies {name}, which the optimizer {asked['optimizer']} does not use. "
+                f"Hand it settings.{name} in `build`, or take it out of the space."
+            )
+    return replace(
+        start,
+        settings=asked | used,
+        unused={name: asked[name] for name in used},
+        steps_per_epoch=settings.steps_per_epoch,
+        factors={},
+    )
 
 
 def run_record(arm: str, settings: Settings, seed: int, stop: Stop) -> RunRecord:

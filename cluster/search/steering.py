@@ -64,7 +64,7 @@ class Steering:
             return replace(candidate, state="crashed")
         if not all(state.is_at_rest for state in states):
             return None
-        rows = [rows for _, rows in histories(self._folder, states, thinned=False)]
+        rows = [rows for _, rows in histories(self._folder, states)]
         return judged(self.search, candidate, states, rows)
 
     def _drawn(self, arm: str) -> Candidate | None:

@@ -16,7 +16,7 @@ from cluster.study_folder import StudyFolder
 from sweeps.horizon import Epochs
 from sweeps.reporting import report_on
 from sweeps.study import Arm
-from tests.fixtures import format_2
+from tests.fixtures import format_2, format_4
 from tests.searches import search
 from tests.tiny import EASY, Restless, contents, history, tiny_study, train
 from tests.trainables.test_own_parts import Chosen
@@ -50,15 +50,22 @@ def test_it_gives_the_tables_that_it_was_stored_with_and_a_report(stored, versio
     folder = stored(version)
     assert json.loads((folder.path / "study.json").read_bytes())["format_version"] == version
     before = tables(folder)
+    for row in before["runs.csv"]:
+        if row["grok_epoch"] == row["epochs_trained"]:  # up to format 3, 0 though never observed
+            row["lost_grok"] = ""
     for name in before:
         (folder.path / name).unlink()
     report_on(folder, rebuild=True)
     assert tables(folder) == before
-    finding = {1: "Provisional: 1 of 3 runs", 2: "Of 2 runs: 2 censored", 3: "The best of 3"}
-    assert finding[version] in (folder.path / "report.html").read_text()
+    finding = {1: "Provisional: 1 of 3 runs", 3: "The best of 3"}
+    assert (
+        finding.get(version, "Of 2 runs: 2 censored") in (folder.path / "report.html").read_text()
+    )
 
 
-@pytest.mark.parametrize(("version", "study"), [(1, STUDY), (2, format_2.STUDY)])
+@pytest.mark.parametrize(
+    ("version", "study"), [(1, STUDY), (2, format_2.STUDY), (4, format_4.STUDY)]
+)
 def test_it_is_resumed_and_extended_from_its_checkpoints(stored, tmp_path, version, study):
     folder = stored(version)
     before = contents(folder)

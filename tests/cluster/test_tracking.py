@@ -179,10 +179,12 @@ def test_a_relative_database_is_pinned_to_the_working_folder(tmp_path, monkeypat
     assert checked_uri("sqlite:////a.db") == "sqlite:////a.db"
 
 
-def test_a_server_that_is_down_gives_one_warning_without_the_password(expected):
+@pytest.mark.parametrize("form", ["me@lab:secret@{}", "me:a/secret@{}", "{}/?token=secret"])
+def test_a_server_that_is_down_gives_one_warning_without_the_password(expected, form):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        (warning,) = catch_up(expected[0], f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}")
+        uri = checked_uri("http://" + form.format(f"127.0.0.1:{closed.getsockname()[1]}"))
+        (warning,) = catch_up(expected[0], uri)
     assert "the next `groksweep run` catches it up" in warning
     assert "secret" not in warning
 
@@ -207,12 +209,14 @@ def test_a_server_that_never_answers_is_left_behind(expected, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_real_server_is_caught_up_after_an_outage(tmp_path, results, expected):
+def test_a_real_server_is_caught_up_after_an_outage(tmp_path, results, expected, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "t0ken")
+
     @contextmanager
     def server():
         with (
             listen_on(port) as listener,
-            mlflow_server(local_store(results), tmp_path, listener) as wait,
+            mlflow_server(local_store(results), tmp_path, listener, "t0ken") as wait,
         ):
             wait()
             yield

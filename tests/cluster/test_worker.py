@@ -1,5 +1,6 @@
 """The real worker and the real store, with a plain call between them."""
 
+import re
 from contextlib import suppress
 
 import pytest
@@ -9,12 +10,16 @@ from hypothesis import strategies as st
 from cluster.packing import packs
 from cluster.record import RunRecord
 from cluster.worker import Terms, Worker
+from groksweep import Epochs, Regularizer
 from sweeps.study import Arm
 from tests.tiny import EASY, TINY, Restless, history, open_store, tiny_study, train
+from tests.trainables.test_own_readings import Stopping
 from trainables.fused import Fused
+from trainables.own_state import OwnState
 from trainables.pack import Pack
 from trainables.progress import Outcome, Stop
 from trainables.training import Run
+from trainables.watchdog import PATIENCE
 
 STUDY = tiny_study(
     Arm("weak", method="l2", strength=0.001),
@@ -100,6 +105,38 @@ def test_a_users_regularizer_trains_alone_whatever_the_width(tmp_path):
     with open_store(tmp_path / "packed", study) as (store, folder, record):
         finish(worker_on(store, record))
     assert histories(folder) == histories(train(tmp_path / "alone", study))
+
+
+class Counting(Regularizer):
+    calls = 0
+
+    def transform_gradient(self, gradient, context):
+        Counting.calls += 1
+        return gradient * (Counting.calls % 3)
+
+
+def test_a_run_whose_older_checkpoint_lacks_state_starts_again_and_ends_as_an_unbroken_one(
+    tmp_path, monkeypatch
+):
+    study = tiny_study(Arm("own", regularizer=Counting()), seeds=[0])
+    with monkeypatch.context() as older:
+        older.setattr(OwnState, "save", lambda self: ({}, None))
+        train(tmp_path / "old", study, horizon=Epochs(2))
+    with open_store(tmp_path / "old", study) as (store, folder, record):
+        finish(worker_on(store, record))
+        assert "`Counting`" in store.news(False).notices[0]
+    assert histories(folder) == histories(train(tmp_path / "whole", study))
+
+
+def test_a_stuck_run_crashes_at_once_with_its_line_and_the_others_go_on(tmp_path, monkeypatch):
+    monkeypatch.setenv(PATIENCE, "0.1")
+    study = tiny_study(Arm("stuck", regularizer=Stopping(how="sleep")), Arm("fine"), seeds=[0])
+    with open_store(tmp_path, study) as (store, folder, record):
+        finish(worker_on(store, record))
+        slow, crashed = store.news(False).notices
+    assert [state.outcome for state in folder.states(record)] == ["crashed", "censored"]
+    for notice in (slow, crashed):
+        assert re.match(r"stuck seed 0 .* test_own_readings.py, line \d+", notice)
 
 
 @given(arms=st.lists(st.sampled_from("abcd"), max_size=700), slots=st.integers(0, 9))

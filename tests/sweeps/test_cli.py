@@ -238,13 +238,6 @@ def test_analyze_prints_tables_or_one_object(cli):
     assert "not reached" in cli(*command).out
 
 
-def test_analyze_begins_with_the_runs_that_lack_their_last_time(cli):
-    Path("t.csv").write_text("epoch,grokked\n3,yes\n5,yes\n,no\n")
-    out = cli("analyze", "t.csv", "--time", "epoch", "--event", "grokked").out
-    assert out.startswith("! Column")
-    assert "flatters their arm" in out.splitlines()[0]
-
-
 def test_analyze_gives_rs_values(cli, shared):
     reference = shared / "reference/statistics"
     expected = json.loads((reference / "expected.json").read_text())["gehan"]

@@ -274,15 +274,15 @@ def test_local_mode_and_the_ui_use_loopback_alone(project, tmp_path):
     (project / "results/mlflow.db").unlink()
     with Command("ui", cwd=project, program=(*traced("ui.log"), *launch)) as ui:
         ui.wait_until(lambda: "http://" in ui.stdout)
-        base, experiment = re.search(
-            r"(http://\S+)/#/experiments/(\d+)/.*byarm", ui.stdout
+        base, token, experiment = re.search(
+            r"(http://\S+)/\?token=(\w+)#/experiments/(\d+)/.*byarm", ui.stdout
         ).groups()
         search = urllib.request.Request(
             f"{base}/api/2.0/mlflow/runs/search",
             json.dumps(
                 {"experiment_ids": [experiment], "filter": "tags.outcome = 'censored'"}
             ).encode(),
-            {"Content-Type": "application/json"},
+            {"Content-Type": "application/json", "Authorization": f"Bearer {token}"},
         )
         assert len(json.load(urllib.request.urlopen(search))["runs"]) == 4
         (driver,) = (p for p in ui.family("groksweep.main()") if p.pid != ui.process.pid)

@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 
 import groksweep
@@ -79,8 +80,6 @@ def project(cli, monkeypatch):
 
 
 def write_teacher(project, gain):
-    import safetensors.torch
-
     safetensors.torch.save_file({"gain": torch.tensor(gain)}, project / "teacher.safetensors")
 
 
@@ -147,6 +146,12 @@ def test_the_results_give_the_weight_decay_that_the_optimizer_has(cli, project):
     folder = trained(project)
     cli("report", "mine")
     assert "weight_decay=0.01" in (folder.path / "report.html").read_text()
+
+
+def test_arms_that_differ_only_in_what_their_optimizer_ignores_are_refused(cli, project):
+    twin = 'Arm("twin", regularizer=Pull(), optimizer=Made(), weight_decay=2), '
+    edit(project / "mine.py", "arms=[", f"arms=[{twin}")
+    assert "differ only in weight_decay" in cli("plan", project / "mine.py", status=2).err
 
 
 def test_a_follow_up_is_another_once_a_file_that_it_reads_has_changed(project):

@@ -126,7 +126,7 @@ def test_a_batch_in_parts_has_the_gradient_of_the_whole(corpus, method):
     for size in (None, 3):
         learner = Learner(replace(settings, micro_batch_size=size), 0, CPU)
         objective = learner.step(batch, 0.01)
-        means = {name: t for name, t in learner.state().items() if name.startswith("adamw/mean")}
+        means = {name: t for name, t in learner.state()[0].items() if name.startswith("adamw/mean")}
         found.append((objective, means))  # after one step, a tenth of the gradient
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-8)
 
