@@ -105,8 +105,8 @@ class Display:
     def _horizon(self, states: list[RunState]) -> str:
         """It may be the folder's, or a longer arm's, and so not what the command says."""
         least, most = (pick(state.run.stop.horizon for state in states) for pick in (min, max))
-        span = f"{most:,}" if least == most else f"{least:,} to {most:,}"
-        return f"The horizon is {span} {'epochs' if self._has_grokking else 'steps'}."
+        span = f"{most:,}" if least == most else f"{least:,} to {most:,}, by arm"
+        return f"The horizon is {'epoch' if self._has_grokking else 'step'} {span}."
 
     def _note_slots(self, has_slots: bool) -> None:
         is_pending = (state.outcome is Outcome.PENDING for state in self._states.values())

@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ from trainables.settings import Settings
 from trainables.transformer import Transformer
 
 _CPU = torch.device("cpu")
+_SIZES = tuple(2 * 4**power for power in range(10))
 _ENOUGH_GROWTH = 32 << 20
 """Once a trial takes this much more than the first, its examples are what decides the peak."""
 _FEWEST_TOKENS = 512
@@ -51,14 +52,17 @@ def footprint(settings: Settings) -> Footprint:
         with _Tally() as data:
             train, val = settings.task.split(seed=0)
         is_text = settings.task.unit == "step"
-        fewest = math.ceil(_FEWEST_TOKENS / train.inputs.size(-1)) if is_text else 2
-        grow = partial(_scaled_up, fewest=fewest, factor=2 if is_text else 4)
+        fewest = math.ceil(_FEWEST_TOKENS / train.inputs[0].numel())
+        # A language model's trials are slow, and two of them already show its growth.
+        sizes = (fewest, 2 * fewest) if is_text else _SIZES
         batch = min(settings.batch_size, train.size)
         rows = min(batch, settings.micro_batch_size or batch)
-        step, step_rows = grow(partial(_step, settings, train, rows < batch), rows)
+        step, step_rows = _scaled_up(partial(_step, settings, train, rows < batch), rows, sizes)
         larger = max(train, val, key=lambda part: part.size)
-        at_once = min(larger.size, 2 * fewest if is_text else _evaluated_at_once(settings))
-        evaluation, evaluated_rows = grow(partial(_evaluation, settings, larger), at_once)
+        at_once = min(larger.size, fewest if is_text else _evaluated_at_once(settings))
+        evaluation, evaluated_rows = _scaled_up(
+            partial(_evaluation, settings, larger), at_once, sizes
+        )
     saving = (3 + _CHECKPOINT_COPIES) * settings.snapshot_bytes
     # The batch is a copy, however many parts it is cut into.
     held = data.held + batch * sum(part[0].nbytes for part in train)
@@ -81,13 +85,13 @@ def _evaluated_at_once(settings: Settings) -> int:
     return model.evaluated_at_once if isinstance(model, Transformer) else 2048
 
 
-def _scaled_up(
-    trial: Callable[[int], _Usage], rows: int, *, fewest: int, factor: int
-) -> tuple[int, int]:
+def _scaled_up(trial: Callable[[int], _Usage], rows: int, sizes: Sequence[int]) -> tuple[int, int]:
     """Return the peak at `rows`, and the most rows that were tried."""
-    tried = [trial(min(fewest, rows))]
-    while tried[-1].rows < rows and _growth(tried[0], tried[-1]) < _ENOUGH_GROWTH:
-        tried.append(trial(min(rows, factor * tried[-1].rows)))
+    tried: list[_Usage] = []
+    for size in sizes:
+        tried.append(trial(min(size, rows)))
+        if size >= rows or _growth(tried[0], tried[-1]) >= _ENOUGH_GROWTH:
+            break
     last = tried[-1]
     if last.rows == rows:
         return last.peak, rows
