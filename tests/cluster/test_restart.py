@@ -7,12 +7,15 @@ from dataclasses import replace
 import pytest
 
 from cluster.custody import claimed
-from cluster.machines import Slots
+from cluster.driver import Sweep
+from cluster.machines import START_SECONDS, Machines, Slots
 from cluster.restart import origin_of
 from cluster.store import MAX_ATTEMPTS, Store
 from cluster.study_folder import StudyFolder
+from sweeps import planning
 from sweeps.display import Display
 from sweeps.horizon import Epochs
+from sweeps.request import Options, make_request
 from sweeps.study import Arm
 from tests.searches import search
 from tests.tiny import TINY, contents, open_store, tiny_study, train, work
@@ -195,3 +198,14 @@ def test_only_runs_with_a_usable_checkpoint_are_said_to_resume(tmp_path, capsys)
         states = folder.states(record)
         Display().started(states, Slots("cpu"), 1, folder.origins(states))
     assert "resuming 2 from a checkpoint; starting 1 again" in capsys.readouterr().err
+
+
+def test_plan_names_a_restart_and_counts_its_time(tmp_path, monkeypatch, capsys):
+    folder, request = without_weights(tmp_path), make_request(STUDY, Options(**LONGER))
+    monkeypatch.setattr(planning, "seconds_per_epoch", lambda settings: 1000)
+    monkeypatch.setattr(planning, "duration", lambda seconds: f"{seconds - START_SECONDS:.0f} s")
+    machines = Machines(device="cpu")
+    planning.show_plan(Sweep(folder, request.record, request.settings, {}, machines, None))
+    printed = capsys.readouterr().out
+    assert "baseline seed 0 starts again" in printed
+    assert "6000 s if none" in printed
