@@ -67,12 +67,10 @@ class Display:
             + f"{pace} on the {self._device}"
             + f"; resuming {resumed:,} from a checkpoint" * bool(resumed)
             + f"; starting {again:,} again" * bool(again)
-            + "."
+            + f". {self._horizon([s for s in states if s.run.run_id in to_train])}"
             if to_train
             else f"Nothing to train. Scoring stored snapshots, {max(1, at_once)} at a time."
         )
-        if to_train:
-            self.notice(self._horizon([s for s in states if s.run.run_id in to_train]))
         self._shown_at = time.monotonic()
         if self._console.is_terminal:
             self._live.start()
