@@ -179,6 +179,10 @@ def _follow_up_warnings(runs: pd.DataFrame, tau: float) -> list[str]:
             f"{name_runs(early)}. The estimates assume that stopping was unrelated to progress, "
             "and the grok rate of such an arm is Kaplan–Meier's, without an exact interval."
         )
+    if late := int(((runs["event"] == 1) & (runs["time"] > tau)).sum()):
+        warnings.append(
+            f"{count(late, 'run')} grokked after τ = {tau:g}, which the grok rate does not count."
+        )
     if runs["event"].all():
         warnings.append("Every run that is counted grokked, so no time is censored.")
     if runs["event"].any() and len(runs) > 1 and runs["time"].nunique() == 1:

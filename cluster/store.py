@@ -237,7 +237,7 @@ class Store:
 
     @_writes
     def give_up(self, run_id: str, traceback: str) -> None:
-        """Record that the run is stuck, or that no worker stays alive for it, unless it has ended."""
+        """Record that the run is stuck or keeps no worker alive, unless it has ended."""
         if not self._folder.state(self._record, run := self._runs[run_id]).is_at_rest:
             self._failures[run_id] = MAX_ATTEMPTS
             self._count_failure(run, traceback)

@@ -3,22 +3,20 @@
 import json
 import pickle
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 
 import torch
 
 from cluster.extension import extended
 from cluster.lock import hold_study
-from cluster.store import Recipe, Store
+from cluster.shipping import recipe_of
+from cluster.store import Store
 from cluster.study_folder import StudyFolder
 from sweeps.horizon import Epochs
 from sweeps.request import Options, make_request
 from sweeps.study import Arm, Study
-from trainables.fused import pack_key
 from trainables.hooks import Regularizer
 from trainables.settings import Settings
-from trainables.training import Run
 
 SIZES = {"p": 7, "width": 8, "heads": 2, "mlp_width": 16, "batch_size": 10, "init_std": 0.3}
 TINY = Settings().changed(SIZES)
@@ -58,10 +56,8 @@ def open_store(results, study, numerics=None, **options):
         record = extended(folder, request.record)
         folder.write(record)
         recipes = {
-            arm: Recipe(
-                pickle.dumps(partial(Run, settings)),
-                numerics or settings.numerics_version,
-                pack_key=pack_key(settings),
+            arm: replace(
+                recipe_of(arm, settings), numerics_version=numerics or settings.numerics_version
             )
             for arm, settings in request.settings.items()
         }

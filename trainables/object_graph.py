@@ -115,6 +115,7 @@ class Graph:
                 self._integers.add(value)
             return value
         if (name := self._names.get(id(value))) is None:
+            label = value.__name__ if isinstance(value, type) else label
             self._labels[label] += 1
             name = self._names[id(value)] = f"{label}#{self._labels[label]}"
         if name not in self.nodes:

@@ -171,8 +171,8 @@ def test_a_folder_can_be_moved_and_renamed(tmp_path):
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
     folder = train(tmp_path, tiny_study(), seeds=1)
-    (folder.path / "study.json").write_text(json.dumps({"format_version": 4}))
-    with pytest.raises(InputError, match=r"'tiny' are in format 4.*up to 3\. Upgrade"):
+    (folder.path / "study.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(InputError, match=r"'tiny' are in format 99.*up to \d\. Upgrade"):
         ask(folder, tiny_study())
 
 

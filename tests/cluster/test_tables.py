@@ -13,7 +13,7 @@ from tests.tiny import EASY, history, open_store, tiny_study, train, work
 
 def test_runs_csv_has_the_right_row_for_every_outcome(tmp_path):
     arms = [
-        Arm("grokked", **EASY),
+        Arm("grokked", **EASY, batch_size=20),
         Arm("censored", method="l2", strength=0.5),
         Arm("diverged", lr=1e30),
         Arm("completed", grok_accuracy=None),
@@ -46,7 +46,7 @@ def test_runs_csv_has_the_right_row_for_every_outcome(tmp_path):
         "diverged_at",
     )
     assert [[row[column] for column in columns] for row in rows] == [
-        ["grokked", "grokked", "1", "1", "6", "3", "1", ""],
+        ["grokked", "grokked", "1", "1", "3", "3", "1", ""],
         ["censored", "censored", "12", "0", "36", "12", "", ""],
         ["diverged", "diverged", "12", "0", "36", "1", "", "1"],
         ["completed", "completed", "12", "0", "36", "12", "", ""],

@@ -19,7 +19,9 @@ from tests.clusters import free_port
 from tests.tiny import EASY, history, open_store, tiny_study, train, work
 from tests.tracking import catch_up, synced
 
-STUDY = tiny_study(Arm("a_b%'$"), Arm("easy", **EASY), Arm("nan", lr=1e30), seeds=[5])
+STUDY = tiny_study(
+    Arm("a_b%'$"), Arm("easy", **EASY, batch_size=20), Arm("nan", lr=1e30), seeds=[5]
+)
 
 
 @pytest.fixture(scope="module")

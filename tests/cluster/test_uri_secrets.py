@@ -10,8 +10,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from sqlalchemy import make_url
 
-from cluster.mlflow_store import checked_uri, client_for, without_password
-from cluster.uri_secrets import without_secrets_of
+from cluster.mlflow_store import checked_uri, client_for
+from cluster.uri_secrets import without_password, without_secrets_of
 from trainables.errors import InputError
 
 WORDS = st.text("QZJqzж", min_size=3, max_size=9)

@@ -290,4 +290,4 @@ class Locked(Regularizer):
 STUDY = Study(name="own", arms=[Arm("a", regularizer=Locked())])
 """
     Path("own.py").write_text(own)
-    assert "arm 'a' cannot be sent to the workers" in cli("run", "own.py", status=2).err
+    assert "Locked cannot be sent to the workers" in cli("run", "own.py", status=2).err

@@ -108,7 +108,7 @@ def test_the_live_table_shows_perplexity(tmp_path, corpus):
         work(store, record.runs[0], 7)
         states = folder.states(record)
     progress, display = states[0].progress, Display(record.unit)
-    display.started(states, Slots("cpu"), 1, len(states))
+    display.started(states, Slots("cpu"), 1, folder.origins(states))
     display.update(News(running={record.runs[0].run_id: progress}))
     with (out := console()).capture() as captured:
         out.print(display._panel())

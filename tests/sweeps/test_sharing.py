@@ -32,7 +32,7 @@ def size(model, train, val):
 
 STUDY = tiny_study(
     Arm(NAMES[0]),
-    Arm(NAMES[1], **EASY),
+    Arm(NAMES[1], **EASY, batch_size=20),
     Arm(NAMES[2], method="svb", measures=[size]),
     Arm(NAMES[3], model=AwkwardModel()),
     base=TINY.changed({"snapshot_every": 5}),
