@@ -47,7 +47,7 @@ file_mounts:
   ~/groksweep-node/cluster: cluster
   ~/groksweep-node/sweeps: sweeps
   ~/groksweep-node/trainables: trainables
-  ~/groksweep-node/groksweep.py: groksweep.py
+  ~/groksweep-node/src: src
   ~/groksweep-node/pyproject.toml: pyproject.toml
   ~/groksweep-node/constraints.txt: constraints.txt
   ~/groksweep-node/README.md: README.md

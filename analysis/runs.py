@@ -11,8 +11,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from analysis.errors import DataError
-from analysis.words import NAMED, count, listing
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.words import NAMED, count, listing
 
 
 def name_runs(runs: pd.DataFrame) -> str:

@@ -8,12 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from analysis.baron_kenny import BaronKenny, baron_kenny
-from analysis.contrasts import TimeContrasts, compare_times
-from analysis.cox import Cox, cox
-from analysis.errors import DataError
-from analysis.landmark import LandmarkMediation, landmark_mediation
-from analysis.runs import (
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.mediation.baron_kenny import BaronKenny, baron_kenny
+from groksweep.analysis.mediation.landmark import LandmarkMediation, landmark_mediation
+from groksweep.analysis.runs import (
     censored_early,
     finished,
     has_seeds,
@@ -21,7 +19,7 @@ from analysis.runs import (
     require_columns,
     require_control,
 )
-from analysis.summary_json import (
+from groksweep.analysis.summary_json import (
     Json,
     arm_json,
     baron_kenny_json,
@@ -29,8 +27,10 @@ from analysis.summary_json import (
     cox_json,
     fields_json,
 )
-from analysis.survival import Survival, survival_by_arm
-from analysis.words import count
+from groksweep.analysis.survival.contrasts import TimeContrasts, compare_times
+from groksweep.analysis.survival.cox import Cox, cox
+from groksweep.analysis.survival.kaplan_meier import Survival, survival_by_arm
+from groksweep.analysis.words import count
 
 ROLES = ("time", "event", "arm", "method", "seed")
 USUAL_CONTROLS = ("baseline", "control", "0")

@@ -3,11 +3,11 @@
 from dataclasses import asdict
 from typing import Any
 
-from analysis.baron_kenny import BaronKenny
-from analysis.contrasts import TimeContrast
-from analysis.cox import Cox, CoxTerm
-from analysis.estimate import Estimate
-from analysis.survival import ArmSurvival
+from groksweep.analysis.inference.estimate import Estimate
+from groksweep.analysis.mediation.baron_kenny import BaronKenny
+from groksweep.analysis.survival.contrasts import TimeContrast
+from groksweep.analysis.survival.cox import Cox, CoxTerm
+from groksweep.analysis.survival.kaplan_meier import ArmSurvival
 
 Json = dict[str, Any]
 

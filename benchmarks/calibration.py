@@ -21,10 +21,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from analysis.baron_kenny import baron_kenny
-from analysis.errors import DataError
-from analysis.estimate import ALPHA, Estimate, Floats
-from analysis.landmark import landmark_mediation
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.inference.estimate import ALPHA, Estimate, Floats
+from groksweep.analysis.mediation.baron_kenny import baron_kenny
+from groksweep.analysis.mediation.landmark import landmark_mediation
 
 
 @dataclass(frozen=True)

@@ -15,15 +15,15 @@ from typing import TypeVar
 import torch
 import torch.nn.functional as F
 
-from analysis.coherence.score import spectral_score
-from cluster.follow_ups.definition import Snapshot
-from cluster.follow_ups.gcs import GCS, Reference
-from sweeps.coherence import STUDY
-from trainables.allocator import keep_freed_memory
-from trainables.flows import BlockAtEquals
-from trainables.progress import SAME_AGE_EPOCH, Stop
-from trainables.snapshots import weights_at
-from trainables.training import Run
+from groksweep.analysis.coherence.score import spectral_score
+from groksweep.cluster.follow_ups.definition import Snapshot
+from groksweep.cluster.follow_ups.gcs import GCS, Reference
+from groksweep.sweeps.coherence import STUDY
+from groksweep.trainables.loop.snapshots import weights_at
+from groksweep.trainables.loop.training import Run
+from groksweep.trainables.models.flows import BlockAtEquals
+from groksweep.trainables.numerics.allocator import keep_freed_memory
+from groksweep.trainables.progress import SAME_AGE_EPOCH, Stop
 
 STEPS, TIMED_STEPS = 20_000, 200
 _T = TypeVar("_T")

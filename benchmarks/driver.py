@@ -24,9 +24,9 @@ import numpy as np
 import psutil
 
 from benchmarks.stand_in import spells_by_worker, stand_in_sweep
-from cluster.offline import LOCAL_RAY, head_environment
-from cluster.tether import tethered
-from sweeps.display import Display
+from groksweep.cluster.machines.child_process import tethered
+from groksweep.cluster.machines.offline import LOCAL_RAY, head_environment
+from groksweep.sweeps.terminal.study_progress import Display
 
 EPOCH_SECONDS = 0.1
 """About what an epoch of the default model takes on one core."""
@@ -75,7 +75,9 @@ def ray_with(cores: int) -> Iterator[str]:
     os.environ.update(LOCAL_RAY | token)
     scratch = Path(tempfile.mkdtemp(prefix="groksweep-", dir="/tmp"))
     environment = head_environment(scratch) | {"RAY_enable_worker_prestart": "0"}
-    with tethered("cluster.local_head", [str(cores)], scratch, environment) as head:
+    with tethered(
+        "groksweep.cluster.machines.local_head", [str(cores)], scratch, environment
+    ) as head:
         yield head.stdout.readline().decode().strip()
 
 

@@ -19,10 +19,10 @@ from functools import partial
 import torch
 
 from benchmarks.stock_run import StockRun
-from trainables.pack import Pack, fitting_width
-from trainables.progress import Stop
-from trainables.settings import Settings
-from trainables.training import Run
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.loop.training import Run
+from groksweep.trainables.packs.pack import Pack, fitting_width
+from groksweep.trainables.progress import Stop
 
 METHODS = ("baseline", "spectral_norm", "svb", "srip", "linear_srip")
 PROCESSES = 4

@@ -16,13 +16,13 @@ import torch
 from torch import Tensor
 
 from benchmarks.stock_language_model import stock_model
-from trainables.allocator import keep_freed_memory
-from trainables.corpus import GPT2_VOCABULARY, Corpus
-from trainables.language_model import LanguageModel
-from trainables.learner import Learner
-from trainables.numerics import repeatable
-from trainables.parts import Examples
-from trainables.settings import Settings
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.loop.learner import Learner
+from groksweep.trainables.models.language_model import LanguageModel
+from groksweep.trainables.numerics.allocator import keep_freed_memory
+from groksweep.trainables.numerics.determinism import repeatable
+from groksweep.trainables.parts.interfaces import Examples
+from groksweep.trainables.tasks.corpus import GPT2_VOCABULARY, Corpus
 
 SETTINGS = Settings(
     task=Corpus(), model=LanguageModel(), lr=3e-4, weight_decay=0.1, grok_accuracy=None

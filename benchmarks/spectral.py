@@ -13,13 +13,13 @@ from torch import Tensor
 
 from benchmarks.stock_run import PENALTIES, PROJECTIONS
 from benchmarks.turns import in_turns, print_against
-from trainables.allocator import keep_freed_memory
-from trainables.hooks import Context
-from trainables.numerics import repeatable
-from trainables.progress import Stop
-from trainables.regularizers import REGULARIZERS
-from trainables.settings import Settings
-from trainables.training import Run
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.loop.training import Run
+from groksweep.trainables.numerics.allocator import keep_freed_memory
+from groksweep.trainables.numerics.determinism import repeatable
+from groksweep.trainables.progress import Stop
+from groksweep.trainables.regularizers.built_in import REGULARIZERS
+from groksweep.trainables.regularizers.hooks import Context
 
 
 def on_each(

@@ -16,16 +16,16 @@ from typing import Any
 
 import cloudpickle
 
-from cluster.driver import Sweep
-from cluster.store import Recipe
-from cluster.worker import Worker
-from sweeps.cli import run as run_command
-from sweeps.running import make_sweep
-from trainables.checkpoint import Checkpoint, Summary, Trail
-from trainables.kappa import kappa_is_due
-from trainables.progress import SAME_AGE_EPOCH, Progress, Row, Stop
-from trainables.settings import Settings
-from trainables.training import Run
+from groksweep.cluster.driver import Sweep
+from groksweep.cluster.execution.store import Recipe
+from groksweep.cluster.execution.worker import Worker
+from groksweep.sweeps.commands.cli import run as run_command
+from groksweep.sweeps.commands.run import make_sweep
+from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.loop.training import Run
+from groksweep.trainables.numerics.kappa import kappa_is_due
+from groksweep.trainables.progress import SAME_AGE_EPOCH, Progress, Row, Stop
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from benchmarks.stock_model import LensTransformer
 from benchmarks.stock_run import StockRun
 from benchmarks.turns import in_turns, print_against
-from trainables.allocator import keep_freed_memory
-from trainables.learner import Learner
-from trainables.numerics import conditions, repeatable
-from trainables.progress import Stop
-from trainables.settings import Settings
-from trainables.training import Run
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.loop.learner import Learner
+from groksweep.trainables.loop.training import Run
+from groksweep.trainables.numerics.allocator import keep_freed_memory
+from groksweep.trainables.numerics.determinism import conditions, repeatable
+from groksweep.trainables.progress import Stop
 
 CPU = torch.device("cpu")
 COHERENCE = {"p": 113, "train_fraction": 0.3, "batch_size": 3830, "betas": (0.9, 0.98)}

@@ -4,8 +4,8 @@ import os
 
 import torch
 
-from trainables.language_model import LanguageModel
-from trainables.parts import Weights
+from groksweep.trainables.models.language_model import LanguageModel
+from groksweep.trainables.parts.interfaces import Weights
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 

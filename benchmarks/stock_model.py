@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from trainables.forward import POSITIONS
-from trainables.parts import Weights
-from trainables.transformer import Transformer
+from groksweep.trainables.models.forward import POSITIONS
+from groksweep.trainables.models.transformer import Transformer
+from groksweep.trainables.parts.interfaces import Weights
 
 _QKV = ("query", "key", "value")
 

@@ -5,9 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from benchmarks.stock_model import StockTransformer
-from trainables.draws import generator
-from trainables.kappa import kappa_is_due
-from trainables.settings import Settings
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.numerics.kappa import kappa_is_due
+from groksweep.trainables.numerics.random_streams import generator
 
 _EVALUATION_BATCH = 1024  # on a CPU, faster than a whole split at once
 

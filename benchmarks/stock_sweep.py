@@ -13,7 +13,7 @@ from ray import tune
 from ray.air.integrations.mlflow import MLflowLoggerCallback
 
 from benchmarks.stock_run import StockRun
-from sweeps.comparison import STUDY
+from groksweep.sweeps.comparison import STUDY
 
 ARMS = {arm.name: arm.settings(STUDY.base) for arm in STUDY.arms}
 EPOCHS_PER_CHECKPOINT = 25  # about the 20 seconds that groksweep lets pass

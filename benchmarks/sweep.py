@@ -15,26 +15,26 @@ from pathlib import Path
 
 import pandas as pd
 
-from cluster.machines import usable_cores
-from cluster.offline import MLFLOW, head_environment
+from groksweep.cluster.machines.offline import MLFLOW, head_environment
+from groksweep.cluster.machines.slots import usable_cores
 
 SEEDS = 4
 ROOT = Path(__file__).parents[1]
 TIMED_COMPARISON = """
 import sys, time
-import cluster.driver
-from sweeps.comparison import STUDY, main
+import groksweep.cluster.execution.recipes
+from groksweep.sweeps.comparison import STUDY, main
 
 LOG = sys.argv.pop(1)
 
-class TimedRun(cluster.driver.Run):
+class TimedRun(groksweep.cluster.execution.recipes.Run):
     def advance(self, *arguments):
         started = time.time()
         super().advance(*arguments)
         with open(LOG, "a") as log:
             print(started, time.time(), file=log)
 
-cluster.driver.Run = TimedRun
+groksweep.cluster.execution.recipes.Run = TimedRun
 main(STUDY)
 """
 

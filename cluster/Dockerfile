@@ -4,7 +4,8 @@
 
 FROM python:3.11
 WORKDIR /opt/groksweep
-COPY pyproject.toml constraints.txt README.md LICENSE groksweep.py ./
+COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY src src
 COPY analysis analysis
 COPY cluster cluster
 COPY sweeps sweeps

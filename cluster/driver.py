@@ -7,24 +7,24 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Protocol
 
-from cluster.connection import ray_session
-from cluster.custody import claimed, kept_current
-from cluster.disk import require_room
-from cluster.extension import extended
-from cluster.follow_ups.definition import FollowUp
-from cluster.follow_ups.folder import FollowUpFolder
-from cluster.follow_ups.stored import standing_follow_ups
-from cluster.follow_ups.tables import due_follow_ups, write_tables
-from cluster.machines import Machines, Slots
-from cluster.memory import MemoryNeed
-from cluster.record import RunRecord, StudyRecord
-from cluster.restart import Origin
-from cluster.shipping import Packed, recipe_of
-from cluster.store import News, Recipe
-from cluster.study_folder import RunState, StudyFolder, at_origins
-from cluster.tracker import Tracker
-from trainables.code_copy import pickled
-from trainables.settings import Settings
+from groksweep.cluster.execution.claim import claimed, kept_current
+from groksweep.cluster.execution.recipes import Packed, recipe_of
+from groksweep.cluster.execution.store import News, Recipe
+from groksweep.cluster.follow_ups.definition import FollowUp
+from groksweep.cluster.follow_ups.stored import standing_follow_ups
+from groksweep.cluster.machines.connection import ray_session
+from groksweep.cluster.machines.memory import MemoryNeed
+from groksweep.cluster.machines.slots import Machines, Slots
+from groksweep.cluster.storage.disk import require_room
+from groksweep.cluster.storage.extension import extended
+from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
+from groksweep.cluster.storage.follow_up_tables import due_follow_ups, write_tables
+from groksweep.cluster.storage.record import RunRecord, StudyRecord
+from groksweep.cluster.storage.restart import Origin
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder, at_origins
+from groksweep.cluster.tracking.tracker import Tracker
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.custom.code_copy import pickled
 
 _WORK_PER_TABLE_WRITE = 20
 
@@ -132,9 +132,9 @@ class Sweep:
             tables.update(news)
 
         with ray_session(self.machines.address) as scratch:
-            from cluster.crew import Crew
-            from cluster.follow_ups.queue import FollowUpQueue
-            from cluster.supervision import Supervision
+            from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
+            from groksweep.cluster.execution.ray_workers import Crew
+            from groksweep.cluster.execution.supervision import Supervision
 
             crew = Crew(self.machines, len(untrained), self.memory, scratch, watcher.notice)
             crew.start_store(self.folder, token, record, recipes)

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from cluster.follow_ups.gcs import GCS
-from sweeps.cli import main
-from sweeps.horizon import Steps
-from sweeps.study import Arm, Quick, Study
-from trainables.settings import Settings
-from trainables.tasks import ModularArithmetic
-from trainables.transformer import Transformer
+from groksweep.cluster.follow_ups.gcs import GCS
+from groksweep.sweeps.commands.cli import main
+from groksweep.sweeps.design.horizon import Steps
+from groksweep.sweeps.design.study import Arm, Quick, Study
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.models.transformer import Transformer
+from groksweep.trainables.tasks.classification import ModularArithmetic
 
 FULL_BATCH = 1_000_000
 OTHER_DIMS = tuple(GCS(dims=dims) for dims in (2, 4, 6, 10, 12, 14))

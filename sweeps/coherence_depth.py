@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from sweeps.cli import main
-from sweeps.coherence import VARIATION
-from sweeps.horizon import Steps
-from sweeps.study import Arm
+from groksweep.sweeps.coherence import VARIATION
+from groksweep.sweeps.commands.cli import main
+from groksweep.sweeps.design.horizon import Steps
+from groksweep.sweeps.design.study import Arm
 
 STUDY = replace(
     VARIATION,

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from sweeps.cli import main
-from sweeps.coherence import VARIATION
-from sweeps.study import Arm
+from groksweep.sweeps.coherence import VARIATION
+from groksweep.sweeps.commands.cli import main
+from groksweep.sweeps.design.study import Arm
 
 # With half of the pairs or fewer, subtraction does not grok within the quick horizon.
 EASIER = {"train_fraction": 0.6, "weight_decay": 1.5}

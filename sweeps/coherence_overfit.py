@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from sweeps.cli import main
-from sweeps.coherence import VARIATION
-from sweeps.study import Arm
+from groksweep.sweeps.coherence import VARIATION
+from groksweep.sweeps.commands.cli import main
+from groksweep.sweeps.design.study import Arm
 
 # The control keeps its 10% of the pairs, so the preset's share goes into the base alone.
 CHANGES = dict(VARIATION.quick.changes)

@@ -1,10 +1,10 @@
 """Table 1 of the κ paper: do five regularizers grok at the same time, and at what κ?"""
 
-from sweeps.cli import main
-from sweeps.horizon import Epochs
-from sweeps.search import Range, Search
-from sweeps.study import Arm, Quick, Study
-from trainables.regularizers import SRIP, SVB, LinearSRIP, SpectralNorm
+from groksweep.sweeps.commands.cli import main
+from groksweep.sweeps.design.horizon import Epochs
+from groksweep.sweeps.design.search import Range, Search
+from groksweep.sweeps.design.study import Arm, Quick, Study
+from groksweep.trainables.regularizers.built_in import SRIP, SVB, LinearSRIP, SpectralNorm
 
 STUDY = Study(
     name="comparison",

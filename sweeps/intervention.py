@@ -1,10 +1,10 @@
 """Is κ a cause? Set it directly at the landmark, beside a random edit of the same size."""
 
-from sweeps.cli import main
-from sweeps.horizon import Epochs
-from sweeps.study import Arm, Quick, Study
-from trainables.intervention import WATCHED_EPOCHS, Edit, Intervention
-from trainables.progress import LANDMARK_EPOCH
+from groksweep.sweeps.commands.cli import main
+from groksweep.sweeps.design.horizon import Epochs
+from groksweep.sweeps.design.study import Arm, Quick, Study
+from groksweep.trainables.progress import LANDMARK_EPOCH
+from groksweep.trainables.regularizers.intervention import WATCHED_EPOCHS, Edit, Intervention
 
 EDITS: dict[str, tuple[Edit, float]] = {
     "tail_10": ("raise_tail", 10),

@@ -1,12 +1,12 @@
 """Section 3.4 of the κ paper: does LinearSRIP keep a language model from degrading?"""
 
-from sweeps.cli import main
-from sweeps.horizon import Steps
-from sweeps.study import Arm, Quick, Study
-from trainables.corpus import Corpus
-from trainables.language_model import LanguageModel
-from trainables.regularizers import LinearSRIP
-from trainables.settings import Settings
+from groksweep.sweeps.commands.cli import main
+from groksweep.sweeps.design.horizon import Steps
+from groksweep.sweeps.design.study import Arm, Quick, Study
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.models.language_model import LanguageModel
+from groksweep.trainables.regularizers.built_in import LinearSRIP
+from groksweep.trainables.tasks.corpus import Corpus
 
 STUDY = Study(
     name="language_model",

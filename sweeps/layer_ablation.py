@@ -1,9 +1,9 @@
 """Table 5 of the κ paper: LinearSRIP on some groups of layers only."""
 
-from sweeps.cli import main
-from sweeps.horizon import Epochs
-from sweeps.study import Arm, Quick, Study
-from trainables.regularizers import LinearSRIP
+from groksweep.sweeps.commands.cli import main
+from groksweep.sweeps.design.horizon import Epochs
+from groksweep.sweeps.design.study import Arm, Quick, Study
+from groksweep.trainables.regularizers.built_in import LinearSRIP
 
 TARGETS = ("embed+attn", "attn", "embed", "unembed", "mlp", "mlp+unembed")
 

@@ -1,8 +1,8 @@
 """Section 3.2 of the κ paper: do regularizers act on grokking through κ?"""
 
-from sweeps.cli import main
-from sweeps.horizon import Epochs
-from sweeps.study import Arm, Quick, Study
+from groksweep.sweeps.commands.cli import main
+from groksweep.sweeps.design.horizon import Epochs
+from groksweep.sweeps.design.study import Arm, Quick, Study
 
 # The paper gives no strengths. Ours span a wide range for each method.
 STRENGTHS = {

@@ -10,7 +10,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from cluster import offline
+from groksweep.cluster.machines import offline
 from tests.processes import GROKSWEEP, Command
 
 ROOT = Path(__file__).parents[1]
@@ -68,7 +68,8 @@ def environment_with_our_libraries(folder):
 
 def users_folder(folder):
     folder.mkdir(exist_ok=True)
-    for name in ("analysis.py", "cluster.py"):
+    (folder / "trainables").mkdir(exist_ok=True)
+    for name in ("analysis.py", "cluster.py", "trainables/__init__.py"):
         (folder / name).write_text("raise SystemExit('this file shadowed our package')\n")
     return folder
 

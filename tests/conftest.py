@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from cluster import offline
+from groksweep.cluster.machines import offline
 
 os.environ.update(offline.MLFLOW | offline.LOCAL_RAY)
 for variable in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):

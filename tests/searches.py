@@ -6,18 +6,18 @@ from functools import partial
 
 import torch
 
-from cluster.custody import claimed
-from cluster.search.steering import Steering
-from cluster.store import Order, Recipe, Store
-from cluster.study_folder import StudyFolder
-from sweeps.horizon import Epochs
-from sweeps.request import Options, make_request
-from sweeps.search import Range, Search
-from sweeps.search_rules import search_rules
-from sweeps.study import Arm, Study
+from groksweep.cluster.execution.claim import claimed
+from groksweep.cluster.execution.store import Order, Recipe, Store
+from groksweep.cluster.search.steering import Steering
+from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.sweeps.design.horizon import Epochs
+from groksweep.sweeps.design.request import Options, make_request
+from groksweep.sweeps.design.search import Range, Search
+from groksweep.sweeps.design.search_rules import search_rules
+from groksweep.sweeps.design.study import Arm, Study
+from groksweep.trainables.loop.training import Run
+from groksweep.trainables.tasks.classification import Task
 from tests.tiny import TINY
-from trainables.tasks import Task
-from trainables.training import Run
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,9 +7,9 @@ import inspect
 import click
 
 import groksweep
-from sweeps.catalog import BUILT_IN, find_study
-from sweeps.cli import cli
-from trainables.hooks import HOOKS
+from groksweep.sweeps.commands.cli import cli
+from groksweep.sweeps.design.catalog import BUILT_IN, find_study
+from groksweep.trainables.regularizers.hooks import HOOKS
 
 MEMBERS = {
     "Context": "normal uniform name step steps_per_epoch state",

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 import groksweep
-from sweeps.catalog import find_study
-from sweeps.cli import cli
-from sweeps.horizon import Epochs
-from sweeps.running import make_sweep
-from sweeps.search_rules import search_rules
+from groksweep.sweeps.commands.cli import cli
+from groksweep.sweeps.commands.run import make_sweep
+from groksweep.sweeps.design.catalog import find_study
+from groksweep.sweeps.design.horizon import Epochs
+from groksweep.sweeps.design.search_rules import search_rules
 from tests.manual import EXAMPLES, PAGES, README, ROOT, block_commands, blocks, commands, text
 from tests.processes import run
 from tests.tiny import SIZES, contents, train

@@ -28,7 +28,7 @@ QUICK += [f"--set={key}={value}" for key, value in SIZES.items()]
 def source(tmp_path):
     """A copy, since a build leaves files behind, and git sees only what is committed."""
     ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "results")
-    return shutil.copytree(ROOT, tmp_path / "source", ignore=ignored)
+    return shutil.copytree(ROOT, tmp_path / "source", ignore=ignored, symlinks=True)
 
 
 @pytest.fixture
@@ -44,10 +44,14 @@ def pip(venv, command, *arguments):
 
 
 def assert_installed_copy_has_compared(venv, project):
-    where = "import groksweep, cluster.driver; print(cluster.driver.__file__)"
+    where = "import groksweep.cluster.driver; print(groksweep.cluster.driver.__file__)"
     assert subprocess.check_output([venv / "bin/python", "-c", where], cwd=project).startswith(
         bytes(venv)
     )
+    (packages,) = venv.glob("lib/*/site-packages")
+    installed = {path.name.partition("-")[0] for path in packages.iterdir()} - {"libraries.pth"}
+    assert installed == {"groksweep"}
+    assert (packages / "groksweep/py.typed").exists()
     results = project / "results/comparison-quick"
     rows = csv.DictReader((results / "runs.csv").read_text().splitlines())
     assert [row["outcome"] for row in rows] == ["censored"] * 10

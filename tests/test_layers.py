@@ -1,7 +1,7 @@
-from analysis.coherence import phases
-from analysis.report import intervention, mediation, results
-from trainables import progress
-from trainables.intervention import WATCHED_EPOCHS
+from groksweep.analysis.coherence import phases
+from groksweep.analysis.report import intervention, mediation, results
+from groksweep.trainables import progress
+from groksweep.trainables.regularizers.intervention import WATCHED_EPOCHS
 
 
 def test_the_report_looks_where_the_training_measures():

@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from cluster.extension import extended
-from cluster.lock import hold_study
-from cluster.shipping import recipe_of
-from cluster.store import Store
-from cluster.study_folder import StudyFolder
-from sweeps.horizon import Epochs
-from sweeps.request import Options, make_request
-from sweeps.study import Arm, Study
-from trainables.hooks import Regularizer
-from trainables.settings import Settings
+from groksweep.cluster.execution.recipes import recipe_of
+from groksweep.cluster.execution.store import Store
+from groksweep.cluster.storage.extension import extended
+from groksweep.cluster.storage.lock import hold_study
+from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.sweeps.design.horizon import Epochs
+from groksweep.sweeps.design.request import Options, make_request
+from groksweep.sweeps.design.study import Arm, Study
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.regularizers.hooks import Regularizer
 
 SIZES = {"p": 7, "width": 8, "heads": 2, "mlp_width": 16, "batch_size": 10, "init_std": 0.3}
 TINY = Settings().changed(SIZES)
@@ -107,7 +107,7 @@ def contents(folder):
 
 def mlflow_contents(uri, name):
     """Every run of an experiment: status, params, tags, and each point of each metric."""
-    from cluster.mlflow_store import client_for
+    from groksweep.cluster.tracking.client import client_for
 
     client = client_for(uri)
     experiment = client.get_experiment_by_name(name)

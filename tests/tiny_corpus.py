@@ -7,9 +7,9 @@ from dataclasses import replace
 import pyarrow.parquet
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from sweeps.horizon import Steps
-from sweeps.language_model import STUDY
-from sweeps.request import Options, make_request
+from groksweep.sweeps.design.horizon import Steps
+from groksweep.sweeps.design.request import Options, make_request
+from groksweep.sweeps.language_model import STUDY
 
 WORDS = [f"w{number}" for number in range(38)] + ["größe"]
 VOCABULARY = len(WORDS) + 1

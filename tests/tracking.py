@@ -1,7 +1,7 @@
 """Mirror a folder to MLflow in this process, and read back what it shows."""
 
-from cluster.mlflow_store import DATABASE, sqlite_uri
-from cluster.tracker import Tracker
+from groksweep.cluster.tracking.client import DATABASE, sqlite_uri
+from groksweep.cluster.tracking.tracker import Tracker
 from tests.tiny import mlflow_contents
 
 

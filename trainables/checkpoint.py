@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from trainables.progress import Progress, Row
+from groksweep.trainables.progress import Progress, Row
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from analysis.errors import DataError
+from groksweep.analysis.errors import DataError
 
 MAX_SAMPLES = 5_000
 """A score takes every eigenvalue of a dense N × N matrix: memory grows as N², and time as N³."""

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.signal import find_peaks
 
-from analysis.errors import DataError
+from groksweep.analysis.errors import DataError
 
 MEMORIZED = 0.99
 PROMINENCE = 0.1

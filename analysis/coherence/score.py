@@ -7,9 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from analysis.coherence.geometry import Geometry, build_geometry, check_rows
-from analysis.coherence.tangents import Flow, rounding, tangent_images
-from analysis.errors import DataError
+from groksweep.analysis.coherence.geometry import Geometry, build_geometry, check_rows
+from groksweep.analysis.coherence.tangents import Flow, rounding, tangent_images
+from groksweep.analysis.errors import DataError
 
 Rows = Tensor | NDArray[Any]
 _BLOCK = 2**17

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from analysis.errors import DataError
+from groksweep.analysis.errors import DataError
 
 Flow = Callable[[Tensor], Tensor]
 """Maps (N, D) to (N, D′) row by row. It may close over per-row context, so it is only ever called

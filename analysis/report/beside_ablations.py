@@ -4,15 +4,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from analysis.report import paper
-from analysis.report.beside_comparison import kappa_factor
-from analysis.report.canvas import GREY, arm_colours, grid, log_scale, picture
-from analysis.report.document import Paragraph, Picture, Section, Table
-from analysis.report.dot_figures import censored_legend, rows_height, strip
-from analysis.report.kappa import GROUPS
-from analysis.report.results import StudyResults, grokked_of
-from analysis.report.wording import NONE, cell, clause, number, percent
-from analysis.survival import survival_by_arm
+from groksweep.analysis.report import paper
+from groksweep.analysis.report.beside_comparison import kappa_factor
+from groksweep.analysis.report.canvas import GREY, arm_colours, grid, log_scale, picture
+from groksweep.analysis.report.document import Paragraph, Picture, Section, Table
+from groksweep.analysis.report.dot_figures import censored_legend, rows_height, strip
+from groksweep.analysis.report.kappa import GROUPS
+from groksweep.analysis.report.results import StudyResults, grokked_of
+from groksweep.analysis.report.wording import NONE, cell, clause, number, percent
+from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 
 
 def lambda_section(results: StudyResults) -> Section:

@@ -2,14 +2,14 @@
 
 import pandas as pd
 
-from analysis.contrasts import compare_column, compare_times
-from analysis.errors import DataError
-from analysis.estimate import Estimate
-from analysis.report import paper
-from analysis.report.document import Paragraph, Section, Table
-from analysis.report.results import LOG_KAPPA, StudyResults, grokked_of, median_of
-from analysis.report.wording import NONE, cell, clause, number, p_value, percent, ratio_of
-from analysis.survival import survival_by_arm
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.inference.estimate import Estimate
+from groksweep.analysis.report import paper
+from groksweep.analysis.report.document import Paragraph, Section, Table
+from groksweep.analysis.report.results import LOG_KAPPA, StudyResults, grokked_of, median_of
+from groksweep.analysis.report.wording import NONE, cell, clause, number, p_value, percent, ratio_of
+from groksweep.analysis.survival.contrasts import compare_column, compare_times
+from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 
 
 def comparison_section(results: StudyResults) -> Section:

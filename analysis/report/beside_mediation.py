@@ -4,19 +4,19 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
-from analysis.baron_kenny import BaronKenny, baron_kenny
-from analysis.cox import cox
-from analysis.errors import DataError
-from analysis.estimate import Estimate, geometric_mean
-from analysis.report import paper
-from analysis.report.canvas import GREY, grid, log_scale, method_colours, picture
-from analysis.report.document import Paragraph, Picture, Section, Table
-from analysis.report.dot_figures import interval_row, name_rows, rows_height
-from analysis.report.estimate_tables import baron_kenny_rows
-from analysis.report.mediation_figures import kappa_against_time_picture, path_picture
-from analysis.report.results import LOG_KAPPA, StudyResults, with_log_kappa
-from analysis.report.wording import cell, clause, number, p_value, percent
-from analysis.survival import survival_by_arm
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.inference.estimate import Estimate, geometric_mean
+from groksweep.analysis.mediation.baron_kenny import BaronKenny, baron_kenny
+from groksweep.analysis.report import paper
+from groksweep.analysis.report.canvas import GREY, grid, log_scale, method_colours, picture
+from groksweep.analysis.report.document import Paragraph, Picture, Section, Table
+from groksweep.analysis.report.dot_figures import interval_row, name_rows, rows_height
+from groksweep.analysis.report.estimate_tables import baron_kenny_rows
+from groksweep.analysis.report.mediation_figures import kappa_against_time_picture, path_picture
+from groksweep.analysis.report.results import LOG_KAPPA, StudyResults, with_log_kappa
+from groksweep.analysis.report.wording import cell, clause, number, p_value, percent
+from groksweep.analysis.survival.cox import cox
+from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 
 
 def paper_mediation_section(results: StudyResults) -> Section:

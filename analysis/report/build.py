@@ -8,27 +8,27 @@ from typing import Any
 
 import jinja2
 
-from analysis.report.beside_ablations import lambda_section, layers_section
-from analysis.report.beside_comparison import comparison_section
-from analysis.report.beside_mediation import paper_mediation_section
-from analysis.report.canvas import house_style
-from analysis.report.cautions import cautions
-from analysis.report.coherence.beside import BESIDE, coherence_sections
-from analysis.report.document import Paragraph, Picture, Section, Table, plain
-from analysis.report.dot_figures import overview_picture
-from analysis.report.intervention import intervention_section
-from analysis.report.kappa import kappa_section
-from analysis.report.language.sections import language_sections
-from analysis.report.mediation import mediation_section
-from analysis.report.methods import methods_paragraph, settings_section
-from analysis.report.own_measures import own_sections
-from analysis.report.phase_diagram import phase_diagram_sections
-from analysis.report.results import StudyResults
-from analysis.report.search import candidates_csv, search_sections
-from analysis.report.table_files import latex, table_files
-from analysis.report.timing import timing_section
-from analysis.report.wording import number
-from analysis.words import count
+from groksweep.analysis.report.beside_ablations import lambda_section, layers_section
+from groksweep.analysis.report.beside_comparison import comparison_section
+from groksweep.analysis.report.beside_mediation import paper_mediation_section
+from groksweep.analysis.report.canvas import house_style
+from groksweep.analysis.report.cautions import cautions
+from groksweep.analysis.report.coherence.beside import BESIDE, coherence_sections
+from groksweep.analysis.report.document import Paragraph, Picture, Section, Table, plain
+from groksweep.analysis.report.dot_figures import overview_picture
+from groksweep.analysis.report.intervention import intervention_section
+from groksweep.analysis.report.kappa import kappa_section
+from groksweep.analysis.report.language.sections import language_sections
+from groksweep.analysis.report.mediation import mediation_section
+from groksweep.analysis.report.methods import methods_paragraph, settings_section
+from groksweep.analysis.report.own_measures import own_sections
+from groksweep.analysis.report.phase_diagram import phase_diagram_sections
+from groksweep.analysis.report.results import StudyResults
+from groksweep.analysis.report.search import candidates_csv, search_sections
+from groksweep.analysis.report.table_files import latex, table_files
+from groksweep.analysis.report.timing import timing_section
+from groksweep.analysis.report.wording import number
+from groksweep.analysis.words import count
 
 _ANALYSES: dict[str, Callable[[StudyResults], Section]] = {
     "mediation": mediation_section,
@@ -122,7 +122,11 @@ def _outcome_finding(results: StudyResults) -> str:
 
 
 def _page(document: dict[str, Any], pictures: list[Picture]) -> str:
-    template = resources.files("analysis.report").joinpath("page.html").read_text(encoding="utf-8")
+    template = (
+        resources.files("groksweep.analysis.report")
+        .joinpath("page.html")
+        .read_text(encoding="utf-8")
+    )
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     images = {picture.name: base64.b64encode(picture.png).decode() for picture in pictures}
     page = environment.from_string(template)

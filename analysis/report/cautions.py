@@ -1,9 +1,9 @@
 """What a reader must know before trusting a report: what is unfinished, left out or reduced."""
 
-from analysis.report.language.sections import language_cautions
-from analysis.report.results import SAME_AGE, StudyResults
-from analysis.runs import name_runs
-from analysis.words import count
+from groksweep.analysis.report.language.sections import language_cautions
+from groksweep.analysis.report.results import SAME_AGE, StudyResults
+from groksweep.analysis.runs import name_runs
+from groksweep.analysis.words import count
 
 
 def cautions(results: StudyResults) -> list[str]:

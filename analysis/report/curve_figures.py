@@ -7,10 +7,18 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from analysis.report.canvas import arm_colours, grid, legend, log_scale, omission, panels, picture
-from analysis.report.document import Picture
-from analysis.report.results import StudyResults
-from analysis.survival import Curve, Survival
+from groksweep.analysis.report.canvas import (
+    arm_colours,
+    grid,
+    legend,
+    log_scale,
+    omission,
+    panels,
+    picture,
+)
+from groksweep.analysis.report.document import Picture
+from groksweep.analysis.report.results import StudyResults
+from groksweep.analysis.survival.kaplan_meier import Curve, Survival
 
 _RUNS_DRAWN = 20
 _LINEAR_UP_TO = 400

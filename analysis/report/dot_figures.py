@@ -7,10 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from analysis.estimate import Estimate
-from analysis.report.canvas import GREY, arm_colours, grid, log_scale, picture, shortened
-from analysis.report.document import Picture
-from analysis.report.results import StudyResults, median_of
+from groksweep.analysis.inference.estimate import Estimate
+from groksweep.analysis.report.canvas import GREY, arm_colours, grid, log_scale, picture, shortened
+from groksweep.analysis.report.document import Picture
+from groksweep.analysis.report.results import StudyResults, median_of
 
 MAX_ROWS = 60
 

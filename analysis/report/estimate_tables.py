@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from analysis.baron_kenny import BaronKenny
-from analysis.contrasts import SAME_TIMING, TimeContrasts
-from analysis.cox import Cox, CoxTerm
-from analysis.estimate import Estimate
-from analysis.landmark import Effects, LandmarkMediation
-from analysis.report.document import Table
-from analysis.report.wording import NONE, cell, number, p_clause, p_value, percent
-from analysis.survival import Survival
+from groksweep.analysis.inference.estimate import Estimate
+from groksweep.analysis.mediation.baron_kenny import BaronKenny
+from groksweep.analysis.mediation.landmark import Effects, LandmarkMediation
+from groksweep.analysis.report.document import Table
+from groksweep.analysis.report.wording import NONE, cell, number, p_clause, p_value, percent
+from groksweep.analysis.survival.contrasts import SAME_TIMING, TimeContrasts
+from groksweep.analysis.survival.cox import Cox, CoxTerm
+from groksweep.analysis.survival.kaplan_meier import Survival
 
 INTERVALS = "Brackets hold 95% intervals; a limit that the data do not give is “?”."
 

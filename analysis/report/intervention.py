@@ -5,17 +5,26 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from analysis.contrasts import TimeContrast, compare_pairs
-from analysis.errors import DataError
-from analysis.estimate import Estimate, mean
-from analysis.intervention import gaps, half_lives
-from analysis.report.document import Paragraph, Section, Table
-from analysis.report.estimate_tables import INTERVALS
-from analysis.report.intervention_figures import effects_picture, lasting_picture
-from analysis.report.results import LOG_KAPPA, StudyResults, median_of, with_log_kappa
-from analysis.report.timing import survival_of
-from analysis.report.wording import NONE, cell, clause, number, p_clause, p_value, percent, ratio_of
-from analysis.words import listing
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.inference.estimate import Estimate, mean
+from groksweep.analysis.intervention import gaps, half_lives
+from groksweep.analysis.report.document import Paragraph, Section, Table
+from groksweep.analysis.report.estimate_tables import INTERVALS
+from groksweep.analysis.report.intervention_figures import effects_picture, lasting_picture
+from groksweep.analysis.report.results import LOG_KAPPA, StudyResults, median_of, with_log_kappa
+from groksweep.analysis.report.timing import survival_of
+from groksweep.analysis.report.wording import (
+    NONE,
+    cell,
+    clause,
+    number,
+    p_clause,
+    p_value,
+    percent,
+    ratio_of,
+)
+from groksweep.analysis.survival.contrasts import TimeContrast, compare_pairs
+from groksweep.analysis.words import listing
 
 WATCHED_EPOCHS = 20
 _EDIT = ("edit", "target_kappa", "at_random")

@@ -6,11 +6,11 @@ from itertools import cycle
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from analysis.contrasts import TimeContrast
-from analysis.report.canvas import GREY, PALETTE, grid, legend, log_scale, picture
-from analysis.report.document import Picture
-from analysis.report.dot_figures import interval_row, name_rows, rows_height
-from analysis.report.results import StudyResults
+from groksweep.analysis.report.canvas import GREY, PALETTE, grid, legend, log_scale, picture
+from groksweep.analysis.report.document import Picture
+from groksweep.analysis.report.dot_figures import interval_row, name_rows, rows_height
+from groksweep.analysis.report.results import StudyResults
+from groksweep.analysis.survival.contrasts import TimeContrast
 
 
 def effects_picture(

@@ -3,16 +3,24 @@
 import numpy as np
 import pandas as pd
 
-from analysis.contrasts import ColumnContrast, ColumnContrasts, compare_column
-from analysis.errors import DataError
-from analysis.estimate import ALPHA
-from analysis.report.curve_figures import history_picture
-from analysis.report.document import Paragraph, Section, Table
-from analysis.report.results import LOG_KAPPA, StudyResults, median_of
-from analysis.report.timing import ONE_BY_ONE
-from analysis.report.wording import NONE, cell, clause, number, p_clause, p_value, ratio_of
-from analysis.runs import leave_out, name_runs
-from analysis.words import count, listing
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.inference.estimate import ALPHA
+from groksweep.analysis.report.curve_figures import history_picture
+from groksweep.analysis.report.document import Paragraph, Section, Table
+from groksweep.analysis.report.results import LOG_KAPPA, StudyResults, median_of
+from groksweep.analysis.report.timing import ONE_BY_ONE
+from groksweep.analysis.report.wording import (
+    NONE,
+    cell,
+    clause,
+    number,
+    p_clause,
+    p_value,
+    ratio_of,
+)
+from groksweep.analysis.runs import leave_out, name_runs
+from groksweep.analysis.survival.contrasts import ColumnContrast, ColumnContrasts, compare_column
+from groksweep.analysis.words import count, listing
 
 GROUPS = ("embed", "attn", "mlp", "unembed")
 _MEDIANS = "medians by layer group. A median κ gets a 95% interval from six runs up."

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from analysis.cox import Cox, cox
-from analysis.errors import DataError
-from analysis.landmark import Effects, LandmarkMediation, landmark_mediation
-from analysis.report.document import Paragraph, Picture, Section
-from analysis.report.estimate_tables import cox_table, effects_table, landmark_table
-from analysis.report.mediation_figures import (
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.mediation.landmark import Effects, LandmarkMediation, landmark_mediation
+from groksweep.analysis.report.document import Paragraph, Picture, Section
+from groksweep.analysis.report.estimate_tables import cox_table, effects_table, landmark_table
+from groksweep.analysis.report.mediation_figures import (
     forest_picture,
     kappa_against_time_picture,
     path_picture,
 )
-from analysis.report.results import LOG_KAPPA, StudyResults
-from analysis.report.wording import cell, clause
-from analysis.runs import leave_out
+from groksweep.analysis.report.results import LOG_KAPPA, StudyResults
+from groksweep.analysis.report.wording import cell, clause
+from groksweep.analysis.runs import leave_out
+from groksweep.analysis.survival.cox import Cox, cox
 
 LANDMARK = 10
 OTHER_LANDMARKS = (5, 20)

@@ -7,11 +7,18 @@ import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
 
-from analysis.landmark import LandmarkMediation
-from analysis.report.canvas import GREY, grid, log_scale, method_colours, picture, shortened
-from analysis.report.document import Picture
-from analysis.report.dot_figures import MAX_ROWS, interval_row, name_rows, rows_height
-from analysis.report.results import StudyResults
+from groksweep.analysis.mediation.landmark import LandmarkMediation
+from groksweep.analysis.report.canvas import (
+    GREY,
+    grid,
+    log_scale,
+    method_colours,
+    picture,
+    shortened,
+)
+from groksweep.analysis.report.document import Picture
+from groksweep.analysis.report.dot_figures import MAX_ROWS, interval_row, name_rows, rows_height
+from groksweep.analysis.report.results import StudyResults
 
 _MARKERS = "osDPXv*"
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from analysis.report.document import Paragraph, Section, Table
-from analysis.report.results import StudyResults
-from analysis.report.search import search_methods
-from analysis.words import count
+from groksweep.analysis.report.document import Paragraph, Section, Table
+from groksweep.analysis.report.results import StudyResults
+from groksweep.analysis.report.search import search_methods
+from groksweep.analysis.words import count
 
 _STATISTICS = {
     "survival": "Runs that had not grokked by the horizon are censored, and diverged runs count "

@@ -2,11 +2,18 @@
 
 import numpy as np
 
-from analysis.report.canvas import MAX_PANELS, arm_colours, grid, legend, picture, shortened
-from analysis.report.curve_figures import draw_history
-from analysis.report.document import Section, Table
-from analysis.report.results import StudyResults, median_of
-from analysis.report.wording import cell
+from groksweep.analysis.report.canvas import (
+    MAX_PANELS,
+    arm_colours,
+    grid,
+    legend,
+    picture,
+    shortened,
+)
+from groksweep.analysis.report.curve_figures import draw_history
+from groksweep.analysis.report.document import Section, Table
+from groksweep.analysis.report.results import StudyResults, median_of
+from groksweep.analysis.report.wording import cell
 
 _ARMS_DRAWN = 10
 

@@ -9,14 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.patches import Rectangle
 
-from analysis.report.canvas import new_figure, picture, shortened
-from analysis.report.document import Picture, Section, Table
-from analysis.report.results import StudyResults, grokked_of
-from analysis.report.timing import survival_of
-from analysis.report.wording import cell, number
-from analysis.runs import grokked_by
-from analysis.survival import ArmSurvival
-from analysis.words import count
+from groksweep.analysis.report.canvas import new_figure, picture, shortened
+from groksweep.analysis.report.document import Picture, Section, Table
+from groksweep.analysis.report.results import StudyResults, grokked_of
+from groksweep.analysis.report.timing import survival_of
+from groksweep.analysis.report.wording import cell, number
+from groksweep.analysis.runs import grokked_by
+from groksweep.analysis.survival.kaplan_meier import ArmSurvival
+from groksweep.analysis.words import count
 
 _SIDE_BY_SIDE = 4
 _LABELLED = 10

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.errors import DataError
-from analysis.estimate import Estimate, sample_median
-from analysis.report.coherence.results import CoherenceResults
-from analysis.report.language.results import LanguageResults
-from analysis.report.search_results import SearchResults
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.inference.estimate import Estimate, sample_median
+from groksweep.analysis.report.coherence.results import CoherenceResults
+from groksweep.analysis.report.language.results import LanguageResults
+from groksweep.analysis.report.search_results import SearchResults
 
 HISTORY_COLUMNS = (
     "epoch",

@@ -6,17 +6,17 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.csv_text import csv_bytes
-from analysis.errors import DataError
-from analysis.estimate import Estimate, geometric_mean
-from analysis.report.document import Section, Table
-from analysis.report.results import StudyResults
-from analysis.report.search_figures import progress_picture, space_picture
-from analysis.report.search_results import SearchResults
-from analysis.report.timing import ONE_BY_ONE
-from analysis.report.wording import NONE, cell, number, percent
-from analysis.survival import survival_by_arm
-from analysis.words import count, listing
+from groksweep.analysis.csv_text import csv_bytes
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.inference.estimate import Estimate, geometric_mean
+from groksweep.analysis.report.document import Section, Table
+from groksweep.analysis.report.results import StudyResults
+from groksweep.analysis.report.search_figures import progress_picture, space_picture
+from groksweep.analysis.report.search_results import SearchResults
+from groksweep.analysis.report.timing import ONE_BY_ONE
+from groksweep.analysis.report.wording import NONE, cell, number, percent
+from groksweep.analysis.survival.kaplan_meier import survival_by_arm
+from groksweep.analysis.words import count, listing
 
 _EDGE = 0.03
 """A winner within this share of a range's end may have been held back by it."""

@@ -11,9 +11,17 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from analysis.report.canvas import GREY, MAX_PANELS, grid, log_scale, omission, picture, shortened
-from analysis.report.document import Picture
-from analysis.report.search_results import SearchResults
+from groksweep.analysis.report.canvas import (
+    GREY,
+    MAX_PANELS,
+    grid,
+    log_scale,
+    omission,
+    picture,
+    shortened,
+)
+from groksweep.analysis.report.document import Picture
+from groksweep.analysis.report.search_results import SearchResults
 
 _MARKS: dict[str, dict[str, Any]] = {
     "complete": {"marker": "o", "color": "#0072B2", "markersize": 4},

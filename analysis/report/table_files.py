@@ -4,9 +4,9 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 
-from analysis.csv_text import csv_bytes
-from analysis.report.document import Table
-from analysis.report.wording import NONE
+from groksweep.analysis.csv_text import csv_bytes
+from groksweep.analysis.report.document import Table
+from groksweep.analysis.report.wording import NONE
 
 _NUMBER = re.compile(r"[−+]?\d[\d,]*(\.\d+)?(e−?\d+)?")
 _WITH_INTERVAL = re.compile(r"(.+) \[(\S+), (\S+)\]")

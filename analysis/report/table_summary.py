@@ -1,15 +1,15 @@
 """What `groksweep analyze` prints about a researcher's own table."""
 
-from analysis.report.document import Section, Table
-from analysis.report.estimate_tables import (
+from groksweep.analysis.report.document import Section, Table
+from groksweep.analysis.report.estimate_tables import (
     baron_kenny_rows,
     contrasts_table,
     cox_table,
     landmark_table,
     survival_table,
 )
-from analysis.summary import TableAnalysis
-from analysis.words import count
+from groksweep.analysis.summary import TableAnalysis
+from groksweep.analysis.words import count
 
 
 def summarize(analysis: TableAnalysis) -> Section:

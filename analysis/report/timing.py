@@ -2,17 +2,17 @@
 
 import pandas as pd
 
-from analysis.contrasts import TimeContrast, TimeContrasts, compare_times
-from analysis.errors import DataError
-from analysis.estimate import Estimate
-from analysis.permutation import seeds_needed
-from analysis.report.curve_figures import history_picture, kaplan_meier_picture
-from analysis.report.document import Paragraph, Section, Table
-from analysis.report.estimate_tables import contrasts_table, survival_table
-from analysis.report.results import StudyResults, median_of
-from analysis.report.wording import NONE, cell, clause, number, p_clause
-from analysis.survival import Survival, survival_by_arm
-from analysis.words import count, listing
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.inference.estimate import Estimate
+from groksweep.analysis.inference.permutation import seeds_needed
+from groksweep.analysis.report.curve_figures import history_picture, kaplan_meier_picture
+from groksweep.analysis.report.document import Paragraph, Section, Table
+from groksweep.analysis.report.estimate_tables import contrasts_table, survival_table
+from groksweep.analysis.report.results import StudyResults, median_of
+from groksweep.analysis.report.wording import NONE, cell, clause, number, p_clause
+from groksweep.analysis.survival.contrasts import TimeContrast, TimeContrasts, compare_times
+from groksweep.analysis.survival.kaplan_meier import Survival, survival_by_arm
+from groksweep.analysis.words import count, listing
 
 ONE_BY_ONE = 7
 """With more arms than this, the findings group them."""

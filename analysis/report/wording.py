@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from analysis.estimate import Estimate
+from groksweep.analysis.inference.estimate import Estimate
 
 NONE = "–"
 Format = Callable[[float], str]

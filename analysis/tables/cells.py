@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from analysis.errors import DataError
+from groksweep.analysis.errors import DataError
 
 
 @dataclass(frozen=True)

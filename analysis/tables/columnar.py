@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from analysis.errors import DataError
-from analysis.tables.cells import Cell
-from analysis.tables.layout import RawTable, Row, locate_columns, locate_hints
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.tables.cells import Cell
+from groksweep.analysis.tables.layout import RawTable, Row, locate_columns, locate_hints
 
 
 def gather_columns(

@@ -9,8 +9,8 @@ from functools import cache, cached_property
 
 import pandas as pd
 
-from analysis.errors import DataError
-from analysis.tables.cells import (
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.tables.cells import (
     NOT_AVAILABLE,
     Cell,
     Column,
@@ -23,7 +23,7 @@ from analysis.tables.cells import (
     readings,
     tidy,
 )
-from analysis.tables.layout import STATE_COLUMNS, RawTable
+from groksweep.analysis.tables.layout import STATE_COLUMNS, RawTable
 
 _NEVER = frozenset({"never", "not grokked", "not reached"})
 _FRACTION = re.compile(r"-?[0-9]+\.[0-9]*[1-9]0*")

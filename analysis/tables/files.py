@@ -14,11 +14,11 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from analysis.errors import DataError
-from analysis.tables.cells import Cell, Unusable, quote
-from analysis.tables.columnar import gather_columns
-from analysis.tables.json_text import is_json, read_json
-from analysis.tables.layout import (
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.tables.cells import Cell, Unusable, quote
+from groksweep.analysis.tables.columnar import gather_columns
+from groksweep.analysis.tables.json_text import is_json, read_json
+from groksweep.analysis.tables.layout import (
     HEADER_SEARCH_ROWS,
     MAX_ROWS,
     RawTable,
@@ -28,7 +28,7 @@ from analysis.tables.layout import (
     is_blank,
     too_large,
 )
-from analysis.tables.text import decode, read_delimited
+from groksweep.analysis.tables.text import decode, read_delimited
 
 MAX_FILE_MB = 50
 MAX_UNPACKED_MB = 200

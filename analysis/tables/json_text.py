@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from analysis.errors import DataError
-from analysis.tables.cells import Cell, Unusable, quote
-from analysis.tables.columnar import gather_columns
-from analysis.tables.layout import MAX_ROWS, RawTable, Row, find_header, too_large
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.tables.cells import Cell, Unusable, quote
+from groksweep.analysis.tables.columnar import gather_columns
+from groksweep.analysis.tables.layout import MAX_ROWS, RawTable, Row, find_header, too_large
 
 Record = dict[str, Any]
 

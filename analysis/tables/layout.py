@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from analysis.errors import DataError
-from analysis.tables.cells import Cell, quote, readings, tidy
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.tables.cells import Cell, quote, readings, tidy
 
 MAX_ROWS = 100_000
 MAX_CELLS = 5_000_000

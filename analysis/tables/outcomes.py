@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from analysis.errors import DataError
-from analysis.runs import name_runs
-from analysis.tables.cells import quote
-from analysis.words import count
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.runs import name_runs
+from groksweep.analysis.tables.cells import quote
+from groksweep.analysis.words import count
 
 _NO_RESULT = ("crashed", "pending", "pruned")  # the `outcome` column of runs.csv
 _CUT_SHORT = (*_NO_RESULT, "failed", "running", "scheduled")  # as trackers write it

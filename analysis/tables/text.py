@@ -9,8 +9,8 @@ from itertools import islice
 
 import chardet
 
-from analysis.errors import DataError
-from analysis.tables.layout import (
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.tables.layout import (
     HEADER_SEARCH_ROWS,
     RawTable,
     Row,

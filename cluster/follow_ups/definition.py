@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from trainables.definition import Part, snake_case
-from trainables.errors import InputError, located
-from trainables.measures import KEY, KEY_RULE
-from trainables.parts import Architecture, Dataset, Examples, Weights
-from trainables.watchdog import watched
+from groksweep.trainables.config.measures import KEY, KEY_RULE
+from groksweep.trainables.custom.watchdog import watched
+from groksweep.trainables.errors import InputError, located
+from groksweep.trainables.parts.interfaces import Architecture, Dataset, Examples, Weights
+from groksweep.trainables.parts.part import Part, snake_case
 
 Rows = list[dict[str, Any]]
 

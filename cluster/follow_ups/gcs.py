@@ -7,17 +7,22 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from analysis.coherence.geometry import Geometry, build_geometry, check_sizes
-from analysis.coherence.score import identity_score, participation_ratio, random_score, score_flow
-from analysis.errors import DataError
-from cluster.follow_ups.definition import FollowUp, Rows, Snapshot
-from trainables.draws import generator
-from trainables.errors import InputError
-from trainables.fields import Count
-from trainables.flows import BlockAtEquals, streams
-from trainables.parts import Architecture, Dataset
-from trainables.tasks import ModularArithmetic
-from trainables.transformer import Transformer
+from groksweep.analysis.coherence.geometry import Geometry, build_geometry, check_sizes
+from groksweep.analysis.coherence.score import (
+    identity_score,
+    participation_ratio,
+    random_score,
+    score_flow,
+)
+from groksweep.analysis.errors import DataError
+from groksweep.cluster.follow_ups.definition import FollowUp, Rows, Snapshot
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.models.flows import BlockAtEquals, streams
+from groksweep.trainables.models.transformer import Transformer
+from groksweep.trainables.numerics.random_streams import generator
+from groksweep.trainables.parts.fields import Count
+from groksweep.trainables.parts.interfaces import Architecture, Dataset
+from groksweep.trainables.tasks.classification import ModularArithmetic
 
 _ISOTROPIC_BELOW = 2
 _PAIRS_AT_ONCE = 4096

@@ -3,22 +3,27 @@
 from dataclasses import fields
 from typing import Any
 
-from cluster.arm_code import comparable, detail_differences, details_of, fingerprint_of
-from cluster.follow_ups.definition import FollowUp, Snapshot
-from cluster.follow_ups.gcs import GCS
-from cluster.follow_ups.rehearsal import files_read_by
-from cluster.record import ArmRecord, FollowUpRecord, StudyRecord
-from cluster.study_folder import RunState, StudyFolder
-from trainables.code_text import CodeText
-from trainables.corpus import Corpus
-from trainables.definition import snake_case
-from trainables.errors import InputError
-from trainables.language_model import LanguageModel
-from trainables.redaction import fingerprint
-from trainables.settings import Settings, as_stored
-from trainables.snapshots import weights_at
-from trainables.tasks import ModularArithmetic
-from trainables.transformer import Transformer
+from groksweep.cluster.follow_ups.definition import FollowUp, Snapshot
+from groksweep.cluster.follow_ups.dry_run import files_read_by
+from groksweep.cluster.follow_ups.gcs import GCS
+from groksweep.cluster.storage.arm_code import (
+    comparable,
+    detail_differences,
+    details_of,
+    fingerprint_of,
+)
+from groksweep.cluster.storage.record import ArmRecord, FollowUpRecord, StudyRecord
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.trainables.config.settings import Settings, as_stored
+from groksweep.trainables.custom.code_text import CodeText
+from groksweep.trainables.custom.redaction import fingerprint
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.loop.snapshots import weights_at
+from groksweep.trainables.models.language_model import LanguageModel
+from groksweep.trainables.models.transformer import Transformer
+from groksweep.trainables.parts.part import snake_case
+from groksweep.trainables.tasks.classification import ModularArithmetic
+from groksweep.trainables.tasks.corpus import Corpus
 
 
 def record_of(

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from cluster.follow_ups.definition import FollowUp, Rows, Snapshot, reference_of, rows_of
-from cluster.follow_ups.folder import Measured
-from trainables.allocator import keep_freed_memory
-from trainables.checkpoint import Summary
-from trainables.draws import seed_global_generators, stream_seed
-from trainables.numerics import repeatable
-from trainables.snapshots import weights_at
+from groksweep.cluster.follow_ups.definition import FollowUp, Rows, Snapshot, reference_of, rows_of
+from groksweep.cluster.storage.follow_up_folder import Measured
+from groksweep.trainables.checkpoint import Summary
+from groksweep.trainables.loop.snapshots import weights_at
+from groksweep.trainables.numerics.allocator import keep_freed_memory
+from groksweep.trainables.numerics.determinism import repeatable
+from groksweep.trainables.numerics.random_streams import seed_global_generators, stream_seed
 
 _CPU = torch.device("cpu")
 

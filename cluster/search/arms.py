@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cluster.extension import extended
-from cluster.record import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
-from cluster.search.record import Candidate, SearchRecord
-from cluster.study_folder import StudyFolder
-from trainables.errors import InputError
-from trainables.progress import Stop
-from trainables.settings import Settings
-from trainables.used_settings import used_in_place_of
-from trainables.user_code import described, users_place
+from groksweep.cluster.storage.extension import extended
+from groksweep.cluster.storage.record import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
+from groksweep.cluster.storage.search_record import Candidate, SearchRecord
+from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.custom.user_code import described, users_place
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.loop.used_settings import used_in_place_of
+from groksweep.trainables.progress import Stop
 
 _RULES = ("objective", "seeds", "horizon", "kappa_epoch", "prune_at")
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from cluster.record import StudyRecord
-from cluster.search.arms import arm_record, run_record, settings_of
-from cluster.search.record import SearchRecord
-from trainables.settings import Settings
+from groksweep.cluster.search.arms import arm_record, run_record, settings_of
+from groksweep.cluster.storage.record import StudyRecord
+from groksweep.cluster.storage.search_record import SearchRecord
+from groksweep.trainables.config.settings import Settings
 
 
 def confirmation(

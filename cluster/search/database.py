@@ -8,9 +8,9 @@ from pathlib import Path
 
 import optuna
 
-from cluster.mlflow_store import sqlite_uri
-from cluster.search.record import SearchRecord
-from cluster.search.sampling import as_trial
+from groksweep.cluster.search.sampling import as_trial
+from groksweep.cluster.storage.search_record import SearchRecord
+from groksweep.cluster.tracking.client import sqlite_uri
 
 DATABASE = "optuna.db"
 

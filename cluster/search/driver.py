@@ -5,19 +5,19 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Protocol
 
-from cluster.connection import ray_session
-from cluster.custody import Claim, claimed, kept_current
-from cluster.machines import Machines, Slots
-from cluster.memory import MemoryNeed
-from cluster.record import StudyRecord
-from cluster.search.database import DATABASE, Database
-from cluster.search.record import SearchRecord
-from cluster.search.steering import Steering
-from cluster.shipping import recipe_of
-from cluster.store import News, Order
-from cluster.study_folder import StudyFolder
-from cluster.tracker import Tracker
-from trainables.settings import Settings
+from groksweep.cluster.execution.claim import Claim, claimed, kept_current
+from groksweep.cluster.execution.recipes import recipe_of
+from groksweep.cluster.execution.store import News, Order
+from groksweep.cluster.machines.connection import ray_session
+from groksweep.cluster.machines.memory import MemoryNeed
+from groksweep.cluster.machines.slots import Machines, Slots
+from groksweep.cluster.search.database import DATABASE, Database
+from groksweep.cluster.search.steering import Steering
+from groksweep.cluster.storage.record import StudyRecord
+from groksweep.cluster.storage.search_record import SearchRecord
+from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.cluster.tracking.tracker import Tracker
+from groksweep.trainables.config.settings import Settings
 
 
 class SearchWatcher(Protocol):
@@ -72,10 +72,10 @@ class SearchSweep:
         need = MemoryNeed.of(self.starts)
         need.require_room(self.machines)
         with ray_session(self.machines.address) as scratch:
-            from cluster.crew import Crew
-            from cluster.follow_ups.queue import FollowUpQueue
-            from cluster.search.feed import Feed
-            from cluster.supervision import Supervision
+            from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
+            from groksweep.cluster.execution.ray_workers import Crew
+            from groksweep.cluster.execution.supervision import Supervision
+            from groksweep.cluster.search.feed import Feed
 
             crew = Crew(self.machines, most, need, scratch, watcher.notice)
             crew.start_store(self.folder, token, record, {})

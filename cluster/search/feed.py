@@ -5,7 +5,7 @@ from typing import Any
 
 from ray.tune.search import Searcher
 
-from cluster.store import Order
+from groksweep.cluster.execution.store import Order
 
 Advance = Callable[[Sequence[str]], list[Order]]
 """Given the ids of the runs that have come back, the runs that are due now."""

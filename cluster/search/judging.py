@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean, median
 
-from cluster.search.record import Candidate, SearchRecord
-from cluster.study_folder import RunState
-from trainables.progress import Row
+from groksweep.cluster.storage.search_record import Candidate, SearchRecord
+from groksweep.cluster.storage.study_folder import RunState
+from groksweep.trainables.progress import Row
 
 _FEWEST_FOR_A_MEDIAN = 2
 

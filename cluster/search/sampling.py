@@ -15,8 +15,8 @@ from optuna.distributions import (
 )
 from optuna.trial import FrozenTrial, TrialState
 
-from cluster.search.record import RANDOM_TRIALS, Candidate, Dimension, Space
-from trainables.draws import stream_seed
+from groksweep.cluster.storage.search_record import RANDOM_TRIALS, Candidate, Dimension, Space
+from groksweep.trainables.numerics.random_streams import stream_seed
 
 _TPE_DRAWS = 5
 _DRAWS = 200

@@ -7,15 +7,21 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from cluster.record import RunRecord, StudyRecord
-from cluster.search.arms import joined, problem_with, settings_of, starting_point, with_candidates
-from cluster.search.judging import judged, next_pause
-from cluster.search.record import Candidate, SearchRecord
-from cluster.search.sampling import proposal
-from cluster.study_folder import StudyFolder
-from cluster.tables import histories
-from trainables.progress import Outcome
-from trainables.settings import Settings
+from groksweep.cluster.search.arms import (
+    joined,
+    problem_with,
+    settings_of,
+    starting_point,
+    with_candidates,
+)
+from groksweep.cluster.search.judging import judged, next_pause
+from groksweep.cluster.search.sampling import proposal
+from groksweep.cluster.storage.record import RunRecord, StudyRecord
+from groksweep.cluster.storage.search_record import Candidate, SearchRecord
+from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.cluster.storage.tables import histories
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.progress import Outcome
 
 
 class Steering:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainables.errors import InputError
+from groksweep.trainables.errors import InputError
 
 LOCAL_OPTION = (
     "With --set data=PATH, name a folder that holds train.txt and valid.txt (text, JSON Lines or "

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from sweeps.corpus.files import LOCAL_OPTION
-from sweeps.terminal import tell
-from trainables.errors import InputError
+from groksweep.sweeps.corpus.files import LOCAL_OPTION
+from groksweep.sweeps.terminal.output import tell
+from groksweep.trainables.errors import InputError
 
 DATASET = "Salesforce/wikitext"
 SPLIT_FILES = {

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from sweeps.corpus.text import pieces
+from groksweep.sweeps.corpus.text import pieces
 
 PASSAGE = 200
 """Characters, without white space. Two texts do not share so many in a row by chance."""

@@ -10,16 +10,16 @@ from typing import Any, TypeVar
 
 from filelock import FileLock
 
-from sweeps.corpus import hub
-from sweeps.corpus.files import LOCAL_OPTION, SPLITS, find_copies, is_shard
-from sweeps.corpus.overlap import is_copied
-from sweeps.corpus.text import are_alike, pieces, text_hash
-from sweeps.corpus.tokenizer import Tokenizer
-from sweeps.terminal import tell
-from trainables.corpus import Corpus, is_hash
-from trainables.errors import InputError
-from trainables.settings import Settings
-from trainables.token_file import is_whole, read_counts, write_tokens
+from groksweep.sweeps.corpus import hub
+from groksweep.sweeps.corpus.files import LOCAL_OPTION, SPLITS, find_copies, is_shard
+from groksweep.sweeps.corpus.overlap import is_copied
+from groksweep.sweeps.corpus.text import are_alike, pieces, text_hash
+from groksweep.sweeps.corpus.tokenizer import Tokenizer
+from groksweep.sweeps.terminal.output import tell
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.tasks.corpus import Corpus, is_hash
+from groksweep.trainables.tasks.token_file import is_whole, read_counts, write_tokens
 
 SOURCES = ("data", "tokenizer")
 """The settings that are given as paths and stored as hashes."""

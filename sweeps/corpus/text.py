@@ -18,8 +18,8 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
-from sweeps.corpus.files import LOCAL_OPTION, is_json_lines
-from trainables.errors import InputError
+from groksweep.sweeps.corpus.files import LOCAL_OPTION, is_json_lines
+from groksweep.trainables.errors import InputError
 
 MAX_CHARACTERS = 1_000_000_000
 """Per split. WikiText-103 has about half as many."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-from trainables.errors import InputError
+from groksweep.trainables.errors import InputError
 
 MAX_BYTES = 100_000_000
 

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from analysis.baron_kenny import baron_kenny
-from analysis.contrasts import compare_column, compare_times
-from analysis.cox import cox
-from analysis.summary import analyze_table
-from analysis.survival import survival_by_arm
+from groksweep.analysis.mediation.baron_kenny import baron_kenny
+from groksweep.analysis.summary import analyze_table
+from groksweep.analysis.survival.contrasts import compare_column, compare_times
+from groksweep.analysis.survival.cox import cox
+from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 
 ROSSI_TERMS = ["fin", "age", "race", "wexp", "mar", "paro", "prio"]
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lifelines import CoxPHFitter
 
-from analysis.errors import DataError
-from analysis.summary import analyze_table
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.summary import analyze_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from cluster.mlflow_store import DATABASE, local_store
+from groksweep.cluster.tracking.client import DATABASE, local_store
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainables.progress import Progress, Stop, outcome
+from groksweep.trainables.progress import Progress, Stop, outcome
 
 
 def fold(val, train=None, diverges=False, target=0.99):

@@ -2,16 +2,23 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from analysis.coherence.phases import TURNING_POINTS
-from analysis.report.coherence import paper, rules
-from analysis.report.coherence.claims import add_verdicts, judge
-from analysis.report.coherence.figures import dynamics_picture, layers_picture
-from analysis.report.coherence.runs import FLOWS, Layer, ScoredRun, by_arm, by_setting, scored_runs
-from analysis.report.coherence.section import coherence_section
-from analysis.report.coherence.wording import anisotropy, median_level, median_step
-from analysis.report.document import Section, Table
-from analysis.report.results import StudyResults
-from analysis.report.wording import NONE
+from groksweep.analysis.coherence.phases import TURNING_POINTS
+from groksweep.analysis.report.coherence import paper, rules
+from groksweep.analysis.report.coherence.claims import add_verdicts, judge
+from groksweep.analysis.report.coherence.figures import dynamics_picture, layers_picture
+from groksweep.analysis.report.coherence.runs import (
+    FLOWS,
+    Layer,
+    ScoredRun,
+    by_arm,
+    by_setting,
+    scored_runs,
+)
+from groksweep.analysis.report.coherence.section import coherence_section
+from groksweep.analysis.report.coherence.wording import anisotropy, median_level, median_step
+from groksweep.analysis.report.document import Section, Table
+from groksweep.analysis.report.results import StudyResults
+from groksweep.analysis.report.wording import NONE
 
 _ACTIVATIONS = {"relu": "ReLU", "gelu": "GeLU", "silu": "SiLU"}
 _OPERATIONS = {"add": "a + b", "subtract": "a − b", "multiply": "a × b", "divide": "a ÷ b"}

@@ -6,8 +6,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.collections import LineCollection
 
-from analysis.report.canvas import GREY, MAX_PANELS, grid, new_figure, omission, picture, shortened
-from analysis.report.coherence.canvas import (
+from groksweep.analysis.report.canvas import (
+    GREY,
+    MAX_PANELS,
+    grid,
+    new_figure,
+    omission,
+    picture,
+    shortened,
+)
+from groksweep.analysis.report.coherence.canvas import (
     BASELINE_KEY,
     BASELINES,
     FLOW_COLOURS,
@@ -23,8 +31,8 @@ from analysis.report.coherence.canvas import (
     scale_to_layers,
     step_axis,
 )
-from analysis.report.coherence.runs import FLOWS, ScoredRun, by_arm
-from analysis.report.document import Picture
+from groksweep.analysis.report.coherence.runs import FLOWS, ScoredRun, by_arm
+from groksweep.analysis.report.document import Picture
 
 _PHASES = (
     "Phase II, from memorization to the steepest rise of validation accuracy, is shaded; a run "

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from analysis.coherence.phases import normalized
-from analysis.report.canvas import new_figure, omission, picture
-from analysis.report.coherence.canvas import (
+from groksweep.analysis.coherence.phases import normalized
+from groksweep.analysis.report.canvas import new_figure, omission, picture
+from groksweep.analysis.report.coherence.canvas import (
     BASELINES,
     broken_axis,
     draw_baselines,
@@ -16,9 +16,9 @@ from analysis.report.coherence.canvas import (
     ordered_colours,
     step_axis,
 )
-from analysis.report.coherence.runs import FLOWS, ScoredRun, correlations
-from analysis.report.coherence.wording import SYMBOLS, correlation
-from analysis.report.document import Picture, Section, Table
+from groksweep.analysis.report.coherence.runs import FLOWS, ScoredRun, correlations
+from groksweep.analysis.report.coherence.wording import SYMBOLS, correlation
+from groksweep.analysis.report.document import Picture, Section, Table
 
 _FIGURES = {"dims": " (the paper's Figure 5)", "samples": " (the paper's Figure 6)"}
 _VALUES_DRAWN = 10

@@ -7,11 +7,11 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from analysis.coherence.phases import extrema
-from analysis.report.coherence.claims import Reading, Rule
-from analysis.report.coherence.runs import FLOWS, ScoredRun, correlations
-from analysis.report.coherence.wording import SYMBOLS, correlation, level
-from analysis.report.wording import percent
+from groksweep.analysis.coherence.phases import extrema
+from groksweep.analysis.report.coherence.claims import Reading, Rule
+from groksweep.analysis.report.coherence.runs import FLOWS, ScoredRun, correlations
+from groksweep.analysis.report.coherence.wording import SYMBOLS, correlation, level
+from groksweep.analysis.report.wording import percent
 
 _STATIC = 0.01
 """As a share of N."""

@@ -8,8 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from analysis.coherence.phases import PROMINENCE, Phases, Point, find_phases, turning_points
-from analysis.report.results import StudyResults
+from groksweep.analysis.coherence.phases import (
+    PROMINENCE,
+    Phases,
+    Point,
+    find_phases,
+    turning_points,
+)
+from groksweep.analysis.report.results import StudyResults
 
 FLOWS = {"overall": "overall", "attention": "attention", "mlp": "MLP"}
 """Each flow's name in the tables of results, and in the report."""

@@ -6,30 +6,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.coherence.phases import TURNING_POINTS, WINDOW
-from analysis.contrasts import compare_column
-from analysis.errors import DataError
-from analysis.estimate import mean
-from analysis.report.coherence.figures import (
+from groksweep.analysis.coherence.phases import TURNING_POINTS, WINDOW
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.inference.estimate import mean
+from groksweep.analysis.report.coherence.figures import (
     arms_picture,
     attention_picture,
     dynamics_picture,
     layers_picture,
     participation_picture,
 )
-from analysis.report.coherence.robustness import add_robustness
-from analysis.report.coherence.runs import FLOWS, MOVE_RULE, Layer, ScoredRun, by_arm
-from analysis.report.coherence.wording import (
+from groksweep.analysis.report.coherence.robustness import add_robustness
+from groksweep.analysis.report.coherence.runs import FLOWS, MOVE_RULE, Layer, ScoredRun, by_arm
+from groksweep.analysis.report.coherence.wording import (
     NEARLY_FLAT,
     anisotropy,
     level,
     median_level,
     median_step,
 )
-from analysis.report.document import Paragraph, Section, Table
-from analysis.report.results import StudyResults
-from analysis.report.wording import NONE, cell, clause, p_value
-from analysis.words import count, listing
+from groksweep.analysis.report.document import Paragraph, Section, Table
+from groksweep.analysis.report.results import StudyResults
+from groksweep.analysis.report.wording import NONE, cell, clause, p_value
+from groksweep.analysis.survival.contrasts import compare_column
+from groksweep.analysis.words import count, listing
 
 _SOUND_ACCURACY = 0.9
 _FEW_SNAPSHOTS = 10

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from analysis.report.coherence.runs import Layer, ScoredRun
-from analysis.report.results import median_of
-from analysis.report.wording import NONE, number
+from groksweep.analysis.report.coherence.runs import Layer, ScoredRun
+from groksweep.analysis.report.results import median_of
+from groksweep.analysis.report.wording import NONE, number
 
 SYMBOLS = {"dims": "d", "samples": "N", "neighbours": "k"}
 NEARLY_FLAT = 100

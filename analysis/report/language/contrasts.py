@@ -3,14 +3,14 @@
 import math
 from dataclasses import dataclass, replace
 
-from analysis.permutation import holm_correction
-from analysis.report.document import Table
-from analysis.report.language.paper import is_beside_paper, paper_arm
-from analysis.report.language.results import LanguageResults
-from analysis.report.language.tables import NAMES
-from analysis.report.results import StudyResults
-from analysis.report.wording import NONE, cell, number, p_value, percent
-from analysis.welch import Sample, Welch, welch
+from groksweep.analysis.inference.permutation import holm_correction
+from groksweep.analysis.inference.welch import Sample, Welch, welch
+from groksweep.analysis.report.document import Table
+from groksweep.analysis.report.language.paper import is_beside_paper, paper_arm
+from groksweep.analysis.report.language.results import LanguageResults
+from groksweep.analysis.report.language.tables import NAMES
+from groksweep.analysis.report.results import StudyResults
+from groksweep.analysis.report.wording import NONE, cell, number, p_value, percent
 
 
 @dataclass(frozen=True)

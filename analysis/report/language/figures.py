@@ -7,14 +7,22 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from analysis.estimate import MAX_LOG
-from analysis.report.canvas import GREY, arm_colours, grid, legend, log_scale, picture, shortened
-from analysis.report.document import Picture
-from analysis.report.language.paper import SLOPE, is_beside_paper
-from analysis.report.language.results import LanguageResults
-from analysis.report.language.tables import NAMES, titled
-from analysis.report.results import StudyResults
-from analysis.report.wording import number
+from groksweep.analysis.inference.estimate import MAX_LOG
+from groksweep.analysis.report.canvas import (
+    GREY,
+    arm_colours,
+    grid,
+    legend,
+    log_scale,
+    picture,
+    shortened,
+)
+from groksweep.analysis.report.document import Picture
+from groksweep.analysis.report.language.paper import SLOPE, is_beside_paper
+from groksweep.analysis.report.language.results import LanguageResults
+from groksweep.analysis.report.language.tables import NAMES, titled
+from groksweep.analysis.report.results import StudyResults
+from groksweep.analysis.report.wording import number
 
 KAPPA_MEANS = ("kappa_arithmetic", "kappa")
 _LARGEST_DRAWN = 1e30  # a run on its way to diverging can overflow an axis

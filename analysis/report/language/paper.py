@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
-from analysis.report.results import StudyResults
-from analysis.welch import Sample
+from groksweep.analysis.inference.welch import Sample
+from groksweep.analysis.report.results import StudyResults
 
 SLOPE = 10.47
 """Of final perplexity on κ, in Figure 3."""

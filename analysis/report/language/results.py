@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.welch import Sample
+from groksweep.analysis.inference.welch import Sample
 
 _RESULTS = ("best_perplexity", "best_step", "final_perplexity", "degradation", "diverged_at")
 KAPPAS = (

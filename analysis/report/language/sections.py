@@ -2,16 +2,16 @@
 
 import math
 
-from analysis.estimate import ALPHA
-from analysis.report.document import Paragraph, Section
-from analysis.report.language.contrasts import (
+from groksweep.analysis.inference.estimate import ALPHA
+from groksweep.analysis.report.document import Paragraph, Section
+from groksweep.analysis.report.language.contrasts import (
     Change,
     changes_from_control,
     changes_table,
     paper_change,
     signed,
 )
-from analysis.report.language.figures import (
+from groksweep.analysis.report.language.figures import (
     KAPPA_MEANS,
     degradation_picture,
     kappa_curves_picture,
@@ -19,9 +19,9 @@ from analysis.report.language.figures import (
     learning_picture,
     slope_on_kappa,
 )
-from analysis.report.language.paper import is_beside_paper
-from analysis.report.language.results import KAPPAS, LanguageResults
-from analysis.report.language.tables import (
+from groksweep.analysis.report.language.paper import is_beside_paper
+from groksweep.analysis.report.language.results import KAPPAS, LanguageResults
+from groksweep.analysis.report.language.tables import (
     NAMES,
     kind_tables,
     layer_table,
@@ -29,10 +29,10 @@ from analysis.report.language.tables import (
     spread_table,
     summary_table,
 )
-from analysis.report.results import StudyResults
-from analysis.report.wording import NONE, number, p_clause
-from analysis.runs import name_runs
-from analysis.words import count, listing
+from groksweep.analysis.report.results import StudyResults
+from groksweep.analysis.report.wording import NONE, number, p_clause
+from groksweep.analysis.runs import name_runs
+from groksweep.analysis.words import count, listing
 
 OVERFIT = 1.05
 """The degradation from which an arm is said to have overfit."""

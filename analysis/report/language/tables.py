@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from analysis.report.document import Table
-from analysis.report.language.paper import BY_SEED, is_beside_paper, paper_arm
-from analysis.report.language.results import LanguageResults
-from analysis.report.results import StudyResults
-from analysis.report.wording import NONE, number
-from analysis.welch import Sample
+from groksweep.analysis.inference.welch import Sample
+from groksweep.analysis.report.document import Table
+from groksweep.analysis.report.language.paper import BY_SEED, is_beside_paper, paper_arm
+from groksweep.analysis.report.language.results import LanguageResults
+from groksweep.analysis.report.results import StudyResults
+from groksweep.analysis.report.wording import NONE, number
 
 NAMES = {
     "best_perplexity": "best perplexity",

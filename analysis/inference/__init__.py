@@ -1,0 +1,1 @@
+"""Intervals, resampling and tests that any estimator may use."""

@@ -1,0 +1,119 @@
+"""A number with its 95% interval, and intervals for a plain sample."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import stats
+
+from groksweep.analysis.errors import DataError
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.intp]
+
+ALPHA = 0.05
+ROUNDING = 1e-9  # a relative difference below this is floating-point noise
+MAX_LOG = 700  # the exponential of anything much larger overflows
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A finite value, its 95% interval and the two-sided p that goes with it.
+
+    A limit is None where the data give none; an interval never has zero width.
+    """
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+    p: float | None = None
+
+    def excludes(self, value: float) -> bool:
+        """Say whether the interval rules `value` out. Without an interval, nothing is."""
+        return (self.low is not None and value < self.low) or (
+            self.high is not None and value > self.high
+        )
+
+    def lies_within(self, low: float, high: float) -> bool:
+        """Say whether there is an interval and all of it is between `low` and `high`."""
+        if self.low is None or self.high is None:
+            return False
+        return low <= self.low and self.high <= high
+
+
+@dataclass(frozen=True)
+class ChiSquare:
+    """A χ² test with `df` degrees of freedom."""
+
+    chi2: float
+    df: int
+    p: float
+
+
+def chi_square(statistic: float, df: int) -> ChiSquare:
+    """Refer `statistic` to the χ² distribution."""
+    return ChiSquare(float(statistic), df, float(stats.chi2.sf(statistic, df)))
+
+
+def wald(value: float, se: float, df: float = math.inf, *, scale: float = 0.0) -> Estimate:
+    """Give `value` a t interval and a test against 0; the default `df` makes them normal.
+
+    Runs that agree exactly do not prove that every run would, so a standard error that is only
+    rounding noise beside `value` or `scale` gives no interval.
+    """
+    if df <= 0 or not math.isfinite(se) or se <= ROUNDING * max(abs(value), scale):
+        return Estimate(float(value))
+    reach = float(stats.t.ppf(1 - ALPHA / 2, df) * se)
+    p = float(2 * stats.t.sf(abs(value) / se, df))
+    return Estimate(float(value), float(value - reach), float(value + reach), p)
+
+
+def exponentiate(log: Estimate) -> Estimate:
+    """Turn an estimate of a natural logarithm into a ratio. A limit that overflows is None."""
+    low, high = (
+        None if limit is None or abs(limit) > MAX_LOG else math.exp(limit)
+        for limit in (log.low, log.high)
+    )
+    return Estimate(math.exp(log.value), low, high, log.p)
+
+
+def mean(values: Floats, *, scale: float = 0.0) -> Estimate:
+    """Estimate the mean of independent values, with Student's interval and test against 0."""
+    n = len(values)
+    se = values.std(ddof=1) / math.sqrt(n) if n > 1 else math.nan
+    return wald(values.mean(), se, n - 1, scale=scale)
+
+
+def geometric_mean(values: ArrayLike) -> Estimate:
+    """Estimate the geometric mean, with a t interval on the log scale. NaN counts as missing."""
+    sample = _observed(values)
+    if not (np.isfinite(sample) & (sample > 0)).all():
+        raise DataError("A geometric mean needs positive, finite values. Use the median instead.")
+    result = exponentiate(mean(np.log(sample), scale=1.0))
+    return Estimate(result.value, result.low, result.high)
+
+
+def sample_median(values: ArrayLike) -> Estimate:
+    """Estimate the median, between two order statistics that cover it at least 95% of the time.
+
+    That takes six values. NaN counts as missing; an infinite value keeps its rank.
+    """
+    sample = np.sort(_observed(values))
+    n = len(sample)
+    middle = (float(sample[(n - 1) // 2]) + float(sample[n // 2])) / 2
+    if not math.isfinite(middle):
+        raise DataError("At least half of the values are infinite, so the median is too.")
+    rank = int(stats.binom.ppf(ALPHA / 2, n, 0.5))
+    if rank == 0 or sample[rank - 1] == sample[-rank]:
+        return Estimate(middle)
+    low, high = (float(x) if np.isfinite(x) else None for x in (sample[rank - 1], sample[-rank]))
+    return Estimate(middle, low, high)
+
+
+def _observed(values: ArrayLike) -> Floats:
+    sample = np.asarray(values, dtype=np.float64)
+    observed: Floats = sample[~np.isnan(sample)]
+    if len(observed) == 0:
+        raise DataError("There are no values to summarize.")
+    return observed

@@ -1,0 +1,274 @@
+"""Each arm against a control: in time to grok, or in any measured column."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from statsmodels.duration.survfunc import survdiff
+
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.inference.estimate import (
+    ALPHA,
+    ChiSquare,
+    Estimate,
+    Floats,
+    chi_square,
+    exponentiate,
+    mean,
+    wald,
+)
+from groksweep.analysis.inference.pairing import Comparison, pair_arms
+from groksweep.analysis.inference.permutation import PermutationTest, holm
+from groksweep.analysis.runs import choose_tau, finished, grokked_by, with_values
+from groksweep.analysis.survival.kaplan_meier import restricted_times, rmst_variance
+from groksweep.analysis.words import listing
+
+SAME_TIMING = (0.8, 1.25)
+
+Direction = Literal["sooner", "later"]
+Verdict = Literal["sooner", "later", "same timing", "not enough evidence"]
+
+
+@dataclass(frozen=True)
+class TimeContrast:
+    """An arm against the control. `pairs` counts the seeds that pair them, and is 0 if none do.
+
+    `time_ratio` is the ratio of restricted means. `leaning` is the side of 1 on which its interval
+    lies, uncorrected; `verdict` says "sooner" or "later" only if the permutation test agrees after
+    Holm's correction. `logrank` and `mann_whitney_p` ignore the pairing and are uncorrected.
+    """
+
+    pairs: int
+    rmst_difference: Estimate
+    time_ratio: Estimate | None
+    verdict: Verdict
+    leaning: Direction | None
+    permutation: PermutationTest
+    logrank: ChiSquare | None
+    mann_whitney_p: float | None
+
+
+@dataclass(frozen=True)
+class TimeContrasts:
+    """Every other arm against `control`, and the log-rank test that all arms are alike."""
+
+    control: str
+    tau: float
+    arms: dict[str, TimeContrast]
+    logrank: ChiSquare | None
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ColumnContrast:
+    """An arm's mean minus the control's: over `pairs` seeds, or by Welch's method if that is 0."""
+
+    pairs: int
+    difference: Estimate
+    permutation: PermutationTest
+
+
+@dataclass(frozen=True)
+class ColumnContrasts:
+    """Every other arm against `control`, in `column`."""
+
+    control: str
+    column: str
+    arms: dict[str, ColumnContrast]
+    warnings: tuple[str, ...]
+
+
+def compare_times(
+    runs: pd.DataFrame, *, control: str, tau: float | None = None, random_seed: int = 0
+) -> TimeContrasts:
+    """Compare each arm's time to grok with the control's, paired by seed where seeds are shared.
+
+    The restricted means, the permutation test and Mann–Whitney stop at `tau`; log-rank does not.
+    """
+    warnings: list[str] = []
+    runs = finished(runs, ["arm"], warnings)
+    tau = choose_tau(runs, tau)
+    comparisons = pair_arms(runs, control, warnings)
+    controls = dict.fromkeys(comparisons, control)
+    arms = _time_contrasts(runs, comparisons, controls, tau, random_seed, warnings)
+    overall = _logrank(runs)
+    if overall is None:
+        warnings.append("There is no log-rank test: no run grokked while another went on.")
+    return TimeContrasts(control, tau, arms, overall, tuple(warnings))
+
+
+def compare_pairs(
+    runs: pd.DataFrame, *, controls: Mapping[str, str], tau: float, random_seed: int = 0
+) -> tuple[dict[str, TimeContrast], list[str]]:
+    """`compare_times` for arms that each have a control of their own, with any warnings."""
+    warnings: list[str] = []
+    runs = finished(runs, ["arm"], warnings)
+    comparisons: dict[str, Comparison] = {}
+    for arm, control in controls.items():
+        if len(set(runs["arm"]) & {arm, control}) < 2:
+            warnings.append(f"Left out {arm}: it or {control} has no finished run.")
+        else:
+            comparisons |= pair_arms(runs[runs["arm"].isin([arm, control])], control, warnings)
+    if not comparisons:
+        raise DataError("No arm has a finished run beside its control.")
+    return _time_contrasts(runs, comparisons, controls, tau, random_seed, warnings), warnings
+
+
+def compare_column(
+    runs: pd.DataFrame, *, column: str, control: str, random_seed: int = 0
+) -> ColumnContrasts:
+    """Compare each arm's mean of `column` with the control's, paired by seed where possible."""
+    warnings: list[str] = []
+    comparisons = pair_arms(with_values(runs, ["arm", column], warnings), control, warnings)
+    tests = holm(
+        [c.test(c.runs[column].to_numpy(float), random_seed) for c in comparisons.values()]
+    )
+    arms = {}
+    for (arm, c), test in zip(comparisons.items(), tests, strict=True):
+        first, second = c.units(
+            c.treated[column].to_numpy(float), c.control[column].to_numpy(float)
+        )
+        scale = float(np.abs(second).max())
+        difference = mean(first - second, scale=scale) if c.pairs else _welch(first, second, scale)
+        arms[arm] = ColumnContrast(c.pairs, difference, test)
+    warnings += _resolution_warnings(tests)
+    warnings += _interval_warnings({arm: c.difference for arm, c in arms.items()})
+    return ColumnContrasts(control, column, arms, tuple(warnings))
+
+
+def _time_contrasts(
+    runs: pd.DataFrame,
+    comparisons: Mapping[str, Comparison],
+    controls: Mapping[str, str],
+    tau: float,
+    random_seed: int,
+    warnings: list[str],
+) -> dict[str, TimeContrast]:
+    """One family of tests, which share Holm's correction."""
+    # Pseudo-values of the pooled runs do not depend on the labels, so they may be permuted.
+    tests = holm([c.test(restricted_times(c.runs, tau), random_seed) for c in comparisons.values()])
+    by_arm = dict(iter(runs.groupby("arm")))
+    arms = {
+        arm: _time_contrast(comparison, test, by_arm[arm], by_arm[controls[arm]], tau)
+        for (arm, comparison), test in zip(comparisons.items(), tests, strict=True)
+    }
+    warnings += _resolution_warnings(tests)
+    warnings += _interval_warnings({arm: c.rmst_difference for arm, c in arms.items()})
+    if not all(c.pairs or min(len(c.treated), len(c.control)) >= 10 for c in comparisons.values()):
+        warnings.append(
+            "With fewer than 10 runs in an arm, the normal interval of an unpaired difference is "
+            "too narrow. Rely on the permutation test."
+        )
+    return arms
+
+
+def _time_contrast(
+    comparison: Comparison,
+    test: PermutationTest,
+    treated: pd.DataFrame,
+    control: pd.DataFrame,
+    tau: float,
+) -> TimeContrast:
+    first, second = comparison.units(
+        restricted_times(comparison.treated, tau), restricted_times(comparison.control, tau)
+    )
+    paired = comparison.pairs > 0
+    ratio = None
+    if first.mean() > 0 and second.mean() > 0:
+        # The delta method: a run moves the log of its arm's mean by its value over that mean.
+        log_ratio = math.log(first.mean() / second.mean())
+        ratio = exponentiate(
+            _difference(first / first.mean() + log_ratio, second / second.mean(), paired)
+        )
+    leaning: Direction | None = None
+    if ratio is not None and ratio.excludes(1):
+        leaning = "sooner" if ratio.value < 1 else "later"
+    verdict: Verdict = "not enough evidence"
+    # Two arms that mostly sit at τ have a ratio near 1, whenever they would have grokked.
+    comparable = all(len(arm) >= 3 and _mostly_grokked(arm, tau) for arm in (treated, control))
+    if ratio is not None and ratio.lies_within(*SAME_TIMING) and comparable:
+        verdict = "same timing"
+    elif leaning is not None and test.holm_p <= ALPHA:
+        verdict = leaning
+    elif ratio is not None and ratio.low is None and test.holm_p <= ALPHA:
+        # Every seed gives the same ratio, which leaves no interval and no doubt.
+        verdict = "sooner" if ratio.value < 1 else "later"
+    return TimeContrast(
+        pairs=comparison.pairs,
+        rmst_difference=_difference(first, second, paired),
+        time_ratio=ratio,
+        verdict=verdict,
+        leaning=leaning,
+        permutation=test,
+        logrank=_logrank(pd.concat([treated, control])),
+        mann_whitney_p=_mann_whitney(treated, control, tau),
+    )
+
+
+def _difference(first: Floats, second: Floats, paired: bool) -> Estimate:
+    scale = float(np.abs(second).max())
+    if paired:
+        return mean(first - second, scale=scale)
+    # One run has no variance to show, which is not the same as having none.
+    enough = min(len(first), len(second)) > 1
+    se = math.sqrt(rmst_variance(first) + rmst_variance(second)) if enough else math.nan
+    return wald(first.mean() - second.mean(), se, scale=scale)
+
+
+def _welch(first: Floats, second: Floats, scale: float) -> Estimate:
+    difference = float(first.mean() - second.mean())
+    sizes = np.array([len(first), len(second)])
+    if sizes.min() < 2 or np.ptp(first) == np.ptp(second) == 0:
+        return Estimate(difference)
+    variances = np.array([first.var(ddof=1), second.var(ddof=1)]) / sizes
+    df = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
+    return wald(difference, math.sqrt(variances.sum()), df, scale=scale)
+
+
+def _mostly_grokked(runs: pd.DataFrame, tau: float) -> bool:
+    return bool(grokked_by(runs, tau).mean() > 0.5)
+
+
+def _logrank(runs: pd.DataFrame) -> ChiSquare | None:
+    # An arm that had ended before the first event carries no information, and no degree of freedom.
+    first_event = runs.loc[runs["event"] == 1, "time"].min()
+    runs = runs[runs["time"] >= first_event]
+    df = runs["arm"].nunique() - 1
+    if df < 1 or ((runs["time"] == first_event) & (runs["event"] == 1)).all():
+        return None
+    arm = pd.factorize(runs["arm"])[0]
+    statistic, _ = survdiff(runs["time"].to_numpy(), runs["event"].to_numpy(), arm)
+    return chi_square(statistic, df)
+
+
+def _mann_whitney(treated: pd.DataFrame, control: pd.DataFrame, tau: float) -> float | None:
+    first, second = (np.minimum(arm["time"].to_numpy(), tau) for arm in (treated, control))
+    if np.ptp(np.concatenate([first, second])) == 0:
+        return None
+    return float(stats.mannwhitneyu(first, second).pvalue)
+
+
+def _resolution_warnings(tests: list[PermutationTest]) -> list[str]:
+    smallest = min(test.smallest_p for test in tests)
+    corrected = min(1.0, smallest * len(tests))
+    if corrected <= ALPHA:
+        return []
+    after = f" ({corrected:.3g} after Holm's correction for {len(tests)} arms)"
+    return [
+        f"With so few runs the permutation test cannot give a p below {smallest:.3g}"
+        f"{after if len(tests) > 1 else ''}, so it cannot confirm a difference of any size."
+    ]
+
+
+def _interval_warnings(differences: dict[str, Estimate]) -> list[str]:
+    bare = [arm for arm, difference in differences.items() if difference.low is None]
+    if not bare:
+        return []
+    return [
+        f"The difference has no interval for {listing(bare)}: an arm has only one run, or the "
+        "difference does not vary from run to run."
+    ]

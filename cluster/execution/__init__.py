@@ -1,0 +1,1 @@
+"""Workers, the store that they commit to, and Ray Tune between them."""

@@ -1,0 +1,102 @@
+"""What a sweep has in a Ray session: the nodes, the workers' slots on them, and the store."""
+
+import os
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.search import Searcher
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from groksweep.cluster.execution.packing import packs
+from groksweep.cluster.execution.store import Recipe, Store
+from groksweep.cluster.execution.tune_thread import TuneThread
+from groksweep.cluster.execution.worker import Terms
+from groksweep.cluster.machines.memory import MemoryNeed
+from groksweep.cluster.machines.nodes import Nodes
+from groksweep.cluster.machines.slots import Machines
+from groksweep.cluster.storage.record import RunRecord, StudyRecord
+from groksweep.cluster.storage.study_folder import StudyFolder
+
+COMMIT_SECONDS = 20.0
+
+
+class Crew:
+    store: Any
+
+    def __init__(
+        self,
+        machines: Machines,
+        runs: int,
+        need: MemoryNeed,
+        scratch: Path,
+        tell: Callable[[str], None],
+    ) -> None:
+        """`runs` is how many could train at once."""
+        self._is_ours, self._scratch = machines.address is None, scratch
+        self.nodes = Nodes(is_ours=self._is_ours)
+        largest = self.nodes.largest(machines, tell)
+        slots, alive = machines.slots(largest, runs), self.nodes.alive
+        if self._is_ours:
+            self.slots = need.fitted_here(slots, is_ray_up=True)
+        else:
+            self.slots = need.fitted_to_nodes(slots, alive, can_grow=largest != alive)
+        self._most_slots = self.slots.on(largest)
+        if self._most_slots < (by_cores := min(runs, slots.on(largest))):
+            tell(f"The memory holds {self._most_slots} of these runs at a time, not {by_cores}.")
+        self._store_name = f"groksweep-store-{secrets.token_hex(4)}"
+
+    @property
+    def slots_up(self) -> int:
+        return self.slots.on(self.nodes.alive)
+
+    def start_store(
+        self, folder: StudyFolder, token: str, record: StudyRecord, recipes: dict[str, Recipe]
+    ) -> None:
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        # It can be restarted, since all that matters is on disk; open attempts then begin again.
+        actor = ray.remote(Store).options(
+            name=self._store_name,
+            num_cpus=0,
+            scheduling_strategy=here,
+            max_restarts=-1,
+            max_task_retries=-1,
+        )
+        self.store = actor.remote(folder, token, record, recipes)
+
+    def packs(self, runs: Sequence[RunRecord], recipes: Mapping[str, Recipe]) -> list[list[str]]:
+        width = self.slots.pack_width
+        keys = {arm: recipe.pack_key if width > 1 else None for arm, recipe in recipes.items()}
+        # On a cluster, runs that have to wait do so in lists that a new node can take.
+        spare = 0 if self._is_ours else len(runs) // (2 * width)
+        return packs(runs, keys, max(self._most_slots, spare))
+
+    def tuning_of(self, packs: list[list[str]]) -> TuneThread:
+        """A trial for each list of runs."""
+        config = self._config(len(packs)) | {"pack": tune.grid_search(packs)}
+        return TuneThread(config if packs else None, self.slots, self._at_once, self._scratch)
+
+    def tuning_fed_by(self, searcher: Searcher, most: int) -> TuneThread:
+        """Trials as the searcher suggests them, of which at most `most` are ever due."""
+        # Without a limit, Tune lets a searcher have only one trial that waits for room.
+        return TuneThread(
+            self._config(most), self.slots, self._at_once or most, self._scratch, searcher
+        )
+
+    @property
+    def _at_once(self) -> int | None:
+        """On a cluster, trials that wait for room are what makes an autoscaler add nodes."""
+        return self.slots_up if self._is_ours else self.slots.limit
+
+    def _config(self, trials: int) -> dict[str, Any]:
+        terms = Terms(
+            device=self.slots.device,
+            commit_seconds=float(os.environ.get("GROKSWEEP_COMMIT_SECONDS", COMMIT_SECONDS)),
+            pack_width=self.slots.pack_width,
+            sharers=max(1, self.slots.workers_per_gpu),
+        )
+        workers = min(trials, self._most_slots)
+        return {"store": self._store_name, "terms": terms, "workers": workers, "orders": ()}

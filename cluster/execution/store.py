@@ -1,0 +1,348 @@
+"""The one writer of the run folders: a Ray actor on the driver's node, which dies with the driver.
+
+Workers get a run's latest checkpoint from it and send it new ones, so they need no shared disk.
+"""
+
+import secrets
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import wraps
+from pathlib import Path
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+
+from groksweep.cluster.errors import cannot_write
+from groksweep.cluster.machines.version import code_hash, mismatch
+from groksweep.cluster.storage.follow_up_folder import FollowUpFolder, Measured
+from groksweep.cluster.storage.follow_up_tables import problem
+from groksweep.cluster.storage.lock import writing
+from groksweep.cluster.storage.record import ArmRecord, RunRecord, StudyRecord
+from groksweep.cluster.storage.restart import (
+    Origin,
+    finish_swap,
+    origin_of,
+    prepare,
+    restart_of,
+    swap,
+)
+from groksweep.cluster.storage.run_folder import Commit, RunFolder
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder, run_state
+from groksweep.trainables.cache import cache_folder
+from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
+from groksweep.trainables.progress import Progress
+
+MAX_ATTEMPTS = 3
+"""Failures with no progress committed between them, after which a run is `crashed`."""
+_SUSPECT_AFTER = 2
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How an arm is trained. The store needs no torch, so it leaves the settings packed."""
+
+    pickled_start: bytes
+    """`Run`, with the arm's settings filled in."""
+    numerics_version: int
+    cached_files: tuple[str, ...] = ()
+    pack_key: str | None = None
+    cache: Path = field(default_factory=cache_folder)
+    """The driver's. On a cluster, the store has another environment."""
+
+
+@dataclass(frozen=True, repr=False)  # Tune would put all of it into the trial's name
+class Order:
+    """A run that a search has drawn or let go on. Its worker brings the store word of it."""
+
+    run: RunRecord
+    arm: ArmRecord
+    recipe: Recipe
+
+
+@dataclass(frozen=True)
+class Assignment:
+    attempt: str
+    run: RunRecord
+    recipe: Recipe
+    checkpoint: Checkpoint | None
+    is_suspect: bool = False
+    """Its last attempt is made alone, so that one run's fault cannot crash a whole pack."""
+
+
+class Heartbeat(NamedTuple):
+    run_id: str
+    token: str
+    progress: Progress
+
+
+@dataclass
+class News:
+    """What has happened since the driver last asked."""
+
+    changed: dict[str, RunState] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    running: dict[str, Progress] = field(default_factory=dict)
+    followed_up: set[str] = field(default_factory=set)
+    """The ids of the runs of which a follow-up has ended."""
+    follow_up_tasks: int = 0
+    """Running or waiting. The driver fills this in, and the next."""
+    slots: int | None = None
+    """How many runs the nodes that are up can train at once."""
+    fatal: str | None = None
+
+
+@dataclass
+class _Attempt:
+    token: str
+    folder: RunFolder
+    """The run's own, or its restart."""
+    commit: Commit | None
+    progress: Progress
+
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def _writes(
+    method: Callable[Concatenate["Store", _P], _T],
+) -> Callable[Concatenate["Store", _P], _T | None]:
+    """Fence a method off from the next driver. If the disk refuses it, end the sweep."""
+
+    @wraps(method)
+    def fenced(store: "Store", /, *args: _P.args, **kwargs: _P.kwargs) -> _T | None:
+        try:
+            with writing(store._folder.path, store._token):
+                return method(store, *args, **kwargs)
+        except OSError as error:
+            store.abort(str(cannot_write(error)))
+            return None
+
+    return fenced
+
+
+class Store:
+    def __init__(
+        self,
+        folder: StudyFolder,
+        token: str,
+        record: StudyRecord,
+        recipes: dict[str, Recipe],
+    ) -> None:
+        self._folder = folder
+        self._token = token
+        self._record = record
+        self._recipes = recipes
+        self._runs = {run.run_id: run for run in record.runs}
+        self._attempts: dict[str, _Attempt] = {}
+        self._failures: Counter[str] = Counter()
+        self._furthest: dict[str, int] = {}
+        """By run: the highest age that it has gone on from or committed in this sweep."""
+        self._news = News()
+        self._told: set[str] = set()
+        self._stopping = False
+        self._fatal: str | None = None
+
+    @_writes
+    def begin(
+        self, run_id: str, worker: tuple[str, str] | None = None, order: Order | None = None
+    ) -> Assignment | None:
+        """Open an attempt, which supersedes any other. None: there is nothing to do for the run.
+
+        `worker` is its host's name and the hash of its code.
+        """
+        if worker is not None and worker[1] != code_hash():
+            self.abort(mismatch(worker[0], f"code {worker[1]}"))
+        if self._fatal:
+            return None
+        if order is not None:
+            self._runs[run_id] = order.run
+            self._record.arms[order.run.arm] = order.arm
+            self._recipes[order.run.arm] = order.recipe
+        run = self._runs[run_id]
+        if (lost := self._attempts.get(run_id)) is not None:
+            self._count_failure(
+                run,
+                f"The worker process died after {lost.progress.position}: it was killed, ran "
+                "out of memory, or lost its node.",
+            )
+        if self._stopping or self._failures[run_id] >= MAX_ATTEMPTS:
+            return None
+        folder = self._folder.run_folder(run)
+        finish_swap(folder)
+        if (state := self._folder.state(self._record, run)).is_at_rest:
+            return None  # its worker died between the last commit and telling Tune
+
+        arm, recipe = self._record.arms[run.arm], self._recipes[run.arm]
+        identity = {"run_id": run_id, "arm": run.arm, "seed": run.seed}
+        folder.start(identity | {"fingerprint": arm.fingerprint, "settings": arm.settings})
+        origin = origin_of(folder)
+        target, checkpoint = prepare(folder, origin)
+        self._explain(run, origin, recipe)
+        progress = origin.progress if origin.commit else Progress(unit=arm.unit)
+        attempt = _Attempt(secrets.token_hex(8), target, origin.commit, progress)
+        self._attempts[run_id] = attempt
+        self._furthest.setdefault(run_id, progress.age)
+        self._announce(run, state.commit, crashed=False)
+        is_suspect = self._failures[run_id] >= _SUSPECT_AFTER
+        return Assignment(attempt.token, run, recipe, checkpoint, is_suspect)
+
+    def cached_file(self, name: str) -> bytes:
+        """Hand prepared data to a node that does not have it."""
+        return (next(iter(self._recipes.values())).cache / name).read_bytes()
+
+    def heartbeat(self, beats: list[Heartbeat]) -> list[str]:
+        """Note how far the attempts are. Return the tokens of those that should commit and end."""
+        unwanted = []
+        for run_id, token, progress in beats:
+            if (attempt := self._current(run_id, token)) is not None:
+                attempt.progress = progress
+            if attempt is None or self._stopping or self._fatal:
+                unwanted.append(token)
+        return unwanted
+
+    @_writes
+    def commit(
+        self, run_id: str, token: str, checkpoint: Checkpoint, trail: Trail, is_last: bool
+    ) -> bool:
+        """Publish a checkpoint. Unless this returns True, it is not stored and the attempt ends."""
+        attempt = self._current(run_id, token)
+        if attempt is None:
+            return False
+        del self._attempts[run_id]  # until the write has succeeded
+        run, before = self._runs[run_id], attempt.commit
+        attempt.commit = attempt.folder.commit(before, checkpoint, trail)
+        # A run that starts again after each failure commits the same ages again and again.
+        if (age := checkpoint.summary.progress.age) > self._furthest[run_id]:
+            self._furthest[run_id] = age
+            del self._failures[run_id]
+        old, new = (_machine(commit.summary) for commit in (before or checkpoint, checkpoint))
+        if old != new:
+            self._news.notices.append(
+                f"{run.name} moved from ({old}) to ({new}), so its bits may differ from those of "
+                "an unbroken run."
+            )
+        if self._is_the_record(run, attempt, checkpoint.summary.progress):
+            self._announce(run, attempt.commit, crashed=False)
+        if not is_last:
+            self._attempts[run_id] = attempt
+        return True
+
+    @_writes
+    def fail(self, run_id: str, token: str, traceback: str) -> None:
+        if self._current(run_id, token) is not None:
+            self._count_failure(self._runs[run_id], traceback)
+
+    @_writes
+    def start_again(self, run_id: str, token: str, unsaved: str) -> None:
+        """End an attempt that found its checkpoint to lack state of the user's code."""
+        if self._current(run_id, token) is not None:
+            del self._attempts[run_id]
+            folder = self._folder.run_folder(self._runs[run_id])
+            for one in (folder, restart_of(folder)):
+                one.mark_as_lacking(unsaved)
+
+    @_writes
+    def give_up(self, run_id: str, traceback: str) -> None:
+        """Record that the run is stuck or keeps no worker alive, unless it has ended."""
+        if not self._folder.state(self._record, run := self._runs[run_id]).is_at_rest:
+            self._failures[run_id] = MAX_ATTEMPTS
+            self._count_failure(run, traceback)
+
+    def notice(self, text: str) -> None:
+        """Tell the user once, however many workers or tasks have the same to say."""
+        if text not in self._told:
+            self._told.add(text)
+            self._news.notices.append(text)
+
+    def abort(self, reason: str) -> None:
+        """End the sweep."""
+        self._fatal = self._fatal or reason
+
+    def weights(self, state: RunState, steps: list[int]) -> dict[int, bytes]:
+        assert state.commit is not None
+        folder = self._folder.run_folder(state.run)
+        return {step: folder.weights(state.commit, step) for step in steps}
+
+    @_writes
+    def start_follow_up(self, folder: FollowUpFolder, description: list[dict[str, Any]]) -> None:
+        folder.start(description)
+
+    @_writes
+    def keep_measured(self, folder: FollowUpFolder, measured: list[Measured]) -> None:
+        folder.keep(measured)
+
+    @_writes
+    def fail_follow_up(self, folder: FollowUpFolder, traceback: str) -> None:
+        folder.fail(traceback)
+        self.notice(f"{problem(folder)}\n  See {folder.failure_file}")
+
+    def end_follow_up(self, run_id: str) -> None:
+        """Calls are served in order, so the driver hears of it only once its results are stored."""
+        self._news.followed_up.add(run_id)
+
+    def news(self, stop: bool) -> News:
+        """Answer the driver. With `stop`, attempts are asked to commit and end, and none begins."""
+        self._stopping = stop
+        news, self._news = self._news, News()
+        news.running = {run_id: attempt.progress for run_id, attempt in self._attempts.items()}
+        news.fatal = self._fatal
+        return news
+
+    def _explain(self, run: RunRecord, origin: Origin, recipe: Recipe) -> None:
+        if origin.obstacle and not origin.is_in_restart:
+            how = f"falls back to {origin.progress.position}" if origin.commit else "starts again"
+            # A search would say this of every run at every pause.
+            if origin.unsaved is None or origin.unsaved not in self._told:
+                self.notice(
+                    f"{run.name} {how}: {origin.obstacle}. What it has stored stays until the new "
+                    "record has passed it."
+                    + " The same goes for every run that keeps this state."
+                    * bool(origin.unsaved)
+                )
+            if origin.unsaved:
+                self._told.add(origin.unsaved)
+        if origin.commit and origin.commit.summary.numerics_version != recipe.numerics_version:
+            self.notice(
+                f"{run.name} goes on from numerics version "
+                f"{origin.commit.summary.numerics_version} with {recipe.numerics_version}, so its "
+                "bits may differ from those of an unbroken run."
+            )
+
+    def _is_the_record(self, run: RunRecord, attempt: _Attempt, progress: Progress) -> bool:
+        """Swap a restart in once it has passed the old record, or will get no further."""
+        folder = self._folder.run_folder(run)
+        if attempt.folder.path == folder.path:
+            return True
+        old = self._folder.state(self._record, run).progress
+        if progress.age < old.age and not run.stop.reached(progress):
+            return False
+        attempt.folder = folder
+        if kept := swap(folder):
+            self.notice(f"{run.name} has a new record. The one before it is kept in {kept}")
+        return True
+
+    def _count_failure(self, run: RunRecord, traceback: str) -> None:
+        self._attempts.pop(run.run_id, None)
+        self._failures[run.run_id] += 1
+        gave_up = self._failures[run.run_id] >= MAX_ATTEMPTS
+        folder = self._folder.run_folder(run)
+        heading = f"{run.name} failed at {datetime.now():%Y-%m-%d %H:%M:%S}"
+        folder.log_failure(f"{heading}\n{traceback.rstrip()}\n", gave_up=gave_up)
+        cause = traceback.strip().splitlines()[-1]
+        if gave_up:
+            self._announce(run, folder.latest_commit(), crashed=True)
+            self._news.notices.append(f"{run.name} crashed: {cause}\n  See {folder.crash_file}")
+        elif self._failures[run.run_id] == 1:
+            self._news.notices.append(f"{run.name} failed, and is tried again: {cause}")
+
+    def _announce(self, run: RunRecord, commit: Commit | None, *, crashed: bool) -> None:
+        self._news.changed[run.run_id] = run_state(self._record, run, commit, crashed=crashed)
+
+    def _current(self, run_id: str, token: str) -> _Attempt | None:
+        attempt = self._attempts.get(run_id)
+        return attempt if attempt is not None and attempt.token == token else None
+
+
+def _machine(summary: Summary) -> str:
+    return f"{summary.conditions['torch']}, {summary.conditions['processor']}"

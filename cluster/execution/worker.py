@@ -1,0 +1,211 @@
+"""Train a fixed list of runs, alone or as a pack, and keep their checkpoints in the store."""
+
+import os
+import pickle
+import socket
+import sys
+import time
+import traceback
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from groksweep.cluster.execution.store import Assignment, Heartbeat, Order
+from groksweep.cluster.machines.version import code_hash
+from groksweep.cluster.storage.atomic import write_atomically
+from groksweep.cluster.storage.record import RunRecord
+from groksweep.trainables.cache import cache_folder
+from groksweep.trainables.custom.redaction import without_secrets
+from groksweep.trainables.custom.user_code import described, users_place
+from groksweep.trainables.custom.watchdog import StuckError, listeners
+from groksweep.trainables.errors import CannotResumeError, MachineError
+from groksweep.trainables.progress import Stop
+
+if TYPE_CHECKING:
+    from groksweep.trainables.loop.training import Run
+    from groksweep.trainables.packs.pack import Pack
+
+HEARTBEAT_SECONDS = 1.0
+"""How long a worker trains between heartbeats, and so how soon it notices Ctrl-C."""
+TRAINING_PER_SAVING = 25
+"""Train at least this many times as long as the last commits took: saving stays under 5%."""
+MAX_SNAPSHOT_BYTES = 64 << 20
+"""A run that holds more than this commits ahead of time."""
+
+
+class Line(Protocol):
+    """The way to the store."""
+
+    def ask(self, method: str, *arguments: object) -> Any: ...
+
+    def unwanted(self, heartbeats: list[Heartbeat]) -> list[str]:
+        """Send heartbeats without waiting, and return the tokens of attempts that should end."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    device: str
+    commit_seconds: float
+    pack_width: int = 1
+    """At most."""
+    sharers: int = 1
+    """How many workers use this one's GPU."""
+
+
+@dataclass(eq=False)
+class _Attempt:
+    token: str
+    run_id: str
+    run: "Run"
+    stop: Stop
+    can_fuse: bool
+    is_suspect: bool
+    """Until it has committed again."""
+
+    @property
+    def is_fused(self) -> bool:
+        return self.can_fuse and not self.is_suspect
+
+
+class Worker:
+    def __init__(
+        self, line: Line, run_ids: Iterable[str], terms: Terms, orders: Iterable[Order] = ()
+    ) -> None:
+        self._line = line
+        self._orders = {order.run.run_id: order for order in orders}
+        self._terms = terms
+        self._waiting = deque(run_ids)
+        self._open: list[_Attempt] = []
+        self._pack: Pack | None = None
+        self._commit_at = 0.0
+
+    @property
+    def is_done(self) -> bool:
+        return not (self._waiting or self._open)
+
+    def work(self) -> None:
+        """Fill the free places, train for a moment, and commit what is due."""
+        while self._waiting and self._has_room():
+            self._begin(self._waiting.popleft())
+        training = [attempt for attempt in self._open if not attempt.is_fused][:1] or self._open[:]
+        if not training:
+            return
+        try:
+            self._train(training)
+        except Exception:
+            self._fail(training)
+        else:
+            self._commit_what_is_due()
+
+    def _has_room(self) -> bool:
+        # A suspect may take the process down, which would count against every run that is open.
+        width = self._pack.width if self._pack else 1
+        return len(self._open) < width and all(attempt.is_fused for attempt in self._open)
+
+    def _begin(self, run_id: str) -> None:
+        worker, order = (socket.gethostname(), code_hash()), self._orders.get(run_id)
+        assignment: Assignment | None = self._line.ask("begin", run_id, worker, order)
+        if assignment is None:
+            return
+        record, recipe, terms = assignment.run, assignment.recipe, self._terms
+        self._listen_for(record)
+        try:
+            self._fetch(recipe.cached_files)
+            start = pickle.loads(recipe.pickled_start)
+            run = start(record.seed, device=terms.device, resume=assignment.checkpoint)
+        except MachineError as error:
+            self._line.ask("abort", f"On {socket.gethostname()}: {error}")
+        except CannotResumeError as error:
+            self._line.ask("start_again", run_id, assignment.attempt, str(error))
+            self._waiting.appendleft(run_id)
+        except Exception:
+            self._report_failure({run_id: assignment.attempt})
+        else:
+            # Even a pack of one gives a GPU its graph.
+            fuses = recipe.pack_key is not None and (terms.pack_width > 1 or terms.device == "cuda")
+            if fuses and self._pack is None:
+                self._pack = self._new_pack(run)
+            if not self._open:
+                self._commit_at = time.monotonic() + terms.commit_seconds
+            self._open.append(
+                _Attempt(assignment.attempt, run_id, run, record.stop, fuses, assignment.is_suspect)
+            )
+
+    def _listen_for(self, run: RunRecord) -> None:
+        """A run with code of the user's is the last that was begun, and trains alone."""
+
+        def end_the_process(cause: str) -> None:
+            self._line.ask("give_up", run.run_id, cause)
+            os._exit(1)  # Tune replaces it
+
+        listeners.slow = lambda text: self._line.ask("notice", f"{run.name} is slow: {text}")
+        listeners.unresponsive = end_the_process
+
+    def _new_pack(self, run: "Run") -> "Pack":
+        from groksweep.trainables.packs.pack import Pack, fitting_width
+
+        fitting = fitting_width(run.settings, run.device, self._terms.sharers)
+        return Pack(int(min(self._terms.pack_width, fitting)))
+
+    def _train(self, attempts: list[_Attempt]) -> None:
+        seconds = min(HEARTBEAT_SECONDS, self._terms.commit_seconds)
+        if self._pack is None or not attempts[0].is_fused:
+            attempts[0].run.advance(attempts[0].stop, seconds)
+            return
+        if not any(attempt.stop.reached(attempt.run.progress) for attempt in attempts):
+            self._pack.advance({attempt.run: attempt.stop for attempt in attempts}, seconds)
+        while self._pack.notices:
+            self._line.ask("notice", self._pack.notices.pop(0))
+
+    def _commit_what_is_due(self) -> None:
+        beats = [Heartbeat(one.run_id, one.token, one.run.progress) for one in self._open]
+        unwanted, started = self._line.unwanted(beats), time.monotonic()
+        is_time = started >= self._commit_at
+        for attempt in self._open[:]:
+            is_last = attempt.stop.reached(attempt.run.progress) or attempt.token in unwanted
+            if is_last or is_time or attempt.run.trail.snapshot_bytes >= MAX_SNAPSHOT_BYTES:
+                self._commit(attempt, is_last=is_last)
+        if is_time:
+            now = time.monotonic()
+            pause = max(self._terms.commit_seconds, TRAINING_PER_SAVING * (now - started))
+            self._commit_at = now + pause
+
+    def _commit(self, attempt: _Attempt, *, is_last: bool) -> None:
+        try:
+            checkpoint, trail = attempt.run.checkpoint()
+        except Exception:
+            self._fail([attempt])
+            return
+        stored = self._line.ask("commit", attempt.run_id, attempt.token, checkpoint, trail, is_last)
+        attempt.is_suspect = False
+        if is_last or not stored:
+            self._open.remove(attempt)
+            if not (stored and attempt.stop.reached(attempt.run.progress)):
+                self._waiting.appendleft(attempt.run_id)  # the store knows whether work is left
+
+    def _fail(self, attempts: list[_Attempt]) -> None:
+        self._open = [attempt for attempt in self._open if attempt not in attempts]
+        self._report_failure({attempt.run_id: attempt.token for attempt in attempts})
+
+    def _report_failure(self, tokens: dict[str, str]) -> None:
+        """Call this while the exception is being handled."""
+        error = sys.exception()
+        assert isinstance(error, Exception)
+        text = without_secrets(traceback.format_exc())
+        if users_place(error):  # the last line is the one that is shown
+            text += " ".join(described(error).split())
+        for run_id, token in tokens.items():
+            if isinstance(error, StuckError):
+                self._line.ask("give_up", run_id, text)
+            else:
+                self._line.ask("fail", run_id, token, text)
+        self._waiting.extendleft(reversed(tokens))
+        if self._terms.device == "cuda":
+            raise  # a CUDA error spoils the process, so let Tune replace it
+
+    def _fetch(self, cached_files: tuple[str, ...]) -> None:
+        for file in (cache_folder() / name for name in cached_files):
+            if not file.exists():
+                file.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(file, self._line.ask("cached_file", file.name))

@@ -1,0 +1,84 @@
+"""A child process that takes all its descendants with it when its parent ends, even by kill -9.
+
+The child has a session of its own, so Ctrl-C and signals to the parent's group pass it by, and the
+parent can still use it while winding down. It watches a pipe, which the kernel closes.
+"""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+
+@contextmanager
+def tethered(
+    module: str,
+    arguments: Sequence[str],
+    scratch: Path,
+    environment: Mapping[str, str],
+    descriptors: Sequence[int] = (),
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Run a module that calls `end_with_parent`, in `scratch`. Its stderr goes to `scratch/log`."""
+    with (scratch / "log").open("wb") as log:
+        child = subprocess.Popen(
+            [sys.executable, "-m", module, *arguments],
+            cwd=scratch,
+            env={**environment, "PYTHONPATH": _python_path()},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            pass_fds=descriptors,
+            start_new_session=True,
+        )
+    try:
+        with child:  # closes the pipe, and waits
+            yield child
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def last_words(scratch: Path) -> str:
+    lines = (scratch / "log").read_text(errors="replace").strip().splitlines()
+    return lines[-1] if lines else "it gave no reason"
+
+
+def end_with_parent() -> None:
+    """In the child: once the parent lets go, end every descendant and remove the scratch folder."""
+    scratch = Path.cwd()
+
+    def watch() -> None:
+        os.read(0, 1)
+        end_descendants()
+        shutil.rmtree(scratch, ignore_errors=True)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def end_descendants() -> None:
+    me = psutil.Process()
+    family = set(me.children(recursive=True))
+    for process in psutil.process_iter():  # those whose parent has died keep our session
+        with suppress(OSError):
+            if process != me and os.getsid(process.pid) == me.pid:
+                family.add(process)
+    for process in family:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def _python_path() -> str:
+    """Let the child import this very copy of the code, and the parent's PYTHONPATH after it."""
+    ours = (
+        Path(__file__).absolute().parents[3]
+    )  # not resolved: in a checkout, it lies behind a link
+    inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    paths = [] if ours.name == "site-packages" else [ours]
+    return os.pathsep.join(str(path) for path in [*paths, *(Path(p).absolute() for p in inherited)])

@@ -1,0 +1,1 @@
+"""The results folder. Nothing here imports Ray or MLflow."""

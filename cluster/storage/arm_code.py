@@ -1,0 +1,108 @@
+"""An arm's own code as `study.json` holds it, and how it differs from today's."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+
+from groksweep.cluster.storage.record import ArmRecord
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.custom.code_text import EMPTY, CodeText
+from groksweep.trainables.custom.own_files import OwnFiles
+from groksweep.trainables.custom.redaction import fingerprint, masked, without_home
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.loop.used_settings import used_in_place_of
+
+_SHOWN_LINES = 20
+
+
+def arm_record(settings: Settings, factors: Mapping[str, str]) -> ArmRecord:
+    regularizer = CodeText(settings.regularizer)
+    others = [CodeText(part) for part in settings.own_parts if part is not settings.regularizer]
+    details = details_of([regularizer, *others])
+    text = regularizer.unmasked + "\n".join(code.unmasked for code in others)
+    asked, used = settings.flat(), used_in_place_of(settings)
+    return ArmRecord(
+        asked | used,
+        settings.steps_per_epoch,
+        regularizer.text,
+        fingerprint(text) + fingerprint_of(details),
+        settings.task.unit,
+        "\n".join(code.text for code in others),
+        dict(factors),
+        details,
+        {name: asked[name] for name in used},
+    )
+
+
+def details_of(codes: Iterable[CodeText]) -> dict[str, str]:
+    """Each under its part's name, since two parts may use one name for different things."""
+    return {f"{code.name}: {key}": value for code in codes for key, value in code.details.items()}
+
+
+def fingerprint_of(details: Mapping[str, str]) -> str:
+    return fingerprint(masked("\n".join(map(" = ".join, details.items())))) if details else ""
+
+
+def has_fingerprint(arm: ArmRecord, stored: str) -> bool:
+    """Say whether a run's `settings.json` was written for this code. Format 3 has no details."""
+    return stored in (arm.fingerprint, arm.fingerprint[:16])
+
+
+def code_differences(stored: ArmRecord, asked: ArmRecord) -> list[str]:
+    differences = []
+    for whose, before, now in (
+        ("the regularizer's code", stored.code, asked.code),
+        ("its own parts' code", stored.other_code, asked.other_code),
+    ):
+        if before is not None and now is not None:
+            before = before if stored.details else _without_caches(before, asked.details)
+            if lines := _changed_lines(before, now):
+                differences.append("\n    ".join([f"{whose}:", *lines]))
+    return differences or detail_differences(stored.details, asked.details)
+
+
+def detail_differences(stored: Mapping[str, str], asked: Mapping[str, str]) -> list[str]:
+    return [
+        "\n    ".join([f"the code of {name}:", *lines])
+        for name in stored
+        if name in asked and (lines := _changed_lines(stored[name], asked[name]))
+    ]
+
+
+def comparable(code: str) -> str:
+    """The same whether or not its values were masked, and whether or not it was exported."""
+    return without_home(masked(code))
+
+
+def refuse_changed_files(
+    folder: StudyFolder, states: Iterable[RunState], arms: Mapping[str, Settings]
+) -> None:
+    files = {arm: OwnFiles(settings.own_parts) for arm, settings in arms.items()}
+    for state in states:
+        if state.commit is None or state.run.arm not in files:
+            continue
+        if changed := files[state.run.arm].changed(state.commit.summary.files):
+            raise InputError(
+                f"The results in {folder.path} were trained with another {', '.join(changed)}, "
+                f"which the code of the arm {state.run.arm!r} reads. Restore it to go on with "
+                "them, or keep both by storing this study under another --name."
+            )
+
+
+def _changed_lines(before: str, now: str) -> list[str]:
+    old, new = before.split("\n"), now.split("\n")
+    matcher = difflib.SequenceMatcher(
+        a=comparable(before).split("\n"), b=comparable(now).split("\n")
+    )
+    lines = []
+    for kind, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        if kind != "equal":
+            lines += [f"-{line}" for line in old[old_start:old_end]]
+            lines += [f"+{line}" for line in new[new_start:new_end]]
+    return lines[:_SHOWN_LINES]
+
+
+def _without_caches(code: str, details: Mapping[str, str]) -> str:
+    """Up to format 3, the code was written down after a model's `build` had filled its caches."""
+    empty = tuple(f"{key.split(': ', 1)[1]}[" for key, value in details.items() if value == EMPTY)
+    return "\n".join(line for line in code.split("\n") if not line.startswith(empty))

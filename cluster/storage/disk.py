@@ -1,0 +1,47 @@
+"""The room that snapshots take, which a small `snapshot_every` can make vast."""
+
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from groksweep.cluster.storage.study_folder import RunState
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.errors import InputError
+
+MAX_BYTES_PER_EPOCH = 10**9
+"""A worker holds an epoch's snapshots in memory, since it commits only between epochs."""
+
+
+def free_bytes(path: Path) -> int:
+    return shutil.disk_usage(next(folder for folder in path.parents if folder.exists())).free
+
+
+def snapshot_bytes(settings: Settings, state: RunState, *, soonest: bool) -> int:
+    """What a run has yet to store: if it groks at once, or if it never does."""
+    if (every := settings.snapshot_every) is None:
+        return 0
+    progress = state.progress
+    groks_now = soonest and settings.grok_accuracy is not None
+    last_age = state.run.stop.last_age(
+        progress.grok_epoch or (progress.age + 1 if groks_now else None)
+    )
+    stored = progress.step // every + 1 if state.commit else 0
+    return (last_age * settings.steps_per_unit // every + 1 - stored) * settings.snapshot_bytes
+
+
+def require_room(path: Path, arms: Mapping[str, Settings], untrained: Iterable[RunState]) -> None:
+    for arm, settings in arms.items():
+        in_an_epoch = settings.steps_per_unit // (settings.snapshot_every or 10**18)
+        if (held := in_an_epoch * settings.snapshot_bytes) > MAX_BYTES_PER_EPOCH:
+            raise InputError(
+                f"The arm {arm!r} would take {decimal(held)} of snapshots in one epoch, and the "
+                f"limit is {decimal(MAX_BYTES_PER_EPOCH)}. Raise snapshot_every."
+            )
+    least = sum(snapshot_bytes(arms[state.run.arm], state, soonest=True) for state in untrained)
+    if least > (free := free_bytes(path)):
+        raise InputError(
+            f"The snapshots need at least {decimal(least)}, and {decimal(free)} is free at {path}. "
+            "Raise snapshot_every, or choose another --dir."
+        )

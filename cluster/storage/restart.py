@@ -1,0 +1,154 @@
+"""Where a run goes on from, and how it starts again without losing what it has stored.
+
+A run that cannot go on from its latest commit trains in `restart/`, while its old record stays the
+one that is read. Once the new record has passed the old, or has ended, `restart/` is renamed to
+`passed/`. That one rename is the swap: readers prefer `passed/`, and the moves that follow can be
+cut short anywhere and done again. An old record that the new one does not repeat goes to
+`earlier/`.
+"""
+
+import hashlib
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from groksweep.cluster.storage.atomic import move, write_atomically
+from groksweep.cluster.storage.run_folder import PASSED, Commit, RunFolder
+from groksweep.trainables.checkpoint import Checkpoint, Trail
+from groksweep.trainables.progress import Progress
+
+RESTART, EARLIER, _SPENT = "restart", "earlier", ".spent"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a run's next attempt goes on from."""
+
+    commit: Commit | None = None
+    """None is the run's start."""
+    missing: tuple[str, ...] = ()
+    """The files of later commits that are absent, as an export's tensors are."""
+    damaged: tuple[str, ...] = ()
+    unsaved: str | None = None
+    """What a later commit lacks of the state of the user's code."""
+    is_in_restart: bool = False
+
+    @property
+    def progress(self) -> Progress:
+        return self.commit.summary.progress if self.commit else Progress()
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why the run cannot go on from its latest commit."""
+        if self.unsaved:
+            return f"its checkpoint lacks {self.unsaved}"
+        if self.damaged:
+            return f"its checkpoint is damaged ({', '.join(self.damaged)})"
+        return "its checkpoint has no weights" if self.missing else None
+
+
+def origin_of(folder: RunFolder) -> Origin:
+    """Find the furthest commit that training can go on from. Nothing is written."""
+    passed = RunFolder(folder.path / PASSED)
+    old = _newest_usable(passed if passed.commit_files() else folder)
+    new = _newest_usable(restart_of(folder)) if old.obstacle else Origin()
+    if new.commit is None or new.progress.age < old.progress.age:
+        return old
+    return Origin(new.commit, old.missing, old.damaged, old.unsaved, is_in_restart=True)
+
+
+def restart_of(folder: RunFolder) -> RunFolder:
+    return RunFolder(folder.path / RESTART)
+
+
+def prepare(folder: RunFolder, origin: Origin) -> tuple[RunFolder, Checkpoint | None]:
+    """Return the folder that the attempt commits to, and the checkpoint that it goes on from."""
+    restart, commit = restart_of(folder), origin.commit
+    source = restart if origin.is_in_restart else folder
+    checkpoint = Checkpoint(commit.summary, source.tensors(commit)) if commit else None
+    if origin.is_in_restart:
+        for file in restart.commit_files():
+            if int(file.stem) > origin.progress.age:
+                file.unlink()
+        return restart, checkpoint
+    _remove(restart.path)
+    if not origin.obstacle and (commit or not folder.history_file.exists()):
+        return folder, checkpoint
+    restart.checkpoints.mkdir(parents=True)
+    if commit:
+        write_atomically(restart.history_file, folder.history_bytes(commit))
+    if checkpoint:
+        restart.commit(commit, checkpoint, Trail())
+    return restart, checkpoint
+
+
+def swap(folder: RunFolder) -> Path | None:
+    """Make the restart the run's record. Return where the old one is kept, if it differs."""
+    move(restart_of(folder).path, folder.path / PASSED)
+    return finish_swap(folder)
+
+
+def finish_swap(folder: RunFolder) -> Path | None:
+    passed, kept = RunFolder(folder.path / PASSED), None
+    if (commit := passed.latest_commit()) is not None:
+        history = passed.history_bytes(commit)
+        kept = _retire(folder, passed, commit, history)
+        write_atomically(folder.history_file, history)
+        for snapshot in passed.snapshot_files():
+            move(snapshot, folder.snapshots / snapshot.name)
+        folder.checkpoints.mkdir(exist_ok=True)
+        for file in passed.commit_files():
+            for part in filter(Path.exists, (file.with_suffix(".safetensors"), file)):
+                write_atomically(folder.checkpoints / part.name, part.read_bytes())
+    _remove(passed.path)
+    return kept
+
+
+def _retire(old: RunFolder, new: RunFolder, commit: Commit, history: bytes) -> Path | None:
+    """Clear the old record away. Its history goes last, since all is decided from that."""
+    progress = commit.summary.progress
+    old_history = old.history_file.read_bytes() if old.history_file.exists() else b""
+    went_further = any(int(file.stem) > progress.age for file in old.commit_files())
+    if old_history and history.startswith(old_history) and not went_further:
+        _remove(old.checkpoints)
+        return None
+    kept = old.path / EARLIER / hashlib.sha256(old_history).hexdigest()[:8]
+    # The snapshots from before a checkpoint that the run fell back to belong to both records.
+    snapshots = [
+        file
+        for file in old.snapshot_files()
+        if int(file.stem) > progress.step or (new.snapshots / file.name).exists()
+    ]
+    rest = [*old.path.glob("follow_ups/*/*/*"), *old.checkpoints.glob("*"), old.history_file]
+    for file in filter(Path.exists, snapshots + rest):
+        move(file, kept / file.relative_to(old.path))
+    return kept if kept.exists() else None
+
+
+def _newest_usable(folder: RunFolder) -> Origin:
+    missing: list[str] = []
+    damaged: list[str] = []
+    found, unsaved = None, None
+    for file, commit, has_history in folder.commits():
+        tensors = file.with_suffix(".safetensors")
+        if commit is None or not has_history:
+            damaged.append(folder.history_file.name if commit else file.name)
+        elif commit.summary.unsaved:
+            unsaved = unsaved or commit.summary.unsaved
+        elif not tensors.exists():
+            missing.append(tensors.name)
+        elif hashlib.sha256(folder.tensors(commit)).hexdigest() != commit.tensors_sha256:
+            damaged.append(tensors.name)
+        else:
+            found = commit
+            break
+    return Origin(found, tuple(missing), tuple(dict.fromkeys(damaged)), unsaved)
+
+
+def _remove(path: Path) -> None:
+    """By a rename first, so that a kill cannot leave a part that passes for the whole."""
+    spent = path.with_name(_SPENT)
+    shutil.rmtree(spent, ignore_errors=True)
+    if path.exists():
+        move(path, spent)
+        shutil.rmtree(spent, ignore_errors=True)

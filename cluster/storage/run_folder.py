@@ -1,0 +1,193 @@
+"""One run on disk: its history, and the commits that say how much of the history counts.
+
+A commit is the file `checkpoints/AGE.json`. It is written last, and holds checksums of itself,
+of the tensors beside it and of the history up to that age. Snapshots are never pruned.
+"""
+
+import hashlib
+import json
+import os
+import zlib
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from groksweep.cluster.storage.atomic import as_json, write_atomically, write_json
+from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
+from groksweep.trainables.progress import Progress
+
+KEPT_COMMITS = 2
+PASSED = "passed"
+"""Holds the record while it takes an older one's place: see `groksweep.cluster.storage.restart`."""
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """The beginning of a history file."""
+
+    size: int = 0
+    crc32: int = 0
+
+    def extended(self, data: bytes) -> "Prefix":
+        return Prefix(self.size + len(data), zlib.crc32(data, self.crc32))
+
+    def begins(self, history: bytes) -> bool:
+        return Prefix().extended(history[: self.size]) == self
+
+
+@dataclass(frozen=True)
+class Commit:
+    summary: Summary
+    history: Prefix
+    tensors_sha256: str
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.crash_file = path / "crash.txt"
+        self.history_file = path / "history.jsonl"
+        self.checkpoints = path / "checkpoints"
+        self.snapshots = path / "snapshots"
+
+    def latest_commit(self) -> Commit | None:
+        """Return the newest commit whose history is whole. It is safe beside a running writer."""
+        places = (RunFolder(self.path / PASSED), self)
+        while True:
+            files = [place.commit_files() for place in places]
+            for place, own in zip(places, files, strict=True):
+                for _, commit, has_history in place.commits() if own else ():
+                    if has_history:
+                        return commit
+            if files == [place.commit_files() for place in places]:  # or else a writer moved them
+                return None
+
+    def commits(self) -> Iterator[tuple[Path, Commit | None, bool]]:
+        """Newest first: the file, its commit unless damaged, and whether its history is whole."""
+        files = self.commit_files()
+        history = _read(self.history_file) if files else b""
+        for file in files:
+            commit = _parse_commit(_read(file))
+            yield file, commit, commit is not None and commit.history.begins(history)
+
+    def history_bytes(self, commit: Commit) -> bytes:
+        history = self._current(self.history_file)[: commit.history.size]
+        return history[: history.rfind(b"\n") + 1]  # whole rows, even if a swap has come between
+
+    def tensors(self, commit: Commit) -> bytes:
+        return self._current(self._commit_file(commit.summary).with_suffix(".safetensors"))
+
+    def weights(self, commit: Commit, step: int) -> bytes:
+        """Return a snapshot, or at the commit's own step its tensors. Empty if there is none."""
+        if step == commit.summary.progress.step:
+            return self.tensors(commit)
+        return self._current(self._snapshot_file(step))
+
+    def without_weights(self, commit: Commit | None) -> Iterator[tuple[str, bytes]]:
+        """Yield the files that say what a run's result is, by their path in its folder."""
+        for pattern in ("settings.json", self.crash_file.name, "follow_ups/*/*/[!.]*"):
+            for file in sorted(self.path.glob(pattern)):
+                yield file.relative_to(self.path).as_posix(), _read(file)
+        if commit is not None:
+            yield self.history_file.name, self.history_bytes(commit)
+            file = self._commit_file(commit.summary)
+            yield file.relative_to(self.path).as_posix(), as_json(_with_checksum(commit))
+
+    def start(self, settings: dict[str, Any]) -> None:
+        self.checkpoints.mkdir(parents=True, exist_ok=True)
+        self.crash_file.unlink(missing_ok=True)
+        for leftover in self.path.rglob(".*.partial"):
+            leftover.unlink()
+        write_json(self.path / "settings.json", settings)
+
+    def commit(self, previous: Commit | None, checkpoint: Checkpoint, trail: Trail) -> Commit:
+        """Publish a checkpoint, with the rows and snapshots since the `previous` commit."""
+        for step, snapshot in trail.snapshots.items():
+            self.snapshots.mkdir(exist_ok=True)
+            write_atomically(self._snapshot_file(step), snapshot)
+
+        prefix = previous.history if previous else Prefix()
+        lines = "".join(json.dumps(row) + "\n" for row in trail.rows).encode()
+        with self.history_file.open("ab") as history:
+            history.truncate(prefix.size)
+            history.write(lines)
+            history.flush()
+            os.fsync(history.fileno())
+
+        tensors_sha256 = hashlib.sha256(checkpoint.tensors).hexdigest()
+        commit = Commit(checkpoint.summary, prefix.extended(lines), tensors_sha256)
+        file = self._commit_file(checkpoint.summary)
+        write_atomically(file.with_suffix(".safetensors"), checkpoint.tensors)
+        write_json(file, _with_checksum(commit))
+        self._prune()
+        return commit
+
+    def mark_as_lacking(self, unsaved: str) -> None:
+        """The commits stay valid as results, but training no longer goes on from them."""
+        for file, commit, _ in self.commits():
+            if commit is not None:
+                summary = replace(commit.summary, unsaved=unsaved)
+                write_json(file, _with_checksum(replace(commit, summary=summary)))
+
+    def log_failure(self, text: str, *, gave_up: bool) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / "failures.log").open("a", encoding="utf-8") as log:
+            log.write(text + "\n")
+        if gave_up:
+            write_atomically(self.crash_file, text.encode())
+
+    def commit_files(self) -> list[Path]:
+        """Newest first."""
+        return sorted(self.checkpoints.glob("[0-9]" * 9 + ".json"), reverse=True)
+
+    def snapshot_files(self) -> list[Path]:
+        return sorted(self.snapshots.glob("[0-9]" * 9 + ".safetensors"))
+
+    def _commit_file(self, summary: Summary) -> Path:
+        return self.checkpoints / f"{summary.progress.age:09d}.json"
+
+    def _snapshot_file(self, step: int) -> Path:
+        return self.snapshots / f"{step:09d}.safetensors"
+
+    def _current(self, file: Path) -> bytes:
+        return _read(self.path / PASSED / file.relative_to(self.path)) or _read(file)
+
+    def _prune(self) -> None:
+        kept = {file.stem for file in self.commit_files()[:KEPT_COMMITS]}
+        # Sorted, so that a commit goes before its tensors.
+        for file in sorted(self.checkpoints.iterdir()):
+            is_ours = file.stem.isdigit() or file.suffix == ".partial"
+            if is_ours and file.stem not in kept:
+                file.unlink()
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""
+
+
+def _with_checksum(commit: Commit) -> dict[str, Any]:
+    content = asdict(commit)
+    return content | {"sha256": _checksum(content)}
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _parse_commit(data: bytes) -> Commit | None:
+    try:
+        content = json.loads(data)
+    except ValueError:
+        return None
+    if not isinstance(content, dict) or content.pop("sha256", None) != _checksum(content):
+        return None
+    summary = content["summary"]
+    return Commit(
+        Summary(**summary | {"progress": Progress(**summary["progress"])}),
+        Prefix(**content["history"]),
+        content["tensors_sha256"],
+    )

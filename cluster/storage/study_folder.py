@@ -1,0 +1,148 @@
+"""A study's folder of results, and the state of each run in it."""
+
+import json
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from groksweep.cluster.storage.atomic import as_json, write_if_changed
+from groksweep.cluster.storage.record import FORMAT_VERSION, RunRecord, StudyRecord
+from groksweep.cluster.storage.restart import Origin, finish_swap, origin_of
+from groksweep.cluster.storage.run_folder import PASSED, Commit, RunFolder
+from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.progress import Outcome, Progress, outcome
+
+_MAX_NAME_BYTES = 200
+
+
+@dataclass(frozen=True)
+class RunState:
+    run: RunRecord
+    commit: Commit | None
+    outcome: Outcome
+
+    @property
+    def progress(self) -> Progress:
+        return self.commit.summary.progress if self.commit else Progress()
+
+    @property
+    def is_at_rest(self) -> bool:
+        """It has finished, or has come to its pause in a search."""
+        return self.run.stop.reached(self.progress)
+
+    @property
+    def time(self) -> int | None:
+        """The grok epoch, else the horizon. None until the run has finished."""
+        if not self.outcome.finished:
+            return None
+        return self.progress.grok_epoch or self.run.stop.horizon
+
+
+class StudyFolder:
+    def __init__(self, results: Path, name: str) -> None:
+        _check_name(name)
+        self.results = results.expanduser().absolute()
+        self.name = name
+        self.path = self.results / name
+        self._record_file = self.path / "study.json"
+
+    @classmethod
+    def all_in(cls, results: Path) -> list["StudyFolder"]:
+        files = sorted(results.expanduser().glob("[!.]*/study.json"))
+        return [cls(results, file.parent.name) for file in files]
+
+    @classmethod
+    def existing(cls, results: Path, name: str) -> "StudyFolder":
+        folder = cls(results, name)
+        if folder.exists():
+            return folder
+        names = [found.name for found in cls.all_in(results)]
+        if names:
+            raise InputError(f"In {results}: {unknown('study', name, names)}")
+        raise InputError(
+            f"{results} holds no results, so none for {name!r}. "
+            "Name the right folder with --dir, or start the study with `groksweep run`."
+        )
+
+    def exists(self) -> bool:
+        return self._record_file.is_file()
+
+    def read(self) -> StudyRecord:
+        try:
+            content = json.loads(self._record_file.read_text(encoding="utf-8-sig"))
+            version = content["format_version"]
+            if version <= FORMAT_VERSION:
+                return StudyRecord.from_json(content)
+        except OSError as error:
+            raise InputError(f"Cannot read {self._record_file}: {error.strerror}.") from None
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise InputError(
+                f"{self._record_file} is damaged. Delete that one file and run the study again "
+                "with the same options: the runs in the folder are found and kept."
+            ) from None
+        raise InputError(
+            f"The results {self.name!r} are in format {version}, and this groksweep reads formats "
+            f"up to {FORMAT_VERSION}. Upgrade groksweep to open {self.path}."
+        )
+
+    def write(self, record: StudyRecord) -> None:
+        write_if_changed(self._record_file, as_json(record.as_json()))
+
+    def run_folder(self, run: RunRecord) -> RunFolder:
+        return RunFolder(self.path / "runs" / run.run_id)
+
+    def state(self, record: StudyRecord, run: RunRecord) -> RunState:
+        folder = self.run_folder(run)
+        return run_state(record, run, folder.latest_commit(), crashed=folder.crash_file.exists())
+
+    def states(self, record: StudyRecord) -> list[RunState]:
+        return [self.state(record, run) for run in record.runs]
+
+    def origins(self, states: Iterable[RunState]) -> dict[str, Origin]:
+        """By run id: what those that are unfinished go on from. This checks their tensors."""
+        runs = (state.run for state in states if not state.outcome.finished)
+        return {run.run_id: origin_of(self.run_folder(run)) for run in runs}
+
+    def finish_swaps(self) -> None:
+        """Complete what a killed store had begun."""
+        for passed in list(self.path.glob(f"runs/*/{PASSED}")):
+            finish_swap(RunFolder(passed.parent))
+
+
+def run_state(
+    record: StudyRecord, run: RunRecord, commit: Commit | None, *, crashed: bool
+) -> RunState:
+    arm = record.arms[run.arm]
+    progress = commit.summary.progress if commit else Progress()
+    if commit and progress.epoch and not progress.step:  # format 1 counted only epochs
+        progress = replace(progress, step=progress.epoch * arm.steps_per_epoch)
+        commit = replace(commit, summary=replace(commit.summary, progress=progress))
+    has_target = arm.settings["grok_accuracy"] is not None
+    result = outcome(progress, run.stop, has_grok_target=has_target, crashed=crashed)
+    return RunState(run, commit, result)
+
+
+def at_origins(states: Iterable[RunState], origins: Mapping[str, Origin]) -> list[RunState]:
+    """The runs as they stand when training begins, from which the work that is left follows."""
+    return [replace(state, commit=origins[state.run.run_id].commit) for state in states]
+
+
+def by_arm(states: Iterable[RunState]) -> dict[str, list[RunState]]:
+    arms: dict[str, list[RunState]] = {}
+    for state in states:
+        arms.setdefault(state.run.arm, []).append(state)
+    return arms
+
+
+def _check_name(name: str) -> None:
+    unprintable = any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name)
+    if not name.strip() or name.startswith(".") or "/" in name or "\\" in name or unprintable:
+        raise InputError(
+            f"{name!r} cannot name a study: a name is one folder inside --dir, so it has no slash, "
+            "no control character and no leading dot. Choose the place with --dir."
+        )
+    if len(name.encode()) > _MAX_NAME_BYTES:
+        raise InputError(f"The study's name is too long. The limit is {_MAX_NAME_BYTES} bytes.")
+    if name.lower().startswith("mlflow.db"):
+        raise InputError(f"The name {name!r} belongs to MLflow's database. Choose another --name.")

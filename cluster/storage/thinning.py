@@ -1,0 +1,102 @@
+"""Thin a history for drawing, so that each curve keeps its extremes, its events and its end.
+
+Some rows are kept whole: the anchors. What is kept between two anchors depends on that stretch
+alone, so a history gives the same points whether it is thinned at once or as it grows.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from groksweep.cluster.storage.record import ArmRecord
+from groksweep.trainables.progress import Progress, Row, Unit
+
+AGES = ("epoch", "step")
+"""What a row holds beside its measures."""
+
+
+@dataclass(frozen=True)
+class Thinning:
+    unit: Unit
+    evaluate_every: int = 1
+    grok_accuracy: float | None = None
+    events: Collection[int | None] = ()
+    """The ages at which the run memorized and grokked. A divergence is its last row."""
+
+    @classmethod
+    def of(cls, arm: ArmRecord, progress: Progress | None = None) -> "Thinning":
+        events = (progress.memorized_epoch, progress.grok_epoch) if progress else ()
+        return cls(arm.unit, arm.settings["evaluate_every"], arm.settings["grok_accuracy"], events)
+
+    def is_anchor(self, row: Row) -> bool:
+        """Epochs with two significant digits, or by step the evaluations numbered with three."""
+        age = int(row[self.unit])
+        if self.unit == "step":
+            return _is_round(math.ceil(age / self.evaluate_every), digits=3)
+        # κ is measured at few epochs, among them those that the analyses look up.
+        return _is_round(age, digits=2) or age in self.events or "kappa" in row
+
+    def kept(self, rows: Sequence[Row], *, has_ended: bool) -> list[Row]:
+        """Return the rows that remain, each with its ages and only the measures that remain.
+
+        `rows` begin with an anchor. Those after the last anchor wait until the history has ended.
+        """
+        last = len(rows) - 1 if has_ended else None
+        anchors = [i for i, row in enumerate(rows) if i in (0, last) or self.is_anchor(row)]
+        kept = list(rows[:1])
+        for start, end in pairwise(anchors):
+            if end > start + 1:
+                kept += self._between(rows[start : end + 1])
+            kept.append(rows[end])
+        return kept
+
+    def _between(self, stretch: Sequence[Row]) -> list[Row]:
+        kept: dict[int, Row] = {}
+        for name in dict.fromkeys(name for row in stretch for name in row if name not in AGES):
+            places = [place for place, row in enumerate(stretch) if name in row]
+            values = [stretch[place][name] for place in places]
+            threshold = self.grok_accuracy if name == "val_accuracy" else None
+            for place in (places[index] for index in _notable(values, threshold)):
+                row = stretch[place]
+                kept.setdefault(place, {age: row[age] for age in AGES})[name] = row[name]
+        return [kept[place] for place in sorted(kept) if 0 < place < len(stretch) - 1]
+
+
+def _is_round(number: int, digits: int) -> bool:
+    return bool(number % 10 ** max(0, len(str(number)) - digits) == 0)
+
+
+def _notable(values: list[float], threshold: float | None) -> set[int]:
+    """Index the ends, the extremes, the swings, the first fall below `threshold` and first gap."""
+    finite = [index for index, value in enumerate(values) if math.isfinite(value)]
+    found = {0, len(values) - 1}
+    if len(finite) < len(values):
+        found.add(next(index for index, value in enumerate(values) if not math.isfinite(value)))
+    if finite:
+        ends_first = [finite[0], finite[-1], *finite]  # in a tie, nothing more is kept
+        low, high = (pick(ends_first, key=values.__getitem__) for pick in (min, max))
+        found |= {low, high}
+        size = (max(values[high], 0) - min(values[low], 0)) / 2
+        if values[high] - values[low] > size:
+            found.update(_swings(values, finite, size))
+    if threshold is not None:
+        falls = [i for i in range(1, len(values)) if values[i] < threshold <= values[i - 1]]
+        found.update(falls[:1])
+    return found
+
+
+def _swings(values: list[float], indices: list[int], size: float) -> Iterator[int]:
+    """Yield the turning points of the moves of over `size`: a stretch may hold several spikes."""
+    low = high = indices[0]
+    is_rising = None
+    for index in indices:
+        low = index if values[index] < values[low] else low
+        high = index if values[index] > values[high] else high
+        if is_rising is not True and values[index] - values[low] > size:
+            yield low
+            is_rising, high = True, index
+        elif is_rising is not False and values[high] - values[index] > size:
+            yield high
+            is_rising, low = False, index
+    yield high if is_rising else low

@@ -1,0 +1,101 @@
+"""The points that MLflow should show for a run."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from functools import cached_property
+
+from groksweep.cluster.storage.follow_up_folder import follow_ups_of
+from groksweep.cluster.storage.record import StudyRecord
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.cluster.storage.tables import all_rows, final_row, perplexities
+from groksweep.cluster.storage.thinning import AGES, Thinning
+from groksweep.cluster.tracking.bulk_metrics import Point
+from groksweep.trainables.progress import LANDMARK_EPOCH, SAME_AGE_EPOCH, Outcome, Row
+
+
+class RunPoints:
+    """The thinned history, which only grows, and the conclusions, which hold until the run goes on.
+
+    Attributes:
+        has_ended: it is finished or pruned. Where a run is interrupted is chance, and so adds no
+            point.
+    """
+
+    def __init__(self, folder: StudyFolder, record: StudyRecord, state: RunState) -> None:
+        self._folder, self._state = folder, state
+        self._thinning = Thinning.of(record.arms[state.run.arm], state.progress)
+        self._follow_ups = [f for f in follow_ups_of(folder, record, state) if f.is_complete()]
+        self.has_ended = state.outcome.finished or state.outcome is Outcome.PRUNED
+        self._results = _results(record, state)
+
+    @cached_property
+    def history(self) -> bytes:
+        commit = self._state.commit
+        return self._folder.run_folder(self._state.run).history_bytes(commit) if commit else b""
+
+    @cached_property
+    def conclusions(self) -> str:
+        """Identify the end, the results and the follow-ups. Empty while there are none."""
+        if not self.has_ended:
+            return ""
+        sources = [(follow_up.name, follow_up.source) for follow_up in self._follow_ups]
+        facts = json.dumps([final_row(self._state), self._results, sources], sort_keys=True)
+        return hashlib.sha256(facts.encode()).hexdigest()[:16]
+
+    def after(self, size: int) -> list[Point]:
+        """What a run lacks that holds no conclusions, and the history's first `size` bytes."""
+        earlier: list[Row] = []
+        for line in reversed(self.history[:size].splitlines()):
+            earlier.append(json.loads(line))
+            if self._thinning.is_anchor(earlier[-1]):
+                break
+        rows = [*reversed(earlier), *all_rows(self.history[size:])]
+        kept = self._thinning.kept(rows, has_ended=self.has_ended)[bool(earlier) :]
+        held = set(earlier[-1]) if earlier else set()
+        end = final_row(self._state)
+        if end and earlier and earlier[-1]["step"] == end["step"]:
+            end = {name: value for name, value in end.items() if name in AGES or name not in held}
+        # Keyed, since the final row may repeat values of the history's last.
+        curves = {(name, age): value for name, value, age in self._points([*kept, end])}
+        return [
+            *((name, value, age) for (name, age), value in curves.items()),
+            *self._results,
+            *(
+                (name, value, measured.step)
+                for follow_up in self._follow_ups
+                for measured in follow_up.measured()
+                for name, value in measured.metrics.items()
+            ),
+        ]
+
+    def unthinned(self) -> dict[int, Row]:
+        """The whole history, by age."""
+        return {int(row[self._thinning.unit]): row for row in all_rows(self.history)}
+
+    def _points(self, rows: Iterable[Row]) -> list[Point]:
+        return [
+            (name, value, int(row[self._thinning.unit]))
+            for row in rows
+            for name, value in row.items()
+            if name not in AGES
+        ]
+
+
+def _results(record: StudyRecord, state: RunState) -> list[Point]:
+    """A finished run's results, each at the age it is true of."""
+    progress, candidate = state.progress, record.candidate(state.run)
+    if state.time is None or (candidate is not None and candidate.state != "complete"):
+        return []  # a candidate may yet be pruned
+    results = [
+        ("time", state.time, state.time),
+        ("event", int(state.outcome is Outcome.GROKKED), state.time),
+        ("grok_epoch", progress.grok_epoch, state.time),
+        ("memorized_epoch", progress.memorized_epoch, progress.memorized_epoch or 0),
+        ("final_kappa", final_row(state).get("kappa"), progress.age),
+        ("kappa_at_100", progress.kappa_at_100, SAME_AGE_EPOCH),
+        ("kappa_landmark", progress.kappa_landmark, LANDMARK_EPOCH),
+        ("search_objective", candidate.objective if candidate else None, state.time),
+        *((name, value, progress.age) for name, value in perplexities(state).items()),
+    ]
+    return [(name, value, step) for name, value, step in results if value is not None]

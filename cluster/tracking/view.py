@@ -1,0 +1,84 @@
+"""The page of MLflow's UI that `groksweep ui` links to: the main results, grouped by arm."""
+
+import json
+from collections.abc import Iterable
+from itertools import islice
+
+from groksweep.trainables.progress import Unit
+
+PAGE_SIZE = 100
+"""The runs that MLflow's page loads, and so charts, until its "Load more" is pressed."""
+
+_MAX_TAG_LENGTH = 20_000
+_VIEW = "byarm"
+_WORKFLOW = "workflowType=machine_learning"
+_SECTION = "groksweep"
+_SHOWN = {
+    "epoch": (
+        "κ and grokking, where “Step” is the epoch",
+        "val_accuracy",
+        ("time", "event", "kappa_at_100", "final_kappa"),
+    ),
+    "step": (
+        "κ and perplexity",
+        "val_perplexity",
+        ("best_perplexity", "final_perplexity", "degradation", "final_kappa"),
+    ),
+}
+
+
+def _chart(metric: str, kind: str, scale: str = "linear") -> dict[str, object]:
+    return {
+        "uuid": f"{_SECTION}-{metric}",
+        "metricSectionId": _SECTION,
+        "type": kind,
+        "metricKey": metric,
+        "selectedMetricKeys": [metric],
+        "scaleType": scale,
+        "xAxisKey": "step",
+        "lineSmoothness": 0,
+        "isGenerated": False,
+        "deleted": False,
+    }
+
+
+def experiment_tags(unit: Unit, arms: Iterable[str]) -> dict[str, str]:
+    title, curve, results = _SHOWN[unit]
+    state: dict[str, object] = {
+        "groupBy": {
+            "aggregateFunction": "average",
+            "groupByKeys": [{"mode": "param", "groupByData": "arm"}],
+        },
+        "runsHiddenMode": "SHOW_ALL",
+        # Seed by seed, so that a page which holds only some of the runs has every arm alike.
+        "orderByKey": "params.`seed`",
+        "orderByAsc": True,
+        "selectedColumns": ["tags.`outcome`", *(f"metrics.`{result}`" for result in results)],
+        # Left to itself, MLflow would put the sixteen charts of single matrices first.
+        "isAccordionReordered": True,
+        "compareRunSections": [
+            {"uuid": _SECTION, "name": title, "display": True, "isReordered": True, "columns": 2}
+        ],
+        "compareRunCharts": [
+            _chart("kappa", "LINE", scale="log"),
+            _chart(curve, "LINE", scale="log" if curve == "val_perplexity" else "linear"),
+            *(_chart(result, "BAR") for result in results),
+        ],
+    }
+    # Folded, the arms are a legend beside the charts. As many as the tag has room for.
+    folded = dict.fromkeys((f"param.arm.{arm}" for arm in islice(arms, PAGE_SIZE)), False)
+    while len(view := json.dumps(state | {"groupsExpanded": folded})) > _MAX_TAG_LENGTH:
+        folded.popitem()
+    return {
+        f"mlflow.sharedViewState.{_VIEW}": view,
+        "mlflow.experimentKind": "custom_model_development",
+    }
+
+
+def page_by_arm(experiment_id: str) -> str:
+    query = f"{_WORKFLOW}&compareRunsMode=CHART&viewStateShareKey={_VIEW}"
+    return f"#/experiments/{experiment_id}/runs?{query}"
+
+
+def page_of_report(experiment_id: str, run_id: str) -> str:
+    return f"#/experiments/{experiment_id}/runs/{run_id}/artifacts/report.html?{_WORKFLOW}"

@@ -1,0 +1,86 @@
+"""Designed experiments on grokking. These names are the whole Python interface.
+
+Each is imported on first use, so `import groksweep` loads neither torch nor Ray.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from groksweep.analysis.coherence.score import coherence_score as coherence_score
+    from groksweep.cluster.follow_ups.definition import FollowUp as FollowUp
+    from groksweep.cluster.follow_ups.definition import Snapshot as Snapshot
+    from groksweep.cluster.follow_ups.gcs import GCS as GCS
+    from groksweep.sweeps.api.functions import analyze as analyze
+    from groksweep.sweeps.api.functions import run as run
+    from groksweep.sweeps.api.results import Results as Results
+    from groksweep.sweeps.api.results import load as load
+    from groksweep.sweeps.commands.cli import main as main
+    from groksweep.sweeps.design.grid import grid as grid
+    from groksweep.sweeps.design.horizon import Epochs as Epochs
+    from groksweep.sweeps.design.horizon import Steps as Steps
+    from groksweep.sweeps.design.search import Range as Range
+    from groksweep.sweeps.design.search import Search as Search
+    from groksweep.sweeps.design.study import Arm as Arm
+    from groksweep.sweeps.design.study import Quick as Quick
+    from groksweep.sweeps.design.study import Study as Study
+    from groksweep.trainables.config.settings import Settings as Settings
+    from groksweep.trainables.errors import InputError as InputError
+    from groksweep.trainables.models.language_model import LanguageModel as LanguageModel
+    from groksweep.trainables.models.own_model import Model as Model
+    from groksweep.trainables.models.transformer import Transformer as Transformer
+    from groksweep.trainables.optimizers.own_optimizer import Optimizer as Optimizer
+    from groksweep.trainables.regularizers.built_in import L2 as L2
+    from groksweep.trainables.regularizers.built_in import SRIP as SRIP
+    from groksweep.trainables.regularizers.built_in import SVB as SVB
+    from groksweep.trainables.regularizers.built_in import Baseline as Baseline
+    from groksweep.trainables.regularizers.built_in import Dropout as Dropout
+    from groksweep.trainables.regularizers.built_in import GradientClipping as GradientClipping
+    from groksweep.trainables.regularizers.built_in import LinearSRIP as LinearSRIP
+    from groksweep.trainables.regularizers.built_in import NuclearNorm as NuclearNorm
+    from groksweep.trainables.regularizers.built_in import SpectralNorm as SpectralNorm
+    from groksweep.trainables.regularizers.built_in import WeightNoise as WeightNoise
+    from groksweep.trainables.regularizers.hooks import Context as Context
+    from groksweep.trainables.regularizers.hooks import Regularizer as Regularizer
+    from groksweep.trainables.tasks.classification import ModularArithmetic as ModularArithmetic
+    from groksweep.trainables.tasks.classification import Task as Task
+    from groksweep.trainables.tasks.corpus import Corpus as Corpus
+
+_HOMES = {
+    name: module
+    for module, names in {
+        "analysis.coherence.score": "coherence_score",
+        "cluster.follow_ups.definition": "FollowUp Snapshot",
+        "cluster.follow_ups.gcs": "GCS",
+        "sweeps.commands.cli": "main",
+        "sweeps.design.grid": "grid",
+        "sweeps.design.horizon": "Epochs Steps",
+        "sweeps.api.results": "Results load",
+        "sweeps.api.functions": "analyze run",
+        "sweeps.design.search": "Range Search",
+        "sweeps.design.study": "Arm Quick Study",
+        "trainables.tasks.corpus": "Corpus",
+        "trainables.errors": "InputError",
+        "trainables.regularizers.hooks": "Context Regularizer",
+        "trainables.models.language_model": "LanguageModel",
+        "trainables.models.own_model": "Model",
+        "trainables.optimizers.own_optimizer": "Optimizer",
+        "trainables.regularizers.built_in": "Baseline Dropout GradientClipping L2 "
+        "LinearSRIP NuclearNorm SRIP SVB SpectralNorm WeightNoise",
+        "trainables.config.settings": "Settings",
+        "trainables.tasks.classification": "ModularArithmetic Task",
+        "trainables.models.transformer": "Transformer",
+    }.items()
+    for name in names.split()
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"groksweep has no {name!r}. It offers: {', '.join(__all__)}.")
+    return getattr(importlib.import_module(f"groksweep.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,119 @@
+"""A study's stored results, for a script or a notebook."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from groksweep.cluster.follow_ups.definition import Snapshot
+from groksweep.cluster.follow_ups.stored import stored_architecture, stored_snapshot
+from groksweep.cluster.storage.follow_up_tables import due_follow_ups, measured_rows
+from groksweep.cluster.storage.job_folder import lasting
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.cluster.storage.tables import histories, runs_table
+from groksweep.sweeps.design.catalog import find_study
+from groksweep.sweeps.design.study import Study
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.loop.snapshots import DamagedSnapshotError
+
+
+class Results:
+    """What the folder held when this was made. `load` and `run` return one.
+
+    Attributes:
+        path: the study's folder, which holds `report.html`.
+        runs: one row per run, with the columns of `runs.csv`.
+    """
+
+    def __init__(self, folder: StudyFolder, own: Mapping[str, Settings]) -> None:
+        self.path = folder.path
+        self._folder, self._own = folder, own
+        self._record = folder.read()
+        self._states = folder.states(self._record)
+        self.runs = _with_numbers(pd.DataFrame(runs_table(self._record, self._states)))
+
+    def __repr__(self) -> str:
+        outcomes = ", ".join(
+            f"{n} {name}" for name, n in self.runs["outcome"].value_counts().items()
+        )
+        return f"<Results in {self.path}: {outcomes}>"
+
+    def histories(self) -> pd.DataFrame:
+        """One row per run and evaluation, with `run_id`, `arm`, `seed` and every measure."""
+        frames = [
+            pd.DataFrame(rows).assign(run_id=run_id)
+            for run_id, rows in histories(self._folder, self._states)
+        ]
+        rows = pd.concat(frames) if frames else pd.DataFrame(columns=["run_id", "epoch", "step"])
+        return self.runs[["run_id", "arm", "seed"]].merge(rows, on="run_id")
+
+    def follow_up(self, name: str) -> pd.DataFrame:
+        """The table of a follow-up, such as "gcs", for the runs of which it is complete."""
+        if not self._record.follow_ups:
+            raise InputError(f"{self._folder.name!r} has no follow-ups. Add some to its study.")
+        if name not in self._record.follow_ups:
+            raise unknown("follow-up", name, self._record.follow_ups)
+        due = due_follow_ups(self._folder, self._record, self._states)
+        complete = (folder for folder in due if folder.name == name and folder.is_complete())
+        return pd.DataFrame([row for folder in complete for row in measured_rows(folder)])
+
+    def snapshot(self, arm: str, seed: int, step: int | None = None) -> Snapshot:
+        """A run's `model` with its `train` and `val` examples: at `step`, or else the latest."""
+        state = self._state(arm, seed)
+        last, every = state.progress.step, self._record.arms[arm].settings["snapshot_every"]
+        kept = range(0, last, every) if every else range(0)
+        if step not in (None, last) and step not in kept:
+            others = (
+                f"every {every:,} steps from 0, and " if every else "no snapshot_every, so only "
+            )
+            raise InputError(
+                f"{state.run.name} has no step {step}. It has {others}its last, {last:,}."
+            )
+        settings = stored_architecture(self._record.arms[arm], self._own.get(self._start_of(arm)))
+        try:
+            return stored_snapshot(self._folder, settings, state, last if step is None else step)
+        except DamagedSnapshotError as error:
+            raise InputError(f"{error} An export holds no weights.") from None
+
+    def _start_of(self, arm: str) -> str:
+        """A search's candidate has the classes of the arm that it was drawn for."""
+        search = self._record.search or self._record.tuned_by
+        return search.by_name[arm].arm if search and arm in search.by_name else arm
+
+    def _state(self, arm: str, seed: int) -> RunState:
+        if arm not in self._record.arms:
+            raise unknown("arm", arm, self._record.arms)
+        by_seed = {state.run.seed: state for state in self._states if state.run.arm == arm}
+        if seed not in by_seed:
+            raise unknown("seed", seed, by_seed)
+        if by_seed[seed].commit is None:
+            raise InputError(
+                f"{by_seed[seed].run.name} has no checkpoint yet. Run the study first."
+            )
+        return by_seed[seed]
+
+
+def load(
+    study: Study | str | os.PathLike[str],
+    *,
+    dir: str | os.PathLike[str] = "results",
+    name: str | None = None,
+) -> Results:
+    """Open stored results, finished or not, by their name, their study or its file.
+
+    Results hold no code, so the models of a user's own `Model` or `Task` need the study.
+    """
+    if not isinstance(study, Study):
+        if not (study := os.fspath(study)).endswith(".py"):
+            return Results(StudyFolder.existing(lasting(Path(dir)), name or study), {})
+        study = find_study(study)
+    own = {arm.name: arm.settings(study.base) for arm in study.arms}
+    return Results(StudyFolder.existing(lasting(Path(dir)), name or study.name), own)
+
+
+def _with_numbers(frame: pd.DataFrame) -> pd.DataFrame:
+    """A column without any value would not be numeric."""
+    empty = frame.columns[frame.isna().all()].drop("weights_sha256", errors="ignore")
+    return frame.astype(dict.fromkeys(empty, float))

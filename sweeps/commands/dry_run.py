@@ -1,0 +1,102 @@
+"""Find the mistakes in a user's own parts before Ray starts, and name their lines."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+
+from groksweep.cluster.driver import Sweep
+from groksweep.cluster.follow_ups.definition import FollowUp
+from groksweep.cluster.follow_ups.dry_run import rehearse_follow_up
+from groksweep.cluster.storage.arm_code import refuse_changed_files
+from groksweep.cluster.storage.record import ArmRecord
+from groksweep.sweeps.terminal.output import tell
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.custom.user_code import described, users_place
+from groksweep.trainables.custom.watchdog import exits_as_errors
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.loop.dry_run import has_batch_of_one, rehearse
+from groksweep.trainables.parts.part import is_built_in
+
+
+@contextmanager
+def with_their_lines() -> Iterator[None]:
+    """Turn an error that passed through the user's code into a plain message."""
+    try:
+        with exits_as_errors():
+            yield
+    except Exception as error:
+        if users_place(error) is None:
+            raise
+        raise InputError(described(error)) from None
+
+
+def rehearse_what_is_missing(sweep: Sweep) -> None:
+    follow_ups = [one for one in sweep.follow_ups.values() if not is_built_in(type(one))]
+    if not follow_ups and not any(settings.own_parts for settings in sweep.settings.values()):
+        return
+    record, states = sweep.planned
+    refuse_changed_files(sweep.folder, states, sweep.settings)
+    untrained = {state.run.arm for state in states if not state.outcome.finished}
+    _rehearse_parts(sweep, untrained)
+    begun = {state.run.arm for state in states if state.commit}
+    _refuse_idle_differences({arm: record.arms[arm] for arm in sweep.settings}, begun)
+    _tell_of_unused_settings({arm: record.arms[arm] for arm in sweep.settings if arm in untrained})
+    if untrained or sweep.missing_follow_ups(record, states):
+        for follow_up in follow_ups:
+            _rehearse_follow_up(follow_up, next(iter(sweep.settings.values())))
+
+
+def _rehearse_parts(sweep: Sweep, arms: set[str]) -> None:
+    """Try one arm of each combination of the user's classes and functions."""
+    has_gpu = sweep.machines.device != "cpu" and torch.cuda.is_available()
+    # Code that is written for a cluster's GPUs may fail on a driver that has none.
+    is_like_workers = has_gpu or sweep.machines.device == "cpu" or sweep.machines.address is None
+    tried = []
+    for arm, settings in sweep.settings.items():
+        kinds = [getattr(part, "__name__", type(part)) for part in settings.own_parts]
+        trial = kinds, type(settings.model), has_batch_of_one(settings)
+        if not kinds or arm not in arms or trial in tried:
+            continue
+        tried.append(trial)
+        try:
+            rehearse(settings, torch.device("cuda" if has_gpu else "cpu"))
+        except Exception as error:
+            problem = f"{described(error)}\nThat was in a check of the arm {arm!r}."
+            if is_like_workers:
+                raise InputError(problem) from None
+            tell(f"Warning: {problem}")
+
+
+def _refuse_idle_differences(arms: Mapping[str, ArmRecord], begun: set[str]) -> None:
+    first_of: dict[str, str] = {}
+    for name, arm in arms.items():
+        twin = first_of.setdefault(repr((arm.settings, arm.fingerprint)), name)
+        asked, others = arm.asked_settings, arms[twin].asked_settings
+        if name not in begun and (idle := [key for key in asked if asked[key] != others[key]]):
+            raise InputError(
+                f"The arms {twin!r} and {name!r} differ only in {idle[0]}, which their optimizer "
+                f"does not use. Hand it settings.{idle[0]} in `build`, or leave one arm out."
+            )
+
+
+def _tell_of_unused_settings(arms: Mapping[str, ArmRecord]) -> None:
+    told = set()
+    for name, arm in arms.items():
+        for setting, asked in arm.unused.items():
+            used = arm.settings[setting]
+            if used is not None and (fact := (arm.settings["optimizer"], setting)) not in told:
+                told.add(fact)
+                tell(
+                    f"The optimizer of the arm {name!r} has {setting} {used}, not the setting's "
+                    f"{asked}. The results give {used}."
+                )
+
+
+def _rehearse_follow_up(follow_up: FollowUp, settings: Settings) -> None:
+    try:
+        rehearse_follow_up(follow_up, settings)
+    except Exception as error:
+        raise InputError(
+            f"{described(error)}\nThat was in a check of {follow_up.name} on initial weights."
+        ) from None

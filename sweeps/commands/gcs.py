@@ -1,0 +1,64 @@
+"""`groksweep gcs`: score a study's stored snapshots, and train nothing."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from groksweep.cluster.driver import Sweep
+from groksweep.cluster.follow_ups.gcs import GCS
+from groksweep.cluster.follow_ups.stored import record_of, stored_architecture
+from groksweep.cluster.machines.slots import Machines, chosen_address
+from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.cluster.tracking.client import checked_uri
+from groksweep.trainables.errors import InputError
+
+
+def scoring_sweep(
+    name: str,
+    results: Path,
+    workers: int | None,
+    address: str | None,
+    tracking_uri: str | None,
+    **sizes: int | None,
+) -> Sweep:
+    gcs = GCS(**{size: value for size, value in sizes.items() if value is not None})
+    machines = Machines(chosen_address(address), workers, "cpu")
+    tracking_uri = checked_uri(tracking_uri) if tracking_uri else None
+    folder = StudyFolder.existing(results, name)
+    record = folder.read()
+    if any({"task", "model"} & arm.settings.keys() for arm in record.arms.values()):
+        raise InputError(
+            f"GCS is defined on the built-in model and task, and {name!r} has its own. Call "
+            "groksweep.coherence_score in a follow-up of yours."
+        )
+    if record.unit != "epoch":
+        raise InputError("GCS is defined for the arithmetic studies, and this one models language.")
+    settings = {arm: stored_architecture(stored) for arm, stored in record.arms.items()}
+    with_snapshots = [arm for arm in settings if record.arms[arm].settings["snapshot_every"]]
+    if not with_snapshots:
+        raise InputError(
+            f"{name!r} has kept no snapshots, so there is nothing to score. Run it again under "
+            "another --name, with --set snapshot_every=STEPS --set gcs=true."
+        )
+    for arm in with_snapshots:
+        task = settings[arm].task
+        gcs._check(task, settings[arm].model)
+        if gcs.is_beyond(task):
+            raise InputError(
+                f"--samples is {gcs.samples:,}, but the arm {arm!r} has only {task.size:,} pairs."
+            )
+    if not any(s.outcome.finished and s.run.arm in with_snapshots for s in folder.states(record)):
+        raise InputError(
+            f"No run of {name!r} has finished, and GCS needs a run's final model. Go on with "
+            "`groksweep run` first."
+        )
+    asked = replace(record, follow_ups={gcs.name: record_of(gcs, is_standing=gcs == GCS())})
+    return Sweep(
+        folder,
+        asked,
+        settings,
+        {gcs.name: gcs},
+        machines,
+        tracking_uri,
+        trains=False,
+        keeps_up_follow_ups=False,
+    )

@@ -1,0 +1,130 @@
+"""`groksweep list` and `groksweep plan`: what there is to run, and what it would cost."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from rich.filesize import decimal
+
+from groksweep.analysis.words import count
+from groksweep.cluster.driver import Sweep
+from groksweep.cluster.machines.free_memory import free_memory
+from groksweep.cluster.machines.memory import WORKER_BYTES
+from groksweep.cluster.machines.slots import START_SECONDS
+from groksweep.cluster.storage.disk import free_bytes, snapshot_bytes
+from groksweep.cluster.storage.restart import Origin
+from groksweep.cluster.storage.run_folder import KEPT_COMMITS
+from groksweep.cluster.storage.study_folder import RunState, at_origins, by_arm
+from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing
+from groksweep.sweeps.commands.language_cost import history_bytes, time_needed
+from groksweep.sweeps.design.catalog import BUILT_IN, find_study
+from groksweep.sweeps.terminal.output import console, duration, table
+from groksweep.trainables.loop.pace import seconds_per_epoch, timed_arms
+from groksweep.trainables.numerics.allocator import keep_freed_memory
+
+_BYTES_PER_PARAMETER = 12  # the weight and Adam's two moments, in float32
+_BYTES_PER_EPOCH = 250
+
+
+def show_studies() -> None:
+    studies = [find_study(name) for name in BUILT_IN]
+    rows = [(s.name, s.description, f"{len(s.arms)} × {len(s.seeds)}") for s in studies]
+    console().print(table(("study", "question", "arms × seeds"), rows, left=2))
+
+
+def show_plan(sweep: Sweep) -> None:
+    sweep.machines.check()
+    record, states = sweep.planned
+    missing = [state for state in states if not state.outcome.finished]
+    rehearse_what_is_missing(sweep)
+    out = console()
+    out.print(
+        f"{sweep.folder.name}: {count(len(states), 'run')}, {len(states) - len(missing):,} done, "
+        f"{len(missing):,} to train, in {sweep.folder.path}\n",
+        soft_wrap=True,
+    )
+    rows = []
+    for arm, own in by_arm(states).items():
+        done = sum(state.outcome.finished for state in own)
+        started = sum(state.commit is not None for state in own) - done
+        horizon = max(state.run.stop.horizon for state in own)
+        rows.append((arm, len(own), f"{horizon:,}", done, started, len(own) - done - started))
+    out.print(table(("arm", "runs", "horizon", "done", "started", "new"), rows))
+    if record.follow_ups:
+        waiting = len(sweep.missing_follow_ups(record, states))
+        out.print(
+            f"\nFollow-ups after each run, beyond the time below: {', '.join(record.follow_ups)}."
+            + (f" Finished runs lack {waiting:,} of them." if waiting else ""),
+            soft_wrap=True,
+        )
+    if missing:
+        origins = sweep.folder.origins(missing)
+        for line in _restarts(missing, origins):
+            out.print(f"\n{line}", soft_wrap=True)
+        missing = at_origins(missing, origins)
+        out.print(
+            f"\n{_time_needed(sweep, missing)}\n{_disk_needed(sweep, missing)}", soft_wrap=True
+        )
+        if sweep.memory.most:
+            out.print(_memory_needed(sweep), soft_wrap=True)
+
+
+def _restarts(missing: list[RunState], origins: Mapping[str, Origin]) -> Iterator[str]:
+    by_cause = defaultdict(list)
+    for state in missing:
+        if (origin := origins[state.run.run_id]).obstacle:
+            by_cause[origin.unsaved, bool(origin.damaged), origin.commit is None].append(state)
+    for first, *others in by_cause.values():
+        origin = origins[first.run.run_id]
+        how = f"trains again from {origin.progress.position}" if origin.commit else "starts again"
+        yield (
+            f"{first.run.name} {how}: {origin.obstacle}."
+            + f" The same goes for {count(len(others), 'other run')}." * bool(others)
+            + " What is stored stays until the new record has passed it."
+        )
+
+
+def _epochs_left(state: RunState) -> tuple[int, int]:
+    """If the run groks at once, and if it never does."""
+    progress, stop = state.progress, state.run.stop
+    soonest = stop.last_age(progress.grok_epoch or progress.age + 1)
+    return soonest - progress.age, stop.last_age(progress.grok_epoch) - progress.age
+
+
+def _time_needed(sweep: Sweep, missing: list[RunState]) -> str:
+    keep_freed_memory()
+    if sweep.asked.unit == "step":
+        return time_needed(sweep, missing)
+    _, workers = sweep.machines.here(len(missing), sweep.memory)
+    pace = timed_arms(sweep.settings, seconds_per_epoch)
+    least, most = (
+        duration(START_SECONDS + max(sum(seconds) / workers, *seconds))
+        for seconds in zip(
+            *([pace[s.run.arm] * left for left in _epochs_left(s)] for s in missing), strict=True
+        )
+    )
+    span = least if least == most else f"{least} if every run groks early, {most} if none does"
+    return f"Time: about {span}; {workers} at a time, at the speed of a core of this machine."
+
+
+def _memory_needed(sweep: Sweep) -> str:
+    text = f"Memory: about {decimal(WORKER_BYTES + sweep.memory.most)} for each run"
+    if sweep.machines.address is not None:
+        return f"{text}, on the cluster's nodes."
+    if refusal := sweep.memory.refusal_here(sweep.machines):
+        return f"Memory: `run` will refuse this study. {refusal}"
+    return f"{text}; {decimal(free_memory())} is free."
+
+
+def _disk_needed(sweep: Sweep, missing: list[RunState]) -> str:
+    new = [sweep.settings[state.run.arm] for state in missing if state.commit is None]
+    checkpoints = KEPT_COMMITS * _BYTES_PER_PARAMETER * sum(s.parameter_count for s in new)
+    histories = _BYTES_PER_EPOCH * sum(_epochs_left(state)[1] for state in missing)
+    if sweep.asked.unit == "step":
+        histories = history_bytes(sweep, missing)
+    snapshots = sum(snapshot_bytes(sweep.settings[s.run.arm], s, soonest=False) for s in missing)
+    return (
+        f"Disk: up to {decimal(checkpoints)} for checkpoints"
+        + (f", {decimal(snapshots)} for snapshots" if snapshots else "")
+        + f" and {decimal(histories)} for histories; "
+        f"{decimal(free_bytes(sweep.folder.path))} is free."
+    )

@@ -1,0 +1,160 @@
+"""`groksweep run`: from the options to a sweep, and from the sweep to an exit status."""
+
+import shlex
+import socket
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from groksweep.analysis.words import count
+from groksweep.cluster.driver import Sweep
+from groksweep.cluster.machines.slots import Machines, chosen_address
+from groksweep.cluster.storage.follow_up_tables import problem
+from groksweep.cluster.storage.record import RunRecord
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.cluster.tracking.client import checked_uri
+from groksweep.cluster.tracking.uri_secrets import without_password
+from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing, with_their_lines
+from groksweep.sweeps.commands.language_cost import warn_of_cpu
+from groksweep.sweeps.design.catalog import find_study
+from groksweep.sweeps.design.horizon import Epochs, Steps
+from groksweep.sweeps.design.request import Options, make_request
+from groksweep.sweeps.design.study import Study
+from groksweep.sweeps.report.writing import current_report, report_on
+from groksweep.sweeps.terminal.output import dir_option, tell
+from groksweep.sweeps.terminal.study_progress import Display
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.packs.fused import pack_key
+from groksweep.trainables.progress import Outcome
+
+
+def make_sweep(
+    *,
+    study: Study | str,
+    results: Path,
+    name: str | None,
+    quick: bool,
+    seeds: int | None,
+    epochs: int | None,
+    steps: int | None,
+    arms: Sequence[str] | None,
+    changes: Mapping[str, str],
+    workers: int | None,
+    device: Literal["auto", "cpu", "cuda"],
+    runs_per_gpu: int | None,
+    pack_width: int | None,
+    address: str | None,
+    tracking_uri: str | None,
+) -> Sweep:
+    if epochs and steps:
+        raise InputError("--epochs and --steps both set the horizon. Give one of them.")
+    if workers and runs_per_gpu:
+        raise InputError(
+            "--workers and --runs-per-gpu both set the runs at once. Give one of them."
+        )
+    if arms is not None and not arms:
+        raise InputError("--arms names no arm. Write it as --arms baseline,svb.")
+    tracking_uri = checked_uri(tracking_uri) if tracking_uri else None
+    options = Options(
+        name=name,
+        quick=quick,
+        seeds=seeds,
+        horizon=Epochs(epochs) if epochs else Steps(steps) if steps else None,
+        arms=arms,
+        changes=changes,
+    )
+    study = find_study(study) if isinstance(study, str) else study
+    with with_their_lines():
+        request = make_request(study, options, results)
+    every = request.settings.values()
+    machines = Machines(
+        chosen_address(address),
+        workers,
+        device,
+        runs_per_gpu,
+        pack_width,
+        usual_sharers=min(settings.model.runs_per_gpu for settings in every),
+        can_all_fuse=all(map(pack_key, every)),
+        threads=max(settings.threads for settings in every),
+    )
+    folder = StudyFolder(results, request.name)
+    return Sweep(
+        folder,
+        request.record,
+        request.settings,
+        request.follow_ups,
+        machines,
+        tracking_uri,
+        keeps_up_follow_ups=request.keeps_up_follow_ups,
+    )
+
+
+def run_sweep(sweep: Sweep) -> int:
+    warn_of_cpu(sweep)
+    rehearse_what_is_missing(sweep)
+    with Display(sweep.asked.unit) as display:
+        states, lacking = sweep.run(display, partial(current_report, sweep.folder, rebuild=False))
+    if not display.has_worked and sweep.trains:
+        tell(
+            f"Nothing to train: {sweep.folder.name} has the {count(len(states), 'run')} asked for."
+        )
+    stored = report_on(sweep.folder, rebuild=False)
+    for name in list(sweep.follow_ups)[:1]:
+        if (table := sweep.folder.path / f"{name}.csv").exists():
+            print(f"Scores:  {table}")
+    ui = f"groksweep ui{dir_option(sweep.folder.results)}"
+    print(f"MLflow:  {without_password(sweep.tracking_uri) if sweep.tracking_uri else ui}")
+
+    asked = {state.run.run_id for state in states}
+    others = (state for state in stored if state.run.run_id not in asked)
+    if waiting := [state.run for state in others if state.outcome is Outcome.PENDING]:
+        tell(
+            f"The report is provisional because of {count(len(waiting), 'run')} asked for earlier, "
+            f"such as {waiting[0].name}: all runs of a study share its horizon. "
+            f"Finish them with {_options_for(waiting, stored)}. Or leave them out: "
+            f"delete {sweep.folder.path / 'study.json'} and run this command again."
+        )
+
+    unfinished = [state for state in states if sweep.trains and not state.outcome.finished]
+    crashed = [state for state in unfinished if state.outcome is Outcome.CRASHED]
+    if unfinished:
+        crash_file = sweep.folder.run_folder(crashed[0].run).crash_file if crashed else None
+        tell(
+            f"{count(len(unfinished), 'run')} did not finish, of which {len(crashed)} crashed. "
+            + (f"See {crash_file}. " if crash_file else "")
+            + "The same command tries them again."
+        )
+    if lacking:
+        tell(
+            f"{count(len(lacking), 'follow-up')} did not finish. {problem(lacking[0])} "
+            "The training is kept, and the same command tries them again."
+            + " `groksweep run` leaves GCS out with --set gcs=false."
+            * lacking[0].name.startswith("gcs")
+        )
+    if sweep.machines.address is not None:
+        _print_way_home(sweep)
+    return 1 if unfinished or lacking else 0
+
+
+def _options_for(waiting: Sequence[RunRecord], stored: Sequence[RunState]) -> str:
+    arms = dict.fromkeys(run.arm for run in waiting)
+    seeds = {state.run.seed for state in stored if state.run.arm in arms}
+    return shlex.join(["--arms", ",".join(arms), "--seeds", str(len(seeds))])
+
+
+def _print_way_home(sweep: Sweep) -> None:
+    """On a cluster, the results are on a machine that the user is not sitting at."""
+    host, results = socket.gethostname(), shlex.quote(f"{sweep.folder.results}/")
+    # Not into results/, where it would mix with a study of the same name that was tried at home.
+    print(
+        f"\nThe results are on {host}, in {sweep.folder.path}. From your own machine:\n"
+        f"  fetch them   ray rsync-down cluster.yaml {results} cluster-results/\n"
+        f"               or: rsync -a {host}:{results} cluster-results/"
+    )
+    if sweep.tracking_uri is None:
+        ui = shlex.quote(f"groksweep ui --port 5000 --dir {results}")
+        print(
+            "  MLflow's UI  groksweep ui --dir cluster-results, once they are fetched\n"
+            f"               or, by the link that this prints: ray exec cluster.yaml -p 5000 {ui}"
+        )

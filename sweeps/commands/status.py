@@ -1,0 +1,107 @@
+"""`groksweep status`: how far studies are, read from their folders alone."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from groksweep.analysis.words import count
+from groksweep.cluster.storage.follow_up_tables import due_follow_ups, problems
+from groksweep.cluster.storage.lock import holder
+from groksweep.cluster.storage.restart import restart_of
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
+from groksweep.sweeps.terminal.output import console, print_list, table
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.progress import Outcome
+
+_LISTED = 10
+
+
+def show_status(results: Path, name: str | None) -> None:
+    if name is None:
+        _show_all(results)
+    else:
+        _show_one(StudyFolder.existing(results, name))
+
+
+def _show_all(results: Path) -> None:
+    out, studies, unreadable = console(), [], []
+    for folder in StudyFolder.all_in(results):
+        try:
+            record = folder.read()
+        except InputError as error:
+            unreadable.append(str(error))
+        else:
+            states = folder.states(record)
+            state = _state(folder, states, problems(due_follow_ups(folder, record, states)))
+            studies.append((folder.name, state, states))
+    if studies:
+        shown = _worth_a_column([state for *_, states in studies for state in states])
+        rows = [(name, state, len(runs), *_counts(runs, shown)) for name, state, runs in studies]
+        out.print(table(("study", "state", "runs", *shown), rows, left=2))
+    elif not unreadable:
+        out.print(f"{results} holds no results. Start with: groksweep run comparison --quick")
+    if unreadable:
+        raise InputError("\n".join(unreadable))
+
+
+def _show_one(folder: StudyFolder) -> None:
+    record = folder.read()
+    states = folder.states(record)
+    driver, lacking = holder(folder.path), problems(due_follow_ups(folder, record, states))
+    done = sum(map(_is_done, states))
+    out = console()
+    out.print(
+        f"{folder.name}: {_state(folder, states, lacking)}{f' ({driver})' if driver else ''}, "
+        f"{done:,} of {count(len(states), 'run')} done\n"
+    )
+    has_grokking = record.unit == "epoch"
+    hidden = () if has_grokking else (Outcome.GROKKED, Outcome.CENSORED)
+    shown = [outcome for outcome in _worth_a_column(states) if outcome not in hidden]
+    rows = [
+        (arm, len(own), f"{min(state.run.stop.horizon for state in own):,}", *_counts(own, shown))
+        for arm, own in by_arm(states).items()
+    ]
+    out.print(table(("arm", "runs", "horizon" if has_grokking else "steps", *shown), rows))
+
+    lines = [
+        _standing(folder, state)
+        for state in states
+        if state.outcome is Outcome.CRASHED or (state.commit and not _is_done(state))
+    ] + lacking
+    more = [f"and {len(lines) - _LISTED:,} more"] if len(lines) > _LISTED else []
+    print_list(out, lines[:_LISTED] + more)
+    if (done < len(states) or lacking) and not driver:
+        out.print(f"\nTo go on, run the same `groksweep {record.command}` command again.")
+
+
+def _standing(folder: StudyFolder, state: RunState) -> str:
+    name, run_folder = state.run.name, folder.run_folder(state.run)
+    if state.outcome is Outcome.CRASHED:
+        return f"{name} crashed. See {run_folder.crash_file}"
+    if again := restart_of(run_folder).latest_commit():
+        return (
+            f"{name} has a record to {state.progress.position}, and has been trained again to "
+            f"{again.summary.progress.position}."
+        )
+    return f"{name} has a checkpoint at {state.progress.position}."
+
+
+def _state(folder: StudyFolder, states: Sequence[RunState], lacking: Sequence[str]) -> str:
+    if holder(folder.path):
+        return "running"
+    return "finished" if all(map(_is_done, states)) and not lacking else "unfinished"
+
+
+def _is_done(state: RunState) -> bool:
+    return state.outcome.finished or state.outcome is Outcome.PRUNED
+
+
+def _worth_a_column(states: Sequence[RunState]) -> list[Outcome]:
+    """A `completed` of 0 would read as if nothing were done."""
+    absent = {Outcome.COMPLETED, Outcome.PRUNED} - {state.outcome for state in states}
+    return [outcome for outcome in Outcome if outcome not in absent]
+
+
+def _counts(states: Sequence[RunState], shown: Iterable[Outcome]) -> list[int]:
+    counts = Counter(state.outcome for state in states)
+    return [counts[outcome] for outcome in shown]

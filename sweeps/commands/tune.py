@@ -1,0 +1,129 @@
+"""`groksweep tune`: search each arm's settings, then confirm the winners in an ordinary study."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from groksweep.analysis.words import count
+from groksweep.cluster.driver import Sweep
+from groksweep.cluster.search.arms import refuse_other_rules
+from groksweep.cluster.search.confirmation import confirmation
+from groksweep.cluster.search.driver import SearchSweep
+from groksweep.cluster.storage.search_record import Objective, SearchRecord
+from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing
+from groksweep.sweeps.commands.run import make_sweep, run_sweep
+from groksweep.sweeps.design.catalog import find_study
+from groksweep.sweeps.design.horizon import Epochs
+from groksweep.sweeps.design.request import results_name
+from groksweep.sweeps.design.search import EXAMPLE, Search
+from groksweep.sweeps.design.search_rules import search_rules
+from groksweep.sweeps.design.study import Study
+from groksweep.sweeps.report.writing import current_report
+from groksweep.sweeps.terminal.output import tell
+from groksweep.sweeps.terminal.search_progress import SearchDisplay
+from groksweep.trainables.errors import InputError
+
+QUICK_TRIALS = 3
+QUICK_SEEDS = 2
+
+
+def tune_study(study: str, trials: int | None, objective: Objective | None, **options: Any) -> int:
+    """`options` are those of `run`, and describe the confirmation."""
+    found = find_study(study)
+    search = _search_of(found, trials, objective, quick=options["quick"])
+    name, results = results_name(found, options["name"], quick=options["quick"]), options["results"]
+    options["name"] = options["name"] or f"{name}-tuned"
+    untuned = make_sweep(study=found, **options)
+    untuned = replace(
+        untuned,
+        asked=replace(untuned.asked, design=untuned.asked.design | {"search": _design(found)}),
+    )
+    rules = search_rules(found, _as_confirmed(search, untuned), untuned.asked, untuned.settings)
+    searching = SearchSweep(
+        StudyFolder(results, f"{name}-search"),
+        replace(
+            untuned.asked,
+            description=f"A search over {found.name}. Its winners are in {untuned.folder.name}.",
+            analyses=[],
+            search=rules,
+        ),
+        {arm: replace(start, snapshot_every=None) for arm, start in untuned.settings.items()},
+        untuned.machines,
+        untuned.tracking_uri,
+    )
+    _check_confirmation(untuned, rules)
+    report = partial(current_report, searching.folder, rebuild=False)
+    searched = searching.run(SearchDisplay(searching.folder), report)
+    return _confirm(untuned, searching.folder, searched)
+
+
+def _search_of(
+    study: Study, trials: int | None, objective: Objective | None, *, quick: bool
+) -> Search:
+    if (search := study.search) is None:
+        raise InputError(
+            f"The study {study.name!r} declares no search space. Import Search and Range from "
+            f"groksweep, and give its Study one, as in search={EXAMPLE}. Of the built-in "
+            "studies, comparison has one."
+        )
+    if quick:
+        seeds = min(search.seeds, QUICK_SEEDS)
+        search = replace(search, trials=min(search.trials, QUICK_TRIALS), seeds=seeds)
+    return replace(search, trials=trials or search.trials, objective=objective or search.objective)
+
+
+def _design(study: Study) -> dict[str, int]:
+    """The full search's size, which options may reduce."""
+    search = study.search
+    assert search is not None
+    sizes = {"trials": search.trials, "seeds": search.seeds, "horizon": search.horizon.epochs}
+    return {"arms": len(study.arms), **sizes}
+
+
+def _as_confirmed(search: Search, untuned: Sweep) -> Search:
+    """Once there is a confirmation, more --epochs extend it, and leave the search as it was."""
+    earlier = untuned.folder.read() if untuned.folder.exists() else None
+    if earlier is None or earlier.tuned_by is None:
+        return search
+    is_unchanged = earlier.design.get("search", {}).get("horizon") == search.horizon.epochs
+    return replace(search, horizon=Epochs(earlier.tuned_by.horizon)) if is_unchanged else search
+
+
+def _check_confirmation(untuned: Sweep, rules: SearchRecord) -> None:
+    """Now, and not once the search has taken its hours."""
+    if (folder := untuned.folder).exists():
+        if (earlier := folder.read().tuned_by) is None:
+            raise InputError(
+                f"{folder.path} holds results that no search has led to. Choose another --name."
+            )
+        refuse_other_rules(folder, earlier, rules, untuned.settings)
+    _ = untuned.planned  # refuses changed settings
+    rehearse_what_is_missing(untuned)
+
+
+def _confirm(untuned: Sweep, folder: StudyFolder, search: SearchRecord) -> int:
+    candidates = [one for arm in untuned.settings for one in search.of(arm)]
+    if unjudged := [one for one in candidates if one.state == "open"]:
+        tell(f"{count(len(unjudged), 'candidate')} did not finish. The same command goes on.")
+        return 1
+    if spent := [
+        a for a in untuned.settings if search.spaces[a] and len(search.of(a)) < search.trials
+    ]:
+        tell(f"The space has no further candidate for {', '.join(spent)}.")
+    if without := [arm for arm in untuned.settings if search.winner(arm) is None]:
+        reason = "grokked in every run" if search.objective == "kappa" else "finished"
+        tell(f"No winner for {', '.join(without)}: no candidate {reason}. Try more --trials.")
+    status = int(bool(without))
+    if len(without) < len(untuned.settings):
+        earlier = untuned.folder.read().arms if untuned.folder.exists() else ()
+        record, settings = confirmation(untuned.asked, untuned.settings, search, earlier)
+        tell(f"Confirming on fresh seeds: {', '.join(settings)}.")
+        status |= run_sweep(replace(untuned, asked=record, settings=settings))
+    print(f"Search:  {folder.path / 'report.html'}")
+    if crashed := [one.name for one in candidates if one.state == "crashed"]:
+        tell(
+            f"{count(len(crashed), 'candidate')} crashed, such as {crashed[0]}, and could not win. "
+            f"`groksweep status {folder.name}` says why. The same command tries them again."
+        )
+    return 1 if crashed else status

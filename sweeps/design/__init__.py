@@ -1,0 +1,1 @@
+"""What a study declares, and the runs that follow from it."""

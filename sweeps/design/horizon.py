@@ -1,0 +1,40 @@
+"""How long a run may train."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.parts.fields import Bounds, Checked, Count
+
+MAX_EPOCHS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Epochs(Checked):
+    """A horizon in passes over the training set."""
+
+    epochs: Annotated[int, Bounds(at_least=1, at_most=MAX_EPOCHS)]
+
+    def age(self, settings: Settings) -> int:
+        """The horizon in the unit of the task."""
+        return self.epochs * (settings.steps_per_epoch // settings.steps_per_unit)
+
+    def in_steps(self, steps_per_epoch: int) -> int:
+        return self.epochs * steps_per_epoch
+
+
+@dataclass(frozen=True)
+class Steps(Checked):
+    """A horizon in optimizer steps, rounded up to whole epochs where grokking is checked."""
+
+    steps: Count
+
+    def age(self, settings: Settings) -> int:
+        """The horizon in the unit of the task."""
+        if settings.task.unit == "step":
+            return self.steps
+        return Epochs(math.ceil(self.steps / settings.steps_per_epoch)).epochs
+
+    def in_steps(self, steps_per_epoch: int) -> int:
+        return self.steps

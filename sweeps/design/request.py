@@ -1,0 +1,231 @@
+"""Turn a study and the command line's options into the list of runs that is asked for."""
+
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from groksweep.cluster.follow_ups.definition import FollowUp
+from groksweep.cluster.follow_ups.gcs import GCS
+from groksweep.cluster.follow_ups.stored import record_of
+from groksweep.cluster.machines.version import installed_version
+from groksweep.cluster.storage.arm_code import arm_record
+from groksweep.cluster.storage.horizons import rounded_up
+from groksweep.cluster.storage.record import RunRecord, StudyRecord
+from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.sweeps.corpus.preparation import SOURCES, hashed_base, prepared
+from groksweep.sweeps.design.horizon import Epochs, Steps
+from groksweep.sweeps.design.limits import horizons, inherited
+from groksweep.sweeps.design.study import Study, refuse_too_many
+from groksweep.trainables.config.later_settings import LATER_SETTINGS
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.parts.fields import convert
+from groksweep.trainables.progress import Stop
+
+_STOP_SETTINGS = ("min_epochs", "epochs_after_grok")
+_LIBRARIES = ("groksweep", "torch", "numpy", "ray", "mlflow", "lifelines", "statsmodels", "scipy")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    name: str | None = None
+    quick: bool = False
+    seeds: int | None = None
+    horizon: Epochs | Steps | None = None
+    arms: Sequence[str] | None = None
+    changes: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    """Of the results folder."""
+    record: StudyRecord
+    settings: dict[str, Settings]
+    """By arm."""
+    follow_ups: dict[str, FollowUp]
+    """By name."""
+    keeps_up_follow_ups: bool
+
+
+def results_name(study: Study, name: str | None, *, quick: bool) -> str:
+    return study.name + "-quick" * quick if name is None else name
+
+
+def make_request(study: Study, options: Options, results: Path | None = None) -> Request:
+    """Limits that the options leave open are at least those of the study's folder in `results`."""
+    folder_name = results_name(study, options.name, quick=options.quick)
+    stored = None if results is None else _trained(StudyFolder(results, folder_name))
+    usual = study.quick.horizon if options.quick and study.quick.horizon else study.horizon
+    left_open = [key for key in _STOP_SETTINGS if key not in options.changes]
+    if options.quick:
+        options = _with_quick_preset(study, options)
+        preset = {part: getattr(study.quick, part) for part in ("base", "follow_ups")}
+        study = replace(study, **{part: new for part, new in preset.items() if new is not None})
+    changes = dict(options.changes)
+    gcs = convert("gcs", changes.pop("gcs", None), bool | None)
+    follow_ups = _follow_ups(study, gcs)
+    study = replace(study, **{key: changes.pop(key) for key in _STOP_SETTINGS if key in changes})
+    earlier = [study, *(run.stop for run in (stored.runs if stored else ()))]
+    limits = {key: max(getattr(one, key) for one in earlier) for key in left_open}
+
+    by_name = {arm.name: arm for arm in study.arms}
+    for name in options.arms or ():
+        if name not in by_name:
+            raise unknown("arm", name, by_name)
+    chosen = [arm for arm in study.arms if not options.arms or arm.name in options.arms]
+    refuse_too_many(len(chosen), options.seeds or len(study.seeds))
+    seeds = _first_seeds(study.seeds, options.seeds or len(study.seeds))
+
+    settings = {arm.name: arm.settings(study.base) for arm in chosen}
+    changes = {_meant(key, settings): value for key, value in changes.items()}
+    _check_changes(changes, settings)
+    settings = {name: _changed(arm, changes) for name, arm in settings.items()}
+
+    follow_ups = _applicable(follow_ups, settings)
+    given, settings = settings, prepared(settings)
+    base = hashed_base(_shared_base(study.base, changes, given), given, settings)
+    first = next(iter(settings.values()))
+    changes |= {key: first.flat()[key] for key in SOURCES if key in changes and key in first.flat()}
+
+    arms = {name: arm_record(arm, by_name[name].factors) for name, arm in settings.items()}
+    if stored and options.horizon is None:
+        by_arm = inherited(usual, study.horizon, arms, stored)
+    else:
+        by_arm = horizons(options.horizon or usual, (stored.arms if stored else {}) | arms)
+    runs = []
+    for name, arm in settings.items():
+        horizon = by_arm[name]
+        stop = replace(Stop(horizon, study.min_epochs, study.epochs_after_grok), **limits)
+        runs += [RunRecord(arm.run_id(name, seed, horizon), name, seed, stop) for seed in seeds]
+    record = StudyRecord(
+        study=study.name,
+        description=study.description,
+        control=study.control_arm,
+        analyses=list(study.analyses),
+        design={
+            "quick": options.quick,
+            "arms": len(study.arms),
+            "seeds": len(study.seeds),
+            "horizon": min(map(study.horizon.age, settings.values())),
+            "changes": {key: str(value) for key, value in changes.items()},
+        },
+        versions=_versions(),
+        base=base,
+        arms=arms,
+        runs=runs,
+        follow_ups={name: record_of(one, first) for name, one in follow_ups.items()},
+    )
+    return Request(folder_name, record, settings, follow_ups, keeps_up_follow_ups=gcs is not False)
+
+
+def _trained(folder: StudyFolder) -> StudyRecord | None:
+    """Until a folder holds a checkpoint, all that it was asked for may still change."""
+    if not folder.exists():
+        return None
+    record = folder.read()
+    return record if any(folder.state(record, run).commit for run in record.runs) else None
+
+
+def _with_quick_preset(study: Study, options: Options) -> Options:
+    """Options that were given win over the preset."""
+    quick = study.quick
+    return replace(
+        options,
+        seeds=options.seeds or min(quick.seeds, len(study.seeds)),
+        arms=options.arms or quick.arms,
+        changes={**quick.changes, **options.changes},
+    )
+
+
+def _follow_ups(study: Study, gcs: bool | None) -> dict[str, FollowUp]:
+    """`--set gcs=true` adds the default GCS, and `--set gcs=false` leaves out every GCS."""
+    chosen = list(study.follow_ups)
+    if gcs:
+        chosen.append(GCS())
+    elif gcs is not None:
+        chosen = [follow_up for follow_up in chosen if not isinstance(follow_up, GCS)]
+    return {follow_up.name: follow_up for follow_up in chosen}
+
+
+def _applicable(
+    follow_ups: Mapping[str, FollowUp], arms: Mapping[str, Settings]
+) -> dict[str, FollowUp]:
+    """Check them. A further GCS with more samples than a smaller p has pairs is left out."""
+    for name, follow_up in follow_ups.items():
+        for arm, settings in arms.items():
+            follow_up._check(settings.task, settings.model)
+            if isinstance(follow_up, GCS) and settings.snapshot_every is None:
+                raise InputError(
+                    f"{name} is measured on snapshots, and the arm {arm!r} keeps none. Say how "
+                    "many steps apart they are, as in --set snapshot_every=50."
+                )
+    return {
+        name: one
+        for place, (name, one) in enumerate(follow_ups.items())
+        if not (
+            place and isinstance(one, GCS) and any(one.is_beyond(s.task) for s in arms.values())
+        )
+    }
+
+
+def evaluated(horizon: int, settings: Settings) -> int:
+    """The horizon as a run with these settings gets it."""
+    return rounded_up(horizon, 1 if settings.grok_accuracy is None else settings.evaluate_every)
+
+
+def _first_seeds(seeds: Sequence[int], count: int) -> list[int]:
+    """Beyond the study's own seeds, count on from the largest."""
+    more = range(max(seeds) + 1, max(seeds) + 1 + count - len(seeds))
+    return [*seeds[:count], *more]
+
+
+def _meant(key: str, arms: Mapping[str, Settings]) -> str:
+    own = f"regularizer.{key}"
+    is_taken = key in LATER_SETTINGS and any(own in arm.flat() for arm in arms.values())
+    return own if is_taken else key
+
+
+def _check_changes(changes: Mapping[str, Any], arms: Mapping[str, Settings]) -> None:
+    flats = [arm.flat() for arm in arms.values()]
+    if "method" in changes:
+        if len({repr(arm.regularizer) for arm in arms.values()}) > 1:
+            raise _would_erase("their regularizer")
+        flats += [arm.changed({"method": changes["method"]}).flat() for arm in arms.values()]
+    for key in changes:
+        if not any(key in flat for flat in flats):
+            known = dict.fromkeys(name for flat in flats for name in flat)
+            raise unknown("setting", key, [*known, *_STOP_SETTINGS, "gcs"])
+        if len({repr(flat[key]) for flat in flats[: len(arms)] if key in flat}) > 1:
+            raise _would_erase(key)
+
+
+def _would_erase(difference: str) -> InputError:
+    return InputError(
+        f"The arms differ in {difference}, and setting it in all of them would erase that "
+        "difference. Choose the arms to change with --arms, or edit the study's file."
+    )
+
+
+def _changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    """Apply those of the changes that this arm has a setting for."""
+    if "method" in changes:
+        settings = settings.changed({"method": changes["method"]})
+    known = settings.flat()
+    return settings.changed({key: value for key, value in changes.items() if key in known})
+
+
+def _shared_base(
+    base: Settings, changes: Mapping[str, Any], arms: Mapping[str, Settings]
+) -> dict[str, Any]:
+    """The base with the changes in it, stored so that an arm added later cannot differ in them."""
+    flat = base.flat()
+    any_arm = next(iter(arms.values())).flat()
+    return flat | {key: any_arm[key] for key in changes if key in flat and key in any_arm}
+
+
+def _versions() -> dict[str, str]:
+    libraries = {name: installed_version(name) for name in _LIBRARIES}
+    return {"python": platform.python_version(), **libraries}

@@ -1,0 +1,143 @@
+"""A study is plain typed data: arms × seeds. Making one checks it, and starts nothing."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from groksweep.cluster.follow_ups.definition import FollowUp
+from groksweep.cluster.storage.record import MAX_RUNS
+from groksweep.sweeps.design.horizon import MAX_EPOCHS, Epochs, Steps
+from groksweep.sweeps.design.search import Search
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.parts.fields import Bounds, Checked, Count, convert
+from groksweep.trainables.progress import SAME_AGE_EPOCH
+
+MAX_ARM_NAME = 100
+
+Analysis = Literal[
+    "mediation",
+    "intervention",
+    "paper_comparison",
+    "paper_mediation",
+    "paper_lambda",
+    "paper_layers",
+    "paper_language",
+    "paper_coherence",
+    "paper_activations",
+    "paper_operations",
+    "paper_depth",
+    "paper_overfit",
+]
+_Seed = Annotated[int, Bounds(at_least=0, below=2**53)]
+_Age = Annotated[int, Bounds(at_least=0, at_most=MAX_EPOCHS)]
+
+
+@dataclass(frozen=True, init=False)
+class Arm:
+    """A named change to the base settings: `Arm("gelu", activation="gelu", regularizer=SVB())`."""
+
+    name: str
+    changes: Mapping[str, Any]
+    factors: Mapping[str, str] = field(repr=False, compare=False)
+    """Its place in a grid."""
+
+    def __init__(self, name: str, /, **changes: Any) -> None:
+        is_text = isinstance(name, str) and name.isprintable() and name == name.strip()
+        if not is_text or "," in name or not 0 < len(name) <= MAX_ARM_NAME:
+            raise InputError(
+                f"{name!r} cannot name an arm. Use 1 to {MAX_ARM_NAME} printable characters, with "
+                "no space at either end and no comma, which separates the names in --arms."
+            )
+        object.__setattr__(self, "name", name)
+        object.__setattr__(self, "changes", changes)
+        object.__setattr__(self, "factors", {})
+
+    def settings(self, base: Settings) -> Settings:
+        try:
+            return base.changed(self.changes)
+        except InputError as error:
+            raise InputError(f"In the arm {self.name!r}: {error}") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quick(Checked):
+    """What `--quick` means for a study. None leaves that part as it is."""
+
+    seeds: Count = 2
+    arms: tuple[str, ...] | None = None
+    horizon: Epochs | Steps | None = None
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    """Settings by name, as for `--set`."""
+    base: Settings | None = None
+    """Unlike `changes`, it leaves each arm's own settings as they are."""
+    follow_ups: tuple[FollowUp, ...] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study(Checked):
+    """Every arm is trained with every seed. A seed fixes the split, the weights and batch order."""
+
+    name: str
+    arms: Sequence[Arm]
+    description: str = ""
+    base: Settings = field(default_factory=Settings)
+    control: str | None = None
+    """The arm that the others are compared with; by default the first."""
+    seeds: Sequence[int] = range(5)
+    horizon: Epochs | Steps = field(default_factory=lambda: Epochs(300))
+    min_epochs: _Age = SAME_AGE_EPOCH
+    """A run that has grokked trains on to this age, so that κ is compared at the same age."""
+    epochs_after_grok: _Age = 0
+    analyses: tuple[Analysis, ...] = ()
+    """Sections that the report has beside those on timing and κ."""
+    follow_ups: tuple[FollowUp, ...] = ()
+    """What is measured on each finished run's snapshots, such as GCS()."""
+    quick: Quick = field(default_factory=Quick)
+    search: Search | None = None
+    """What `groksweep tune` searches."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.seeds, Collection) or isinstance(self.seeds, str):
+            raise InputError(f"seeds is {self.seeds!r}, but must list them, as range(5) does.")
+        arms = convert("arms", self.arms, tuple[Arm, ...])
+        refuse_too_many(len(arms), len(self.seeds))
+        object.__setattr__(self, "arms", arms)
+        seeds = getattr(self.seeds, "tolist", lambda: list(self.seeds))()
+        object.__setattr__(self, "seeds", convert("seed", seeds, tuple[_Seed, ...]))
+
+        names = [arm.name for arm in self.arms]
+        _require_each_once("arm", names)
+        _require_each_once("seed", self.seeds)
+        if self.follow_ups:
+            _require_each_once("follow-up", [one.name for one in self.follow_ups])
+        for name in (self.control_arm, *(self.quick.arms or ())):
+            if name not in names:
+                raise unknown("arm", name, names)
+        for horizon in (self.horizon, self.quick.horizon or self.horizon):
+            if not isinstance(horizon, Epochs | Steps):
+                raise InputError(f"horizon is {horizon!r}. Write Epochs(n) or Steps(n).")
+        if len({arm.settings(self.base).task.unit for arm in self.arms}) > 1:
+            raise InputError("Some arms model language and some do not. Make two studies of them.")
+
+    @property
+    def control_arm(self) -> str:
+        return self.control or self.arms[0].name
+
+
+def refuse_too_many(arms: int, seeds: int) -> None:
+    if arms * seeds > MAX_RUNS:
+        raise InputError(
+            f"{arms:,} arms × {seeds:,} seeds are {arms * seeds:,} runs, and the limit is "
+            f"{MAX_RUNS:,} per study. Use fewer, or split them with --arms and --name."
+        )
+
+
+def _require_each_once(kind: str, values: Sequence[object]) -> None:
+    if not values:
+        raise InputError(f"A study needs at least one {kind}.")
+    value, count = Counter(values).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"The {kind} {value!r} is listed {count} times. List each {kind} once.")

@@ -1,0 +1,120 @@
+"""Read a results folder into the tables from which its report is built."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING
+
+from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
+from groksweep.cluster.storage.follow_up_tables import problems
+from groksweep.cluster.storage.record import StudyRecord
+from groksweep.cluster.storage.search_record import RANDOM_TRIALS
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
+from groksweep.cluster.storage.tables import final_row, histories, runs_table
+from groksweep.trainables.progress import Row
+
+if TYPE_CHECKING:
+    from groksweep.analysis.report.search_results import SearchResults
+
+
+def built_files(
+    folder: StudyFolder,
+    record: StudyRecord,
+    states: list[RunState],
+    due: list[FollowUpFolder],
+    digest: str,
+) -> dict[str, bytes]:
+    from groksweep.analysis.report.build import report_files
+    from groksweep.analysis.report.language.results import language_results
+    from groksweep.analysis.report.results import (
+        HISTORY_COLUMNS,
+        StudyResults,
+        history_frame,
+        points_frame,
+        runs_frame,
+    )
+    from groksweep.sweeps.report.coherence_results import coherence_results
+    from groksweep.sweeps.report.curves import thinned_histories
+
+    own = [one for one in due if not record.follow_ups[one.name].is_gcs]
+    language = None
+    if record.unit == "step":
+        kappas = {state.run.run_id: state.commit.summary.kappa for state in states if state.commit}
+        language = language_results(runs_table(record, states), kappas, _to_the_end(folder, states))
+    results = StudyResults(
+        name=folder.name,
+        description=record.description,
+        control=record.control,
+        analyses=record.analyses,
+        design=record.design,
+        versions=record.versions,
+        settings={name: arm.settings for name, arm in record.arms.items()},
+        steps_per_epoch={name: arm.steps_per_epoch for name, arm in record.arms.items()},
+        runs=runs_frame(runs_table(record, states)),
+        histories=history_frame(
+            thinned_histories(folder, record, states, HISTORY_COLUMNS.__contains__)
+        ),
+        coherence=coherence_results(folder, record, due),
+        language=language,
+        factors={name: arm.factors for name, arm in record.arms.items()},
+        own_points=points_frame(_own_points(folder, record, states, own)),
+        own_problems=problems(own),
+        search=_search_results(record),
+    )
+    return report_files(results, digest)
+
+
+def _to_the_end(folder: StudyFolder, states: list[RunState]) -> Iterator[tuple[str, list[Row]]]:
+    """The whole histories, with the final measures of a run that stopped between two rows."""
+    ends = {state.run.run_id: final_row(state) for state in states}
+    for run_id, rows in histories(folder, states):
+        is_later = ends[run_id].get("step", 0) > rows[-1]["step"]
+        yield run_id, [*rows, ends[run_id]] if is_later else rows
+
+
+def _search_results(record: StudyRecord) -> "SearchResults | None":
+    from groksweep.analysis.report.search_results import SearchResults, candidates_frame
+
+    if (search := record.search or record.tuned_by) is None:
+        return None
+    winners = [search.winner(arm) for arm in search.spaces]
+    return SearchResults(
+        is_confirmed_here=record.search is None,
+        objective=search.objective,
+        trials=search.trials,
+        random_trials=RANDOM_TRIALS,
+        seeds=len(search.seeds),
+        horizon=search.horizon,
+        kappa_epoch=search.kappa_epoch,
+        spaces=asdict(search)["spaces"],
+        candidates=candidates_frame(
+            asdict(one) | {"name": one.name, "is_winner": one in winners}
+            for one in search.candidates
+        ),
+    )
+
+
+def _own_points(
+    folder: StudyFolder, record: StudyRecord, states: list[RunState], own: list[FollowUpFolder]
+) -> Iterator[tuple[str, str, float, str, float]]:
+    """Yield the run's id, its arm, the step, the name and the value of all that own code logged."""
+    from groksweep.sweeps.report.curves import thinned_histories
+
+    for arm, of_arm in by_arm(states).items():
+        if record.arms[arm].other_code and (measures := record.arms[arm].settings.get("measures")):
+            is_own = partial(_is_of, measures)
+            for run_id, rows in thinned_histories(folder, record, of_arm, is_own):
+                yield from (
+                    (run_id, arm, row["step"], name, value)
+                    for row in rows
+                    for name, value in row.items()
+                    if is_own(name)
+                )
+    for follow_up in own:
+        run = follow_up.state.run
+        for measured in follow_up.measured():
+            yield from ((run.run_id, run.arm, measured.step, *m) for m in measured.metrics.items())
+
+
+def _is_of(measures: list[str], name: str) -> bool:
+    return name.partition("/")[0] in measures

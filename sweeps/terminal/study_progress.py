@@ -1,0 +1,206 @@
+"""Live progress of a sweep: a table on a terminal, and plain lines elsewhere."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from statistics import median
+from typing import Self
+
+from rich.console import Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from groksweep.analysis.words import count
+from groksweep.cluster.execution.store import News
+from groksweep.cluster.machines.slots import Slots
+from groksweep.cluster.storage.restart import Origin
+from groksweep.cluster.storage.study_folder import RunState, by_arm
+from groksweep.sweeps.terminal.output import console, duration, table
+from groksweep.trainables.progress import Outcome, Progress, Unit
+
+_LINE_SECONDS = 10.0
+_REDRAW_SECONDS = 1.0
+_ACTIVITIES_PER_LINE = 4
+
+
+class Display:
+    def __init__(self, unit: Unit = "epoch") -> None:
+        self._has_grokking = unit == "epoch"
+        self.has_worked = False
+        self._console = console(stderr=True)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._states: dict[str, RunState] = {}
+        self._running: dict[str, Progress] = {}
+        self._behind: dict[str, Progress] = {}
+        """Of the runs that train again what they have stored."""
+        self._follow_up_tasks = 0
+        self._device = "CPU"
+        self._has_slots = True
+        self._shown_at = 0.0
+        self._clock_start: tuple[float, int] | None = None
+        """When training was first seen, and how many epochs were done by then."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with suppress(OSError):
+            self._live.stop()
+        if self._states:
+            self._running, self._behind, self._clock_start = {}, {}, None
+            self.notice(self._line())
+
+    def started(
+        self, states: list[RunState], slots: Slots, at_once: int, to_train: Mapping[str, Origin]
+    ) -> None:
+        self.has_worked = True
+        self._states = {state.run.run_id: state for state in states}
+        self._device = "GPU" if slots.device == "cuda" else "CPU"
+        self._behind = {run_id: one.progress for run_id, one in to_train.items() if one.obstacle}
+        resumed = sum(one.commit is not None for one in to_train.values())
+        again = sum(one.commit is None and bool(one.obstacle) for one in to_train.values())
+        pace = f"{min(at_once, len(to_train))} at a time" if at_once else "as nodes come up,"
+        self.notice(
+            f"Training {len(to_train):,} of {count(len(states), 'run')}, "
+            + "in packs, " * (slots.pack_width > 1)
+            + f"{pace} on the {self._device}"
+            + f"; resuming {resumed:,} from a checkpoint" * bool(resumed)
+            + f"; starting {again:,} again" * bool(again)
+            + f". {self._horizon([s for s in states if s.run.run_id in to_train])}"
+            if to_train
+            else f"Nothing to train. Scoring stored snapshots, {max(1, at_once)} at a time."
+        )
+        self._shown_at = time.monotonic()
+        if self._console.is_terminal:
+            self._live.start()
+
+    def update(self, news: News) -> None:
+        self._states |= news.changed
+        for run_id, state in news.changed.items():
+            if state.outcome.finished:
+                self._behind.pop(run_id, None)
+        self._running, self._follow_up_tasks = news.running, news.follow_up_tasks
+        for notice in news.notices:
+            self.notice(notice)
+        self._note_slots(news.slots != 0)
+        now = time.monotonic()
+        if self._clock_start is None and news.running:
+            self._clock_start = now, self._epochs_done()
+        is_live = self._console.is_terminal
+        if now - self._shown_at >= (_REDRAW_SECONDS if is_live else _LINE_SECONDS):
+            self._shown_at = now
+            if is_live:
+                with suppress(OSError):
+                    self._live.update(self._panel(), refresh=True)
+            else:
+                self.notice(self._line())
+
+    def notice(self, text: str) -> None:
+        with suppress(OSError):  # a closed terminal must not keep the runs from being saved
+            self._console.print(text, soft_wrap=True)
+
+    def _horizon(self, states: list[RunState]) -> str:
+        """It may be the folder's, or a longer arm's, and so not what the command says."""
+        least, most = (pick(state.run.stop.horizon for state in states) for pick in (min, max))
+        span = f"{most:,}" if least == most else f"{least:,} to {most:,}, by arm"
+        return f"The horizon is {'epoch' if self._has_grokking else 'step'} {span}."
+
+    def _note_slots(self, has_slots: bool) -> None:
+        is_pending = (state.outcome is Outcome.PENDING for state in self._states.values())
+        if self._has_slots and not has_slots and any(is_pending):
+            instead = " To train on CPUs instead, use --device cpu." * (self._device == "GPU")
+            self.notice(
+                f"Waiting for a {self._device}: no node that is up offers one. Ray has the "
+                f"request, and `ray status` shows what its autoscaler does about it.{instead}"
+            )
+        self._has_slots = has_slots
+
+    def _line(self) -> str:
+        if not self._has_grokking:
+            running = (
+                state for state in self._states.values() if state.run.run_id in self._running
+            )
+            activities = [f"{state.run.arm} {self._activity(state)}" for state in running]
+            return " | ".join([self._headline(), *activities[:_ACTIVITIES_PER_LINE]])
+        arms = ", ".join(
+            f"{arm} {self._grokked(states)}/{len(states)}"
+            for arm, states in by_arm(self._states.values()).items()
+        )
+        return f"{self._headline()} | grokked: {arms}"
+
+    def _panel(self) -> Group:
+        rows = [
+            (
+                arm,
+                f"{sum(state.outcome.finished for state in states)}/{len(states)}",
+                self._grokked(states) if self._has_grokking else self._best_perplexity(states),
+                "  ".join(self._activity(s) for s in states if s.run.run_id in self._running),
+            )
+            for arm, states in by_arm(self._states.values()).items()
+        ]
+        result = "grokked" if self._has_grokking else "best perplexity"
+        arms = table(("arm", "done", result, "training now"), rows)
+        arms.columns[-1].justify = "left"
+        done = sum(state.outcome.finished for state in self._states.values())
+        bar = ProgressBar(total=len(self._states), completed=done, width=60)
+        return Group(Text(self._headline()), bar, Text(), arms)
+
+    def _activity(self, state: RunState) -> str:
+        progress = self._progress(state)
+        if not self._has_grokking:
+            latest = f", perplexity {progress.perplexity:,.1f}" if progress.perplexity else ""
+            return f"seed {state.run.seed}: {progress.position}{latest}"
+        return f"seed {state.run.seed}: {progress.position}, {progress.val_accuracy or 0:.0%}"
+
+    def _headline(self) -> str:
+        outcomes = [state.outcome for state in self._states.values()]
+        done, crashed = sum(o.finished for o in outcomes), outcomes.count(Outcome.CRASHED)
+        waiting = len(outcomes) - done - crashed - len(self._running)
+        parts = [
+            f"{done}/{len(outcomes)} done",
+            f"{len(self._running)} running",
+            f"{waiting} waiting",
+        ]
+        if waiting and not self._has_slots:
+            parts[-1] += f" for a {self._device}"
+        parts += [f"{crashed} crashed"] if crashed else []
+        if self._follow_up_tasks:
+            parts.append(f"{count(self._follow_up_tasks, 'follow-up task')} to go")
+        return ", ".join(parts + self._time_left())
+
+    def _time_left(self) -> list[str]:
+        """Expect a run to last as long as the finished runs of its arm did."""
+        if self._clock_start is None:
+            return []
+        began, epochs_before = self._clock_start
+        trained = self._epochs_done() - epochs_before
+        if trained <= 0:
+            return []
+        likely = overdue = 0.0
+        for states in by_arm(self._states.values()).values():
+            lengths = [state.progress.age for state in states if state.outcome.finished]
+            for state in (s for s in states if s.outcome is Outcome.PENDING):
+                progress, stop = self._progress(state), state.run.stop
+                last = stop.last_age(progress.grok_epoch)
+                usual = last if progress.grok_epoch else median(lengths or [stop.min_epochs])
+                usual = usual if self._has_grokking else last
+                likely += max(0, min(usual, last) - progress.age)
+                overdue += last - progress.age if progress.age > usual else 0
+        pace = (time.monotonic() - began) / trained
+        worst = f" (up to {duration((likely + overdue) * pace)} if late runs never grok)"
+        return [f"about {duration(likely * pace)} left{worst if overdue > likely / 5 else ''}"]
+
+    def _epochs_done(self) -> int:
+        return sum(self._progress(state).age for state in self._states.values())
+
+    def _grokked(self, states: list[RunState]) -> int:
+        return sum(self._progress(state).grok_epoch is not None for state in states)
+
+    def _best_perplexity(self, states: list[RunState]) -> str:
+        bests = [best for state in states if (best := self._progress(state).best_perplexity)]
+        return f"{min(bests):,.1f}" if bests else ""
+
+    def _progress(self, state: RunState) -> Progress:
+        run_id = state.run.run_id
+        return self._running.get(run_id) or self._behind.get(run_id, state.progress)

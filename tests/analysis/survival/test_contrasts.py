@@ -1,0 +1,124 @@
+import numpy as np
+import pandas as pd
+import pytest
+from lifelines.statistics import multivariate_logrank_test
+from scipy import stats
+
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.survival.contrasts import compare_column, compare_times
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+FIVE = np.array([40.0, 55, 32, 74, 61])
+TWENTY = np.linspace(30, 80, 20)
+
+
+def study(horizon=300, **times):
+    rows = [
+        {"arm": arm, "seed": seed, "time": min(time, horizon), "event": float(time <= horizon)}
+        for arm, values in times.items()
+        for seed, time in enumerate(values)
+    ]
+    return pd.DataFrame(rows)
+
+
+def contrast(base, other, **options):
+    return compare_times(study(base=base, other=other, **options), control="base").arms["other"]
+
+
+def test_paired_difference_is_the_paired_t_test_whatever_the_row_order():
+    other = np.array([35.0, 41, 33, 400, 50])
+    runs = study(base=FIVE, other=other).sample(frac=1, random_state=0)
+    result = compare_times(runs, control="base").arms["other"]
+    capped = np.minimum(other, 300)
+    expected = stats.ttest_rel(capped, FIVE)
+    ours = result.rmst_difference
+    assert (ours.low, ours.high, ours.p) == pytest.approx(
+        (*expected.confidence_interval(), expected.pvalue)
+    )
+    assert result.time_ratio.value == pytest.approx(capped.mean() / FIVE.mean())
+    assert result.mann_whitney_p == pytest.approx(stats.mannwhitneyu(capped, FIVE).pvalue)
+
+
+def test_five_seeds_lean_but_never_confirm():
+    result = compare_times(study(base=FIVE, other=FIVE / 4 + 1), control="base")
+    other = result.arms["other"]
+    assert other.logrank.p < 0.01
+    assert (other.leaning, other.verdict) == ("sooner", "not enough evidence")
+    assert "cannot give a p below 0.0625" in result.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("other", "verdict"),
+    [
+        (TWENTY / 2 + 1, "sooner"),
+        (TWENTY + 1000, "later"),
+        (TWENTY + np.tile([1, -1], 10), "same timing"),
+        (TWENTY * np.tile([0.2, 1.8], 10), "not enough evidence"),
+    ],
+)
+def test_verdicts_with_twenty_seeds(other, verdict):
+    assert contrast(TWENTY, other).verdict == verdict
+
+
+def test_arms_that_mostly_never_grok_do_not_have_the_same_timing():
+    result = contrast([290, *[999] * 9], [*[999] * 9, 280])
+    assert result.time_ratio.lies_within(0.8, 1.25)
+    assert result.verdict == "not enough evidence"
+
+
+def test_tied_times_give_no_interval_and_no_test():
+    result = contrast([100] * 5, [100] * 5)
+    assert (result.rmst_difference.low, result.logrank, result.mann_whitney_p) == (None,) * 3
+    assert (result.verdict, result.permutation.p) == ("not enough evidence", 1)
+
+
+def test_logrank_agrees_with_lifelines():
+    runs = study(horizon=60, a=FIVE, b=FIVE[::-1] + 6, c=FIVE * 9)
+    expected = multivariate_logrank_test(runs["time"], runs["arm"], runs["event"])
+    ours = compare_times(runs, control="a").logrank
+    assert (ours.chi2, ours.df, ours.p) == pytest.approx(
+        (expected.test_statistic, 2, expected.p_value)
+    )
+
+
+def test_a_seed_without_a_partner_is_left_out_and_named():
+    result = compare_times(study(base=FIVE, other=FIVE[:4] + 3), control="base")
+    assert result.arms["other"].pairs == 4
+    assert result.arms["other"].rmst_difference.value == pytest.approx(3)
+    assert "other (without base seed 4)" in result.warnings[0]
+
+
+def test_a_repeated_seed_counts_once():
+    runs = study(base=FIVE, other=FIVE * 2)
+    once = compare_times(runs, control="base")
+    twice = compare_times(pd.concat([runs, runs]), control="base")
+    assert twice.arms["other"].rmst_difference == once.arms["other"].rmst_difference
+    assert "more than once" in twice.warnings[0]
+
+
+def test_arms_with_seeds_of_their_own_are_compared_unpaired():
+    result = compare_times(study(base=FIVE, other=FIVE * 2).assign(seed=range(10)), control="base")
+    assert result.arms["other"].pairs == 0
+    assert "independent samples" in result.warnings[0]
+
+
+def test_pairing_keeps_the_kaplan_meier_area_when_runs_stop_early():
+    runs = study(base=[1, 2, 3, 4], other=[1, 2, 3, 4]).assign(event=[1, 1, 1, 1, 1, 0, 1, 0])
+    result = compare_times(runs, control="base").arms["other"]
+    assert (result.pairs, result.rmst_difference.value) == (4, pytest.approx(23 / 8 - 10 / 4))
+
+
+def test_column_contrast_leaves_out_infinite_values_and_corrects_for_its_arms():
+    runs = study(base=FIVE, low=FIVE, high=FIVE)
+    runs["kappa"] = [2, 2.1, 2.2, 2.3, 2.4, 1, 1.2, 1, 1.2, 1, 3, 4, 5, 6, np.inf]
+    result = compare_column(runs, column="kappa", control="base")
+    expected = stats.ttest_rel(runs["kappa"][5:10], runs["kappa"][:5])
+    assert result.arms["low"].difference.p == pytest.approx(expected.pvalue)
+    assert result.arms["low"].permutation.holm_p == 2 / 16
+    assert result.warnings[0] == "Left out 1 run with infinite kappa: high seed 4."
+
+
+def test_one_arm_is_nothing_to_compare():
+    with pytest.raises(DataError, match="only one arm"):
+        compare_times(study(base=FIVE), control="base")

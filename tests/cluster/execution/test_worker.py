@@ -1,0 +1,155 @@
+"""The real worker and the real store, with a plain call between them."""
+
+import re
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from groksweep import Epochs, Regularizer
+from groksweep.cluster.execution.packing import packs
+from groksweep.cluster.execution.worker import Terms, Worker
+from groksweep.cluster.storage.record import RunRecord
+from groksweep.sweeps.design.study import Arm
+from groksweep.trainables.custom.own_state import OwnState
+from groksweep.trainables.custom.watchdog import PATIENCE
+from groksweep.trainables.loop.training import Run
+from groksweep.trainables.packs.fused import Fused
+from groksweep.trainables.packs.pack import Pack
+from groksweep.trainables.progress import Outcome, Stop
+from tests.tiny import EASY, TINY, Restless, history, open_store, tiny_study, train
+from tests.trainables.custom.test_own_readings import Stopping
+
+STUDY = tiny_study(
+    Arm("weak", method="l2", strength=0.001),
+    Arm("early", method="l2", strength=0.1, grok_accuracy=EASY["grok_accuracy"]),
+    Arm("diverging", method="l2", lr=1e200),
+    base=TINY.changed({"precision": "float64"}),
+)
+
+
+class Direct:
+    def __init__(self, store):
+        self.store = store
+        self.unwanted = store.heartbeat
+
+    def ask(self, method, *arguments):
+        return getattr(self.store, method)(*arguments)
+
+
+def worker_on(store, record, **terms):
+    terms = Terms(**{"device": "cpu", "commit_seconds": 0, "pack_width": 3} | terms)
+    return Worker(Direct(store), [run.run_id for run in record.runs], terms)
+
+
+def finish(worker):
+    while not worker.is_done:
+        worker.work()
+
+
+def histories(folder):
+    return {state.run.name: history(folder, state) for state in folder.states(folder.read())}
+
+
+def assert_as_if_alone(folder, tmp_path):
+    ours, alone = histories(folder), histories(train(tmp_path / "alone", STUDY))
+    for name, rows in alone.items():
+        assert ours[name] == [pytest.approx(row, rel=1e-7, nan_ok=True) for row in rows]
+
+
+def test_waiting_runs_fill_a_pack_and_an_interrupted_one_resumes_at_another_width(tmp_path):
+    with open_store(tmp_path / "packed", STUDY) as (store, folder, record):
+        worker, at_once = worker_on(store, record), []
+        for _ in range(3):
+            worker.work()
+            at_once.append(len(store.news(False).running))
+        store.news(stop=True)
+        finish(worker)
+        assert max(at_once) == 3
+        assert Outcome.PENDING in {state.outcome for state in folder.states(record)}
+    with open_store(tmp_path / "packed", STUDY) as (store, folder, record):
+        finish(worker_on(store, record, pack_width=2))
+        assert not store.news(False).notices
+    assert_as_if_alone(folder, tmp_path)
+
+
+def test_the_runs_of_a_pack_that_keeps_failing_finish_singly(tmp_path, monkeypatch):
+    monkeypatch.setattr(Fused, "step", lambda *_: 1 / 0)
+    with open_store(tmp_path / "packed", STUDY) as (store, folder, record):
+        finish(worker_on(store, record, commit_seconds=100))
+    assert_as_if_alone(folder, tmp_path)
+
+
+def test_a_run_that_takes_its_process_down_does_not_crash_its_neighbours(tmp_path, monkeypatch):
+    def fatal(real, runs_of):
+        def work(self, *arguments):
+            if any(run.settings.lr > 1 and run.seed == 0 for run in runs_of(self, *arguments)):
+                raise SystemExit
+            return real(self, *arguments)
+
+        return work
+
+    monkeypatch.setattr(Pack, "advance", fatal(Pack.advance, lambda _, stops, *__: stops))
+    monkeypatch.setattr(Run, "advance", fatal(Run.advance, lambda run, *_: [run]))
+    with open_store(tmp_path, STUDY) as (store, folder, record):
+        for _ in range(10):
+            with suppress(SystemExit):
+                finish(worker_on(store, record, pack_width=6, commit_seconds=100))
+    crashed = [s.run.name for s in folder.states(record) if not s.outcome.finished]
+    assert crashed == ["diverging seed 0"]
+
+
+def test_a_users_regularizer_trains_alone_whatever_the_width(tmp_path):
+    study = tiny_study(Arm("own", regularizer=Restless()))
+    with open_store(tmp_path / "packed", study) as (store, folder, record):
+        finish(worker_on(store, record))
+    assert histories(folder) == histories(train(tmp_path / "alone", study))
+
+
+class Counting(Regularizer):
+    calls = 0
+
+    def transform_gradient(self, gradient, context):
+        Counting.calls += 1
+        return gradient * (Counting.calls % 3)
+
+
+def test_a_run_whose_older_checkpoint_lacks_state_starts_again_and_ends_as_an_unbroken_one(
+    tmp_path, monkeypatch
+):
+    study = tiny_study(Arm("own", regularizer=Counting()), seeds=[0])
+    with monkeypatch.context() as older:
+        older.setattr(OwnState, "save", lambda self: ({}, None))
+        train(tmp_path / "old", study, horizon=Epochs(2))
+    with open_store(tmp_path / "old", study) as (store, folder, record):
+        finish(worker_on(store, record))
+        assert "`Counting`" in store.news(False).notices[0]
+    assert histories(folder) == histories(train(tmp_path / "whole", study))
+
+
+def test_a_stuck_run_crashes_at_once_with_its_line_and_the_others_go_on(tmp_path, monkeypatch):
+    monkeypatch.setenv(PATIENCE, "0.1")
+    study = tiny_study(Arm("stuck", regularizer=Stopping(how="sleep")), Arm("fine"), seeds=[0])
+    with open_store(tmp_path, study) as (store, folder, record):
+        finish(worker_on(store, record))
+        slow, crashed = store.news(False).notices
+    assert [state.outcome for state in folder.states(record)] == ["crashed", "censored"]
+    for notice in (slow, crashed):
+        assert re.match(r"stuck seed 0 .* test_own_readings.py, line \d+", notice)
+
+
+@given(arms=st.lists(st.sampled_from("abcd"), max_size=700), slots=st.integers(0, 9))
+def test_lists_hold_every_run_once_share_a_key_and_leave_no_slot_empty(arms, slots):
+    keys = {"a": "one", "b": "one", "c": "other", "d": None}
+    runs = {str(n): RunRecord(str(n), arm, n, Stop(1)) for n, arm in enumerate(arms)}
+    lists = packs(list(runs.values()), keys, slots)
+    assert sorted(run_id for ids in lists for run_id in ids) == sorted(runs)
+    assert all(len({keys[runs[i].arm] or i for i in ids}) == 1 for ids in lists)
+    assert len(lists) >= min(slots, len(runs))
+    assert all(len(ids) <= 256 for ids in lists)
+
+
+def test_on_one_gpu_a_method_is_one_list():
+    runs = [RunRecord(f"{arm}{n}", arm, n, Stop(1)) for n in range(20) for arm in "ab"]
+    assert [len(ids) for ids in packs(runs, {"a": "x", "b": "y"}, slots=1)] == [20, 20]

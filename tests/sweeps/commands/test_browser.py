@@ -1,0 +1,218 @@
+"""What `groksweep ui` links to, in a real browser, on more runs than MLflow loads at once."""
+
+import re
+import shutil
+from urllib.parse import urlsplit
+
+import pytest
+import requests
+
+import groksweep
+from groksweep.cluster.tracking.client import client_for
+from groksweep.cluster.tracking.view import PAGE_SIZE
+from groksweep.sweeps.design.horizon import Epochs
+from groksweep.sweeps.design.search import Range
+from groksweep.sweeps.design.study import Arm
+from groksweep.sweeps.report.writing import current_report
+from tests import searches
+from tests.processes import Command
+from tests.tiny import tiny_study, train
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+
+CHROMIUM = next(
+    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+)
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")]
+
+ARMS = ("baseline", "λ <b>1</b>", "easy")
+STUDY = tiny_study(
+    Arm(ARMS[0]),
+    Arm(ARMS[1], method="linear_srip", strength=1, lr=0.05),
+    Arm(ARMS[2], grok_accuracy=0.01),
+    name="étude #1",
+    seeds=range(36),
+    horizon=Epochs(2),
+)
+PATIENCE_MS = 120_000
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    folder = train(tmp_path_factory.mktemp("results"), STUDY)
+    current_report(folder, rebuild=True)
+    return groksweep.load(STUDY, dir=folder.results)
+
+
+@pytest.fixture(scope="module")
+def ui(results):
+    with Command("ui", "--dir", ".", cwd=results.path.parent) as command:
+        command.wait_until(lambda: "Ctrl-C stops it" in command.stderr)
+        yield command
+
+
+@pytest.fixture(scope="module")
+def browser():
+    loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    expect.set_options(timeout=PATIENCE_MS)
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(
+            executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic", loopback_only]
+        )
+
+
+@pytest.fixture
+def page(browser, ui):
+    """A first visit to the printed link."""
+    with browser.new_context(viewport={"width": 1600, "height": 1000}) as context:
+        context.set_default_timeout(PATIENCE_MS)
+        requested = []
+        context.on("request", lambda request: requested.append(request.url))
+        page = context.new_page()
+        page.goto(re.search(r"http://\S+", ui.stdout)[0])
+        expect(page.get_by_text("100 matching runs")).to_be_visible()
+        yield page
+    assert [url for url in requested if not re.match(r"(blob:)?http://127\.0\.0\.1:", url)] == []
+
+
+def site_and_token(ui):
+    return re.search(r"(http://\S+)/\?token=(\w+)#", ui.stdout).groups()
+
+
+def group(page, arm):
+    return page.get_by_role("gridcell").filter(has_text=f"Group: {arm}")
+
+
+def unfold(page, arm):
+    group(page, arm).locator("svg").first.click()
+
+
+def search(page, query):
+    page.get_by_test_id("search-box").fill(query)
+    page.get_by_test_id("search-box").press("Enter")
+
+
+def test_the_link_opens_kappa_by_arm_and_all_runs_can_be_reached(page, ui, results):
+    assert len(results.runs) > PAGE_SIZE
+    assert '100 of its 108 runs. "Load more"' in ui.stderr
+    for arm in ARMS:
+        expect(group(page, arm).get_by_role("status")).to_have_text(re.compile("^3[34]$"))
+    page.get_by_role("button", name="Load more").click()
+    for arm in ARMS:
+        expect(group(page, arm).get_by_role("status")).to_have_text("36")
+
+    chart = page.get_by_test_id("experiment-view-compare-runs-card").first
+    expect(chart.get_by_role("heading")).to_have_text("kappa")
+    expect(chart.locator(".js-plotly-plot")).to_be_in_viewport()
+    means = results.histories().pivot_table("kappa", index="epoch", columns="arm")
+    page.wait_for_function(
+        """([plot, means]) => Object.entries(means).every(([arm, ys]) => plot.data.some(line =>
+            line.uuid == `param.arm.${arm}` && ys.every((y, i) => Math.abs(line.y[i] - y) < 1e-9)
+        ))""",
+        arg=[chart.locator(".js-plotly-plot").element_handle(), means.to_dict("list")],
+    )
+
+    search(page, "params.seed = '9'")  # as text, the last
+    expect(page.get_by_text("3 matching runs")).to_be_visible()
+    unfold(page, "easy")
+    page.get_by_role("link", name="easy seed 9").click()
+    run_id = results.runs.set_index(["arm", "seed"]).loc[("easy", 9), "run_id"]
+    expect(page.get_by_text(run_id).first).to_be_visible()
+
+
+def test_a_browser_needs_the_link_once_and_is_left_on_its_page(page, browser, ui):
+    site, token = site_and_token(ui)
+    assert token not in page.url
+    assert token not in page.evaluate("document.cookie")
+    assert urlsplit(page.url).fragment.startswith("/experiments/1/runs?")
+    assert page.request.get(f"{site}/version").ok
+    with browser.new_context() as stranger:
+        visit = stranger.new_page()
+        assert visit.goto(page.url).status == 401
+        expect(visit.get_by_text("groksweep ui")).to_be_visible()
+
+
+def test_nothing_is_served_or_changed_without_the_token(ui, monkeypatch):
+    site, token = site_and_token(ui)
+    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", token)
+    client = client_for(site)
+    run_id = re.search(r"/runs/(\w+)/artifacts", ui.stderr)[1]
+    tag = {"experiment_id": "1", "key": "note", "value": "mine"}
+    for path, body in {
+        "": None,
+        "health": None,
+        "static-files/favicon.ico": None,
+        "api/2.0/mlflow/experiments/get?experiment_id=1": None,
+        "api/2.0/mlflow-artifacts/artifacts": None,
+        f"get-artifact?path=report.html&run_uuid={run_id}": None,
+        "graphql": {"query": "{ __typename }"},
+        "ajax-api/2.0/mlflow/experiments/set-experiment-tag": tag,
+    }.items():
+        for shown, status in {"": 401, token[:-1]: 401, token: 200}.items():
+            assert "note" not in client.get_experiment("1").tags
+            headers = {"Authorization": f"Bearer {shown}"} if shown else {}
+            method = "POST" if body else "GET"
+            answer = requests.request(method, f"{site}/{path}", json=body, headers=headers)
+            assert answer.status_code == status, path
+    assert client.get_experiment("1").tags["note"] == "mine"
+    assert ui.family("uvicorn")
+    assert not ui.family(token)
+
+
+def test_censored_runs_can_be_filtered(page, results):
+    censored = results.runs.query("outcome == 'censored'")["arm"].value_counts()
+    assert 0 < censored.sum() < PAGE_SIZE
+    search(page, "tags.outcome = 'censored'")
+    expect(page.get_by_text(f"{censored.sum()} matching runs")).to_be_visible()
+    for arm, runs in censored.items():
+        expect(group(page, arm).get_by_role("status")).to_have_text(str(runs))
+
+
+def test_two_runs_can_be_compared(page, results):
+    search(page, "params.seed = '0'")
+    expect(page.get_by_text("3 matching runs")).to_be_visible()
+    for arm in ARMS[:2]:
+        unfold(page, arm)
+        page.get_by_role("row").filter(has_text=f"{arm} seed 0").get_by_role(
+            "checkbox"
+        ).first.click()
+    page.get_by_role("button", name="Compare", exact=True).click()
+    expect(page.get_by_text("Comparing 2 Runs").first).to_be_visible()
+
+    expect(
+        page.get_by_role("row", name=re.compile("^method (baseline|linear_srip)"))
+    ).to_be_attached()
+    for kappa in results.runs.query("seed == 0 and arm != 'easy'")["kappa"]:
+        expect(page.get_by_role("grid").get_by_text(f"{kappa:.4g}").first).to_be_attached()
+
+
+def test_the_report_is_attached_with_its_tables_and_figures(page, ui, results):
+    with page.expect_popup() as opened:
+        page.get_by_role("link", name="The report, with its tables and figures").click()
+    page = opened.value
+    expect(page.frame_locator("iframe").get_by_text("Of 108 runs")).to_be_visible()
+    assert page.url in re.sub(r"\?token=\w+", "", ui.stderr)
+
+    page.get_by_text("figures", exact=True).click()
+    page.get_by_text("kaplan_meier.png", exact=True).click()
+    page.wait_for_function(
+        "[...document.images].some(image => image.src.startsWith('blob:') && image.naturalWidth)"
+    )
+    page.get_by_text("tables", exact=True).click()
+    for file in results.path.glob("tables/*"):
+        expect(page.get_by_text(file.name, exact=True)).to_be_attached()
+    page.get_by_text("runs.csv", exact=True).click()
+    expect(page.get_by_text(results.runs["run_id"][0])).to_be_visible()
+
+
+def test_long_text_in_a_reports_table_wraps_and_numbers_do_not(browser, tmp_path):
+    space = {name: Range(1.25e-4, 1.25e-2, log=True) for name in ("lr", "weight_decay", "strength")}
+    folder = searches.search(tmp_path, arms=("l2",), space=space, trials=2)
+    current_report(folder, rebuild=True)
+    with browser.new_context(viewport={"width": 800, "height": 600}) as context:
+        page = context.new_page()
+        page.goto((folder.path / "report.html").as_uri())
+        frame = page.locator(".scroll").filter(has_text="epochs trained")
+        assert frame.evaluate("frame => frame.scrollWidth - frame.clientWidth") == 0
+        expect(frame.get_by_role("cell").nth(1)).to_have_css("white-space", "nowrap")

@@ -1,0 +1,136 @@
+"""Kill real processes at random moments. `FAULT_KILLS=24` gives the long form."""
+
+import os
+import random
+import time
+from contextlib import suppress
+from functools import partial
+
+import psutil
+import pytest
+
+from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.cluster.tracking.client import local_store
+from tests.processes import Command, run
+from tests.tiny import SIZES, contents, mlflow_contents
+
+KILLS = int(os.environ.get("FAULT_KILLS", "5"))
+EPOCHS = 40 * KILLS
+VICTIMS = ("driver", "worker", "driver while starting", "worker", "store", "driver")
+TITLES = {"worker": "Trainable", "store": "ray::Store"}
+
+STUDY_FILE = f"""
+from dataclasses import dataclass
+import itertools
+import torch
+from groksweep import Arm, Epochs, Model, Optimizer, Regularizer, Settings, Study
+from groksweep.trainables.regularizers.built_in import REGULARIZERS
+
+@dataclass(frozen=True, kw_only=True)
+class Stateful(Regularizer):
+    def transform_gradient(self, gradient, context):
+        average = context.state.setdefault("average", torch.zeros_like(gradient))
+        return gradient + average.lerp_(gradient, 0.1) + 1e-3 * torch.randn_like(gradient)
+
+class Scheduled(torch.optim.AdamW):
+    def __init__(self, parameters):
+        super().__init__(parameters)
+        self.schedulers = [torch.optim.lr_scheduler.ExponentialLR(self, 0.999)]
+
+    def step(self):
+        super().step()
+        self.schedulers[0].step()
+
+class Decaying(Optimizer):
+    def build(self, model, settings):
+        return Scheduled(model.parameters())
+
+class Counting(torch.nn.Flatten):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return super().forward(x) * (1 + self.calls / 1000)
+
+class Counted(Model):
+    def build(self, task):
+        return torch.nn.Sequential(torch.nn.Embedding(8, 4), Counting(), torch.nn.Linear(8, 8))
+
+CACHE, CALLS = {{}}, itertools.count()
+
+class Cached(Regularizer):
+    def penalty(self, weight, context):
+        return (weight - CACHE.setdefault(context.name, weight.detach().clone())).square().sum()
+
+class Unsaveable(Regularizer):
+    def transform_gradient(self, gradient, context):
+        return gradient * (next(CALLS) % 7)
+
+OWN = [
+    Arm("own", regularizer=Stateful()),
+    Arm("hidden", regularizer=Cached(), optimizer=Decaying(), model=Counted()),
+    Arm("again", regularizer=Unsaveable()),
+]
+STUDY = Study(
+    name="faults",
+    base=Settings(grok_accuracy=0.16).changed({SIZES}),
+    arms=[*OWN, *(Arm(name, method=name) for name in REGULARIZERS)],
+    seeds=[0],
+    horizon=Epochs({EPOCHS}),
+    min_epochs={EPOCHS},
+)
+"""
+
+
+@pytest.mark.slow
+def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path):
+    (tmp_path / "study.py").write_text(STUDY_FILE)
+    arguments = ("run", "study.py", "--device", "cpu")
+    run(*arguments, "--dir", "calm", "--workers", 1, cwd=tmp_path)
+    calm, stormy = (StudyFolder(tmp_path / name, "faults") for name in ("calm", "stormy"))
+
+    def start():
+        return Command(*arguments, "--dir", "stormy", cwd=tmp_path, GROKSWEEP_COMMIT_SECONDS="0.05")
+
+    def share_done():
+        states = stormy.states(stormy.read()) if stormy.exists() else []
+        return sum(state.progress.epoch for state in states) / (13 * EPOCHS)
+
+    def kills_one(title):
+        with suppress(IndexError, psutil.NoSuchProcess):  # none is there just now
+            chance.choice(command.family(title)).kill()
+            return True
+
+    chance, command = random.Random(0), start()
+    try:
+        for kill, share in enumerate(sorted(chance.uniform(0.01, 0.7) for _ in range(KILLS))):
+            victim = VICTIMS[kill % len(VICTIMS)]
+            if victim == "driver while starting":
+                command.process.kill()
+                command.wait(-9)
+                command = start()
+                time.sleep(chance.uniform(1, 8))
+            else:
+                title = TITLES.get(victim, "Trainable")
+                command.wait_until(lambda: share_done() >= share and command.family(title))  # noqa: B023
+                time.sleep(chance.uniform(0, 0.3))
+
+            if victim in TITLES:
+                command.wait_until(partial(kills_one, TITLES[victim]))
+            else:
+                command.process.kill()
+                dead, command = command, start()  # at once, while orphans may still be about
+                dead.wait(-9)
+        # Three kills in a row can crash a run, which the next `run` tries again.
+        if command.process.wait(timeout=600) == 1:
+            command = start()
+        command.wait()
+    finally:
+        command.__exit__()
+
+    assert contents(stormy) == contents(calm)
+    assert (stormy.path / "runs.csv").read_text() == (calm.path / "runs.csv").read_text()
+    assert not list(stormy.path.rglob("*.partial"))
+    tracked = mlflow_contents(local_store(stormy.results), "faults")
+    assert tracked == mlflow_contents(local_store(calm.results), "faults")
+    assert [run["status"] for run in tracked.values()] == ["FINISHED"] * 13

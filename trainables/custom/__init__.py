@@ -1,0 +1,1 @@
+"""A user's own code: copied, watched, compared and saved."""

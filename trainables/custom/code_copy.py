@@ -1,0 +1,111 @@
+"""Serialize values with the user's code in them: for workers, and for a fresh copy of that code."""
+
+import functools
+import io
+import marshal
+import pickle
+import sys
+from collections.abc import Iterable
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, TypeVar
+
+import cloudpickle
+
+from groksweep.trainables.custom.user_code import Ownership
+from groksweep.trainables.errors import InputError
+
+_T = TypeVar("_T")
+_CACHED_FUNCTION = type(functools.cache(len))
+_MODULE_FACTS = ("__name__", "__file__", "__path__", "__package__")
+
+
+def pickled(value: object, parts: Iterable[object], what: str) -> bytes:
+    """`parts` are the user's. Every `pickle.loads` gives classes, functions and globals anew."""
+    buffer = io.BytesIO()
+    pickler = _Pickler(buffer, Ownership(parts))
+    try:
+        pickler.dump(value)
+    except Exception as error:
+        raise InputError(
+            f"{what} cannot be sent to the workers: {error}. "
+            "Create such objects inside the method that uses them, and not at the top of the file."
+        ) from None
+    finally:
+        for module in pickler.registered:
+            cloudpickle.unregister_pickle_by_value(module)
+    return buffer.getvalue()
+
+
+def fresh_copy(value: _T, parts: list[object]) -> _T:
+    """Whatever the copy's code changes, the original's does not see."""
+    names = ", ".join(getattr(part, "__name__", type(part).__name__) for part in parts)
+    copy: _T = pickle.loads(pickled(value, parts, f"The code of {names}"))
+    return copy
+
+
+class _Call:
+    """Is loaded as the result of a call."""
+
+    def __init__(self, function: Any, *arguments: object) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, ownership: Ownership) -> None:
+        super().__init__(file)
+        self.registered: list[ModuleType] = []
+        self._ownership = ownership
+        self._modules: dict[int, _Call] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle drops the file's name, which tracebacks need
+            return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, functools.cached_property):  # before Python 3.12, it holds a lock
+            return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        if isinstance(value, _CACHED_FUNCTION) and self._is_own(value.__wrapped__):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        if isinstance(value, ModuleType) and self._ownership.has_module(value):
+            names = {k: v for k, v in vars(value).items() if not k.startswith("__")}
+            return _same, (self._module_of(vars(value)),), names
+        if isinstance(value, FunctionType | type):
+            self._send_by_value(sys.modules.get(value.__module__))
+        if isinstance(value, FunctionType) and self._is_own(value):
+            # cloudpickle would give a module and its functions separate globals.
+            module = self._module_of(value.__globals__)
+            self.globals_ref.setdefault(id(value.__globals__), _Call(vars, module))
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced[1]) > 5:
+            # Without its tracking id, a class is not merged with a copy that the process has.
+            return reduced[0], (*reduced[1][:-2], None, reduced[1][-1]), *reduced[2:]
+        return reduced
+
+    def _is_own(self, function: Any) -> bool:
+        return isinstance(function, FunctionType) and self._ownership.has_function(function)
+
+    def _module_of(self, names: dict[str, Any]) -> _Call:
+        facts = {name: names[name] for name in _MODULE_FACTS if name in names}
+        facts |= {"__path__": list(facts["__path__"])} if "__path__" in facts else {}
+        return self._modules.setdefault(id(names), _Call(_new_module, facts))
+
+    def _send_by_value(self, module: ModuleType | None) -> None:
+        is_own = module is not None and self._ownership.has_module(module)
+        if module and is_own and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(module)
+            self.registered.append(module)
+
+
+def _new_module(facts: dict[str, Any]) -> ModuleType:
+    module = ModuleType(facts.get("__name__", ""))
+    vars(module).update(facts)
+    return module
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def _same(value: object) -> object:
+    return value

@@ -1,0 +1,122 @@
+"""Note the files that a user's code reads, since they decide its results as its source does."""
+
+import hashlib
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from threading import local
+from typing import Any
+
+from groksweep.trainables.custom.user_code import is_users_file, users_lines
+
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/")
+_CODE = (".py", ".pyc")
+_NATIVE_READERS = (".safetensors", ".parquet", ".feather", ".arrow", ".h5", ".hdf5", ".onnx")
+"""Their libraries open them without Python's knowledge."""
+
+_active = local()
+
+
+class OwnFiles:
+    """Files are named from the folder of the user's code, so that both can move together."""
+
+    def __init__(self, parts: Iterable[object]) -> None:
+        self._folder = _folder_of(parts)
+        self._digests: dict[str, str] = {}
+        self._written: set[str] = set()
+        self._opened: set[tuple[str, bool]] = set()
+
+    @property
+    def read(self) -> dict[str, str]:
+        """The digest of each when it was first read. One that the code also writes is output."""
+        return {name: d for name, d in sorted(self._digests.items()) if name not in self._written}
+
+    def resume(self, read: Mapping[str, str]) -> None:
+        self._digests |= read
+
+    def changed(self, read: Mapping[str, str]) -> list[str]:
+        """Of files read earlier. One that is missing here cannot mislead: reading it would fail."""
+        for name in read.keys() - self._digests.keys():
+            self._hash(name, self._folder / Path(name).expanduser())
+        return [name for name, digest in read.items() if self._digests.get(name, digest) != digest]
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        _listen()
+        earlier, _active.files = getattr(_active, "files", None), self
+        try:
+            yield
+        finally:
+            _active.files = earlier
+
+    def note_named(self, values: Iterable[object]) -> None:
+        """Count the files that these values name, if a library would read them unseen."""
+        for value in values:
+            if isinstance(value, str | Path) and str(value).endswith(_NATIVE_READERS):
+                self._note(str(value), is_written=False)
+
+    def _note(self, file: str, *, is_written: bool) -> None:
+        path = Path(os.path.normpath(self._folder / file))
+        name = self._name_of(path)
+        # Hidden folders hold the caches and credentials of libraries.
+        is_a_cache = any(
+            p.startswith((".", "torchinductor")) and p != ".." for p in Path(name).parent.parts
+        )
+        is_elsewhere = not path.is_relative_to(self._folder) and (
+            is_a_cache or path.name.startswith(".") or str(path).startswith(_SYSTEM)
+        )
+        if is_elsewhere or path.suffix in _CODE or not is_users_file("", str(path)):
+            return
+        if is_written:
+            self._written.add(name)
+        elif name not in self._digests:
+            self._hash(name, path)
+
+    def _hash(self, name: str, path: Path) -> None:
+        with suppress(OSError):
+            if path.is_file():
+                with path.open("rb") as file:
+                    self._digests[name] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+    def _name_of(self, path: Path) -> str:
+        """Without the home folder's own name."""
+        home, shared = Path.home(), Path(os.path.commonpath([path, self._folder]))
+        if path.is_relative_to(home) and not shared.is_relative_to(home):
+            return f"~/{path.relative_to(home)}"
+        return os.path.relpath(path, self._folder) if shared != shared.parent else str(path)
+
+
+def _folder_of(parts: Iterable[object]) -> Path:
+    """Code from a notebook has none."""
+    for part in parts:
+        for member in [part, *vars(type(part)).values()]:
+            names = getattr(inspect.unwrap(member), "__globals__", {}) if callable(member) else {}
+            if (file := names.get("__file__")) and is_users_file(names["__name__"], file):
+                return Path(file).absolute().parent
+    return Path.home()
+
+
+@cache
+def _listen() -> None:
+    sys.addaudithook(_on_event)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "open" or (files := getattr(_active, "files", None)) is None:
+        return
+    file, _, flags = arguments
+    key = file, flags & os.O_ACCMODE != os.O_RDONLY
+    if isinstance(file, int) or key in files._opened:
+        return
+    if users_lines(traceback.walk_stack(sys._getframe())):
+        files._opened.add(key)
+        _active.files = None  # hashing opens it too
+        try:
+            files._note(str(Path(os.fsdecode(file)).absolute()), is_written=key[1])
+        finally:
+            _active.files = files

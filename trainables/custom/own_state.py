@@ -1,0 +1,256 @@
+"""Save whatever a user's code has changed since it was built, and put it into a new build.
+
+That is a scheduler's count, an optimizer's moments or a dict at the top of the file alike. Nothing
+is pickled: the saved form is JSON and raw bytes, and can make only containers, numbers and tensors.
+"""
+
+import json
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from groksweep.trainables.custom.object_graph import (
+    GENERATORS,
+    Graph,
+    Node,
+    Reference,
+    bytes_of,
+    is_derived,
+    members_of,
+)
+from groksweep.trainables.custom.redaction import fingerprint
+from groksweep.trainables.custom.user_code import Ownership
+from groksweep.trainables.errors import CannotResumeError
+
+_LAYOUT = "own/layout"
+
+_CHANGEABLE = ("container", "tensor", "storage", "array", "generator", "cell", "class")
+_IMMUTABLE: dict[str, Any] = {"tuple": tuple, "frozenset": frozenset, "Size": torch.Size}
+_MUTABLE: dict[str, Any] = {
+    cls.__name__: cls for cls in (dict, list, set, deque, OrderedDict, Counter, defaultdict)
+}
+_KNOWN: dict[str, Any] = {cls.__name__: cls for cls in (int, float, list, dict, set, torch.Size)}
+"""The library's classes that a new object may refer to, as a `defaultdict` does."""
+
+
+class OwnState:
+    """Make it right after the build. `kept_elsewhere` are the weights, which it leaves out."""
+
+    def __init__(
+        self, roots: Mapping[str, object], ownership: Ownership, kept_elsewhere: Sequence[Tensor]
+    ) -> None:
+        roots = {"weights": kept_elsewhere, **_KNOWN, **roots}
+        self._observe: Callable[[Graph | None], Graph] = lambda earlier: Graph(
+            roots, ownership, kept_elsewhere, earlier
+        )
+        self._device = kept_elsewhere[0].device
+        self._built = self._observe(None)
+
+    def values(self) -> Iterator[object]:
+        """The objects of the build, and the text in them."""
+        for node in self._built.nodes.values():
+            yield node.value
+            if isinstance(node.value, dict | list | tuple):
+                yield from node.value.values() if isinstance(node.value, dict) else node.value
+
+    def changed_beyond(self, objects: Iterable[object]) -> str | None:
+        """Name an object of the build that has changed, and is none of these."""
+        known = {id(one): one for one in objects}
+        for name, node in self._changes_in(self._observe(self._built)).items():
+            if name in self._built.nodes and id(node.value) not in known:
+                return _described(node.label)
+        return None
+
+    def save(self) -> tuple[dict[str, Tensor], str | None]:
+        """Return the tensors for a checkpoint, or else name something that cannot be saved."""
+        now = self._observe(self._built)
+        changes = self._changes_in(now)
+        for name, node in changes.items():
+            if not _can_be_saved(node, is_new=name not in self._built.nodes):
+                return {}, _described(node.label)
+        if now.addresses - self._built.addresses:
+            return {}, "an object's address"
+        tensors, on_host = {}, _on_host(now, self._device)
+        for place, node in enumerate(changes.values()):
+            if isinstance(node.value, torch.UntypedStorage):
+                tensors[f"own/{place}"] = bytes_of(node.value)
+            elif isinstance(node.value, np.ndarray):
+                tensors[f"own/{place}"] = _as_tensor(node.value.tobytes())
+        layout = {
+            "built": self._build_digest(),
+            "records": {name: node.record for name, node in changes.items()},
+            "on_host": [name for name, node in changes.items() if id(node.value) in on_host],
+        }
+        return tensors | {_LAYOUT: _as_tensor(json.dumps(layout).encode())}, None
+
+    def load(self, saved: Mapping[str, Tensor]) -> None:
+        """Raises `CannotResumeError` unless all is then as it was when it was saved."""
+        layout = json.loads(saved[_LAYOUT].numpy().tobytes())
+        if layout["built"] != self._build_digest():
+            raise CannotResumeError("objects that came out otherwise when they were built again")
+        try:
+            _Restoration(self._built, layout, saved, self._device).run()
+            changes = self._changes_in(self._observe(self._built))
+            found = {name: node.record for name, node in changes.items()}
+        except Exception as error:
+            raise CannotResumeError(f"state that could not be put back ({error!r})") from error
+        for name in {**found, **layout["records"]}:
+            if found.get(name) != layout["records"].get(name):
+                raise CannotResumeError(_described(name.rpartition("#")[0]))
+
+    def _changes_in(self, now: Graph) -> dict[str, Node]:
+        built = self._built.nodes
+        return {
+            name: node
+            for name, node in now.nodes.items()
+            if name not in built or node.record != built[name].record or _kind(node) == "opaque"
+        }
+
+    def _build_digest(self) -> str:
+        """Of the names and the data, which another torch or an unseeded draw would change."""
+        facts: list[object] = []
+        for name, node in self._built.nodes.items():
+            kind, *content = json.loads(node.record)
+            is_dict = isinstance(node.value, dict)
+            keys = [key for key, _ in content[1] if isinstance(key, str)] if is_dict else []
+            facts += [name, content if kind in ("storage", "array", "generator") else keys]
+        return fingerprint(json.dumps(facts))
+
+
+def has_own_state(saved: Mapping[str, Tensor]) -> bool:
+    """Checkpoints of formats 1 to 3 do not."""
+    return _LAYOUT in saved
+
+
+def _described(label: str) -> str:
+    return f"the state in `{label}`"
+
+
+def _kind(node: Node) -> str:
+    return node.record.split('"', 2)[1]
+
+
+def _can_be_saved(node: Node, *, is_new: bool) -> bool:
+    kind = _kind(node)
+    if not is_new:
+        return node.is_writable and kind in _CHANGEABLE
+    if kind == "container":
+        return type(node.value) in (*_MUTABLE.values(), *_IMMUTABLE.values())
+    if kind == "array":
+        return node.value.base is None and bool(node.value.flags.c_contiguous)
+    return kind in ("tensor", "storage", "number", "dtype", "device")
+
+
+def _on_host(graph: Graph, device: torch.device) -> set[int]:
+    """The storages that stay on the CPU when a run moves to a GPU, as Adam's step count does."""
+    tensors = (node.value for node in graph.nodes.values() if _kind(node) == "tensor")
+    return {
+        id(t.untyped_storage())
+        for t in tensors
+        if t.is_cpu and not (t.dim() and t.device == device)
+    }
+
+
+def _as_tensor(data: bytes) -> Tensor:
+    return torch.from_numpy(np.frombuffer(data, dtype=np.uint8).copy())
+
+
+class _Restoration:
+    """Makes the new objects, then changes the others in place, so that all references hold."""
+
+    def __init__(
+        self,
+        built: Graph,
+        layout: dict[str, Any],
+        saved: Mapping[str, Tensor],
+        device: torch.device,
+    ) -> None:
+        self._objects = {name: node.value for name, node in built.nodes.items()}
+        self._records = {name: json.loads(record) for name, record in layout["records"].items()}
+        self._data = {name: saved.get(f"own/{at}") for at, name in enumerate(self._records)}
+        self._on_host, self._device = set(layout["on_host"]), device
+
+    @torch.no_grad()
+    def run(self) -> None:
+        for name, record in self._records.items():
+            self._fill(self._object([name]), record, self._data[name])
+
+    def _object(self, reference: Reference) -> Any:
+        if not isinstance(reference, list):
+            return reference
+        if (name := reference[0]) not in self._objects:
+            self._objects[name] = self._new(name)
+        return self._objects[name]
+
+    def _new(self, name: str) -> Any:
+        match self._records[name]:
+            case ["container", kind, items, _, _] if kind in _IMMUTABLE:
+                return _IMMUTABLE[kind](list(map(self._object, items)))
+            case ["container", kind, _, limit, extras]:
+                if kind == "defaultdict" and extras:
+                    return defaultdict(self._object(extras[0]))
+                new = deque(maxlen=limit) if kind == "deque" else _MUTABLE[kind]()
+                if extras:
+                    self._objects[extras[0][0]] = vars(new)
+                return new
+            case ["tensor", kind, dtype, storage, geometry, *_]:
+                view = self._view(dtype, storage, geometry)
+                return nn.Parameter(view, requires_grad=False) if kind == "Parameter" else view
+            case ["storage", _]:
+                device = "cpu" if name in self._on_host else self._device
+                return torch.empty(0, device=device).untyped_storage()
+            case ["array", dtype, shape, *_]:
+                return np.empty(shape, dtype)
+            case ["number", dtype, digits]:
+                return np.frombuffer(bytes.fromhex(digits), dtype)[0]
+            case ["dtype", text]:
+                return _dtype(text)
+            case [_, text]:
+                return torch.device(text)
+
+    def _fill(self, target: Any, record: list[Any], data: Any) -> None:
+        match record:
+            case ["container", _, pairs, *_] if isinstance(target, dict):
+                derived = {key: value for key, value in target.items() if is_derived(key)}
+                target.clear()
+                for key, value in pairs:
+                    target[self._object(key)] = self._object(value)
+                target.update(derived)
+            case ["container", _, items, *_] if isinstance(target, list | deque | set):
+                target.clear()
+                add = target.update if isinstance(target, set) else target.extend
+                add(map(self._object, items))
+            case ["tensor", _, dtype, storage, geometry, requires_grad, gradient, attributes]:
+                target.data = self._view(dtype, storage, geometry)
+                target.requires_grad_(requires_grad).grad = self._object(gradient)
+                vars(target).update({key: self._object(value) for key, value in attributes})
+            case ["storage", _]:
+                if target.nbytes() != len(data):
+                    target.resize_(len(data))
+                bytes_of(target).copy_(data)
+            case ["array", dtype, shape, *_]:
+                target[...] = np.frombuffer(data.numpy(), dtype).reshape(shape)
+            case ["generator", state]:
+                GENERATORS[type(target)][1](target, state)
+            case ["cell", [content]]:
+                target.cell_contents = self._object(content)
+            case ["class", members, _]:
+                present = members_of(target)
+                for name, member in members:
+                    if present.get(name, self) is not (value := self._object(member)):
+                        setattr(target, name, value)
+
+    def _view(self, dtype: str, storage: Reference, geometry: list[Any]) -> Tensor:
+        memory = self._object(storage)
+        view: Tensor = torch.empty(0, dtype=_dtype(dtype), device=memory.device)
+        return view.set_(memory, *geometry)
+
+
+def _dtype(text: str) -> torch.dtype:
+    dtype = vars(torch)[text.removeprefix("torch.")]
+    assert isinstance(dtype, torch.dtype)
+    return dtype

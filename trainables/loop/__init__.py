@@ -1,0 +1,1 @@
+"""Training one run, and what it costs in time and memory."""

@@ -1,0 +1,62 @@
+"""Try a user's own parts on a few examples, so that a mistake shows before anything is started."""
+
+import math
+from itertools import count
+
+import torch
+
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.loop.learner import Learner
+from groksweep.trainables.numerics.determinism import repeatable
+from groksweep.trainables.parts.interfaces import Examples
+
+_TOKENS = 512
+
+
+def rehearse(settings: Settings, device: torch.device) -> Learner:
+    """Take a step, an evaluation and the measures. Return the learner that took them."""
+    with repeatable(device):
+        train, val = (part.to(device) for part in settings.task.split(seed=0))
+        is_language = settings.task.unit == "step"
+        rows = math.ceil(_TOKENS / train.inputs[0].numel()) if is_language else _TOKENS
+        part_size = settings.micro_batch_size or settings.batch_size
+        batch = train.take(slice(min(rows, settings.batch_size, part_size)))
+        learner = Learner(settings, 0, device)
+        learner.step(batch, settings.lr)
+        if has_batch_of_one(settings) and batch.size > 1:
+            _step_on_one(learner, batch.take(slice(1)))
+        learner.own_measures(train, val)
+        learner.evaluate(batch)
+        return learner
+
+
+def has_batch_of_one(settings: Settings) -> bool:
+    """BatchNorm and `squeeze()` fail on that."""
+    return _leaves_one(settings, settings.batch_size, settings.micro_batch_size)
+
+
+def _leaves_one(settings: Settings, batch_size: int, micro_batch_size: int | None) -> bool:
+    examples = settings.task.train_size
+    sizes = min(batch_size, examples), examples % batch_size
+    return any(size % (micro_batch_size or math.inf) == 1 for size in sizes)
+
+
+def _step_on_one(learner: Learner, example: Examples) -> None:
+    settings = learner.settings
+    try:
+        learner.step(example, settings.lr)
+    except Exception as error:
+        size, micro = settings.batch_size, settings.micro_batch_size
+        if _leaves_one(settings, size, None) or micro is None:
+            larger = next(n for n in count(size) if not _leaves_one(settings, n, None))
+            setting, way_out = f"batch_size={size}", f"batch_size={larger}"
+        else:
+            larger = next(n for n in count(micro) if not _leaves_one(settings, size, n))
+            setting, way_out = f"micro_batch_size={micro}", f"micro_batch_size={larger}"
+        refusal = InputError(
+            f"With {settings.task.train_size:,} training examples, {setting} leaves a last batch "
+            f"of one, on which the step fails ({type(error).__name__}: {error}). Try {way_out}."
+        )
+        refusal.__dict__.update(error.__dict__)
+        raise refusal.with_traceback(error.__traceback__) from None

@@ -1,0 +1,200 @@
+"""A model with its optimizer and regularizer: one step, one evaluation, and its state by name."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from groksweep.trainables.config.measures import measured
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.custom.own_files import OwnFiles
+from groksweep.trainables.custom.own_state import OwnState, has_own_state
+from groksweep.trainables.custom.user_code import Ownership
+from groksweep.trainables.custom.watchdog import watched
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.loop import old_checkpoints
+from groksweep.trainables.loop.optimizer_step import Descent
+from groksweep.trainables.numerics.random_streams import seed_global_generators, stream_seed
+from groksweep.trainables.optimizers.adamw import AdamW
+from groksweep.trainables.optimizers.own_optimizer import OwnOptimizer
+from groksweep.trainables.parts.interfaces import Examples, by_name
+from groksweep.trainables.progress import Row
+from groksweep.trainables.regularizers.hooks import Context
+
+_ITERATE = "iterate"
+
+
+class Learner:
+    """It runs a fresh copy of the user's code, so that no two learners share any state."""
+
+    def __init__(self, settings: Settings, seed: int, device: torch.device) -> None:
+        self.files = OwnFiles(settings.own_parts)
+        self.settings = settings = settings.with_fresh_code()
+        self.seed = seed
+        self.steps = 0
+        self._steps_per_epoch = settings.steps_per_epoch
+        with self._own_code("build"):
+            self.network = settings.model.network(settings.task, seed, device)
+        initial = self.network.initial_weights(settings.task.vocabulary, seed)
+        if {name: weight.shape for name, weight in initial.items()} != settings.shapes:
+            raise InputError(f"{type(settings.model).__name__} must build one shape for all seeds.")
+        flat = torch.cat([weight.flatten() for weight in initial.values()])
+        self.parameters = flat.to(device, self.network.dtype)
+        self._trained = by_name(self.parameters, settings.shapes)
+        self.optimizer = self._new_optimizer()
+        self._descent = Descent(
+            settings,
+            self.network,
+            settings.regularizer,
+            self.parameters,
+            self.optimizer.step,
+            self._context,
+        )
+        self._hook_state: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        self._judged: tuple[int, Tensor] = 0, self.parameters
+        self._own_state = self._new_own_state() if settings.own_parts else None
+
+    @property
+    def judged_parameters(self) -> Tensor:
+        """Those that are measured. A schedule-free optimizer steps from others."""
+        if not (isinstance(self.optimizer, OwnOptimizer) and self.optimizer.has_modes):
+            return self.parameters
+        if self._judged[0] != self.steps:
+            with self._own_code("eval"):
+                self._judged = self.steps, self.optimizer.evaluated(self.parameters)
+        return self._judged[1]
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        flat = self.judged_parameters
+        trained = self._trained if flat is self.parameters else by_name(flat, self.settings.shapes)
+        return trained | self.network.untrained_state()
+
+    def step(self, batch: Examples, lr: float) -> Tensor:
+        """Take one optimizer step, and return its objective: the loss plus the penalties."""
+        try:
+            with self._own_code("global"):
+                objective = self._descent.step(batch, lr)
+        except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
+            # A user's hook that decomposes a diverged matrix has found a result, not a fault.
+            if not self._has_diverged():
+                raise
+            objective = self.parameters.new_full((), math.nan)
+        self.steps += 1
+        return objective
+
+    def evaluate(self, examples: Examples) -> tuple[float, float]:
+        """Return the mean loss and the accuracy, without dropout, noise or penalties."""
+        weights = self.weights
+        with self._own_code("evaluation"):
+            return self.network.evaluate(weights, examples)
+
+    def own_measures(self, train: Examples, val: Examples) -> Row:
+        """Each gets a copy of the model, so that it cannot disturb the training."""
+        row: Row = {}
+        if self.settings.measures and not self._has_diverged():
+            for measure in self.settings.measures:
+                weights = {name: weight.clone() for name, weight in self.weights.items()}
+                with self._own_code("measure"):
+                    row |= measured(measure, self.network.as_module(weights), train, val)
+        return row
+
+    def flat_state(self) -> tuple[Tensor, ...]:
+        """What a pack takes over and hands back."""
+        assert isinstance(self.optimizer, AdamW)
+        return self.parameters, *self.optimizer.flat_state()
+
+    def state(self) -> tuple[dict[str, Tensor], str | None]:
+        """Return the live tensors that the next step depends on, and name what they lack."""
+        state = {f"weights/{name}": weight for name, weight in self.weights.items()}
+        state["steps"] = torch.tensor(self.steps)
+        if self.judged_parameters is not self.parameters:
+            state[_ITERATE] = self.parameters
+        if isinstance(self.optimizer, AdamW):
+            state |= self.optimizer.state()
+        own, unsaved = self._own_state.save() if self._own_state else ({}, None)
+        return state | own, unsaved
+
+    def load(self, saved: dict[str, Tensor]) -> None:
+        """Into a new learner. Raises `CannotResumeError` if the user's code does not come back."""
+        # Before format 3, a run with AdamW had only its count.
+        self.steps = int(saved["steps" if "steps" in saved else "adamw/steps"])
+        for name, weight in self._trained.items():
+            weight.copy_(saved[f"weights/{name}"])
+        if _ITERATE in saved:
+            self._judged = self.steps, self.parameters.clone()
+            self.parameters.copy_(saved[_ITERATE])
+        if isinstance(self.optimizer, AdamW):
+            self.optimizer.load(saved)
+        if self._own_state and has_own_state(saved):
+            self._own_state.load(saved)
+        else:
+            self._load_old_format(saved)
+
+    def beyond_old_formats(self) -> str | None:
+        """Name something that has changed since the build, and that formats 1 to 3 did not save."""
+        assert self._own_state is not None
+        module, optimizer = self.network.module, self.optimizer
+        held: list[object] = [self._hook_state, getattr(optimizer, "inner", None)]
+        held += [layer._buffers for layer in module.modules()] if module is not None else []
+        return self._own_state.changed_beyond(old_checkpoints.held_objects(held, set()))
+
+    def _load_old_format(self, saved: dict[str, Tensor]) -> None:
+        device = self.parameters.device
+        weights = {path.removeprefix("weights/"): path for path in sorted(saved)}
+        self.network.load_untrained_state(
+            {
+                name: saved[path].to(device, copy=True)
+                for name, path in weights.items()
+                if name != path and name not in self._trained
+            }
+        )
+        old_checkpoints.load_hook_state(self._hook_state, saved, device)
+        if isinstance(self.optimizer, OwnOptimizer):
+            old_checkpoints.load_optimizer(self.optimizer.inner, saved, device)
+
+    def _new_optimizer(self) -> AdamW | OwnOptimizer:
+        settings = self.settings
+        if settings.optimizer is None:
+            return AdamW(
+                self.parameters,
+                settings.shapes,
+                weight_decay=settings.weight_decay,
+                betas=settings.betas,
+            )
+        with self._own_code("optimizer"):
+            return OwnOptimizer(settings, self.network.as_module(self._trained), self._trained)
+
+    def _new_own_state(self) -> OwnState:
+        parts, module = self.settings.own_parts, self.network.module
+        roots = {
+            "context.state": self._hook_state,
+            "the model": module,
+            "the optimizer": getattr(self.optimizer, "inner", None),
+            "a part": parts,
+        }
+        # The module's own parameters only lend their places.
+        lent = [p for p in module.parameters() if p.requires_grad] if module is not None else []
+        state = OwnState(roots, Ownership(parts), [*self._trained.values(), *lent])
+        self.files.note_named(state.values())
+        return state
+
+    @contextmanager
+    def _own_code(self, stream: str) -> Iterator[None]:
+        if not self.settings.own_parts:
+            yield
+            return
+        seed_global_generators(stream_seed(self.seed, stream, self.steps))
+        with watched(), self.files.noting():
+            yield
+
+    def _has_diverged(self) -> bool:
+        return not self.parameters.square().sum().isfinite()
+
+    def _context(self, name: str, stream: str) -> Context:
+        state = self._hook_state[name]
+        return Context(name, self.steps, state, self.seed, stream, self._steps_per_epoch)

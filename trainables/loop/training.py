@@ -1,0 +1,209 @@
+"""One run: steps, rows of history and snapshots as they fall due, and checkpoints between them."""
+
+import math
+import time
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.custom.own_state import has_own_state
+from groksweep.trainables.errors import CannotResumeError, MachineError
+from groksweep.trainables.loop.dry_run import rehearse
+from groksweep.trainables.loop.learner import Learner
+from groksweep.trainables.loop.snapshots import serialized, snapshot_of, weights_sha256
+from groksweep.trainables.numerics.determinism import conditions, repeatable
+from groksweep.trainables.numerics.kappa import kappa_is_due
+from groksweep.trainables.numerics.random_streams import generator
+from groksweep.trainables.parts.interfaces import Weights
+from groksweep.trainables.progress import SAME_AGE_EPOCH, Progress, Row, Stop
+
+_OBJECTIVES = "objectives"
+
+
+class Run:
+    """Knows nothing of folders, Ray or MLflow: it hands out checkpoints, and starts from one."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        seed: int,
+        *,
+        device: torch.device | str = "cpu",
+        resume: Checkpoint | None = None,
+    ) -> None:
+        self.settings = settings
+        self.seed = seed
+        self.device = torch.device(device)
+        if self.device.type == "cuda" and not torch.cuda.is_available():
+            raise MachineError(
+                f"the run was given a GPU, but torch {torch.__version__} finds none there. Install "
+                "a CUDA build of torch and its driver, or use --device cpu."
+            )
+        self.progress = Progress(unit=settings.task.unit)
+        self.trail = Trail()
+        self.pack_width: int | None = None
+        """Of the pack that trained it last."""
+        self._objectives: list[Tensor] = []
+        """Of each step since the last row of history."""
+        self._has_ended = False
+        self._batches: tuple[int, tuple[Tensor, ...]] = (-1, ())
+        self._kappa: tuple[int, dict[str, float]] = (-1, {})
+        with self._repeatable():
+            self.train, self.val = (part.to(self.device) for part in settings.task.split(seed))
+            self.learner = Learner(settings, seed, self.device)
+            self._edits_of_examples = self._count_edits()
+            if resume is None:
+                self._keep_snapshot_if_due()
+                self._measure_and_record()
+            else:
+                saved = safetensors.torch.load(resume.tensors)
+                if settings.own_parts and not has_own_state(saved):
+                    self._refuse_incomplete_checkpoint()
+                self.learner.load(saved)
+                self.learner.files.resume(resume.summary.files)
+                self._objectives = list(saved.get(_OBJECTIVES, ()))
+                self.progress = resume.summary.progress
+
+    def advance(self, stop: Stop, seconds: float = math.inf) -> None:
+        """Train whole units of age until `stop` is reached, or `seconds` have passed."""
+        deadline = time.monotonic() + seconds
+        with self._repeatable():
+            while not stop.reached(self.progress):
+                self.pack_width = None
+                self.end_unit([self._step(stop) for _ in range(self.settings.steps_per_unit)])
+                if self.row_is_due(self.progress.age, stop, self._objectives[-1]):
+                    self._measure_and_record()
+                self._has_ended = stop.reached(self.progress)
+                if time.monotonic() >= deadline:
+                    return
+
+    def checkpoint(self) -> tuple[Checkpoint, Trail]:
+        """Return the present state, and the rows and snapshots since the last call."""
+        progress, learner = self.progress, self.learner
+        with self._repeatable():
+            state, unsaved = learner.state()
+            if self._count_edits() != self._edits_of_examples:
+                unsaved = "examples that were changed in place"
+            if self._objectives:
+                state[_OBJECTIVES] = self._stacked_objectives()
+            tensors, sha256 = serialized(state), weights_sha256(learner.weights)
+            # It may end between two rows. A user's module may notice an evaluation, though.
+            is_harmless = progress.unit == "epoch" and learner.network.module is None
+            if self._objectives and (is_harmless or self._has_ended):
+                loss, accuracy = learner.evaluate(self.val)
+                perplexity = self.settings.task.derived({"val_loss": loss}).get("val_perplexity")
+                progress = replace(progress, val_accuracy=accuracy, perplexity=perplexity)
+            in_pack = {"pack_width": str(self.pack_width)} if self.pack_width else {}
+            summary = Summary(
+                progress=progress,
+                kappa=self._present_kappa(),
+                weights_sha256=sha256,
+                numerics_version=self.settings.numerics_version,
+                conditions=conditions(self.device) | in_pack,
+                unsaved=unsaved,
+                files=learner.files.read,
+            )
+        trail, self.trail = self.trail, Trail()
+        return Checkpoint(summary, tensors), trail
+
+    # What follows is the bookkeeping that a pack shares with `advance`.
+
+    def lr_at(self, step: int, stop: Stop) -> float:
+        return self.settings.lr_at(step, stop.horizon * self.settings.steps_per_unit)
+
+    def epoch_order(self) -> Tensor:
+        """The order of the training examples in the epoch of the next step."""
+        epoch = self.learner.steps // self.settings.steps_per_epoch + 1
+        return torch.randperm(self.train.size, generator=generator(self.seed, "order", epoch))
+
+    def snapshot_is_due(self, step: int) -> bool:
+        every = self.settings.snapshot_every
+        return every is not None and step % every == 0
+
+    def keep_snapshot(self, step: int, weights: Weights) -> None:
+        self.trail.snapshots[step] = snapshot_of(weights)
+
+    def end_unit(self, objectives: Iterable[Tensor]) -> None:
+        self._objectives += objectives
+        steps = self.learner.steps
+        epoch = steps // self.settings.steps_per_epoch
+        self.progress = replace(self.progress, epoch=epoch, step=steps)
+
+    def row_is_due(self, age: int, stop: Stop, last_objective: Tensor) -> bool:
+        if self.progress.unit == "epoch" and (age <= SAME_AGE_EPOCH or kappa_is_due(age)):
+            return True
+        if self.settings.depends_on_horizon and age == stop.horizon:
+            return True
+        # Divergence is looked for only now and then: reading a value makes a GPU wait.
+        has_diverged = age % 20 == 0 and not last_objective.isfinite()
+        return has_diverged or age % self.settings.evaluate_every == 0
+
+    def record(self, scores: Row, kappa: dict[str, float] | None) -> None:
+        """Add a row of history: both splits' loss and accuracy, the weight norm, and maybe κ."""
+        row: Row = {"epoch": self.progress.epoch, "step": self.learner.steps}
+        if self._objectives:
+            row["objective"] = float(self._stacked_objectives().mean())
+        row |= scores | self.settings.task.derived(scores)
+        if kappa is not None:
+            row |= kappa
+            self._kappa = self.learner.steps, kappa
+        self._objectives = []
+        self.trail.rows.append(row)
+        self.progress = self.progress.after(row, self.settings.grok_accuracy)
+
+    def _step(self, stop: Stop) -> Tensor:
+        step = self.learner.steps
+        epoch, place = divmod(step, self.settings.steps_per_epoch)
+        if self._batches[0] != epoch:
+            order = self.epoch_order().to(self.device)
+            self._batches = epoch, order.split(self.settings.batch_size)
+        objective = self.learner.step(
+            self.train.take(self._batches[1][place]), self.lr_at(step, stop)
+        )
+        self._keep_snapshot_if_due()
+        return objective
+
+    def _measure_and_record(self) -> None:
+        task, learner = self.settings.task, self.learner
+        row: Row = {}
+        row["train_loss"], row["train_accuracy"] = learner.evaluate(task.monitored(self.train))
+        # Untrained weights score alike on any sample, and a whole corpus can take minutes.
+        val = self.val if learner.steps else task.monitored(self.val)
+        row["val_loss"], row["val_accuracy"] = learner.evaluate(val)
+        row["weight_norm"] = float(learner.judged_parameters.double().norm())
+        row |= learner.own_measures(self.train, self.val)
+        epoch, regularizer = self.progress.epoch, self.settings.regularizer
+        has_kappa = task.unit == "step" or kappa_is_due(epoch) or regularizer._watches_kappa(epoch)
+        self.record(row, self._present_kappa() if has_kappa else None)
+
+    def _refuse_incomplete_checkpoint(self) -> None:
+        """One of formats 1 to 3 does not say whether it is whole, so a trial has to."""
+        if lacking := rehearse(self.settings, self.device).beyond_old_formats():
+            raise CannotResumeError(lacking)
+
+    def _count_edits(self) -> list[int]:
+        return [tensor._version for tensor in (*self.train, *self.val)]
+
+    def _present_kappa(self) -> dict[str, float]:
+        step, kappa = self._kappa
+        return (
+            kappa
+            if step == self.learner.steps
+            else self.learner.network.kappa(self.learner.weights)
+        )
+
+    def _keep_snapshot_if_due(self) -> None:
+        if self.snapshot_is_due(self.learner.steps):
+            self.keep_snapshot(self.learner.steps, self.learner.weights)
+
+    def _stacked_objectives(self) -> Tensor:
+        return torch.stack([objective.cpu() for objective in self._objectives])
+
+    def _repeatable(self) -> AbstractContextManager[None]:
+        return repeatable(self.device, self.settings.threads)

@@ -1,0 +1,1 @@
+"""The built-in transformer and language model, and a user's own module."""

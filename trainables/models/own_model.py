@@ -1,0 +1,206 @@
+"""A user's own `nn.Module`, made to look like a built-in network."""
+
+import copy
+import re
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from groksweep.trainables.errors import InputError, due_to, located
+from groksweep.trainables.numerics.random_streams import globally_seeded, stream_seed
+from groksweep.trainables.parts.interfaces import (
+    GROUPS,
+    Architecture,
+    Dataset,
+    Examples,
+    Group,
+    Network,
+    Perturb,
+    Weights,
+    unchanged,
+)
+from groksweep.trainables.tasks.classification import Task
+
+_EVALUATION_BATCH = 2048
+_GROUP_BY_NAME: dict[str, Group] = {"unembed": "unembed", "embed": "embed", "att[en]": "attn"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(Architecture):
+    """Subclass this as a frozen dataclass whose fields are the settings, and define `build`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_definition(Model, "build")
+
+    def build(self, task: Task) -> nn.Module:
+        """Return a module that maps a batch of the task's inputs to logits (batch, classes).
+
+        The global generators are seeded by the run's seed. A single logit, (batch, 1), stands for
+        two classes.
+        """
+        raise NotImplementedError
+
+    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """Return the mean over the batch."""
+        return F.cross_entropy(logits, targets)
+
+    def matrices(self, module: nn.Module) -> dict[str, Group]:
+        """Name the parameters that κ and the regularizers see, each with its layer group.
+
+        By default these are all trained matrices. An `nn.Embedding` is "embed", the last
+        `nn.Linear` "unembed", a name with "attn" in it "attn", and the rest "mlp".
+        """
+        linear = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
+        tables = [layer for layer in module.modules() if isinstance(layer, nn.Embedding)]
+        by_layer: dict[int, Group] = {id(layer.weight): "unembed" for layer in linear[-1:]}
+        by_layer |= {id(layer.weight): "embed" for layer in tables}
+
+        def by_name(name: str) -> Group:
+            return next((g for word, g in _GROUP_BY_NAME.items() if re.search(word, name)), "mlp")
+
+        return {
+            name: by_layer.get(id(parameter)) or by_name(name)
+            for name, parameter in _trained(module).items()
+            if parameter.dim() == 2
+        }
+
+    def check(self, task: Dataset) -> None:
+        if not isinstance(task, Task):
+            raise InputError(f"{type(task).__name__} is for LanguageModel, and no other model.")
+
+    def network(self, task: Dataset, seed: int, device: torch.device) -> Network:
+        assert isinstance(task, Task)
+        with globally_seeded(stream_seed(seed, "init")):
+            module = self.build(task)
+        if not isinstance(module, nn.Module):
+            raise InputError(f"{located(self.build)} must return an nn.Module, not {module!r}.")
+        return _ModuleNetwork(self, module.to(device).eval())
+
+
+class _ModuleNetwork(Network):
+    """The module lends its forward pass and keeps its buffers. Its parameters are passed in."""
+
+    def __init__(self, model: Model, module: nn.Module) -> None:
+        self._model, self._module = model, module
+        self._initial = _trained(module)
+        if any(map(nn.parameter.is_lazy, self._initial.values())):
+            raise InputError(f"{located(model.build)} has lazy layers. Give them their sizes.")
+        dtypes = {parameter.dtype for parameter in self._initial.values()}
+        if dtypes not in ({torch.float32}, {torch.float64}):
+            raise InputError(
+                f"{located(model.build)} must give parameters to train, all float32 or all "
+                f"float64, and gives {', '.join(map(str, dtypes)) or 'none'}."
+            )
+        self._matrices = model.matrices(module)
+        possible = [name for name, parameter in self._initial.items() if parameter.dim() == 2]
+        is_sound = self._matrices.keys() <= {*possible} and {*self._matrices.values()} <= {*GROUPS}
+        if not self._matrices or not is_sound:
+            raise InputError(
+                f"κ needs a matrix. {type(model).__name__}.matrices must map at least one trained "
+                f"matrix ({', '.join(possible) or 'there is none'}) to one of {', '.join(GROUPS)}."
+            )
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(iter(self._initial.values())).dtype
+
+    @property
+    def module(self) -> nn.Module:
+        return self._module
+
+    def shapes(self, vocabulary: int) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(parameter.shape) for name, parameter in self._initial.items()}
+
+    def matrices(self) -> dict[str, Group]:
+        return self._matrices
+
+    def initial_weights(self, vocabulary: int, seed: int) -> dict[str, Tensor]:
+        return {name: parameter.detach() for name, parameter in self._initial.items()}
+
+    def loss(self, weights: Weights, batch: Examples, perturb: Perturb = unchanged) -> Tensor:
+        self._module.train()
+        return self._loss(self._logits(weights, batch), batch)
+
+    @torch.no_grad()
+    def evaluate(self, weights: Weights, examples: Examples) -> tuple[float, float]:
+        self._module.eval()
+        totals = examples.targets.new_zeros(2, dtype=torch.float64)
+        largest, size = int(examples.targets.max()), _EVALUATION_BATCH
+        while examples.size > 1 and examples.size % size == 1:  # on which `squeeze()` would fail
+            size += 1
+        for batch in examples.batches(size):
+            logits = self._logits(weights, batch)
+            totals[0] += batch.size * self._loss(logits, batch).double()
+            totals[1] += (self._classes(logits, largest) == batch.targets).sum()
+        loss, accuracy = (totals / examples.size).tolist()
+        return loss, accuracy
+
+    def untrained_state(self) -> dict[str, Tensor]:
+        frozen = {n: p.detach() for n, p in self._module.named_parameters() if not p.requires_grad}
+        return frozen | {name: buffer.detach() for name, buffer in self._module.named_buffers()}
+
+    def load_untrained_state(self, state: Weights) -> None:
+        _assign(self._module, state)
+
+    def as_module(self, weights: Weights) -> nn.Module:
+        return _assign(copy.deepcopy(self._module), weights).eval()
+
+    def _logits(self, weights: Weights, batch: Examples) -> Tensor:
+        parameters = {name: weights[name] for name in self._initial}
+        with due_to(self._model.build):
+            logits = functional_call(self._module, parameters, (batch.inputs,))
+        if not isinstance(logits, Tensor) or logits.dim() != 2 or len(logits) != batch.size:
+            found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits)
+            raise InputError(
+                f"{located(self._model.build)} gives a module that returns {found} for "
+                f"{batch.size} examples. It must return their logits: ({batch.size}, classes)."
+            )
+        return logits
+
+    def _classes(self, outputs: Tensor, largest: int) -> Tensor:
+        """Return the predicted classes. What a single output means, only the loss can tell."""
+        width = outputs.size(-1)
+        if width > max(1, largest):
+            return outputs.argmax(dim=-1)
+        if width == 1 and self._is_the_class_itself(outputs):
+            return outputs[:, 0].round().clamp(0, max(1, largest))
+        if width == 1 and largest <= 1:
+            return (outputs[:, 0] > 0).long()
+        raise InputError(
+            f"{located(self._model.build)} gives a module with {width} outputs, from which no "
+            f"accuracy follows for {largest + 1} classes. Return a logit for each class."
+        )
+
+    def _is_the_class_itself(self, like: Tensor) -> bool:
+        """So is a probability, or a regression on the class: an output of 0 then has no loss."""
+        zeros = like.new_zeros((2, 1))
+        at_0, at_1 = (self._model.loss(zeros + x, zeros[:, 0].long()) for x in (0, 1))
+        return bool(at_0 <= 0.01 * at_1)
+
+    def _loss(self, logits: Tensor, batch: Examples) -> Tensor:
+        loss = self._model.loss(logits, batch.targets)
+        if not isinstance(loss, Tensor) or loss.dim():
+            raise InputError(f"{located(self._model.loss)} must return a tensor of one number.")
+        return loss
+
+
+def _trained(module: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
+
+
+def _assign(module: nn.Module, weights: Weights) -> nn.Module:
+    """Make the module use these very tensors."""
+    for name, tensor in weights.items():
+        path, _, attribute = name.rpartition(".")
+        owner = module.get_submodule(path)
+        if isinstance(held := getattr(owner, attribute, None), Tensor):
+            held.data = tensor  # whatever is tied to it follows
+        elif hasattr(owner, attribute):
+            setattr(owner, attribute, tensor)
+        else:
+            owner.register_buffer(attribute, tensor)
+    return module

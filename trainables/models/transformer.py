@@ -1,0 +1,206 @@
+"""The model of the arithmetic studies: a decoder-only transformer on `a, b, =`."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.models.fast_forward import fast_logits
+from groksweep.trainables.models.folded_forward import folded_logits
+from groksweep.trainables.models.forward import POSITIONS
+from groksweep.trainables.models.functional_module import FunctionalModule
+from groksweep.trainables.numerics.products import fastest_products
+from groksweep.trainables.numerics.random_streams import generator
+from groksweep.trainables.parts.fields import Bounds, Count, Positive
+from groksweep.trainables.parts.interfaces import (
+    Architecture,
+    Dataset,
+    Examples,
+    Group,
+    Network,
+    Perturb,
+    Weights,
+    unchanged,
+)
+from groksweep.trainables.tasks.classification import Task
+
+_EVALUATION_BATCH = 1024  # its hidden activations still fit in a CPU's cache
+_FOLDED_EVALUATION_BATCH = 8192  # each batch builds the tables anew
+
+BLOCK_MATRICES: dict[str, Group] = {
+    "query": "attn",
+    "key": "attn",
+    "value": "attn",
+    "attention_out": "attn",
+    "mlp_in": "mlp",
+    "mlp_out": "mlp",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transformer(Architecture, Network):
+    """The architecture. With `layer_norm`, it normalizes before each sublayer and at the end."""
+
+    depth: Annotated[int, Bounds(at_least=1, at_most=64)] = 1
+    width: Count = 128
+    heads: Count = 4
+    mlp_width: Count = 512
+    activation: Literal["relu", "gelu", "silu", "selu"] = "relu"
+    layer_norm: bool = True
+    attention_bias: bool = True
+    init_std: Positive = 0.02
+    loss_precision: Literal["float32", "float64"] = "float32"
+    """In float32 the loss underflows once a full batch is memorized, and training spikes."""
+    precision: Literal["float32", "bfloat16", "float64"] = "float32"
+    """With "bfloat16", matrix products are rounded to it, and the weights stay in float32."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_heads(self.width, self.heads)
+
+    @property
+    def numerics_version(self) -> int:
+        return 2 if self.depth == 1 and not self.layer_norm else 1
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float64 if self.precision == "float64" else torch.float32
+
+    @property
+    def evaluated_at_once(self) -> int:
+        """The most examples, on a CPU."""
+        folds = self.depth == 1 and self.precision != "bfloat16"
+        return _FOLDED_EVALUATION_BATCH if folds else _EVALUATION_BATCH
+
+    def check(self, task: Dataset) -> None:
+        if task.unit != "epoch":
+            raise InputError(
+                f"Transformer reads `a, b, =`, and cannot be trained on {type(task).__name__}. "
+                "Use model=LanguageModel()."
+            )
+        if isinstance(task, Task) and not task.has_two_tokens:
+            raise InputError(
+                f"Transformer reads `a, b, =`, so {type(task).__name__}'s inputs must be pairs of "
+                "whole numbers from 0 up: (n, 2). For other inputs, write a Model of your own."
+            )
+
+    def shapes(self, vocabulary: int) -> dict[str, tuple[int, ...]]:
+        width = self.width
+        shapes: dict[str, tuple[int, ...]] = {
+            "embed": (vocabulary, width),
+            "position": (POSITIONS, width),
+            "unembed": (vocabulary, width),
+        }
+        norms = ["final_norm"]
+        for layer in range(self.depth):
+            norms += [f"{layer}.attention_norm", f"{layer}.mlp_norm"]
+            for name, group in BLOCK_MATRICES.items():
+                outputs = self.mlp_width if name == "mlp_in" else width
+                inputs = self.mlp_width if name == "mlp_out" else width
+                shapes[f"{layer}.{name}"] = (outputs, inputs)
+                if group == "mlp" or self.attention_bias:
+                    shapes[f"{layer}.{name}_bias"] = (outputs,)
+        if self.layer_norm:
+            shapes |= {f"{norm}_{part}": (width,) for norm in norms for part in ("gain", "bias")}
+        return shapes
+
+    def matrices(self) -> dict[str, Group]:
+        return {"embed": "embed", **block_matrices(self.depth), "unembed": "unembed"}
+
+    def initial_weights(self, vocabulary: int, seed: int) -> dict[str, Tensor]:
+        return normal_weights(self.shapes(vocabulary), self.init_std, seed)
+
+    def logits(self, weights: Weights, operands: Tensor, perturb: Perturb = unchanged) -> Tensor:
+        """Map operands (..., batch, 2) to the logits at "=", by the cheapest way that applies."""
+        is_rounded = self.precision == "bfloat16"
+        device = operands.device.type
+        # A CUDA graph cannot keep autocast's cache of rounded weights.
+        rounding = (
+            torch.autocast(device, torch.bfloat16, cache_enabled=False)
+            if is_rounded
+            else nullcontext()
+        )
+        with fastest_products(), rounding:
+            if perturb is unchanged and self._folds(operands):
+                logits = folded_logits(self, weights, operands)
+            else:
+                logits = fast_logits(self, weights, operands, perturb)
+        return logits.to(
+            torch.float64 if self.loss_precision == "float64" else weights["embed"].dtype
+        )
+
+    def loss(self, weights: Weights, batch: Examples, perturb: Perturb = unchanged) -> Tensor:
+        logits = self.logits(weights, batch.inputs, perturb)
+        if logits.dim() == 2:
+            return F.cross_entropy(logits, batch.targets)
+        return _losses(logits, batch.targets).mean(dim=-1)
+
+    def evaluate(self, weights: Weights, examples: Examples) -> tuple[float, float]:
+        loss, accuracy = self.scores(weights, examples).tolist()
+        return loss, accuracy
+
+    @torch.no_grad()
+    def scores(self, weights: Weights, examples: Examples) -> Tensor:
+        """Return each run's mean loss and accuracy: (..., 2)."""
+        size = _FOLDED_EVALUATION_BATCH if self._folds(examples.inputs) else _EVALUATION_BATCH
+        totals = examples.targets.new_zeros((*examples.targets.shape[:-1], 2), dtype=torch.float64)
+        for inputs, targets in zip(
+            examples.inputs.split(size, dim=-2), examples.targets.split(size, dim=-1), strict=True
+        ):
+            logits = self.logits(weights, inputs)
+            totals[..., 0] += _losses(logits, targets).sum(dim=-1)
+            totals[..., 1] += (logits.argmax(dim=-1) == targets).sum(dim=-1)
+        return totals / examples.targets.size(-1)
+
+    def as_module(self, weights: Weights) -> nn.Module:
+        return FunctionalModule(partial(fast_logits, self), weights)
+
+    def activation_count(self, vocabulary: int, batch: int) -> int:
+        """About how many numbers a step or an evaluation holds at once."""
+        per_row = 16 * self.width + 3 * self.mlp_width
+        rows = POSITIONS * (self.depth - 1) + 1
+        return max(batch, _EVALUATION_BATCH) * (rows * per_row + 8 * self.width + 6 * vocabulary)
+
+    def _folds(self, operands: Tensor) -> bool:
+        # A GPU has products to spare, and folding sorts and counts, which would stall it.
+        is_one_run_on_a_cpu = operands.is_cpu and operands.dim() == 2
+        if not is_one_run_on_a_cpu or self.depth > 1 or self.precision == "bfloat16":
+            return False
+        # Through a LayerNorm less can be folded, which pays only on the many rows of an evaluation.
+        return not self.layer_norm or not torch.is_grad_enabled()
+
+
+def _losses(logits: Tensor, targets: Tensor) -> Tensor:
+    each = F.cross_entropy(logits.flatten(0, -2), targets.flatten(), reduction="none")
+    return each.view(targets.shape)
+
+
+def check_heads(width: int, heads: int) -> None:
+    if width % heads:
+        nearest = max(1, round(width / heads)) * heads
+        raise InputError(
+            f"width={width} cannot be shared among heads={heads}. Try width={nearest}."
+        )
+
+
+def block_matrices(depth: int) -> dict[str, Group]:
+    return {
+        f"{layer}.{name}": group for layer in range(depth) for name, group in BLOCK_MATRICES.items()
+    }
+
+
+def normal_weights(shapes: dict[str, tuple[int, ...]], std: float, seed: int) -> dict[str, Tensor]:
+    """Draw the matrices from N(0, std²). Gains start at 1, and biases at 0."""
+
+    # A stream per weight, so arms that differ in architecture share the weights they both have.
+    def initial(name: str, shape: tuple[int, ...]) -> Tensor:
+        if len(shape) == 1:
+            return torch.ones(shape) if name.endswith("_gain") else torch.zeros(shape)
+        return std * torch.randn(shape, generator=generator(seed, f"init/{name}"))
+
+    return {name: initial(name, shape) for name, shape in shapes.items()}

@@ -1,0 +1,1 @@
+"""Linear algebra, κ and random draws that repeat to the bit."""

@@ -1,0 +1,42 @@
+"""The conditions under which a run repeats to the bit."""
+
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from groksweep.trainables.numerics.products import prefers_onednn
+from groksweep.trainables.numerics.random_streams import keeping_global_generators
+
+
+@contextmanager
+def repeatable(device: torch.device, threads: int = 1) -> Iterator[None]:
+    """Fix what would change the rounding, and leave the caller's generators as they were."""
+    callers_threads = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    # Strong penalties drive weights into the denormal range, where some CPUs are 100 times slower.
+    torch.set_flush_denormal(True)
+    on_gpu = device.type == "cuda"
+    was_deterministic = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    if on_gpu:
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with keeping_global_generators():
+            yield
+    finally:
+        if on_gpu:
+            torch.use_deterministic_algorithms(was_deterministic, warn_only=only_warned)
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(callers_threads)
+
+
+def conditions(device: torch.device) -> dict[str, str]:
+    """Describe what else must match for two machines to give the same bits."""
+    if device.type == "cuda":
+        processor = torch.cuda.get_device_name(device)
+    else:
+        processor = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+        processor += " oneDNN" * prefers_onednn()
+    return {"torch": str(torch.__version__), "processor": processor}

@@ -1,0 +1,1 @@
+"""The built-in AdamW, and a user's own optimizer."""

@@ -1,0 +1,142 @@
+"""Frozen dataclasses whose fields are checked, on construction, against their annotations."""
+
+import ast
+import math
+import operator
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from groksweep.trainables.errors import InputError, unknown
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bounds:
+    """The values that a number may take; use it inside `Annotated`."""
+
+    above: float | None = None
+    at_least: float | None = None
+    below: float | None = None
+    at_most: float | None = None
+
+    def check(self, name: str, value: float) -> None:
+        for relation, holds, bound in (
+            ("above", operator.gt, self.above),
+            ("at least", operator.ge, self.at_least),
+            ("below", operator.lt, self.below),
+            ("at most", operator.le, self.at_most),
+        ):
+            if bound is not None and not holds(value, bound):
+                raise InputError(f"{name} is {value}, but must be {relation} {bound:,}.")
+
+
+Count = Annotated[int, Bounds(at_least=1)]
+Positive = Annotated[float, Bounds(above=0)]
+NonNegative = Annotated[float, Bounds(at_least=0)]
+Fraction = Annotated[float, Bounds(at_least=0, below=1)]
+
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+@dataclass(frozen=True)
+class Checked:
+    """Converts each field to its annotated type, so `1`, `1.0` and `"1"` mean the same run."""
+
+    def __post_init__(self) -> None:
+        hints = get_type_hints(type(self), include_extras=True)
+        for field in fields(self):
+            value, hint = getattr(self, field.name), hints[field.name]
+            if hint in (Any, object) and isinstance(field.default, str):
+                continue  # text, whatever it looks like
+            object.__setattr__(self, field.name, convert(field.name, value, hint))
+
+
+def convert(name: str, value: Any, hint: Any) -> Any:
+    """Return `value` as the type `hint`. Text, as it comes from the command line, is parsed."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        value = convert(name, value, arguments[0])
+        for bounds in arguments[1:]:
+            if isinstance(bounds, Bounds):
+                bounds.check(name, value)
+        return value
+    if origin in (Union, UnionType):
+        return _one_of(name, value, arguments)
+    if origin is Literal:
+        for choice in arguments:
+            if value == choice or value == str(choice):
+                return choice
+        raise unknown(name, value, arguments)
+    if origin is tuple:
+        return _tuple(name, value, arguments)
+    if isinstance(value, str) and (hint in (tuple, list) or origin in (list, Sequence)):
+        items = _tuple(name, value, (arguments[0] if arguments else Any, ...))
+        return list(items) if list in (hint, origin) else items
+    if hint in (Any, object):
+        return _literal(value) if isinstance(value, str) else value
+    if hint is bool:
+        if str(value).lower() not in _TRUTH:
+            raise InputError(f"{name} is {value!r}, but must be true or false.")
+        return _TRUTH[str(value).lower()]
+    if hint in (int, float):
+        return _number(name, value, hint)
+    is_class = origin is None and isinstance(hint, type)
+    if is_class and not isinstance(value, hint):
+        raise InputError(f"{name} is {value!r}, but must be an instance of {hint.__name__}.")
+    return value
+
+
+def _one_of(name: str, value: Any, hints: tuple[Any, ...]) -> Any:
+    """Text becomes the first of the types that it spells. Any other value keeps its type."""
+    others = [hint for hint in hints if hint is not NoneType]
+    is_none = value is None or (isinstance(value, str) and value.lower() == "none")
+    if is_none and NoneType in hints:
+        return None
+    if len(others) == 1:
+        return convert(name, value, others[0])
+    if not isinstance(value, str):
+        return value.tolist() if hasattr(value, "tolist") else value
+    if type(literal := _literal(value)) in others:
+        return literal
+    for hint in sorted(others, key=lambda hint: (hint is str, hint is bool)):
+        with suppress(InputError):
+            return convert(name, value, hint)
+    names = " or ".join(getattr(hint, "__name__", str(hint)) for hint in others)
+    raise InputError(f"{name} is {value!r}, but must be {names}.")
+
+
+def _literal(text: str) -> Any:
+    """Return the number, truth value, None or tuple that it spells, or else the text."""
+    with suppress(ValueError, SyntaxError):
+        value = ast.literal_eval(text.capitalize() if text.isalpha() else text)
+        return value if isinstance(value, int | float | tuple | list | None) else text
+    return text
+
+
+def _tuple(name: str, value: Any, hints: tuple[Any, ...]) -> tuple[Any, ...]:
+    if isinstance(value, str):
+        value = [item.strip() for item in value.strip("()[]").split(",") if item.strip()]
+    value = value.tolist() if hasattr(value, "tolist") else value  # an array or a tensor
+    items = tuple(value) if isinstance(value, list | tuple | range) else (value,)
+    if hints[-1] is Ellipsis:
+        hints = hints[:1] * len(items)
+    if len(items) != len(hints):
+        raise InputError(f"{name} takes {len(hints)} values, separated by commas, not {value!r}.")
+    return tuple(convert(name, item, hint) for item, hint in zip(items, hints, strict=True))
+
+
+def _number(name: str, value: Any, kind: type) -> float:
+    if kind is int and isinstance(value, Integral) and not isinstance(value, bool):
+        return int(value)
+    wanted = "a whole number" if kind is int else "a finite number"
+    try:
+        is_number = isinstance(value, Real | str) and not isinstance(value, bool)
+        number = float(value) if is_number else math.nan
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number) or (kind is int and not number.is_integer()):
+        raise InputError(f"{name} is {value!r}, but must be {wanted}.")
+    return int(number) if kind is int else number

@@ -1,0 +1,55 @@
+"""What all parts of a run share, ours and a user's: fields that are settings, and a few methods."""
+
+import inspect
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, fields
+
+from groksweep.trainables.errors import InputError, located
+from groksweep.trainables.parts.fields import Checked
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part(Checked):
+    """Catches the slips that would otherwise train for hours without the intended effect."""
+
+    def _require_definition(self, base: type, *needed: str) -> None:
+        """Check the fields, the methods that `base` offers, and that the `needed` are defined."""
+        cls = type(self)
+        defaults = {field.name: field.default for field in fields(cls)}
+        hints = inspect.get_annotations(cls)
+        for name in [*(n for n, hint in hints.items() if "ClassVar" not in str(hint)), *defaults]:
+            if name not in defaults or getattr(cls, name, defaults[name]) is not defaults[name]:
+                raise InputError(
+                    f"{cls.__name__}.{name} would be ignored. Give it a type, as in `{name}: "
+                    "float`, and put @dataclass(frozen=True, kw_only=True) above the class."
+                )
+        for name, offered in vars(base).items():
+            if inspect.isfunction(offered) and not name.startswith("_"):
+                _require_signature(cls, name, offered, is_needed=name in needed)
+
+    def _refuse_fields(self, names: Collection[str], reason: str) -> None:
+        for field in fields(self):
+            if field.name in names:
+                raise InputError(f"{type(self).__name__}.{field.name} {reason}")
+
+
+def _require_signature(cls: type, name: str, offered: object, *, is_needed: bool) -> None:
+    assert callable(offered)
+    own, parameters = getattr(cls, name), inspect.signature(offered).parameters
+    if is_needed and own is offered:
+        raise InputError(f"{cls.__name__} must define {name}({', '.join(parameters)}).")
+    try:
+        inspect.signature(own).bind(*parameters)
+    except TypeError:
+        raise InputError(f"{located(own)} must take ({', '.join(parameters)}).") from None
+
+
+def snake_case(cls: type) -> str:
+    word_start = r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])"
+    return re.sub(word_start, "_", cls.__name__).lower()
+
+
+def is_built_in(part: object) -> bool:
+    """`part` is a class, an instance or a function."""
+    return part.__module__.startswith("groksweep.")

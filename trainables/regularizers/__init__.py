@@ -1,0 +1,1 @@
+"""Five hooks into the step, and the methods that are built on them."""

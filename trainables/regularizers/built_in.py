@@ -1,0 +1,160 @@
+"""The built-in regularizers. In a pack of runs, a strength is a tensor with one value per run."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.numerics.matrix_iterations import (
+    clipped_below,
+    frobenius,
+    gram,
+    polar,
+    tall,
+)
+from groksweep.trainables.numerics.spectral import (
+    clipped_above,
+    farthest_from_one,
+    largest_singular_value,
+)
+from groksweep.trainables.parts.fields import Fraction, NonNegative, Positive
+from groksweep.trainables.regularizers.hooks import Context, Regularizer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Baseline(Regularizer):
+    """Nothing beyond AdamW's weight decay."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearSRIP(Regularizer):
+    """Pull every singular value toward 1, and with them κ, by penalizing ‖G − I‖²_F."""
+
+    strength: NonNegative = 0.01
+
+    def penalty(self, weight: Tensor, context: Context) -> Tensor:
+        product = gram(weight)
+        identity = torch.eye(product.size(-1), dtype=product.dtype, device=product.device)
+        return self.strength * (product - identity).square().sum(dim=(-2, -1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SRIP(Regularizer):
+    """Pull the singular value farthest from 1 toward it, by penalizing σ_max(G − I)."""
+
+    _numerics_changes: ClassVar[int] = 1
+
+    strength: NonNegative = 0.01
+
+    def penalty(self, weight: Tensor, context: Context) -> Tensor:
+        directions, upright = farthest_from_one(weight.detach()), tall(weight)
+        largest = frobenius(upright.mT @ (upright @ directions) - directions)
+        return self.strength * largest[..., 0, 0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpectralNorm(Regularizer):
+    """Divide each matrix by its largest singular value after every step."""
+
+    def project(self, weight: Tensor, context: Context) -> Tensor:
+        largest = largest_singular_value(weight)
+        return weight / torch.where(largest > 0, largest, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SVB(Regularizer):
+    """Singular value bounding: clip the singular values to [lower, upper] after every step."""
+
+    _numerics_changes: ClassVar[int] = 1
+
+    upper: Positive = 1.5
+    lower: NonNegative = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lower > self.upper:
+            raise InputError(f"lower is {self.lower}, but must be at most upper, {self.upper}.")
+
+    def project(self, weight: Tensor, context: Context) -> Tensor:
+        if self.lower:
+            weight = clipped_below(weight, self.lower)
+        return clipped_above(weight, _per_run(self.upper, weight))
+
+
+@dataclass(frozen=True, kw_only=True)
+class L2(Regularizer):
+    """Penalize ‖W‖²_F in the loss. Unlike weight decay, it passes through Adam's scaling."""
+
+    strength: NonNegative = 1e-3
+
+    def penalty(self, weight: Tensor, context: Context) -> Tensor:
+        return self.strength * weight.square().sum(dim=(-2, -1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class NuclearNorm(Regularizer):
+    """Penalize the sum of the singular values, which favours low rank."""
+
+    _numerics_changes: ClassVar[int] = 1
+
+    strength: NonNegative = 1e-4
+
+    def penalty(self, weight: Tensor, context: Context) -> Tensor:
+        return self.strength * (weight * polar(weight.detach())).sum(dim=(-2, -1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dropout(Regularizer):
+    """Zero each entry of the attention and MLP outputs with probability `strength`."""
+
+    strength: Fraction = 0.1
+
+    def perturb_output(self, output: Tensor, context: Context) -> Tensor:
+        rate = _per_run(self.strength, output)
+        return output * ((context.uniform(output) >= rate) / (1 - rate))
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradientClipping(Regularizer):
+    """Scale the gradient of all parameters down to a norm of at most `strength`."""
+
+    strength: Positive = 1.0
+
+    def transform_gradient(self, gradient: Tensor, context: Context) -> Tensor:
+        norm: Tensor = torch.linalg.vector_norm(gradient, dim=-1, keepdim=True)
+        return gradient * (_per_run(self.strength, gradient) / norm).clamp(max=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightNoise(Regularizer):
+    """Add N(0, strength²) to each matrix, for one step's forward and backward pass only."""
+
+    strength: NonNegative = 0.01
+
+    def perturb_weight(self, weight: Tensor, context: Context) -> Tensor:
+        return weight + _per_run(self.strength, weight) * context.normal(weight)
+
+
+REGULARIZERS: dict[str, type[Regularizer]] = {
+    cls().method: cls
+    for cls in (
+        Baseline,
+        SpectralNorm,
+        SVB,
+        SRIP,
+        LinearSRIP,
+        Dropout,
+        L2,
+        GradientClipping,
+        NuclearNorm,
+        WeightNoise,
+    )
+}
+
+
+def _per_run(setting: float | Tensor, like: Tensor) -> Tensor:
+    """Shape a setting, a number or one value per run, to broadcast against `like`."""
+    values = torch.as_tensor(setting, dtype=like.dtype, device=like.device)
+    return values.reshape(values.shape + (1,) * (like.dim() - values.dim()))

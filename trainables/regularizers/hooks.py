@@ -1,0 +1,114 @@
+"""What a regularizer is: settings, and five hooks into the training step."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.numerics.random_streams import generator
+from groksweep.trainables.parts.interfaces import GROUPS, Group
+from groksweep.trainables.parts.part import Part, is_built_in, snake_case
+
+HOOKS = ("perturb_weight", "perturb_output", "penalty", "transform_gradient", "project")
+
+
+class Context:
+    """What a hook may know about the run, beside the tensor that it is given.
+
+    Attributes:
+        name: the tensor's name, such as "embed", "0.query", "0.mlp" or "gradient".
+        step: how many optimizer steps the run has completed.
+        steps_per_epoch: how many steps make one pass over the training set.
+        state: whatever is kept from step to step under this name, and saved in checkpoints.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        step: int,
+        state: dict[str, Any],
+        seed: int,
+        stream: str,
+        steps_per_epoch: int = 1,
+    ) -> None:
+        self.name = name
+        self.step = step
+        self.steps_per_epoch = steps_per_epoch
+        self.state = state
+        self._seed = seed
+        self._stream = stream
+        self._generator: torch.Generator | None = None
+
+    def normal(self, like: Tensor) -> Tensor:
+        """Draw N(0, 1) in the shape of `like`, as a function of the seed, hook, name and step."""
+        return like.new_empty(like.shape).normal_(generator=self._draws(like))
+
+    def uniform(self, like: Tensor) -> Tensor:
+        """Draw from [0, 1) in the shape of `like`, as repeatably as `normal`."""
+        return like.new_empty(like.shape).uniform_(generator=self._draws(like))
+
+    def _draws(self, like: Tensor) -> torch.Generator:
+        if self._generator is None:
+            self._generator = generator(self._seed, self._stream, self.step, like.device)
+        return self._generator
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regularizer(Part):
+    """Subclass this as a frozen dataclass, and define only the hooks that you need.
+
+    The fields are the settings; one named `strength` fills that column of `runs.csv`. The hooks
+    are listed in the order of a step. Those that take a weight are called for each matrix of the
+    groups in `layers`. Built-in regularizers also accept a leading axis of runs, written `...`.
+    """
+
+    _numerics_changes: ClassVar[int] = 0
+    """Raise this when a change alters any bit of a run. A run that goes on then says so."""
+    _can_fuse: ClassVar[bool] = True
+    """Whether its hooks take a leading axis of runs. A user's are never asked to."""
+
+    layers: tuple[Group, ...] = GROUPS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.layers:
+            raise InputError(f"layers is empty. Choose among: {', '.join(GROUPS)}.")
+        object.__setattr__(self, "layers", tuple(g for g in GROUPS if g in self.layers))
+        self._require_definition(Regularizer)
+        if not defined_hooks(cls := type(self)) and not is_built_in(cls):
+            raise InputError(f"{cls.__name__} defines no hook. Define one of: {', '.join(HOOKS)}.")
+
+    @property
+    def method(self) -> str:
+        """The name in results: the class's name in snake case."""
+        return snake_case(type(self))
+
+    def perturb_weight(self, weight: Tensor, context: Context) -> Tensor:
+        """Return the matrix (..., rows, cols) to use in this step's forward and backward pass."""
+        return weight
+
+    def perturb_output(self, output: Tensor, context: Context) -> Tensor:
+        """Return what an attention or MLP sublayer adds to the stream: (..., rows, width)."""
+        return output
+
+    def penalty(self, weight: Tensor, context: Context) -> Tensor:
+        """Return the loss term for a matrix (..., rows, cols): one value per run, shape (...)."""
+        return weight.new_zeros(weight.shape[:-2])
+
+    def transform_gradient(self, gradient: Tensor, context: Context) -> Tensor:
+        """Return what the optimizer gets for the gradient of all parameters, flat: (..., n)."""
+        return gradient
+
+    def project(self, weight: Tensor, context: Context) -> Tensor:
+        """Return the matrix (..., rows, cols) to keep after the optimizer's step."""
+        return weight
+
+    def _watches_kappa(self, epoch: int) -> bool:
+        """Ask for κ at an epoch where it is not due."""
+        return False
+
+
+def defined_hooks(cls: type[Regularizer]) -> set[str]:
+    return {hook for hook in HOOKS if getattr(cls, hook) is not getattr(Regularizer, hook)}

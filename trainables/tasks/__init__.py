@@ -1,0 +1,1 @@
+"""What is learned: classes of listed examples, or the next token of a text."""
