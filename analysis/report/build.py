@@ -56,9 +56,7 @@ def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
     tables = [block for s in sections for block in s.blocks if isinstance(block, Table)]
     methods = methods_paragraph(results, numbers)
     sections += [settings_section(results), Section("Methods", [Paragraph(methods)])]
-    files = table_files(tables, results.arms) | {
-        "tables/methods.tex": f"{latex(methods)}\n".encode()
-    }
+    files = table_files(tables) | {"tables/methods.tex": f"{latex(methods)}\n".encode()}
     if results.search is not None:
         files["tables/candidates.csv"] = candidates_csv(results.search)
     pictures = [block for s in sections for block in s.blocks if isinstance(block, Picture)]

@@ -1,9 +1,11 @@
-"""What a report consists of. Everything in it is plain text: the renderers do the escaping."""
+"""What a report consists of. Its words are plain text: the renderers do the escaping."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, is_dataclass
 from typing import Any
+
+from groksweep.analysis.report.cells import Cell, Reference, typed
 
 
 @dataclass(frozen=True)
@@ -20,10 +22,27 @@ class Notes:
 
 @dataclass(frozen=True)
 class Table:
+    """Each row has a cell per column: a str, a number, None, or a value from `cells`."""
+
     title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    header: Sequence[str | Reference]
+    rows: Sequence[Sequence[Cell]]
     caption: str = ""
+
+    def __post_init__(self) -> None:
+        # A generator would be spent after the first of the renderers.
+        object.__setattr__(self, "header", list(self.header))
+        object.__setattr__(self, "rows", [list(row) for row in self.rows])
+        for place, row in enumerate(self.rows, start=1):
+            if len(row) != len(self.header):
+                raise ValueError(
+                    f"Row {place} of the table {self.title!r} has {len(row)} cells, but its header "
+                    f"has {len(self.header)}. Put None where a row has no value."
+                )
+
+    def shown(self) -> list[list[str]]:
+        """The header and then the rows, as a reader sees them."""
+        return [[str(typed(cell)) for cell in row] for row in (self.header, *self.rows)]
 
 
 @dataclass(frozen=True)
@@ -72,4 +91,8 @@ def plain(value: Any) -> Any:
 
 def _block_json(block: Block) -> dict[str, Any]:
     content = {key: value for key, value in vars(block).items() if not isinstance(value, bytes)}
+    if isinstance(block, Table):
+        header, *rows = block.shown()
+        references = [at for at, title in enumerate(block.header) if isinstance(title, Reference)]
+        content |= {"header": header, "rows": rows, "references": references}
     return {"kind": type(block).__name__.lower(), **plain(content)}

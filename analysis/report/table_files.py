@@ -1,15 +1,14 @@
 """The report's tables as files for a paper: CSV with plain numbers, and LaTeX."""
 
+import itertools
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Container, Iterable, Iterator
 
 from groksweep.analysis.csv_text import csv_bytes
+from groksweep.analysis.report.cells import Reference, typed
 from groksweep.analysis.report.document import Table
-from groksweep.analysis.report.wording import NONE
 
-_NUMBER = re.compile(r"[−+]?\d[\d,]*(\.\d+)?(e−?\d+)?")
-_WITH_INTERVAL = re.compile(r"(.+) \[(\S+), (\S+)\]")
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "#$%&_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*-`'"},  # options of \\, and ligatures
@@ -39,14 +38,14 @@ _LATEX = {
 }
 
 
-def table_files(tables: Iterable[Table], names: Collection[str]) -> dict[str, bytes]:
-    """By relative path. `names` are the user's, which stay text even if they look like numbers."""
+def table_files(tables: Iterable[Table]) -> dict[str, bytes]:
+    """By relative path."""
     files: dict[str, bytes] = {}
     for table in tables:
         stem = "_".join(re.findall("[a-z0-9]+", _spelt(table.title)))[:60].strip("_") or "table"
         while f"tables/{stem}.csv" in files:
             stem += "_2"
-        files[f"tables/{stem}.csv"] = _as_csv(table, names)
+        files[f"tables/{stem}.csv"] = _as_csv(table)
         files[f"tables/{stem}.tex"] = _as_latex(table).encode()
     return files
 
@@ -55,27 +54,34 @@ def latex(text: str) -> str:
     return "".join(_LATEX.get(letter, letter) for letter in text)
 
 
-def _as_csv(table: Table, names: Collection[str]) -> bytes:
-    """A column with intervals becomes three."""
+def _as_csv(table: Table) -> bytes:
+    """Each part of a column's cells, such as an interval's limit, gets a column of its own."""
+    columns: dict[str, list[object]] = {}
+    for place, title in enumerate(_titles(table)):
+        cells = [typed(row[place]).fields() for row in table.rows]
+        parts = dict.fromkeys(["", *(part for cell in cells for part in cell)])
+        for part in sorted(parts, key=lambda part: part == "note"):
+            name = _unused(f"{title}, {part}" if part else title, columns)
+            columns[name] = [cell.get(part) for cell in cells]
+    return csv_bytes([columns, *zip(*columns.values(), strict=True)])
 
-    def value(cell: str) -> object:
-        if cell in names or not _NUMBER.fullmatch(cell):
-            return None if cell in (NONE, "?") and cell not in names else cell
-        plain = cell.replace("−", "-").replace(",", "")
-        return int(plain) if plain.lstrip("+-").isdigit() else float(plain)
 
-    columns: list[list[object]] = []
-    for title, *cells in zip(table.header, *table.rows, strict=True):
-        found = [None if cell in names else _WITH_INTERVAL.fullmatch(cell) for cell in cells]
-        estimates = (match[1] if match else cell for match, cell in zip(found, cells, strict=True))
-        columns.append([title, *map(value, estimates)])
-        for group, limit in enumerate(("low", "high") if any(found) else (), start=2):
-            columns.append([f"{title}, {limit}", *(m and value(m[group]) for m in found)])
-    return csv_bytes(zip(*columns, strict=True))
+def _titles(table: Table) -> Iterator[str]:
+    left = ""
+    for title in table.header:
+        if isinstance(title, Reference):
+            yield ", ".join(filter(None, (title.of or left, title.source)))
+        else:
+            yield (left := str(title))
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    names = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(2)))
+    return next(name for name in names if name not in taken)
 
 
 def _as_latex(table: Table) -> str:
-    header, *rows = (" & ".join(map(latex, row)) + r" \\" for row in (table.header, *table.rows))
+    header, *rows = (" & ".join(map(latex, row)) + r" \\" for row in table.shown())
     lines = [
         r"% Needs \usepackage{booktabs}.",
         r"\begin{table}",

@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,14 +37,21 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, left: int 
     return result
 
 
-def print_table(out: Console, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """A table too wide for the terminal goes on below, with its first column repeated."""
+def print_table(
+    out: Console,
+    header: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    references: Container[int] = (),
+) -> None:
+    """A table too wide for the terminal goes on below, with its first column repeated.
+
+    The columns at the places `references` stay beside their left neighbours.
+    """
     widths = [max(map(cell_len, column)) + _GAP for column in zip(header, *rows, strict=True)]
     parts = [[0]]
     for column in range(1, len(header)):
         if sum(widths[c] for c in (*parts[-1], column)) - _GAP > out.width and len(parts[-1]) > 1:
-            # The paper's figure stays beside ours.
-            moved = [parts[-1].pop()] if header[column] == "paper" and len(parts[-1]) > 2 else []
+            moved = [parts[-1].pop()] if column in references and len(parts[-1]) > 2 else []
             parts.append([0, *moved])
         parts[-1].append(column)
     for part in parts:
@@ -71,7 +78,7 @@ def print_section(out: Console, section: dict[str, Any]) -> None:
     for block in blocks:
         if block["kind"] == "table":
             out.print(f"\n{block['title']}", style="bold")
-            print_table(out, block["header"], block["rows"])
+            print_table(out, block["header"], block["rows"], block["references"])
             if block["caption"]:
                 out.print(block["caption"], style="dim", soft_wrap=not out.is_terminal)
         elif block["kind"] == "notes":

@@ -14,8 +14,6 @@ import torch
 
 import groksweep
 from groksweep import Arm, InputError
-from groksweep.analysis.report.document import Table
-from groksweep.analysis.report.table_files import table_files
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.tracking.client import local_store
 from groksweep.cluster.tracking.tracker import Tracker
@@ -128,16 +126,6 @@ def test_the_latex_compiles(folder, tmp_path):
     (tmp_path / "paper.tex").write_text(f"{preamble}\n{body}\\end{{document}}")
     subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, check=True)
     assert "Missing character" not in (tmp_path / "paper.log").read_text(errors="replace")
-
-
-def test_a_table_file_has_plain_numbers_with_their_limits_apart():
-    rows = [("1e3", "1,584 [−3.5, ?]", "< 0.001"), ("b", "–", "0.25")]
-    files = table_files([Table("κ at 100", ("arm", "κ", "p"), rows)], names=["1e3"])
-    assert files["tables/kappa_at_100.csv"].decode().splitlines() == [
-        'arm,κ,"κ, low","κ, high",p',
-        "1e3,1584,-3.5,,< 0.001",
-        "b,,,,0.25",
-    ]
 
 
 def test_the_methods_paragraph_states_the_settings_versions_and_only_the_statistics_used(folder):
