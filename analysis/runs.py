@@ -6,35 +6,44 @@ crashed or is pending), `arm`, and optionally `seed` and `method`.
 
 import difflib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
+from groksweep.analysis.caveats import Caveat, LeftOut
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.words import NAMED, count, listing
 
 
 def name_runs(runs: pd.DataFrame) -> str:
     """Name runs by arm and seed, or by their index if it is called "row" or they lack either."""
-    first = runs.head(NAMED)
-    if runs.index.name == "row" or not {"arm", "seed"} <= set(runs.columns):
-        return ("row " if len(runs) == 1 else "rows ") + listing(first.index, len(runs))
-    pairs = zip(first["arm"], first["seed"], strict=True)
-    return listing((f"{arm} seed {seed}" for arm, seed in pairs), len(runs))
+    names = listing(_identities(runs.head(NAMED)), len(runs))
+    return ("row " if len(runs) == 1 else "rows ") * _goes_by_row(runs) + names
+
+
+def _goes_by_row(runs: pd.DataFrame) -> bool:
+    return runs.index.name == "row" or not {"arm", "seed"} <= set(runs.columns)
+
+
+def _identities(runs: pd.DataFrame) -> tuple[Hashable, ...]:
+    if _goes_by_row(runs):
+        return tuple(runs.index)
+    return tuple(f"{arm} seed {seed}" for arm, seed in zip(runs["arm"], runs["seed"], strict=True))
 
 
 def leave_out(
-    runs: pd.DataFrame, unusable: pd.Series, reason: str, warnings: list[str]
+    runs: pd.DataFrame, unusable: pd.Series, reason: str, warnings: list[Caveat]
 ) -> pd.DataFrame:
-    """Drop the `unusable` rows, and add a sentence that counts and names them to `warnings`."""
+    """Drop the `unusable` rows, and add a caveat that counts and names them to `warnings`."""
     if unusable.any():
         dropped = runs[unusable]
-        warnings.append(f"Left out {count(len(dropped), 'run')} {reason}: {name_runs(dropped)}.")
+        sentence = f"Left out {count(len(dropped), 'run')} {reason}: {name_runs(dropped)}."
+        warnings.append(LeftOut(sentence, _identities(dropped)))
     return runs[~unusable]
 
 
-def with_values(runs: pd.DataFrame, columns: Sequence[str], warnings: list[str]) -> pd.DataFrame:
+def with_values(runs: pd.DataFrame, columns: Sequence[str], warnings: list[Caveat]) -> pd.DataFrame:
     """Keep the runs that have a finite value in each of `columns`; arms become text."""
     require_columns(runs, columns)
     for column in columns:
@@ -46,7 +55,7 @@ def with_values(runs: pd.DataFrame, columns: Sequence[str], warnings: list[str])
     return runs.assign(arm=runs["arm"].astype(str)) if "arm" in columns else runs
 
 
-def finished(runs: pd.DataFrame, columns: Sequence[str], warnings: list[str]) -> pd.DataFrame:
+def finished(runs: pd.DataFrame, columns: Sequence[str], warnings: list[Caveat]) -> pd.DataFrame:
     """Keep the runs that have an outcome and a value in each of `columns`.
 
     A run that crashed or is pending says nothing about grokking, so it is not taken as censored.

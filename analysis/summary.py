@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from groksweep.analysis.caveats import Assumed, Caveat, Doubtful, NotGiven
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.mediation.baron_kenny import BaronKenny, baron_kenny
 from groksweep.analysis.mediation.landmark import LandmarkMediation, landmark_mediation
@@ -26,6 +27,7 @@ from groksweep.analysis.summary_json import (
     contrast_json,
     cox_json,
     fields_json,
+    landmark_json,
 )
 from groksweep.analysis.survival.contrasts import TimeContrasts, compare_times
 from groksweep.analysis.survival.cox import Cox, cox
@@ -55,7 +57,7 @@ class TableAnalysis:
     cox_within_arms: Cox | None
     baron_kenny: BaronKenny | None
     landmark: LandmarkMediation | None
-    warnings: tuple[str, ...]
+    warnings: tuple[Caveat, ...]
 
     def as_json(self) -> Json:
         """Return the object that `groksweep analyze --json` prints. It holds no NaN or infinity."""
@@ -73,9 +75,9 @@ class TableAnalysis:
             "cox_within_arms": cox_json(self.cox_within_arms),
             "mediation": {
                 "baron_kenny": baron_kenny_json(self.baron_kenny),
-                "landmark": fields_json(self.landmark),
+                "landmark": landmark_json(self.landmark),
             },
-            "warnings": list(self.warnings),
+            "warnings": list(map(str, self.warnings)),
         }
 
 
@@ -103,7 +105,7 @@ def analyze_table(
         raise DataError("A control is one of the arms, so name the arm column too, with --arm.")
     if landmark is not None and mediator is None:
         raise DataError("A landmark says when the mediator was measured. Name it with --mediator.")
-    warnings: list[str] = []
+    warnings: list[Caveat] = []
     roles = dict(zip(ROLES, (time, event, arm, method, seed), strict=True))
     measured = list(dict.fromkeys([*covariates, *filter(None, [mediator])]))
     runs, names = _canonical(table, roles, measured, log10, warnings)
@@ -120,7 +122,7 @@ def analyze_table(
         try:
             part = analysis()
         except DataError as error:
-            warnings.append(f"{title} is not given. {error}")
+            warnings.append(NotGiven(f"{title} is not given. {error}"))
             return None
         warnings.extend(part.warnings)
         return part
@@ -135,7 +137,9 @@ def analyze_table(
         if pooled and len(survival.arms) > 1 and mediator and names[mediator] in terms:
             within_arms = attempt("The Cox model within arms", partial(fit, strata="arm"))
     if mediator is not None and control is None:
-        warnings.append("Mediation is not given. It compares arms, so name them with --arm.")
+        warnings.append(
+            NotGiven("Mediation is not given. It compares arms, so name them with --arm.")
+        )
     elif mediator is not None and control is not None:
         paths: dict[str, Any] = {"runs": runs, "mediator": names[mediator], "control": control}
         paper = attempt("Baron–Kenny mediation", partial(baron_kenny, **paths))
@@ -152,7 +156,7 @@ def _canonical(
     roles: dict[str, str | None],
     measured: list[str],
     log10: Sequence[str],
-    warnings: list[str],
+    warnings: list[Caveat],
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     """Return the table with each role under its own name, and what the other columns are called."""
     given = {role: column for role, column in roles.items() if column is not None}
@@ -172,14 +176,16 @@ def _canonical(
         values = table[column]
         if (undefined := values <= 0).any():
             warnings.append(
-                f"{column} is 0 or negative in {name_runs(table[undefined])}. That has no "
-                "logarithm, so it counts as missing."
+                Assumed(
+                    f"{column} is 0 or negative in {name_runs(table[undefined])}. That has no "
+                    "logarithm, so it counts as missing."
+                )
             )
         runs[names[column]] = np.log10(values.where(~undefined))
     return runs, names
 
 
-def _check_arms(runs: pd.DataFrame, column: str | None, warnings: list[str]) -> None:
+def _check_arms(runs: pd.DataFrame, column: str | None, warnings: list[Caveat]) -> None:
     # An empty arm is often the one without a treatment, which must not vanish from the comparison.
     if not (armless := runs[runs["arm"].isna() & runs["time"].notna()]).empty:
         raise DataError(
@@ -196,12 +202,14 @@ def _check_arms(runs: pd.DataFrame, column: str | None, warnings: list[str]) -> 
             "with --covariates."
         )
     warnings.append(
-        f"{column} has {len(sizes)} different values. Each is taken as an arm, which leaves little "
-        "power after correcting for so many comparisons."
+        Doubtful(
+            f"{column} has {len(sizes)} different values. Each is taken as an arm, which leaves "
+            "little power after correcting for so many comparisons."
+        )
     )
 
 
-def _choose_control(runs: pd.DataFrame, control: str | None, warnings: list[str]) -> str:
+def _choose_control(runs: pd.DataFrame, control: str | None, warnings: list[Caveat]) -> str:
     if control is not None:
         require_control(runs, control)
         return control
@@ -209,7 +217,9 @@ def _choose_control(runs: pd.DataFrame, control: str | None, warnings: list[str]
     usual = (arm for name in USUAL_CONTROLS for arm in arms if arm.casefold() == name)
     control = next(usual, arms[0])
     if len(arms) > 1:
-        warnings.append(f"Took {control!r} as the control arm. Choose another with --control.")
+        warnings.append(
+            Assumed(f"Took {control!r} as the control arm. Choose another with --control.")
+        )
     return control
 
 
@@ -218,14 +228,16 @@ def _cox(runs: pd.DataFrame, terms: list[str], strata: str | None = None) -> Cox
     return replace(model, terms={name.replace(APART, ""): t for name, t in model.terms.items()})
 
 
-def _followed_to(runs: pd.DataFrame, tau: float, landmark: float, warnings: list[str]) -> float:
+def _followed_to(runs: pd.DataFrame, tau: float, landmark: float, warnings: list[Caveat]) -> float:
     """Lower a default τ to the time up to which every run's outcome is known, if that helps."""
     early = censored_early(runs, tau)
     if early.empty or early["time"].min() <= landmark:
         return tau
     shortest = float(early["time"].min())
     warnings.append(
-        f"Mediation at the landmark uses τ = {shortest:g}, because {count(len(early), 'run')} "
-        f"stopped before {tau:g} without grokking."
+        Assumed(
+            f"Mediation at the landmark uses τ = {shortest:g}, because {count(len(early), 'run')} "
+            f"stopped before {tau:g} without grokking."
+        )
     )
     return shortest

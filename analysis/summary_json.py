@@ -5,6 +5,7 @@ from typing import Any
 
 from groksweep.analysis.inference.estimate import Estimate
 from groksweep.analysis.mediation.baron_kenny import BaronKenny
+from groksweep.analysis.mediation.landmark import LandmarkMediation
 from groksweep.analysis.survival.contrasts import TimeContrast
 from groksweep.analysis.survival.cox import Cox, CoxTerm
 from groksweep.analysis.survival.kaplan_meier import ArmSurvival
@@ -73,6 +74,12 @@ def baron_kenny_json(paths: BaronKenny | None) -> Json | None:
         "bootstrap_high": paths.indirect.high,
         "n": paths.n,
     }
+
+
+def landmark_json(result: LandmarkMediation | None) -> Json | None:
+    if result is None:
+        return None
+    return {**(fields_json(result) or {}), "warnings": list(map(str, result.warnings))}
 
 
 def _flat(name: str, estimate: Estimate | None) -> Json:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from groksweep.analysis.caveats import Assumed, Caveat, LeftOut
 from groksweep.analysis.inference.estimate import Floats
 from groksweep.analysis.inference.permutation import PermutationTest, paired_test, unpaired_test
 from groksweep.analysis.runs import has_seeds, name_runs, repeated_seeds, treated_arms
@@ -38,7 +39,7 @@ class Comparison:
         return pd.concat([self.treated, self.control])
 
 
-def pair_arms(runs: pd.DataFrame, control: str, warnings: list[str]) -> dict[str, Comparison]:
+def pair_arms(runs: pd.DataFrame, control: str, warnings: list[Caveat]) -> dict[str, Comparison]:
     """Pair each arm with the control if they share two seeds, and half of the smaller arm's."""
     arms = treated_arms(runs, control)
     by_arm = dict(iter(runs.groupby("arm")))
@@ -46,7 +47,7 @@ def pair_arms(runs: pd.DataFrame, control: str, warnings: list[str]) -> dict[str
     comparisons = {arm: Comparison(by_arm[arm], reference, pairs=0) for arm in arms}
     if not has_seeds(runs):
         return comparisons
-    unmatched = []
+    unmatched: dict[str, str] = {}
     for arm in arms:
         sides = (by_arm[arm], reference)
         shared = set(sides[0]["seed"].dropna()) & set(sides[1]["seed"].dropna())
@@ -55,20 +56,28 @@ def pair_arms(runs: pd.DataFrame, control: str, warnings: list[str]) -> dict[str
             comparisons[arm] = Comparison(first, second, len(shared))
             both = pd.concat(sides)
             if not (lone := both[~both["seed"].isin(shared)]).empty:
-                unmatched.append(f"{arm} (without {name_runs(lone)})")
+                unmatched[arm] = f"{arm} (without {name_runs(lone)})"
     if unmatched:
         warnings.append(
-            "A paired contrast leaves out the runs whose seed is missing from the other arm. "
-            f"That affects {count(len(unmatched), 'contrast')}: {listing(unmatched)}."
+            LeftOut(
+                "A paired contrast leaves out the runs whose seed is missing from the other arm. "
+                f"That affects {count(len(unmatched), 'contrast')}: "
+                f"{listing(unmatched.values())}.",
+                tuple(unmatched),
+            )
         )
     if unpaired := [arm for arm in arms if not comparisons[arm].pairs]:
         warnings.append(
-            f"Too few seeds are shared with {control} to pair {listing(unpaired)}, so those runs "
-            "are compared as independent samples."
+            Assumed(
+                f"Too few seeds are shared with {control} to pair {listing(unpaired)}, so those "
+                "runs are compared as independent samples."
+            )
         )
     if not (repeats := repeated_seeds(runs)).empty:
         warnings.append(
-            f"A seed occurs more than once in an arm: {name_runs(repeats)}. Paired contrasts "
-            "average such runs; everything else counts each of them."
+            Assumed(
+                f"A seed occurs more than once in an arm: {name_runs(repeats)}. Paired contrasts "
+                "average such runs; everything else counts each of them."
+            )
         )
     return comparisons

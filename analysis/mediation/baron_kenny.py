@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 from statsmodels.regression.linear_model import OLS
 
+from groksweep.analysis.caveats import Assumed, Caveat, Doubtful
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import ALPHA, ROUNDING, Estimate, Floats, wald
 from groksweep.analysis.runs import finished, treated_arms
 from groksweep.analysis.words import count
 
-BIASED = (
+BIASED = Doubtful(
     "Baron–Kenny is biased for time to grok: it takes the horizon for the time of a run that never "
     "grokked, ignores seeds and pools all treated arms. It finds mediation where there is none if "
     "the mediator was measured after grokking, or if a seed or a strength moves both."
@@ -39,7 +40,7 @@ class BaronKenny:
     r_squared: float
     slope: float
     intercept: float
-    warnings: tuple[str, ...]
+    warnings: tuple[Caveat, ...]
 
 
 def baron_kenny(
@@ -55,7 +56,7 @@ def baron_kenny(
 
     `proportion_mediated` is a·b/c, and None where the interval of c holds 0.
     """
-    warnings = [BIASED]
+    warnings: list[Caveat] = [BIASED]
     runs = finished(runs, ["arm", mediator], warnings)
     treated_arms(runs, control)  # refuses a table without a control, or without another arm
     x = (runs["arm"] != control).to_numpy(float)
@@ -71,7 +72,9 @@ def baron_kenny(
             "cannot be told from the treatment's."
         )
     if censored := int((runs["event"] == 0).sum()):
-        warnings.append(f"Baron–Kenny counts {count(censored, 'censored run')} as grokked.")
+        warnings.append(
+            Assumed(f"Baron–Kenny counts {count(censored, 'censored run')} as grokked.")
+        )
 
     [(a, a_se)] = _regress(m, x)
     [(c, _)] = _regress(y, x)

@@ -1,12 +1,13 @@
 """Mediation that respects censoring, with the mediator measured before grokking (the landmark)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from groksweep.analysis.caveats import Assumed, Caveat, Doubtful, NotGiven
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import ALPHA, MAX_LOG, Estimate, exponentiate
 from groksweep.analysis.inference.fixed_effects import Design, Factor, LeastSquares
@@ -19,7 +20,7 @@ from groksweep.analysis.words import count, listing
 EXTRAPOLATION = 5  # within-arm standard deviations
 LITTLE_SPREAD = 0.1  # of the mediator's standard deviation over all runs
 
-ASSUMPTIONS = (
+ASSUMPTIONS = Assumed(
     "The split assumes that, within an arm and a seed, nothing else moves both the mediator and "
     "the time to grok, and that the mediator acts in the same way in every arm. Neither can be "
     "checked here; only setting the mediator directly shows cause."
@@ -69,7 +70,7 @@ class LandmarkMediation:
     b_log_odds: Estimate | None
     b_log_time: Estimate | None
     within_arm_sd: float
-    warnings: tuple[str, ...]
+    warnings: tuple[Caveat, ...]
 
     @property
     def b_time_ratio(self) -> Estimate | None:
@@ -238,55 +239,51 @@ def _slope_p(*slopes: Estimate | None) -> float:
     return min(1.0, len(tested) * min(tested)) if tested else 1.0
 
 
-def _outcome_warnings(sample: Sample, paths: Paths, arms: list[str], mediator: str) -> list[str]:
-    warnings = []
+def _outcome_warnings(
+    sample: Sample, paths: Paths, arms: list[str], mediator: str
+) -> Iterator[Caveat]:
     grokked = sample.design.arm.sum(sample.grokked[None])[0]
     if never := [arm for arm, events in zip(arms[1:], grokked[1:], strict=True) if events == 0]:
-        warnings.append(
+        yield Doubtful(
             f"No run grokked by τ in {listing(never)}. The total effect there is observed, but its "
             f"split rests on the other arms: a small indirect effect does not clear {mediator}."
         )
     if math.isnan(paths.b_log_odds[0]):
-        warnings.append(
+        yield NotGiven(
             f"In every arm either all runs grok by τ or none does, so the effect of {mediator} on "
             "whether a run groks cannot be learned. The indirect effect covers only timing."
         )
     if math.isnan(paths.b_log_time[0]):
-        warnings.append(
+        yield NotGiven(
             f"Too few runs grokked to learn the effect of {mediator} on timing. The indirect "
             "effect covers only whether a run groks."
         )
-    return warnings
 
 
 def _spread_warnings(
     arms: dict[str, Effects], mediator: str, within: float, overall: float
-) -> list[str]:
-    warnings = []
+) -> Iterator[Caveat]:
     if within < LITTLE_SPREAD * overall:
-        warnings.append(
+        yield Doubtful(
             f"{mediator} barely varies within arms (standard deviation {within:.2g}, against "
             f"{overall:.2g} over all runs), and its effect is learned only from that variation."
         )
     if far := [arm for arm, effects in arms.items() if effects.extrapolates]:
-        warnings.append(
+        yield Doubtful(
             f"The indirect effect is an extrapolation for {count(len(far), 'arm')}, where "
             f"{mediator} differs from the control's by more than {EXTRAPOLATION} within-arm "
             f"standard deviations: {listing(far)}."
         )
-    return warnings
 
 
-def _seed_warnings(seeds: dict[str, int], unit: str) -> list[str]:
-    warnings = []
+def _seed_warnings(seeds: dict[str, int], unit: str) -> Iterator[Caveat]:
     if bare := [arm for arm, n in seeds.items() if n < MIN_SEEDS]:
-        warnings.append(
+        yield NotGiven(
             f"With fewer than {MIN_SEEDS} {unit}s there is no interval for {listing(bare)}, nor "
             "for an average that includes such an arm."
         )
     if MIN_SEEDS <= (most := max(seeds.values())) < BOOTSTRAP_FROM:
-        warnings.append(
+        yield Doubtful(
             f"With {count(most, unit)} per arm there is little power: an interval that holds 0 is "
             "not evidence against mediation."
         )
-    return warnings

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from groksweep.analysis.caveats import Assumed, Caveat, LeftOut
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.runs import (
     censored_early,
@@ -35,14 +36,14 @@ class EligibleRuns:
     seeds: dict[str, int]
     methods: dict[str, list[str]]
     refused: dict[str, str]
-    warnings: tuple[str, ...]
+    warnings: tuple[Caveat, ...]
 
 
 def eligible_runs(
     runs: pd.DataFrame, columns: Sequence[str], control: str, landmark: float, tau: float | None
 ) -> EligibleRuns:
     """Keep the runs that had not grokked by `landmark` and have a value in each of `columns`."""
-    warnings: list[str] = []
+    warnings: list[Caveat] = []
     runs = finished(runs, ["arm"], warnings)
     planned = treated_arms(runs, control)
     tau = choose_tau(runs, tau)
@@ -63,7 +64,9 @@ def eligible_runs(
     if not arms:
         raise DataError(f"Every contrast is refused: {reasons}.")
     if refused:
-        warnings.append(f"Refused {count(len(refused), 'contrast')}: {reasons}.")
+        warnings.append(
+            LeftOut(f"Refused {count(len(refused), 'contrast')}: {reasons}.", tuple(refused))
+        )
     runs = runs[runs["arm"].isin([control, *arms])]
     if not grokked_by(runs, tau).any():
         raise DataError(f"No usable run grokked by τ = {tau:g}, so there is no effect to mediate.")
@@ -84,7 +87,7 @@ def _require_follow_up(runs: pd.DataFrame, landmark: float, tau: float) -> None:
 
 
 def _not_yet_grokked(
-    runs: pd.DataFrame, control: str, landmark: float, warnings: list[str]
+    runs: pd.DataFrame, control: str, landmark: float, warnings: list[Caveat]
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     """Drop runs whose mediator was measured after grokking, and arms with too many of them."""
     early = (runs["time"] <= landmark).groupby(runs["arm"].to_numpy(), sort=False)
@@ -106,7 +109,7 @@ def _not_yet_grokked(
     return leave_out(runs, runs["time"] <= landmark, reason, warnings), refused
 
 
-def _pair(runs: pd.DataFrame, control: str, warnings: list[str]) -> tuple[pd.DataFrame, bool]:
+def _pair(runs: pd.DataFrame, control: str, warnings: list[Caveat]) -> tuple[pd.DataFrame, bool]:
     is_control = runs["arm"] == control
     if (
         has_seeds(runs)
@@ -122,13 +125,17 @@ def _pair(runs: pd.DataFrame, control: str, warnings: list[str]) -> tuple[pd.Dat
         runs = leave_out(runs, lone, "whose seed has no usable control run", warnings)
         if not (repeats := repeated_seeds(runs)).empty:
             warnings.append(
-                f"A seed occurs more than once in an arm: {name_runs(repeats)}. If those runs "
-                "differ in a setting, its effect is taken for the mediator's; give each an arm."
+                Assumed(
+                    f"A seed occurs more than once in an arm: {name_runs(repeats)}. If those runs "
+                    "differ in a setting, its effect is taken for the mediator's; give each an arm."
+                )
             )
         return runs, True
     warnings.append(
-        "No seeds are shared with the control, so the mediation has no seed effects and takes the "
-        "runs as independent."
+        Assumed(
+            "No seeds are shared with the control, so the mediation has no seed effects and takes "
+            "the runs as independent."
+        )
     )
     return runs, False
 
@@ -138,7 +145,7 @@ def _count_units(runs: pd.DataFrame, control: str, paired: bool) -> dict[str, in
     return {arm: int(min(n, units[control])) for arm, n in units.items()}
 
 
-def _methods(treated: pd.DataFrame, warnings: list[str]) -> dict[str, list[str]]:
+def _methods(treated: pd.DataFrame, warnings: list[Caveat]) -> dict[str, list[str]]:
     if "method" not in treated.columns:
         return {}
     methods: dict[str, list[str]] = {}
@@ -151,6 +158,10 @@ def _methods(treated: pd.DataFrame, warnings: list[str]) -> dict[str, list[str]]
             unclear.append(arm)
     if unclear:
         warnings.append(
-            f"Left out of the summary by method, for having none or several: {listing(unclear)}."
+            LeftOut(
+                "Left out of the summary by method, for having none or several: "
+                f"{listing(unclear)}.",
+                tuple(unclear),
+            )
         )
     return methods

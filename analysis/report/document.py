@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
+from groksweep.analysis.caveats import Caveat
 from groksweep.analysis.report.cells import Cell, Reference, typed
 
 
@@ -17,7 +18,7 @@ class Paragraph:
 class Notes:
     """What was left out, assumed or doubtful."""
 
-    notes: Sequence[str]
+    notes: Sequence[str | Caveat]
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Section:
     findings: list[str] = field(default_factory=list)
     numbers: dict[str, Any] = field(default_factory=dict)
 
-    def note(self, notes: Iterable[str]) -> None:
+    def note(self, notes: Iterable[str | Caveat]) -> None:
         """Add the notes that this section does not have yet."""
         known = {note for block in self.blocks if isinstance(block, Notes) for note in block.notes}
         if new := [note for note in dict.fromkeys(notes) if note not in known]:
@@ -78,8 +79,10 @@ class Section:
 
 def plain(value: Any) -> Any:
     """Turn results into strict JSON, in which a number that is not finite is null."""
+    if isinstance(value, Caveat):
+        return str(value)
     if is_dataclass(value) and not isinstance(value, type):
-        value = asdict(value)
+        value = {part.name: getattr(value, part.name) for part in fields(value)}
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from groksweep.analysis.inference.estimate import Estimate
 from groksweep.analysis.mediation.baron_kenny import BaronKenny
 from groksweep.analysis.mediation.landmark import Effects, LandmarkMediation
+from groksweep.analysis.report.cells import Cell, Number, P, Percent, Worded
 from groksweep.analysis.report.document import Table
-from groksweep.analysis.report.wording import NONE, cell, number, p_clause, p_value, percent
+from groksweep.analysis.report.wording import number, p_clause
 from groksweep.analysis.survival.contrasts import SAME_TIMING, TimeContrasts
 from groksweep.analysis.survival.cox import Cox, CoxTerm
 from groksweep.analysis.survival.kaplan_meier import Survival
@@ -18,13 +19,13 @@ def survival_table(survival: Survival) -> Table:
     rows = [
         (
             name,
-            str(arm.n),
-            str(arm.events),
-            str(arm.n - arm.events),
-            cell(arm.grok_rate, percent),
-            cell(arm.median, missing="not reached"),
-            cell(arm.rmst),
-            number(arm.rmst_se),
+            arm.n,
+            arm.events,
+            arm.n - arm.events,
+            Percent(arm.grok_rate),
+            Number(arm.median, missing="not reached"),
+            arm.rmst,
+            arm.rmst_se,
         )
         for name, arm in survival.arms.items()
     ]
@@ -50,11 +51,11 @@ def contrasts_table(contrasts: TimeContrasts) -> Table:
     rows = [
         (
             name,
-            cell(contrast.rmst_difference),
-            cell(contrast.time_ratio),
-            p_value(contrast.permutation.holm_p),
-            p_value(contrast.logrank.p if contrast.logrank else None),
-            p_value(contrast.mann_whitney_p),
+            contrast.rmst_difference,
+            contrast.time_ratio,
+            P(contrast.permutation.holm_p),
+            P(contrast.logrank.p if contrast.logrank else None),
+            P(contrast.mann_whitney_p),
             contrast.verdict,
         )
         for name, contrast in contrasts.arms.items()
@@ -83,11 +84,11 @@ def cox_table(title: str, models: Mapping[str, Cox]) -> Table:
         (
             label,
             _term_label(name, term),
-            cell(term.hazard_ratio),
-            p_value(term.p),
-            p_value(term.proportional_hazards.p if term.proportional_hazards else None),
-            number(model.concordance),
-            f"{model.events}/{model.n}",
+            term.hazard_ratio,
+            P(term.p),
+            P(term.proportional_hazards.p if term.proportional_hazards else None),
+            model.concordance,
+            Worded(f"{model.events}/{model.n}", model.events, {"of": model.n}),
         )
         for label, model in models.items()
         for name, term in model.terms.items()
@@ -109,11 +110,11 @@ def _term_label(name: str, term: CoxTerm) -> str:
     return f"{name.removesuffix(f'={term.level}')}: {term.level} against {term.reference}"
 
 
-def baron_kenny_rows(paths: BaronKenny) -> dict[str, tuple[str, str]]:
+def baron_kenny_rows(paths: BaronKenny) -> dict[str, tuple[Cell, Cell]]:
     """Each path's estimate and p-value, by its name."""
 
-    def row(estimate: Estimate) -> tuple[str, str]:
-        return cell(estimate), p_value(estimate.p)
+    def row(estimate: Estimate) -> tuple[Cell, Cell]:
+        return estimate, P(estimate.p)
 
     share = paths.proportion_mediated
     return {
@@ -121,11 +122,8 @@ def baron_kenny_rows(paths: BaronKenny) -> dict[str, tuple[str, str]]:
         "b: mediator → time, given treated": row(paths.b),
         "c: total": row(paths.c),
         "c′: direct": row(paths.c_prime),
-        "ab: indirect (bootstrap interval, Sobel p)": (
-            cell(paths.indirect),
-            p_value(paths.sobel.p),
-        ),
-        "proportion mediated": ("not given: c may be 0" if share is None else percent(share), NONE),
+        "ab: indirect (bootstrap interval, Sobel p)": (paths.indirect, P(paths.sobel.p)),
+        "proportion mediated": (Percent(share, missing="not given: c may be 0"), None),
     }
 
 
@@ -133,11 +131,11 @@ def effects_table(title: str, first: str, effects: Mapping[str, Effects], captio
     rows = [
         (
             name + (" †" if effect.extrapolates else ""),
-            cell(effect.a),
-            cell(effect.total),
-            cell(effect.direct),
-            cell(effect.indirect),
-            cell(effect.proportion_mediated, percent),
+            effect.a,
+            effect.total,
+            effect.direct,
+            effect.indirect,
+            Percent(effect.proportion_mediated),
         )
         for name, effect in effects.items()
     ]

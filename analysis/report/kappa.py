@@ -3,19 +3,18 @@
 import numpy as np
 import pandas as pd
 
+from groksweep.analysis.caveats import Caveat, Doubtful, NotGiven
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import ALPHA
+from groksweep.analysis.report.cells import Cell, P
 from groksweep.analysis.report.curve_figures import history_picture
 from groksweep.analysis.report.document import Paragraph, Section, Table
 from groksweep.analysis.report.results import LOG_KAPPA, StudyResults, median_of
 from groksweep.analysis.report.timing import ONE_BY_ONE
 from groksweep.analysis.report.wording import (
-    NONE,
     cell,
     clause,
-    number,
     p_clause,
-    p_value,
     ratio_of,
 )
 from groksweep.analysis.runs import leave_out, name_runs
@@ -34,7 +33,7 @@ def kappa_section(results: StudyResults) -> Section:
         section.blocks.append(Paragraph("No run has a κ to compare: all are waiting or diverged."))
         return section
 
-    notes: list[str] = []
+    notes: list[Caveat] = []
     diverged = results.runs[results.runs["diverged_at"].notna()]
     leave_out(diverged, ~diverged["run_id"].isin(runs["run_id"]), "that had diverged", notes)
     contrasts = None
@@ -43,7 +42,7 @@ def kappa_section(results: StudyResults) -> Section:
             contrasts = compare_column(runs, column=LOG_KAPPA, control=results.control)
             notes += contrasts.warnings
         except DataError as error:
-            notes.append(f"The arms are not compared. {error}")
+            notes.append(NotGiven(f"The arms are not compared. {error}"))
     medians = {arm: median_of(rows["kappa"]) for arm, rows in runs.groupby("arm", sort=False)}
     section.numbers |= {
         "kappa": {results.unit: when, "medians": medians},
@@ -52,9 +51,11 @@ def kappa_section(results: StudyResults) -> Section:
     section.blocks.append(_kappa_table(runs, age, contrasts, one_seed=results.one_seed))
     if not (collapsed := results.runs[results.runs["kappa_dropped"] > 0]).empty:
         notes.append(
-            f"{count(len(collapsed), 'run')} ended with singular values below 1e-12, which κ "
-            "leaves out. Those matrices have collapsed, whatever their κ says: "
-            f"{name_runs(collapsed)}."
+            Doubtful(
+                f"{count(len(collapsed), 'run')} ended with singular values below 1e-12, which κ "
+                "leaves out. Those matrices have collapsed, whatever their κ says: "
+                f"{name_runs(collapsed)}."
+            )
         )
     section.note(notes)
     if np.isfinite(results.histories["kappa"]).any():
@@ -70,19 +71,19 @@ def kappa_section(results: StudyResults) -> Section:
 def _kappa_table(
     runs: pd.DataFrame, age: str, contrasts: ColumnContrasts | None, *, one_seed: bool
 ) -> Table:
-    def compared(arm: str) -> tuple[str, ...]:
+    def compared(arm: str) -> tuple[Cell, ...]:
         if contrasts is None:
             return ()
         if (contrast := contrasts.arms.get(arm)) is None:
-            return NONE, NONE
-        return cell(ratio_of(contrast.difference)), p_value(contrast.permutation.holm_p)
+            return None, None
+        return ratio_of(contrast.difference), P(contrast.permutation.holm_p)
 
     rows = [
         (
             arm,
-            cell(median_of(rows["kappa"])),
+            median_of(rows["kappa"]),
             *compared(arm),
-            *(number(rows[f"kappa_{group}"].dropna().median()) for group in GROUPS),
+            *(rows[f"kappa_{group}"].dropna().median() for group in GROUPS),
         )
         for arm, rows in runs.groupby("arm", sort=False)
     ]

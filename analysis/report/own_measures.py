@@ -13,7 +13,6 @@ from groksweep.analysis.report.canvas import (
 from groksweep.analysis.report.curve_figures import draw_history
 from groksweep.analysis.report.document import Section, Table
 from groksweep.analysis.report.results import StudyResults, median_of
-from groksweep.analysis.report.wording import cell
 
 _ARMS_DRAWN = 10
 
@@ -44,7 +43,7 @@ def own_sections(results: StudyResults) -> list[Section]:
 
     last = points.sort_values("step").groupby(["name", "arm", "run_id"])["value"].last()
     medians = {key: median_of(values) for key, values in last.groupby(["name", "arm"])}
-    rows = [(arm, *(cell(medians.get((name, arm))) for name in shown)) for arm in results.arms]
+    rows = [(arm, *(medians.get((name, arm)) for name in shown)) for arm in results.arms]
     section.blocks += [
         picture(figure, "own_measures", caption),
         Table(

@@ -9,12 +9,13 @@ import pandas as pd
 from groksweep.analysis.csv_text import csv_bytes
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import Estimate, geometric_mean
+from groksweep.analysis.report.cells import Count, Number
 from groksweep.analysis.report.document import Section, Table
 from groksweep.analysis.report.results import StudyResults
 from groksweep.analysis.report.search_figures import progress_picture, space_picture
 from groksweep.analysis.report.search_results import SearchResults
 from groksweep.analysis.report.timing import ONE_BY_ONE
-from groksweep.analysis.report.wording import NONE, cell, number, percent
+from groksweep.analysis.report.wording import percent
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 from groksweep.analysis.words import count, listing
 
@@ -93,10 +94,10 @@ def _budget_table(search: SearchResults) -> Table:
     rows = [
         (
             arm,
-            str(len(own)),
-            *(str((own["state"] == state).sum()) for state in ("complete", "pruned")),
-            number(own["epochs"].sum()),
-            ", ".join(written(*item) for item in search.spaces[arm].items()) or NONE,
+            len(own),
+            *((own["state"] == state).sum() for state in ("complete", "pruned")),
+            Number(own["epochs"].sum()),
+            ", ".join(written(*item) for item in search.spaces[arm].items()) or None,
         )
         for arm, own in search.by_arm().items()
     ]
@@ -115,10 +116,10 @@ def _winners_table(results: StudyResults, search: SearchResults, winners: pd.Dat
     rows = [
         (
             row.name,
-            number(starts[row.arm]),
-            number(row.objective),
-            *(() if fresh is None else (cell(fresh.get(row.name)), _grokked(results, row.name))),
-            _written(row.settings),
+            starts[row.arm],
+            row.objective,
+            *(() if fresh is None else (fresh.get(row.name), _grokked(results, row.name))),
+            _written(row.settings) or None,
         )
         for row in winners.itertuples()
     ]
@@ -147,11 +148,9 @@ def _on_fresh_seeds(results: StudyResults, search: SearchResults) -> dict[str, E
         return {}
 
 
-def _grokked(results: StudyResults, arm: str) -> str:
+def _grokked(results: StudyResults, arm: str) -> Count | None:
     events = results.observed.loc[results.observed["arm"] == arm, "event"]
-    return (
-        f"{events.sum():.0f} of {len(events)}" if len(events) and not results.provisional else NONE
-    )
+    return None if events.empty or results.provisional else Count(int(events.sum()), len(events))
 
 
 def _winner_finding(search: SearchResults, winner: Any) -> str:
@@ -208,7 +207,7 @@ def _is_at_an_edge(dimension: Mapping[str, Any], value: Any) -> bool:
 
 
 def _written(settings: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={_text(value)}" for name, value in settings.items()) or NONE
+    return ", ".join(f"{name}={_text(value)}" for name, value in settings.items())
 
 
 def _text(value: Any) -> Any:

@@ -2,67 +2,39 @@
 
 import itertools
 import re
-import unicodedata
 from collections.abc import Container, Iterable, Iterator
 
 from groksweep.analysis.csv_text import csv_bytes
 from groksweep.analysis.report.cells import Reference, typed
 from groksweep.analysis.report.document import Table
+from groksweep.analysis.report.latex import latex
 
-_LATEX = {
-    **{sign: f"\\{sign}" for sign in "#$%&_{}"},
-    **{sign: f"{{{sign}}}" for sign in "[]*-`'"},  # options of \\, and ligatures
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "|": r"\textbar{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    '"': r"\texttt{\char34}",
-    "−": "$-$",
-    "×": r"$\times$",
-    "±": r"$\pm$",
-    "≥": r"$\geq$",
-    "≤": r"$\leq$",
-    "≈": r"$\approx$",
-    "→": r"$\to$",
-    "∞": r"$\infty$",
-    "′": "$'$",
-    "Δ": r"$\Delta$",
-    **dict(zip("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", (f"$^{{{sign}}}$" for sign in "-0123456789"), strict=True)),
-    **dict(zip("₀₁₂₃₄₅₆₇₈₉", (f"$_{digit}$" for digit in range(10)), strict=True)),
-    **{
-        letter: f"$\\{unicodedata.name(letter).split()[-1].lower().replace('lamda', 'lambda')}$"
-        for letter in "αβγδεζηθικλμνξπρστυφχψω"
-    },
-}
+_RESERVED = ("methods", "candidates")
+"""The report has files of these names that are none of its tables."""
 
 
 def table_files(tables: Iterable[Table]) -> dict[str, bytes]:
     """By relative path."""
     files: dict[str, bytes] = {}
+    stems = {*_RESERVED}
     for table in tables:
-        stem = "_".join(re.findall("[a-z0-9]+", _spelt(table.title)))[:60].strip("_") or "table"
-        while f"tables/{stem}.csv" in files:
-            stem += "_2"
+        words = "_".join(re.findall("[a-z0-9]+", _spelt(table.title)))[:60].strip("_")
+        stems.add(stem := _unused(words or "table", stems))
         files[f"tables/{stem}.csv"] = _as_csv(table)
         files[f"tables/{stem}.tex"] = _as_latex(table).encode()
     return files
-
-
-def latex(text: str) -> str:
-    return "".join(_LATEX.get(letter, letter) for letter in text)
 
 
 def _as_csv(table: Table) -> bytes:
     """Each part of a column's cells, such as an interval's limit, gets a column of its own."""
     columns: dict[str, list[object]] = {}
     for place, title in enumerate(_titles(table)):
+        name = _unused(title, columns)
         cells = [typed(row[place]).fields() for row in table.rows]
         parts = dict.fromkeys(["", *(part for cell in cells for part in cell)])
         for part in sorted(parts, key=lambda part: part == "note"):
-            name = _unused(f"{title}, {part}" if part else title, columns)
-            columns[name] = [cell.get(part) for cell in cells]
+            own = _unused(f"{name}, {part}", columns) if part else name
+            columns[own] = [cell.get(part) for cell in cells]
     return csv_bytes([columns, *zip(*columns.values(), strict=True)])
 
 

@@ -5,11 +5,12 @@ import pandas as pd
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import Estimate
 from groksweep.analysis.inference.permutation import seeds_needed
+from groksweep.analysis.report.cells import Cell, Count, Number, Worded
 from groksweep.analysis.report.curve_figures import history_picture, kaplan_meier_picture
 from groksweep.analysis.report.document import Paragraph, Section, Table
 from groksweep.analysis.report.estimate_tables import contrasts_table, survival_table
 from groksweep.analysis.report.results import StudyResults, median_of
-from groksweep.analysis.report.wording import NONE, cell, clause, number, p_clause
+from groksweep.analysis.report.wording import cell, clause, number, p_clause
 from groksweep.analysis.survival.contrasts import TimeContrast, TimeContrasts, compare_times
 from groksweep.analysis.survival.kaplan_meier import Survival, survival_by_arm
 from groksweep.analysis.words import count, listing
@@ -56,10 +57,10 @@ def _add_single_runs(section: Section, results: StudyResults) -> None:
     rows = [
         (
             run.arm,
-            number(run.time) if run.event else f"not by {number(run.time)}",
-            number(run.memorized_epoch),
-            number(run.grok_delay),
-            {1: "yes", 0: "no"}.get(run.lost_grok, _UNOBSERVED) if run.event else NONE,
+            Number(run.time) if run.event else _not_by(run.time),
+            Number(run.memorized_epoch),
+            Number(run.grok_delay),
+            {1: "yes", 0: "no"}.get(run.lost_grok, _UNOBSERVED) if run.event else None,
         )
         for run in results.timed.itertuples()
     ]
@@ -76,6 +77,10 @@ def _add_single_runs(section: Section, results: StudyResults) -> None:
     if not results.provisional:
         times = listing(f"{arm} {time}" for arm, time, *_ in rows)
         section.findings.append(f"Grok {results.unit}, on one seed: {times}.")
+
+
+def _not_by(horizon: float) -> Worded:
+    return Worded(f"not by {number(horizon)}", None, {"not by": horizon})
 
 
 def _add_contrasts(section: Section, results: StudyResults, survival: Survival) -> None:
@@ -169,7 +174,7 @@ def _grouped_findings(contrasts: TimeContrasts, survival: Survival) -> list[str]
 
 def _provisional_table(survival: Survival) -> Table:
     rows = [
-        (name, str(arm.n), str(arm.events), cell(arm.median, missing="not reached"))
+        (name, arm.n, arm.events, Number(arm.median, missing="not reached"))
         for name, arm in survival.arms.items()
     ]
     return Table(
@@ -181,17 +186,10 @@ def _provisional_table(survival: Survival) -> Table:
 
 
 def _delay_table(results: StudyResults) -> Table:
-    rows = []
-    for arm, runs in results.observed.groupby("arm", sort=False):
-        delays = runs["grok_delay"].dropna()
-        rows.append(
-            (
-                arm,
-                cell(_median_memorizing(runs), missing="not reached"),
-                f"{number(delays.median())} ({len(delays)} of {len(runs)})" if len(delays) else "–",
-                _losses(runs),
-            )
-        )
+    rows = [
+        (arm, Number(_median_memorizing(runs), missing="not reached"), _delay(runs), _losses(runs))
+        for arm, runs in results.observed.groupby("arm", sort=False)
+    ]
     return Table(
         "Memorizing, and keeping what was learned",
         ("arm", "median epoch of memorizing", "median delay", "fell below the threshold again"),
@@ -214,11 +212,16 @@ def _median_memorizing(runs: pd.DataFrame) -> Estimate | None:
     return arm.median
 
 
-def _losses(runs: pd.DataFrame) -> str:
+def _delay(runs: pd.DataFrame) -> Cell:
+    if (delays := runs["grok_delay"].dropna()).empty:
+        return None
+    median, both = delays.median(), Count(len(delays), len(runs))
+    return Worded(f"{number(median)} ({both})", median, {"runs": both.count, "of": both.of})
+
+
+def _losses(runs: pd.DataFrame) -> Cell:
     grokked, watched = int(runs["event"].sum()), runs["lost_grok"].dropna()
     if watched.empty:
-        return _UNOBSERVED if grokked else NONE
+        return Number(None, missing=_UNOBSERVED) if grokked else None
     unwatched = grokked - len(watched)
-    return f"{watched.sum():.0f} of {len(watched)}" + f" ({unwatched} {_UNOBSERVED})" * (
-        unwatched > 0
-    )
+    return Count(int(watched.sum()), len(watched), f"{unwatched} {_UNOBSERVED}" * (unwatched > 0))

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import stats
 from statsmodels.duration.survfunc import survdiff
 
+from groksweep.analysis.caveats import Caveat, Doubtful, LeftOut, NotGiven
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import (
     ALPHA,
@@ -60,7 +61,7 @@ class TimeContrasts:
     tau: float
     arms: dict[str, TimeContrast]
     logrank: ChiSquare | None
-    warnings: tuple[str, ...]
+    warnings: tuple[Caveat, ...]
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class ColumnContrasts:
     control: str
     column: str
     arms: dict[str, ColumnContrast]
-    warnings: tuple[str, ...]
+    warnings: tuple[Caveat, ...]
 
 
 def compare_times(
@@ -89,7 +90,7 @@ def compare_times(
 
     The restricted means, the permutation test and Mann–Whitney stop at `tau`; log-rank does not.
     """
-    warnings: list[str] = []
+    warnings: list[Caveat] = []
     runs = finished(runs, ["arm"], warnings)
     tau = choose_tau(runs, tau)
     comparisons = pair_arms(runs, control, warnings)
@@ -97,20 +98,24 @@ def compare_times(
     arms = _time_contrasts(runs, comparisons, controls, tau, random_seed, warnings)
     overall = _logrank(runs)
     if overall is None:
-        warnings.append("There is no log-rank test: no run grokked while another went on.")
+        warnings.append(
+            NotGiven("There is no log-rank test: no run grokked while another went on.")
+        )
     return TimeContrasts(control, tau, arms, overall, tuple(warnings))
 
 
 def compare_pairs(
     runs: pd.DataFrame, *, controls: Mapping[str, str], tau: float, random_seed: int = 0
-) -> tuple[dict[str, TimeContrast], list[str]]:
+) -> tuple[dict[str, TimeContrast], list[Caveat]]:
     """`compare_times` for arms that each have a control of their own, with any warnings."""
-    warnings: list[str] = []
+    warnings: list[Caveat] = []
     runs = finished(runs, ["arm"], warnings)
     comparisons: dict[str, Comparison] = {}
     for arm, control in controls.items():
         if len(set(runs["arm"]) & {arm, control}) < 2:
-            warnings.append(f"Left out {arm}: it or {control} has no finished run.")
+            warnings.append(
+                LeftOut(f"Left out {arm}: it or {control} has no finished run.", (arm,))
+            )
         else:
             comparisons |= pair_arms(runs[runs["arm"].isin([arm, control])], control, warnings)
     if not comparisons:
@@ -122,7 +127,7 @@ def compare_column(
     runs: pd.DataFrame, *, column: str, control: str, random_seed: int = 0
 ) -> ColumnContrasts:
     """Compare each arm's mean of `column` with the control's, paired by seed where possible."""
-    warnings: list[str] = []
+    warnings: list[Caveat] = []
     comparisons = pair_arms(with_values(runs, ["arm", column], warnings), control, warnings)
     tests = holm(
         [c.test(c.runs[column].to_numpy(float), random_seed) for c in comparisons.values()]
@@ -146,7 +151,7 @@ def _time_contrasts(
     controls: Mapping[str, str],
     tau: float,
     random_seed: int,
-    warnings: list[str],
+    warnings: list[Caveat],
 ) -> dict[str, TimeContrast]:
     """One family of tests, which share Holm's correction."""
     # Pseudo-values of the pooled runs do not depend on the labels, so they may be permuted.
@@ -160,8 +165,10 @@ def _time_contrasts(
     warnings += _interval_warnings({arm: c.rmst_difference for arm, c in arms.items()})
     if not all(c.pairs or min(len(c.treated), len(c.control)) >= 10 for c in comparisons.values()):
         warnings.append(
-            "With fewer than 10 runs in an arm, the normal interval of an unpaired difference is "
-            "too narrow. Rely on the permutation test."
+            Doubtful(
+                "With fewer than 10 runs in an arm, the normal interval of an unpaired difference "
+                "is too narrow. Rely on the permutation test."
+            )
         )
     return arms
 
@@ -252,23 +259,27 @@ def _mann_whitney(treated: pd.DataFrame, control: pd.DataFrame, tau: float) -> f
     return float(stats.mannwhitneyu(first, second).pvalue)
 
 
-def _resolution_warnings(tests: list[PermutationTest]) -> list[str]:
+def _resolution_warnings(tests: list[PermutationTest]) -> list[Caveat]:
     smallest = min(test.smallest_p for test in tests)
     corrected = min(1.0, smallest * len(tests))
     if corrected <= ALPHA:
         return []
     after = f" ({corrected:.3g} after Holm's correction for {len(tests)} arms)"
     return [
-        f"With so few runs the permutation test cannot give a p below {smallest:.3g}"
-        f"{after if len(tests) > 1 else ''}, so it cannot confirm a difference of any size."
+        Doubtful(
+            f"With so few runs the permutation test cannot give a p below {smallest:.3g}"
+            f"{after if len(tests) > 1 else ''}, so it cannot confirm a difference of any size."
+        )
     ]
 
 
-def _interval_warnings(differences: dict[str, Estimate]) -> list[str]:
+def _interval_warnings(differences: dict[str, Estimate]) -> list[Caveat]:
     bare = [arm for arm, difference in differences.items() if difference.low is None]
     if not bare:
         return []
     return [
-        f"The difference has no interval for {listing(bare)}: an arm has only one run, or the "
-        "difference does not vary from run to run."
+        NotGiven(
+            f"The difference has no interval for {listing(bare)}: an arm has only one run, or the "
+            "difference does not vary from run to run."
+        )
     ]

@@ -1,13 +1,14 @@
 """Cox regression with strata, errors clustered by seed, and its diagnostics."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from lifelines.utils import concordance_index
 
+from groksweep.analysis.caveats import Caveat, Doubtful, LeftOut, NotGiven
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import (
     ALPHA,
@@ -64,7 +65,7 @@ class Cox:
     terms: dict[str, CoxTerm]
     concordance: float
     proportional_hazards: ChiSquare | None
-    warnings: tuple[str, ...]
+    warnings: tuple[Caveat, ...]
 
 
 def cox(
@@ -80,7 +81,7 @@ def cox(
     G/(G − 1) and referred to t(G − 1). A text column is compared with its first value, or first
     category: its term has the column's name if there are two values, else "column=value".
     """
-    warnings: list[str] = []
+    warnings: list[Caveat] = []
     if not covariates:
         raise DataError("A Cox model needs at least one covariate.")
     usable = finished(runs, [*covariates, *filter(None, (strata, cluster))], warnings)
@@ -97,7 +98,9 @@ def cox(
 
     clusters = None if cluster is None else int(usable[cluster].nunique())
     if clusters == 1:
-        warnings.append(f"There is only one {cluster}, so the intervals hold for it alone.")
+        warnings.append(
+            Doubtful(f"There is only one {cluster}, so the intervals hold for it alone.")
+        )
         clusters = None
     elif cluster is not None:
         variance = _sandwich(parts, variance, usable[cluster])
@@ -155,7 +158,7 @@ def _strata(runs: pd.DataFrame, x: Floats, column: str | None) -> list[Stratum]:
 
 
 def _estimable(
-    runs: pd.DataFrame, design: pd.DataFrame, strata: str | None, warnings: list[str]
+    runs: pd.DataFrame, design: pd.DataFrame, strata: str | None, warnings: list[Caveat]
 ) -> list[str]:
     """Keep the terms that vary among the runs at risk, beyond what earlier terms explain."""
     x = design.to_numpy()
@@ -174,8 +177,11 @@ def _estimable(
         if not kept:
             raise DataError(f"There is no variation in {listing(dropped)} {where}.")
         warnings.append(
-            f"Left out of the Cox model, as constant {where} or determined by the other terms: "
-            f"{listing(dropped)}."
+            LeftOut(
+                f"Left out of the Cox model, as constant {where} or determined by the other terms: "
+                f"{listing(dropped)}.",
+                tuple(dropped),
+            )
         )
     return kept
 
@@ -220,9 +226,9 @@ def _concordance(strata: list[Stratum], beta: Floats) -> float:
     return concordant / comparable
 
 
-def _out_of_scale(name: str, p: float | None) -> str:
+def _out_of_scale(name: str, p: float | None) -> Caveat:
     test = "" if p is None else f", though its p = {p:.2g} holds in any unit"
-    return (
+    return Doubtful(
         f"One unit of {name} is far beyond its range, so the hazard ratio per unit says "
         f"nothing{test}. Rescale it, or use --log10 {name} for the ratio per tenfold step."
     )
@@ -230,21 +236,19 @@ def _out_of_scale(name: str, p: float | None) -> str:
 
 def _diagnose(
     terms: dict[str, CoxTerm], separated: list[str], events: int, check: ChiSquare | None
-) -> list[str]:
-    warnings = []
+) -> Iterator[Caveat]:
     if separated:
-        warnings.append(
+        yield NotGiven(
             f"Separation: the runs that grok first are told apart perfectly by "
             f"{listing(separated)}, so the hazard ratio there is 0 or infinite and is not given."
         )
     if events < EVENTS_PER_TERM * len(terms):
-        warnings.append(
+        yield Doubtful(
             f"The Cox model has {count(events, 'event')} for {count(len(terms), 'term')}. With "
             f"fewer than {EVENTS_PER_TERM} per term, its estimates and intervals are unreliable."
         )
     if check is not None and check.p < ALPHA:
-        warnings.append(
+        yield Doubtful(
             f"The hazards are not proportional (p = {check.p:.2g}), so a hazard ratio is only an "
             "average over time."
         )
-    return warnings

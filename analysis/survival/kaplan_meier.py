@@ -1,7 +1,7 @@
 """Time to grok in each arm: Kaplan–Meier curve, grok rate, median and restricted mean (RMST)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from lifelines import KaplanMeierFitter
 from scipy import stats
 
+from groksweep.analysis.caveats import Assumed, Caveat, Doubtful, LeftOut, NotGiven
 from groksweep.analysis.inference.estimate import ROUNDING, Estimate, Floats, wald
 from groksweep.analysis.runs import (
     censored_early,
@@ -61,12 +62,12 @@ class Survival:
     events: int
     tau: float
     arms: dict[str, ArmSurvival]
-    warnings: tuple[str, ...]
+    warnings: tuple[Caveat, ...]
 
 
 def survival_by_arm(runs: pd.DataFrame, *, tau: float | None = None) -> Survival:
     """Describe each arm up to `tau`: by default the shortest horizon, else the largest time."""
-    warnings: list[str] = []
+    warnings: list[Caveat] = []
     usable = finished(runs, ["arm"], warnings)
     tau = choose_tau(usable, tau)
     planned = runs["arm"].dropna().astype(str).value_counts(sort=False)
@@ -75,8 +76,13 @@ def survival_by_arm(runs: pd.DataFrame, *, tau: float | None = None) -> Survival
         for arm, rows in usable.groupby("arm", sort=False)
     }
     if absent := [arm for arm in planned.index if arm not in arms]:
-        warnings.append(f"Left out {count(len(absent), 'arm')} with no outcome: {listing(absent)}.")
-    warnings += _follow_up_warnings(usable, tau) + _arm_warnings(arms, tau)
+        warnings.append(
+            LeftOut(
+                f"Left out {count(len(absent), 'arm')} with no outcome: {listing(absent)}.",
+                tuple(absent),
+            )
+        )
+    warnings += [*_follow_up_warnings(usable, tau), *_arm_warnings(arms, tau)]
     return Survival(len(usable), int(usable["event"].sum()), tau, arms, tuple(warnings))
 
 
@@ -172,45 +178,41 @@ def _half_way(time: Sequence[float], share: Sequence[float]) -> float | None:
     return (time[reached] + time[passed]) / 2
 
 
-def _follow_up_warnings(runs: pd.DataFrame, tau: float) -> list[str]:
-    warnings = []
+def _follow_up_warnings(runs: pd.DataFrame, tau: float) -> Iterator[Caveat]:
     ends = horizons(runs)
     if ends.nunique() > 1:
-        warnings.append(
+        yield Assumed(
             f"The arms have unequal horizons, from {ends.min():g} to {ends.max():g}, so grok rates "
             f"and restricted means stop at τ = {tau:g}."
         )
     if not (early := censored_early(runs, tau)).empty:
-        warnings.append(
+        yield Assumed(
             f"{count(len(early), 'run')} stopped before τ = {tau:g} without grokking: "
             f"{name_runs(early)}. The estimates assume that stopping was unrelated to progress, "
             "and the grok rate of such an arm is Kaplan–Meier's, without an exact interval."
         )
     if late := int(((runs["event"] == 1) & (runs["time"] > tau)).sum()):
-        warnings.append(
+        yield Assumed(
             f"{count(late, 'run')} grokked after τ = {tau:g}, which the grok rate does not count."
         )
     if runs["event"].all():
-        warnings.append("Every run that is counted grokked, so no time is censored.")
+        yield Assumed("Every run that is counted grokked, so no time is censored.")
     if runs["event"].any() and len(runs) > 1 and runs["time"].nunique() == 1:
-        warnings.append(
+        yield Doubtful(
             f"Every run has the same time, {runs['time'].iloc[0]:g}, so timing cannot be compared. "
             "Check for grokking more often."
         )
-    return warnings
 
 
-def _arm_warnings(arms: dict[str, ArmSurvival], tau: float) -> list[str]:
-    warnings = []
+def _arm_warnings(arms: dict[str, ArmSurvival], tau: float) -> Iterator[Caveat]:
     if never := [name for name, arm in arms.items() if arm.grok_rate.value == 0]:
         where = "any arm" if len(never) == len(arms) else listing(never)
-        warnings.append(
+        yield NotGiven(
             f"No run grokked by τ = {tau:g} in {where}. There the restricted mean is τ itself, "
             "a lower bound on the mean time, and has no interval."
         )
     if alike := [name for name, arm in arms.items() if arm.rmst_se is None and name not in never]:
-        warnings.append(
+        yield NotGiven(
             f"The restricted mean has no interval in {listing(alike)}: there is only one run, or "
             "all have the same time."
         )
-    return warnings

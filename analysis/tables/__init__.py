@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from groksweep.analysis.caveats import Caveat, LeftOut
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.tables.cells import as_label, quote, tidy
 from groksweep.analysis.tables.columnar import read_frame
@@ -30,7 +31,7 @@ class Table:
     """The requested columns, named as the caller spelt them and indexed by the table's rows."""
     event: str
     """The frame's column of events, which it has even if the table has none."""
-    warnings: tuple[str, ...]
+    warnings: tuple[Caveat, ...]
 
 
 def read_table(
@@ -117,9 +118,9 @@ def _require_compatible_roles(
             )
 
 
-def _leave_out_notes(raw: RawTable, enough_for_a_run: Sequence[str]) -> list[str]:
+def _leave_out_notes(raw: RawTable, enough_for_a_run: Sequence[str]) -> list[Caveat]:
     """Name the notes below the table. Refuse one in a column that could alone make it a run."""
-    warnings = []
+    warnings: list[Caveat] = []
     for number, cells in raw.notes:
         [(position, note)] = [(at, tidy(c)) for at, c in enumerate(cells) if tidy(c) is not None]
         if any(raw.positions[name] == position for name in enough_for_a_run):
@@ -128,6 +129,9 @@ def _leave_out_notes(raw: RawTable, enough_for_a_run: Sequence[str]) -> list[str
                 "Delete the row if it is a note, or else the empty rows above it."
             )
         warnings.append(
-            f"Row {number} ({quote(note)}) was taken for a note below the table, and left out."
+            LeftOut(
+                f"Row {number} ({quote(note)}) was taken for a note below the table, and left out.",
+                (number,),
+            )
         )
     return warnings[:3]

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from groksweep.analysis.caveats import Assumed, Caveat
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.runs import name_runs
 from groksweep.analysis.tables.cells import quote
@@ -33,7 +34,9 @@ class WrittenOutcomes:
     """The words, in lower case, of the columns called outcome, status or state."""
 
 
-def settle_outcomes(written: WrittenOutcomes, warnings: list[str]) -> tuple[pd.Series, pd.Series]:
+def settle_outcomes(
+    written: WrittenOutcomes, warnings: list[Caveat]
+) -> tuple[pd.Series, pd.Series]:
     """Return each run's finite time and its event of 1 or 0, or NaN twice for an unfinished run."""
     time, event = written.time, written.event
     if event is None:
@@ -57,8 +60,10 @@ def settle_outcomes(written: WrittenOutcomes, warnings: list[str]) -> tuple[pd.S
         time, event = time.mask(never, horizon), event.fillna(1.0).mask(never, 0.0)
         if never.any():
             warnings.append(
-                f"Counted {count(int(never.sum()), 'run')} as not grokked by the horizon: "
-                f"{_rows(never)}."
+                Assumed(
+                    f"Counted {count(int(never.sum()), 'run')} as not grokked by the horizon: "
+                    f"{_rows(never)}."
+                )
             )
     return time.reindex(written.time.index), event.reindex(written.time.index)
 

@@ -60,11 +60,11 @@ def print_table(
         out.print(table([header[c] for c in part], ([row[c] for c in part] for row in rows)))
 
 
-def print_list(out: Console, items: Iterable[str], bullet: str = "•", style: str = "") -> None:
+def print_list(out: Console, items: Iterable[object], bullet: str = "•", style: str = "") -> None:
     for item in items:
         if out.is_terminal:
             hanging = Table.grid(padding=(0, 1))
-            hanging.add_row(bullet, Text(item), style=style)
+            hanging.add_row(bullet, Text(str(item)), style=style)
             out.print(hanging)
         else:
             out.print(f"{bullet} {item}", soft_wrap=True)

@@ -113,7 +113,7 @@ def test_proportional_hazards_check_is_the_exact_score_test(rossi, r):
     ours["GLOBAL"] = model.proportional_hazards
     for name, expected in r["rossi"]["zph_km"].items():
         assert [ours[name].chi2, ours[name].p] == close([expected["chisq"], expected["p"]])
-    assert any("not proportional" in warning for warning in model.warnings)
+    assert any("not proportional" in str(warning) for warning in model.warnings)
 
 
 def test_baron_kenny_and_sobel(tal_or, r):

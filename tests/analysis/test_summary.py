@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lifelines import CoxPHFitter
 
+from groksweep.analysis.caveats import Assumed, NotGiven
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.summary import analyze_table
 
@@ -67,7 +68,11 @@ def test_a_column_may_be_named_like_another_role(table):
 
 
 def test_the_control_is_chosen_aloud_and_a_misspelt_one_is_refused(table):
-    assert any("Took 'Baseline'" in warning for warning in analyze(table, arm="group").warnings)
+    assert any(
+        "'Baseline'" in str(w)
+        for w in analyze(table, arm="group").warnings
+        if isinstance(w, Assumed)
+    )
     with pytest.raises(DataError, match="nearest arm is 'Baseline'"):
         analyze(table, arm="group", control="basline")
 
@@ -75,7 +80,7 @@ def test_the_control_is_chosen_aloud_and_a_misspelt_one_is_refused(table):
 def test_what_is_left_out_is_named_by_row_and_once(table):
     table.loc[3, ["epoch", "grokked"]] = np.nan
     table.loc[[5, 7], "κ"] = 0, np.inf
-    text = "\n".join(in_full(table).warnings)
+    text = "\n".join(in_full(table).as_json()["warnings"])
     assert text.count("(as if crashed or pending): row 3.") == 1
     assert text.count("κ is 0 or negative in row 5.") == 1
     assert text.count("with infinite κ: row 7.") == 1
@@ -95,7 +100,7 @@ def test_what_is_left_out_is_named_by_row_and_once(table):
 def test_a_part_that_cannot_be_estimated_becomes_a_sentence(table, change, missing, words):
     result = in_full(table.assign(**change))
     assert getattr(result, missing) is None
-    assert any("is not given" in warning and words in warning for warning in result.warnings)
+    assert any(isinstance(w, NotGiven) and words in str(w) for w in result.warnings)
 
 
 def test_an_identifier_is_not_taken_for_the_arm(table):

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 from groksweep.analysis.inference.permutation import holm_correction
 from groksweep.analysis.inference.welch import Sample, Welch, welch
+from groksweep.analysis.report.cells import Cell, Number, P, Reference, Worded
 from groksweep.analysis.report.document import Table
 from groksweep.analysis.report.language.paper import is_beside_paper, paper_arm
 from groksweep.analysis.report.language.results import LanguageResults
 from groksweep.analysis.report.language.tables import NAMES
 from groksweep.analysis.report.results import StudyResults
-from groksweep.analysis.report.wording import NONE, cell, number, p_value, percent
+from groksweep.analysis.report.wording import NONE, number, percent
 
 
 @dataclass(frozen=True)
@@ -55,14 +56,15 @@ def changes_table(results: StudyResults, changes: Changes) -> Table:
     for arm, own in changes.items():
         for column, change in own.items():
             paper, test = paper_change(results, arm, column), change.test
-            row = {"arm": arm, "measure": NAMES[column], "change": signed(change.relative)}
+            row: dict[str | Reference, Cell] = {"arm": arm, "measure": NAMES[column]}
+            row["change"] = Number(change.relative, signed)
             if is_beside_paper(results):
-                row["paper"] = signed(paper.relative)
+                row[Reference()] = Number(paper.relative, signed)
             if has_tests:
-                row["difference"] = cell(test.difference if test else None)
+                row["difference"] = test.difference if test else None
                 row["t (df)"] = _statistic(test)
-                row["p"] = p_value(test.difference.p if test else None)
-                row["Holm p"] = p_value(change.holm_p)
+                row["p"] = P(test.difference.p if test else None)
+                row["Holm p"] = P(change.holm_p)
             if has_tests and is_beside_paper(results):
                 row["paper's t (df)"] = _statistic(paper.test)
             rows.append(row)
@@ -94,5 +96,5 @@ def _change(sample: Sample, control: Sample) -> Change:
     return Change(sample.mean / control.mean - 1, welch(sample, control))
 
 
-def _statistic(test: Welch | None) -> str:
-    return f"{number(test.t)} ({test.df:.1f})" if test else NONE
+def _statistic(test: Welch | None) -> Worded | None:
+    return Worded(f"{number(test.t)} ({test.df:.1f})", test.t, {"df": test.df}) if test else None

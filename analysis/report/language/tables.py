@@ -1,14 +1,16 @@
 """The tables on perplexity and κ: by arm, by layer and by run."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 from groksweep.analysis.inference.welch import Sample
+from groksweep.analysis.report.cells import Cell, Number, Reference, Worded
 from groksweep.analysis.report.document import Table
 from groksweep.analysis.report.language.paper import BY_SEED, is_beside_paper, paper_arm
 from groksweep.analysis.report.language.results import LanguageResults
 from groksweep.analysis.report.results import StudyResults
-from groksweep.analysis.report.wording import NONE, number
+from groksweep.analysis.report.wording import number
 
 NAMES = {
     "best_perplexity": "best perplexity",
@@ -18,6 +20,8 @@ NAMES = {
     "kappa": "geometric κ",
 }
 _ARMS_WITH_OWN_TABLE = 5
+Ours = TypeVar("Ours")
+Theirs = TypeVar("Theirs")
 
 
 def summary_table(results: StudyResults, language: LanguageResults) -> Table:
@@ -33,14 +37,14 @@ def summary_table(results: StudyResults, language: LanguageResults) -> Table:
 
 
 def spread_table(results: StudyResults, language: LanguageResults) -> Table:
-    rows = []
+    rows: list[tuple[Cell, ...]] = []
     for arm in results.arms:
         ours = [language.sample(arm, column) for column in NAMES]
-        step = number(language.sample(arm, "best_step").mean)
-        rows.append((arm, str(ours[0].n), *map(_with_sd, ours), step))
+        step = language.sample(arm, "best_step").mean
+        rows.append((arm, ours[0].n, *map(_with_sd, ours), step))
         if (paper := paper_arm(results, arm)).means:
             theirs = [paper.sample(column) for column in NAMES]
-            rows.append((f"{arm}, paper", str(theirs[0].n), *map(_with_sd, theirs), NONE))
+            rows.append((f"{arm}, paper", theirs[0].n, *map(_with_sd, theirs), None))
     return Table(
         titled(results, "Table 7", "the spread over seeds"),
         ("arm", "runs", *NAMES.values(), "best at step"),
@@ -72,8 +76,8 @@ def kind_tables(results: StudyResults, language: LanguageResults) -> list[Table]
 
 def layer_table(results: StudyResults, language: LanguageResults) -> Table:
     layers = range(max(settings["depth"] for settings in results.settings.values()))
-    rows = [
-        (arm, mean, *(number(language.sample(arm, f"{column}/{layer}").mean) for layer in layers))
+    rows: list[tuple[Cell, ...]] = [
+        (arm, mean, *(language.sample(arm, f"{column}/{layer}").mean for layer in layers))
         for mean, column in (("geometric", "layer_kappa"), ("arithmetic", "layer_kappa_arithmetic"))
         for arm in results.arms
     ]
@@ -111,38 +115,37 @@ def _by_arm(
     beside = {column for paper in papers.values() for column in paper.means}
     rows = []
     for arm, paper in papers.items():
-        ours = {column: number(language.sample(arm, column).mean) for column in columns}
-        theirs = {column: number(paper.sample(column).mean) for column in beside}
+        ours = {column: language.sample(arm, column).mean for column in columns}
+        theirs = {column: Number(paper.sample(column).mean) for column in beside}
         rows.append((arm, *_interleaved(ours, theirs)))
-    header = ("arm", *_interleaved(columns, dict.fromkeys(beside, "paper")))
+    header = ("arm", *_interleaved(columns, dict.fromkeys(beside, Reference())))
     return Table(title, header, rows, caption)
 
 
-def _run_header(beside: Sequence[str]) -> tuple[str, ...]:
-    return ("seed", "outcome", *_interleaved(NAMES, dict.fromkeys(beside, "paper")))
+def _run_header(beside: Sequence[str]) -> tuple[str | Reference, ...]:
+    return ("seed", "outcome", *_interleaved(NAMES, dict.fromkeys(beside, Reference())))
 
 
 def _runs(
     results: StudyResults, language: LanguageResults, arm: str, beside: Sequence[str]
-) -> list[tuple[str, ...]]:
+) -> list[tuple[Cell, ...]]:
     rows, seeds = [], paper_arm(results, arm).seeds
     for run in language.runs[language.runs["arm"] == arm].to_dict("records"):
         outcome = run["outcome"]
         if outcome != "completed" and run["steps_trained"]:
             outcome += f" at step {run['steps_trained']:,}"
-        ours = {column: number(run[column]) for column in NAMES}
+        ours = {column: Number(run[column]) for column in NAMES}
         paper = dict(zip(BY_SEED, seeds.get(run["seed"], ()), strict=False))
-        theirs = {column: number(paper.get(column)) for column in beside}
-        rows.append((str(run["seed"]), outcome, *_interleaved(ours, theirs)))
+        theirs = {column: Number(paper.get(column)) for column in beside}
+        rows.append((run["seed"], outcome, *_interleaved(ours, theirs)))
     return rows
 
 
-def _interleaved(ours: dict[str, str], papers: dict[str, str]) -> list[str]:
+def _interleaved(ours: Mapping[str, Ours], papers: Mapping[str, Theirs]) -> list[Ours | Theirs]:
     """Put the paper's cell, where there is one, after ours."""
     return [cells[column] for column in ours for cells in (ours, papers) if column in cells]
 
 
-def _with_sd(sample: Sample) -> str:
-    if not math.isfinite(sample.sd):
-        return number(sample.mean)
-    return f"{number(sample.mean)} ± {number(float(f'{sample.sd:.2g}'))}"
+def _with_sd(sample: Sample) -> Worded:
+    spread = f" ± {number(float(f'{sample.sd:.2g}'))}" * math.isfinite(sample.sd)
+    return Worded(number(sample.mean) + spread, sample.mean, {"sd": sample.sd})

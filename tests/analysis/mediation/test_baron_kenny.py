@@ -25,7 +25,7 @@ def test_paths_by_hand(runs):
     assert (result.slope, result.intercept) == pytest.approx(
         np.polyfit(runs["kappa"], runs["time"], 1)
     )
-    assert "biased" in result.warnings[0]
+    assert "biased" in str(result.warnings[0])
 
 
 def test_bootstrap_is_repeatable_and_near_sobel_when_both_paths_are_clear(runs):

@@ -41,7 +41,7 @@ def noiseless(shifts=(0, -1, -0.5), seeds=5):
 
 
 def says(result, words):
-    return any(words in warning for warning in result.warnings)
+    return any(words in str(warning) for warning in result.warnings)
 
 
 def test_a_large_study_recovers_the_known_answer():

@@ -4,6 +4,7 @@ import pytest
 from lifelines.statistics import multivariate_logrank_test
 from scipy import stats
 
+from groksweep.analysis.caveats import Assumed
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.survival.contrasts import compare_column, compare_times
 
@@ -45,7 +46,7 @@ def test_five_seeds_lean_but_never_confirm():
     other = result.arms["other"]
     assert other.logrank.p < 0.01
     assert (other.leaning, other.verdict) == ("sooner", "not enough evidence")
-    assert "cannot give a p below 0.0625" in result.warnings[0]
+    assert "0.0625" in str(result.warnings[0])
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,8 @@ def test_a_seed_without_a_partner_is_left_out_and_named():
     result = compare_times(study(base=FIVE, other=FIVE[:4] + 3), control="base")
     assert result.arms["other"].pairs == 4
     assert result.arms["other"].rmst_difference.value == pytest.approx(3)
-    assert "other (without base seed 4)" in result.warnings[0]
+    assert result.warnings[0].subjects == ("other",)
+    assert "base seed 4" in str(result.warnings[0])
 
 
 def test_a_repeated_seed_counts_once():
@@ -94,13 +96,13 @@ def test_a_repeated_seed_counts_once():
     once = compare_times(runs, control="base")
     twice = compare_times(pd.concat([runs, runs]), control="base")
     assert twice.arms["other"].rmst_difference == once.arms["other"].rmst_difference
-    assert "more than once" in twice.warnings[0]
+    assert [type(w) for w in twice.warnings if w not in once.warnings] == [Assumed]
 
 
 def test_arms_with_seeds_of_their_own_are_compared_unpaired():
     result = compare_times(study(base=FIVE, other=FIVE * 2).assign(seed=range(10)), control="base")
     assert result.arms["other"].pairs == 0
-    assert "independent samples" in result.warnings[0]
+    assert isinstance(result.warnings[0], Assumed)
 
 
 def test_pairing_keeps_the_kaplan_meier_area_when_runs_stop_early():
@@ -116,7 +118,7 @@ def test_column_contrast_leaves_out_infinite_values_and_corrects_for_its_arms():
     expected = stats.ttest_rel(runs["kappa"][5:10], runs["kappa"][:5])
     assert result.arms["low"].difference.p == pytest.approx(expected.pvalue)
     assert result.arms["low"].permutation.holm_p == 2 / 16
-    assert result.warnings[0] == "Left out 1 run with infinite kappa: high seed 4."
+    assert result.warnings[0].subjects == ("high seed 4",)
 
 
 def test_one_arm_is_nothing_to_compare():

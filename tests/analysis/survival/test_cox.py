@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from lifelines import CoxPHFitter
 
+from groksweep.analysis.caveats import Doubtful, NotGiven
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.survival.cox import cox
 
@@ -48,7 +49,8 @@ def test_an_arm_that_never_groks_is_separation_and_spares_the_other_terms(runs):
     without = cox(runs[runs["arm"] != "c"], covariates=["arm", "x"])
     assert model.terms["arm=c"].hazard_ratio is None
     assert model.terms["x"].hazard_ratio.p == pytest.approx(without.terms["x"].hazard_ratio.p, 1e-4)
-    assert "Separation" in model.warnings[0]
+    assert isinstance(model.warnings[0], NotGiven)
+    assert "arm=c" in str(model.warnings[0])
 
 
 def test_a_covariate_that_orders_the_times_perfectly_is_separation(runs):
@@ -59,14 +61,15 @@ def test_a_covariate_that_orders_the_times_perfectly_is_separation(runs):
 def test_redundant_terms_are_left_out_and_named(runs):
     model = cox(runs.assign(double=2 * runs["x"], flat=0.1), covariates=["x", "double", "flat"])
     assert list(model.terms) == ["x"]
-    assert model.warnings[0].endswith("double, flat.")
+    assert model.warnings[0].subjects == ("double", "flat")
 
 
 def test_few_events_and_a_single_seed_are_pointed_out(runs):
     model = cox(runs[:9], covariates=["x"], cluster="seed")
     assert model.clusters is None
-    assert "only one seed" in model.warnings[0]
-    assert "unreliable" in model.warnings[1]
+    assert [type(warning) for warning in model.warnings[:2]] == [Doubtful, Doubtful]
+    assert "one seed" in str(model.warnings[0])
+    assert "unreliable" in str(model.warnings[1])
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from groksweep.analysis.caveats import NotGiven
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.survival.kaplan_meier import (
     restricted_times,
@@ -50,7 +51,7 @@ def test_an_arm_that_never_groks_has_an_exact_rate_and_no_false_precision():
     arm = result.arms["a"]
     assert (arm.median, arm.rmst.value, arm.rmst.low, arm.rmst_se) == (None, 300, None, None)
     assert (arm.grok_rate.low, arm.grok_rate.high) == pytest.approx((0, 1 - 0.025 ** (1 / 5)))
-    assert "No run grokked" in result.warnings[0]
+    assert [type(warning) for warning in result.warnings] == [NotGiven]
 
 
 def test_crashed_runs_are_named_and_not_taken_as_censored():
@@ -58,16 +59,15 @@ def test_crashed_runs_are_named_and_not_taken_as_censored():
     result = survival_by_arm(table)
     arm = result.arms["a"]
     assert (arm.n, arm.n_unfinished, arm.grok_rate.value) == (2, 1, 1)
-    assert "2 runs" in result.warnings[0]
-    assert "a seed 2, b seed 3" in result.warnings[0]
-    assert result.warnings[1] == "Left out 1 arm with no outcome: b."
+    assert [w.subjects for w in result.warnings[:2]] == [("a seed 2", "b seed 3"), ("b",)]
+    assert all(words in str(result.warnings[0]) for words in ("2 runs", "a seed 2, b seed 3"))
 
 
 def test_tau_never_passes_the_shortest_horizon():
     table = runs([50, 100, 60, 300, 20, 30], [1, 0, 1, 0, 1, 1], [*"aabbcc"])
     result = survival_by_arm(table)
     assert result.tau == 100
-    assert "unequal horizons" in result.warnings[0]
+    assert "100 to 300" in str(result.warnings[0])
     with pytest.raises(DataError, match="'a' was followed only to 100"):
         survival_by_arm(table, tau=300)
 

@@ -329,7 +329,7 @@ def test_note_below_the_table_is_left_out_unless_it_could_be_a_run(read):
     content = "x,time,event\na,5,1\n\nweight decay,,\n"
     table = read(content, labels=["x"])
     assert len(table.frame) == 1
-    assert ["Row 4" in warning for warning in table.warnings] == [True]
+    assert [warning.subjects for warning in table.warnings] == [(4,)]
     with pytest.raises(DataError, match=r"Row 4 .* may be a note"):
         read(content, labels=["x"], horizon=9)
 
