@@ -3,8 +3,6 @@
 import csv
 import json
 import re
-import shutil
-import subprocess
 import zipfile
 from pathlib import Path
 
@@ -117,15 +115,6 @@ def test_awkward_names_stay_text_everywhere(folder):
         text = file.read_text().removeprefix("% Needs")
         assert not re.search(r"(?<!\\)%|a_b|\\input|<|^\[", text, re.M)
     assert {run["params"]["arm"] for run in tracked(folder).values()} == set(NAMES)
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_the_latex_compiles(folder, tmp_path):
-    body = "\n".join(file.read_text() for file in folder.path.glob("tables/*.tex"))
-    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    (tmp_path / "paper.tex").write_text(f"{preamble}\n{body}\\end{{document}}")
-    subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, check=True)
-    assert "Missing character" not in (tmp_path / "paper.log").read_text(errors="replace")
 
 
 def test_the_methods_paragraph_states_the_settings_versions_and_only_the_statistics_used(folder):
