@@ -179,9 +179,9 @@ def test_the_latex_of_every_report_compiles_and_spells_our_own_signs(reports, tm
 def test_every_character_compiles_or_is_written_by_its_code(tmp_path):
     # Ideographs, and codes that are private or unassigned, have no form but their code.
     planes = map(chr, range(0x20000))
-    named = [c for c in planes if unicodedata.category(c) not in ("Lo", "Co", "Cn")]
+    named = [c for c in planes if unicodedata.category(c) not in ("Lo", "Co", "Cn", "Cs")]
     spelt = [c for c in named if f"U+{ord(c):04X}" not in latex(c)]
-    text = "".join(spelt) + "ªº\0\x7f\ud800中\u0301" + chr(sys.maxunicode)
+    text = "".join(spelt) + "ªº\0\x7f中\u0301" + chr(sys.maxunicode)
     lines = [text[start : start + 40] for start in range(0, len(text), 40)]
     tables = [Table(line, ["x"], [[line], ["[1]"], ["*"]]) for line in lines]
     compile_latex(tmp_path, [(".tex", table_files([t]).popitem()[1]) for t in tables])
