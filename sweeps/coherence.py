@@ -1,14 +1,6 @@
 """Figure 2 of the coherence paper: does GCS fall, rise and settle while addition is grokked?"""
 
-from dataclasses import replace
-
-from groksweep.cluster.follow_ups.gcs import GCS
-from groksweep.sweeps.commands.cli import main
-from groksweep.sweeps.design.horizon import Steps
-from groksweep.sweeps.design.study import Arm, Quick, Study
-from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.models.transformer import Transformer
-from groksweep.trainables.tasks.classification import ModularArithmetic
+from groksweep import GCS, Arm, ModularArithmetic, Quick, Settings, Steps, Study, Transformer, main
 
 FULL_BATCH = 1_000_000
 OTHER_DIMS = tuple(GCS(dims=dims) for dims in (2, 4, 6, 10, 12, 14))
@@ -49,9 +41,6 @@ STUDY = Study(
         follow_ups=(GCS(), GCS(dims=2), GCS(dims=14), GCS(samples=100), GCS(samples=400)),
     ),
 )
-
-VARIATION = replace(STUDY, follow_ups=(GCS(),), quick=replace(STUDY.quick, follow_ups=None))
-"""What the paper's other studies start from: the same set-up, scored at the default sizes."""
 
 if __name__ == "__main__":
     main(STUDY)

@@ -1,10 +1,18 @@
 """Table 1 of the κ paper: do five regularizers grok at the same time, and at what κ?"""
 
-from groksweep.sweeps.commands.cli import main
-from groksweep.sweeps.design.horizon import Epochs
-from groksweep.sweeps.design.search import Range, Search
-from groksweep.sweeps.design.study import Arm, Quick, Study
-from groksweep.trainables.regularizers.built_in import SRIP, SVB, LinearSRIP, SpectralNorm
+from groksweep import (
+    SRIP,
+    SVB,
+    Arm,
+    Epochs,
+    LinearSRIP,
+    Quick,
+    Range,
+    Search,
+    SpectralNorm,
+    Study,
+    main,
+)
 
 STUDY = Study(
     name="comparison",

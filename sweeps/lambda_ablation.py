@@ -1,9 +1,6 @@
 """Table 6 of the κ paper: how LinearSRIP's strength λ moves κ and the time to grok."""
 
-from groksweep.sweeps.commands.cli import main
-from groksweep.sweeps.design.horizon import Epochs
-from groksweep.sweeps.design.study import Arm, Quick, Study
-from groksweep.trainables.regularizers.built_in import LinearSRIP
+from groksweep import Arm, Epochs, LinearSRIP, Quick, Study, main
 
 # The paper lists six of its nine values; 1e-4, 0.005 and 0.05 are ours.
 STRENGTHS = (1e-5, 1e-4, 1e-3, 0.005, 0.01, 0.05, 0.1, 0.5, 1)

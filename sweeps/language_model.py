@@ -1,12 +1,6 @@
 """Section 3.4 of the κ paper: does LinearSRIP keep a language model from degrading?"""
 
-from groksweep.sweeps.commands.cli import main
-from groksweep.sweeps.design.horizon import Steps
-from groksweep.sweeps.design.study import Arm, Quick, Study
-from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.models.language_model import LanguageModel
-from groksweep.trainables.regularizers.built_in import LinearSRIP
-from groksweep.trainables.tasks.corpus import Corpus
+from groksweep import Arm, Corpus, LanguageModel, LinearSRIP, Quick, Settings, Steps, Study, main
 
 STUDY = Study(
     name="language_model",

@@ -1,9 +1,6 @@
 """Table 5 of the κ paper: LinearSRIP on some groups of layers only."""
 
-from groksweep.sweeps.commands.cli import main
-from groksweep.sweeps.design.horizon import Epochs
-from groksweep.sweeps.design.study import Arm, Quick, Study
-from groksweep.trainables.regularizers.built_in import LinearSRIP
+from groksweep import Arm, Epochs, LinearSRIP, Quick, Study, main
 
 TARGETS = ("embed+attn", "attn", "embed", "unembed", "mlp", "mlp+unembed")
 

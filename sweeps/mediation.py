@@ -1,8 +1,6 @@
 """Section 3.2 of the κ paper: do regularizers act on grokking through κ?"""
 
-from groksweep.sweeps.commands.cli import main
-from groksweep.sweeps.design.horizon import Epochs
-from groksweep.sweeps.design.study import Arm, Quick, Study
+from groksweep import Arm, Epochs, Quick, Study, main
 
 # The paper gives no strengths. Ours span a wide range for each method.
 STRENGTHS = {

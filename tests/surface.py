@@ -18,6 +18,7 @@ MEMBERS = {
     "Optimizer": "build",
     "Regularizer": " ".join(HOOKS),
     "Results": "histories follow_up snapshot runs path",
+    "Section": "text table figure finding",
     "Settings": "changed",
     "Snapshot": "model train val task seed step",
     "Task": "examples vocabulary",
@@ -53,7 +54,7 @@ def _instance_attributes(cls):
 
 
 def _is_offered(cls):
-    return cls.__name__ in groksweep.__all__ or cls is ValueError
+    return cls in (getattr(groksweep, cls.__name__, None), ValueError)
 
 
 def _parameters(name, function):

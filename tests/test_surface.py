@@ -1,9 +1,11 @@
-"""What a release has offered stays. A line of `surface.txt` is never changed or removed."""
+"""`surface.txt` lists what the manual offers, so that none of it changes unnoticed."""
 
 import ast
+import re
 from pathlib import Path
 
 import groksweep
+from tests.manual import PAGES, text
 from tests.surface import surface
 
 PINNED = (Path(__file__).parent / "fixtures/surface.txt").read_text(encoding="utf-8").splitlines()
@@ -14,8 +16,17 @@ def test_every_offered_name_parameter_and_option_is_still_there():
 
 
 def test_nothing_is_offered_by_accident():
-    """To offer it for good: python -m tests.surface > tests/fixtures/surface.txt"""
+    """Once the manual has it: python -m tests.surface > tests/fixtures/surface.txt"""
     assert set(surface()) - set(PINNED) == set()
+
+
+def test_the_manual_names_all_that_is_pinned():
+    words = set(re.findall(r"--[\w-]+|\w+", " ".join(map(text, PAGES))))
+    words |= {word[2:].replace("-", "_") for word in words if word.startswith("--")}  # keywords
+    lines = [line.partition(":")[0] if line.startswith("study ") else line for line in PINNED]
+    patterns = (r"^(?:class |study |groksweep )?(\w+)", r": (\w+)=", r"^\w+\.(\w+)", r" (--[\w-]+)")
+    pinned = {word for line in lines for one in patterns for word in re.findall(one, line)}
+    assert pinned - words == set()
 
 
 def test_a_type_checker_sees_the_names_that_python_finds():

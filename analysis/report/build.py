@@ -2,43 +2,28 @@
 
 import base64
 import json
-from collections.abc import Callable
 from importlib import resources
 from typing import Any
 
 import jinja2
 
-from groksweep.analysis.report.beside_ablations import lambda_section, layers_section
-from groksweep.analysis.report.beside_comparison import comparison_section
-from groksweep.analysis.report.beside_mediation import paper_mediation_section
 from groksweep.analysis.report.canvas import house_style
 from groksweep.analysis.report.cautions import cautions
-from groksweep.analysis.report.coherence.beside import BESIDE, coherence_sections
+from groksweep.analysis.report.coherence.section import coherence_sections
 from groksweep.analysis.report.document import Paragraph, Picture, Section, Table, plain
-from groksweep.analysis.report.dot_figures import overview_picture
-from groksweep.analysis.report.intervention import intervention_section
 from groksweep.analysis.report.kappa import kappa_section
 from groksweep.analysis.report.language.sections import language_sections
-from groksweep.analysis.report.mediation import mediation_section
 from groksweep.analysis.report.methods import methods_paragraph, settings_section
+from groksweep.analysis.report.overview import overview_sections
 from groksweep.analysis.report.own_measures import own_sections
 from groksweep.analysis.report.phase_diagram import phase_diagram_sections
-from groksweep.analysis.report.results import StudyResults
+from groksweep.analysis.report.results import Analysis, StudyResults
 from groksweep.analysis.report.search import candidates_csv, search_sections
 from groksweep.analysis.report.table_files import latex, table_files
 from groksweep.analysis.report.timing import timing_section
 from groksweep.analysis.report.wording import number
 from groksweep.analysis.words import count
 
-_ANALYSES: dict[str, Callable[[StudyResults], Section]] = {
-    "mediation": mediation_section,
-    "intervention": intervention_section,
-    "paper_mediation": paper_mediation_section,
-    "paper_comparison": comparison_section,
-    "paper_lambda": lambda_section,
-    "paper_layers": layers_section,
-}
-_MEDIATIONS = {"mediation", "paper_mediation"}
 _LONGEST_ESTIMATE = 36
 """In characters, with its interval. A longer cell is text, and may wrap."""
 
@@ -46,12 +31,8 @@ _LONGEST_ESTIMATE = 36
 def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
     """Return the report's files by their relative path. `digest` identifies what it is made of."""
     with house_style():
-        sections = (
-            []
-            if results.is_search
-            else [*phase_diagram_sections(results), *_sections(results), *own_sections(results)]
-        )
-        sections += search_sections(results)
+        sections = [*([] if results.is_search else _sections(results)), *search_sections(results)]
+    all_cautions = [*cautions(results), *(text for s in sections for text in s.cautions)]
     numbers = {key: plain(value) for s in sections for key, value in s.numbers.items()}
     tables = [block for s in sections for block in s.blocks if isinstance(block, Table)]
     methods = methods_paragraph(results, numbers)
@@ -67,9 +48,9 @@ def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
         "description": results.description,
         "provisional": results.provisional,
         "outcomes": plain(results.runs["outcome"].value_counts().to_dict()),
-        "cautions": cautions(results),
+        "cautions": all_cautions,
         "findings": [_outcome_finding(results), *(f for s in sections for f in s.findings)],
-        "sections": [section.as_json() for section in sections],
+        "sections": [section.as_json() for section in sections if section.blocks],
         "numbers": numbers,
         "files": [*files, "report.html"],
         "digest": digest,
@@ -82,21 +63,26 @@ def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
 
 def _sections(results: StudyResults) -> list[Section]:
     """The study's own question comes first, so that it also leads the findings."""
-    if results.language is not None:
-        return language_sections(results, results.language)
-    if results.coherence is not None and BESIDE.keys() & results.analyses:
-        return [*coherence_sections(results), timing_section(results), kappa_section(results)]
-    sections = []
-    if len(results.aged) and len(results.observed):
-        sections.append(Section("Every run", [overview_picture(results)]))
-        hidden = _MEDIATIONS if results.provisional or results.unit == "step" else set()
-        sections += [
-            build(results)
-            for name, build in _ANALYSES.items()
-            if name in results.analyses and name not in hidden
-        ]
-    sections += [timing_section(results), kappa_section(results)]
-    return [*sections, *coherence_sections(results)]
+    asked = [section for analysis in results.analyses for section in analysis(results)]
+    replaced: set[object] = set()
+    added = []
+    for section in asked:
+        if replaced.isdisjoint(section.replaces):
+            added.append(section)
+            replaced.update(section.replaces)
+
+    def standard(*parts: Analysis) -> list[Section]:
+        return [section for part in parts if part not in replaced for section in part(results)]
+
+    return [
+        *standard(phase_diagram_sections, overview_sections),
+        *added,
+        *standard(language_sections, _grokking_sections, coherence_sections, own_sections),
+    ]
+
+
+def _grokking_sections(results: StudyResults) -> list[Section]:
+    return [] if results.language else [timing_section(results), kappa_section(results)]
 
 
 def _outcome_finding(results: StudyResults) -> str:

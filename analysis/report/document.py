@@ -1,7 +1,7 @@
 """What a report consists of. Its words are plain text: the renderers do the escaping."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, is_dataclass
 from typing import Any
 
@@ -65,6 +65,10 @@ class Section:
     blocks: list[Block] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
     numbers: dict[str, Any] = field(default_factory=dict)
+    cautions: list[str] = field(default_factory=list)
+    """These go above the findings. A section may have nothing else."""
+    replaces: Collection[object] = ()
+    """The functions of the standard sections that this one makes needless."""
 
     def note(self, notes: Iterable[str]) -> None:
         """Add the notes that this section does not have yet."""

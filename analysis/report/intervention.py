@@ -8,6 +8,11 @@ import pandas as pd
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import Estimate, mean
 from groksweep.analysis.intervention import gaps, half_lives
+from groksweep.analysis.report.cells import (
+    Number,
+    P,
+    Percent,
+)
 from groksweep.analysis.report.document import Paragraph, Section, Table
 from groksweep.analysis.report.estimate_tables import INTERVALS
 from groksweep.analysis.report.intervention_figures import effects_picture, lasting_picture
@@ -15,12 +20,9 @@ from groksweep.analysis.report.results import LOG_KAPPA, StudyResults, median_of
 from groksweep.analysis.report.timing import survival_of
 from groksweep.analysis.report.wording import (
     NONE,
-    cell,
     clause,
     number,
     p_clause,
-    p_value,
-    percent,
     ratio_of,
 )
 from groksweep.analysis.survival.contrasts import TimeContrast, compare_pairs
@@ -31,7 +33,9 @@ _EDIT = ("edit", "target_kappa", "at_random")
 _LATER = (1, 5, WATCHED_EPOCHS)
 
 
-def intervention_section(results: StudyResults) -> Section:
+def intervention_sections(results: StudyResults) -> list[Section]:
+    if not results.has_times:
+        return []
     section = Section("Setting κ directly")
     edits = {arm: own for arm, own in results.settings.items() if own["method"] == "intervention"}
     untouched = next((arm for arm, own in edits.items() if own["edit"] == "none"), None)
@@ -62,7 +66,7 @@ def intervention_section(results: StudyResults) -> Section:
         _add_aftermath(section, results, twins, untouched)
     if not section.blocks:
         section.blocks.append(Paragraph("No arm edits κ."))
-    return section
+    return [section]
 
 
 def _before_the_edit(settings: Mapping[str, object]) -> dict[str, object]:
@@ -80,10 +84,10 @@ def _add_effects(section: Section, results: StudyResults, controls: Mapping[str,
     rows = [
         (
             arm,
-            *(number(survival.arms[name].rmst.value) for name in (arm, controls[arm])),
-            cell(contrast.rmst_difference),
-            cell(contrast.time_ratio),
-            p_value(contrast.permutation.holm_p),
+            *(Number(survival.arms[name].rmst.value) for name in (arm, controls[arm])),
+            contrast.rmst_difference,
+            contrast.time_ratio,
+            P(contrast.permutation.holm_p),
             contrast.verdict,
         )
         for arm, contrast in contrasts.items()
@@ -155,9 +159,9 @@ def _add_aftermath(
             [
                 (
                     arm,
-                    number(at_edit(arm, "kappa", epoch)),
-                    _share(at_edit(arm, "train_accuracy", epoch)),
-                    *(map(cell, jumps[arm].values()) if arm in jumps else (NONE, NONE)),
+                    at_edit(arm, "kappa", epoch),
+                    Percent(at_edit(arm, "train_accuracy", epoch)),
+                    *(jumps[arm].values() if arm in jumps else (None, None)),
                 )
                 for arm, epoch in epochs.items()
             ],
@@ -171,7 +175,7 @@ def _add_aftermath(
                 (
                     arm,
                     *(_ratio_at(kappas[arm], epoch) for epoch in (0, *_LATER)),
-                    cell(median_of(own), missing=f"over {WATCHED_EPOCHS}" if len(own) else NONE),
+                    Number(median_of(own), missing=f"over {WATCHED_EPOCHS}" if len(own) else NONE),
                 )
                 for arm, own in lives.items()
             ],
@@ -187,10 +191,6 @@ def _mean_at(gaps: pd.DataFrame, epoch: int) -> Estimate | None:
     return mean(gaps.loc[epoch].dropna().to_numpy()) if epoch in gaps.index else None
 
 
-def _ratio_at(log_gaps: pd.DataFrame, epoch: int) -> str:
+def _ratio_at(log_gaps: pd.DataFrame, epoch: int) -> Estimate | None:
     gap = _mean_at(log_gaps, epoch)
-    return cell(gap and ratio_of(gap))
-
-
-def _share(value: float) -> str:
-    return NONE if math.isnan(value) else percent(value)
+    return gap and ratio_of(gap)

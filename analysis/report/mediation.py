@@ -24,7 +24,9 @@ OTHER_LANDMARKS = (5, 20)
 _ADJUSTMENTS = ("val_loss", "log10_weight_norm")
 
 
-def mediation_section(results: StudyResults) -> Section:
+def mediation_sections(results: StudyResults) -> list[Section]:
+    if not results.allows_mediation:
+        return []
     section = Section("Does κ carry the effect?")
     try:
         headline = _mediate(results, LANDMARK)
@@ -52,7 +54,7 @@ def mediation_section(results: StudyResults) -> Section:
         "after grokking, and at different ages."
     )
     section.blocks.append(kappa_against_time_picture(results, "kappa_against_time", caption, views))
-    return section
+    return [section]
 
 
 def _at_landmark(results: StudyResults, landmark: int) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """A study's results as the report takes them: two tables, and what describes them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,8 +10,10 @@ import pandas as pd
 
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import Estimate, sample_median
-from groksweep.analysis.report.coherence.results import CoherenceResults
-from groksweep.analysis.report.language.results import LanguageResults
+from groksweep.analysis.report.cells import Count
+from groksweep.analysis.report.coherence_results import CoherenceResults
+from groksweep.analysis.report.document import Section
+from groksweep.analysis.report.language_results import LanguageResults
 from groksweep.analysis.report.search_results import SearchResults
 
 HISTORY_COLUMNS = (
@@ -47,13 +49,16 @@ SAME_AGE = 100
 LOG_KAPPA = "log₁₀ κ"
 """A column whose name appears in the estimators' sentences."""
 
+Analysis = Callable[["StudyResults"], list[Section]]
+
 
 @dataclass(frozen=True)
 class StudyResults:
     name: str
     description: str
     control: str
-    analyses: list[str]
+    analyses: Sequence[Analysis]
+    """What the study adds to the standard sections."""
     design: dict[str, Any]
     """The full study's `arms`, `seeds` and `horizon`, and the `quick` and `changes` options."""
     versions: dict[str, str]
@@ -103,6 +108,16 @@ class StudyResults:
     def unit(self) -> str:
         """Times are compared in steps where epochs differ in length."""
         return "epoch" if len(set(self.steps_per_epoch.values())) == 1 else "step"
+
+    @property
+    def has_times(self) -> bool:
+        """Whether some run has a time to grok, censored or not, and some run a κ."""
+        return self.language is None and not (self.aged.empty or self.observed.empty)
+
+    @property
+    def allows_mediation(self) -> bool:
+        """It needs finished runs, and an epoch that is the same age in all arms."""
+        return self.has_times and not self.provisional and self.unit == "epoch"
 
     @cached_property
     def observed(self) -> pd.DataFrame:
@@ -208,11 +223,11 @@ def with_log_kappa(runs: pd.DataFrame) -> pd.DataFrame:
     return runs.assign(**{LOG_KAPPA: np.log10(runs["kappa"])})
 
 
-def grokked_of(runs: pd.DataFrame, by: float = np.inf) -> str:
+def grokked_of(runs: pd.DataFrame, by: float = np.inf) -> Count:
     """Count the `observed` runs that grokked `by` a time, apart from those that may yet do so."""
     grokked = (runs["event"] == 1) & (runs["time"] <= by)
     waiting = int(((runs["outcome"] == "pending") & ~grokked & (runs["time"] < by)).sum())
-    return f"{grokked.sum()} of {len(runs) - waiting}" + f" ({waiting} unfinished)" * (waiting > 0)
+    return Count(int(grokked.sum()), len(runs) - waiting, f"{waiting} unfinished" * (waiting > 0))
 
 
 def median_of(values: pd.Series) -> Estimate | None:

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from groksweep.analysis.coherence.score import coherence_score as coherence_score
+    from groksweep.analysis.report.own_section import Section as Section
     from groksweep.cluster.follow_ups.definition import FollowUp as FollowUp
     from groksweep.cluster.follow_ups.definition import Snapshot as Snapshot
     from groksweep.cluster.follow_ups.gcs import GCS as GCS
     from groksweep.sweeps.api.functions import analyze as analyze
     from groksweep.sweeps.api.functions import run as run
-    from groksweep.sweeps.api.results import Results as Results
-    from groksweep.sweeps.api.results import load as load
     from groksweep.sweeps.commands.cli import main as main
     from groksweep.sweeps.design.grid import grid as grid
     from groksweep.sweeps.design.horizon import Epochs as Epochs
@@ -24,6 +23,8 @@ if TYPE_CHECKING:
     from groksweep.sweeps.design.study import Arm as Arm
     from groksweep.sweeps.design.study import Quick as Quick
     from groksweep.sweeps.design.study import Study as Study
+    from groksweep.sweeps.report.results import Results as Results
+    from groksweep.sweeps.report.results import load as load
     from groksweep.trainables.config.settings import Settings as Settings
     from groksweep.trainables.errors import InputError as InputError
     from groksweep.trainables.models.language_model import LanguageModel as LanguageModel
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from groksweep.trainables.regularizers.built_in import WeightNoise as WeightNoise
     from groksweep.trainables.regularizers.hooks import Context as Context
     from groksweep.trainables.regularizers.hooks import Regularizer as Regularizer
+    from groksweep.trainables.regularizers.intervention import Intervention as Intervention
     from groksweep.trainables.tasks.classification import ModularArithmetic as ModularArithmetic
     from groksweep.trainables.tasks.classification import Task as Task
     from groksweep.trainables.tasks.corpus import Corpus as Corpus
@@ -50,18 +52,20 @@ _HOMES = {
     name: module
     for module, names in {
         "analysis.coherence.score": "coherence_score",
+        "analysis.report.own_section": "Section",
         "cluster.follow_ups.definition": "FollowUp Snapshot",
         "cluster.follow_ups.gcs": "GCS",
         "sweeps.commands.cli": "main",
         "sweeps.design.grid": "grid",
         "sweeps.design.horizon": "Epochs Steps",
-        "sweeps.api.results": "Results load",
+        "sweeps.report.results": "Results load",
         "sweeps.api.functions": "analyze run",
         "sweeps.design.search": "Range Search",
         "sweeps.design.study": "Arm Quick Study",
         "trainables.tasks.corpus": "Corpus",
         "trainables.errors": "InputError",
         "trainables.regularizers.hooks": "Context Regularizer",
+        "trainables.regularizers.intervention": "Intervention",
         "trainables.models.language_model": "LanguageModel",
         "trainables.models.own_model": "Model",
         "trainables.optimizers.own_optimizer": "Optimizer",

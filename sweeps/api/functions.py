@@ -12,10 +12,10 @@ from groksweep.analysis.words import names_in
 from groksweep.cluster.errors import SweepError
 from groksweep.cluster.machines.slots import MAX_PACK_WIDTH
 from groksweep.cluster.storage.job_folder import lasting
-from groksweep.sweeps.api.results import Results
 from groksweep.sweeps.commands.analyze import read_and_analyze
 from groksweep.sweeps.commands.run import make_sweep, run_sweep
 from groksweep.sweeps.design.study import Study
+from groksweep.sweeps.report.results import Results
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.parts.fields import Bounds, Count, convert
 

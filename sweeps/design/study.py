@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.storage.record import MAX_RUNS
+from groksweep.sweeps.design.analyses import Function, by_name
 from groksweep.sweeps.design.horizon import MAX_EPOCHS, Epochs, Steps
 from groksweep.sweeps.design.search import Search
 from groksweep.trainables.config.settings import Settings
@@ -16,20 +17,6 @@ from groksweep.trainables.progress import SAME_AGE_EPOCH
 
 MAX_ARM_NAME = 100
 
-Analysis = Literal[
-    "mediation",
-    "intervention",
-    "paper_comparison",
-    "paper_mediation",
-    "paper_lambda",
-    "paper_layers",
-    "paper_language",
-    "paper_coherence",
-    "paper_activations",
-    "paper_operations",
-    "paper_depth",
-    "paper_overfit",
-]
 _Seed = Annotated[int, Bounds(at_least=0, below=2**53)]
 _Age = Annotated[int, Bounds(at_least=0, at_most=MAX_EPOCHS)]
 
@@ -90,8 +77,8 @@ class Study(Checked):
     min_epochs: _Age = SAME_AGE_EPOCH
     """A run that has grokked trains on to this age, so that κ is compared at the same age."""
     epochs_after_grok: _Age = 0
-    analyses: tuple[Analysis, ...] = ()
-    """Sections that the report has beside those on timing and κ."""
+    analyses: tuple[str | Function, ...] = ()
+    """Further sections of the report: "mediation", or a function from `Results` to a `Section`."""
     follow_ups: tuple[FollowUp, ...] = ()
     """What is measured on each finished run's snapshots, such as GCS()."""
     quick: Quick = field(default_factory=Quick)
@@ -108,6 +95,7 @@ class Study(Checked):
         seeds = getattr(self.seeds, "tolist", lambda: list(self.seeds))()
         object.__setattr__(self, "seeds", convert("seed", seeds, tuple[_Seed, ...]))
 
+        by_name(self.analyses)
         names = [arm.name for arm in self.arms]
         _require_each_once("arm", names)
         _require_each_once("seed", self.seeds)

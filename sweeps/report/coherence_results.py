@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 from numpy.typing import NDArray
 
-from groksweep.analysis.report.coherence.results import CoherenceResults
+from groksweep.analysis.report.coherence_results import CoherenceResults
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import identity, measured_rows, problems
 from groksweep.cluster.storage.record import StudyRecord

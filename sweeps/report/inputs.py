@@ -11,6 +11,8 @@ from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.search_record import RANDOM_TRIALS
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
 from groksweep.cluster.storage.tables import final_row, histories, runs_table
+from groksweep.sweeps.design.analyses import BUILT_IN, built_in
+from groksweep.sweeps.report.own_sections import stored_sections
 from groksweep.trainables.progress import Row
 
 if TYPE_CHECKING:
@@ -25,9 +27,10 @@ def built_files(
     digest: str,
 ) -> dict[str, bytes]:
     from groksweep.analysis.report.build import report_files
-    from groksweep.analysis.report.language.results import language_results
+    from groksweep.analysis.report.language_results import language_results
     from groksweep.analysis.report.results import (
         HISTORY_COLUMNS,
+        Analysis,
         StudyResults,
         history_frame,
         points_frame,
@@ -35,6 +38,11 @@ def built_files(
     )
     from groksweep.sweeps.report.coherence_results import coherence_results
     from groksweep.sweeps.report.curves import thinned_histories
+
+    def analysis(name: str) -> Analysis:
+        if name in BUILT_IN:
+            return built_in(name)
+        return lambda _: stored_sections(folder, record, states, due, name)
 
     own = [one for one in due if not record.follow_ups[one.name].is_gcs]
     language = None
@@ -45,7 +53,7 @@ def built_files(
         name=folder.name,
         description=record.description,
         control=record.control,
-        analyses=record.analyses,
+        analyses=list(map(analysis, record.analyses)),
         design=record.design,
         versions=record.versions,
         settings={name: arm.settings for name, arm in record.arms.items()},

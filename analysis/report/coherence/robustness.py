@@ -7,6 +7,9 @@ from matplotlib.axes import Axes
 
 from groksweep.analysis.coherence.phases import normalized
 from groksweep.analysis.report.canvas import new_figure, omission, picture
+from groksweep.analysis.report.cells import (
+    Number,
+)
 from groksweep.analysis.report.coherence.canvas import (
     BASELINES,
     broken_axis,
@@ -48,7 +51,7 @@ def _add_table(section: Section, runs: Sequence[ScoredRun]) -> None:
             flow: float(np.fmin.reduce([correlations(pair, flow)[0, 1] for pair in pairs]))
             for flow in FLOWS
         }
-        rows.append((str(sizes), str(len(pairs)), *map(correlation, lowest.values())))
+        rows.append((str(sizes), len(pairs), *(Number(r, correlation) for r in lowest.values())))
         numbers.append(sizes._asdict() | lowest)
     section.numbers["gcs_correlations"] = numbers
     section.blocks.append(

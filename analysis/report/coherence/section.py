@@ -9,6 +9,13 @@ import pandas as pd
 from groksweep.analysis.coherence.phases import TURNING_POINTS, WINDOW
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import mean
+from groksweep.analysis.report.cells import (
+    Cell,
+    Number,
+    P,
+    Value,
+    Worded,
+)
 from groksweep.analysis.report.coherence.figures import (
     arms_picture,
     attention_picture,
@@ -17,7 +24,14 @@ from groksweep.analysis.report.coherence.figures import (
     participation_picture,
 )
 from groksweep.analysis.report.coherence.robustness import add_robustness
-from groksweep.analysis.report.coherence.runs import FLOWS, MOVE_RULE, Layer, ScoredRun, by_arm
+from groksweep.analysis.report.coherence.runs import (
+    FLOWS,
+    MOVE_RULE,
+    Layer,
+    ScoredRun,
+    by_arm,
+    scored_runs,
+)
 from groksweep.analysis.report.coherence.wording import (
     NEARLY_FLAT,
     anisotropy,
@@ -27,7 +41,7 @@ from groksweep.analysis.report.coherence.wording import (
 )
 from groksweep.analysis.report.document import Paragraph, Section, Table
 from groksweep.analysis.report.results import StudyResults
-from groksweep.analysis.report.wording import NONE, cell, clause, p_value
+from groksweep.analysis.report.wording import clause
 from groksweep.analysis.survival.contrasts import compare_column
 from groksweep.analysis.words import count, listing
 
@@ -36,7 +50,13 @@ _FEW_SNAPSHOTS = 10
 _RUNS_SIDE_BY_SIDE = 4
 
 
-def coherence_section(results: StudyResults, runs: Sequence[ScoredRun]) -> Section:
+def coherence_sections(results: StudyResults) -> list[Section]:
+    return [coherence_section(results, scored_runs(results))] if results.coherence else []
+
+
+def coherence_section(
+    results: StudyResults, runs: Sequence[ScoredRun], *, draws_layers: bool = True
+) -> Section:
     section = Section("Geometric Coherence Score (GCS)")
     assert results.coherence is not None
     if not runs:
@@ -59,7 +79,7 @@ def coherence_section(results: StudyResults, runs: Sequence[ScoredRun]) -> Secti
     section.blocks.append(
         dynamics_picture({first.name: first}, "gcs", f"{opening} (the paper's Figure 2).")
     )
-    if len(first.layers) > 1 and "paper_depth" not in results.analyses:
+    if len(first.layers) > 1 and draws_layers:
         section.blocks.append(layers_picture(first, "gcs_layers", f"GCS by layer in {first.name}."))
     if len(runs) > 1:
         section.blocks.append(arms_picture(runs))
@@ -118,7 +138,7 @@ def _phases_table(arms: dict[str, list[ScoredRun]]) -> Table:
         "Phases, in steps",
         ("arm", "runs", "phase I ends", "phase II ends", "grokked"),
         [
-            (arm, str(len(own)), *(median_step(own, landmark) for landmark in landmarks))
+            (arm, len(own), *(median_step(own, landmark) for landmark in landmarks))
             for arm, own in arms.items()
         ],
         "Phase I ends at 99% training accuracy. Phase II ends where validation accuracy rises "
@@ -128,13 +148,15 @@ def _phases_table(arms: dict[str, list[ScoredRun]]) -> Table:
 
 
 def _turning_table(arms: dict[str, list[ScoredRun]]) -> Table:
-    def written(own: Sequence[ScoredRun], name: str) -> str:
+    def written(own: Sequence[ScoredRun], name: str) -> Value:
         found = [point for run in own if (point := run.last.turning_points()[name])]
         if not found:
-            return "not found"
+            return Number(None, missing="not found")
         step = np.median([point.step for point in found])
         share = f" ({len(found)} of {len(own)})" * (len(found) < len(own))
-        return f"{median_level(point.value for point in found)} at {step:,.0f}{share}"
+        gcs = float(np.median([point.value for point in found]))
+        parts = {"step": float(step), "runs": len(found)}
+        return Worded(f"{level(gcs)} at {step:,.0f}{share}", gcs, parts)
 
     return Table(
         "Turning points of the last layer's attention GCS",
@@ -195,11 +217,14 @@ def _add_differences(section: Section, runs: Sequence[ScoredRun], control: str) 
             notes.append(f"The arms are not compared. {error}")
     rows = []
     for arm, own in frame.groupby("arm", sort=False):
-        row = [arm, *(cell(mean(own[name].to_numpy()), level) for name in _DIFFERENCES)]
+        row: list[Cell] = [
+            str(arm),
+            *(Number(mean(own[name].to_numpy()), level) for name in _DIFFERENCES),
+        ]
         if contrasts and (contrast := contrasts.arms.get(arm)):
-            row += [cell(contrast.difference, level), p_value(contrast.permutation.holm_p)]
+            row += [Number(contrast.difference, level), P(contrast.permutation.holm_p)]
         elif contrasts:
-            row += [NONE, NONE]
+            row += [None, None]
         rows.append(row)
     section.numbers["gcs_contrasts"] = contrasts
     section.blocks.append(
@@ -222,7 +247,7 @@ def _geometry_table(arms: dict[str, list[ScoredRun]]) -> Table:
         "Anisotropy of the reference geometry",
         ("arm", "σ₁/σ_d", "most isotropic points in a run"),
         [
-            (name, anisotropy(layers), str(max(layer.isotropic_points for layer in layers)))
+            (name, anisotropy(layers), max(layer.isotropic_points for layer in layers))
             for name, layers in _by_layer(arms)
         ],
         "The mean ± the standard deviation over the N points. A point is isotropic if σ₁/σ_d < 2.",

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from groksweep.analysis.inference.permutation import holm_correction
 from groksweep.analysis.inference.welch import Sample, Welch, welch
 from groksweep.analysis.report.document import Table
-from groksweep.analysis.report.language.paper import is_beside_paper, paper_arm
-from groksweep.analysis.report.language.results import LanguageResults
+from groksweep.analysis.report.language.published import is_beside_paper, paper_arm, remarks
 from groksweep.analysis.report.language.tables import NAMES
+from groksweep.analysis.report.language_results import LanguageResults
 from groksweep.analysis.report.results import StudyResults
 from groksweep.analysis.report.wording import NONE, cell, number, p_value, percent
 
@@ -72,11 +72,7 @@ def changes_table(results: StudyResults, changes: Changes) -> Table:
             " Differences have 95% intervals. Welch's test assumes normal means and ignores that "
             "arms share seeds. Holm's correction is over the arms, for each measure."
         )
-    if has_tests and is_beside_paper(results):
-        caption += (
-            " The paper's t and df are computed from its Table 7: it writes t(8), the degrees of "
-            "freedom of equal variances."
-        )
+        caption = " ".join([caption, *remarks(results, "tests")])
     title = f"{'Welch tests against' if has_tests else 'Against'} {results.control}"
     return Table(title, list(rows[0]), [list(row.values()) for row in rows], caption)
 

@@ -18,9 +18,9 @@ from groksweep.analysis.report.canvas import (
     shortened,
 )
 from groksweep.analysis.report.document import Picture
-from groksweep.analysis.report.language.paper import SLOPE, is_beside_paper
-from groksweep.analysis.report.language.results import LanguageResults
-from groksweep.analysis.report.language.tables import NAMES, titled
+from groksweep.analysis.report.language.published import remarks, titled
+from groksweep.analysis.report.language.tables import NAMES
+from groksweep.analysis.report.language_results import LanguageResults
 from groksweep.analysis.report.results import StudyResults
 from groksweep.analysis.report.wording import number
 
@@ -71,7 +71,7 @@ def degradation_picture(results: StudyResults, language: LanguageResults) -> Pic
         for fill in ("white", GREY)
     ]
     figure.legend(markers, ["best", "final"], loc="outside upper center", ncols=2)
-    caption = titled(results, "Figure 4", "each run, from its best perplexity to its final one.")
+    caption = titled(results, "degradation", "each run, from its best perplexity to its final one.")
     return picture(figure, "degradation", caption)
 
 
@@ -91,14 +91,13 @@ def kappa_scatter_picture(results: StudyResults, language: LanguageResults) -> P
     panels[0].set_ylabel("final perplexity")
     caption = titled(
         results,
-        "Figure 3",
+        "slope",
         "final perplexity against κ, a dot per run. The least-squares line pools the arms, so it "
         "does not show that κ is the cause.",
     )
     if any(axes.get_xscale() == "log" for axes in panels):
         caption += " It is straight in κ, and so bends on a logarithmic axis."
-    if is_beside_paper(results):
-        caption += f" The paper's slope, on the arithmetic κ, is {SLOPE}."
+    caption = " ".join([caption, *remarks(results, "slope")])
     return _finished(figure, results, "kappa_and_perplexity", caption)
 
 
@@ -106,7 +105,7 @@ def kappa_curves_picture(results: StudyResults, language: LanguageResults) -> Pi
     figure, panels = grid(2, 2, 2.4, sharex=True)
     for axes, column in zip(panels, KAPPA_MEANS, strict=True):
         _draw_curves(axes, results, language.curves, column, NAMES[column])
-    caption = titled(results, "Figure 5", f"κ during training. {_LINES}")
+    caption = titled(results, "curves", f"κ during training. {_LINES}")
     return _finished(figure, results, "kappa", caption)
 
 

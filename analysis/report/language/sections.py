@@ -19,8 +19,7 @@ from groksweep.analysis.report.language.figures import (
     learning_picture,
     slope_on_kappa,
 )
-from groksweep.analysis.report.language.paper import is_beside_paper
-from groksweep.analysis.report.language.results import KAPPAS, LanguageResults
+from groksweep.analysis.report.language.published import remarks
 from groksweep.analysis.report.language.tables import (
     NAMES,
     kind_tables,
@@ -29,6 +28,7 @@ from groksweep.analysis.report.language.tables import (
     spread_table,
     summary_table,
 )
+from groksweep.analysis.report.language_results import KAPPAS, LanguageResults
 from groksweep.analysis.report.results import StudyResults
 from groksweep.analysis.report.wording import NONE, number, p_clause
 from groksweep.analysis.runs import name_runs
@@ -41,7 +41,9 @@ _ARMS_IN_FINDINGS = 6
 _SCORED_TEXT = ("data", "tokenizer", "top_tokens", "val_tokens")
 
 
-def language_sections(results: StudyResults, language: LanguageResults) -> list[Section]:
+def language_sections(results: StudyResults) -> list[Section]:
+    if (language := results.language) is None:
+        return []
     perplexity, kappa = Section("Perplexity"), Section("Condition numbers")
     if language.completed.empty:
         perplexity.blocks.append(Paragraph("No run has reached the horizon."))
@@ -67,22 +69,12 @@ def language_cautions(results: StudyResults, language: LanguageResults) -> list[
             f"The arms differ in {listing(varied)}, so their perplexities are of different tokens "
             "and cannot be compared."
         )
-    if is_beside_paper(results) and _is_not_the_papers(results):
-        cautions.append(
-            "This is not the paper's set-up, which trains 29M parameters for 500,000 steps on all "
-            "of WikiText-2. Compare the direction of each change with the paper's, not the numbers."
-        )
     if tops := sorted({arm["top_tokens"] for arm in arms} - {None}):
         cautions.append(
             f"The vocabulary is cut to {' or '.join(f'{top:,}' for top in tops)} tokens, one of "
             "which stands for all rarer ones. That makes every perplexity far lower."
         )
     return cautions
-
-
-def _is_not_the_papers(results: StudyResults) -> bool:
-    is_shorter = results.runs["horizon"].min() != results.design["horizon"]
-    return bool(is_shorter or results.design["changes"].keys() - {"micro_batch_size"})
 
 
 def _compare_perplexities(
@@ -92,13 +84,7 @@ def _compare_perplexities(
     section.blocks += [summary_table(results, language), spread_table(results, language)]
     section.blocks += [changes_table(results, changes)] if changes else []
     section.blocks.append(degradation_picture(results, language))
-    if is_beside_paper(results):
-        section.note(
-            [
-                "The paper's “44% lower perplexity” compares final models that have overfit "
-                "badly. At their best, its models are 11% worse with the regularizer."
-            ]
-        )
+    section.note(remarks(results, "perplexity"))
 
     done = [arm for arm in results.arms if language.sample(arm, "degradation").n]
     section.findings.append(
@@ -168,13 +154,7 @@ def _change_clause(change: Change, paper: Change) -> str:
 def _compare_kappas(section: Section, results: StudyResults, language: LanguageResults) -> None:
     section.blocks += [*kind_tables(results, language), layer_table(results, language)]
     section.blocks.append(kappa_scatter_picture(results, language))
-    if is_beside_paper(results):
-        section.note(
-            [
-                "The paper does not say which matrices its mean covers, and its overall κ lies "
-                "below the average of its attention and MLP columns in every arm."
-            ]
-        )
+    section.note(remarks(results, "kappa"))
     means = [
         f"{arm} {geometric} ({number(language.sample(arm, 'kappa_arithmetic').mean)})"
         for arm in results.arms

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from groksweep.analysis.inference.welch import Sample
 from groksweep.analysis.report.document import Table
-from groksweep.analysis.report.language.paper import BY_SEED, is_beside_paper, paper_arm
-from groksweep.analysis.report.language.results import LanguageResults
+from groksweep.analysis.report.language.published import paper_arm, titled
+from groksweep.analysis.report.language_results import BY_SEED, LanguageResults
 from groksweep.analysis.report.results import StudyResults
 from groksweep.analysis.report.wording import NONE, number
 
@@ -25,7 +25,7 @@ def summary_table(results: StudyResults, language: LanguageResults) -> Table:
     return _by_arm(
         results,
         language,
-        titled(results, "Table 3", "best beside final perplexity"),
+        titled(results, "summary", "best beside final perplexity"),
         columns,
         "Means over seeds. Perplexity is on the validation text. The best is a run's lowest at "
         "any validation, and degradation is its final over its best.",
@@ -42,7 +42,7 @@ def spread_table(results: StudyResults, language: LanguageResults) -> Table:
             theirs = [paper.sample(column) for column in NAMES]
             rows.append((f"{arm}, paper", str(theirs[0].n), *map(_with_sd, theirs), NONE))
     return Table(
-        titled(results, "Table 7", "the spread over seeds"),
+        titled(results, "spread", "the spread over seeds"),
         ("arm", "runs", *NAMES.values(), "best at step"),
         rows,
         "Mean ± standard deviation of the runs that reached the horizon. κ is the final one.",
@@ -54,7 +54,7 @@ def kind_tables(results: StudyResults, language: LanguageResults) -> list[Table]
     arithmetic = _by_arm(
         results,
         language,
-        titled(results, "Table 8", "arithmetic κ by kind"),
+        titled(results, "kinds", "arithmetic κ by kind"),
         {f"kappa_arithmetic{kind}": name for kind, name in kinds.items()},
         "The mean of κ over a run's matrices, then over seeds. One nearly singular square matrix "
         "can rule it. Attention is Q, K, V and O, one by one; the embeddings are left out.",
@@ -92,12 +92,6 @@ def run_tables(results: StudyResults, language: LanguageResults) -> list[Table]:
         title = f"The paper's Table {table}: {arm}" if table else arm
         tables.append(Table(title, _run_header(beside), _runs(results, language, arm, beside)))
     return tables
-
-
-def titled(results: StudyResults, in_paper: str, subject: str) -> str:
-    if is_beside_paper(results):
-        return f"The paper's {in_paper}: {subject}"
-    return subject[0].upper() + subject[1:]
 
 
 def _by_arm(

@@ -10,16 +10,18 @@ import pytest
 from matplotlib.figure import Figure
 from scipy.special import expit
 
+from groksweep.analysis import papers
+from groksweep.analysis.papers.coherence import rules
+from groksweep.analysis.papers.coherence.claims import judge
 from groksweep.analysis.report import build, canvas
-from groksweep.analysis.report.coherence import rules
-from groksweep.analysis.report.coherence.beside import BESIDE
 from groksweep.analysis.report.coherence.canvas import broken_axis
-from groksweep.analysis.report.coherence.claims import judge
-from groksweep.analysis.report.coherence.results import CoherenceResults
 from groksweep.analysis.report.coherence.runs import scored_runs
+from groksweep.analysis.report.coherence_results import CoherenceResults
 from groksweep.analysis.report.kappa import GROUPS
 from groksweep.analysis.report.results import StudyResults, history_frame, runs_frame
+from groksweep.sweeps.design.analyses import built_in
 
+BESIDE = [name for name, home in papers.ANALYSES.items() if ".coherence." in home]
 END = 20_000
 DEFAULT = (200, 15, 8)
 SETTINGS = {"method": "baseline", "grok_accuracy": 0.99, "p": 113, "train_fraction": 0.3}
@@ -100,7 +102,7 @@ def study(arms, analyses=(), attention=lambda run_id, step: np.full((2, 5, 5), s
         name="made_up",
         description="",
         control=next(iter(arms)),
-        analyses=list(analyses),
+        analyses=list(map(built_in, analyses)),
         design={"quick": False, "arms": len(arms), "seeds": 1, "horizon": END, "changes": {}},
         versions={"groksweep": "0"},
         settings=settings,
@@ -370,3 +372,17 @@ def test_the_random_line_does_not_flatten_the_curves():
 def test_the_report_loads_without_torch():
     check = "import sys, groksweep.analysis.report.build; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], cwd=Path(__file__).parents[3], check=True)
+
+
+def test_a_mediation_is_reported_beside_the_coherence_paper(report):
+    arms = {
+        arm: [run(transition + 700 * seed, seed=seed, every=2_000) for seed in range(2)]
+        for arm, transition in (("relu", 9_000), ("gelu", 12_000))
+    }
+    mediation, both = (
+        report(study(arms, ["mediation", *more])) for more in ([], ["paper_coherence"])
+    )
+    assert set(mediation["findings"]) < set(both["findings"])
+    assert mediation["sections"][1] in both["sections"]
+    assert "kappa_against_time" in json.dumps(mediation["sections"][1])
+    assert "paper_coherence" in both["numbers"]

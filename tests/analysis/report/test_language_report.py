@@ -6,12 +6,13 @@ import pytest
 from scipy import stats
 
 from groksweep.analysis.inference.welch import Sample, welch
+from groksweep.analysis.papers.kappa.language import ARMS
 from groksweep.analysis.report import build
 from groksweep.analysis.report.document import Picture
 from groksweep.analysis.report.language import figures
-from groksweep.analysis.report.language.paper import BY_SEED, paper_arm
-from groksweep.analysis.report.language.results import KAPPAS, language_results
+from groksweep.analysis.report.language_results import BY_SEED, KAPPAS, language_results
 from groksweep.analysis.report.results import StudyResults, history_frame
+from groksweep.sweeps.design.analyses import built_in
 
 STRENGTHS = {"baseline": None, "weak": 0.001, "strong": 0.01}
 SEEDS = (42, 123, 456, 789, 1000)
@@ -54,7 +55,7 @@ def study(finals, analyses=("paper_language",), changes=None):
         name="language",
         description="",
         control="baseline",
-        analyses=list(analyses),
+        analyses=list(map(built_in, analyses)),
         design={"quick": False, "arms": 3, "seeds": 5, "horizon": 300, "changes": changes or {}},
         versions={},
         settings={
@@ -103,9 +104,9 @@ def test_welch_declines_what_it_cannot_test(values):
     assert welch(Sample.of(values), Sample.of([1, 1])) is None
 
 
-@pytest.mark.parametrize("arm", ["baseline", "strong"])
+@pytest.mark.parametrize("arm", [("baseline", None), ("linear_srip", 0.01)])
 def test_the_papers_runs_average_to_its_means(arm):
-    paper = paper_arm(study(FINALS), arm)
+    paper = ARMS[arm]
     for column, values in zip(BY_SEED, zip(*paper.seeds.values(), strict=True), strict=True):
         assert np.mean(values) == pytest.approx(paper.sample(column).mean, abs=0.06)
 

@@ -12,6 +12,7 @@ from groksweep.analysis.inference.estimate import Estimate
 from groksweep.analysis.report import build, canvas, mediation_figures
 from groksweep.analysis.report.results import StudyResults, history_frame, runs_frame
 from groksweep.analysis.report.wording import cell, number, p_value, percent
+from groksweep.sweeps.design.analyses import built_in
 
 EVERY_ANALYSIS = [
     "mediation",
@@ -76,7 +77,7 @@ def study(times, analyses=(), kappa=None, steps=None):
         name="<b>name</b>",
         description="",
         control="baseline",
-        analyses=list(analyses),
+        analyses=list(map(built_in, analyses)),
         design={"quick": True, "arms": len(times), "seeds": 20, "horizon": HORIZON, "changes": {}},
         versions={"groksweep": "0"},
         settings={
@@ -199,7 +200,7 @@ def test_a_crashed_run_is_named_and_never_counted_as_censored(report):
 
 def test_where_epochs_differ_in_length_times_are_in_steps(report):
     results = study({"baseline": [20, 30], "svb": [10, 15]}, steps={"baseline": 10, "svb": 20})
-    numbers = report(replace(results, analyses=["mediation"]))["numbers"]
+    numbers = report(replace(results, analyses=[built_in("mediation")]))["numbers"]
     assert "cox" not in numbers
     arms = numbers["survival"]["arms"]
     assert arms["baseline"]["rmst"]["value"] == arms["svb"]["rmst"]["value"] == 250

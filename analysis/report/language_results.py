@@ -1,7 +1,8 @@
 """What a language-model study's report is made of."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -19,6 +20,31 @@ KAPPAS = (
     "kappa_fused_qkv",
 )
 _CURVES = ("step", "train_loss", "val_perplexity", "kappa", "kappa_arithmetic")
+BY_SEED = ("best_perplexity", "final_perplexity", "kappa_arithmetic", "degradation")
+
+
+@dataclass(frozen=True)
+class PaperArm:
+    means: Mapping[str, Sample]
+    """By our column."""
+    table: int | None = None
+    seeds: dict[int, tuple[float, float, float, float]] = field(default_factory=dict)
+    """The rows of that table, in the order of `BY_SEED`."""
+
+    def sample(self, column: str) -> Sample:
+        return self.means.get(column, Sample(0, math.nan, math.nan))
+
+
+@dataclass(frozen=True)
+class Paper:
+    """Published values, to be shown beside ours."""
+
+    arms: Mapping[str, PaperArm]
+    """By our arm."""
+    places: Mapping[str, str]
+    """By topic: which of its tables or figures ours repeats."""
+    remarks: Mapping[str, str]
+    """By topic."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +53,7 @@ class LanguageResults:
     """A row per run, with its perplexities and every κ of its latest weights."""
     curves: pd.DataFrame
     """A row per run and validation, with the run's `arm` and `outcome`."""
+    paper: Paper | None = None
 
     @property
     def completed(self) -> pd.DataFrame:

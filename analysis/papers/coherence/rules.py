@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from groksweep.analysis.coherence.phases import extrema
-from groksweep.analysis.report.coherence.claims import Reading, Rule
+from groksweep.analysis.papers.coherence.claims import Reading, Rule
 from groksweep.analysis.report.coherence.runs import FLOWS, ScoredRun, correlations
 from groksweep.analysis.report.coherence.wording import SYMBOLS, correlation, level
 from groksweep.analysis.report.wording import percent

@@ -4,28 +4,37 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from groksweep.analysis.report import paper
-from groksweep.analysis.report.beside_comparison import kappa_factor
+from groksweep.analysis.papers.kappa import paper
+from groksweep.analysis.papers.kappa.comparison import kappa_factor
 from groksweep.analysis.report.canvas import GREY, arm_colours, grid, log_scale, picture
+from groksweep.analysis.report.cells import (
+    Number,
+    Percent,
+    Reference,
+)
 from groksweep.analysis.report.document import Paragraph, Picture, Section, Table
 from groksweep.analysis.report.dot_figures import censored_legend, rows_height, strip
 from groksweep.analysis.report.kappa import GROUPS
 from groksweep.analysis.report.results import StudyResults, grokked_of
-from groksweep.analysis.report.wording import NONE, cell, clause, number, percent
+from groksweep.analysis.report.wording import clause
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 
 
-def lambda_section(results: StudyResults) -> Section:
+def lambda_sections(results: StudyResults) -> list[Section]:
+    if not results.has_times:
+        return []
     strengths = {arm: settings.get("strength") for arm, settings in results.settings.items()}
     reported = {arm: paper.TABLE_6[s] for arm, s in strengths.items() if s in paper.TABLE_6}
     section = Section("Beside the paper's Table 6")
     section.blocks.append(_ablation_table("Table 6: the strength λ", results, reported))
     if (results.aged["strength"] > 0).any():
         section.blocks.append(_strength_picture(results))
-    return section
+    return [section]
 
 
-def layers_section(results: StudyResults) -> Section:
+def layers_sections(results: StudyResults) -> list[Section]:
+    if not results.has_times:
+        return []
     section = Section("Beside the paper's Table 5")
     title = "Table 5: the layers that are penalized"
     section.blocks.append(_ablation_table(title, results, paper.TABLE_5))
@@ -39,7 +48,7 @@ def layers_section(results: StudyResults) -> Section:
                 )
             )
     section.blocks.append(_groups_picture(results))
-    return section
+    return [section]
 
 
 def _ablation_table(
@@ -56,22 +65,22 @@ def _ablation_table(
         rows.append(
             (
                 name,
-                number(own["kappa"].median()),
-                number(own["kappa_arithmetic"].median()),
+                Number(own["kappa"].median()),
+                Number(own["kappa_arithmetic"].median()),
                 theirs.kappa,
                 grokked_of(runs[runs["arm"] == name]),
-                cell(arm.median, missing="not reached"),
-                number(on_grid.value) if on_grid else NONE,
+                Number(arm.median, missing="not reached"),
+                Number(on_grid.value if on_grid else None),
                 theirs.epoch,
-                percent(accuracy.mean()),
+                Percent(accuracy.mean()),
                 theirs.share,
             )
         )
-    kappa = (f"median κ at {results.age}", "arithmetic", "paper")
-    timing = ("grokked", "median epoch", "rounded up", "paper")
+    kappa = (f"median κ at {results.age}", "arithmetic", Reference(of="κ"))
+    timing = ("grokked", "median epoch", "rounded up", Reference(of="epoch"))
     return Table(
         title,
-        ("arm", *kappa, *timing, "final accuracy", "paper"),
+        ("arm", *kappa, *timing, "final accuracy", Reference()),
         rows,
         "κ is the geometric mean over matrices, with the arithmetic mean beside it. The paper's "
         "epochs are multiples of 100, so ours are also shown rounded up. Accuracy is the mean over "
@@ -96,7 +105,7 @@ def _strength_picture(results: StudyResults) -> Picture:
                 control.min(), control.max(), color=GREY, alpha=0.18, linewidth=0, zorder=0
             )
         plot.set_xlabel("λ")
-    theirs = {strength: float(row.kappa) for strength, row in paper.TABLE_6.items()}
+    theirs = paper.KAPPA_BY_STRENGTH
     kappas.plot(list(theirs), list(theirs.values()), "x", color="black", label="paper")
     kappas.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
     kappas.set_ylabel(f"κ at epoch {results.age}")

@@ -3,8 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from groksweep.analysis.coherence.phases import TURNING_POINTS
-from groksweep.analysis.report.coherence import paper, rules
-from groksweep.analysis.report.coherence.claims import add_verdicts, judge
+from groksweep.analysis.papers.coherence import paper, rules
+from groksweep.analysis.papers.coherence.claims import add_verdicts, judge
+from groksweep.analysis.report.cells import (
+    Cell,
+    Number,
+    Reference,
+    Worded,
+)
 from groksweep.analysis.report.coherence.figures import dynamics_picture, layers_picture
 from groksweep.analysis.report.coherence.runs import (
     FLOWS,
@@ -14,11 +20,11 @@ from groksweep.analysis.report.coherence.runs import (
     by_setting,
     scored_runs,
 )
-from groksweep.analysis.report.coherence.section import coherence_section
-from groksweep.analysis.report.coherence.wording import anisotropy, median_level, median_step
+from groksweep.analysis.report.coherence.section import coherence_section, coherence_sections
+from groksweep.analysis.report.coherence.wording import anisotropy, level, median_level, median_step
 from groksweep.analysis.report.document import Section, Table
-from groksweep.analysis.report.results import StudyResults
-from groksweep.analysis.report.wording import NONE
+from groksweep.analysis.report.overview import overview_sections
+from groksweep.analysis.report.results import Analysis, StudyResults
 
 _ACTIVATIONS = {"relu": "ReLU", "gelu": "GeLU", "silu": "SiLU"}
 _OPERATIONS = {"add": "a + b", "subtract": "a − b", "multiply": "a × b", "divide": "a ÷ b"}
@@ -28,38 +34,47 @@ _MEDIANS = "Ours are medians where there are several seeds."
 Runs = Sequence[ScoredRun]
 
 
-def coherence_sections(results: StudyResults) -> list[Section]:
-    """The general section on GCS, then each comparison with the paper that the study asks for."""
-    if results.coherence is None:
-        return []
-    runs = scored_runs(results)
-    beside = [build(runs) for name, build in BESIDE.items() if name in results.analyses and runs]
-    return [coherence_section(results, runs), *beside]
+def _after_the_scores(beside: Callable[[Runs], Section], *, draws_layers: bool = True) -> Analysis:
+    """Let the general section on GCS lead the report, with the comparison after it."""
+
+    def sections(results: StudyResults) -> list[Section]:
+        if results.coherence is None:
+            return []
+        runs = scored_runs(results)
+        scores = coherence_section(results, runs, draws_layers=draws_layers)
+        scores.replaces = (overview_sections, coherence_sections)
+        return [scores, beside(runs)] if runs else [scores]
+
+    return sections
 
 
-def _main_section(runs: Runs) -> Section:
+def _phases_section(runs: Runs) -> Section:
     own = by_arm(runs)[runs[0].arm]
     section = _opened("Beside the paper's three phases", own[0], depth=1, activation="relu")
     layers = [run.last for run in own]
     points = [layer.turning_points() for layer in layers]
-    rows = [
-        ("phase I ends at step", median_step(own, "memorized"), paper.MEMORIZED),
-        ("phase II ends at step", median_step(own, "transition"), paper.TRANSITION),
+    rows: list[Sequence[Cell]] = [
+        ("phase I ends at step", median_step(own, "memorized"), Number(paper.MEMORIZED, ",")),
+        ("phase II ends at step", median_step(own, "transition"), Number(paper.TRANSITION, ",")),
     ]
     for name, reported in zip(TURNING_POINTS, paper.TURNING_POINTS, strict=True):
         values = [point.value for found in points if (point := found[name])]
-        ours = median_level(values) if values else "not found"
-        rows.append((f"attention GCS: {name}", ours, reported))
+        ours = median_level(values) if values else Number(None, missing="not found")
+        rows.append((f"attention GCS: {name}", ours, Number(reported, level)))
     for title, measure, table in (
         ("final GCS", Layer.final, paper.TABLE_1),
         ("range of GCS", Layer.span, paper.TABLE_2),
     ):
         rows += [
-            (f"{title}: {FLOWS[flow]}", median_level(measure(x, flow) for x in layers), reported)
+            (
+                f"{title}: {FLOWS[flow]}",
+                median_level(measure(x, flow) for x in layers),
+                Number(reported, level),
+            )
             for flow, reported in zip(FLOWS, table[1, 1], strict=True)
         ]
-    rows.append(("GCS of the identity map", median_level(x.identity for x in layers), NONE))
-    rows.append(("σ₁/σ_d", anisotropy(layers), paper.TABLE_3["relu"]))
+    rows.append(("GCS of the identity map", median_level(x.identity for x in layers), None))
+    rows.append(("σ₁/σ_d", anisotropy(layers), _anisotropy("relu")))
     section.blocks.append(
         Table(
             "The paper's numbers",
@@ -76,7 +91,7 @@ def _main_section(runs: Runs) -> Section:
         (rules.attention_lowest_first, "before the MLP"),
         (rules.attention_leads, "the MLP follows"),
         (rules.second_dip, "{2} to {3}".format(*paper.TURNING_POINTS)),
-        (rules.late_dip("attention"), f"after step {paper.TRANSITION}"),
+        (rules.late_dip("attention"), f"after step {paper.TRANSITION:,}"),
         (rules.iso_dimensional, "GCS rises; ratio flat"),
         (rules.anisotropic, "0 of 200"),
         (rules.robust_to("dims"), "r > 0.90, d = 2 to 14"),
@@ -92,15 +107,15 @@ def _activations_section(runs: Runs) -> Section:
     arms = {name: by_setting(runs, "activation", value) for value, name in _ACTIVATIONS.items()}
     _add_figure(section, arms, "gcs_activations", "GCS by activation", 3)
     rows = [
-        (name, anisotropy([run.last for run in own]), paper.TABLE_3[value],
-         str(max(run.last.isotropic_points for run in own)), "0")
+        (name, anisotropy([run.last for run in own]), _anisotropy(value),
+         max(run.last.isotropic_points for run in own), 0)
         for value, name in _ACTIVATIONS.items()
         if (own := arms[name])
     ]  # fmt: skip
     section.blocks.append(
         Table(
             "Table 3: anisotropy by activation",
-            ("activation", "σ₁/σ_d", "paper", "isotropic points", "paper"),
+            ("activation", "σ₁/σ_d", Reference(), "isotropic points", Reference()),
             rows,
             "The mean ± the standard deviation over the points. With several seeds, ours are "
             "medians, beside the most isotropic points in any run.",
@@ -159,15 +174,15 @@ def _depth_section(runs: Runs) -> Section:
         _layers_table("Table 2: range of GCS over training", present, Layer.span, paper.TABLE_2),
         Table(
             "The grokking transition by depth",
-            ("layers", "phase II ends at step", "paper"),
+            ("layers", "phase II ends at step", Reference()),
             [
-                (str(depth), median_step(own, "transition"), paper.GROKKED_BY_DEPTH[depth])
+                (depth, median_step(own, "transition"), Number(paper.GROKKED_BY_DEPTH[depth], ","))
                 for depth, own in present.items()
             ],
         ),
     ]
     compared = present or arms
-    finals = ", ".join(paper.TABLE_1[depth, depth][1] for depth in compared)
+    finals = ", ".join(level(paper.TABLE_1[depth, depth][1]) for depth in compared)
     depths = f"depth {', '.join(map(str, compared))}"
     verdicts = [
         judge(rules.three_phases, "yes", arms[1], about="depth 1"),
@@ -175,8 +190,8 @@ def _depth_section(runs: Runs) -> Section:
     ]
     for depth in (2, 3):
         own, early, about = arms[depth], range(1, depth), f"depth {depth}"
-        overall = ", ".join(paper.TABLE_1[depth, layer][0] for layer in (*early, depth))
-        widest = max((x for layer in early for x in paper.TABLE_2[depth, layer][::2]), key=float)
+        overall = ", ".join(level(paper.TABLE_1[depth, layer][0]) for layer in (*early, depth))
+        widest = max(x for layer in early for x in paper.TABLE_2[depth, layer][::2])
         verdicts += [
             judge(rules.early_layers_higher, overall, own, about=about),
             judge(rules.early_layers_static, f"range up to {widest}", own, about=about),
@@ -199,17 +214,22 @@ def _layers_table(
     title: str,
     arms: Mapping[int, Runs],
     measure: Callable[[Layer, str], float],
-    reported: Mapping[tuple[int, int], Sequence[str]],
+    reported: Mapping[tuple[int, int], Sequence[float]],
 ) -> Table:
     rows = []
     for depth, own in arms.items():
         for number, layers in enumerate(zip(*(run.layers for run in own), strict=True), start=1):
-            row = [f"{number} of {depth}"]
+            row: list[Cell] = [f"{number} of {depth}"]
             for flow, theirs in zip(FLOWS, reported[depth, number], strict=True):
-                row += [median_level(measure(layer, flow) for layer in layers), theirs]
+                row += [
+                    median_level(measure(layer, flow) for layer in layers),
+                    Number(theirs, level),
+                ]
             rows.append(row)
-    columns = [column for flow in FLOWS.values() for column in (flow, "paper")]
-    return Table(title, ("layer", *columns), rows, _MEDIANS)
+    header: list[str | Reference] = ["layer"]
+    for flow in FLOWS.values():
+        header += [flow, Reference()]
+    return Table(title, header, rows, _MEDIANS)
 
 
 def _overfit_section(runs: Runs) -> Section:
@@ -265,10 +285,13 @@ def _add_figure(
         section.blocks.append(dynamics_picture(shown, name, opening))
 
 
-BESIDE: dict[str, Callable[[Runs], Section]] = {
-    "paper_coherence": _main_section,
-    "paper_activations": _activations_section,
-    "paper_operations": _operations_section,
-    "paper_depth": _depth_section,
-    "paper_overfit": _overfit_section,
-}
+def _anisotropy(activation: str) -> Worded:
+    centre, spread = paper.TABLE_3[activation]
+    return Worded(f"{centre} ± {spread}", centre, {"sd": spread})
+
+
+phases_sections = _after_the_scores(_phases_section)
+activations_sections = _after_the_scores(_activations_section)
+operations_sections = _after_the_scores(_operations_section)
+depth_sections = _after_the_scores(_depth_section, draws_layers=False)
+overfit_sections = _after_the_scores(_overfit_section)

@@ -7,19 +7,28 @@ from matplotlib.ticker import PercentFormatter
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import Estimate, geometric_mean
 from groksweep.analysis.mediation.baron_kenny import BaronKenny, baron_kenny
-from groksweep.analysis.report import paper
+from groksweep.analysis.papers.kappa import paper
 from groksweep.analysis.report.canvas import GREY, grid, log_scale, method_colours, picture
+from groksweep.analysis.report.cells import (
+    Cell,
+    Number,
+    P,
+    Reference,
+    Worded,
+)
 from groksweep.analysis.report.document import Paragraph, Picture, Section, Table
 from groksweep.analysis.report.dot_figures import interval_row, name_rows, rows_height
 from groksweep.analysis.report.estimate_tables import baron_kenny_rows
 from groksweep.analysis.report.mediation_figures import kappa_against_time_picture, path_picture
 from groksweep.analysis.report.results import LOG_KAPPA, StudyResults, with_log_kappa
-from groksweep.analysis.report.wording import cell, clause, number, p_value, percent
+from groksweep.analysis.report.wording import cell, clause, number, percent
 from groksweep.analysis.survival.cox import cox
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 
 
-def paper_mediation_section(results: StudyResults) -> Section:
+def mediation_sections(results: StudyResults) -> list[Section]:
+    if not results.allows_mediation:
+        return []
     section = Section("The paper's analysis, on these runs")
     runs = with_log_kappa(results.observed)
     section.blocks.append(
@@ -35,18 +44,20 @@ def paper_mediation_section(results: StudyResults) -> Section:
             add(section, results, runs)
         except DataError as error:
             section.note([f"One of the paper's analyses cannot be repeated. {error}"])
-    return section
+    return [section]
 
 
 def _add_cox(section: Section, results: StudyResults, runs: pd.DataFrame) -> None:
     model = cox(runs, covariates=[LOG_KAPPA])
     ratio, censored = model.terms[LOG_KAPPA].hazard_ratio, model.n - model.events
-    ours = (
-        cell(ratio),
-        p_value(ratio.p if ratio else None),
-        number(model.concordance),
-        f"{model.events} ({percent(model.events / model.n)})",
-        f"{censored} ({percent(censored / model.n)})",
+    ours: tuple[Cell, ...] = (
+        ratio,
+        P(ratio.p if ratio else None),
+        Number(model.concordance),
+        *(
+            Worded(f"{n} ({percent(n / model.n)})", n, {"share": n / model.n})
+            for n in (model.events, censored)
+        ),
     )
     rows = [
         (name, own, theirs) for own, (name, theirs) in zip(ours, paper.TABLE_2.items(), strict=True)
@@ -91,15 +102,14 @@ def _add_baron_kenny(section: Section, results: StudyResults, runs: pd.DataFrame
 
 
 def _paths_picture(paths: BaronKenny) -> Picture:
-    a, b, _, direct, indirect, _ = (estimate.split()[0] for estimate, _ in paper.TABLE_4)
     return path_picture(
         "paper_figure_1b",
         "The paper's Figure 1b: Baron–Kenny paths, which are biased for time to grok.",
         nodes=("regularized\nor not", "final log₁₀ κ", "capped\ngrok epoch"),
-        a=f"a = {cell(paths.a)}\npaper: {a}",
-        b=f"b = {cell(paths.b)}\npaper: {b}",
-        direct=f"c′ = {cell(paths.c_prime)}\npaper: {direct}",
-        indirect=f"ab = {cell(paths.indirect)}\npaper: {indirect}",
+        a=f"a = {cell(paths.a)}\npaper: {paper.A}",
+        b=f"b = {cell(paths.b)}\npaper: {paper.B}",
+        direct=f"c′ = {cell(paths.c_prime)}\npaper: {paper.DIRECT}",
+        indirect=f"ab = {cell(paths.indirect)}\npaper: {paper.INDIRECT}",
     )
 
 
@@ -112,13 +122,14 @@ def _add_methods(section: Section, results: StudyResults, runs: pd.DataFrame) ->
     rows = []
     for method, arm in survival.arms.items():
         reported = paper.FIGURE_2.get(method, paper.NOT_REPORTED)
-        grokked = f"{percent(rates[method])} ({arm.events} of {arm.n})"
-        rows.append((method, number(kappas.get(method)), reported.kappa, grokked, reported.share))
+        text = f"{percent(rates[method])} ({arm.events} of {arm.n})"
+        grokked = Worded(text, rates[method], {"grokked": arm.events, "of": arm.n})
+        rows.append((method, kappas.get(method), reported.kappa, grokked, reported.share))
     left_out = len(runs) - len(finite)
     section.blocks.append(
         Table(
             "Figure 2 in numbers",
-            ("method", "final κ (geometric mean)", "paper", "grok rate", "paper"),
+            ("method", "final κ (geometric mean)", Reference(), "grok rate", Reference()),
             rows,
             "Over all of a method's strengths. The paper does not give its strengths."
             + (f" κ leaves out {left_out} runs in which it is not finite." * (left_out > 0)),

@@ -4,15 +4,23 @@ import pandas as pd
 
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import Estimate
-from groksweep.analysis.report import paper
+from groksweep.analysis.papers.kappa import paper
+from groksweep.analysis.report.cells import (
+    Number,
+    P,
+    Percent,
+    Reference,
+)
 from groksweep.analysis.report.document import Paragraph, Section, Table
 from groksweep.analysis.report.results import LOG_KAPPA, StudyResults, grokked_of, median_of
-from groksweep.analysis.report.wording import NONE, cell, clause, number, p_value, percent, ratio_of
+from groksweep.analysis.report.wording import clause, ratio_of
 from groksweep.analysis.survival.contrasts import compare_column, compare_times
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 
 
-def comparison_section(results: StudyResults) -> Section:
+def comparison_sections(results: StudyResults) -> list[Section]:
+    if not results.has_times:
+        return []
     section = Section("Beside the paper's Table 1")
     runs, aged, age = results.observed, results.aged, results.age
     survival, rounded = survival_by_arm(runs), survival_by_arm(paper.on_grid(runs))
@@ -24,13 +32,13 @@ def comparison_section(results: StudyResults) -> Section:
         rows.append(
             (
                 name,
-                so_far if results.provisional else cell(arm.grok_rate, percent),
+                so_far if results.provisional else Percent(arm.grok_rate),
                 reported.share,
-                cell(arm.median, missing="not reached"),
-                number(median_on_grid.value) if median_on_grid else NONE,
+                Number(arm.median, missing="not reached"),
+                Number(median_on_grid.value if median_on_grid else None),
                 reported.epoch,
-                cell(median_of(own["kappa"])),
-                number(own["kappa_arithmetic"].median()),
+                median_of(own["kappa"]),
+                Number(own["kappa_arithmetic"].median()),
                 reported.kappa,
             )
         )
@@ -40,13 +48,13 @@ def comparison_section(results: StudyResults) -> Section:
             (
                 "arm",
                 "grok rate",
-                "paper",
+                Reference(),
                 "median epoch",
                 "rounded up",
-                "paper",
+                Reference(of="epoch"),
                 f"median κ at {age}",
                 "arithmetic",
-                "paper",
+                Reference(of="κ"),
             ),
             rows,
             f"The paper is {paper.TITLE}. Brackets hold 95% intervals. Its epochs are all "
@@ -57,7 +65,7 @@ def comparison_section(results: StudyResults) -> Section:
     )
     if not results.provisional:
         _add_claims(section, runs, aged, age)
-    return section
+    return [section]
 
 
 def kappa_factor(aged: pd.DataFrame, *, of: str, over: str) -> Estimate | None:
@@ -82,7 +90,7 @@ def _add_claims(section: Section, runs: pd.DataFrame, aged: pd.DataFrame, age: i
     except DataError:
         return  # the section on timing says why
     rows = [
-        (arm, p_value(c.mann_whitney_p), p_value(rounded.arms[arm].mann_whitney_p), "> 0.05")
+        (arm, P(c.mann_whitney_p), P(rounded.arms[arm].mann_whitney_p), paper.TIMING_P)
         for arm, c in exact.arms.items()
     ]
     section.blocks.append(
@@ -91,6 +99,6 @@ def _add_claims(section: Section, runs: pd.DataFrame, aged: pd.DataFrame, age: i
             ("arm", "checked every epoch", "rounded up to 100", "paper"),
             rows,
             "Uncorrected."
-            + " “–” means that all the times are equal." * any(NONE in row for row in rows),
+            + " “–” means that all the times are equal." * any(P(None) in row for row in rows),
         )
     )

@@ -1,0 +1,1 @@
+"""The anonymous “Construct-then-Compress: Geometric Dynamics of Grokking in Transformers”."""

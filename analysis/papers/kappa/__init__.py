@@ -1,0 +1,1 @@
+"""Hyunjun Kim's “Representation Geometry Mediates Neural Circuit Formation”."""
