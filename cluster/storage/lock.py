@@ -2,7 +2,7 @@
 
 The driver holds `driver.lock` for as long as it lives; the kernel frees it when the driver dies.
 Its store may outlive it by a moment, so each write also checks, under `write.lock`, that
-`driver.json` still names the store's own driver.
+`driver.json` still names the store's own driver. `signed.lock` is held once it does.
 """
 
 import fcntl
@@ -12,8 +12,8 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
 
@@ -27,40 +27,63 @@ class SupersededError(RuntimeError):
 @contextmanager
 def hold_study(study: Path) -> Iterator[str]:
     """Lock a study's folder, and yield the token with which the store may write to it."""
+    (study / ".locks").mkdir(parents=True, exist_ok=True)
+    with reserve_study(study) as sign:
+        yield sign()
+
+
+def can_reserve(study: Path) -> bool:
+    """Whether an earlier driver has left the locks, so that taking them creates no file."""
+    return all(os.access(study / ".locks" / f"{one}.lock", os.W_OK) for one in ("driver", "write"))
+
+
+@contextmanager
+def reserve_study(study: Path) -> Iterator[Callable[[], str]]:
+    """Keep all writers out, and write nothing until the yielded function is asked for the token."""
     locks = study / ".locks"
-    locks.mkdir(parents=True, exist_ok=True)
     # `holder` takes a shared lock for an instant, which must not turn a driver away.
-    with _locked(locks / "driver.lock", wait=0.3) as is_ours:
+    with _locked(locks / "driver.lock", wait=0.3) as is_ours, ExitStack() as held:
         if not is_ours:
             raise InputError(
                 f"{study.name!r} is being run by {holder(study) or 'another driver'}. Wait for it "
                 "or stop it, watch it with `groksweep status`, or use another --name."
             )
-        token = secrets.token_hex(8)
-        identity = {
-            "token": token,
-            "pid": os.getpid(),
-            "user": _user(),
-            "host": socket.gethostname(),
-            "since": f"{datetime.now():%Y-%m-%d %H:%M:%S}",
-        }
-        with _write_lock(study):
+        until_signed = held.enter_context(ExitStack())
+        until_signed.enter_context(_write_lock(study))
+
+        def sign() -> str:
+            token = secrets.token_hex(8)
+            identity = {
+                "token": token,
+                "pid": os.getpid(),
+                "user": _user(),
+                "host": socket.gethostname(),
+                "since": f"{datetime.now():%Y-%m-%d %H:%M:%S}",
+            }
             (locks / "driver.json").write_text(json.dumps(identity))
-        yield token
+            held.enter_context(_locked(locks / "signed.lock", wait=0.3))
+            until_signed.close()
+            return token
+
+        yield sign
 
 
 def holder(study: Path) -> str | None:
     """Describe the driver that is running the study, if one is."""
-    try:
-        with (study / ".locks" / "driver.lock").open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        identity = _identity(study)
-        template = "process {pid} of {user} on {host}, since {since}"
-        return template.format(**identity) if identity else "a driver that is just starting"
-    except OSError:
+    if not _is_held(study / ".locks" / "driver.lock"):
         return None
-    return None
+    identity = _identity(study) if _is_held(study / ".locks" / "signed.lock") else {}
+    template = "process {pid} of {user} on {host}, since {since}"
+    return template.format(**identity) if identity else "a driver that is just starting"
+
+
+def _is_held(lock: Path) -> bool:
+    try:
+        with lock.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 @contextmanager
@@ -98,7 +121,10 @@ def _locked(path: Path, wait: float) -> Iterator[bool]:
             else:
                 is_ours = True
             break
-        yield is_ours
+        try:
+            yield is_ours
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # a process that the user's code forked shares it
 
 
 def _identity(study: Path) -> dict[str, object]:
