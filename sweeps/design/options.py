@@ -1,0 +1,117 @@
+"""The options of `plan`, `run` and `tune`, which are also the keywords of `groksweep.run`.
+
+`--help` imports this, so it imports nothing heavy.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import click
+
+from groksweep.cluster.machines.slots import MAX_PACK_WIDTH
+from groksweep.cluster.storage.job_folder import lasting
+from groksweep.sweeps.design.declared_options import Option, as_names
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.parts.fields import Bounds, Count
+
+if TYPE_CHECKING:
+    from groksweep.sweeps.design.horizon import Epochs, Steps
+
+_Width = Annotated[int, Bounds(at_least=1, at_most=MAX_PACK_WIDTH)]
+
+
+def _arms(given: str | Sequence[str]) -> list[str]:
+    if not (arms := as_names(given)):
+        raise InputError("--arms names no arm. Write it as --arms baseline,svb.")
+    return arms
+
+
+def _pairs(texts: Sequence[str]) -> dict[str, str]:
+    pairs = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"--set {text} is not of the form KEY=VALUE, as in --set lr=0.002.")
+        pairs[key] = value
+    return pairs
+
+
+def _as_typed(changes: Mapping[str, Any]) -> dict[str, str]:
+    def text(value: object) -> str:
+        return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+    return {str(key).strip(): text(value).strip() for key, value in changes.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    dir: Annotated[
+        str | os.PathLike[str],
+        Option(
+            None,
+            "The folder that holds the results of all studies.",
+            read=lambda folder: lasting(Path(folder)),
+            type=click.Path(file_okay=False),
+            show_default=True,
+        ),
+    ] = "results"
+    name: Annotated[
+        str | None, Option(None, "Store the results under this name, not the study's.")
+    ] = None
+    quick: Annotated[bool, Option(None, "A few minutes' preset, as STUDY-quick.")] = False
+    seeds: Annotated[Count | None, Option("N", "Use the first N seeds.")] = None
+    epochs: Annotated[Count | None, Option("N", "The horizon, in epochs.")] = None
+    steps: Annotated[Count | None, Option("N", "The horizon, in steps.")] = None
+    arms: Annotated[Sequence[str] | None, Option("A,B", "Use only these arms.", read=_arms)] = None
+    set: Annotated[
+        Mapping[str, Any] | None,
+        Option(
+            "KEY=VALUE", "Change a setting in every arm. Repeatable.", parse=_pairs, read=_as_typed
+        ),
+    ] = None
+    workers: Annotated[Count | None, Option("N", "Runs at once.  [default: one per core]")] = None
+    device: Annotated[
+        Literal["auto", "cpu", "cuda"], Option(None, "auto takes the GPUs if there are any.")
+    ] = "auto"
+    runs_per_gpu: Annotated[
+        _Width | None,
+        Option("N", "The most runs on one GPU.  [default: a pack that fits; 1 language model]"),
+    ] = None
+    pack_width: Annotated[
+        _Width | None, Option("N", "The most runs fused into one model.  [default: 1 on a CPU]")
+    ] = None
+    address: Annotated[
+        str | None,
+        Option(
+            "HOST:PORT",
+            "Join this Ray cluster; `local` starts one.  [default: this machine's, if it has one]",
+            envvar="RAY_ADDRESS",
+        ),
+    ] = None
+    tracking_uri: Annotated[
+        str | None,
+        Option(
+            "URI", "Log to this MLflow store, not to DIR/mlflow.db.", envvar="MLFLOW_TRACKING_URI"
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.epochs and self.steps:
+            raise InputError("--epochs and --steps both set the horizon. Give one of them.")
+        if self.workers and self.runs_per_gpu:
+            raise InputError(
+                "--workers and --runs-per-gpu both set the runs at once. Give one of them."
+            )
+
+    @property
+    def changes(self) -> Mapping[str, Any]:
+        return self.set or {}
+
+    @property
+    def horizon(self) -> "Epochs | Steps | None":
+        from groksweep.sweeps.design.horizon import Epochs, Steps
+
+        return Epochs(self.epochs) if self.epochs else Steps(self.steps) if self.steps else None
