@@ -2,8 +2,7 @@
 
 import platform
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 from groksweep.cluster.follow_ups.definition import FollowUp
@@ -15,8 +14,8 @@ from groksweep.cluster.storage.horizons import rounded_up
 from groksweep.cluster.storage.record import RunRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.corpus.preparation import SOURCES, hashed_base, prepared
-from groksweep.sweeps.design.horizon import Epochs, Steps
 from groksweep.sweeps.design.limits import horizons, inherited
+from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.study import Study, refuse_too_many
 from groksweep.trainables.config.later_settings import LATER_SETTINGS
 from groksweep.trainables.config.settings import Settings
@@ -26,16 +25,6 @@ from groksweep.trainables.progress import Stop
 
 _STOP_SETTINGS = ("min_epochs", "epochs_after_grok")
 _LIBRARIES = ("groksweep", "torch", "numpy", "ray", "mlflow", "lifelines", "statsmodels", "scipy")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    name: str | None = None
-    quick: bool = False
-    seeds: int | None = None
-    horizon: Epochs | Steps | None = None
-    arms: Sequence[str] | None = None
-    changes: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -54,10 +43,10 @@ def results_name(study: Study, name: str | None, *, quick: bool) -> str:
     return study.name + "-quick" * quick if name is None else name
 
 
-def make_request(study: Study, options: Options, results: Path | None = None) -> Request:
-    """Limits that the options leave open are at least those of the study's folder in `results`."""
+def make_request(study: Study, options: Options, folder: StudyFolder | None = None) -> Request:
+    """Limits that the options leave open are at least those of the study's `folder`."""
     folder_name = results_name(study, options.name, quick=options.quick)
-    stored = None if results is None else _trained(StudyFolder(results, folder_name))
+    stored = None if folder is None else _trained(folder)
     usual = study.quick.horizon if options.quick and study.quick.horizon else study.horizon
     left_open = [key for key in _STOP_SETTINGS if key not in options.changes]
     if options.quick:
@@ -136,7 +125,7 @@ def _with_quick_preset(study: Study, options: Options) -> Options:
         options,
         seeds=options.seeds or min(quick.seeds, len(study.seeds)),
         arms=options.arms or quick.arms,
-        changes={**quick.changes, **options.changes},
+        set={**quick.changes, **options.changes},
     )
 
 
