@@ -11,13 +11,12 @@ from groksweep.cluster.execution.store import Order, Recipe, Store
 from groksweep.cluster.search.steering import Steering
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.design.horizon import Epochs
-from groksweep.sweeps.design.request import Options, make_request
 from groksweep.sweeps.design.search import Range, Search
 from groksweep.sweeps.design.search_rules import search_rules
 from groksweep.sweeps.design.study import Arm, Study
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.tasks.classification import Task
-from tests.tiny import TINY
+from tests.tiny import TINY, request_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +50,7 @@ STUDY = Study(
 
 def searching(study=STUDY, arms=("baseline",), **rules):
     """What a search is started with: its record, and the settings of its arms."""
-    request = make_request(study, Options(arms=arms))
+    request = request_for(study, arms=arms)
     search = search_rules(study, replace(study.search, **rules), request.record, request.settings)
     return replace(request.record, search=search), request.settings
 

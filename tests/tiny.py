@@ -3,7 +3,7 @@
 import json
 import pickle
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import torch
 
@@ -13,7 +13,8 @@ from groksweep.cluster.storage.extension import extended
 from groksweep.cluster.storage.lock import hold_study
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.design.horizon import Epochs
-from groksweep.sweeps.design.request import Options, make_request
+from groksweep.sweeps.design.options import Options
+from groksweep.sweeps.design.request import make_request
 from groksweep.sweeps.design.study import Arm, Study
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.regularizers.hooks import Regularizer
@@ -47,10 +48,16 @@ def tiny_study(*arms, **changes):
     return Study(arms=arms or (Arm("baseline"), Arm("svb", method="svb")), **fields | changes)
 
 
+def request_for(study, folder=None, *, horizon=None, changes=None, **options):
+    """The `horizon` is given as a study gives it, and the `changes` are those of `--set`."""
+    options |= asdict(horizon) if horizon else {}
+    return make_request(study, Options(set=changes, **options), folder)
+
+
 @contextmanager
 def open_store(results, study, numerics=None, **options):
     """Yield the real store, outside Ray, with the folder and its record."""
-    request = make_request(study, Options(**options))
+    request = request_for(study, **options)
     folder = StudyFolder(results, request.name)
     with hold_study(folder.path) as token:
         record = extended(folder, request.record)
@@ -79,7 +86,7 @@ def work(store, run, epochs=None):
 
 def train(results, study, **options):
     """Finish a study in this process, and return its folder."""
-    asked = {run.run_id for run in make_request(study, Options(**options)).record.runs}
+    asked = {run.run_id for run in request_for(study, **options).record.runs}
     with open_store(results, study, **options) as (store, folder, record):
         for run in record.runs:
             if run.run_id in asked:

@@ -1,17 +1,15 @@
-"""A driver's duties to its folder: hold the lock, and leave the tables and MLflow current."""
+"""A driver's hold on its folder: reserved while it may still refuse, and claimed to write."""
 
 import errno
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from groksweep.cluster.errors import cannot_write
 from groksweep.cluster.storage.atomic import remove_leftovers
-from groksweep.cluster.storage.follow_up_tables import write_tables
-from groksweep.cluster.storage.lock import hold_study, writing
+from groksweep.cluster.storage.lock import can_reserve, hold_study, reserve_study, writing
 from groksweep.cluster.storage.record import StudyRecord
-from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.cluster.tracking.tracker import Tracker
+from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
 from groksweep.trainables.errors import InputError
 
 
@@ -25,37 +23,37 @@ class Claim:
             self.folder.write(record)
 
 
+class Reservation(FolderReading):
+    """A reading that has been under the lock from its start, and so holds for the claim too."""
+
+    def __init__(self, folder: StudyFolder, sign: Callable[[], str]) -> None:
+        super().__init__(folder.results, folder.name)
+        self.sign = sign
+
+
+@contextmanager
+def reserved(folder: StudyFolder) -> Iterator[FolderReading]:
+    """Begin a new reading, and write nothing. It is under the lock if the folder has one."""
+    with ExitStack() as stack:
+        reading = FolderReading(folder.results, folder.name)
+        if can_reserve(folder.path):
+            with _needing_to_write(folder):
+                reading = Reservation(folder, stack.enter_context(reserve_study(folder.path)))
+        yield reading
+
+
 @contextmanager
 def claimed(folder: StudyFolder) -> Iterator[Claim]:
     with ExitStack() as stack:
         with _needing_to_write(folder):
-            token = stack.enter_context(hold_study(folder.path))
+            if isinstance(folder, Reservation):
+                token = folder.sign()
+            else:
+                token = stack.enter_context(hold_study(folder.path))
             remove_leftovers(folder.path)
             with writing(folder.path, token):
                 folder.finish_swaps()
         yield Claim(folder, token)
-
-
-@contextmanager
-def kept_current(
-    folder: StudyFolder, record: StudyRecord, tracking_uri: str | None, warn: Callable[[str], None]
-) -> Iterator[Tracker]:
-    """Feed MLflow meanwhile, and write the tables at the end, however that comes."""
-    tracker, in_a_hurry = Tracker(folder, record, tracking_uri, warn), True
-    try:
-        try:
-            yield tracker
-        except BaseException:
-            with suppress(OSError):  # a more telling error is on its way
-                write_tables(folder, tracker.record)
-            raise
-        in_a_hurry = False
-        try:
-            write_tables(folder, tracker.record)
-        except OSError as error:
-            raise cannot_write(error) from None
-    finally:
-        tracker.close(in_a_hurry=in_a_hurry)
 
 
 @contextmanager

@@ -1,12 +1,14 @@
 """A study's folder of results, and the state of each run in it."""
 
 import json
+import threading
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
-from groksweep.cluster.storage.atomic import as_json, write_if_changed
+from groksweep.cluster.storage.atomic import as_json, write_atomically, write_if_changed
 from groksweep.cluster.storage.record import FORMAT_VERSION, RunRecord, StudyRecord
 from groksweep.cluster.storage.restart import Origin, finish_swap, origin_of
 from groksweep.cluster.storage.run_folder import PASSED, Commit, RunFolder
@@ -40,6 +42,8 @@ class RunState:
 
 
 class StudyFolder:
+    """Reads the disk at each call. A command uses a `FolderReading`, which does so once."""
+
     def __init__(self, results: Path, name: str) -> None:
         _check_name(name)
         self.results = results.expanduser().absolute()
@@ -53,7 +57,7 @@ class StudyFolder:
         return [cls(results, file.parent.name) for file in files]
 
     @classmethod
-    def existing(cls, results: Path, name: str) -> "StudyFolder":
+    def existing(cls, results: Path, name: str) -> Self:
         folder = cls(results, name)
         if folder.exists():
             return folder
@@ -70,7 +74,7 @@ class StudyFolder:
 
     def read(self) -> StudyRecord:
         try:
-            content = json.loads(self._record_file.read_text(encoding="utf-8-sig"))
+            content = json.loads(self._record_bytes().decode("utf-8-sig"))
             version = content["format_version"]
             if version <= FORMAT_VERSION:
                 return StudyRecord.from_json(content)
@@ -93,8 +97,8 @@ class StudyFolder:
         return RunFolder(self.path / "runs" / run.run_id)
 
     def state(self, record: StudyRecord, run: RunRecord) -> RunState:
-        folder = self.run_folder(run)
-        return run_state(record, run, folder.latest_commit(), crashed=folder.crash_file.exists())
+        commit, crashed = self._latest(run)
+        return run_state(record, run, commit, crashed=crashed)
 
     def states(self, record: StudyRecord) -> list[RunState]:
         return [self.state(record, run) for run in record.runs]
@@ -102,12 +106,83 @@ class StudyFolder:
     def origins(self, states: Iterable[RunState]) -> dict[str, Origin]:
         """By run id: what those that are unfinished go on from. This checks their tensors."""
         runs = (state.run for state in states if not state.outcome.finished)
-        return {run.run_id: origin_of(self.run_folder(run)) for run in runs}
+        return {run.run_id: self._origin(run) for run in runs}
 
     def finish_swaps(self) -> None:
         """Complete what a killed store had begun."""
         for passed in list(self.path.glob(f"runs/*/{PASSED}")):
             finish_swap(RunFolder(passed.parent))
+
+    def live(self) -> "StudyFolder":
+        """The same folder, for whoever has to see each write of the store's."""
+        return StudyFolder(self.results, self.name)
+
+    def _record_bytes(self) -> bytes:
+        return self._record_file.read_bytes()
+
+    def _latest(self, run: RunRecord) -> tuple[Commit | None, bool]:
+        """The run's commit, and whether it has crashed."""
+        folder = self.run_folder(run)
+        return folder.latest_commit(), folder.crash_file.exists()
+
+    def _origin(self, run: RunRecord) -> Origin:
+        return origin_of(self.run_folder(run))
+
+
+class FolderReading(StudyFolder):
+    """The folder as one command knows it: each fact is read when first needed, and then kept.
+
+    All parts of the command thus go by the same state. Its own writes and the store's news keep
+    that current. MLflow's thread shares it.
+    """
+
+    def __init__(self, results: Path, name: str) -> None:
+        super().__init__(results, name)
+        self._mutex = threading.Lock()
+        self.forget()
+
+    def forget(self) -> None:
+        """Others may have written."""
+        self._bytes: bytes | None = None
+        self._record: StudyRecord | None = None
+        self.forget_runs()
+
+    def forget_runs(self) -> None:
+        with self._mutex:
+            self._latests: dict[str, tuple[Commit | None, bool]] = {}
+            self._origins: dict[str, Origin] = {}
+
+    def note(self, changed: Iterable[RunState]) -> None:
+        """Take the store's word for these runs."""
+        with self._mutex:
+            for state in changed:
+                self._latests[state.run.run_id] = state.commit, state.outcome is Outcome.CRASHED
+                self._origins.pop(state.run.run_id, None)
+
+    def read(self) -> StudyRecord:
+        self._record = self._record or super().read()
+        return self._record
+
+    def write(self, record: StudyRecord) -> None:
+        """It is read back from its JSON, so that it is what any later command will get."""
+        if (content := as_json(record.as_json())) != self._bytes:
+            write_atomically(self._record_file, content)
+            self._bytes, self._record = content, None
+
+    def _record_bytes(self) -> bytes:
+        self._bytes = self._bytes or super()._record_bytes()
+        return self._bytes
+
+    def _latest(self, run: RunRecord) -> tuple[Commit | None, bool]:
+        with self._mutex:
+            if run.run_id not in self._latests:
+                self._latests[run.run_id] = super()._latest(run)
+            return self._latests[run.run_id]
+
+    def _origin(self, run: RunRecord) -> Origin:
+        if run.run_id not in self._origins:
+            self._origins[run.run_id] = super()._origin(run)
+        return self._origins[run.run_id]
 
 
 def run_state(

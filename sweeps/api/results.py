@@ -29,7 +29,7 @@ class Results:
 
     def __init__(self, folder: StudyFolder, own: Mapping[str, Settings]) -> None:
         self.path = folder.path
-        self._folder, self._own = folder, own
+        self._folder, self._own = folder.live(), own
         self._record = folder.read()
         self._states = folder.states(self._record)
         self.runs = _with_numbers(pd.DataFrame(runs_table(self._record, self._states)))

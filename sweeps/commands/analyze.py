@@ -1,7 +1,6 @@
 """`groksweep analyze`: the statistics, on a researcher's own table."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import pandas as pd
 from groksweep.analysis.report.table_summary import summarize
 from groksweep.analysis.summary import TableAnalysis, analyze_table
 from groksweep.analysis.tables import as_label, read_table
+from groksweep.sweeps.commands.table_options import TableOptions
 from groksweep.sweeps.terminal.output import console, print_list, print_section
 
 
@@ -24,51 +24,36 @@ class Findings:
         return replace(self.analysis, warnings=warnings).as_json()
 
 
-def read_and_analyze(
-    *,
-    table: Path | pd.DataFrame,
-    time: str,
-    event: str | None,
-    horizon: float | str | None,
-    arm: str | None,
-    control: str | float | None,
-    method: str | None,
-    seed: str | None,
-    mediator: str | None,
-    landmark: float | None,
-    covariates: Sequence[str],
-    log10: Sequence[str],
-    tau: float | None,
-) -> Findings:
+def read_and_analyze(table: Path | pd.DataFrame, options: TableOptions) -> Findings:
     """Do the work of the command and of `groksweep.analyze`."""
     read = read_table(
         table,
-        time=time,
-        event=event,
-        horizon=horizon,
-        numbers=[mediator] if mediator else [],
-        labels=[column for column in (arm, method, seed) if column],
-        covariates=covariates,
+        time=options.time,
+        event=options.event_column,
+        horizon=options.horizon,
+        numbers=[options.mediator] if options.mediator else [],
+        labels=[column for column in (options.arm, options.method, options.seed) if column],
+        covariates=options.covariates,
     )
     analysis = analyze_table(
         read.frame,
-        time=time,
+        time=options.time,
         event=read.event,
-        arm=arm,
-        control=None if control is None else as_label(control),
-        method=method,
-        seed=seed,
-        mediator=mediator,
-        landmark=landmark,
-        covariates=covariates,
-        log10=log10,
-        tau=tau,
+        arm=options.arm,
+        control=None if options.control is None else as_label(options.control),
+        method=options.method,
+        seed=options.seed,
+        mediator=options.mediator,
+        landmark=options.landmark,
+        covariates=options.covariates,
+        log10=options.log10,
+        tau=options.tau,
     )
     return Findings(read.warnings, analysis)
 
 
-def show_analysis(*, as_json: bool, **options: Any) -> None:
-    findings = read_and_analyze(**options)
+def show_analysis(table: Path, options: TableOptions, *, as_json: bool) -> None:
+    findings = read_and_analyze(table, options)
     if as_json:
         print(json.dumps(findings.as_json(), indent=1, allow_nan=False))
     else:

@@ -10,13 +10,14 @@ from rich.filesize import decimal
 
 from groksweep.cluster.execution.claim import claimed
 from groksweep.cluster.storage.archive import write_archive
-from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.cluster.storage.lock import holder
+from groksweep.cluster.storage.study_folder import FolderReading
 from groksweep.sweeps.report.writing import current_report
 from groksweep.trainables.errors import InputError
 
 
 def export_study(name: str, results: Path, output: Path | None) -> None:
-    folder, root = StudyFolder.existing(results, name), f"{name}-export"
+    folder, root = FolderReading.existing(results, name), f"{name}-export"
     file = (output or Path()).expanduser()
     file = file / f"{root}.zip" if file.is_dir() else file
     if file.exists() and not _is_export(file, root):
@@ -26,7 +27,8 @@ def export_study(name: str, results: Path, output: Path | None) -> None:
             claim.store(folder.read())  # an older format may hold keys
         current_report(folder, rebuild=False)
     try:
-        write_archive(folder, file, root)
+        # A driver may have replaced a run's history while the figures were drawn.
+        write_archive(folder.live() if holder(folder.path) else folder, file, root)
     except OSError as error:
         raise InputError(
             f"Cannot write {file}: {error.strerror}. Choose another --output."

@@ -1,30 +1,31 @@
 """`groksweep gcs`: score a study's stored snapshots, and train nothing."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from groksweep.cluster.driver import Sweep
+from groksweep.cluster.execution.claim import reserved
 from groksweep.cluster.follow_ups.gcs import GCS
 from groksweep.cluster.follow_ups.stored import record_of, stored_architecture
 from groksweep.cluster.machines.slots import Machines, chosen_address
-from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.cluster.storage.study_folder import FolderReading
 from groksweep.cluster.tracking.client import checked_uri
+from groksweep.sweeps.commands.run import run_sweep
+from groksweep.sweeps.design.options import Options
 from groksweep.trainables.errors import InputError
 
 
-def scoring_sweep(
-    name: str,
-    results: Path,
-    workers: int | None,
-    address: str | None,
-    tracking_uri: str | None,
-    **sizes: int | None,
-) -> Sweep:
+def score_study(name: str, sizes: Mapping[str, int | None], options: Options) -> int:
     gcs = GCS(**{size: value for size, value in sizes.items() if value is not None})
-    machines = Machines(chosen_address(address), workers, "cpu")
-    tracking_uri = checked_uri(tracking_uri) if tracking_uri else None
-    folder = StudyFolder.existing(results, name)
-    record = folder.read()
+    with reserved(FolderReading.existing(Path(options.dir), name)) as folder:
+        return run_sweep(_scoring_sweep(folder, gcs, options))
+
+
+def _scoring_sweep(folder: FolderReading, gcs: GCS, options: Options) -> Sweep:
+    machines = Machines(chosen_address(options.address), options.workers, "cpu")
+    tracking_uri = checked_uri(options.tracking_uri) if options.tracking_uri else None
+    name, record = folder.name, folder.read()
     if any({"task", "model"} & arm.settings.keys() for arm in record.arms.values()):
         raise InputError(
             f"GCS is defined on the built-in model and task, and {name!r} has its own. Call "

@@ -2,83 +2,58 @@
 
 import shlex
 import socket
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
-from typing import Literal
 
 from groksweep.analysis.words import count
 from groksweep.cluster.driver import Sweep
+from groksweep.cluster.execution.claim import reserved
 from groksweep.cluster.machines.slots import Machines, chosen_address
 from groksweep.cluster.storage.follow_up_tables import problem
 from groksweep.cluster.storage.record import RunRecord
-from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.cluster.storage.study_folder import FolderReading, RunState
 from groksweep.cluster.tracking.client import checked_uri
 from groksweep.cluster.tracking.uri_secrets import without_password
 from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing, with_their_lines
 from groksweep.sweeps.commands.language_cost import warn_of_cpu
 from groksweep.sweeps.design.catalog import find_study
-from groksweep.sweeps.design.horizon import Epochs, Steps
-from groksweep.sweeps.design.request import Options, make_request
+from groksweep.sweeps.design.options import Options
+from groksweep.sweeps.design.request import make_request, results_name
 from groksweep.sweeps.design.study import Study
-from groksweep.sweeps.report.writing import current_report, report_on
+from groksweep.sweeps.report.writing import current_report, print_report
 from groksweep.sweeps.terminal.output import dir_option, tell
 from groksweep.sweeps.terminal.study_progress import Display
-from groksweep.trainables.errors import InputError
 from groksweep.trainables.packs.fused import pack_key
 from groksweep.trainables.progress import Outcome
 
 
-def make_sweep(
-    *,
-    study: Study | str,
-    results: Path,
-    name: str | None,
-    quick: bool,
-    seeds: int | None,
-    epochs: int | None,
-    steps: int | None,
-    arms: Sequence[str] | None,
-    changes: Mapping[str, str],
-    workers: int | None,
-    device: Literal["auto", "cpu", "cuda"],
-    runs_per_gpu: int | None,
-    pack_width: int | None,
-    address: str | None,
-    tracking_uri: str | None,
-) -> Sweep:
-    if epochs and steps:
-        raise InputError("--epochs and --steps both set the horizon. Give one of them.")
-    if workers and runs_per_gpu:
-        raise InputError(
-            "--workers and --runs-per-gpu both set the runs at once. Give one of them."
-        )
-    if arms is not None and not arms:
-        raise InputError("--arms names no arm. Write it as --arms baseline,svb.")
-    tracking_uri = checked_uri(tracking_uri) if tracking_uri else None
-    options = Options(
-        name=name,
-        quick=quick,
-        seeds=seeds,
-        horizon=Epochs(epochs) if epochs else Steps(steps) if steps else None,
-        arms=arms,
-        changes=changes,
-    )
+@contextmanager
+def reserved_sweep(study: Study | str, options: Options) -> Iterator[Sweep]:
+    """A sweep that is to run, whose folder is locked before it is first read."""
     study = find_study(study) if isinstance(study, str) else study
+    with reserved(_folder_of(study, options)) as folder:
+        yield make_sweep(study, options, folder)
+
+
+def make_sweep(study: Study | str, options: Options, folder: FolderReading | None = None) -> Sweep:
+    tracking_uri = checked_uri(options.tracking_uri) if options.tracking_uri else None
+    study = find_study(study) if isinstance(study, str) else study
+    folder = folder or _folder_of(study, options)
     with with_their_lines():
-        request = make_request(study, options, results)
+        request = make_request(study, options, folder)
     every = request.settings.values()
     machines = Machines(
-        chosen_address(address),
-        workers,
-        device,
-        runs_per_gpu,
-        pack_width,
+        chosen_address(options.address),
+        options.workers,
+        options.device,
+        options.runs_per_gpu,
+        options.pack_width,
         usual_sharers=min(settings.model.runs_per_gpu for settings in every),
         can_all_fuse=all(map(pack_key, every)),
         threads=max(settings.threads for settings in every),
     )
-    folder = StudyFolder(results, request.name)
     return Sweep(
         folder,
         request.record,
@@ -90,16 +65,22 @@ def make_sweep(
     )
 
 
+def _folder_of(study: Study, options: Options) -> FolderReading:
+    return FolderReading(Path(options.dir), results_name(study, options.name, quick=options.quick))
+
+
 def run_sweep(sweep: Sweep) -> int:
     warn_of_cpu(sweep)
     rehearse_what_is_missing(sweep)
+    report = cache(partial(current_report, sweep.folder, rebuild=False))
     with Display(sweep.asked.unit) as display:
-        states, lacking = sweep.run(display, partial(current_report, sweep.folder, rebuild=False))
+        states, lacking = sweep.run(display, report)
     if not display.has_worked and sweep.trains:
         tell(
             f"Nothing to train: {sweep.folder.name} has the {count(len(states), 'run')} asked for."
         )
-    stored = report_on(sweep.folder, rebuild=False)
+    document, stored = report()
+    print_report(sweep.folder, document)
     for name in list(sweep.follow_ups)[:1]:
         if (table := sweep.folder.path / f"{name}.csv").exists():
             print(f"Scores:  {table}")

@@ -2,19 +2,20 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from groksweep.analysis.words import count
 from groksweep.cluster.driver import Sweep
+from groksweep.cluster.execution.claim import reserved
 from groksweep.cluster.search.arms import refuse_other_rules
 from groksweep.cluster.search.confirmation import confirmation
 from groksweep.cluster.search.driver import SearchSweep
 from groksweep.cluster.storage.search_record import Objective, SearchRecord
-from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
 from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing
 from groksweep.sweeps.commands.run import make_sweep, run_sweep
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.horizon import Epochs
+from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.request import results_name
 from groksweep.sweeps.design.search import EXAMPLE, Search
 from groksweep.sweeps.design.search_rules import search_rules
@@ -28,20 +29,21 @@ QUICK_TRIALS = 3
 QUICK_SEEDS = 2
 
 
-def tune_study(study: str, trials: int | None, objective: Objective | None, **options: Any) -> int:
+def tune_study(
+    study: str, trials: int | None, objective: Objective | None, options: Options
+) -> int:
     """`options` are those of `run`, and describe the confirmation."""
     found = find_study(study)
-    search = _search_of(found, trials, objective, quick=options["quick"])
-    name, results = results_name(found, options["name"], quick=options["quick"]), options["results"]
-    options["name"] = options["name"] or f"{name}-tuned"
-    untuned = make_sweep(study=found, **options)
+    search = _search_of(found, trials, objective, quick=options.quick)
+    name = results_name(found, options.name, quick=options.quick)
+    untuned = make_sweep(found, replace(options, name=options.name or f"{name}-tuned"))
     untuned = replace(
         untuned,
         asked=replace(untuned.asked, design=untuned.asked.design | {"search": _design(found)}),
     )
     rules = search_rules(found, _as_confirmed(search, untuned), untuned.asked, untuned.settings)
     searching = SearchSweep(
-        StudyFolder(results, f"{name}-search"),
+        FolderReading(untuned.folder.results, f"{name}-search"),
         replace(
             untuned.asked,
             description=f"A search over {found.name}. Its winners are in {untuned.folder.name}.",
@@ -53,8 +55,9 @@ def tune_study(study: str, trials: int | None, objective: Objective | None, **op
         untuned.tracking_uri,
     )
     _check_confirmation(untuned, rules)
-    report = partial(current_report, searching.folder, rebuild=False)
-    searched = searching.run(SearchDisplay(searching.folder), report)
+    with reserved(searching.folder) as folder:
+        report = partial(current_report, folder, rebuild=False)
+        searched = replace(searching, folder=folder).run(SearchDisplay(folder), report)
     return _confirm(untuned, searching.folder, searched)
 
 
@@ -116,10 +119,11 @@ def _confirm(untuned: Sweep, folder: StudyFolder, search: SearchRecord) -> int:
         tell(f"No winner for {', '.join(without)}: no candidate {reason}. Try more --trials.")
     status = int(bool(without))
     if len(without) < len(untuned.settings):
-        earlier = untuned.folder.read().arms if untuned.folder.exists() else ()
-        record, settings = confirmation(untuned.asked, untuned.settings, search, earlier)
-        tell(f"Confirming on fresh seeds: {', '.join(settings)}.")
-        status |= run_sweep(replace(untuned, asked=record, settings=settings))
+        with reserved(untuned.folder) as tuned:
+            earlier = tuned.read().arms if tuned.exists() else ()
+            record, settings = confirmation(untuned.asked, untuned.settings, search, earlier)
+            tell(f"Confirming on fresh seeds: {', '.join(settings)}.")
+            status |= run_sweep(replace(untuned, folder=tuned, asked=record, settings=settings))
     print(f"Search:  {folder.path / 'report.html'}")
     if crashed := [one.name for one in candidates if one.state == "crashed"]:
         tell(

@@ -16,12 +16,13 @@ from groksweep.sweeps.report.inputs import built_files
 from groksweep.sweeps.terminal.output import console, print_list, print_section
 
 
-def report_on(folder: StudyFolder, *, rebuild: bool) -> list[RunState]:
-    """Print the report, and return the runs that it is on."""
-    document, states = current_report(folder, rebuild=rebuild, if_unwritable=_print)
+def report_on(folder: StudyFolder, *, rebuild: bool) -> None:
+    print_report(folder, current_report(folder, rebuild=rebuild, if_unwritable=_print)[0])
+
+
+def print_report(folder: StudyFolder, document: dict[str, Any]) -> None:
     _print(document)
     print(f"\nReport:  {folder.path / 'report.html'}\nRuns:    {folder.path / 'runs.csv'}")
-    return states
 
 
 def current_report(
@@ -39,9 +40,13 @@ def current_report(
     is_whole = all((folder.path / name).exists() for name in old_files)
     try:
         if rebuild or document.get("digest") != digest or not is_whole:
+            # First, since a driver may write newer ones while the figures are drawn.
+            failure = _failure_to_write_tables(folder, record)
             files = built_files(folder, record, states, due, digest)
             document = json.loads(files["report.json"])
-            _write(folder, record, files, old_files)
+            if failure:
+                raise failure
+            _write(folder, files, old_files)
     except OSError as error:
         if document.get("digest") == digest:
             if_unwritable(document)
@@ -49,11 +54,15 @@ def current_report(
     return document, states
 
 
-def _write(
-    folder: StudyFolder, record: StudyRecord, files: dict[str, bytes], old_files: list[str]
-) -> None:
-    # Read anew: a driver may have gone on while the figures were drawn.
-    write_tables(folder, record)
+def _failure_to_write_tables(folder: StudyFolder, record: StudyRecord) -> OSError | None:
+    try:
+        write_tables(folder, record)
+    except OSError as error:
+        return error
+    return None
+
+
+def _write(folder: StudyFolder, files: dict[str, bytes], old_files: list[str]) -> None:
     for file in (*folder.path.glob("figures/*"), *folder.path.glob("tables/*")):
         if (name := f"{file.parent.name}/{file.name}") in old_files and name not in files:
             file.unlink()

@@ -11,8 +11,9 @@ import pytest
 import groksweep
 from groksweep.cluster.storage.lock import hold_study
 from groksweep.sweeps.design.catalog import BUILT_IN, find_study
-from groksweep.sweeps.design.horizon import Epochs, Steps
-from groksweep.sweeps.design.request import Options, make_request
+from groksweep.sweeps.design.horizon import Steps
+from groksweep.sweeps.design.options import Options
+from groksweep.sweeps.design.request import make_request
 from groksweep.sweeps.design.study import Arm
 from tests.clusters import free_port
 from tests.processes import Command
@@ -138,14 +139,14 @@ def test_a_regularizers_own_setting_keeps_a_name_that_we_took_later():
 
     study = tiny_study(Arm("plain"), Arm("own", regularizer=Scheduled(), schedule="linear"))
     for changes, expected in (({}, "linear"), ({"schedule": "steps"}, "steps")):
-        arms = make_request(study, Options(changes=changes)).settings
+        arms = make_request(study, Options(set=changes)).settings
         assert arms["own"].regularizer.schedule == expected
         assert arms["own"].schedule == arms["plain"].schedule == "constant"
 
 
 def test_a_horizon_is_rounded_up_to_an_evaluation():
     def horizon(epochs, **changes):
-        options = Options(horizon=Epochs(epochs), changes={"evaluate_every": 50, **changes})
+        options = Options(epochs=epochs, set={"evaluate_every": 50, **changes})
         return make_request(tiny_study(), options).record.runs[0].stop.horizon
 
     assert [horizon(epochs) for epochs in (99, 101, 150)] == [99, 150, 150]
@@ -153,7 +154,7 @@ def test_a_horizon_is_rounded_up_to_an_evaluation():
 
 
 def test_gcs_sizes_beyond_a_smaller_task_are_left_out():
-    names = make_request(find_study("coherence"), Options(changes={"p": 23})).follow_ups
+    names = make_request(find_study("coherence"), Options(set={"p": 23})).follow_ups
     assert [name for name in names if name.endswith("d8")] == ["gcs_n100_k15_d8", "gcs_n400_k15_d8"]
 
 
@@ -173,7 +174,7 @@ def test_gcs_says_what_stored_results_lack(cli):
 
 def test_options_shape_the_request():
     study = tiny_study(Arm("a"), Arm("b", method="l2", batch_size=24), seeds=[7, 3])
-    options = Options(seeds=4, horizon=Steps(10), changes={"strength": "0.5", "lr": "0.1"})
+    options = Options(seeds=4, steps=10, set={"strength": "0.5", "lr": "0.1"})
     record = make_request(study, options).record
     assert [(r.arm, r.seed, r.stop.horizon) for r in record.runs] == [
         *(("a", seed, 4) for seed in (7, 3, 8, 9)),

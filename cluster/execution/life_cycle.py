@@ -1,0 +1,162 @@
+"""What every driver does, for a study or a search: decide, claim, train, report and tidy up."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+from groksweep.cluster.errors import cannot_write
+from groksweep.cluster.execution.claim import Claim, Reservation, claimed
+from groksweep.cluster.execution.recipes import Packed
+from groksweep.cluster.execution.store import News, Recipe
+from groksweep.cluster.machines.connection import ray_session
+from groksweep.cluster.machines.memory import MemoryNeed
+from groksweep.cluster.machines.slots import Machines
+from groksweep.cluster.storage.follow_up_tables import write_tables
+from groksweep.cluster.storage.record import StudyRecord
+from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
+from groksweep.cluster.tracking.tracker import Tracker
+
+if TYPE_CHECKING:
+    from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
+    from groksweep.cluster.execution.ray_workers import Crew
+    from groksweep.cluster.execution.tune_thread import TuneThread
+
+_WORK_PER_TABLE_WRITE = 20
+
+
+class Watcher(Protocol):
+    """Shows the work to its user."""
+
+    def update(self, news: News) -> None: ...
+    def notice(self, text: str) -> None: ...
+
+
+class Destination(Protocol):
+    """Where a study or a search trains, and where its results go."""
+
+    @property
+    def folder(self) -> FolderReading: ...
+    @property
+    def machines(self) -> Machines: ...
+    @property
+    def memory(self) -> MemoryNeed: ...
+    @property
+    def tracking_uri(self) -> str | None: ...
+
+
+class Work(ABC):
+    """What a driver has decided to do. Deciding writes nothing, and may end in a refusal."""
+
+    record: StudyRecord
+    """What the folder is to hold."""
+    is_due: bool
+    """Whether there is anything for Ray to do."""
+    most_runs: int
+    """How many could train at once."""
+    recipes: Mapping[str, Recipe] = {}
+    """By arm, unless each run brings its own."""
+    follow_ups: Mapping[tuple[str, str], Packed] = {}
+    """By the names of the arm and the follow-up."""
+
+    def store(self, claim: Claim) -> None:
+        claim.store(self.record)
+
+    @abstractmethod
+    def tuning(
+        self, crew: "Crew", queue: "FollowUpQueue", claim: Claim, tracker: Tracker
+    ) -> AbstractContextManager["TuneThread"]:
+        """Hand the runs to Tune. The block ends when they and their follow-ups have."""
+
+
+_Work = TypeVar("_Work", bound=Work)
+
+
+def drive(
+    where: Destination, decide: Callable[[], _Work], watcher: Watcher, report: Callable[[], object]
+) -> _Work:
+    """`report` writes the report once the work is done, in time for MLflow to get it.
+
+    Raises:
+        KeyboardInterrupt: after a signal, once the running runs have been saved.
+    """
+    folder = where.folder
+    where.machines.check()
+    if (work := decide()).is_due:
+        where.memory.require_room(where.machines)
+    with claimed(folder) as claim:
+        if not isinstance(folder, Reservation):  # so another driver may have come between
+            folder.forget()
+            work = decide()
+        work.store(claim)
+        with _kept_current(where, work.record, watcher) as tracker:
+            if work.is_due:
+                try:
+                    _train(where, work, claim, tracker, watcher)
+                finally:
+                    folder.forget_runs()  # a store that was restarted has lost its latest news
+            report()
+    return work
+
+
+def _train(
+    where: Destination, work: Work, claim: Claim, tracker: Tracker, watcher: Watcher
+) -> None:
+    folder, live = where.folder, where.folder.live()
+    tables = _LiveTables(folder, work.record)
+
+    def tell(news: News) -> None:
+        folder.note(news.changed.values())
+        watcher.update(news)
+        tracker.update([*news.changed, *news.followed_up], news.running)
+        tables.update(news)
+
+    with ray_session(where.machines.address) as scratch:
+        from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
+        from groksweep.cluster.execution.ray_workers import Crew
+        from groksweep.cluster.execution.supervision import Supervision
+
+        crew = Crew(where.machines, work.most_runs, where.memory, scratch, watcher.notice)
+        crew.start_store(live, claim.token, work.record, dict(work.recipes))
+        queue = FollowUpQueue(crew.store, live, work.record, work.follow_ups)
+        with work.tuning(crew, queue, claim, tracker) as tuning:
+            Supervision(crew, tuning, queue, tell).run()
+
+
+@contextmanager
+def _kept_current(where: Destination, record: StudyRecord, watcher: Watcher) -> Iterator[Tracker]:
+    """Feed MLflow meanwhile, and write the tables at the end, however that comes."""
+    tracker, in_a_hurry = Tracker(where.folder, record, where.tracking_uri, watcher.notice), True
+    try:
+        try:
+            yield tracker
+        except BaseException:
+            with suppress(OSError):  # a more telling error is on its way
+                write_tables(where.folder, tracker.record)
+            raise
+        in_a_hurry = False
+        try:
+            write_tables(where.folder, tracker.record)
+        except OSError as error:
+            raise cannot_write(error) from None
+    finally:
+        tracker.close(in_a_hurry=in_a_hurry)
+
+
+class _LiveTables:
+    """Keeps the tables current while follow-ups come in, at a small share of the driver's time."""
+
+    def __init__(self, folder: StudyFolder, record: StudyRecord) -> None:
+        self._write = partial(write_tables, folder, record)
+        self._is_stale = bool(record.follow_ups)  # an extension has outdated their rows
+        self._due_at = 0.0
+
+    def update(self, news: News) -> None:
+        self._is_stale |= bool(news.followed_up)
+        if self._is_stale and (started := time.monotonic()) >= self._due_at:
+            with suppress(OSError):  # the store reports a disk that fails
+                self._write()
+            self._is_stale = False
+            self._due_at = started + _WORK_PER_TABLE_WRITE * (time.monotonic() - started)
