@@ -21,6 +21,7 @@ from groksweep.cluster.execution.store import Recipe
 from groksweep.cluster.execution.worker import Worker
 from groksweep.sweeps.commands.cli import run as run_command
 from groksweep.sweeps.commands.run import make_sweep
+from groksweep.sweeps.design.options import Options
 from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.loop.training import Run
@@ -102,7 +103,8 @@ def stand_in_sweep(
     arguments: Sequence[str], *, epoch_seconds: float, workers: int, log: Path
 ) -> Sweep:
     """The sweep that `groksweep run` makes of `arguments`, with stand-ins for its runs."""
-    sweep = make_sweep(**run_command.make_context("run", list(arguments)).params)
+    given = run_command.make_context("run", list(arguments)).params
+    sweep = make_sweep(given.pop("study"), Options(**given))
     horizon = sweep.asked.runs[0].stop.horizon
     log.mkdir()
 

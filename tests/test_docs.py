@@ -12,6 +12,7 @@ from groksweep.sweeps.commands.cli import cli
 from groksweep.sweeps.commands.run import make_sweep
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.horizon import Epochs
+from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.search_rules import search_rules
 from tests.manual import EXAMPLES, PAGES, README, ROOT, block_commands, blocks, commands, text
 from tests.processes import run
@@ -86,7 +87,8 @@ def assert_understood(name, arguments, corpus):
     if arguments[0].startswith("benchmarks/"):
         arguments = [str(ROOT / arguments[0]), *arguments[1:]]
     given = command.make_context(name, list(arguments)).params
-    sweep = make_sweep(**{k: v for k, v in given.items() if k not in ("trials", "objective")})
+    shared = {k: v for k, v in given.items() if k not in ("study", "trials", "objective")}
+    sweep = make_sweep(given["study"], Options(**shared))
     if name == "tune":
         study = find_study(arguments[0])
         search_rules(study, study.search, sweep.asked, sweep.settings)

@@ -45,7 +45,7 @@ def allocators_peak(settings):
 def language_model(folder):
     write_corpus(folder, {"train.txt": "w1 w2 w3 " * 4000, "valid.txt": "w1 w2 " * 50})
     changes = {"context": 64, "batch_size": 128}
-    return make_request(language_study(folder), Options(changes=changes)).settings["baseline"]
+    return make_request(language_study(folder), Options(set=changes)).settings["baseline"]
 
 
 @pytest.mark.parametrize(

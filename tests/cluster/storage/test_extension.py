@@ -9,10 +9,19 @@ from groksweep.cluster.execution.claim import claimed
 from groksweep.cluster.storage.extension import extended
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.design.horizon import Epochs
-from groksweep.sweeps.design.request import Options, make_request
 from groksweep.sweeps.design.study import Arm
 from groksweep.trainables.errors import InputError
-from tests.tiny import EASY, TINY, Restless, contents, open_store, tiny_study, train, work
+from tests.tiny import (
+    EASY,
+    TINY,
+    Restless,
+    contents,
+    open_store,
+    request_for,
+    tiny_study,
+    train,
+    work,
+)
 
 FIRST_RESTLESS = Restless
 
@@ -23,7 +32,7 @@ class Scheduled(Restless):
 
 
 def ask(folder, study, **options):
-    return extended(folder, make_request(study, Options(**options)).record)
+    return extended(folder, request_for(study, **options).record)
 
 
 def missing(folder, record):

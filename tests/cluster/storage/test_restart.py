@@ -201,7 +201,7 @@ def test_only_runs_with_a_usable_checkpoint_are_said_to_resume(tmp_path, capsys)
 
 
 def test_plan_names_a_restart_and_counts_its_time(tmp_path, monkeypatch, capsys):
-    folder, request = without_weights(tmp_path), make_request(STUDY, Options(**LONGER))
+    folder, request = without_weights(tmp_path), make_request(STUDY, Options(epochs=6))
     monkeypatch.setattr(planning, "seconds_per_epoch", lambda settings: 1000)
     monkeypatch.setattr(planning, "duration", lambda seconds: f"{seconds - START_SECONDS:.0f} s")
     machines = Machines(device="cpu")

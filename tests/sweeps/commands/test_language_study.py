@@ -117,10 +117,7 @@ def test_the_live_table_shows_perplexity(tmp_path, corpus):
 
 
 def test_a_gpu_gets_one_run_unless_asked_otherwise(corpus):
-    unset = dict.fromkeys(("name", "seeds", "epochs", "steps", "arms", "workers", "address"))
-    options = {"quick": False, "changes": {}, "device": "auto", "tracking_uri": None}
-    unset |= {"runs_per_gpu": None, "pack_width": None}
-    machines = make_sweep(study=language_study(corpus), results=corpus, **unset, **options).machines
+    machines = make_sweep(language_study(corpus), Options(dir=corpus)).machines
     nodes = [Capacity(cores=16, gpus=2)]
     assert machines.slots(nodes, runs=15).on(nodes) == 2
     assert replace(machines, workers=4).slots(nodes, runs=15).resources["GPU"] == 0.5
@@ -195,7 +192,7 @@ def test_the_full_model_trains_on_wikitext_in_4_gb_and_resumes_to_the_bit(tmp_pa
     except InputError as error:
         pytest.skip(f"needs GPT-2's tokenizer. {error}")
     data = shared / "data" / "wikitext-2"
-    task = make_request(STUDY, Options(changes={"data": str(data)})).settings["strong"].task
+    task = make_request(STUDY, Options(set={"data": str(data)})).settings["strong"].task
     assert task.counts == (50_257, 2_422_480, 256_061)  # as the corpus's README has them
 
     # Validation takes a few windows at a time, so a short one needs as much memory as a long one.

@@ -107,9 +107,7 @@ SAME_TEXT = {
 
 
 def stored(data, **changes):
-    return make_request(
-        language_study(None), Options(changes={"data": str(data), **changes})
-    ).record
+    return make_request(language_study(None), Options(set={"data": str(data), **changes})).record
 
 
 @pytest.mark.parametrize("form", SAME_TEXT)

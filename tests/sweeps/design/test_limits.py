@@ -15,7 +15,7 @@ from groksweep.sweeps.design.horizon import Epochs, Steps
 from groksweep.sweeps.design.request import Options, make_request
 from groksweep.sweeps.design.study import Arm
 from groksweep.trainables.errors import InputError
-from tests.tiny import TINY, contents, open_store, tiny_study, train, work
+from tests.tiny import TINY, contents, open_store, request_for, tiny_study, train, work
 
 STUDY = tiny_study(seeds=[0])
 UNEQUAL = tiny_study(Arm("three"), Arm("six", batch_size=4), Arm("one", batch_size=99), seeds=[0])
@@ -24,8 +24,8 @@ COSINE = replace(TINY, schedule="cosine")
 
 
 def ask(results, study, **options):
-    request = make_request(study, Options(**options), results)
-    return extended(StudyFolder(results, request.name), request.record)
+    folder = StudyFolder(results, request_for(study, **options).name)
+    return extended(folder, request_for(study, folder, **options).record)
 
 
 def horizons(record):
