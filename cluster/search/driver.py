@@ -57,7 +57,7 @@ class _SearchWork(Work):
     def __init__(self, sweep: SearchSweep, database: Database, watcher: SearchWatcher) -> None:
         self.steering = Steering(sweep.folder, sweep.asked, sweep.starts)
         self._database: Database | None = database
-        self._watcher = watcher
+        self._folder, self._watcher = sweep.folder, watcher
         self._first = self._advance(())
         self.is_due, search = bool(self._first), self.steering.search
         self.most_runs = len(sweep.starts) * min(search.at_once, search.trials) * len(search.seeds)
@@ -100,6 +100,7 @@ class _SearchWork(Work):
 
     def _advance(self, returned: Sequence[str]) -> list[Order]:
         runs, self.record = self.steering.advance(returned), self.steering.record
+        self._folder.watch(runs)  # they are judged as soon as Tune has them back
         return [
             Order(run, self.record.arms[run.arm], recipe_of(run.arm, self.steering.settings(run)))
             for run in runs

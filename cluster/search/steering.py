@@ -3,7 +3,7 @@
 Nothing here knows Ray. All that it decides follows from the folder, so it goes on after any kill.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -44,10 +44,8 @@ class Steering:
     def settings(self, run: RunRecord) -> Settings:
         return settings_of(self.search.by_name[run.arm], self._starts)
 
-    def advance(self, returned: Collection[str] = ()) -> list[RunRecord]:
+    def advance(self, returned: Iterable[str] = ()) -> list[RunRecord]:
         """Take back the runs of these ids, judge and draw what can be, and hand out more runs."""
-        if returned:
-            self._folder = self._folder.live()  # a run comes back before the store's news of it
         self._training.difference_update(returned)
         while changed := [*filter(None, map(self._next_of, self._starts))]:
             self.record = with_candidates(self.record, changed, self._asked, self._starts)

@@ -151,6 +151,7 @@ class FolderReading(StudyFolder):
         with self._mutex:
             self._latests: dict[str, tuple[Commit | None, bool]] = {}
             self._origins: dict[str, Origin] = {}
+            self._watched: set[str] = set()
 
     def note(self, changed: Iterable[RunState]) -> None:
         """Take the store's word for these runs."""
@@ -158,6 +159,11 @@ class FolderReading(StudyFolder):
             for state in changed:
                 self._latests[state.run.run_id] = state.commit, state.outcome is Outcome.CRASHED
                 self._origins.pop(state.run.run_id, None)
+
+    def watch(self, runs: Iterable[RunRecord]) -> None:
+        """Read these anew each time, until `forget_runs`: the news of them would come too late."""
+        with self._mutex:
+            self._watched.update(run.run_id for run in runs)
 
     def read(self) -> StudyRecord:
         self._record = self._record or super().read()
@@ -175,7 +181,7 @@ class FolderReading(StudyFolder):
 
     def _latest(self, run: RunRecord) -> tuple[Commit | None, bool]:
         with self._mutex:
-            if run.run_id not in self._latests:
+            if run.run_id not in self._latests or run.run_id in self._watched:
                 self._latests[run.run_id] = super()._latest(run)
             return self._latests[run.run_id]
 

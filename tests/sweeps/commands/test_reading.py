@@ -127,8 +127,12 @@ def test_a_reading_gives_what_the_disk_would(tmp_path):
         while store.begin(record.runs[1].run_id):
             pass
         reading.note(store.news(stop=False).changed.values())
-    assert [state.outcome for state in reading.states(record)] == ["pending", "crashed"]
-    assert reading.states(record) == folder.states(record)
+        assert [state.outcome for state in reading.states(record)] == ["pending", "crashed"]
+        assert reading.states(record) == folder.states(record)
+
+        reading.watch(record.runs)
+        work(store, record.runs[0])
+        assert reading.state(record, record.runs[0]).outcome == "censored"
     reading.write(request_for(STUDY, seeds=3).record)
     assert repr(reading.read()) == repr(StudyFolder(tmp_path, "tiny").read())
 
