@@ -23,8 +23,8 @@ from groksweep.sweeps.commands.cli import run as run_command
 from groksweep.sweeps.commands.run import make_sweep
 from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
 from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.kinds import CLASSIFICATION
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.numerics.kappa import kappa_is_due
 from groksweep.trainables.progress import SAME_AGE_EPOCH, Progress, Row, Stop
 
 
@@ -117,7 +117,7 @@ def stand_in_sweep(
             row={
                 name: value for name, value in trail.rows[-1].items() if name not in summary.kappa
             },
-            kappa_epochs=frozenset(filter(kappa_is_due, range(horizon + 1))),
+            kappa_epochs=frozenset(filter(CLASSIFICATION.has_kappa, range(horizon + 1))),
             evaluate_every=settings.evaluate_every,
             epoch_seconds=epoch_seconds,
             workers=workers,

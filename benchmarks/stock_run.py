@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from benchmarks.stock_model import StockTransformer
 from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.numerics.kappa import kappa_is_due
+from groksweep.trainables.kinds import CLASSIFICATION
 from groksweep.trainables.numerics.random_streams import generator
 
 _EVALUATION_BATCH = 1024  # on a CPU, faster than a whole split at once
@@ -60,7 +60,7 @@ class StockRun:
             logits = torch.cat([self.model(batch) for batch in batches])
             row[f"{name}_loss"] = float(F.cross_entropy(logits, targets))
             row[f"{name}_accuracy"] = float((logits.argmax(dim=-1) == targets).float().mean())
-        if kappa_is_due(self.epoch):
+        if CLASSIFICATION.has_kappa(self.epoch):
             kappas = [torch.linalg.cond(matrix.double()) for matrix in self.model.matrices()]
             row["kappa"] = float(torch.stack(kappas).log().mean().exp())
         return row

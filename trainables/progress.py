@@ -53,7 +53,7 @@ class Progress:
     @property
     def age(self) -> int:
         """In `unit`, as the horizon is."""
-        return self.step if self.unit == "step" else self.epoch
+        return int(getattr(self, self.unit))
 
     @property
     def position(self) -> str:

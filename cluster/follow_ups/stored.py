@@ -1,5 +1,6 @@
 """Rebuild follow-ups, settings and snapshots from a results folder, without the study's file."""
 
+import importlib
 from dataclasses import fields
 from typing import Any
 
@@ -19,11 +20,7 @@ from groksweep.trainables.custom.code_text import CodeText
 from groksweep.trainables.custom.redaction import fingerprint
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.snapshots import weights_at
-from groksweep.trainables.models.language_model import LanguageModel
-from groksweep.trainables.models.transformer import Transformer
 from groksweep.trainables.parts.part import snake_case
-from groksweep.trainables.tasks.classification import ModularArithmetic
-from groksweep.trainables.tasks.corpus import Corpus
 
 
 def record_of(
@@ -48,35 +45,35 @@ def standing_follow_ups(record: StudyRecord) -> dict[str, FollowUp]:
 
 def stored_architecture(arm: ArmRecord, own: Settings | None = None) -> Settings:
     """The arm's task and model, with the user's classes from `own`. All else is a default."""
-    if arm.unit == "step":
-        classes: dict[str, Any] = {"task": Corpus, "model": LanguageModel}
-    else:
-        classes = {"task": ModularArithmetic, "model": Transformer}
     parts = {}
-    for part, cls in classes.items():
-        if (kind := arm.settings.get(part)) is not None:
-            cls = type(getattr(own, part, None))
-            if snake_case(cls) != kind:
-                raise InputError(
-                    f"The {part} {kind} is a user's own, and results hold no code. To load its "
-                    "weights, give groksweep.load the study in place of its name."
-                )
+    for part in ("task", "model"):
+        is_own = part not in arm.classes
+        cls: Any = type(getattr(own, part, None)) if is_own else _offered(arm.classes[part])
+        if is_own and snake_case(cls) != arm.settings[part]:
+            raise InputError(
+                f"The {part} {arm.settings[part]} is a user's own, and results hold no code. To "
+                "load its weights, give groksweep.load the study in place of its name."
+            )
         stored = {
             f.name: arm.settings.get(f"{part}.{f.name}", arm.settings.get(f.name, f.default))
             for f in fields(cls)
         }
         lists = [f.name for f in fields(cls) if isinstance(f.default, tuple)]
         values = stored | {name: tuple(stored[name]) for name in lists}
-        if kind is not None:  # a key is stored as its digest
+        if is_own:  # a key is stored as its digest
             given = {name: getattr(getattr(own, part), name) for name in values}
             values |= {n: value for n, value in given.items() if as_stored(n, value) == stored[n]}
         parts[part] = cls(**values)
-        if kind is not None and not _is_as_stored(CodeText(parts[part]), arm):
+        if is_own and not _is_as_stored(CodeText(parts[part]), arm):
             raise InputError(
-                f"The code or the examples of the {part} {kind} have changed since the run was "
-                "trained. Restore them to load it: study.json holds the code as it was."
+                f"The code or the examples of the {part} {arm.settings[part]} have changed since "
+                "the run was trained. Restore them to load it: study.json holds the code as it was."
             )
     return Settings(**parts, grok_accuracy=None)
+
+
+def _offered(name: str) -> Any:
+    return getattr(importlib.import_module("groksweep"), name)
 
 
 def _is_as_stored(code: CodeText, arm: ArmRecord) -> bool:

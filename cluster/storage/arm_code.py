@@ -2,15 +2,18 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from groksweep.cluster.storage.record import ArmRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.cluster.storage.upgrades import is_same_fingerprint, without_caches
 from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.custom.code_text import EMPTY, CodeText
+from groksweep.trainables.custom.code_text import CodeText
 from groksweep.trainables.custom.own_files import OwnFiles
 from groksweep.trainables.custom.redaction import fingerprint, masked, without_home
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.used_settings import used_in_place_of
+from groksweep.trainables.parts.part import is_built_in
 
 _SHOWN_LINES = 20
 
@@ -20,18 +23,28 @@ def arm_record(settings: Settings, factors: Mapping[str, str]) -> ArmRecord:
     others = [CodeText(part) for part in settings.own_parts if part is not settings.regularizer]
     details = details_of([regularizer, *others])
     text = regularizer.unmasked + "\n".join(code.unmasked for code in others)
-    asked, used = settings.flat(), used_in_place_of(settings)
+    parts = {"task": settings.task, "model": settings.model}
     return ArmRecord(
-        asked | used,
-        settings.steps_per_epoch,
-        regularizer.text,
-        fingerprint(text) + fingerprint_of(details),
-        settings.task.unit,
-        "\n".join(code.text for code in others),
-        dict(factors),
-        details,
-        {name: asked[name] for name in used},
+        code=regularizer.text,
+        other_code="\n".join(code.text for code in others),
+        details=details,
+        fingerprint=fingerprint(text) + fingerprint_of(details),
+        unit=settings.kind.unit,
+        classes={name: type(part).__name__ for name, part in parts.items() if is_built_in(part)},
+        factors=dict(factors),
+        **recorded_settings(settings),
     )
+
+
+def recorded_settings(settings: Settings) -> dict[str, Any]:
+    """The fields of an `ArmRecord` that follow from the values of the settings."""
+    asked, used = settings.flat(), used_in_place_of(settings)
+    return {
+        "settings": asked | used,
+        "unused": {name: asked[name] for name in used},
+        "defaults": settings.departures(),
+        "steps_per_epoch": settings.steps_per_epoch,
+    }
 
 
 def details_of(codes: Iterable[CodeText]) -> dict[str, str]:
@@ -44,8 +57,8 @@ def fingerprint_of(details: Mapping[str, str]) -> str:
 
 
 def has_fingerprint(arm: ArmRecord, stored: str) -> bool:
-    """Say whether a run's `settings.json` was written for this code. Format 3 has no details."""
-    return stored in (arm.fingerprint, arm.fingerprint[:16])
+    """Say whether a run's `settings.json` was written for this code."""
+    return is_same_fingerprint(stored, arm.fingerprint)
 
 
 def code_differences(stored: ArmRecord, asked: ArmRecord) -> list[str]:
@@ -55,7 +68,7 @@ def code_differences(stored: ArmRecord, asked: ArmRecord) -> list[str]:
         ("its own parts' code", stored.other_code, asked.other_code),
     ):
         if before is not None and now is not None:
-            before = before if stored.details else _without_caches(before, asked.details)
+            before = before if stored.details else without_caches(before, asked.details)
             if lines := _changed_lines(before, now):
                 differences.append("\n    ".join([f"{whose}:", *lines]))
     return differences or detail_differences(stored.details, asked.details)
@@ -100,9 +113,3 @@ def _changed_lines(before: str, now: str) -> list[str]:
             lines += [f"-{line}" for line in old[old_start:old_end]]
             lines += [f"+{line}" for line in new[new_start:new_end]]
     return lines[:_SHOWN_LINES]
-
-
-def _without_caches(code: str, details: Mapping[str, str]) -> str:
-    """Up to format 3, the code was written down after a model's `build` had filled its caches."""
-    empty = tuple(f"{key.split(': ', 1)[1]}[" for key, value in details.items() if value == EMPTY)
-    return "\n".join(line for line in code.split("\n") if not line.startswith(empty))

@@ -15,6 +15,7 @@ from typing import Any
 from groksweep.cluster.storage.atomic import write_atomically
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.cluster.storage.upgrades import upgraded_step
 from groksweep.trainables.custom.redaction import in_every_text, without_secrets
 
 _REFERENCE = "reference.json"
@@ -41,13 +42,10 @@ class FollowUpFolder:
 
     def measured(self) -> list[Measured]:
         """In the order of steps. A damaged file counts as missing, and is computed again."""
-        found = {
-            entry["step"]: Measured(**entry)
-            for file in self._path.glob("[0-9]*.json")
-            for entry in _read(file) or []
-        }
-        if len(self.steps) == 1 and 0 in found:  # format 2 stored a format 1 run's end as step 0
-            return [replace(found[0], step=self.steps[0])]
+        files = self._path.glob("[0-9]*.json")
+        entries = (Measured(**entry) for file in files for entry in _read(file) or [])
+        upgraded = (replace(one, step=upgraded_step(one.step, self.steps)) for one in entries)
+        found = {one.step: one for one in upgraded}
         return [found[step] for step in self.steps if step in found]
 
     def missing_steps(self) -> list[int]:

@@ -4,11 +4,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from groksweep.cluster.storage.search_record import Candidate, SearchRecord
-from groksweep.trainables.config.later_settings import LATER_SETTINGS
-from groksweep.trainables.custom.redaction import in_every_text, masked, without_secrets
+from groksweep.cluster.storage.upgrades import FORMAT_VERSION as FORMAT_VERSION
+from groksweep.cluster.storage.upgrades import upgraded_study
+from groksweep.trainables.kinds import KINDS, Kind
 from groksweep.trainables.progress import Stop, Unit, depends_on_horizon
 
-FORMAT_VERSION = 4
 MAX_RUNS = 10_000
 
 
@@ -29,6 +29,14 @@ class ArmRecord:
     """What else the user's code computes with: see `CodeText`."""
     unused: dict[str, Any] = field(default_factory=dict)
     """The settings that the user's optimizer passes over. `settings` has what it uses instead."""
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """Of the built-in settings that have another value. Results from before a setting had these."""
+    classes: dict[str, str] = field(default_factory=dict)
+    """The offered names of the `task` and the `model`, where they are built in."""
+
+    @property
+    def kind(self) -> Kind:
+        return KINDS[self.unit]
 
     @property
     def asked_settings(self) -> dict[str, Any]:
@@ -36,7 +44,7 @@ class ArmRecord:
 
     @property
     def steps_per_unit(self) -> int:
-        return self.steps_per_epoch if self.unit == "epoch" else 1
+        return self.kind.steps_per_unit(self.steps_per_epoch)
 
     @property
     def depends_on_horizon(self) -> bool:
@@ -89,9 +97,13 @@ class StudyRecord:
     """If the arms are a search's winners."""
 
     @property
-    def unit(self) -> Unit:
+    def kind(self) -> Kind:
         """All arms of a study have the same."""
-        return next(iter(self.arms.values())).unit
+        return next(iter(self.arms.values())).kind
+
+    @property
+    def unit(self) -> Unit:
+        return self.kind.unit
 
     @property
     def command(self) -> str:
@@ -106,36 +118,14 @@ class StudyRecord:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "StudyRecord":
-        if content["format_version"] < 4:
-            content = _without_leaks(content)
-        values = {key: value for key, value in content.items() if key != "format_version"}
-        values["arms"] = {name: ArmRecord(**arm) for name, arm in content["arms"].items()}
-        if content["format_version"] == 1:
-            for settings in (values["base"], *(arm.settings for arm in values["arms"].values())):
-                _upgrade(settings)
+        values = {k: v for k, v in upgraded_study(content).items() if k != "format_version"}
+        values["arms"] = {name: ArmRecord(**arm) for name, arm in values["arms"].items()}
         values["runs"] = [
             RunRecord(**run | {"stop": Stop(**run["stop"])}) for run in content["runs"]
         ]
         values["follow_ups"] = {
-            name: FollowUpRecord(**one) for name, one in content.get("follow_ups", {}).items()
+            name: FollowUpRecord(**one) for name, one in values["follow_ups"].items()
         }
         for name in ("search", "tuned_by"):
-            values[name] = content.get(name) and SearchRecord.from_json(content[name])
+            values[name] = values[name] and SearchRecord.from_json(values[name])
         return cls(**values)
-
-
-def _without_leaks(content: dict[str, Any]) -> dict[str, Any]:
-    """Up to format 3, code was stored with all its values, keys from the environment too."""
-    arms = {
-        name: arm | {key: masked(arm[key]) for key in ("code", "other_code") if arm.get(key)}
-        for name, arm in content["arms"].items()
-    }
-    texts = {key: content[key] for key in ("base", "design", "follow_ups") if key in content}
-    return content | dict(in_every_text(without_secrets, texts | {"arms": arms}))
-
-
-def _upgrade(settings: dict[str, Any]) -> None:
-    for name, value in LATER_SETTINGS.items():
-        if name in settings:  # a user's regularizer had a setting of that name
-            settings[f"regularizer.{name}"] = settings[name]
-        settings[name] = value

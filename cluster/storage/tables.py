@@ -7,23 +7,19 @@ from typing import Any
 
 from groksweep.analysis.csv_text import csv_bytes
 from groksweep.cluster.storage.atomic import write_if_changed
+from groksweep.cluster.storage.columns import COLUMNS, RunFacts
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.trainables.progress import Outcome, Progress, Row
-
-_KAPPA_COLUMNS = ("arithmetic", "embed", "attn", "mlp", "unembed", "dropped")
+from groksweep.trainables.progress import Row
 
 
 def runs_table(record: StudyRecord, states: list[RunState]) -> list[dict[str, Any]]:
     """One row per run. A value that does not exist is None."""
-    varied, has_language = varied_settings(record), record.unit == "step"
-    rows = []
-    for state in states:
-        row, settings = _row(record, state), record.arms[state.run.arm].settings
-        if has_language:
-            row |= {"steps_trained": state.progress.step, **perplexities(state)}
+    varied, rows = varied_settings(record), []
+    for run in (RunFacts(record, state) for state in states):
+        row = {column.name: column.value(run) for column in COLUMNS[record.kind]}
         for name in varied:
-            row[f"setting.{name}" if name in row else name] = settings.get(name)
+            row[f"setting.{name}" if name in row else name] = run.arm.settings.get(name)
         rows.append(row)
     return rows
 
@@ -73,59 +69,4 @@ def final_row(state: RunState) -> Row:
         "step": progress.step,
         **measured,
         **state.commit.summary.kappa,
-    }
-
-
-def _row(record: StudyRecord, state: RunState) -> dict[str, Any]:
-    run, progress, time = state.run, state.progress, state.time
-    arm = record.arms[run.arm]
-    final = state.commit.summary if state.commit and state.outcome.finished else None
-    kappa = final.kappa if final else {}
-    grok_epoch, memorized_epoch = progress.grok_epoch, progress.memorized_epoch
-    return {
-        "run_id": run.run_id,
-        "arm": run.arm,
-        "method": arm.settings["method"],
-        "strength": arm.settings.get("strength"),
-        "seed": run.seed,
-        "outcome": state.outcome.value,
-        "time": time,
-        "event": None if time is None else int(state.outcome is Outcome.GROKKED),
-        "time_steps": None if time is None else time * arm.steps_per_unit,
-        "horizon": run.stop.horizon,
-        "epochs_trained": progress.epoch,
-        "grok_epoch": grok_epoch,
-        "memorized_epoch": memorized_epoch,
-        "grok_delay": grok_epoch - memorized_epoch if grok_epoch and memorized_epoch else None,
-        "lost_grok": _lost_grok(progress, arm.settings["grok_accuracy"]),
-        "diverged_at": progress.diverged_at,
-        "val_accuracy": progress.val_accuracy,
-        "kappa": kappa.get("kappa"),
-        "kappa_at_100": progress.kappa_at_100,
-        "kappa_landmark": progress.kappa_landmark,
-        **{f"kappa_{column}": kappa.get(f"kappa_{column}") for column in _KAPPA_COLUMNS},
-        "weights_sha256": final.weights_sha256 if final else None,
-    }
-
-
-def _lost_grok(progress: Progress, threshold: float) -> int | None:
-    """None unless the run was evaluated after it had grokked."""
-    if progress.grok_epoch is None or progress.epoch == progress.grok_epoch:
-        return None
-    # The last evaluation may lie after the history's last row.
-    return int(progress.lost_grok or (progress.val_accuracy or 0) < threshold)
-
-
-def perplexities(state: RunState) -> dict[str, Any]:
-    progress, is_complete = state.progress, state.outcome is Outcome.COMPLETED
-    best = progress.best_perplexity if state.outcome.finished else None
-    final = progress.perplexity if is_complete else None
-    best_step = progress.best_step
-    if final and best and final < best:  # the horizon lies between two rows of the history
-        best, best_step = final, progress.step
-    return {
-        "best_perplexity": best,
-        "best_step": None if best is None else best_step,
-        "final_perplexity": final,
-        "degradation": final / best if final and best else None,
     }

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from groksweep.cluster.storage.record import ArmRecord
-from groksweep.trainables.progress import Progress, Row, Unit
+from groksweep.trainables.kinds import Kind
+from groksweep.trainables.progress import Progress, Row
 
 AGES = ("epoch", "step")
 """What a row holds beside its measures."""
@@ -18,7 +19,7 @@ AGES = ("epoch", "step")
 
 @dataclass(frozen=True)
 class Thinning:
-    unit: Unit
+    kind: Kind
     evaluate_every: int = 1
     grok_accuracy: float | None = None
     events: Collection[int | None] = ()
@@ -27,15 +28,13 @@ class Thinning:
     @classmethod
     def of(cls, arm: ArmRecord, progress: Progress | None = None) -> "Thinning":
         events = (progress.memorized_epoch, progress.grok_epoch) if progress else ()
-        return cls(arm.unit, arm.settings["evaluate_every"], arm.settings["grok_accuracy"], events)
+        return cls(arm.kind, arm.settings["evaluate_every"], arm.settings["grok_accuracy"], events)
 
     def is_anchor(self, row: Row) -> bool:
-        """Epochs with two significant digits, or by step the evaluations numbered with three."""
-        age = int(row[self.unit])
-        if self.unit == "step":
-            return _is_round(math.ceil(age / self.evaluate_every), digits=3)
-        # κ is measured at few epochs, among them those that the analyses look up.
-        return _is_round(age, digits=2) or age in self.events or "kappa" in row
+        age = int(row[self.kind.unit])
+        # Where κ is measured at few ages, those are the ones that the analyses look up.
+        is_looked_up = self.kind.can_grok and (age in self.events or "kappa" in row)
+        return is_looked_up or self.kind.is_always_drawn(age, self.evaluate_every)
 
     def kept(self, rows: Sequence[Row], *, has_ended: bool) -> list[Row]:
         """Return the rows that remain, each with its ages and only the measures that remain.
@@ -61,10 +60,6 @@ class Thinning:
                 row = stretch[place]
                 kept.setdefault(place, {age: row[age] for age in AGES})[name] = row[name]
         return [kept[place] for place in sorted(kept) if 0 < place < len(stretch) - 1]
-
-
-def _is_round(number: int, digits: int) -> bool:
-    return bool(number % 10 ** max(0, len(str(number)) - digits) == 0)
 
 
 def _notable(values: list[float], threshold: float | None) -> set[int]:

@@ -5,13 +5,14 @@ import json
 from collections.abc import Iterable
 from functools import cached_property
 
+from groksweep.cluster.storage.columns import COLUMNS, RunFacts
 from groksweep.cluster.storage.follow_up_folder import follow_ups_of
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.cluster.storage.tables import all_rows, final_row, perplexities
+from groksweep.cluster.storage.tables import all_rows, final_row
 from groksweep.cluster.storage.thinning import AGES, Thinning
 from groksweep.cluster.tracking.bulk_metrics import Point
-from groksweep.trainables.progress import LANDMARK_EPOCH, SAME_AGE_EPOCH, Outcome, Row
+from groksweep.trainables.progress import Outcome, Row
 
 
 class RunPoints:
@@ -71,11 +72,11 @@ class RunPoints:
 
     def unthinned(self) -> dict[int, Row]:
         """The whole history, by age."""
-        return {int(row[self._thinning.unit]): row for row in all_rows(self.history)}
+        return {int(row[self._thinning.kind.unit]): row for row in all_rows(self.history)}
 
     def _points(self, rows: Iterable[Row]) -> list[Point]:
         return [
-            (name, value, int(row[self._thinning.unit]))
+            (name, value, int(row[self._thinning.kind.unit]))
             for row in rows
             for name, value in row.items()
             if name not in AGES
@@ -84,18 +85,13 @@ class RunPoints:
 
 def _results(record: StudyRecord, state: RunState) -> list[Point]:
     """A finished run's results, each at the age it is true of."""
-    progress, candidate = state.progress, record.candidate(state.run)
-    if state.time is None or (candidate is not None and candidate.state != "complete"):
+    run, candidate = RunFacts(record, state), record.candidate(state.run)
+    if run.time is None or (candidate is not None and candidate.state != "complete"):
         return []  # a candidate may yet be pruned
     results = [
-        ("time", state.time, state.time),
-        ("event", int(state.outcome is Outcome.GROKKED), state.time),
-        ("grok_epoch", progress.grok_epoch, state.time),
-        ("memorized_epoch", progress.memorized_epoch, progress.memorized_epoch or 0),
-        ("final_kappa", final_row(state).get("kappa"), progress.age),
-        ("kappa_at_100", progress.kappa_at_100, SAME_AGE_EPOCH),
-        ("kappa_landmark", progress.kappa_landmark, LANDMARK_EPOCH),
-        ("search_objective", candidate.objective if candidate else None, state.time),
-        *((name, value, progress.age) for name, value in perplexities(state).items()),
+        (column.metric or column.name, column.value(run), column.true_at(run))
+        for column in COLUMNS[record.kind]
+        if column.true_at
     ]
+    results.append(("search_objective", candidate and candidate.objective, run.time))
     return [(name, value, step) for name, value, step in results if value is not None]

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from itertools import islice
 
-from groksweep.trainables.progress import Unit
+from groksweep.trainables.kinds import Kind
 
 PAGE_SIZE = 100
 """The runs that MLflow's page loads, and so charts, until its "Load more" is pressed."""
@@ -13,18 +13,6 @@ _MAX_TAG_LENGTH = 20_000
 _VIEW = "byarm"
 _WORKFLOW = "workflowType=machine_learning"
 _SECTION = "groksweep"
-_SHOWN = {
-    "epoch": (
-        "κ and grokking, where “Step” is the epoch",
-        "val_accuracy",
-        ("time", "event", "kappa_at_100", "final_kappa"),
-    ),
-    "step": (
-        "κ and perplexity",
-        "val_perplexity",
-        ("best_perplexity", "final_perplexity", "degradation", "final_kappa"),
-    ),
-}
 
 
 def _chart(metric: str, kind: str, scale: str = "linear") -> dict[str, object]:
@@ -42,8 +30,8 @@ def _chart(metric: str, kind: str, scale: str = "linear") -> dict[str, object]:
     }
 
 
-def experiment_tags(unit: Unit, arms: Iterable[str]) -> dict[str, str]:
-    title, curve, results = _SHOWN[unit]
+def experiment_tags(kind: Kind, arms: Iterable[str]) -> dict[str, str]:
+    title, curve, results = kind.title, kind.curve, kind.headline
     state: dict[str, object] = {
         "groupBy": {
             "aggregateFunction": "average",
@@ -61,7 +49,7 @@ def experiment_tags(unit: Unit, arms: Iterable[str]) -> dict[str, str]:
         ],
         "compareRunCharts": [
             _chart("kappa", "LINE", scale="log"),
-            _chart(curve, "LINE", scale="log" if curve == "val_perplexity" else "linear"),
+            _chart(curve, "LINE", scale="linear" if kind.can_grok else "log"),
             *(_chart(result, "BAR") for result in results),
         ],
     }

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.kinds import MAX_EPOCHS as MAX_EPOCHS
 from groksweep.trainables.parts.fields import Bounds, Checked, Count
-
-MAX_EPOCHS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -32,9 +31,9 @@ class Steps(Checked):
 
     def age(self, settings: Settings) -> int:
         """The horizon in the unit of the task."""
-        if settings.task.unit == "step":
-            return self.steps
-        return Epochs(math.ceil(self.steps / settings.steps_per_epoch)).epochs
+        age = math.ceil(self.steps / settings.steps_per_unit)
+        Bounds(at_most=settings.kind.longest_horizon).check(f"{settings.kind.unit}s", age)
+        return age
 
     def in_steps(self, steps_per_epoch: int) -> int:
         return self.steps

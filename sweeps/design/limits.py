@@ -2,8 +2,9 @@
 
 from groksweep.cluster.storage.horizons import Arms, common_steps, covering, horizons_of, is_timed
 from groksweep.cluster.storage.record import StudyRecord
-from groksweep.sweeps.design.horizon import MAX_EPOCHS, Epochs, Steps
+from groksweep.sweeps.design.horizon import Epochs, Steps
 from groksweep.trainables.errors import InputError
+from groksweep.trainables.kinds import MAX_EPOCHS
 
 
 def horizons(horizon: Epochs | Steps, arms: Arms) -> dict[str, int]:
@@ -16,7 +17,7 @@ def horizons(horizon: Epochs | Steps, arms: Arms) -> dict[str, int]:
     for name, arm in arms.items():
         follows = is_timed(arm) and not arm.depends_on_horizon
         steps = horizon.in_steps(longest if follows else arm.steps_per_epoch)
-        if arm.unit == "epoch" and steps > MAX_EPOCHS * arm.steps_per_epoch:
+        if steps > arm.kind.longest_horizon * arm.steps_per_unit:
             raise InputError(
                 f"The arm {name!r} would need more than the limit of {MAX_EPOCHS:,} epochs for the "
                 f"{steps:,} steps that every arm gets. Use at most --steps "

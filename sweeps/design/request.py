@@ -18,7 +18,6 @@ from groksweep.sweeps.corpus.preparation import SOURCES, hashed_base, prepared
 from groksweep.sweeps.design.horizon import Epochs, Steps
 from groksweep.sweeps.design.limits import horizons, inherited
 from groksweep.sweeps.design.study import Study, refuse_too_many
-from groksweep.trainables.config.later_settings import LATER_SETTINGS
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.parts.fields import convert
@@ -183,9 +182,7 @@ def _first_seeds(seeds: Sequence[int], count: int) -> list[int]:
 
 
 def _meant(key: str, arms: Mapping[str, Settings]) -> str:
-    own = f"regularizer.{key}"
-    is_taken = key in LATER_SETTINGS and any(own in arm.flat() for arm in arms.values())
-    return own if is_taken else key
+    return max((arm.meant_by(key) for arm in arms.values()), key=len)
 
 
 def _check_changes(changes: Mapping[str, Any], arms: Mapping[str, Settings]) -> None:

@@ -15,7 +15,7 @@ from groksweep.sweeps.design.search import Range, Search, Values
 from groksweep.sweeps.design.study import MAX_ARM_NAME, Study
 from groksweep.trainables.config.settings import Settings, as_stored
 from groksweep.trainables.errors import InputError, unknown
-from groksweep.trainables.numerics.kappa import kappa_is_due
+from groksweep.trainables.kinds import CLASSIFICATION
 
 FIRST_SEED = 1_000_000
 MAX_CHOICES = 1_000
@@ -64,7 +64,7 @@ def search_rules(
     if not is_scheduled and all(space.keys().isdisjoint(_SCHEDULE) for space in spaces.values()):
         horizon = min(horizon, max(evaluated(search.horizon.epochs, s) for s in starts.values()))
     age = min(horizon, asked.runs[0].stop.min_epochs) * (search.objective == "kappa")
-    kappa_epoch = next(filter(kappa_is_due, range(age, -1, -1)))
+    kappa_epoch = next(filter(CLASSIFICATION.has_kappa, range(age, -1, -1)))
     if search.objective == "kappa" and not kappa_epoch:
         raise InputError("κ is compared at min_epochs, which is 0. Use --set min_epochs=100.")
     usual = (epoch * 10**power for power in range(6) for epoch in _PAUSES)

@@ -119,7 +119,7 @@ class Study(Checked):
         for horizon in (self.horizon, self.quick.horizon or self.horizon):
             if not isinstance(horizon, Epochs | Steps):
                 raise InputError(f"horizon is {horizon!r}. Write Epochs(n) or Steps(n).")
-        if len({arm.settings(self.base).task.unit for arm in self.arms}) > 1:
+        if len({arm.settings(self.base).kind for arm in self.arms}) > 1:
             raise InputError("Some arms model language and some do not. Make two studies of them.")
 
     @property

@@ -17,6 +17,7 @@ from groksweep.cluster.machines.slots import Slots
 from groksweep.cluster.storage.restart import Origin
 from groksweep.cluster.storage.study_folder import RunState, by_arm
 from groksweep.sweeps.terminal.output import console, duration, table
+from groksweep.trainables.kinds import KINDS
 from groksweep.trainables.progress import Outcome, Progress, Unit
 
 _LINE_SECONDS = 10.0
@@ -26,7 +27,7 @@ _ACTIVITIES_PER_LINE = 4
 
 class Display:
     def __init__(self, unit: Unit = "epoch") -> None:
-        self._has_grokking = unit == "epoch"
+        self._kind = KINDS[unit]
         self.has_worked = False
         self._console = console(stderr=True)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
@@ -104,7 +105,7 @@ class Display:
         """It may be the folder's, or a longer arm's, and so not what the command says."""
         least, most = (pick(state.run.stop.horizon for state in states) for pick in (min, max))
         span = f"{most:,}" if least == most else f"{least:,} to {most:,}, by arm"
-        return f"The horizon is {'epoch' if self._has_grokking else 'step'} {span}."
+        return f"The horizon is {self._kind.unit} {span}."
 
     def _note_slots(self, has_slots: bool) -> None:
         is_pending = (state.outcome is Outcome.PENDING for state in self._states.values())
@@ -117,7 +118,7 @@ class Display:
         self._has_slots = has_slots
 
     def _line(self) -> str:
-        if not self._has_grokking:
+        if not self._kind.can_grok:
             running = (
                 state for state in self._states.values() if state.run.run_id in self._running
             )
@@ -134,12 +135,12 @@ class Display:
             (
                 arm,
                 f"{sum(state.outcome.finished for state in states)}/{len(states)}",
-                self._grokked(states) if self._has_grokking else self._best_perplexity(states),
+                self._grokked(states) if self._kind.can_grok else self._best_perplexity(states),
                 "  ".join(self._activity(s) for s in states if s.run.run_id in self._running),
             )
             for arm, states in by_arm(self._states.values()).items()
         ]
-        result = "grokked" if self._has_grokking else "best perplexity"
+        result = "grokked" if self._kind.can_grok else "best perplexity"
         arms = table(("arm", "done", result, "training now"), rows)
         arms.columns[-1].justify = "left"
         done = sum(state.outcome.finished for state in self._states.values())
@@ -148,7 +149,7 @@ class Display:
 
     def _activity(self, state: RunState) -> str:
         progress = self._progress(state)
-        if not self._has_grokking:
+        if not self._kind.can_grok:
             latest = f", perplexity {progress.perplexity:,.1f}" if progress.perplexity else ""
             return f"seed {state.run.seed}: {progress.position}{latest}"
         return f"seed {state.run.seed}: {progress.position}, {progress.val_accuracy or 0:.0%}"
@@ -184,7 +185,7 @@ class Display:
                 progress, stop = self._progress(state), state.run.stop
                 last = stop.last_age(progress.grok_epoch)
                 usual = last if progress.grok_epoch else median(lengths or [stop.min_epochs])
-                usual = usual if self._has_grokking else last
+                usual = usual if self._kind.can_grok else last
                 likely += max(0, min(usual, last) - progress.age)
                 overdue += last - progress.age if progress.age > usual else 0
         pace = (time.monotonic() - began) / trained

@@ -6,17 +6,18 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import torch
 
-from groksweep.trainables.config.later_settings import LATER_SETTINGS
 from groksweep.trainables.config.measures import Measure, check_measures
 from groksweep.trainables.custom.redaction import in_every_text, without_secrets
 from groksweep.trainables.custom.watchdog import watched
 from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.kinds import Kind
+from groksweep.trainables.models.language_model import LanguageModel
 from groksweep.trainables.models.own_model import Model
 from groksweep.trainables.models.transformer import Transformer
 from groksweep.trainables.optimizers.own_optimizer import Optimizer
@@ -34,12 +35,22 @@ from groksweep.trainables.progress import depends_on_horizon
 from groksweep.trainables.regularizers.built_in import REGULARIZERS, Baseline
 from groksweep.trainables.regularizers.hooks import Regularizer, defined_hooks
 from groksweep.trainables.tasks.classification import ModularArithmetic
+from groksweep.trainables.tasks.corpus import Corpus
 
 MAX_PARAMETERS = 50_000_000
 
 _PARTS = ("task", "model", "regularizer")
 _OPTIONAL = ("optimizer", "measures")
 """Named among the settings only where they are used."""
+_UNNAMED = (ModularArithmetic, Transformer, Corpus, LanguageModel)
+"""Run ids leave these classes out. Any other task or model is named, built in or not."""
+_KEEP_THEIR_NAMES = (
+    *("lr", "weight_decay", "betas", "batch_size", "grok_accuracy"),
+    *("operation", "p", "train_fraction", "depth", "width", "heads", "mlp_width", "activation"),
+    *("layer_norm", "attention_bias", "init_std", "rotary_fraction"),
+    *("data", "tokenizer", "context", "train_tokens", "val_tokens", "top_tokens"),
+)
+"""Any other built-in name yields to a regularizer's field, so a new setting changes no study."""
 
 _T = TypeVar("_T")
 
@@ -93,7 +104,7 @@ class Settings(Checked):
                 f"{type(self.regularizer).__name__} acts on the sublayers of a built-in model, and "
                 f"would do nothing to {type(self.model).__name__}. Put it into the module."
             )
-        if self.task.unit == "step" and self.grok_accuracy is not None:
+        if not self.kind.can_grok and self.grok_accuracy is not None:
             raise InputError(
                 f"{type(self.task).__name__} has no grok epoch to look for. Set grok_accuracy=None."
             )
@@ -108,6 +119,10 @@ class Settings(Checked):
                 f"{MAX_PARAMETERS:,}. Lower width, mlp_width or depth."
             )
         self.flat()  # refuses what cannot be stored
+
+    @property
+    def kind(self) -> Kind:
+        return self.task._kind  # private there, since a user's task may have a field `kind`
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -141,7 +156,7 @@ class Settings(Checked):
 
     @property
     def steps_per_unit(self) -> int:
-        return self.steps_per_epoch if self.task.unit == "epoch" else 1
+        return self.kind.steps_per_unit(self.steps_per_epoch)
 
     @property
     def depends_on_horizon(self) -> bool:
@@ -167,7 +182,7 @@ class Settings(Checked):
             for name, (part, attribute) in self._places().items()
         }
         stored = {name: as_stored(name, value) for name, value in values.items()}
-        return {"method": self.regularizer.method} | self._own_names() | stored
+        return {"method": self.regularizer.method} | self._part_names() | stored
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
         """Change whole parts first (`model=...`, `method=...`), then flat names (`p=...`)."""
@@ -184,9 +199,7 @@ class Settings(Checked):
         places = settings._places()
         by_part: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         for name, value in changes.items():
-            if name in LATER_SETTINGS and f"regularizer.{name}" in places:
-                by_part["regularizer"][name] = value
-            elif name in places:
+            if (name := settings.meant_by(name)) in places:
                 part, attribute = places[name]
                 by_part[part][attribute] = value
             elif name not in (*whole, "method"):
@@ -194,6 +207,25 @@ class Settings(Checked):
         own = by_part.pop("", {})
         own |= {part: replace(getattr(settings, part), **new) for part, new in by_part.items()}
         return replace(settings, **own) if own else settings
+
+    def meant_by(self, name: str) -> str:
+        """Return the flat name of the setting that a change of `name` goes to."""
+        places, own = self._places(), f"regularizer.{name}"
+        part = places.get(name, ("", ""))[0]
+        is_built_in_name = name in places and (not part or is_built_in(getattr(self, part)))
+        yields = is_built_in_name and name not in _KEEP_THEIR_NAMES
+        return own if yields and own in places else name
+
+    def departures(self) -> dict[str, Any]:
+        """The defaults of the built-in settings that have another value, by their flat names."""
+        found = {}
+        for name, (part, attribute) in self._places().items():
+            holder = getattr(self, part) if part else self
+            default = holder.__dataclass_fields__[attribute].default
+            is_ours = not part or is_built_in(holder)
+            if is_ours and default is not MISSING and getattr(holder, attribute) != default:
+                found[name] = as_stored(name, default)
+        return found
 
     def run_id(self, arm: str, seed: int, horizon: int | None = None) -> str:
         """Hash what differs from the defaults, so a setting added later leaves old ids alone."""
@@ -204,7 +236,7 @@ class Settings(Checked):
             **({"horizon": horizon} if self.depends_on_horizon else {}),
             **{k: v for k, v in _without_defaults(self).items() if k not in _OPTIONAL},
             **{name: _without_defaults(part) for name, part in self._parts().items()},
-            "own": self._own_names(),
+            "own": self._part_names(),
         }
         canonical = json.dumps({k: v for k, v in identity.items() if v != {}}, sort_keys=True)
         return hashlib.sha256(canonical.encode()).hexdigest()[:16]
@@ -221,19 +253,19 @@ class Settings(Checked):
     def _parts(self) -> dict[str, Part]:
         return {name: part for name in (*_PARTS, "optimizer") if (part := getattr(self, name))}
 
-    def _own_names(self) -> dict[str, Any]:
-        """Name the user's parts, but for the regularizer, whose name is `method`."""
+    def _part_names(self) -> dict[str, Any]:
+        """Name the parts, but for the regularizer, whose name is `method`."""
         names: dict[str, Any] = {
             name: snake_case(type(part))
             for name, part in self._parts().items()
-            if name != "regularizer" and not is_built_in(type(part))
+            if name != "regularizer" and type(part) not in _UNNAMED
         }
         return names | ({"measures": [m.__name__ for m in self.measures]} if self.measures else {})
 
     def _places(self) -> dict[str, tuple[str, str]]:
         """Map each flat name to (part, field). A name that is taken gets its part as a prefix."""
         places = {f.name: ("", f.name) for f in fields(self) if f.name not in _PARTS + _OPTIONAL}
-        reserved = (*_PARTS, *self._own_names(), "method", "arm", "seed")
+        reserved = (*_PARTS, *self._part_names(), "method", "arm", "seed")
         for name, part in self._parts().items():
             for f in fields(part):
                 taken = f.name in places or f.name in reserved

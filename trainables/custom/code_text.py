@@ -30,8 +30,6 @@ from groksweep.trainables.custom.source_files import literals_in, source_of, sta
 from groksweep.trainables.custom.user_code import Ownership, is_users_module
 from groksweep.trainables.parts.part import Part
 
-EMPTY = "0 items"
-
 _WRITTEN_DUNDERS = ("__post_init__", "__call__")
 _OF_THE_MOMENT = (Logger, IOBase, date, UUID, torch.device)
 """They differ between two starts of the same code, or between two machines."""

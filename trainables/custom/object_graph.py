@@ -114,8 +114,8 @@ class Graph:
             if type(value) is int:
                 self._integers.add(value)
             return value
+        label = value.__name__ if isinstance(value, type) else label
         if (name := self._names.get(id(value))) is None:
-            label = value.__name__ if isinstance(value, type) else label
             self._labels[label] += 1
             name = self._names[id(value)] = f"{label}#{self._labels[label]}"
         if name not in self.nodes:

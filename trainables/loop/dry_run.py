@@ -18,8 +18,7 @@ def rehearse(settings: Settings, device: torch.device) -> Learner:
     """Take a step, an evaluation and the measures. Return the learner that took them."""
     with repeatable(device):
         train, val = (part.to(device) for part in settings.task.split(seed=0))
-        is_language = settings.task.unit == "step"
-        rows = math.ceil(_TOKENS / train.inputs[0].numel()) if is_language else _TOKENS
+        rows = settings.task._examples_in(_TOKENS)
         part_size = settings.micro_batch_size or settings.batch_size
         batch = train.take(slice(min(rows, settings.batch_size, part_size)))
         learner = Learner(settings, 0, device)

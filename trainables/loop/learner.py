@@ -121,8 +121,7 @@ class Learner:
 
     def load(self, saved: dict[str, Tensor]) -> None:
         """Into a new learner. Raises `CannotResumeError` if the user's code does not come back."""
-        # Before format 3, a run with AdamW had only its count.
-        self.steps = int(saved["steps" if "steps" in saved else "adamw/steps"])
+        self.steps = old_checkpoints.steps_of(saved)
         for name, weight in self._trained.items():
             weight.copy_(saved[f"weights/{name}"])
         if _ITERATE in saved:
@@ -133,29 +132,17 @@ class Learner:
         if self._own_state and has_own_state(saved):
             self._own_state.load(saved)
         else:
-            self._load_old_format(saved)
+            old_checkpoints.load(saved, self.network, self._trained, self._hook_state, self._inner)
 
     def beyond_old_formats(self) -> str | None:
         """Name something that has changed since the build, and that formats 1 to 3 did not save."""
         assert self._own_state is not None
-        module, optimizer = self.network.module, self.optimizer
-        held: list[object] = [self._hook_state, getattr(optimizer, "inner", None)]
-        held += [layer._buffers for layer in module.modules()] if module is not None else []
-        return self._own_state.changed_beyond(old_checkpoints.held_objects(held, set()))
+        held = old_checkpoints.held_objects(self.network.module, self._hook_state, self._inner)
+        return self._own_state.changed_beyond(held)
 
-    def _load_old_format(self, saved: dict[str, Tensor]) -> None:
-        device = self.parameters.device
-        weights = {path.removeprefix("weights/"): path for path in sorted(saved)}
-        self.network.load_untrained_state(
-            {
-                name: saved[path].to(device, copy=True)
-                for name, path in weights.items()
-                if name != path and name not in self._trained
-            }
-        )
-        old_checkpoints.load_hook_state(self._hook_state, saved, device)
-        if isinstance(self.optimizer, OwnOptimizer):
-            old_checkpoints.load_optimizer(self.optimizer.inner, saved, device)
+    @property
+    def _inner(self) -> torch.optim.Optimizer | None:
+        return self.optimizer.inner if isinstance(self.optimizer, OwnOptimizer) else None
 
     def _new_optimizer(self) -> AdamW | OwnOptimizer:
         settings = self.settings
@@ -174,7 +161,7 @@ class Learner:
         roots = {
             "context.state": self._hook_state,
             "the model": module,
-            "the optimizer": getattr(self.optimizer, "inner", None),
+            "the optimizer": self._inner,
             "a part": parts,
         }
         # The module's own parameters only lend their places.

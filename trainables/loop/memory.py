@@ -51,15 +51,15 @@ def footprint(settings: Settings) -> Footprint:
     with repeatable(_CPU):
         with _Tally() as data:
             train, val = settings.task.split(seed=0)
-        is_text = settings.task.unit == "step"
+        is_slow = not settings.kind.is_quickly_evaluated
         fewest = math.ceil(_FEWEST_TOKENS / train.inputs[0].numel())
         # A language model's trials are slow, and two of them already show its growth.
-        sizes = (fewest, 2 * fewest) if is_text else _SIZES
+        sizes = (fewest, 2 * fewest) if is_slow else _SIZES
         batch = min(settings.batch_size, train.size)
         rows = min(batch, settings.micro_batch_size or batch)
         step, step_rows = _scaled_up(partial(_step, settings, train, rows < batch), rows, sizes)
         larger = max(train, val, key=lambda part: part.size)
-        at_once = min(larger.size, fewest if is_text else _evaluated_at_once(settings))
+        at_once = min(larger.size, fewest if is_slow else _evaluated_at_once(settings))
         evaluation, evaluated_rows = _scaled_up(
             partial(_evaluation, settings, larger), at_once, sizes
         )

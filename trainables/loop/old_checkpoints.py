@@ -6,37 +6,55 @@ from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from groksweep.trainables.parts.interfaces import Weights
+from groksweep.trainables.parts.interfaces import Network, Weights
 
 
-def load_hook_state(
-    state: MutableMapping[str, dict[str, Any]], saved: Weights, device: torch.device
+def steps_of(saved: Weights) -> int:
+    """Before format 3, a run with AdamW had only its count."""
+    return int(saved["steps" if "steps" in saved else "adamw/steps"])
+
+
+def load(
+    saved: Weights,
+    network: Network,
+    trained: Weights,
+    hook_state: MutableMapping[str, dict[str, Any]],
+    optimizer: Optimizer | None,
 ) -> None:
-    for path in sorted(path for path in saved if path.startswith("regularizer/")):
-        _, name, key = path.split("/", 2)
-        state[name][key] = saved[path].to(device, copy=True)
+    device, untrained = next(iter(trained.values())).device, {}
+    for path in sorted(saved):
+        kind, _, name = path.partition("/")
+        if kind == "weights" and name not in trained:
+            untrained[name] = saved[path].to(device, copy=True)
+        elif kind == "regularizer":
+            name, key = name.split("/", 1)
+            hook_state[name][key] = saved[path].to(device, copy=True)
+    network.load_untrained_state(untrained)
+    if optimizer is not None:
+        _restore(optimizer, json.loads(saved["optimizer/layout"].numpy().tobytes()), saved, device)
 
 
-def load_optimizer(optimizer: Optimizer, saved: Weights, device: torch.device) -> None:
-    _restore(optimizer, json.loads(saved["optimizer/layout"].numpy().tobytes()), saved, device)
+def held_objects(module: nn.Module | None, *others: object) -> Iterator[object]:
+    """Yield what those formats saved: buffers, and tensors and containers, also in optimizers."""
+    buffers = [layer._buffers for layer in module.modules()] if module is not None else []
+    return _held([buffers, others], set())
 
 
-def held_objects(value: object, seen: set[int]) -> Iterator[object]:
-    """Yield what those formats saved of `value`: tensors and containers, also in optimizers."""
+def _held(value: object, seen: set[int]) -> Iterator[object]:
     if id(value) in seen:
         return
     seen.add(id(value))
     if isinstance(value, Tensor):
         yield from (value, value.untyped_storage())
     elif isinstance(value, Optimizer):
-        yield from held_objects(vars(value), seen)
+        yield from _held(vars(value), seen)
     elif isinstance(value, dict | list | tuple | deque):
         yield value
         for item in value.values() if isinstance(value, dict) else value:
-            yield from held_objects(item, seen)
+            yield from _held(item, seen)
 
 
 def _restore(

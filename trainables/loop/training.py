@@ -18,10 +18,9 @@ from groksweep.trainables.loop.dry_run import rehearse
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.snapshots import serialized, snapshot_of, weights_sha256
 from groksweep.trainables.numerics.determinism import conditions, repeatable
-from groksweep.trainables.numerics.kappa import kappa_is_due
 from groksweep.trainables.numerics.random_streams import generator
 from groksweep.trainables.parts.interfaces import Weights
-from groksweep.trainables.progress import SAME_AGE_EPOCH, Progress, Row, Stop
+from groksweep.trainables.progress import Progress, Row, Stop
 
 _OBJECTIVES = "objectives"
 
@@ -45,7 +44,7 @@ class Run:
                 f"the run was given a GPU, but torch {torch.__version__} finds none there. Install "
                 "a CUDA build of torch and its driver, or use --device cpu."
             )
-        self.progress = Progress(unit=settings.task.unit)
+        self.progress = Progress(unit=settings.kind.unit)
         self.trail = Trail()
         self.pack_width: int | None = None
         """Of the pack that trained it last."""
@@ -94,7 +93,7 @@ class Run:
                 state[_OBJECTIVES] = self._stacked_objectives()
             tensors, sha256 = serialized(state), weights_sha256(learner.weights)
             # It may end between two rows. A user's module may notice an evaluation, though.
-            is_harmless = progress.unit == "epoch" and learner.network.module is None
+            is_harmless = self.settings.kind.is_quickly_evaluated and learner.network.module is None
             if self._objectives and (is_harmless or self._has_ended):
                 loss, accuracy = learner.evaluate(self.val)
                 perplexity = self.settings.task.derived({"val_loss": loss}).get("val_perplexity")
@@ -136,7 +135,7 @@ class Run:
         self.progress = replace(self.progress, epoch=epoch, step=steps)
 
     def row_is_due(self, age: int, stop: Stop, last_objective: Tensor) -> bool:
-        if self.progress.unit == "epoch" and (age <= SAME_AGE_EPOCH or kappa_is_due(age)):
+        if self.settings.kind.is_always_evaluated(age):
             return True
         if self.settings.depends_on_horizon and age == stop.horizon:
             return True
@@ -178,8 +177,8 @@ class Run:
         row["val_loss"], row["val_accuracy"] = learner.evaluate(val)
         row["weight_norm"] = float(learner.judged_parameters.double().norm())
         row |= learner.own_measures(self.train, self.val)
-        epoch, regularizer = self.progress.epoch, self.settings.regularizer
-        has_kappa = task.unit == "step" or kappa_is_due(epoch) or regularizer._watches_kappa(epoch)
+        age, settings = self.progress.age, self.settings
+        has_kappa = settings.kind.has_kappa(age) or settings.regularizer._watches_kappa(age)
         self.record(row, self._present_kappa() if has_kappa else None)
 
     def _refuse_incomplete_checkpoint(self) -> None:

@@ -78,12 +78,12 @@ class Transformer(Architecture, Network):
         return _FOLDED_EVALUATION_BATCH if folds else _EVALUATION_BATCH
 
     def check(self, task: Dataset) -> None:
-        if task.unit != "epoch":
+        if not isinstance(task, Task):
             raise InputError(
                 f"Transformer reads `a, b, =`, and cannot be trained on {type(task).__name__}. "
                 "Use model=LanguageModel()."
             )
-        if isinstance(task, Task) and not task.has_two_tokens:
+        if not task.has_two_tokens:
             raise InputError(
                 f"Transformer reads `a, b, =`, so {type(task).__name__}'s inputs must be pairs of "
                 "whole numbers from 0 up: (n, 2). For other inputs, write a Model of your own."

@@ -77,11 +77,3 @@ def _summary(spectra: Mapping[str, Spectrum], groups: Mapping[str, str]) -> dict
         measures[f"matrix_kappa/{name}"] = 10**measured.log10_kappa
         measures[f"matrix_norm/{name}"] = measured.norm
     return measures
-
-
-def kappa_is_due(epoch: int) -> bool:
-    """Every epoch to 10, every 5th to 100, every 20th to 1,000, every 200th to 10,000, ..."""
-    if epoch <= 100:
-        return epoch <= 10 or epoch % 5 == 0
-    stride: int = 2 * 10 ** (len(str(epoch)) - 2)
-    return epoch % stride == 0

@@ -22,6 +22,11 @@ from groksweep.trainables.progress import Row
 from groksweep.trainables.regularizers.hooks import Context, Regularizer
 
 _PER_RUN_FIELDS = ("strength", "upper")
+_PER_RUN_SETTINGS = (
+    *("task", "model", "regularizer", "lr", "weight_decay", "schedule", "warmup_fraction"),
+    *("grok_accuracy", "evaluate_every", "snapshot_every"),
+)
+"""Runs that differ in any other, and so in a new one, do not share a pack."""
 
 _T = TypeVar("_T")
 
@@ -37,7 +42,11 @@ def pack_key(settings: Settings) -> str | None:
         (
             (task.vocabulary, task.size, task.train_size),
             replace(model, init_std=1),
-            (settings.batch_size, settings.betas, settings.threads),
+            [
+                getattr(settings, f.name)
+                for f in fields(settings)
+                if f.name not in _PER_RUN_SETTINGS
+            ],
             (regularizer.method, [getattr(regularizer, name) for name in sorted(shared)]),
         )
     )

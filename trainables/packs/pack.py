@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.kinds import CLASSIFICATION
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.models.transformer import Transformer
 from groksweep.trainables.numerics.determinism import repeatable
-from groksweep.trainables.numerics.kappa import kappa_is_due
 from groksweep.trainables.packs.fused import Fused
 from groksweep.trainables.parts.interfaces import by_name
 from groksweep.trainables.progress import Stop
@@ -101,7 +101,9 @@ class Pack:
             if run.row_is_due(run.progress.epoch + 1, stop, by_run[place, -1])
         ]
         rows = fused.evaluate() if due else []
-        with_kappa = [place for place in due if kappa_is_due(runs[place].progress.epoch + 1)]
+        with_kappa = [
+            place for place in due if CLASSIFICATION.has_kappa(runs[place].progress.epoch + 1)
+        ]
         kappas = dict(zip(with_kappa, fused.kappas(with_kappa) if with_kappa else [], strict=True))
 
         # Nothing below needs device memory, so running out of it leaves every run as it was.

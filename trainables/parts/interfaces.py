@@ -8,9 +8,10 @@ from typing import ClassVar, Literal, NamedTuple, get_args
 import torch
 from torch import Tensor, nn
 
+from groksweep.trainables.kinds import CLASSIFICATION, Kind
 from groksweep.trainables.numerics.kappa import measure_kappa
 from groksweep.trainables.parts.part import Part
-from groksweep.trainables.progress import Row, Unit
+from groksweep.trainables.progress import Row
 
 Weights = Mapping[str, Tensor]
 Perturb = Callable[[Tensor, str], Tensor]
@@ -53,8 +54,7 @@ class Examples(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset(Part):
-    unit: ClassVar[Unit] = "epoch"
-    """What a run's age is counted in: its horizon, its history and where it can be cut."""
+    _kind: ClassVar[Kind] = CLASSIFICATION
 
     @property
     def vocabulary(self) -> int:
@@ -77,6 +77,10 @@ class Dataset(Part):
     def monitored(self, train: Examples) -> Examples:
         """Pick the sample for `train_loss` and `train_accuracy`, and for validation at step 0."""
         return train
+
+    def _examples_in(self, tokens: int) -> int:
+        """How many examples make a trial of about this size."""
+        return tokens
 
     def derived(self, row: Row) -> Row:
         """Return further measures for a row of history, from those that it has."""

@@ -15,9 +15,10 @@ from torch import Tensor
 
 from groksweep.trainables.cache import cache_folder
 from groksweep.trainables.errors import InputError
+from groksweep.trainables.kinds import LANGUAGE, Kind
 from groksweep.trainables.parts.fields import Bounds, Count
 from groksweep.trainables.parts.interfaces import Dataset, Examples
-from groksweep.trainables.progress import Row, Unit
+from groksweep.trainables.progress import Row
 from groksweep.trainables.tasks.token_file import Counts, Tokens, is_whole, map_tokens, read_counts
 
 GPT2_VOCABULARY = 50_257
@@ -39,7 +40,7 @@ class Corpus(Dataset):
     Before a study runs, `data` and `tokenizer` are replaced by the hashes of what they name.
     """
 
-    unit: ClassVar[Unit] = "step"
+    _kind: ClassVar[Kind] = LANGUAGE
 
     data: str | None = None
     """A folder with a training and a validation text. None is WikiText-2, from the hub."""
@@ -109,6 +110,9 @@ class Corpus(Dataset):
         """Windows at even distances, the same for every seed and arm."""
         stride = max(1, train.size * self.context // MONITORED_TOKENS)
         return train.take(slice(None, None, stride))
+
+    def _examples_in(self, tokens: int) -> int:
+        return math.ceil(tokens / self.context)
 
     def derived(self, row: Row) -> Row:
         try:

@@ -3,7 +3,7 @@
 import csv
 import json
 import shutil
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -19,7 +19,7 @@ from groksweep.sweeps.report.writing import report_on
 from groksweep.trainables.errors import InputError
 from tests.fixtures import format_2, format_4
 from tests.searches import search
-from tests.tiny import EASY, Restless, contents, history, tiny_study, train
+from tests.tiny import EASY, TINY, Restless, contents, history, tiny_study, train
 from tests.trainables.custom.test_own_parts import Chosen
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -114,3 +114,34 @@ def test_an_own_optimizer_is_a_change_to_format_1(stored):
     study = replace(STUDY, base=replace(STUDY.base, optimizer=Chosen()))
     with pytest.raises(InputError, match="optimizer: stored None, now 'chosen'"):
         train(stored(1).results, study)
+
+
+def test_a_further_built_in_task_has_ids_of_its_own_and_loads_as_itself(tmp_path, monkeypatch):
+    class Doubled(groksweep.ModularArithmetic):
+        __module__ = "groksweep.trainables.tasks.classification"
+
+        def examples(self):
+            inputs, targets = super().examples()
+            return inputs, 2 * targets % self.p
+
+    monkeypatch.setattr(groksweep, "Doubled", Doubled, raising=False)
+    settings = replace(TINY, task=Doubled(p=7))
+    assert not settings.own_parts
+    assert settings.run_id("a", 0) != TINY.run_id("a", 0)
+    train(tmp_path, tiny_study(Arm("a"), base=settings, seeds=[0]))
+    assert type(groksweep.load("tiny", dir=tmp_path).snapshot("a", 0).task) is Doubled
+
+
+def test_a_setting_that_came_after_the_results_counts_as_its_default(tmp_path):
+    @dataclass(frozen=True, kw_only=True)
+    class Later(groksweep.Settings):
+        epsilon: float = 1e-8
+
+    def study(**later):
+        base = Later(task=TINY.task, model=TINY.model, batch_size=TINY.batch_size, **later)
+        return tiny_study(Arm("a"), base=base, seeds=[0])
+
+    before = contents(train(tmp_path, tiny_study(Arm("a"), seeds=[0])))
+    with pytest.raises(InputError, match=r"epsilon: stored 1e-08, now 0\.1"):
+        train(tmp_path, study(epsilon=0.1))
+    assert contents(train(tmp_path, study())) == before

@@ -21,6 +21,7 @@ from groksweep.cluster.tracking.view import experiment_tags
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.study import Arm
 from groksweep.sweeps.report.writing import current_report
+from groksweep.trainables.kinds import CLASSIFICATION
 from tests.clusters import free_port
 from tests.tiny import EASY, history, open_store, tiny_study, train, work
 from tests.tracking import catch_up, synced
@@ -176,7 +177,7 @@ def test_the_report_is_attached_anew_and_a_users_description_stays(results):
 
 
 def test_the_view_by_arm_fits_its_tag_however_the_arms_are_named(results):
-    tags = experiment_tags("epoch", (f"{'λ' * 96}{n}" for n in range(1_000)))
+    tags = experiment_tags(CLASSIFICATION, (f"{'λ' * 96}{n}" for n in range(1_000)))
     client = client_for(local_store(results))
     assert client.get_experiment(client.create_experiment("wide", tags=tags)).tags == tags
 

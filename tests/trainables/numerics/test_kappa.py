@@ -6,7 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from groksweep.trainables.numerics.kappa import kappa_is_due, measure_kappa, spectrum
+from groksweep.trainables.kinds import CLASSIFICATION
+from groksweep.trainables.numerics.kappa import measure_kappa, spectrum
 
 
 def diagonal(*values):
@@ -39,5 +40,5 @@ def test_means_over_matrices_and_groups():
 
 
 def test_schedule():
-    due = [epoch for epoch in range(1500) if kappa_is_due(epoch)]
+    due = [epoch for epoch in range(1500) if CLASSIFICATION.has_kappa(epoch)]
     assert due == [*range(11), *range(15, 101, 5), *range(120, 1001, 20), 1200, 1400]

@@ -1,0 +1,129 @@
+"""A run's results, each declared once for `runs.csv`, MLflow and the report."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from groksweep.cluster.storage.record import ArmRecord, StudyRecord
+from groksweep.cluster.storage.study_folder import RunState
+from groksweep.trainables.checkpoint import Summary
+from groksweep.trainables.kinds import CLASSIFICATION, LANGUAGE, Kind
+from groksweep.trainables.progress import LANDMARK_EPOCH, SAME_AGE_EPOCH, Outcome
+
+
+class RunFacts:
+    """What the columns are read from. A value that does not exist is None."""
+
+    def __init__(self, record: StudyRecord, state: RunState) -> None:
+        self.run, self.progress, self.outcome = state.run, state.progress, state.outcome
+        self.arm: ArmRecord = record.arms[state.run.arm]
+        self.time = state.time
+        is_final = state.commit is not None and state.outcome.finished
+        self.final: Summary | None = state.commit.summary if state.commit and is_final else None
+
+    def kappa(self, name: str) -> float | None:
+        return self.final and self.final.kappa.get(name)
+
+    @property
+    def grok_delay(self) -> int | None:
+        grokked, memorized = self.progress.grok_epoch, self.progress.memorized_epoch
+        return grokked - memorized if grokked and memorized else None
+
+    @property
+    def lost_grok(self) -> int | None:
+        """None unless the run was evaluated after it had grokked."""
+        progress, threshold = self.progress, self.arm.settings["grok_accuracy"]
+        if progress.grok_epoch is None or progress.epoch == progress.grok_epoch:
+            return None
+        # The last evaluation may lie after the history's last row.
+        return int(progress.lost_grok or (progress.val_accuracy or 0) < threshold)
+
+    @property
+    def final_perplexity(self) -> float | None:
+        return self.progress.perplexity if self.outcome is Outcome.COMPLETED else None
+
+    @property
+    def best(self) -> tuple[float, int | None] | tuple[None, None]:
+        """The lowest perplexity, and its step."""
+        progress, final = self.progress, self.final_perplexity
+        if progress.best_perplexity is None or not self.outcome.finished:
+            return None, None
+        if final and final < progress.best_perplexity:  # the horizon lies between two rows
+            return final, progress.step
+        return progress.best_perplexity, progress.best_step
+
+    @property
+    def degradation(self) -> float | None:
+        final, best = self.final_perplexity, self.best[0]
+        return final / best if final and best else None
+
+
+_Read = Callable[[RunFacts], Any]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    value: _Read
+    type: type = float
+    """`int` and `str` are for those that every run has."""
+    true_at: _Read | None = None
+    """The age at which MLflow shows a finished run's value. Without it, MLflow does not."""
+    metric: str | None = None
+    """Its name in MLflow, where a curve has the column's."""
+
+
+def _time(run: RunFacts) -> int | None:
+    return run.time
+
+
+def _age(run: RunFacts) -> int:
+    return run.progress.age
+
+
+def _kappa(name: str) -> Column:
+    return Column(name, lambda run: run.kappa(name))
+
+
+_OF_EVERY_KIND = (
+    Column("run_id", lambda run: run.run.run_id, str),
+    Column("arm", lambda run: run.run.arm, str),
+    Column("method", lambda run: run.arm.settings["method"], str),
+    Column("strength", lambda run: run.arm.settings.get("strength")),
+    Column("seed", lambda run: run.run.seed, int),
+    Column("outcome", lambda run: run.outcome.value, str),
+    Column("time", _time, true_at=_time),
+    Column("event", lambda run: run.time and int(run.outcome is Outcome.GROKKED), true_at=_time),
+    Column("time_steps", lambda run: run.time and run.time * run.arm.steps_per_unit),
+    Column("horizon", lambda run: run.run.stop.horizon, int),
+    Column("epochs_trained", lambda run: run.progress.epoch, int),
+    Column("grok_epoch", lambda run: run.progress.grok_epoch, true_at=_time),
+    Column(
+        "memorized_epoch",
+        lambda run: run.progress.memorized_epoch,
+        true_at=lambda run: run.progress.memorized_epoch,
+    ),
+    Column("grok_delay", lambda run: run.grok_delay),
+    Column("lost_grok", lambda run: run.lost_grok),
+    Column("diverged_at", lambda run: run.progress.diverged_at),
+    Column("val_accuracy", lambda run: run.progress.val_accuracy),
+    Column("kappa", lambda run: run.kappa("kappa"), true_at=_age, metric="final_kappa"),
+    Column("kappa_at_100", lambda run: run.progress.kappa_at_100, true_at=lambda _: SAME_AGE_EPOCH),
+    Column(
+        "kappa_landmark", lambda run: run.progress.kappa_landmark, true_at=lambda _: LANDMARK_EPOCH
+    ),
+    *(_kappa(f"kappa_{of}") for of in ("arithmetic", "embed", "attn", "mlp", "unembed", "dropped")),
+    Column("weights_sha256", lambda run: run.final and run.final.weights_sha256, str),
+)
+
+COLUMNS: dict[Kind, tuple[Column, ...]] = {
+    CLASSIFICATION: _OF_EVERY_KIND,
+    LANGUAGE: (
+        *_OF_EVERY_KIND,
+        Column("steps_trained", lambda run: run.progress.step, int),
+        Column("best_perplexity", lambda run: run.best[0], true_at=_age),
+        Column("best_step", lambda run: run.best[1], true_at=_age),
+        Column("final_perplexity", lambda run: run.final_perplexity, true_at=_age),
+        Column("degradation", lambda run: run.degradation, true_at=_age),
+    ),
+}

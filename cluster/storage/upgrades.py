@@ -1,0 +1,89 @@
+"""Read what earlier formats stored as today's format would have stored it.
+
+Only their tensors are read elsewhere, by `old_checkpoints`: that takes torch.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from groksweep.trainables.custom.redaction import in_every_text, masked, without_secrets
+from groksweep.trainables.progress import Progress
+
+_Content = dict[str, Any]
+
+_SINCE_FORMAT_2 = {
+    "schedule": "constant",
+    "warmup_fraction": 0.0,
+    "micro_batch_size": None,
+    "evaluate_every": 1,
+    "snapshot_every": None,
+    "loss_precision": "float32",
+    "precision": "float32",
+    "threads": 1,
+}
+_CLASSES_OF_FORMAT_3 = {
+    "epoch": {"task": "ModularArithmetic", "model": "Transformer"},
+    "step": {"task": "Corpus", "model": "LanguageModel"},
+}
+
+
+def upgraded_study(content: _Content) -> _Content:
+    """`content` is that of `study.json`."""
+    for upgrade in _STEPS[content["format_version"] - 1 :]:
+        content = upgrade(content)
+    return content
+
+
+def upgraded_progress(progress: Progress, steps_per_epoch: int) -> Progress:
+    """Format 1 counted only epochs."""
+    return progress if progress.step else replace(progress, step=progress.epoch * steps_per_epoch)
+
+
+def upgraded_step(step: int, steps: list[int]) -> int:
+    """Of a follow-up's row. Format 2 stored the end of a run of format 1 as step 0."""
+    return steps[0] if step == 0 and len(steps) == 1 else step
+
+
+def is_same_fingerprint(stored: str, today: str) -> bool:
+    """Up to format 3, it ended before the part that stands for the details."""
+    return stored in (today, today[:16])
+
+
+def without_caches(code: str, details: Mapping[str, str]) -> str:
+    """Up to format 3, code was written down after a model's `build` had filled its caches."""
+    empty = tuple(
+        f"{key.split(': ', 1)[1]}[" for key, value in details.items() if value == "0 items"
+    )
+    return "\n".join(line for line in code.split("\n") if not line.startswith(empty))
+
+
+def _to_format_2(content: _Content) -> _Content:
+    def with_later_settings(settings: _Content) -> _Content:
+        own = {f"regularizer.{name}": settings[name] for name in settings.keys() & _SINCE_FORMAT_2}
+        return settings | own | _SINCE_FORMAT_2
+
+    arms = {
+        name: arm | {"unit": "epoch", "settings": with_later_settings(arm["settings"])}
+        for name, arm in content["arms"].items()
+    }
+    return content | {"base": with_later_settings(content["base"]), "arms": arms, "follow_ups": {}}
+
+
+def _to_format_3(content: _Content) -> _Content:
+    return {"search": None, "tuned_by": None} | content
+
+
+def _to_format_4(content: _Content) -> _Content:
+    """Code was stored with all its values, keys from the environment too."""
+    arms = {}
+    for name, arm in content["arms"].items():
+        classes = _CLASSES_OF_FORMAT_3[arm["unit"]].items()
+        arms[name] = arm | {key: masked(arm[key]) for key in ("code", "other_code") if arm.get(key)}
+        arms[name]["classes"] = {part: cls for part, cls in classes if part not in arm["settings"]}
+    texts = {key: content[key] for key in ("base", "design", "follow_ups")}
+    return content | dict(in_every_text(without_secrets, texts | {"arms": arms}))
+
+
+_STEPS = (_to_format_2, _to_format_3, _to_format_4)
+FORMAT_VERSION = len(_STEPS) + 1

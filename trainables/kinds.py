@@ -1,0 +1,98 @@
+"""The kinds of task, and all that depends on which it is. Nothing here needs torch."""
+
+import math
+from typing import ClassVar
+
+from groksweep.trainables.progress import SAME_AGE_EPOCH, Unit
+
+MAX_EPOCHS = 1_000_000
+
+
+class Kind:
+    unit: ClassVar[Unit]
+    """What a run's age is counted in: its horizon, its history and where it can be cut."""
+    longest_horizon: ClassVar[float]
+    can_grok: ClassVar[bool]
+    """If not, runs train to the horizon, and are compared by their perplexity."""
+    is_quickly_evaluated: ClassVar[bool]
+    """Then every checkpoint can have an evaluation of its own."""
+    curve: ClassVar[str]
+    """The measure that is charted beside κ."""
+    headline: ClassVar[tuple[str, ...]]
+    """The results that are charted, by their names in MLflow."""
+    title: ClassVar[str]
+
+    def __reduce__(self) -> str:
+        return type(self).__name__.upper()  # there is one of each, also in a worker
+
+    def steps_per_unit(self, steps_per_epoch: int) -> int:
+        raise NotImplementedError
+
+    def is_always_evaluated(self, age: int) -> bool:
+        """Whatever `evaluate_every` is."""
+        raise NotImplementedError
+
+    def has_kappa(self, age: int) -> bool:
+        """Whether an evaluation at this age measures κ."""
+        raise NotImplementedError
+
+    def is_always_drawn(self, age: int, evaluate_every: int) -> bool:
+        """Whether a thinned curve keeps the whole row of this age."""
+        raise NotImplementedError
+
+
+class Classification(Kind):
+    unit = "epoch"
+    longest_horizon = MAX_EPOCHS
+    can_grok = True
+    is_quickly_evaluated = True
+    curve = "val_accuracy"
+    headline = ("time", "event", "kappa_at_100", "final_kappa")
+    title = "κ and grokking, where “Step” is the epoch"
+
+    def steps_per_unit(self, steps_per_epoch: int) -> int:
+        return steps_per_epoch
+
+    def is_always_evaluated(self, age: int) -> bool:
+        return age <= SAME_AGE_EPOCH or self.has_kappa(age)
+
+    def has_kappa(self, age: int) -> bool:
+        """Every epoch to 10, every 5th to 100, every 20th to 1,000, every 200th to 10,000, ..."""
+        if age <= 100:
+            return age <= 10 or age % 5 == 0
+        stride: int = 2 * 10 ** (len(str(age)) - 2)
+        return age % stride == 0
+
+    def is_always_drawn(self, age: int, evaluate_every: int) -> bool:
+        return _is_round(age, digits=2)
+
+
+class Language(Kind):
+    unit = "step"
+    longest_horizon = math.inf
+    can_grok = False
+    is_quickly_evaluated = False
+    curve = "val_perplexity"
+    headline = ("best_perplexity", "final_perplexity", "degradation", "final_kappa")
+    title = "κ and perplexity"
+
+    def steps_per_unit(self, steps_per_epoch: int) -> int:
+        return 1
+
+    def is_always_evaluated(self, age: int) -> bool:
+        return False
+
+    def has_kappa(self, age: int) -> bool:
+        return True
+
+    def is_always_drawn(self, age: int, evaluate_every: int) -> bool:
+        return _is_round(math.ceil(age / evaluate_every), digits=3)
+
+
+CLASSIFICATION, LANGUAGE = Classification(), Language()
+KINDS: dict[Unit, Kind] = {kind.unit: kind for kind in (CLASSIFICATION, LANGUAGE)}
+"""Stored results name a kind by its unit."""
+
+
+def _is_round(number: int, digits: int) -> bool:
+    return bool(number % 10 ** max(0, len(str(number)) - digits) == 0)
