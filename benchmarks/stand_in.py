@@ -21,10 +21,11 @@ from groksweep.cluster.execution.store import Recipe
 from groksweep.cluster.execution.worker import Worker
 from groksweep.sweeps.commands.cli import run as run_command
 from groksweep.sweeps.commands.run import make_sweep
+from groksweep.sweeps.design.options import Options
 from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
 from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.kinds import CLASSIFICATION
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.numerics.kappa import kappa_is_due
 from groksweep.trainables.progress import SAME_AGE_EPOCH, Progress, Row, Stop
 
 
@@ -102,7 +103,8 @@ def stand_in_sweep(
     arguments: Sequence[str], *, epoch_seconds: float, workers: int, log: Path
 ) -> Sweep:
     """The sweep that `groksweep run` makes of `arguments`, with stand-ins for its runs."""
-    sweep = make_sweep(**run_command.make_context("run", list(arguments)).params)
+    given = run_command.make_context("run", list(arguments)).params
+    sweep = make_sweep(given.pop("study"), Options(**given))
     horizon = sweep.asked.runs[0].stop.horizon
     log.mkdir()
 
@@ -117,7 +119,7 @@ def stand_in_sweep(
             row={
                 name: value for name, value in trail.rows[-1].items() if name not in summary.kappa
             },
-            kappa_epochs=frozenset(filter(kappa_is_due, range(horizon + 1))),
+            kappa_epochs=frozenset(filter(CLASSIFICATION.has_kappa, range(horizon + 1))),
             evaluate_every=settings.evaluate_every,
             epoch_seconds=epoch_seconds,
             workers=workers,

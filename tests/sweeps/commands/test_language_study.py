@@ -27,6 +27,7 @@ from groksweep.sweeps.language_model import STUDY
 from groksweep.sweeps.terminal.output import console
 from groksweep.sweeps.terminal.study_progress import Display
 from groksweep.trainables.errors import InputError
+from groksweep.trainables.kinds import LANGUAGE
 from tests.processes import Command, run
 from tests.tiny import contents, history, mlflow_contents, open_store, train, work
 from tests.tiny_corpus import TINY_LANGUAGE, language_study, set_options
@@ -117,10 +118,7 @@ def test_the_live_table_shows_perplexity(tmp_path, corpus):
 
 
 def test_a_gpu_gets_one_run_unless_asked_otherwise(corpus):
-    unset = dict.fromkeys(("name", "seeds", "epochs", "steps", "arms", "workers", "address"))
-    options = {"quick": False, "changes": {}, "device": "auto", "tracking_uri": None}
-    unset |= {"runs_per_gpu": None, "pack_width": None}
-    machines = make_sweep(study=language_study(corpus), results=corpus, **unset, **options).machines
+    machines = make_sweep(language_study(corpus), Options(dir=corpus)).machines
     nodes = [Capacity(cores=16, gpus=2)]
     assert machines.slots(nodes, runs=15).on(nodes) == 2
     assert replace(machines, workers=4).slots(nodes, runs=15).resources["GPU"] == 0.5
@@ -155,7 +153,7 @@ def test_a_study_runs_on_ray_and_reaches_mlflow(tmp_path, corpus):
     assert tracked["points"]["val_perplexity"] == [(s, repr(p)) for s, p in perplexities.items()]
     assert tracked["latest"]["degradation"] == row["degradation"]
     assert tracked["params"]["data"].startswith("sha256:")
-    view = json.loads(experiment_tags("step", ())["mlflow.sharedViewState.byarm"])
+    view = json.loads(experiment_tags(LANGUAGE, ())["mlflow.sharedViewState.byarm"])
     assert {chart["metricKey"] for chart in view["compareRunCharts"]} <= tracked["latest"].keys()
 
 
@@ -195,7 +193,7 @@ def test_the_full_model_trains_on_wikitext_in_4_gb_and_resumes_to_the_bit(tmp_pa
     except InputError as error:
         pytest.skip(f"needs GPT-2's tokenizer. {error}")
     data = shared / "data" / "wikitext-2"
-    task = make_request(STUDY, Options(changes={"data": str(data)})).settings["strong"].task
+    task = make_request(STUDY, Options(set={"data": str(data)})).settings["strong"].task
     assert task.counts == (50_257, 2_422_480, 256_061)  # as the corpus's README has them
 
     # Validation takes a few windows at a time, so a short one needs as much memory as a long one.
