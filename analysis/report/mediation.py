@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from groksweep.analysis.caveats import Caveat, LeftOut
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.mediation.landmark import Effects, LandmarkMediation, landmark_mediation
 from groksweep.analysis.report.document import Paragraph, Picture, Section
@@ -123,7 +124,7 @@ def _add_variants(section: Section, results: StudyResults, headline: LandmarkMed
             continue
         effects[label] = result.overall
         new = (warning for warning in result.warnings if warning not in headline.warnings)
-        notes += [f"With {label}: {w}" for w in new if w.startswith(("Left out", "Refused"))]
+        notes += [f"With {label}: {w}" for w in new if isinstance(w, LeftOut)]
     section.numbers["mediation_variants"] = effects
     caption = "All arms together. “Adjusted” holds validation loss and log₁₀ weight norm fixed."
     section.blocks.append(
@@ -133,9 +134,10 @@ def _add_variants(section: Section, results: StudyResults, headline: LandmarkMed
 
 
 def _add_cox(section: Section, results: StudyResults) -> None:
-    notes: list[str] = []
+    left_out: list[Caveat] = []
     runs = _at_landmark(results, LANDMARK)
-    runs = leave_out(runs, runs["time"] <= LANDMARK, "that had ended by the landmark", notes)
+    runs = leave_out(runs, runs["time"] <= LANDMARK, "that had ended by the landmark", left_out)
+    notes: list[str | Caveat] = [*left_out]
     models: dict[str, Cox] = {}
     for label, strata in (("pooled", None), ("within arms", "arm")):
         try:

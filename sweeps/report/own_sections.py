@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from groksweep.analysis.report.document import Section
     from groksweep.trainables.config.settings import Settings
 
-_AGAIN = "`groksweep run` with the study's file makes it again, and trains nothing twice."
+_AGAIN = "To make it again, repeat the `groksweep run` command: nothing is trained twice."
 
 
 def write_own_sections(
@@ -76,7 +76,11 @@ def stored_sections(
             stems = (f"own {name} {at + 1 if at else ''}" for at in count())
             sections = list(map(from_stored, made["sections"], stems))
             for section in sections:
-                section.note([f"From {name}, as it was at the last run. After an edit, {_AGAIN}"])
+                section.note(
+                    [
+                        f"From {name}, as `groksweep run` last called it. `report` sees no edit of it."
+                    ]
+                )
             return sections
     return [Section("", cautions=[caution])]
 
@@ -103,7 +107,7 @@ def _made(
 
 
 def _failure(name: str, error: str) -> str:
-    return f"The section from {name} failed. {error.rstrip('.')}. Once it is mended, {_AGAIN}"
+    return f"The section from {name} failed. {error.rstrip('.')}. {_AGAIN}"
 
 
 def _identity(record: StudyRecord, states: list[RunState], due: list[FollowUpFolder]) -> str:

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from groksweep.analysis.coherence.phases import normalized
 from groksweep.analysis.report.canvas import new_figure, omission, picture
 from groksweep.analysis.report.cells import (
+    Cell,
     Number,
 )
 from groksweep.analysis.report.coherence.canvas import (
@@ -44,7 +45,8 @@ def add_robustness(section: Section, runs: Sequence[ScoredRun], study: str) -> N
 
 
 def _add_table(section: Section, runs: Sequence[ScoredRun]) -> None:
-    rows, numbers, default = [], [], runs[0].default
+    rows: list[Sequence[Cell]] = []
+    numbers, default = [], runs[0].default
     for sizes in sorted({sizes for run in runs for sizes in run.variants} - {default}):
         pairs = [(run.last, run.variants[sizes][-1]) for run in runs if sizes in run.variants]
         lowest = {

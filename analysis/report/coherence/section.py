@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from groksweep.analysis.caveats import Caveat
 from groksweep.analysis.coherence.phases import TURNING_POINTS, WINDOW
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import mean
@@ -174,7 +175,7 @@ def _by_layer(arms: dict[str, list[ScoredRun]]) -> Iterator[tuple[str, Sequence[
 
 
 def _levels_table(arms: dict[str, list[ScoredRun]]) -> Table:
-    rows = [
+    rows: list[Sequence[Cell]] = [
         (
             name,
             *(median_level(layer.final(flow) for layer in layers) for flow in FLOWS),
@@ -208,7 +209,7 @@ def _differences(runs: Sequence[ScoredRun]) -> pd.DataFrame:
 
 def _add_differences(section: Section, runs: Sequence[ScoredRun], control: str) -> None:
     frame, contrasts = _differences(runs), None
-    notes: list[str] = []
+    notes: list[str | Caveat] = []
     if frame["arm"].nunique() > 1:
         try:
             contrasts = compare_column(frame, column="final − identity", control=control)
