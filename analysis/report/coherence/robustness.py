@@ -7,6 +7,10 @@ from matplotlib.axes import Axes
 
 from groksweep.analysis.coherence.phases import normalized
 from groksweep.analysis.report.canvas import new_figure, omission, picture
+from groksweep.analysis.report.cells import (
+    Cell,
+    Number,
+)
 from groksweep.analysis.report.coherence.canvas import (
     BASELINES,
     broken_axis,
@@ -41,14 +45,15 @@ def add_robustness(section: Section, runs: Sequence[ScoredRun], study: str) -> N
 
 
 def _add_table(section: Section, runs: Sequence[ScoredRun]) -> None:
-    rows, numbers, default = [], [], runs[0].default
+    rows: list[Sequence[Cell]] = []
+    numbers, default = [], runs[0].default
     for sizes in sorted({sizes for run in runs for sizes in run.variants} - {default}):
         pairs = [(run.last, run.variants[sizes][-1]) for run in runs if sizes in run.variants]
         lowest = {
             flow: float(np.fmin.reduce([correlations(pair, flow)[0, 1] for pair in pairs]))
             for flow in FLOWS
         }
-        rows.append((str(sizes), str(len(pairs)), *map(correlation, lowest.values())))
+        rows.append((str(sizes), len(pairs), *(Number(r, correlation) for r in lowest.values())))
         numbers.append(sizes._asdict() | lowest)
     section.numbers["gcs_correlations"] = numbers
     section.blocks.append(
