@@ -10,10 +10,11 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.patches import Rectangle
 
 from groksweep.analysis.report.canvas import new_figure, picture, shortened
+from groksweep.analysis.report.cells import Cell, Count
 from groksweep.analysis.report.document import Picture, Section, Table
 from groksweep.analysis.report.results import StudyResults, grokked_of
 from groksweep.analysis.report.timing import survival_of
-from groksweep.analysis.report.wording import cell, number
+from groksweep.analysis.report.wording import number
 from groksweep.analysis.runs import grokked_by
 from groksweep.analysis.survival.kaplan_meier import ArmSurvival
 from groksweep.analysis.words import count
@@ -27,7 +28,7 @@ class _Cell:
     survival: ArmSurvival
     grokked: int
     """By τ."""
-    tally: str
+    tally: Count
     kappa: float
 
     @property
@@ -61,9 +62,8 @@ def phase_diagram_sections(results: StudyResults) -> list[Section]:
         "not grokked by then, and in a cross-hatched one none had: the true mean is larger. κ is "
         "the median over seeds."
     )
-    rows = [
-        (*place, one.tally, cell(one.survival.rmst), number(one.kappa))
-        for place, one in cells.items()
+    rows: list[tuple[Cell, ...]] = [
+        (*place, one.tally, one.survival.rmst, one.kappa) for place, one in cells.items()
     ]
     whole = sum(not one.is_censored for one in cells.values())
     never = sum(not one.grokked for one in cells.values())
@@ -123,7 +123,7 @@ def _picture(
 
 
 def _tally_label(one: _Cell) -> str:
-    return one.tally.replace(" of ", "/").replace(" (", "\n(")
+    return f"{one.tally.count}/{one.tally.of}" + f"\n({one.tally.note})" * bool(one.tally.note)
 
 
 def _time_label(one: _Cell) -> str:

@@ -59,11 +59,14 @@ def test_two_factors_become_columns_and_a_phase_diagram_in_steps(tmp_path):
     with (folder.path / "tables/cell_by_cell.csv").open() as file:
         rows = list(csv.DictReader(file))
     for row, (_, own) in zip(rows, runs.groupby("arm", sort=False), strict=True):
-        assert row["grokked by step 24"] == f"{own['event'].sum()} of 2"
-        assert float(row["mean steps to grok"]) == own["time_steps"].clip(upper=24).mean()
+        assert int(row["grokked by step 24"]) == own["event"].sum()
+        assert int(row["grokked by step 24, of"]) == 2
+        assert float(row["mean steps to grok"]) == pytest.approx(
+            own["time_steps"].clip(upper=24).mean()
+        )
     assert "Reduced" not in (page := (folder.path / "report.html").read_text())
     assert "<h3>κ at step 12</h3>" in page  # the shortest run: three epochs of four steps
-    assert {row["grokked by step 24"] for row in rows} == {"0 of 2", "2 of 2"}
+    assert {row["grokked by step 24"] for row in rows} == {"0", "2"}
     assert (
         "figures/phase_diagram.png"
         in json.loads((folder.path / "report.json").read_text())["files"]
