@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Protocol
 
@@ -50,6 +50,8 @@ class Sweep:
     """Without it, only the runs that have finished are followed up."""
     keeps_up_follow_ups: bool = True
     """Also compute those that the folder was asked for earlier."""
+    own_sections: Mapping[str, Callable[..., object]] = field(default_factory=dict)
+    """By name: the study's own functions for the report."""
 
     def run(
         self, watcher: StudyWatcher, report: Callable[[], object] = lambda: None

@@ -16,12 +16,13 @@ from matplotlib.figure import Figure
 
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.report import document
-from groksweep.analysis.report.canvas import WIDTH, house_style, picture
+from groksweep.analysis.report.canvas import PALETTE, WIDTH, house_style, picture
 from groksweep.analysis.report.cells import typed
 from groksweep.analysis.report.document import Block, Paragraph, Picture, Table
 
 MAX_CELLS = 100_000
 _STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": f"cycler(color={['black', *PALETTE]})",
     "figure.figsize": (WIDTH, 3),
     "savefig.bbox": "tight",
     "text.parse_math": True,  # Matplotlib's own labels of a logarithmic axis need it

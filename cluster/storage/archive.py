@@ -9,7 +9,7 @@ from groksweep.cluster.storage.follow_up_folder import with_other_texts
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.trainables.custom.redaction import without_home, without_secrets
 
-_DERIVED = ("*.csv", "report.html", "report.json", "figures/*", "tables/*")
+_DERIVED = ("*.csv", "report.html", "report.json", "sections.json", "figures/*", "tables/*")
 
 
 def write_archive(folder: StudyFolder, file: Path, root: str) -> None:

@@ -4,8 +4,9 @@ import shlex
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from groksweep.analysis.words import count
 from groksweep.cluster.driver import Sweep
@@ -18,10 +19,12 @@ from groksweep.cluster.tracking.client import checked_uri
 from groksweep.cluster.tracking.uri_secrets import without_password
 from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing, with_their_lines
 from groksweep.sweeps.commands.language_cost import warn_of_cpu
+from groksweep.sweeps.design.analyses import own_functions
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.request import make_request, results_name
 from groksweep.sweeps.design.study import Study
+from groksweep.sweeps.report.own_sections import write_own_sections
 from groksweep.sweeps.report.writing import current_report, print_report
 from groksweep.sweeps.terminal.output import dir_option, tell
 from groksweep.sweeps.terminal.study_progress import Display
@@ -62,6 +65,7 @@ def make_sweep(study: Study | str, options: Options, folder: FolderReading | Non
         machines,
         tracking_uri,
         keeps_up_follow_ups=request.keeps_up_follow_ups,
+        own_sections=own_functions(study.analyses),
     )
 
 
@@ -72,7 +76,13 @@ def _folder_of(study: Study, options: Options) -> FolderReading:
 def run_sweep(sweep: Sweep) -> int:
     warn_of_cpu(sweep)
     rehearse_what_is_missing(sweep)
-    report = cache(partial(current_report, sweep.folder, rebuild=False))
+    mistakes: list[str] = []
+
+    @cache
+    def report() -> tuple[dict[str, Any], list[RunState]]:
+        mistakes.extend(write_own_sections(sweep.folder, sweep.own_sections, sweep.settings))
+        return current_report(sweep.folder, rebuild=False)
+
     with Display(sweep.asked.unit) as display:
         states, lacking = sweep.run(display, report)
     if not display.has_worked and sweep.trains:
@@ -113,9 +123,11 @@ def run_sweep(sweep: Sweep) -> int:
             + " `groksweep run` leaves GCS out with --set gcs=false."
             * lacking[0].name.startswith("gcs")
         )
+    for mistake in mistakes:
+        tell(mistake)
     if sweep.machines.address is not None:
         _print_way_home(sweep)
-    return 1 if unfinished or lacking else 0
+    return 1 if unfinished or lacking or mistakes else 0
 
 
 def _options_for(waiting: Sequence[RunRecord], stored: Sequence[RunState]) -> str:

@@ -14,6 +14,7 @@ from groksweep.cluster.storage.horizons import rounded_up
 from groksweep.cluster.storage.record import RunRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.corpus.preparation import SOURCES, hashed_base, prepared
+from groksweep.sweeps.design import analyses
 from groksweep.sweeps.design.limits import horizons, inherited
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.study import Study, refuse_too_many
@@ -92,7 +93,7 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
         study=study.name,
         description=study.description,
         control=study.control_arm,
-        analyses=list(study.analyses),
+        analyses=list(analyses.by_name(study.analyses)),
         design={
             "quick": options.quick,
             "arms": len(study.arms),

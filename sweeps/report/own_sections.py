@@ -77,9 +77,7 @@ def stored_sections(
             sections = list(map(from_stored, made["sections"], stems))
             for section in sections:
                 section.note(
-                    [
-                        f"From {name}, as `groksweep run` last called it. `report` sees no edit of it."
-                    ]
+                    [f"From {name} at the last `groksweep run`, which alone sees an edit."]
                 )
             return sections
     return [Section("", cautions=[caution])]

@@ -13,6 +13,7 @@ from groksweep.cluster.storage.follow_up_tables import due_follow_ups, problems,
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.sweeps.report.inputs import built_files
+from groksweep.sweeps.report.own_sections import stored_bytes
 from groksweep.sweeps.terminal.output import console, print_list, print_section
 
 
@@ -76,6 +77,7 @@ def _digest(
     """Identify the results, and the code that reports on them."""
     scored = [follow_up.is_complete() for follow_up in due]
     digest = hashlib.sha256(repr((folder.name, record, states, scored, problems(due))).encode())
+    digest.update(stored_bytes(folder))
     for source in sorted((Path(__file__).parents[2] / "analysis").rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()
