@@ -76,9 +76,8 @@ def end_descendants() -> None:
 
 def _python_path() -> str:
     """Let the child import this very copy of the code, and the parent's PYTHONPATH after it."""
-    ours = (
-        Path(__file__).absolute().parents[3]
-    )  # not resolved: in a checkout, it lies behind a link
+    # Not resolved: in a checkout, this file lies behind a link.
+    ours = Path(__file__).absolute().parents[3]
     inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     paths = [] if ours.name == "site-packages" else [ours]
     return os.pathsep.join(str(path) for path in [*paths, *(Path(p).absolute() for p in inherited)])

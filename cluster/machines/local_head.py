@@ -7,6 +7,14 @@ from pathlib import Path
 
 from groksweep.cluster.machines.child_process import end_descendants, end_with_parent
 
+_SYSTEM_CONFIG = {
+    # A worker that is let go between two follow-ups would have to import torch again.
+    "idle_worker_killing_time_threshold_ms": 120_000,
+    # One for each core, and none of use: ours need the driver's variables from their start.
+    "enable_worker_prestart": False,
+    "prestart_worker_first_driver": False,
+}
+
 
 def main(cores: int) -> None:
     end_with_parent()
@@ -15,14 +23,14 @@ def main(cores: int) -> None:
     os.dup2(2, 1)
     import ray
 
+    _leave_out_unused_helpers()
     try:
         ray.init(
             address="local",
             num_cpus=cores,
             include_dashboard=False,
             log_to_driver=False,
-            # A worker that is let go between two follow-ups would have to import torch again.
-            _system_config={"idle_worker_killing_time_threshold_ms": 120_000},
+            _system_config=_SYSTEM_CONFIG,
             _temp_dir=str(Path.cwd()),
         )
     except BaseException:
@@ -30,6 +38,18 @@ def main(cores: int) -> None:
         raise
     print(ray.get_runtime_context().gcs_address, file=address_pipe, flush=True)
     threading.Event().wait()
+
+
+def _leave_out_unused_helpers() -> None:
+    """Each takes over a second to start, and `ray.init` has no option to do without them.
+
+    A Ray that names them otherwise starts them after all, and works as well.
+    """
+    from ray._private.node import Node
+
+    # The autoscaler, the relay of workers' output, and the reporter of usage statistics.
+    for starter in ("start_monitor", "start_log_monitor", "start_api_server"):
+        setattr(Node, starter, lambda *arguments, **options: None)
 
 
 if __name__ == "__main__":
