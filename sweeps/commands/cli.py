@@ -12,6 +12,7 @@ import click
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.words import names_in
 from groksweep.cluster.errors import SweepError
+from groksweep.cluster.machines.garbage import collect_garbage_rarely
 from groksweep.cluster.machines.signals import interrupt, on_signal
 from groksweep.cluster.storage.job_folder import lasting
 from groksweep.trainables.errors import InputError
@@ -273,6 +274,7 @@ def ui(results: Path, port: int | None) -> None:
 
 def main(study: "Study | None" = None) -> NoReturn:
     """Run the command line and exit. Given a study, act as `groksweep run` on it."""
+    collect_garbage_rarely()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # κ, in an ASCII locale
