@@ -27,16 +27,21 @@ ulimit -n "$(ulimit -Hn)"
 # Not `ray stop`, which would also end your other jobs' Rays on the same nodes.
 trap 'jobs -p | xargs -r kill 2>/dev/null || true; wait; rm -rf "$RAY_TMPDIR"' EXIT
 free_ports=(--min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0)
-# Ray cannot pick this one. It is below those that the kernel hands out, so that it stays free.
-for client_port in $(shuf --input-range=24000-32000 --head-count=20); do
-    python -c "import socket; socket.create_server(('127.0.0.1', $client_port))" 2>/dev/null && break
-done
+head_ports=(--port=0 "${free_ports[@]}")
+# With grpcio, Ray starts a server on a port that it cannot pick. Without, it refuses the option.
+if python -c 'import grpc' 2>/dev/null; then
+    # Below those that the kernel hands out, so that it stays free.
+    for port in $(shuf --input-range=24000-32000 --head-count=20); do
+        python -c "import socket; socket.create_server(('127.0.0.1', $port))" 2>/dev/null && break
+    done
+    head_ports+=(--ray-client-server-port="$port")
+fi
 
 # Without this file in its home, the head asks the cloud providers' metadata addresses where it is.
 echo '{}' >"$RAY_TMPDIR/ray_bootstrap_config.yaml"
 PYTHONUSERBASE=$(python -c 'import site; print(site.getuserbase())') HOME=$RAY_TMPDIR \
-    ray start --block --head --port=0 --num-cpus=0 --num-gpus=0 --include-dashboard=false \
-    --ray-client-server-port="$client_port" "${free_ports[@]}" >/dev/null &
+    ray start --block --head --num-cpus=0 --num-gpus=0 --include-dashboard=false \
+    "${head_ports[@]}" >/dev/null &
 until [ -s "$RAY_TMPDIR/ray/ray_current_cluster" ]; do
     kill -0 $!
     sleep 1
