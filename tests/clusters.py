@@ -55,17 +55,6 @@ def machine_environment(home):
     }
 
 
-def environment_with_our_libraries(folder):
-    """Make a virtual environment that has all that groksweep needs, and not groksweep."""
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-    (packages,) = folder.glob("lib/*/site-packages")
-    # An editable install is itself a .pth file, and those are not read in the folders added here.
-    libraries = [path for path in sys.path if path.endswith("site-packages")]
-    (packages / "libraries.pth").write_text("\n".join(libraries))
-    script(folder / "bin/ray", f'exec {folder}/bin/python -P {LOOPBACK_RAY} "$@"')
-    return packages
-
-
 def users_folder(folder):
     folder.mkdir(exist_ok=True)
     (folder / "trainables").mkdir(exist_ok=True)

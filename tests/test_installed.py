@@ -1,4 +1,4 @@
-"""groksweep installed outside the checkout, and run beside modules named like its packages."""
+"""groksweep installed with its base dependencies alone, and run beside a user's own modules."""
 
 import csv
 import os
@@ -7,14 +7,8 @@ import subprocess
 
 import pytest
 
-from tests.clusters import (
-    ROOT,
-    environment_with_our_libraries,
-    machine_environment,
-    script,
-    short_folder,
-    users_folder,
-)
+from tests.clusters import ROOT, machine_environment, script, short_folder, users_folder
+from tests.environments import environment_with_our_libraries
 from tests.processes import run
 from tests.tiny import SIZES
 
@@ -32,22 +26,23 @@ def source(tmp_path):
 
 
 @pytest.fixture
-def venv(tmp_path):
+def venv(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     environment_with_our_libraries(tmp_path / "venv")
     return tmp_path / "venv"
 
 
 def pip(venv, command, *arguments):
-    offline = ("--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir")
+    offline = ("--quiet", "--no-index", "--no-build-isolation", "--no-cache-dir")
     line = [venv / "bin/python", "-m", "pip", command, *offline, *arguments]
     subprocess.run(line, check=True, cwd=venv)
 
 
 def assert_installed_copy_has_compared(venv, project):
-    where = "import groksweep.cluster.driver; print(groksweep.cluster.driver.__file__)"
-    assert subprocess.check_output([venv / "bin/python", "-c", where], cwd=project).startswith(
-        bytes(venv)
-    )
+    names = ("groksweep", "grpc", "pytest")
+    where = f"from importlib.util import find_spec as f; print([n for n in {names} if f(n)])"
+    found = subprocess.check_output([venv / "bin/python", "-c", where], cwd=project, text=True)
+    assert found == "['groksweep']\n"
     (packages,) = venv.glob("lib/*/site-packages")
     installed = {path.name.partition("-")[0] for path in packages.iterdir()} - {"libraries.pth"}
     assert installed == {"groksweep"}
@@ -59,12 +54,13 @@ def assert_installed_copy_has_compared(venv, project):
 
 
 def test_a_wheel_runs_the_quick_comparison(source, venv, tmp_path):
-    pip(venv, "wheel", "--wheel-dir", tmp_path, source)
+    pip(venv, "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
     shutil.rmtree(source)
-    pip(venv, "install", "--ignore-installed", *tmp_path.glob("*.whl"))
+    pip(venv, "install", *tmp_path.glob("*.whl"))
     project = users_folder(tmp_path / "project")
     program = (venv / "bin/groksweep", "run")
-    run(*QUICK, "--workers=1", program=program, cwd=project, RAY_TMPDIR=str(tmp_path))
+    ending = run(*QUICK, "--workers=1", program=program, cwd=project, RAY_TMPDIR=str(tmp_path))
+    assert "Warning" not in ending.stderr
     assert_installed_copy_has_compared(venv, project)
 
 
@@ -74,7 +70,7 @@ def test_a_git_install_runs_the_quick_comparison_as_a_slurm_job(source, venv, tm
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.org"]
     for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message=Test"]):
         subprocess.run([*git, *command], check=True)
-    pip(venv, "install", "--ignore-installed", f"git+file://{source}")
+    pip(venv, "install", f"git+file://{source}")
     shutil.rmtree(source)
     script(venv / "bin/srun", 'while [[ $1 == --* ]]; do shift; done; exec "$@"')
 

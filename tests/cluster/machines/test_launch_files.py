@@ -45,9 +45,9 @@ def launcher_config(name):
 
 def needed_to_install():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    packages = project["tool"]["setuptools"]["packages"]["find"]["include"]
+    linked = [path.resolve().name for path in ROOT.glob("src/groksweep/*") if path.is_symlink()]
     files = {"src", "pyproject.toml", "constraints.txt", project["project"]["readme"]}
-    return files | {*project["project"]["license-files"], *(name.rstrip("*") for name in packages)}
+    return files | {*project["project"]["license-files"], *linked}
 
 
 @pytest.mark.parametrize("name", LAUNCHER_FILES)

@@ -22,13 +22,13 @@ from tests.clusters import (
     FREE_PORTS,
     ROOT,
     SMALL,
-    environment_with_our_libraries,
     free_port,
     machine_environment,
     script,
     short_folder,
     users_folder,
 )
+from tests.environments import environment_with_our_libraries
 from tests.processes import Command
 from tests.tiny import SIZES, contents, mlflow_contents, train
 
@@ -44,7 +44,7 @@ def start_machine(root, name, port):
     home = root / name
     environment = machine_environment(home) | {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}
     del environment["GROKSWEEP_CACHE"]
-    environment_with_our_libraries(home / "groksweep-node/.venv")
+    environment_with_our_libraries(home / "groksweep-node/.venv", extra="cluster")
     users_folder(home)
     # Not BIN: the launch file has to put groksweep and Ray within reach.
     base_python = (BIN / "python3").resolve()
