@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Two files at a time. Much of a test on Ray is one process importing libraries.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+# Three files at a time keep two cores full while one waits. tests/conftest.py orders them.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 .PHONY: install demo test test-slow lint bench
 
@@ -12,14 +12,15 @@ install: .venv/.installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	@# pip would do this on one core. Some packages ship files that are not meant to compile.
-	@$(BIN)/python -m compileall -qq -j 0 .venv/lib 2>/dev/null || true
+	@$(BIN)/python -m compileall -qq -j 0 -x '/tests/|/transformers/models/' \
+		.venv/lib analysis cluster sweeps trainables 2>/dev/null || true
 	@touch $@
 
 demo: install
 	$(BIN)/groksweep run comparison --quick
 
 test: install
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) $(if $(WITH_SLOW),,-m 'not slow')
 
 test-slow: install
 	$(PYTEST) -m slow

@@ -5,13 +5,22 @@ import pytest
 from hypothesis import settings
 
 from groksweep.cluster.machines import offline
+from groksweep.cluster.machines.garbage import collect_garbage_rarely
 
+collect_garbage_rarely()
 os.environ.update(offline.MLFLOW | offline.LOCAL_RAY)
 for variable in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(variable, None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)  # before any test is deselected
+def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, so that all processes of a run end at about the same time."""
+    long = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in long)
 
 
 @pytest.fixture(scope="session")
