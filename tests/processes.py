@@ -56,10 +56,13 @@ class Command:
 
     def wait_until(self, condition, seconds=300):
         deadline = time.monotonic() + seconds
-        while not condition():
+        while True:
+            asked_at = time.thread_time()
+            if condition():
+                return
             assert self.process.poll() is None or condition(), self.stderr
             assert time.monotonic() < deadline, self.stderr
-            time.sleep(0.05)
+            time.sleep(max(0.05, 20 * (time.thread_time() - asked_at)))  # 5% of a core at most
 
     def family(self, title=""):
         found = []

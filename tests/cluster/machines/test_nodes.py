@@ -116,6 +116,7 @@ class TestAHeadAndWorkers:
         }
 
     def test_a_job_brings_its_corpus_along_and_keeps_its_results(self, cluster, tmp_path, cache):
+        """The one worker starts with an empty cache, so its tokens must come from the driver."""
         project = users_folder(tmp_path / "project")
         shutil.copy(ROOT / "sweeps/language_model.py", project)
         corpus = write_corpus(cluster.home / "text")

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 
+from groksweep.cluster.machines import local_head
 from groksweep.cluster.machines.child_process import tethered
 from groksweep.cluster.machines.offline import head_environment
 from groksweep.cluster.machines.slots import Machines
@@ -162,12 +163,14 @@ def test_a_study_crashes_recovers_is_extended_and_then_rests(project, tmp_path):
 @pytest.mark.parametrize(
     "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
 )
-def test_a_signal_to_the_whole_group_saves_the_running_runs(project, number):
+def test_a_signal_to_the_whole_group_saves_the_running_runs(project, number, cli):
     arguments = ("run", "study.py", "--arms", "own", "--epochs", 100_000, "--device", "cpu")
     # With no commit on a timer, whatever is stored was saved because of the signal.
     with Command(*arguments, cwd=project, GROKSWEEP_COMMIT_SECONDS="1000") as command:
         command.wait_until(lambda: list(results(project).path.glob("runs/*/settings.json")))
         assert "is being run by process" in run(*arguments, cwd=project, status=2).stderr
+        assert command.family("raylet")
+        assert not command.family("monitor.py") + command.family("dashboard.py")
         os.killpg(command.process.pid, number)
         command.wait(130)
     assert "Traceback" not in command.stderr
@@ -176,7 +179,7 @@ def test_a_signal_to_the_whole_group_saves_the_running_runs(project, number):
     assert saved > 0
     tracked = mlflow_contents(sqlite_uri(project / "results/mlflow.db"), "étude 1")
     assert {run["status"] for run in tracked.values()} == {"KILLED"}
-    assert "Provisional: 2 of 2 runs" in run("report", "étude 1", cwd=project).stdout
+    assert "Provisional: 2 of 2 runs" in cli("report", "étude 1", "--dir", project / "results").out
 
 
 @pytest.mark.slow
@@ -188,32 +191,32 @@ def test_a_worker_that_keeps_dying_crashes_its_run_alone(project):
     assert log.read_text().count("The worker process died") == 3
 
 
-@pytest.mark.slow
-def test_training_goes_on_while_the_tracking_server_hangs(project):
-    with socket.create_server(("127.0.0.1", 0)) as mute:
-        uri = f"http://127.0.0.1:{mute.getsockname()[1]}"
-        hasty = "import groksweep, groksweep.cluster.tracking.tracker as t\n"
-        hasty += "t._SERVER_SECONDS = 1; groksweep.main()"
-        program = (sys.executable, "-P", "-c", hasty, "run", "study.py", "--device", "cpu")
-        command = run(program=program, cwd=project, MLFLOW_TRACKING_URI=uri)
-    assert command.stderr.count("Warning") == 1
-    assert contents(results(project)) == undisturbed(project)
+HASTY = """
+import groksweep, groksweep.cluster.tracking.tracker as tracker
+tracker._SERVER_SECONDS = 1
+groksweep.main()
+"""
 
 
 @pytest.mark.slow
-def test_a_running_ray_is_joined_and_left_running(project, monkeypatch):
+def test_a_running_ray_is_joined_and_left_running_while_mlflow_hangs(project, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN", "a-token-for-this-test")
     scratch = Path(tempfile.mkdtemp(prefix="groksweep-", dir="/tmp"))
-    with tethered(
-        "groksweep.cluster.machines.local_head", ["1"], scratch, head_environment(scratch)
-    ) as head:
+    with (
+        tethered(local_head.__name__, ["1"], scratch, head_environment(scratch)) as head,
+        socket.create_server(("127.0.0.1", 0)) as mute,
+    ):
         address = head.stdout.readline().decode().strip()
         arguments = ("run", "study.py", "--device", "cpu")
-        refused = run(*arguments, "--workers", 2, "--address", address, cwd=project, status=2)
+        user = {"cwd": project, "program": (sys.executable, "-P", "-c", HASTY)}
+        user["MLFLOW_TRACKING_URI"] = f"http://127.0.0.1:{mute.getsockname()[1]}"
+        refused = run(*arguments, "--workers", 2, "--address", address, status=2, **user)
         assert f"the cluster at {address} may use 1" in refused.stderr
-        assert "1 at a time" in run(*arguments, cwd=project, RAY_ADDRESS=address).stderr
+        joined = run(*arguments, RAY_ADDRESS=address, **user)
         Machines(address).check()
+    assert "1 at a time" in joined.stderr
+    assert joined.stderr.count("Warning") == 1
     assert contents(results(project)) == undisturbed(project)
 
 
@@ -230,7 +233,7 @@ def small_disk(project):
 
 @pytest.mark.slow
 def test_a_full_or_read_only_disk_is_an_error_and_nothing_is_lost(project, small_disk):
-    arguments = ("run", "study.py", "--arms", "own", "--device", "cpu", "--epochs")
+    arguments = ("run", "study.py", "--arms=own", "--device=cpu", "--workers=1", "--epochs")
     with Command(*arguments, 100_000, cwd=project, GROKSWEEP_COMMIT_SECONDS="0.1") as command:
         command.wait_until(lambda: epochs_stored(project))
         stored = epochs_stored(project)
@@ -273,7 +276,7 @@ def test_local_mode_and_the_ui_use_loopback_alone(project, tmp_path):
         )
 
     launch = ("-c", "import groksweep; groksweep.main()")
-    run("run", "study.py", cwd=project, program=(*traced("run.log"), *launch))
+    run("run", "study.py", "--workers=1", cwd=project, program=(*traced("run.log"), *launch))
     (project / "results/mlflow.db").unlink()
     with Command("ui", cwd=project, program=(*traced("ui.log"), *launch)) as ui:
         ui.wait_until(lambda: "http://" in ui.stdout)

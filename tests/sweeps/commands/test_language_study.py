@@ -3,7 +3,6 @@
 import csv
 import json
 import re
-import tempfile
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -13,8 +12,6 @@ import psutil
 import pytest
 
 from groksweep.cluster.execution.store import News
-from groksweep.cluster.machines.child_process import tethered
-from groksweep.cluster.machines.offline import head_environment
 from groksweep.cluster.machines.slots import Capacity, Slots
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.tracking.client import sqlite_uri
@@ -134,7 +131,15 @@ def test_the_store_hands_out_the_drivers_tokens(tmp_path, corpus, cache, monkeyp
 
 
 def test_a_study_runs_on_ray_and_reaches_mlflow(tmp_path, corpus):
-    options = (*set_options(data="text"), "--steps", 12, "--seeds", 1, "--device", "cpu")
+    options = (
+        *set_options(data="text"),
+        "--steps",
+        12,
+        "--seeds",
+        1,
+        "--device=cpu",
+        "--workers=1",
+    )
     command = run("run", "language_model", *options, cwd=tmp_path, GROKSWEEP_CACHE="relative")
     assert "--quick" in command.stderr
     assert "grokked" not in command.stderr + command.stdout
@@ -157,20 +162,6 @@ def test_a_study_runs_on_ray_and_reaches_mlflow(tmp_path, corpus):
     assert tracked["params"]["data"].startswith("sha256:")
     view = json.loads(experiment_tags("step", ())["mlflow.sharedViewState.byarm"])
     assert {chart["metricKey"] for chart in view["compareRunCharts"]} <= tracked["latest"].keys()
-
-
-@pytest.mark.slow
-def test_a_node_without_the_tokens_gets_them_from_the_driver(tmp_path, corpus, cache, monkeypatch):
-    monkeypatch.setenv("RAY_AUTH_MODE", "token")
-    monkeypatch.setenv("RAY_AUTH_TOKEN", "a-token-for-this-test")
-    scratch = Path(tempfile.mkdtemp(prefix="groksweep-", dir="/tmp"))
-    environment = head_environment(scratch) | {"GROKSWEEP_CACHE": str(tmp_path / "node")}
-    options = (*set_options(data=corpus), "--steps", 2, "--seeds", 1, "--arms", "weak")
-    with tethered("groksweep.cluster.machines.local_head", ["1"], scratch, environment) as head:
-        address = head.stdout.readline().decode().strip()
-        run("run", "language_model", *options, "--address", address, cwd=tmp_path)
-    (ours,) = cache.glob("*.tokens")
-    assert (tmp_path / "node" / ours.name).read_bytes() == ours.read_bytes()
 
 
 def peak_bytes(command):
