@@ -10,6 +10,7 @@ import click
 
 from groksweep.analysis.errors import DataError
 from groksweep.cluster.errors import SweepError
+from groksweep.cluster.machines.garbage import collect_garbage_rarely
 from groksweep.cluster.machines.signals import interrupt, on_signal
 from groksweep.sweeps.commands.table_options import TableOptions
 from groksweep.sweeps.design.declared_options import command_options
@@ -170,6 +171,7 @@ def ui(dir: Path, port: int | None) -> None:
 
 def main(study: "Study | None" = None) -> NoReturn:
     """Run the command line and exit. Given a study, act as `groksweep run` on it."""
+    collect_garbage_rarely()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # κ, in an ASCII locale
