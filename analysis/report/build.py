@@ -93,7 +93,7 @@ def _outcome_finding(results: StudyResults) -> str:
     horizon = " to ".join(dict.fromkeys(map(number, (horizons.min(), horizons.max()))))
     phrases = {
         "grokked": "grokked",
-        "censored": f"censored (not grokked by {results.unit} {horizon})",
+        "censored": f"censored (not grokked by {results.time_unit} {horizon})",
         "diverged": "diverged (counted as not grokked)",
         "completed": "completed (no grok target)",
         "crashed": "crashed",

@@ -77,7 +77,7 @@ def _changed_settings(results: StudyResults) -> list[str]:
 def _compared_at(results: StudyResults) -> list[str]:
     if results.language is not None:
         return language_cautions(results, results.language)
-    if results.unit == "step":
+    if results.time_unit == "step":
         return [
             "The arms' epochs differ in length, so time to grok and κ are compared in steps. κ is "
             "measured by epoch, so there is no common landmark, and no mediation."

@@ -38,7 +38,7 @@ def kaplan_meier_picture(results: StudyResults, survival: Survival) -> Picture:
         for plot in axes:
             plot.set_xlim(first / 2, end)
             log_scale(plot, "x")
-    _label(figure, axes, results, x=results.unit, y="runs that have grokked")
+    _label(figure, axes, results, x=results.time_unit, y="runs that have grokked")
     return picture(
         figure,
         "kaplan_meier",

@@ -23,7 +23,7 @@ def overview_picture(results: StudyResults) -> Picture:
     strip(times, timed[timed["event"] == 1], "time", arms, colours)
     strip(times, timed[timed["event"] == 0], "time", arms, colours, marker=">", hollow=True)
     strip(kappas, results.aged, "kappa", arms, colours, with_median=True)
-    times.set_xlabel(f"grok {results.unit}")
+    times.set_xlabel(f"grok {results.time_unit}")
     kappas.set_xlabel(f"κ at epoch {results.age}")
     for plot in (times, kappas):
         if plot.dataLim.x1 > 0:

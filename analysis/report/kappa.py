@@ -28,7 +28,7 @@ _MEDIANS = "medians by layer group. A median κ gets a 95% interval from six run
 def kappa_section(results: StudyResults) -> Section:
     section = Section("Condition number κ")
     when, runs = results.same_age
-    age = f"{results.unit} {when:,}"
+    age = f"{results.time_unit} {when:,}"
     if runs.empty:
         section.blocks.append(Paragraph("No run has a κ to compare: all are waiting or diverged."))
         return section
@@ -45,7 +45,7 @@ def kappa_section(results: StudyResults) -> Section:
             notes.append(NotGiven(f"The arms are not compared. {error}"))
     medians = {arm: median_of(rows["kappa"]) for arm, rows in runs.groupby("arm", sort=False)}
     section.numbers |= {
-        "kappa": {results.unit: when, "medians": medians},
+        "kappa": {results.time_unit: when, "medians": medians},
         "kappa_contrasts": contrasts,
     }
     section.blocks.append(_kappa_table(runs, age, contrasts, one_seed=results.one_seed))

@@ -32,7 +32,7 @@ def methods_paragraph(results: StudyResults, numbers: Mapping[str, Any]) -> str:
         search_methods(results.search) if results.search else "",
         f"We trained {count(len(runs), 'run')}: {count(len(results.arms), 'arm')} on "
         f"{count(runs['seed'].nunique(), 'seed')}, for at most {horizons} "
-        f"{'step' if results.language else results.unit}s.",
+        f"{'step' if results.language else results.time_unit}s.",
         "A seed fixes the data split, the initial weights and the batch order in every arm.",
         f"The arms differ in {', '.join(varied)}." if varied else "",
         f"The control is {results.control}."

@@ -55,7 +55,7 @@ def phase_diagram_sections(results: StudyResults) -> list[Section]:
     }
     if not cells:
         return []
-    tau, unit = f"{survival.tau:,.0f}", results.unit
+    tau, unit = f"{survival.tau:,.0f}", results.time_unit
     titles = (f"grokked by {unit} {tau}", f"mean {unit}s to grok", f"κ at {unit} {age:,}")
     caption = (
         f"The time is the mean restricted to {tau} {unit}s (RMST). In a hatched cell some runs had "

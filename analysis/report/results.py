@@ -30,21 +30,6 @@ HISTORY_COLUMNS = (
     "kappa_mlp",
     "kappa_unembed",
 )
-_TEXT_COLUMNS = ("run_id", "arm", "method", "outcome")
-_NUMBER_COLUMNS = (
-    "strength",
-    "time",
-    "event",
-    "grok_epoch",
-    "memorized_epoch",
-    "grok_delay",
-    "lost_grok",
-    "diverged_at",
-    "val_accuracy",
-    "kappa",
-    "kappa_dropped",
-)
-_COUNT_COLUMNS = ("seed", "horizon", "epochs_trained")
 SAME_AGE = 100
 LOG_KAPPA = "log₁₀ κ"
 """A column whose name appears in the estimators' sentences."""
@@ -105,7 +90,7 @@ class StudyResults:
         return bool(self.runs["seed"].nunique() == 1)
 
     @property
-    def unit(self) -> str:
+    def time_unit(self) -> str:
         """Times are compared in steps where epochs differ in length."""
         return "epoch" if len(set(self.steps_per_epoch.values())) == 1 else "step"
 
@@ -117,7 +102,7 @@ class StudyResults:
     @property
     def allows_mediation(self) -> bool:
         """It needs finished runs, and an epoch that is the same age in all arms."""
-        return self.has_times and not self.provisional and self.unit == "epoch"
+        return self.has_times and not self.provisional and self.time_unit == "epoch"
 
     @cached_property
     def observed(self) -> pd.DataFrame:
@@ -135,9 +120,9 @@ class StudyResults:
 
     @cached_property
     def timed(self) -> pd.DataFrame:
-        """`observed`, with `time` and `horizon` in `unit`."""
+        """`observed`, with `time` and `horizon` in `time_unit`."""
         runs = self.observed
-        scale = 1 if self.unit == "epoch" else runs["arm"].map(self.steps_per_epoch)
+        scale = 1 if self.time_unit == "epoch" else runs["arm"].map(self.steps_per_epoch)
         return runs.assign(time=runs["time"] * scale, horizon=runs["horizon"] * scale)
 
     @property
@@ -159,19 +144,19 @@ class StudyResults:
 
     @cached_property
     def horizons(self) -> "pd.Series[int]":
-        """Of each run, in `unit`."""
-        is_as_stored = self.unit == "epoch" or self.language is not None
+        """Of each run, in `time_unit`."""
+        is_as_stored = self.time_unit == "epoch" or self.language is not None
         return self.runs["horizon"] * (
             1 if is_as_stored else self.runs["arm"].map(self.steps_per_epoch)
         )
 
     @cached_property
     def same_age(self) -> tuple[int, pd.DataFrame]:
-        """The age in `unit` at which arms' κ is compared, and the runs with their κ at that age.
+        """The age in `time_unit` at which arms' κ is compared, and the runs with their κ at that age.
 
         In steps, κ is interpolated between the two epochs at which it was measured.
         """
-        if self.unit == "epoch":
+        if self.time_unit == "epoch":
             return self.age, self.aged
         runs = self._sound
         rows = self.histories.dropna(subset="kappa").merge(runs[["run_id", "arm"]])
@@ -187,7 +172,7 @@ class StudyResults:
         at_step = pd.DataFrame(kappas, columns=["run_id", *columns]).astype(
             dict.fromkeys(columns, float)
         )
-        return step, with_log_kappa(runs.drop(columns="kappa").merge(at_step))
+        return step, with_log_kappa(runs.drop(columns=columns, errors="ignore").merge(at_step))
 
     def at_epoch(self, runs: pd.DataFrame, epoch: int) -> pd.DataFrame:
         """Replace the measures in `runs` by those at `epoch`, and add `LOG_KAPPA`."""
@@ -199,8 +184,8 @@ class StudyResults:
 def runs_frame(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     """Take the rows of `runs.csv`. A column stays numeric even if all its cells are empty."""
     frame = pd.DataFrame(rows)
-    numbers = frame[list(_NUMBER_COLUMNS)].apply(pd.to_numeric, errors="coerce").astype(float)
-    return frame[[*_TEXT_COLUMNS, *_COUNT_COLUMNS]].join(numbers)
+    empty = frame.columns[frame.isna().all()].drop("weights_sha256", errors="ignore")
+    return frame.astype(dict.fromkeys(empty, float))
 
 
 def history_frame(histories: Iterable[tuple[str, Sequence[Mapping[str, float]]]]) -> pd.DataFrame:

@@ -27,7 +27,7 @@ def survival_of(results: StudyResults) -> Survival:
 
 
 def timing_section(results: StudyResults) -> Section:
-    section = Section(f"Time to grok, in {results.unit}s")
+    section = Section(f"Time to grok, in {results.time_unit}s")
     if results.timed.empty:
         section.blocks.append(Paragraph("No run with a grok target has a result yet."))
     else:
@@ -64,7 +64,7 @@ def _add_single_runs(section: Section, results: StudyResults) -> None:
         )
         for run in results.timed.itertuples()
     ]
-    header = ("arm", f"grok {results.unit}", "epoch of memorizing", "delay")
+    header = ("arm", f"grok {results.time_unit}", "epoch of memorizing", "delay")
     section.blocks.append(
         Table(
             "Time to grok in each arm's one run",
@@ -76,7 +76,7 @@ def _add_single_runs(section: Section, results: StudyResults) -> None:
     )
     if not results.provisional:
         times = listing(f"{arm} {time}" for arm, time, *_ in rows)
-        section.findings.append(f"Grok {results.unit}, on one seed: {times}.")
+        section.findings.append(f"Grok {results.time_unit}, on one seed: {times}.")
 
 
 def _not_by(horizon: float) -> Worded:
@@ -91,7 +91,7 @@ def _add_contrasts(section: Section, results: StudyResults, survival: Survival) 
     ):
         median = control.median
         section.findings.append(
-            f"In {results.control}, the median grok {results.unit} is "
+            f"In {results.control}, the median grok {results.time_unit} is "
             f"{clause(median) if median else 'not reached'}."
         )
     try:

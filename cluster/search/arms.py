@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from groksweep.cluster.storage.arm_code import recorded_settings
 from groksweep.cluster.storage.extension import extended
 from groksweep.cluster.storage.record import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
 from groksweep.cluster.storage.search_record import Candidate, SearchRecord
@@ -11,7 +12,6 @@ from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.custom.user_code import described, users_place
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.loop.used_settings import used_in_place_of
 from groksweep.trainables.progress import Stop
 
 _RULES = ("objective", "seeds", "horizon", "kappa_epoch", "prune_at")
@@ -101,20 +101,15 @@ def with_candidates(
 
 
 def arm_record(start: ArmRecord, settings: Settings) -> ArmRecord:
-    asked, used = settings.flat(), used_in_place_of(settings)
+    arm = replace(start, factors={}, **recorded_settings(settings))
+    asked = arm.asked_settings
     for name, value in start.unused.items():
-        if asked[name] != value and used.get(name, asked[name]) == start.settings[name]:
+        if asked[name] != value and arm.settings[name] == start.settings[name]:
             raise InputError(
                 f"The search varies {name}, which the optimizer {asked['optimizer']} does not use. "
                 f"Hand it settings.{name} in `build`, or take it out of the space."
             )
-    return replace(
-        start,
-        settings=asked | used,
-        unused={name: asked[name] for name in used},
-        steps_per_epoch=settings.steps_per_epoch,
-        factors={},
-    )
+    return arm
 
 
 def run_record(arm: str, settings: Settings, seed: int, stop: Stop) -> RunRecord:

@@ -22,7 +22,7 @@ class RunFacts:
         self.final: Summary | None = state.commit.summary if state.commit and is_final else None
 
     def kappa(self, name: str) -> float | None:
-        return self.final and self.final.kappa.get(name)
+        return self.final.kappa.get(name) if self.final else None
 
     @property
     def grok_delay(self) -> int | None:
@@ -65,8 +65,6 @@ _Read = Callable[[RunFacts], Any]
 class Column:
     name: str
     value: _Read
-    type: type = float
-    """`int` and `str` are for those that every run has."""
     true_at: _Read | None = None
     """The age at which MLflow shows a finished run's value. Without it, MLflow does not."""
     metric: str | None = None
@@ -86,17 +84,17 @@ def _kappa(name: str) -> Column:
 
 
 _OF_EVERY_KIND = (
-    Column("run_id", lambda run: run.run.run_id, str),
-    Column("arm", lambda run: run.run.arm, str),
-    Column("method", lambda run: run.arm.settings["method"], str),
+    Column("run_id", lambda run: run.run.run_id),
+    Column("arm", lambda run: run.run.arm),
+    Column("method", lambda run: run.arm.settings["method"]),
     Column("strength", lambda run: run.arm.settings.get("strength")),
-    Column("seed", lambda run: run.run.seed, int),
-    Column("outcome", lambda run: run.outcome.value, str),
+    Column("seed", lambda run: run.run.seed),
+    Column("outcome", lambda run: run.outcome.value),
     Column("time", _time, true_at=_time),
     Column("event", lambda run: run.time and int(run.outcome is Outcome.GROKKED), true_at=_time),
     Column("time_steps", lambda run: run.time and run.time * run.arm.steps_per_unit),
-    Column("horizon", lambda run: run.run.stop.horizon, int),
-    Column("epochs_trained", lambda run: run.progress.epoch, int),
+    Column("horizon", lambda run: run.run.stop.horizon),
+    Column("epochs_trained", lambda run: run.progress.epoch),
     Column("grok_epoch", lambda run: run.progress.grok_epoch, true_at=_time),
     Column(
         "memorized_epoch",
@@ -113,14 +111,14 @@ _OF_EVERY_KIND = (
         "kappa_landmark", lambda run: run.progress.kappa_landmark, true_at=lambda _: LANDMARK_EPOCH
     ),
     *(_kappa(f"kappa_{of}") for of in ("arithmetic", "embed", "attn", "mlp", "unembed", "dropped")),
-    Column("weights_sha256", lambda run: run.final and run.final.weights_sha256, str),
+    Column("weights_sha256", lambda run: run.final and run.final.weights_sha256),
 )
 
 COLUMNS: dict[Kind, tuple[Column, ...]] = {
     CLASSIFICATION: _OF_EVERY_KIND,
     LANGUAGE: (
         *_OF_EVERY_KIND,
-        Column("steps_trained", lambda run: run.progress.step, int),
+        Column("steps_trained", lambda run: run.progress.step),
         Column("best_perplexity", lambda run: run.best[0], true_at=_age),
         Column("best_step", lambda run: run.best[1], true_at=_age),
         Column("final_perplexity", lambda run: run.final_perplexity, true_at=_age),

@@ -202,12 +202,13 @@ def _refuse_another_schedule(
 
 def _arm_differences(stored: ArmRecord, asked: ArmRecord) -> list[str]:
     absent = dict.fromkeys(("task", "model", "optimizer", "measures"))  # named only if they are own
-    settings = _differences(absent | stored.asked_settings, absent | asked.asked_settings)
+    before = absent | asked.defaults | stored.asked_settings
+    settings = _differences(before, absent | asked.asked_settings)
     return settings + code_differences(stored, asked)
 
 
 def _differences(stored: dict[str, Any], asked: dict[str, Any]) -> list[str]:
-    # A setting that only `asked` has came with a later release or with new code of the user's.
+    # A setting that only `asked` has is at its default, or came with new code of the user's.
     # An export has no home paths.
     return [
         f"{name}: stored {value!r}, now {asked[name]!r}"

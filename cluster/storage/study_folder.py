@@ -12,6 +12,7 @@ from groksweep.cluster.storage.atomic import as_json, write_atomically, write_if
 from groksweep.cluster.storage.record import FORMAT_VERSION, RunRecord, StudyRecord
 from groksweep.cluster.storage.restart import Origin, finish_swap, origin_of
 from groksweep.cluster.storage.run_folder import PASSED, Commit, RunFolder
+from groksweep.cluster.storage.upgrades import upgraded_progress
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.progress import Outcome, Progress, outcome
 
@@ -195,9 +196,10 @@ def run_state(
     record: StudyRecord, run: RunRecord, commit: Commit | None, *, crashed: bool
 ) -> RunState:
     arm = record.arms[run.arm]
-    progress = commit.summary.progress if commit else Progress()
-    if commit and progress.epoch and not progress.step:  # format 1 counted only epochs
-        progress = replace(progress, step=progress.epoch * arm.steps_per_epoch)
+    progress = upgraded_progress(
+        commit.summary.progress if commit else Progress(), arm.steps_per_epoch
+    )
+    if commit and progress != commit.summary.progress:
         commit = replace(commit, summary=replace(commit.summary, progress=progress))
     has_target = arm.settings["grok_accuracy"] is not None
     result = outcome(progress, run.stop, has_grok_target=has_target, crashed=crashed)

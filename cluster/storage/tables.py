@@ -14,14 +14,18 @@ from groksweep.trainables.progress import Row
 
 
 def runs_table(record: StudyRecord, states: list[RunState]) -> list[dict[str, Any]]:
-    """One row per run. A value that does not exist is None."""
-    varied, rows = varied_settings(record), []
-    for run in (RunFacts(record, state) for state in states):
-        row = {column.name: column.value(run) for column in COLUMNS[record.kind]}
-        for name in varied:
-            row[f"setting.{name}" if name in row else name] = run.arm.settings.get(name)
-        rows.append(row)
+    """One row per run: its results, then the settings in which the arms differ."""
+    varied, rows = varied_settings(record), results_table(record, states)
+    for row in rows:
+        settings = record.arms[row["arm"]].settings
+        row |= {f"setting.{name}" if name in row else name: settings.get(name) for name in varied}
     return rows
+
+
+def results_table(record: StudyRecord, states: list[RunState]) -> list[dict[str, Any]]:
+    """One row per run. A value that does not exist is None."""
+    runs = (RunFacts(record, state) for state in states)
+    return [{column.name: column.value(run) for column in COLUMNS[record.kind]} for run in runs]
 
 
 def varied_settings(record: StudyRecord) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from groksweep.analysis.caveats import Caveat
 from groksweep.analysis.report.table_summary import summarize
 from groksweep.analysis.summary import TableAnalysis, analyze_table
 from groksweep.analysis.tables import as_label, read_table
@@ -16,7 +17,7 @@ from groksweep.sweeps.terminal.output import console, print_list, print_section
 
 @dataclass(frozen=True)
 class Findings:
-    table_warnings: tuple[str, ...]
+    table_warnings: tuple[Caveat, ...]
     analysis: TableAnalysis
 
     def as_json(self) -> dict[str, Any]:
@@ -58,5 +59,5 @@ def show_analysis(table: Path, options: TableOptions, *, as_json: bool) -> None:
         print(json.dumps(findings.as_json(), indent=1, allow_nan=False))
     else:
         # First, since how the table was read bears on every number below.
-        print_list(console(), findings.table_warnings, bullet="!", style="yellow")
+        print_list(console(), list(map(str, findings.table_warnings)), bullet="!", style="yellow")
         print_section(console(), summarize(findings.analysis).as_json())

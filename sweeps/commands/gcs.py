@@ -31,7 +31,7 @@ def _scoring_sweep(folder: FolderReading, gcs: GCS, options: Options) -> Sweep:
             f"GCS is defined on the built-in model and task, and {name!r} has its own. Call "
             "groksweep.coherence_score in a follow-up of yours."
         )
-    if record.unit != "epoch":
+    if not record.kind.can_grok:
         raise InputError("GCS is defined for the arithmetic studies, and this one models language.")
     settings = {arm: stored_architecture(stored) for arm, stored in record.arms.items()}
     with_snapshots = [arm for arm in settings if record.arms[arm].settings["snapshot_every"]]

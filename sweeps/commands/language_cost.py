@@ -50,7 +50,7 @@ def time_needed(sweep: Sweep, missing: Sequence[RunState]) -> str:
 def warn_of_cpu(sweep: Sweep) -> None:
     """Before a language model trains on this machine's CPU, say how long that takes."""
     asked, machines = sweep.asked, sweep.machines
-    if asked.unit != "step" or asked.design["quick"] or machines.address is not None:
+    if asked.kind.is_quickly_evaluated or asked.design["quick"] or machines.address is not None:
         return
     states = sweep.planned[1]
     missing = [state for state in states if not state.outcome.finished]

@@ -92,7 +92,7 @@ def _epochs_left(state: RunState) -> tuple[int, int]:
 
 def _time_needed(sweep: Sweep, missing: list[RunState]) -> str:
     keep_freed_memory()
-    if sweep.asked.unit == "step":
+    if not sweep.asked.kind.is_quickly_evaluated:
         return time_needed(sweep, missing)
     _, workers = sweep.machines.here(len(missing), sweep.memory)
     pace = timed_arms(sweep.settings, seconds_per_epoch)
@@ -119,7 +119,7 @@ def _disk_needed(sweep: Sweep, missing: list[RunState]) -> str:
     new = [sweep.settings[state.run.arm] for state in missing if state.commit is None]
     checkpoints = KEPT_COMMITS * _BYTES_PER_PARAMETER * sum(s.parameter_count for s in new)
     histories = _BYTES_PER_EPOCH * sum(_epochs_left(state)[1] for state in missing)
-    if sweep.asked.unit == "step":
+    if not sweep.asked.kind.is_quickly_evaluated:
         histories = history_bytes(sweep, missing)
     snapshots = sum(snapshot_bytes(sweep.settings[s.run.arm], s, soonest=False) for s in missing)
     return (

@@ -83,7 +83,7 @@ def run_sweep(sweep: Sweep) -> int:
         mistakes.extend(write_own_sections(sweep.folder, sweep.own_sections, sweep.settings))
         return current_report(sweep.folder, rebuild=False)
 
-    with Display(sweep.asked.unit) as display:
+    with Display(sweep.asked.kind) as display:
         states, lacking = sweep.run(display, report)
     if not display.has_worked and sweep.trains:
         tell(

@@ -54,7 +54,7 @@ def _show_one(folder: StudyFolder) -> None:
         f"{folder.name}: {_state(folder, states, lacking)}{f' ({driver})' if driver else ''}, "
         f"{done:,} of {count(len(states), 'run')} done\n"
     )
-    has_grokking = record.unit == "epoch"
+    has_grokking = record.kind.can_grok
     hidden = () if has_grokking else (Outcome.GROKKED, Outcome.CENSORED)
     shown = [outcome for outcome in _worth_a_column(states) if outcome not in hidden]
     rows = [

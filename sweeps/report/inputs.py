@@ -10,7 +10,7 @@ from groksweep.cluster.storage.follow_up_tables import problems
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.search_record import RANDOM_TRIALS
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
-from groksweep.cluster.storage.tables import final_row, histories, runs_table
+from groksweep.cluster.storage.tables import final_row, histories, results_table, runs_table
 from groksweep.sweeps.design.analyses import BUILT_IN, built_in
 from groksweep.sweeps.report.own_sections import stored_sections
 from groksweep.trainables.progress import Row
@@ -46,7 +46,7 @@ def built_files(
 
     own = [one for one in due if not record.follow_ups[one.name].is_gcs]
     language = None
-    if record.unit == "step":
+    if not record.kind.can_grok:
         kappas = {state.run.run_id: state.commit.summary.kappa for state in states if state.commit}
         language = language_results(runs_table(record, states), kappas, _to_the_end(folder, states))
     results = StudyResults(
@@ -58,7 +58,7 @@ def built_files(
         versions=record.versions,
         settings={name: arm.settings for name, arm in record.arms.items()},
         steps_per_epoch={name: arm.steps_per_epoch for name, arm in record.arms.items()},
-        runs=runs_frame(runs_table(record, states)),
+        runs=runs_frame(results_table(record, states)),
         histories=history_frame(
             thinned_histories(folder, record, states, HISTORY_COLUMNS.__contains__)
         ),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from groksweep.analysis.report.results import runs_frame
 from groksweep.cluster.follow_ups.definition import Snapshot
 from groksweep.cluster.follow_ups.stored import stored_architecture, stored_snapshot
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups, measured_rows
@@ -32,7 +33,7 @@ class Results:
         self._folder, self._own = folder.live(), own
         self._record = folder.read()
         self._states = folder.states(self._record)
-        self.runs = _with_numbers(pd.DataFrame(runs_table(self._record, self._states)))
+        self.runs = runs_frame(runs_table(self._record, self._states))
 
     def __repr__(self) -> str:
         outcomes = ", ".join(
@@ -111,9 +112,3 @@ def load(
         study = find_study(study)
     own = {arm.name: arm.settings(study.base) for arm in study.arms}
     return Results(StudyFolder.existing(lasting(Path(dir)), name or study.name), own)
-
-
-def _with_numbers(frame: pd.DataFrame) -> pd.DataFrame:
-    """A column without any value would not be numeric."""
-    empty = frame.columns[frame.isna().all()].drop("weights_sha256", errors="ignore")
-    return frame.astype(dict.fromkeys(empty, float))

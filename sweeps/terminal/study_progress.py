@@ -17,8 +17,8 @@ from groksweep.cluster.machines.slots import Slots
 from groksweep.cluster.storage.restart import Origin
 from groksweep.cluster.storage.study_folder import RunState, by_arm
 from groksweep.sweeps.terminal.output import console, duration, table
-from groksweep.trainables.kinds import KINDS
-from groksweep.trainables.progress import Outcome, Progress, Unit
+from groksweep.trainables.kinds import CLASSIFICATION, Kind
+from groksweep.trainables.progress import Outcome, Progress
 
 _LINE_SECONDS = 10.0
 _REDRAW_SECONDS = 1.0
@@ -26,8 +26,8 @@ _ACTIVITIES_PER_LINE = 4
 
 
 class Display:
-    def __init__(self, unit: Unit = "epoch") -> None:
-        self._kind = KINDS[unit]
+    def __init__(self, kind: Kind = CLASSIFICATION) -> None:
+        self._kind = kind
         self.has_worked = False
         self._console = console(stderr=True)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)

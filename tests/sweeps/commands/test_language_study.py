@@ -105,7 +105,7 @@ def test_the_live_table_shows_perplexity(tmp_path, corpus):
     with open_store(tmp_path / "results", language_study(corpus)) as (store, folder, record):
         work(store, record.runs[0], 7)
         states = folder.states(record)
-    progress, display = states[0].progress, Display(record.unit)
+    progress, display = states[0].progress, Display(record.kind)
     display.started(states, Slots("cpu"), 1, folder.origins(states))
     display.update(News(running={record.runs[0].run_id: progress}))
     with (out := console()).capture() as captured:
