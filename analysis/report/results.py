@@ -152,7 +152,7 @@ class StudyResults:
 
     @cached_property
     def same_age(self) -> tuple[int, pd.DataFrame]:
-        """The age in `time_unit` at which arms' κ is compared, and the runs with their κ at that age.
+        """The age in `time_unit` at which κ is compared, and the runs with their κ at that age.
 
         In steps, κ is interpolated between the two epochs at which it was measured.
         """

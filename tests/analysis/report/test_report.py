@@ -115,6 +115,7 @@ def test_a_run_counts_only_where_it_could_have_shown_the_thing(report):
     runs.loc[runs["grok_epoch"] == 20, "lost_grok"] = 1
     # Three runs stopped at epoch 100 without memorizing; the two that went on did so at 105.
     is_l2 = runs["arm"] == "l2"
+    runs["memorized_epoch"] = runs["memorized_epoch"].astype(float)
     runs.loc[is_l2, "memorized_epoch"] = [np.nan] * 3 + [105] * 2
     rows = table(report(results), "Memorizing")
     assert [row[-1] for row in rows.values()][:2] == ["not observed", "1 of 2 (1 not observed)"]

@@ -97,7 +97,7 @@ def test_kubernetes_and_rays_autoscaler_accept_the_kuberay_job():
     options = run.make_context("run", job["spec"]["entrypoint"].split()[2:]).params
     (mount,) = pods[0]["spec"]["containers"][0]["volumeMounts"]
     (volume,) = pods[0]["spec"]["volumes"]
-    assert (str(options["results"]), options["device"]) == (mount["mountPath"], "cuda")
+    assert (str(options["dir"]), options["device"]) == (mount["mountPath"], "cuda")
     assert volume["persistentVolumeClaim"]["claimName"] == claim["metadata"]["name"]
     copied = re.findall(r"^COPY (.*) \S+$", (ROOT / "cluster/Dockerfile").read_text(), re.M)
     assert set(" ".join(copied).split()) == needed_to_install()

@@ -69,6 +69,7 @@ def test_it_gives_the_tables_that_it_was_stored_with_and_a_report(stored, versio
 def test_it_is_resumed_and_extended_from_its_checkpoints(stored, tmp_path, version, study):
     folder = stored(version)
     before = contents(folder)
+    before.pop("unsaved seed 0", None)  # it starts again, and so has this processor's rounding
     train(folder.results, study, horizon=Epochs(6), seeds=2)
     anew = train(tmp_path / "anew", study, horizon=Epochs(6), seeds=2)
     assert folder.read().runs == anew.read().runs
