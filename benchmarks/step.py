@@ -56,7 +56,7 @@ class Products(TorchDispatchMode):
 def compare_steps(settings: Settings) -> None:
     learner, batch = (
         Learner(settings, 0, CPU),
-        settings.task.split(0)[0].take(slice(settings.batch_size)),
+        settings.task.data_of(0)[0].take(slice(settings.batch_size)),
     )
     peers = {"plain PyTorch": StockRun(settings, 0), "torch.compile": StockRun(settings, 0)}
     peers["torch.compile"].forward = torch.compile(peers["torch.compile"].model, dynamic=False)

@@ -17,7 +17,9 @@ class StockRun:
         self, settings: Settings, seed: int, device: str = "cpu", build: type = StockTransformer
     ) -> None:
         self.settings, self.seed, self.epoch = settings, seed, 0
-        self.train, self.val = (part.to(torch.device(device)) for part in settings.task.split(seed))
+        self.train, self.val = (
+            part.to(torch.device(device)) for part in settings.task.data_of(seed)
+        )
         initial = settings.model.initial_weights(settings.task.vocabulary, seed)
         self.model: nn.Module = build(settings.model, initial).to(device)
         self.forward = self.model

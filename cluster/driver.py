@@ -95,13 +95,17 @@ class Sweep:
         runs = [state.run for state in states if self.trains and not state.outcome.finished]
         return sorted(runs, key=lambda run: run.seed)
 
+    def seeds_of(self, arm: str) -> list[int]:
+        return [run.seed for run in self.asked.runs if run.arm == arm]
+
     def _recipes(self) -> dict[str, Recipe]:
-        return {arm: recipe_of(arm, settings) for arm, settings in self.settings.items()}
+        return {arm: recipe_of(arm, own, self.seeds_of(arm)) for arm, own in self.settings.items()}
 
     def _packed(self, record: StudyRecord) -> dict[tuple[str, str], Packed]:
+        """After `_recipes`, since which the tasks hold their splits."""
         return {
             (arm, name): Packed(
-                pickled(parts, parts, f"The follow-up {name}"),
+                pickled((*parts, settings.label_noise), parts, f"The follow-up {name}"),
                 settings.snapshot_bytes,
             )
             for name, follow_up in self._follow_ups_in(record).items()
@@ -117,7 +121,7 @@ class _StudyWork(Work):
         self._states = states = sweep.states_in(self.record)
         self._untrained = sweep._untrained(states)
         self._origins = folder.origins(states) if sweep.trains else {}
-        if sweep.trains and any(one.snapshot_every for one in sweep.settings.values()):
+        if sweep.trains and any(one.snapshots for one in sweep.settings.values()):
             unfinished = (state for state in states if not state.outcome.finished)
             require_room(folder.path, sweep.settings, at_origins(unfinished, self._origins))
         self.most_runs = len(self._untrained)

@@ -15,7 +15,7 @@ from groksweep.sweeps.design.search import Range, Search
 from groksweep.sweeps.design.search_rules import search_rules
 from groksweep.sweeps.design.study import Arm, Study
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.tasks.classification import Task
+from groksweep.trainables.tasks.task import Task
 from tests.tiny import TINY, request_for
 
 

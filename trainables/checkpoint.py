@@ -19,6 +19,8 @@ class Summary:
     """State of the user's code that the tensors lack. To go on, the run has to start again."""
     files: dict[str, str] = field(default_factory=dict)
     """The digest of each file that the user's code has read."""
+    split: str = ""
+    """The digest of the run's examples, if the user's own `split` made them."""
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def due_to(function: Any) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        error.__dict__["due_to"] = located(function)
+        error.__dict__.setdefault("due_to", located(function))
         raise
 
 

@@ -1,9 +1,12 @@
 """Where a run stands, when it stops, and its outcome. Nothing here needs torch."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Literal
+
+from groksweep.trainables.events import Events, Sighting
 
 Row = dict[str, float]
 """One evaluation in a run's history. The first describes the initial weights."""
@@ -11,7 +14,6 @@ Unit = Literal["epoch", "step"]
 
 LANDMARK_EPOCH = 10
 SAME_AGE_EPOCH = 100
-MEMORIZED_ACCURACY = 0.99
 
 _FINITE_UNLESS_DIVERGED = ("objective", "train_loss", "val_loss", "weight_norm")
 
@@ -39,9 +41,9 @@ class Progress:
     epoch: int = 0
     """How many are complete."""
     step: int = 0
-    grok_epoch: int | None = None
-    memorized_epoch: int | None = None
-    lost_grok: bool = False
+    sightings: tuple[Sighting, ...] = ()
+    """Of the events that the run waits for."""
+    memorizing: Sighting | None = None
     diverged_at: int | None = None
     val_accuracy: float | None = None
     kappa_landmark: float | None = None
@@ -49,6 +51,29 @@ class Progress:
     perplexity: float | None = None
     best_perplexity: float | None = None
     best_step: int | None = None
+
+    @classmethod
+    def of(cls, unit: Unit, events: Events, rows: Iterable[Row] = ()) -> "Progress":
+        awaited = tuple(Sighting(str(event)) for event in events.awaited)
+        memorizing = Sighting(str(events.memorizing)) if events.memorizing else None
+        progress = cls(unit, sightings=awaited, memorizing=memorizing)
+        for row in rows:
+            progress = progress.after(row)
+        return progress
+
+    @property
+    def events(self) -> Events:
+        memorizing = self.memorizing.event if self.memorizing else None
+        return Events(tuple(one.event for one in self.sightings), memorizing)
+
+    @property
+    def grok_epoch(self) -> int | None:
+        """The age at the study's own event."""
+        return self.sightings[0].age if self.sightings else None
+
+    @property
+    def memorized_epoch(self) -> int | None:
+        return self.memorizing.age if self.memorizing else None
 
     @property
     def age(self) -> int:
@@ -59,28 +84,28 @@ class Progress:
     def position(self) -> str:
         return f"{self.unit} {self.age:,}"
 
-    def after(self, row: Row, grok_accuracy: float | None) -> "Progress":
+    def after(self, row: Row) -> "Progress":
         diverged = not all(math.isfinite(row.get(name, 0)) for name in _FINITE_UNLESS_DIVERGED)
+        age = int(row[self.unit])
+
+        def seen(sighting: Sighting) -> Sighting:
+            return sighting.after(row, age, has_diverged=diverged)
+
         progress = replace(
             self,
-            diverged_at=int(row[self.unit]) if diverged else None,
-            val_accuracy=row["val_accuracy"],
+            epoch=int(row["epoch"]),
+            step=int(row.get("step", self.step)),
+            sightings=tuple(map(seen, self.sightings)),
+            memorizing=self.memorizing and seen(self.memorizing),
+            diverged_at=age if diverged else None,
+            val_accuracy=row.get("val_accuracy"),
         )
         if "val_perplexity" in row:
             return progress._with_perplexity(row["val_perplexity"], int(row["step"]))
-
-        epoch = int(row["epoch"])
-        counts = epoch > 0 and not diverged
-        groks = counts and grok_accuracy is not None and row["val_accuracy"] >= grok_accuracy
-        memorizes = counts and row["train_accuracy"] >= MEMORIZED_ACCURACY
         return replace(
             progress,
-            epoch=epoch,
-            grok_epoch=self.grok_epoch or (epoch if groks else None),
-            memorized_epoch=self.memorized_epoch or (epoch if memorizes else None),
-            lost_grok=self.lost_grok or (self.grok_epoch is not None and not groks),
-            kappa_landmark=row["kappa"] if epoch == LANDMARK_EPOCH else self.kappa_landmark,
-            kappa_at_100=row["kappa"] if epoch == SAME_AGE_EPOCH else self.kappa_at_100,
+            kappa_landmark=row.get("kappa") if age == LANDMARK_EPOCH else self.kappa_landmark,
+            kappa_at_100=row.get("kappa") if age == SAME_AGE_EPOCH else self.kappa_at_100,
         )
 
     def _with_perplexity(self, perplexity: float, step: int) -> "Progress":
@@ -101,21 +126,24 @@ class Stop:
     """The age at which a search judges the run. To wait there is not to be censored."""
     is_pruned: bool = False
 
-    def last_age(self, grok_epoch: int | None) -> int:
-        if grok_epoch is None:
+    def last_age(self, progress: Progress, *, soonest: bool = False) -> int:
+        """If the events that are yet to happen never do, or with `soonest`, do so at once."""
+        sightings, unseen = progress.sightings, progress.age + 1 if soonest else self.horizon
+        if not sightings:
             return self.horizon
-        return min(self.horizon, max(self.min_epochs, grok_epoch + self.epochs_after_grok))
+        after_grok = (sightings[0].age or unseen) + self.epochs_after_grok
+        confirmed = (one.confirmed_at or unseen for one in sightings)
+        return min(self.horizon, max(self.min_epochs, after_grok, *confirmed))
 
     def ends(self, progress: Progress) -> bool:
-        diverged = progress.diverged_at is not None
-        return diverged or progress.age >= self.last_age(progress.grok_epoch)
+        return progress.diverged_at is not None or progress.age >= self.last_age(progress)
 
     def reached(self, progress: Progress) -> bool:
         """Whether training stops here, for good or for a pause."""
         return self.ends(progress) or (self.pause is not None and progress.age >= self.pause)
 
 
-def outcome(progress: Progress, stop: Stop, *, has_grok_target: bool, crashed: bool) -> Outcome:
+def outcome(progress: Progress, stop: Stop, *, crashed: bool) -> Outcome:
     if stop.is_pruned:
         return Outcome.PRUNED  # even if it has grokked: alone, the quick runs would flatter the arm
     if not stop.ends(progress):
@@ -124,7 +152,7 @@ def outcome(progress: Progress, stop: Stop, *, has_grok_target: bool, crashed: b
         return Outcome.GROKKED
     if progress.diverged_at is not None:
         return Outcome.DIVERGED
-    return Outcome.CENSORED if has_grok_target else Outcome.COMPLETED
+    return Outcome.CENSORED if progress.sightings else Outcome.COMPLETED
 
 
 def depends_on_horizon(schedule: str, warmup_fraction: float) -> bool:

@@ -11,6 +11,7 @@ from groksweep.analysis.report.canvas import house_style
 from groksweep.analysis.report.cautions import cautions
 from groksweep.analysis.report.coherence.section import coherence_sections
 from groksweep.analysis.report.document import Paragraph, Picture, Section, Table, plain
+from groksweep.analysis.report.further_events import further_event_sections
 from groksweep.analysis.report.kappa import kappa_section
 from groksweep.analysis.report.language.sections import language_sections
 from groksweep.analysis.report.latex import latex
@@ -50,7 +51,11 @@ def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
         "provisional": results.provisional,
         "outcomes": plain(results.runs["outcome"].value_counts().to_dict()),
         "cautions": all_cautions,
-        "findings": [_outcome_finding(results), *(f for s in sections for f in s.findings)],
+        "findings": [
+            *_meaning_of_grokking(results),
+            _outcome_finding(results),
+            *(f for s in sections for f in s.findings),
+        ],
         "sections": [section.as_json() for section in sections if section.blocks],
         "numbers": numbers,
         "files": [*files, "report.html"],
@@ -83,7 +88,15 @@ def _sections(results: StudyResults) -> list[Section]:
 
 
 def _grokking_sections(results: StudyResults) -> list[Section]:
-    return [] if results.language else [timing_section(results), kappa_section(results)]
+    if results.language:
+        return []
+    kappa = [kappa_section(results)] if results.has_kappa else []
+    return [timing_section(results), *further_event_sections(results), *kappa]
+
+
+def _meaning_of_grokking(results: StudyResults) -> list[str]:
+    own = results.events[results.arms[0]].awaited
+    return [f"To grok is here to have {own[0]}."] if results.event_names else []
 
 
 def _outcome_finding(results: StudyResults) -> str:
@@ -100,6 +113,8 @@ def _outcome_finding(results: StudyResults) -> str:
         "pending": "pending",
         "pruned": "pruned (stopped by the search, without a result)",
     }
+    if results.cut_short:
+        phrases["pending"] = "not trained far enough"
     if results.language is not None:
         phrases |= {"diverged": "diverged", "completed": "completed"}
     parts = [f"{counts[name]} {phrase}" for name, phrase in phrases.items() if name in counts]

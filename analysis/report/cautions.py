@@ -17,6 +17,12 @@ def cautions(results: StudyResults) -> list[str]:
 def _unfinished(results: StudyResults) -> list[str]:
     if not results.provisional:
         return []
+    if results.cut_short:
+        return [
+            f"The arms are not compared on this event: {count(results.cut_short, 'run')} stopped "
+            "at the study's own event before this one had come, which is not fair censoring. Add "
+            "it to the study's `events`, and `groksweep run` trains them on."
+        ]
     pending = results.runs[results.runs["outcome"] == "pending"]
     started = int((pending["epochs_trained"] > 0).sum())
     treatment = (
@@ -77,6 +83,8 @@ def _changed_settings(results: StudyResults) -> list[str]:
 def _compared_at(results: StudyResults) -> list[str]:
     if results.language is not None:
         return language_cautions(results, results.language)
+    if results.time_unit == "step" and not results.has_kappa:
+        return ["The arms' epochs differ in length, so time to grok is compared in steps."]
     if results.time_unit == "step":
         return [
             "The arms' epochs differ in length, so time to grok and κ are compared in steps. κ is "

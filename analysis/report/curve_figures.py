@@ -1,5 +1,7 @@
 """Figures over time: Kaplan–Meier curves, accuracy and κ."""
 
+import re
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -17,7 +19,7 @@ from groksweep.analysis.report.canvas import (
     picture,
 )
 from groksweep.analysis.report.document import Picture
-from groksweep.analysis.report.results import StudyResults
+from groksweep.analysis.report.results import HISTORY_COLUMNS, StudyResults
 from groksweep.analysis.survival.kaplan_meier import Curve, Survival
 
 _RUNS_DRAWN = 20
@@ -59,12 +61,14 @@ def history_picture(results: StudyResults, column: str, label: str) -> Picture:
         plot.set_xlim(1 if end > _LINEAR_UP_TO else 0, 1.02 * end)
         if end > _LINEAR_UP_TO:
             log_scale(plot, "x")
-        if column == "kappa":
+        if column in ("train_accuracy", "val_accuracy"):
+            plot.set_ylim(-0.03, 1.03)
+            plot.yaxis.set_major_formatter(PercentFormatter(1))
+        elif rows[column].min() > 0:
             plot.set_ylim(rows[column].min() / 1.3, rows[column].max() * 1.3)
             log_scale(plot, "y")
         else:
-            plot.set_ylim(-0.03, 1.03)
-            plot.yaxis.set_major_formatter(PercentFormatter(1))
+            plot.autoscale(axis="y")
     _label(figure, axes, results, x="epoch", y=label)
     lines = (
         "Each line is an arm's one run."
@@ -73,7 +77,8 @@ def history_picture(results: StudyResults, column: str, label: str) -> Picture:
         "drawn only while all its runs are training: those that go on are the slow ones."
     )
     subject = label[0].upper() + label[1:] if label.isascii() else label
-    return picture(figure, column, f"{subject} over time. {lines}{_omitted_arms(results)}")
+    name = column if column in HISTORY_COLUMNS else f"of_{re.sub(r'[^A-Za-z0-9]+', '_', column)}"
+    return picture(figure, name, f"{subject} over time. {lines}{_omitted_arms(results)}")
 
 
 def _to_the_end(results: StudyResults, column: str) -> pd.DataFrame:

@@ -18,14 +18,16 @@ MAX_ROWS = 60
 def overview_picture(results: StudyResults) -> Picture:
     """Time to grok beside κ, a row per arm."""
     arms, colours = results.arms[:MAX_ROWS], arm_colours(results)
-    figure, (times, kappas) = grid(2, 2, height=rows_height(len(arms)), sharey=True)
-    timed = results.timed
+    count = 1 + results.has_kappa
+    figure, axes = grid(count, count, height=rows_height(len(arms)), sharey=True)
+    times, timed = axes[0], results.timed
     strip(times, timed[timed["event"] == 1], "time", arms, colours)
     strip(times, timed[timed["event"] == 0], "time", arms, colours, marker=">", hollow=True)
-    strip(kappas, results.aged, "kappa", arms, colours, with_median=True)
     times.set_xlabel(f"grok {results.time_unit}")
-    kappas.set_xlabel(f"κ at epoch {results.age}")
-    for plot in (times, kappas):
+    for kappas in axes[1:]:
+        strip(kappas, results.aged, "kappa", arms, colours, with_median=True)
+        kappas.set_xlabel(f"κ at epoch {results.age}")
+    for plot in axes:
         if plot.dataLim.x1 > 0:
             log_scale(plot, "x")
     if (timed["event"] == 0).any():
@@ -34,8 +36,9 @@ def overview_picture(results: StudyResults) -> Picture:
     return picture(
         figure,
         "overview",
-        "Each dot is a run. An open triangle is a censored run, which had not grokked by then. "
-        f"The bar marks the median κ.{omitted}",
+        "Each dot is a run. An open triangle is a censored run, which had not grokked by then."
+        + " The bar marks the median κ." * results.has_kappa
+        + omitted,
     )
 
 

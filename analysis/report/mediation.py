@@ -1,4 +1,4 @@
-"""The report's section on whether κ, measured before grokking, carries the arms' effects."""
+"""The report's section on whether κ, or another early measure, carries the arms' effects."""
 
 from collections.abc import Sequence
 
@@ -28,27 +28,32 @@ _ADJUSTMENTS = ("val_loss", "log10_weight_norm")
 def mediation_sections(results: StudyResults) -> list[Section]:
     if not results.allows_mediation:
         return []
-    section = Section("Does κ carry the effect?")
+    name, column = _mediator(results)
+    section = Section(f"Does {name} carry the effect?")
     try:
         headline = _mediate(results, LANDMARK)
     except DataError as error:
-        section.findings.append(f"There is not enough evidence on mediation through κ. {error}")
+        section.findings.append(
+            f"There is not enough evidence on mediation through {name}. {error}"
+        )
         section.blocks.append(Paragraph(f"The mediation cannot be estimated. {error}"))
     else:
         section.numbers["mediation"] = headline
-        section.findings.append(_finding(headline))
+        section.findings.append(_finding(headline, name))
         section.blocks.append(
             Paragraph(
-                f"The mediator is log₁₀ κ at epoch {LANDMARK}, before grokking, so it cannot be a "
+                f"The mediator is {column} at epoch {LANDMARK}, before grokking, so it cannot be a "
                 "result of grokking. Its effect is learned from how runs of the same arm differ, "
                 "beyond what their seeds explain. Censored runs count as not grokked by τ."
             )
         )
-        section.blocks += [_path_picture(headline), landmark_table(headline)]
+        section.blocks += [_path_picture(headline, results), landmark_table(headline)]
         section.note(headline.warnings)
         section.blocks.append(forest_picture(results, headline))
         _add_variants(section, results, headline)
     _add_cox(section, results)
+    if results.mediator:
+        return [section]
     views = {f"κ at epoch {LANDMARK}": _at_landmark(results, LANDMARK), "final κ": results.observed}
     caption = (
         "κ against time to grok. A censored run is drawn at its horizon. Final κ is measured "
@@ -56,6 +61,11 @@ def mediation_sections(results: StudyResults) -> list[Section]:
     )
     section.blocks.append(kappa_against_time_picture(results, "kappa_against_time", caption, views))
     return [section]
+
+
+def _mediator(results: StudyResults) -> tuple[str, str]:
+    """Its name, and its column."""
+    return (results.mediator, results.mediator) if results.mediator else ("κ", LOG_KAPPA)
 
 
 def _at_landmark(results: StudyResults, landmark: int) -> pd.DataFrame:
@@ -66,7 +76,7 @@ def _at_landmark(results: StudyResults, landmark: int) -> pd.DataFrame:
 def _mediate(results: StudyResults, landmark: int, adjust: Sequence[str] = ()) -> LandmarkMediation:
     return landmark_mediation(
         _at_landmark(results, landmark),
-        mediator=LOG_KAPPA,
+        mediator=_mediator(results)[1],
         control=results.control,
         landmark=landmark,
         tau=float(results.observed["horizon"].min()),
@@ -74,31 +84,35 @@ def _mediate(results: StudyResults, landmark: int, adjust: Sequence[str] = ()) -
     )
 
 
-def _finding(mediation: LandmarkMediation) -> str:
+def _finding(mediation: LandmarkMediation, name: str) -> str:
     overall = mediation.overall
     verdict = (
-        "κ carries part of the arms' effect on time to grok, under the assumptions below"
+        f"{name} carries part of the arms' effect on time to grok, under the assumptions below"
         if overall.indirect.excludes(0)
-        else "There is not enough evidence that κ carries the arms' effect on time to grok"
+        else f"There is not enough evidence that {name} carries the arms' effect on time to grok"
     )
     return (
         f"{verdict}. On average an arm changes the restricted mean time by "
-        f"{clause(overall.total, ' epochs')}, of which {clause(overall.indirect)} go through κ at "
-        f"epoch {LANDMARK}."
-        + (" That split extrapolates far beyond how κ varies within arms." * overall.extrapolates)
+        f"{clause(overall.total, ' epochs')}, of which {clause(overall.indirect)} go through "
+        f"{name} at epoch {LANDMARK}."
+        + (
+            f" That split extrapolates far beyond how {name} varies within arms."
+            * overall.extrapolates
+        )
     )
 
 
-def _path_picture(mediation: LandmarkMediation) -> Picture:
+def _path_picture(mediation: LandmarkMediation, results: StudyResults) -> Picture:
+    (name, column), per = _mediator(results), "unit" if results.mediator else "tenfold increase"
     overall = mediation.overall
     slopes = {"time ×": mediation.b_time_ratio, "log odds of grokking": mediation.b_log_odds}
     return path_picture(
         "paths",
-        "The paths, averaged over all arms, with 95% intervals. The effect of κ is per tenfold "
-        "increase, within arms and seeds.",
+        f"The paths, averaged over all arms, with 95% intervals. The effect of {name} is per "
+        f"{per}, within arms and seeds.",
         nodes=(
             f"an arm, against\n{mediation.control}",
-            f"log₁₀ κ at epoch {LANDMARK}",
+            f"{column} at epoch {LANDMARK}",
             "time to grok",
         ),
         a=f"shift {cell(overall.a)}",
@@ -109,11 +123,13 @@ def _path_picture(mediation: LandmarkMediation) -> Picture:
 
 
 def _add_variants(section: Section, results: StudyResults, headline: LandmarkMediation) -> None:
+    name, column = _mediator(results)
     variants: dict[str, tuple[int, Sequence[str]]] = {
-        f"κ at epoch {landmark}": (landmark, ())
+        f"{name} at epoch {landmark}": (landmark, ())
         for landmark in sorted((LANDMARK, *OTHER_LANDMARKS))
     }
-    variants[f"κ at epoch {LANDMARK}, adjusted"] = (LANDMARK, _ADJUSTMENTS)
+    if column not in ("val_loss", "weight_norm"):
+        variants[f"{name} at epoch {LANDMARK}, adjusted"] = (LANDMARK, _ADJUSTMENTS)
     effects: dict[str, Effects] = {}
     notes = []
     for label, variant in variants.items():
@@ -135,17 +151,18 @@ def _add_variants(section: Section, results: StudyResults, headline: LandmarkMed
 
 def _add_cox(section: Section, results: StudyResults) -> None:
     left_out: list[Caveat] = []
+    column = _mediator(results)[1]
     runs = _at_landmark(results, LANDMARK)
     runs = leave_out(runs, runs["time"] <= LANDMARK, "that had ended by the landmark", left_out)
     notes: list[str | Caveat] = [*left_out]
     models: dict[str, Cox] = {}
     for label, strata in (("pooled", None), ("within arms", "arm")):
         try:
-            models[label] = cox(runs, covariates=[LOG_KAPPA], strata=strata, cluster="seed")
+            models[label] = cox(runs, covariates=[column], strata=strata, cluster="seed")
             notes += [f"Cox, {label}: {warning}" for warning in models[label].warnings]
         except DataError as error:
             notes.append(f"There is no Cox model {label}. {error}")
     if models:
         section.numbers["cox"] = models
-        section.blocks.append(cox_table(f"Cox model on log₁₀ κ at epoch {LANDMARK}", models))
+        section.blocks.append(cox_table(f"Cox model on {column} at epoch {LANDMARK}", models))
     section.note(notes)

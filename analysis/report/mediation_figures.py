@@ -58,7 +58,8 @@ def forest_picture(results: StudyResults, mediation: LandmarkMediation) -> Pictu
     colours = method_colours(results)
     rows = [*list(mediation.methods.items())[:MAX_ROWS], ("all arms together", mediation.overall)]
     figure, axes = grid(3, 3, height=rows_height(len(rows)), sharey=True, sharex=True)
-    titles = {"total": "total", "direct": "direct", "indirect": "indirect, through κ"}
+    through = shortened(results.mediator or "κ")
+    titles = {"total": "total", "direct": "direct", "indirect": f"indirect, through {through}"}
     for plot, (path, title) in zip(axes, titles.items(), strict=True):
         plot.axvline(0, color=GREY, linewidth=0.8)
         for place, (method, effects) in enumerate(rows):

@@ -18,7 +18,7 @@ _STATISTICS = {
     "permutation tests and Holm's correction.",
     "intervention_effects": "Each edit of κ is compared in the same way with its control, a random "
     "change of the same Frobenius size that keeps the Frobenius norm.",
-    "mediation": "Mediation by log₁₀ κ at the landmark epoch is estimated by a two-part g-formula "
+    "mediation": "Mediation at the landmark epoch is estimated by a two-part g-formula "
     "with arm and seed effects.",
 }
 
@@ -44,7 +44,7 @@ def methods_paragraph(results: StudyResults, numbers: Mapping[str, Any]) -> str:
         f"In every arm, {_written(shared)}.",
         _grokking(results) if results.language is None else "",
         "κ is the geometric mean, over a model's matrices, of the ratio of the largest to the "
-        "smallest singular value, computed in float64.",
+        "smallest singular value, computed in float64." * results.has_kappa,
     ]
     changes = numbers.get("language", {}).get("changes", {}).values()
     if any(change["test"] for own in changes for change in own.values()):
@@ -75,11 +75,10 @@ def _versions(results: StudyResults) -> str:
 
 
 def _grokking(results: StudyResults) -> str:
-    thresholds = {settings["grok_accuracy"] for settings in results.settings.values()} - {None}
-    if not thresholds:
-        return ""
-    least = f"{100 * min(thresholds):g}%" if len(thresholds) == 1 else "its arm's grok_accuracy"
-    return f"A run groks at the first evaluation with a validation accuracy of at least {least}."
+    events = {own.awaited[0] for own in results.events.values() if own.awaited}
+    if len(events) != 1:
+        return "A run groks at the first evaluation that reaches its grok_accuracy." * bool(events)
+    return f"A run groks at the first evaluation with {events.pop()}."
 
 
 def _shared(results: StudyResults) -> dict[str, Any]:

@@ -57,13 +57,16 @@ def phase_diagram_sections(results: StudyResults) -> list[Section]:
         return []
     tau, unit = f"{survival.tau:,.0f}", results.time_unit
     titles = (f"grokked by {unit} {tau}", f"mean {unit}s to grok", f"κ at {unit} {age:,}")
+    shown = titles[: 2 + results.has_kappa]
     caption = (
         f"The time is the mean restricted to {tau} {unit}s (RMST). In a hatched cell some runs had "
-        "not grokked by then, and in a cross-hatched one none had: the true mean is larger. κ is "
-        "the median over seeds."
+        "not grokked by then, and in a cross-hatched one none had: the true mean is larger."
+        + " κ is the median over seeds."
+        * results.has_kappa
     )
     rows: list[tuple[Cell, ...]] = [
-        (*place, one.tally, one.survival.rmst, one.kappa) for place, one in cells.items()
+        (*place, one.tally, one.survival.rmst, one.kappa)[: 2 + len(shown)]
+        for place, one in cells.items()
     ]
     whole = sum(not one.is_censored for one in cells.values())
     never = sum(not one.grokked for one in cells.values())
@@ -72,8 +75,8 @@ def phase_diagram_sections(results: StudyResults) -> list[Section]:
         f"{tau} in {whole}, some did in {len(cells) - whole - never}, and none in {never}."
     )
     blocks = (
-        _picture(cells, factors, titles, caption),
-        Table("Cell by cell", (*factors, *titles), rows),
+        _picture(cells, factors, shown, caption),
+        Table("Cell by cell", (*factors, *shown), rows),
     )
     return [Section("Phase diagram", [*blocks], [] if results.provisional else [finding])]
 
@@ -87,14 +90,14 @@ def _picture(
     across, up = (_in_order(place[axis] for place in cells) for axis in (0, 1))
     is_narrow = len(across) <= _SIDE_BY_SIDE
     height = min(4.0, 0.9 + 0.38 * len(up))
-    figure = new_figure(height if is_narrow else 3 * height)
-    axes = figure.subplots(*((1, 3) if is_narrow else (3, 1)), sharey=True)
+    figure = new_figure(height if is_narrow else len(titles) * height)
+    axes = figure.subplots(*((1, len(titles)) if is_narrow else (len(titles), 1)), sharey=True)
     panels: tuple[tuple[str, Callable[[_Cell], float], Callable[[_Cell], str]], ...] = (
         ("Greens", lambda c: c.survival.grok_rate.value, _tally_label),
         ("Oranges", lambda c: c.survival.rmst.value, _time_label),
         ("Blues", lambda c: c.kappa, lambda c: number(c.kappa)),
     )
-    for plot, title, (colours, value, label) in zip(axes, titles, panels, strict=True):
+    for plot, title, (colours, value, label) in zip(axes, titles, panels, strict=False):
         values = np.array(
             [[value(cells[x, y]) if (x, y) in cells else np.nan for x in across] for y in up]
         )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -38,6 +38,26 @@ Analysis = Callable[["StudyResults"], list[Section]]
 
 
 @dataclass(frozen=True)
+class Threshold:
+    """An event's definition."""
+
+    measure: str
+    is_above: bool
+    value: float
+    held: int = 1
+
+    def __str__(self) -> str:
+        held = f" for {self.held} evaluations in a row" * (self.held > 1)
+        return f"{self.measure} {'≥' if self.is_above else '≤'} {self.value:g}{held}"
+
+
+class Watched(NamedTuple):
+    awaited: Sequence[Threshold]
+    """The first is the one that counts as grokking."""
+    memorizing: Threshold | None
+
+
+@dataclass(frozen=True)
 class StudyResults:
     name: str
     description: str
@@ -55,6 +75,15 @@ class StudyResults:
     """As in `runs.csv`."""
     histories: pd.DataFrame
     """A row per run and epoch, thinned. A row with κ is whole; others may lack any measure."""
+    events: Mapping[str, Watched]
+    """By arm."""
+    event_names: Sequence[str] = ()
+    """If the study names its events, which all arms then share."""
+    has_kappa: bool = True
+    mediator: str | None = None
+    """A column of `histories` that takes κ's place."""
+    cut_short: int = 0
+    """How many runs stopped at another event, before the one that is reported on could be seen."""
     coherence: CoherenceResults | None = None
     """If the study has GCS switched on."""
     language: LanguageResults | None = None
@@ -96,8 +125,12 @@ class StudyResults:
 
     @property
     def has_times(self) -> bool:
-        """Whether some run has a time to grok, censored or not, and some run a κ."""
-        return self.language is None and not (self.aged.empty or self.observed.empty)
+        """Whether some run has a time to grok, censored or not, and some run a κ if it is due."""
+        lacks_kappa = self.has_kappa and self.aged.empty
+        return self.language is None and not (lacks_kappa or self.observed.empty)
+
+    def has_logged(self, measure: str) -> bool:
+        return measure in self.histories and bool(np.isfinite(self.histories[measure]).any())
 
     @property
     def allows_mediation(self) -> bool:
@@ -115,13 +148,16 @@ class StudyResults:
         started = (runs["outcome"] == "pending") & (runs["epochs_trained"] > 0)
         runs.loc[started, "time"] = runs["grok_epoch"].fillna(runs["epochs_trained"])[started]
         runs.loc[started, "event"] = runs["grok_epoch"].notna().astype(float)[started]
-        has_target = runs["arm"].map(lambda arm: self.settings[arm]["grok_accuracy"] is not None)
-        return runs[runs["time"].notna() & has_target]
+        has_target = runs["arm"].map(lambda arm: bool(self.events[arm].awaited))
+        # Where they stopped says much about their times, so no estimate can take them as censored.
+        return runs[runs["time"].notna() & has_target & (not self.cut_short)]
 
     @cached_property
     def timed(self) -> pd.DataFrame:
         """`observed`, with `time` and `horizon` in `time_unit`."""
-        runs = self.observed
+        return self.in_time_unit(self.observed)
+
+    def in_time_unit(self, runs: pd.DataFrame) -> pd.DataFrame:
         scale = 1 if self.time_unit == "epoch" else runs["arm"].map(self.steps_per_epoch)
         return runs.assign(time=runs["time"] * scale, horizon=runs["horizon"] * scale)
 
@@ -188,14 +224,17 @@ def runs_frame(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     return frame.astype(dict.fromkeys(empty, float))
 
 
-def history_frame(histories: Iterable[tuple[str, Sequence[Mapping[str, float]]]]) -> pd.DataFrame:
+def history_frame(
+    histories: Iterable[tuple[str, Sequence[Mapping[str, float]]]],
+    columns: Sequence[str] = HISTORY_COLUMNS,
+) -> pd.DataFrame:
     """Take each run's id and its rows of history."""
     run_ids: list[str] = []
-    values = [np.empty((0, len(HISTORY_COLUMNS)))]
+    values = [np.empty((0, len(columns)))]
     for run_id, rows in histories:
         run_ids += [run_id] * len(rows)
-        values.append(np.array([[row.get(c, np.nan) for c in HISTORY_COLUMNS] for row in rows]))
-    frame = pd.DataFrame(np.concatenate(values), columns=HISTORY_COLUMNS)
+        values.append(np.array([[row.get(c, np.nan) for c in columns] for row in rows]))
+    frame = pd.DataFrame(np.concatenate(values), columns=columns)
     return frame.assign(run_id=pd.Series(run_ids, dtype=object))
 
 

@@ -1,15 +1,18 @@
 """The report's section on time to grok."""
 
-import pandas as pd
-
 from groksweep.analysis.errors import DataError
-from groksweep.analysis.inference.estimate import Estimate
 from groksweep.analysis.inference.permutation import seeds_needed
-from groksweep.analysis.report.cells import Cell, Count, Number, Worded
+from groksweep.analysis.report.cells import Number, Worded
 from groksweep.analysis.report.curve_figures import history_picture, kaplan_meier_picture
 from groksweep.analysis.report.document import Paragraph, Section, Table
 from groksweep.analysis.report.estimate_tables import contrasts_table, survival_table
-from groksweep.analysis.report.results import StudyResults, median_of
+from groksweep.analysis.report.memorizing import (
+    UNOBSERVED,
+    definition,
+    delay_table,
+    ordinary_learning,
+)
+from groksweep.analysis.report.results import StudyResults
 from groksweep.analysis.report.wording import cell, clause, number, p_clause
 from groksweep.analysis.survival.contrasts import TimeContrast, TimeContrasts, compare_times
 from groksweep.analysis.survival.kaplan_meier import Survival, survival_by_arm
@@ -17,7 +20,6 @@ from groksweep.analysis.words import count, listing
 
 ONE_BY_ONE = 7
 """With more arms than this, the findings group them."""
-_UNOBSERVED = "not observed"
 
 
 def survival_of(results: StudyResults) -> Survival:
@@ -28,7 +30,11 @@ def survival_of(results: StudyResults) -> Survival:
 
 def timing_section(results: StudyResults) -> Section:
     section = Section(f"Time to grok, in {results.time_unit}s")
-    if results.timed.empty:
+    if results.cut_short:
+        section.blocks.append(Paragraph("Some runs have not been trained far enough to tell."))
+    elif not any(watched.awaited for watched in results.events.values()):
+        section.blocks.append(Paragraph("The study has no event to time. Give it `events`."))
+    elif results.timed.empty:
         section.blocks.append(Paragraph("No run with a grok target has a result yet."))
     else:
         survival = survival_of(results)
@@ -37,10 +43,21 @@ def timing_section(results: StudyResults) -> Section:
             _add_single_runs(section, results)
         else:
             _add_estimates(section, results, survival)
-    if not results.histories.empty:
-        section.blocks.append(history_picture(results, "val_accuracy", "validation accuracy"))
-        section.blocks.append(history_picture(results, "train_accuracy", "training accuracy"))
+        section.findings += [] if results.provisional else ordinary_learning(results)
+    section.blocks += [history_picture(results, *curve) for curve in _curves(results).items()]
     return section
+
+
+def _curves(results: StudyResults) -> dict[str, str]:
+    """The events' measures, and the accuracies, or else the losses. With their labels."""
+    measures = [event.measure for own in results.events.values() for event in own.awaited]
+    measures += ["val_accuracy" if results.has_logged("val_accuracy") else "val_loss"]
+    twins = [twin for one in measures for twin in (one, one.replace("val_", "train_", 1))]
+    return {
+        one: one.replace("val_", "validation ").replace("train_", "training ")
+        for one in twins
+        if results.has_logged(one) and one != "kappa"
+    }
 
 
 def _add_estimates(section: Section, results: StudyResults, survival: Survival) -> None:
@@ -50,7 +67,7 @@ def _add_estimates(section: Section, results: StudyResults, survival: Survival) 
         section.blocks.append(survival_table(survival))
         section.note(survival.warnings)
         _add_contrasts(section, results, survival)
-    section.blocks += [kaplan_meier_picture(results, survival), _delay_table(results)]
+    section.blocks += [kaplan_meier_picture(results, survival), delay_table(results)]
 
 
 def _add_single_runs(section: Section, results: StudyResults) -> None:
@@ -60,7 +77,7 @@ def _add_single_runs(section: Section, results: StudyResults) -> None:
             Number(run.time) if run.event else _not_by(run.time),
             Number(run.memorized_epoch),
             Number(run.grok_delay),
-            {1: "yes", 0: "no"}.get(run.lost_grok, _UNOBSERVED) if run.event else None,
+            {1: "yes", 0: "no"}.get(run.lost_grok, UNOBSERVED) if run.event else None,
         )
         for run in results.timed.itertuples()
     ]
@@ -70,8 +87,8 @@ def _add_single_runs(section: Section, results: StudyResults) -> None:
             "Time to grok in each arm's one run",
             (*header, "fell below the threshold again"),
             rows,
-            "Memorizing is 99% training accuracy, and the delay is in epochs from then to "
-            "grokking. One seed supports no interval and no test: add more with --seeds.",
+            f"{definition(results)} One seed supports no interval and no test: add more with "
+            "--seeds.",
         )
     )
     if not results.provisional:
@@ -183,45 +200,3 @@ def _provisional_table(survival: Survival) -> Table:
         rows,
         "A run that has started but not grokked is censored at its last checkpoint.",
     )
-
-
-def _delay_table(results: StudyResults) -> Table:
-    rows = [
-        (arm, Number(_median_memorizing(runs), missing="not reached"), _delay(runs), _losses(runs))
-        for arm, runs in results.observed.groupby("arm", sort=False)
-    ]
-    return Table(
-        "Memorizing, and keeping what was learned",
-        ("arm", "median epoch of memorizing", "median delay", "fell below the threshold again"),
-        rows,
-        "Memorizing is 99% training accuracy. The delay is in epochs from then to grokking, and "
-        "describes only the runs that did both. A fall is counted among the runs that trained on "
-        "after grokking; epochs_after_grok makes all do so.",
-    )
-
-
-def _median_memorizing(runs: pd.DataFrame) -> Estimate | None:
-    epochs = runs["memorized_epoch"]
-    stopped = epochs.isna() & runs["diverged_at"].isna() & (runs["epochs_trained"] < epochs.max())
-    if not stopped.any():
-        # A run that never memorized ranks after all that did, so the median is not flattered.
-        return median_of(epochs.fillna(float("inf")))
-    # A run that stopped before others memorized is censored there.
-    times = epochs.fillna(runs["epochs_trained"].where(stopped, runs["horizon"].max()))
-    (arm,) = survival_by_arm(runs.assign(time=times, event=epochs.notna() * 1.0)).arms.values()
-    return arm.median
-
-
-def _delay(runs: pd.DataFrame) -> Cell:
-    if (delays := runs["grok_delay"].dropna()).empty:
-        return None
-    median, both = delays.median(), Count(len(delays), len(runs))
-    return Worded(f"{number(median)} ({both})", median, {"runs": both.count, "of": both.of})
-
-
-def _losses(runs: pd.DataFrame) -> Cell:
-    grokked, watched = int(runs["event"].sum()), runs["lost_grok"].dropna()
-    if watched.empty:
-        return Number(None, missing=_UNOBSERVED) if grokked else None
-    unwatched = grokked - len(watched)
-    return Count(int(watched.sum()), len(watched), f"{unwatched} {_UNOBSERVED}" * (unwatched > 0))

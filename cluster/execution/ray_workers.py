@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray import tune
+from ray import cloudpickle, tune
 from ray.tune.search import Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -22,6 +22,13 @@ from groksweep.cluster.storage.record import RunRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
 
 COMMIT_SECONDS = 20.0
+
+
+class _RestartableStore(Store):
+    """Ray warns of large arguments, which a restart may find gone. The crew holds on to these."""
+
+    def __init__(self, reference: bytes) -> None:
+        super().__init__(*ray.get(cloudpickle.loads(reference)))
 
 
 class Crew:
@@ -58,14 +65,15 @@ class Crew:
     ) -> None:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         # It can be restarted, since all that matters is on disk; open attempts then begin again.
-        actor = ray.remote(Store).options(
+        actor = ray.remote(_RestartableStore).options(
             name=self._store_name,
             num_cpus=0,
             scheduling_strategy=here,
             max_restarts=-1,
             max_task_retries=-1,
         )
-        self.store = actor.remote(folder, token, record, recipes)
+        self._arguments = ray.put((folder, token, record, recipes))
+        self.store = actor.remote(cloudpickle.dumps(self._arguments))
 
     def packs(self, runs: Sequence[RunRecord], recipes: Mapping[str, Recipe]) -> list[list[str]]:
         width = self.slots.pack_width

@@ -1,5 +1,6 @@
 """Serialize settings together with the user's code in them, which workers cannot import."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,7 +19,8 @@ class Packed:
     snapshot_bytes: int
 
 
-def recipe_of(arm: str, settings: Settings) -> Recipe:
+def recipe_of(arm: str, settings: Settings, seeds: Iterable[int] = ()) -> Recipe:
+    settings.task._prepare(seeds)
     return Recipe(
         pickled(partial(Run, settings), settings.own_parts, f"The code of arm {arm!r}"),
         settings.numerics_version,

@@ -176,10 +176,10 @@ class Store:
         arm, recipe = self._record.arms[run.arm], self._recipes[run.arm]
         identity = {"run_id": run_id, "arm": run.arm, "seed": run.seed}
         folder.start(identity | {"fingerprint": arm.fingerprint, "settings": arm.settings})
-        origin = origin_of(folder)
+        origin = origin_of(folder, arm.events)
         target, checkpoint = prepare(folder, origin)
         self._explain(run, origin, recipe)
-        progress = origin.progress if origin.commit else Progress(unit=arm.unit)
+        progress = origin.progress if origin.commit else state.start
         attempt = _Attempt(secrets.token_hex(8), target, origin.commit, progress)
         self._attempts[run_id] = attempt
         self._furthest.setdefault(run_id, progress.age)
@@ -331,7 +331,7 @@ class Store:
         folder.log_failure(f"{heading}\n{traceback.rstrip()}\n", gave_up=gave_up)
         cause = traceback.strip().splitlines()[-1]
         if gave_up:
-            self._announce(run, folder.latest_commit(), crashed=True)
+            self._announce(run, self._folder.state(self._record, run).commit, crashed=True)
             self._news.notices.append(f"{run.name} crashed: {cause}\n  See {folder.crash_file}")
         elif self._failures[run.run_id] == 1:
             self._news.notices.append(f"{run.name} failed, and is tried again: {cause}")

@@ -15,6 +15,7 @@ from groksweep.trainables.custom.watchdog import watched
 from groksweep.trainables.errors import InputError, located
 from groksweep.trainables.parts.interfaces import Architecture, Dataset, Examples, Weights
 from groksweep.trainables.parts.part import Part, snake_case
+from groksweep.trainables.tasks.label_noise import noisy_data
 
 Rows = list[dict[str, Any]]
 
@@ -33,6 +34,7 @@ class Snapshot:
     seed: int
     step: int
     weights: Weights = field(repr=False)
+    label_noise: float = 0.0
 
     @cached_property
     def model(self) -> nn.Module:
@@ -44,7 +46,7 @@ class Snapshot:
 
     @property
     def train(self) -> Examples:
-        """`inputs` and `targets`."""
+        """`inputs` and `targets`, as they were trained on."""
         return self._split[0]
 
     @property
@@ -53,7 +55,7 @@ class Snapshot:
 
     @cached_property
     def _split(self) -> tuple[Examples, Examples]:
-        return self.task.split(self.seed)
+        return noisy_data(self.task, self.seed, self.label_noise)
 
 
 @dataclass(frozen=True, kw_only=True)

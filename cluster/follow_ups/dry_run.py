@@ -19,7 +19,7 @@ _CPU = torch.device("cpu")
 
 def rehearse_follow_up(follow_up: FollowUp, settings: Settings) -> None:
     alone = _last_rows(follow_up, settings, [0])
-    if settings.snapshot_every is None or _is_same(alone, _last_rows(follow_up, settings, [1, 0])):
+    if not settings.snapshots or _is_same(alone, _last_rows(follow_up, settings, [1, 0])):
         return
     if _is_same(alone, _last_rows(follow_up, settings, [0])):  # or else it is random anyway
         raise InputError(

@@ -22,7 +22,7 @@ from groksweep.trainables.models.transformer import Transformer
 from groksweep.trainables.numerics.random_streams import generator
 from groksweep.trainables.parts.fields import Count
 from groksweep.trainables.parts.interfaces import Architecture, Dataset
-from groksweep.trainables.tasks.classification import ModularArithmetic
+from groksweep.trainables.tasks.built_in import ModularArithmetic
 
 _ISOTROPIC_BELOW = 2
 _PAIRS_AT_ONCE = 4096

@@ -1,7 +1,7 @@
 """Rebuild follow-ups, settings and snapshots from a results folder, without the study's file."""
 
 import importlib
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from groksweep.cluster.follow_ups.definition import FollowUp, Snapshot
@@ -15,7 +15,8 @@ from groksweep.cluster.storage.arm_code import (
 )
 from groksweep.cluster.storage.record import ArmRecord, FollowUpRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.trainables.config.settings import Settings, as_stored
+from groksweep.trainables.config.names import as_stored
+from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.custom.code_text import CodeText
 from groksweep.trainables.custom.redaction import fingerprint
 from groksweep.trainables.errors import InputError
@@ -44,7 +45,7 @@ def standing_follow_ups(record: StudyRecord) -> dict[str, FollowUp]:
 
 
 def stored_architecture(arm: ArmRecord, own: Settings | None = None) -> Settings:
-    """The arm's task and model, with the user's classes from `own`. All else is a default."""
+    """The arm's task and model, with the user's classes from `own`, and its label noise."""
     parts = {}
     for part in ("task", "model"):
         is_own = part not in arm.classes
@@ -69,7 +70,8 @@ def stored_architecture(arm: ArmRecord, own: Settings | None = None) -> Settings
                 f"The code or the examples of the {part} {arm.settings[part]} have changed since "
                 "the run was trained. Restore them to load it: study.json holds the code as it was."
             )
-    return Settings(**parts, grok_accuracy=None)
+    settings = Settings(**parts, grok_accuracy=None)
+    return replace(settings, label_noise=arm.settings.get(settings.flat_name("label_noise"), 0))
 
 
 def _offered(name: str) -> Any:
@@ -87,6 +89,10 @@ def most_pairs(record: StudyRecord) -> int:
 
 def stored_snapshot(study: StudyFolder, settings: Settings, state: RunState, step: int) -> Snapshot:
     assert state.commit is not None
+    if (split := state.commit.summary.split) and split != settings.task._digest_of(state.run.seed):
+        raise InputError(f"The task now splits otherwise than when {state.run.name} was trained.")
     data = study.run_folder(state.run).weights(state.commit, step)
     weights = weights_at(step, data, state.commit.summary)
-    return Snapshot(settings.task, settings.model, state.run.seed, step, weights)
+    return Snapshot(
+        settings.task, settings.model, state.run.seed, step, weights, settings.label_noise
+    )

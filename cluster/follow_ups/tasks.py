@@ -23,15 +23,15 @@ class Subject:
     """A follow-up, and the finished run that it measures."""
 
     pickled_parts: bytes
-    """The follow-up, the task and the model."""
+    """The follow-up, the task, the model and the label noise."""
     seed: int
     final: Summary
 
     def unpacked(self) -> tuple[FollowUp, Callable[[int, bytes], Snapshot]]:
-        follow_up, task, model = pickle.loads(self.pickled_parts)
+        follow_up, task, model, noise = pickle.loads(self.pickled_parts)
 
         def snapshot(step: int, data: bytes) -> Snapshot:
-            return Snapshot(task, model, self.seed, step, weights_at(step, data, self.final))
+            return Snapshot(task, model, self.seed, step, weights_at(step, data, self.final), noise)
 
         return follow_up, snapshot
 

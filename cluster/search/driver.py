@@ -102,6 +102,10 @@ class _SearchWork(Work):
         runs, self.record = self.steering.advance(returned), self.steering.record
         self._folder.watch(runs)  # they are judged as soon as Tune has them back
         return [
-            Order(run, self.record.arms[run.arm], recipe_of(run.arm, self.steering.settings(run)))
+            Order(
+                run,
+                self.record.arms[run.arm],
+                recipe_of(run.arm, self.steering.settings(run), [run.seed]),
+            )
             for run in runs
         ]

@@ -1,13 +1,14 @@
 """Judge a candidate whose runs have come to rest: complete it, prune it, or let it go on."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean, median
 
 from groksweep.cluster.storage.search_record import Candidate, SearchRecord
 from groksweep.cluster.storage.study_folder import RunState
-from groksweep.trainables.progress import Row
+from groksweep.trainables.progress import Progress, Row
 
 _FEWEST_FOR_A_MEDIAN = 2
 
@@ -19,19 +20,39 @@ def judged(
     histories: Sequence[Sequence[Row]],
 ) -> Candidate:
     """Only what the runs had done by the pause counts, should they have gone further."""
-    epoch = candidate.pause or search.horizon
-    going = [state for state in states if _last_epoch(state) > epoch]
+    epoch, events = candidate.pause or search.horizon, states[0].progress.events
+    runs = [
+        (
+            state.run.stop,
+            Progress.of("epoch", events, (row for row in rows if row["epoch"] <= epoch)),
+        )
+        for state, rows in zip(states, histories, strict=True)
+    ]
+    ends = [progress.diverged_at or stop.last_age(progress) for stop, progress in runs]
+    aim = events.awaited[0]
+    closeness = fmean(
+        aim.margin(value) - aim.margin(0) for value in _last_measured(aim.measure, histories, epoch)
+    )
     candidate = replace(
         candidate,
-        epochs=sum(min(_last_epoch(state), epoch) for state in states),
-        val_accuracy=fmean(_last_measured("val_accuracy", histories, epoch)),
+        epochs=sum(min(end, epoch) for end in ends),
+        closeness=closeness if math.isfinite(closeness) else -sys.float_info.max,
     )
-    if not going:
-        return _completed(search, candidate, states, histories)
-    if not _is_hopeless(search, candidate, states, histories, epoch):
+    # The mean can only grow from here. A run that has diverged will never grok.
+    mean_time = fmean(
+        progress.grok_epoch
+        or (stop.horizon if end <= epoch else progress.sightings[0].since or epoch)
+        for (stop, progress), end in zip(runs, ends, strict=True)
+    )
+    if max(ends) <= epoch:
+        return _completed(
+            search, candidate, [progress for _, progress in runs], histories, mean_time
+        )
+    if not _is_hopeless(search, candidate, histories, epoch, mean_time):
         return replace(candidate, pause=next_pause(search, candidate))
-    ends = (state.run.stop.last_age(_grok_epoch(state, epoch)) for state in going)
-    return replace(candidate, state="pruned", spared_epochs=sum(end - epoch for end in ends))
+    return replace(
+        candidate, state="pruned", spared_epochs=sum(max(0, end - epoch) for end in ends)
+    )
 
 
 def next_pause(search: SearchRecord, candidate: Candidate) -> int | None:
@@ -45,16 +66,17 @@ def next_pause(search: SearchRecord, candidate: Candidate) -> int | None:
 def _completed(
     search: SearchRecord,
     candidate: Candidate,
-    states: Sequence[RunState],
+    runs: Sequence[Progress],
     histories: Sequence[Sequence[Row]],
+    mean_time: float,
 ) -> Candidate:
-    grokked = sum(state.progress.grok_epoch is not None for state in states)
+    grokked = sum(run.grok_epoch is not None for run in runs)
     candidate = replace(candidate, state="complete", pause=None, grokked=grokked)
     if search.objective == "time":
-        return replace(candidate, objective=_restricted_mean(states, search.horizon))
+        return replace(candidate, objective=mean_time)
     *kappas, kappa = (_kappa(search, histories, e) for e in (*search.prune_at, search.horizon))
     # A run that groks and then diverges never comes to the age at which κ is compared.
-    is_sound = grokked == len(states) and all(s.progress.diverged_at is None for s in states)
+    is_sound = grokked == len(runs) and all(run.diverged_at is None for run in runs)
     is_eligible = is_sound and all(map(math.isfinite, (*kappas, kappa)))
     return replace(candidate, objective=kappa, kappas=kappas) if is_eligible else candidate
 
@@ -62,14 +84,13 @@ def _completed(
 def _is_hopeless(
     search: SearchRecord,
     candidate: Candidate,
-    states: Sequence[RunState],
     histories: Sequence[Sequence[Row]],
     epoch: int,
+    mean_time: float,
 ) -> bool:
     best = min(_objectives(search, candidate), default=math.inf)
     if search.objective == "time":
-        # The mean can only grow from here, so this never prunes a candidate that would win.
-        return _restricted_mean(states, epoch) >= best
+        return mean_time >= best  # which never prunes a candidate that would win
     if not math.isfinite(kappa := _kappa(search, histories, epoch)):
         return True
     if epoch >= search.kappa_epoch:
@@ -84,15 +105,6 @@ def _objectives(search: SearchRecord, candidate: Candidate) -> list[float]:
     return [rival.objective for rival in known if rival.objective is not None]
 
 
-def _restricted_mean(states: Sequence[RunState], epoch: int) -> float:
-    """The RMST as far as it is known at `epoch`. A run that has diverged will never grok."""
-    return fmean(
-        _grok_epoch(state, epoch)
-        or (state.run.stop.horizon if _last_epoch(state) <= epoch else epoch)
-        for state in states
-    )
-
-
 def _kappa(search: SearchRecord, histories: Sequence[Sequence[Row]], epoch: int) -> float:
     """The geometric mean over the runs."""
     kappas = _last_measured("kappa", histories, min(epoch, search.kappa_epoch))
@@ -101,18 +113,6 @@ def _kappa(search: SearchRecord, histories: Sequence[Sequence[Row]], epoch: int)
 
 def _last_measured(name: str, histories: Sequence[Sequence[Row]], by: int) -> list[float]:
     return [
-        next(row[name] for row in reversed(rows) if name in row and row["epoch"] <= by)
+        next((row[name] for row in reversed(rows) if name in row and row["epoch"] <= by), math.nan)
         for rows in histories
     ]
-
-
-def _grok_epoch(state: RunState, by: int) -> int | None:
-    grok_epoch = state.progress.grok_epoch
-    return grok_epoch if grok_epoch is not None and grok_epoch <= by else None
-
-
-def _last_epoch(state: RunState) -> int:
-    """Where the run has ended, or else will at the latest."""
-    if state.progress.diverged_at is not None:
-        return state.progress.diverged_at
-    return state.run.stop.last_age(state.progress.grok_epoch)

@@ -65,7 +65,7 @@ def _ranked(known: Sequence[Candidate]) -> list[Candidate]:
     def standing(candidate: Candidate) -> tuple[float, float]:
         if candidate.objective is not None and candidate.grokked:
             return candidate.objective, 0
-        return math.inf, -candidate.val_accuracy
+        return math.inf, -candidate.closeness
 
     judged = [candidate for candidate in known if candidate.state != "crashed"]
     order = sorted(map(standing, judged))

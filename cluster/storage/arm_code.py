@@ -32,6 +32,8 @@ def arm_record(settings: Settings, factors: Mapping[str, str]) -> ArmRecord:
         unit=settings.kind.unit,
         classes={name: type(part).__name__ for name, part in parts.items() if is_built_in(part)},
         factors=dict(factors),
+        named_events={name: str(event) for name, event in settings.named_events.items()},
+        has_kappa=settings.has_kappa,
         **recorded_settings(settings),
     )
 
@@ -94,10 +96,14 @@ def refuse_changed_files(
     for state in states:
         if state.commit is None or state.run.arm not in files:
             continue
-        if changed := files[state.run.arm].changed(state.commit.summary.files):
+        summary, task = state.commit.summary, arms[state.run.arm].task
+        changed = files[state.run.arm].changed(summary.files)
+        if summary.split and summary.split != task._digest_of(state.run.seed):
+            changed.append(f"split for seed {state.run.seed}")
+        if changed:
             raise InputError(
                 f"The results in {folder.path} were trained with another {', '.join(changed)}, "
-                f"which the code of the arm {state.run.arm!r} reads. Restore it to go on with "
+                f"which the code of the arm {state.run.arm!r} uses. Restore it to go on with "
                 "them, or keep both by storing this study under another --name."
             )
 

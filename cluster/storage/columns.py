@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from groksweep.cluster.storage.record import ArmRecord, StudyRecord
@@ -32,11 +33,21 @@ class RunFacts:
     @property
     def lost_grok(self) -> int | None:
         """None unless the run was evaluated after it had grokked."""
-        progress, threshold = self.progress, self.arm.settings["grok_accuracy"]
-        if progress.grok_epoch is None or progress.epoch == progress.grok_epoch:
+        progress = self.progress
+        if progress.grok_epoch is None:
             return None
+        own, was_lost = progress.sightings[0], progress.sightings[0].was_lost
         # The last evaluation may lie after the history's last row.
-        return int(progress.lost_grok or (progress.val_accuracy or 0) < threshold)
+        if own.event.measure == "val_accuracy" and progress.age != own.confirmed_at:
+            was_lost = was_lost or not own.event.holds(progress.val_accuracy or 0)
+        return None if was_lost is None else int(was_lost)
+
+    def time_of(self, place: int) -> int | None:
+        """Of the event at this place among the study's, or else the horizon."""
+        return self.time and (self.progress.sightings[place].age or self.run.stop.horizon)
+
+    def has_seen(self, place: int) -> int | None:
+        return self.time and int(self.progress.sightings[place].age is not None)
 
     @property
     def final_perplexity(self) -> float | None:
@@ -114,7 +125,7 @@ _OF_EVERY_KIND = (
     Column("weights_sha256", lambda run: run.final and run.final.weights_sha256),
 )
 
-COLUMNS: dict[Kind, tuple[Column, ...]] = {
+_OF_KINDS: dict[Kind, tuple[Column, ...]] = {
     CLASSIFICATION: _OF_EVERY_KIND,
     LANGUAGE: (
         *_OF_EVERY_KIND,
@@ -125,3 +136,12 @@ COLUMNS: dict[Kind, tuple[Column, ...]] = {
         Column("degradation", lambda run: run.degradation, true_at=_age),
     ),
 }
+
+
+def columns_of(record: StudyRecord) -> list[Column]:
+    columns = list(_OF_KINDS[record.kind])
+    for place, name in enumerate(record.any_arm.named_events):
+        time = partial(RunFacts.time_of, place=place)
+        seen = partial(RunFacts.has_seen, place=place)
+        columns += [Column(f"{name}_time", time, time), Column(f"{name}_event", seen, time)]
+    return columns

@@ -20,20 +20,15 @@ def free_bytes(path: Path) -> int:
 
 def snapshot_bytes(settings: Settings, state: RunState, *, soonest: bool) -> int:
     """What a run has yet to store: if it groks at once, or if it never does."""
-    if (every := settings.snapshot_every) is None:
-        return 0
-    progress = state.progress
-    groks_now = soonest and settings.grok_accuracy is not None
-    last_age = state.run.stop.last_age(
-        progress.grok_epoch or (progress.age + 1 if groks_now else None)
-    )
-    stored = progress.step // every + 1 if state.commit else 0
-    return (last_age * settings.steps_per_unit // every + 1 - stored) * settings.snapshot_bytes
+    last_age = state.run.stop.last_age(state.progress, soonest=soonest)
+    stored = settings.snapshots.count_before(state.progress.step + 1) if state.commit else 0
+    due = settings.snapshots.count_before(last_age * settings.steps_per_unit + 1)
+    return (due - stored) * settings.snapshot_bytes
 
 
 def require_room(path: Path, arms: Mapping[str, Settings], untrained: Iterable[RunState]) -> None:
     for arm, settings in arms.items():
-        in_an_epoch = settings.steps_per_unit // (settings.snapshot_every or 10**18)
+        in_an_epoch = settings.snapshots.count_before(settings.steps_per_unit + 1) - 1
         if (held := in_an_epoch * settings.snapshot_bytes) > MAX_BYTES_PER_EPOCH:
             raise InputError(
                 f"The arm {arm!r} would take {decimal(held)} of snapshots in one epoch, and the "

@@ -19,6 +19,9 @@ from groksweep.trainables.custom.redaction import in_every_text, without_home
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.progress import Outcome, Stop
 
+_THRESHOLD = "grok_accuracy"
+"""An event, and so read from the histories: it may change."""
+
 
 def extended(folder: StudyFolder, asked: StudyRecord, *, trains: bool = True) -> StudyRecord:
     """Return the record that the folder holds once `asked` is added. Nothing is written."""
@@ -44,6 +47,7 @@ def extended(folder: StudyFolder, asked: StudyRecord, *, trains: bool = True) ->
         or name in rescheduled
     }
     arms = {name: arm for name, arm in stored.arms.items() if name not in replaced} | asked.arms
+    arms = {name: _watched_alike(arm, stored, asked) for name, arm in arms.items()} | asked.arms
     kept = [state for state in states.values() if state.run.arm not in replaced]
     runs = _joined_runs(kept, asked)
     if trains and asked.search is None:  # a search's candidates are not compared in steps
@@ -71,6 +75,21 @@ def extended(folder: StudyFolder, asked: StudyRecord, *, trains: bool = True) ->
         tuned_by=asked.tuned_by or stored.tuned_by,
         versions=stored.versions if trained else asked.versions,
         design=asked.design | {"changes": earlier_changes | asked.design["changes"]},
+    )
+
+
+def _watched_alike(arm: ArmRecord, stored: StudyRecord, asked: StudyRecord) -> ArmRecord:
+    """An arm that is left out now gets the study's new events too, or it could not be compared."""
+    if not asked.arms:
+        return arm
+    watched, threshold = asked.any_arm, arm.settings[_THRESHOLD]
+    if threshold == stored.base.get(_THRESHOLD) or watched.named_events:
+        threshold = asked.base[_THRESHOLD]
+    return replace(
+        arm,
+        settings=arm.settings | {_THRESHOLD: threshold},
+        named_events=watched.named_events,
+        has_kappa=watched.has_kappa,
     )
 
 
@@ -157,10 +176,18 @@ def _refuse_changes(
     folder: StudyFolder, stored: StudyRecord, asked: StudyRecord, trained: set[str]
 ) -> None:
     changes = _differences(stored.base, asked.base) if trained else []
+    if trained and asked.arms and asked.any_arm.has_kappa > stored.any_arm.has_kappa:
+        changes.append("kappa: stored False, now True")
     shared = set(changes)
     for name, arm in asked.arms.items():
         if name in trained:
-            differences = _arm_differences(stored.arms[name], arm)
+            before = stored.arms[name]
+            differences = _arm_differences(before, arm)
+            if (asked.search or asked.tuned_by) and before.events.awaited[:1] != arm.events.awaited[
+                :1
+            ]:
+                was, now = (one.events.awaited[0] for one in (before, arm))
+                differences.append(f"the event that was aimed at: stored {was}, now {now}")
             changes += [f"arm {name!r}, {line}" for line in differences if line not in shared]
     if changes:
         listed = "\n".join(f"  {change}" for change in changes[:10])
@@ -213,5 +240,7 @@ def _differences(stored: dict[str, Any], asked: dict[str, Any]) -> list[str]:
     return [
         f"{name}: stored {value!r}, now {asked[name]!r}"
         for name, value in stored.items()
-        if name in asked and value not in (asked[name], in_every_text(without_home, asked[name]))
+        if name in asked
+        and name != _THRESHOLD
+        and value not in (asked[name], in_every_text(without_home, asked[name]))
     ]

@@ -36,8 +36,8 @@ class FollowUpFolder:
         self.source = state.commit.summary.weights_sha256[:16] + record.follow_ups[name].fingerprint
         self._path = study.run_folder(state.run).path / "follow_ups" / name / self.source
         self.failure_file = self._path / "failure.txt"
-        last, every = state.progress.step, record.arms[state.run.arm].settings["snapshot_every"]
-        self.steps = [*(range(0, last, every) if every else ()), last]
+        last = state.progress.step
+        self.steps = [*record.arms[state.run.arm].snapshots.before(last), last]
         """Those of the run's snapshots, and its last."""
 
     def measured(self) -> list[Measured]:
@@ -79,7 +79,7 @@ class FollowUpFolder:
 
 def follow_ups_of(study: StudyFolder, record: StudyRecord, state: RunState) -> list[FollowUpFolder]:
     """Those that are due: none before the run has finished, nor if it has no final model."""
-    has_snapshots = record.arms[state.run.arm].settings["snapshot_every"] is not None
+    has_snapshots = bool(record.arms[state.run.arm].snapshots)
     if not state.outcome.finished or state.progress.diverged_at is not None:
         return []
     names = [name for name, one in record.follow_ups.items() if has_snapshots or not one.is_gcs]

@@ -15,7 +15,7 @@ Horizons = Mapping[str, int]
 
 
 def is_timed(arm: ArmRecord) -> bool:
-    return arm.settings["grok_accuracy"] is not None
+    return bool(arm.events.awaited)
 
 
 def horizons_of(runs: Iterable[RunRecord]) -> dict[str, int]:

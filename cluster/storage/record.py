@@ -1,13 +1,16 @@
 """The content of `study.json`: all that the status, the tables and the report need of a study."""
 
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 from groksweep.cluster.storage.search_record import Candidate, SearchRecord
 from groksweep.cluster.storage.upgrades import FORMAT_VERSION as FORMAT_VERSION
 from groksweep.cluster.storage.upgrades import upgraded_study
+from groksweep.trainables.events import Events, parsed
 from groksweep.trainables.kinds import KINDS, Kind
 from groksweep.trainables.progress import Stop, Unit, depends_on_horizon
+from groksweep.trainables.snapshot_schedule import SnapshotSchedule
 
 MAX_RUNS = 10_000
 
@@ -33,6 +36,19 @@ class ArmRecord:
     """Of the built-in settings that have another value. Results from before a setting had these."""
     classes: dict[str, str] = field(default_factory=dict)
     """The offered names of the `task` and the `model`, where they are built in."""
+    named_events: dict[str, str] = field(default_factory=dict)
+    """The study's, as text. Without any, `grok_accuracy` says when a run groks."""
+    has_kappa: bool = True
+
+    @cached_property
+    def events(self) -> Events:
+        named = {name: parsed(text) for name, text in self.named_events.items()}
+        return Events.of(named, self.settings["grok_accuracy"]) if self.kind.can_grok else Events()
+
+    @property
+    def snapshots(self) -> SnapshotSchedule:
+        settings = self.settings
+        return SnapshotSchedule(settings["snapshot_every"], settings.get("snapshots_per_decade"))
 
     @property
     def kind(self) -> Kind:
@@ -95,11 +111,17 @@ class StudyRecord:
     """If the arms are a search's candidates."""
     tuned_by: SearchRecord | None = None
     """If the arms are a search's winners."""
+    mediator: str | None = None
+    """The measure that takes κ's place in the mediation."""
+
+    @property
+    def any_arm(self) -> ArmRecord:
+        """For what all arms share: the kind, the named events, and whether κ is measured."""
+        return next(iter(self.arms.values()))
 
     @property
     def kind(self) -> Kind:
-        """All arms of a study have the same."""
-        return next(iter(self.arms.values())).kind
+        return self.any_arm.kind
 
     @property
     def unit(self) -> Unit:

@@ -15,6 +15,7 @@ from pathlib import Path
 from groksweep.cluster.storage.atomic import move, write_atomically
 from groksweep.cluster.storage.run_folder import PASSED, Commit, RunFolder
 from groksweep.trainables.checkpoint import Checkpoint, Trail
+from groksweep.trainables.events import Events
 from groksweep.trainables.progress import Progress
 
 RESTART, EARLIER, _SPENT = "restart", "earlier", ".spent"
@@ -47,11 +48,11 @@ class Origin:
         return "its checkpoint has no weights" if self.missing else None
 
 
-def origin_of(folder: RunFolder) -> Origin:
+def origin_of(folder: RunFolder, events: Events) -> Origin:
     """Find the furthest commit that training can go on from. Nothing is written."""
     passed = RunFolder(folder.path / PASSED)
-    old = _newest_usable(passed if passed.commit_files() else folder)
-    new = _newest_usable(restart_of(folder)) if old.obstacle else Origin()
+    old = _newest_usable(passed if passed.commit_files() else folder, events)
+    new = _newest_usable(restart_of(folder), events) if old.obstacle else Origin()
     if new.commit is None or new.progress.age < old.progress.age:
         return old
     return Origin(new.commit, old.missing, old.damaged, old.unsaved, is_in_restart=True)
@@ -125,7 +126,7 @@ def _retire(old: RunFolder, new: RunFolder, commit: Commit, history: bytes) -> P
     return kept if kept.exists() else None
 
 
-def _newest_usable(folder: RunFolder) -> Origin:
+def _newest_usable(folder: RunFolder, events: Events) -> Origin:
     missing: list[str] = []
     damaged: list[str] = []
     found, unsaved = None, None
@@ -140,7 +141,7 @@ def _newest_usable(folder: RunFolder) -> Origin:
         elif hashlib.sha256(folder.tensors(commit)).hexdigest() != commit.tensors_sha256:
             damaged.append(tensors.name)
         else:
-            found = commit
+            found = folder.watched(commit, events)
             break
     return Origin(found, tuple(missing), tuple(dict.fromkeys(damaged)), unsaved)
 

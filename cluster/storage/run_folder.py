@@ -10,12 +10,15 @@ import os
 import zlib
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from groksweep.cluster.storage.atomic import as_json, write_atomically, write_json
+from groksweep.cluster.storage.upgrades import without_old_events
 from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
-from groksweep.trainables.progress import Progress
+from groksweep.trainables.events import Events, Sighting
+from groksweep.trainables.progress import Progress, Unit
 
 KEPT_COMMITS = 2
 PASSED = "passed"
@@ -72,8 +75,20 @@ class RunFolder:
             yield file, commit, commit is not None and commit.history.begins(history)
 
     def history_bytes(self, commit: Commit) -> bytes:
-        history = self._current(self.history_file)[: commit.history.size]
+        return self._history_to(commit.history)
+
+    def _history_to(self, prefix: Prefix) -> bytes:
+        history = self._current(self.history_file)[: prefix.size]
         return history[: history.rfind(b"\n") + 1]  # whole rows, even if a swap has come between
+
+    def watched(self, commit: Commit, events: Events) -> Commit:
+        """The commit as if its run had been watched for these events from its start."""
+        progress = commit.summary.progress
+        if progress.events == events:
+            return commit
+        seen = _folded(self.path, commit.history, progress.unit, events)
+        progress = replace(progress, sightings=seen.sightings, memorizing=seen.memorizing)
+        return replace(commit, summary=replace(commit.summary, progress=progress))
 
     def tensors(self, commit: Commit) -> bytes:
         return self._current(self._commit_file(commit.summary).with_suffix(".safetensors"))
@@ -162,6 +177,13 @@ class RunFolder:
                 file.unlink()
 
 
+@lru_cache(maxsize=10_000)
+def _folded(run: Path, history: Prefix, unit: Unit, events: Events) -> Progress:
+    return Progress.of(
+        unit, events, map(json.loads, RunFolder(run)._history_to(history).splitlines())
+    )
+
+
 def _read(path: Path) -> bytes:
     try:
         return path.read_bytes()
@@ -186,8 +208,11 @@ def _parse_commit(data: bytes) -> Commit | None:
     if not isinstance(content, dict) or content.pop("sha256", None) != _checksum(content):
         return None
     summary = content["summary"]
+    progress = without_old_events(summary["progress"])
+    progress["sightings"] = tuple(Sighting(**one) for one in progress.get("sightings", ()))
+    progress["memorizing"] = (one := progress.get("memorizing")) and Sighting(**one)
     return Commit(
-        Summary(**summary | {"progress": Progress(**summary["progress"])}),
+        Summary(**summary | {"progress": Progress(**progress)}),
         Prefix(**content["history"]),
         content["tensors_sha256"],
     )

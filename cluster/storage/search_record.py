@@ -44,8 +44,8 @@ class Candidate:
     """How many more they would have trained at most, had it not been pruned."""
     kappas: list[float] = field(default_factory=list)
     """At each of `prune_at`, if it has κ as its objective."""
-    val_accuracy: float = 0
-    """Its runs' mean where it was last judged. It guides the draws, and is no result."""
+    closeness: float = 0
+    """The event's measure where it was last judged, negated if less is better. It guides draws."""
 
     @property
     def name(self) -> str:

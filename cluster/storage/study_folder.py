@@ -4,7 +4,8 @@ import json
 import threading
 import unicodedata
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -14,9 +15,11 @@ from groksweep.cluster.storage.restart import Origin, finish_swap, origin_of
 from groksweep.cluster.storage.run_folder import PASSED, Commit, RunFolder
 from groksweep.cluster.storage.upgrades import upgraded_progress
 from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.events import Events
 from groksweep.trainables.progress import Outcome, Progress, outcome
 
 _MAX_NAME_BYTES = 200
+_start = cache(Progress.of)
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,12 @@ class RunState:
     run: RunRecord
     commit: Commit | None
     outcome: Outcome
+    start: Progress = field(default_factory=Progress)
+    """Its progress while it has no commit."""
 
     @property
     def progress(self) -> Progress:
-        return self.commit.summary.progress if self.commit else Progress()
+        return self.commit.summary.progress if self.commit else self.start
 
     @property
     def is_at_rest(self) -> bool:
@@ -99,6 +104,7 @@ class StudyFolder:
 
     def state(self, record: StudyRecord, run: RunRecord) -> RunState:
         commit, crashed = self._latest(run)
+        commit = commit and self.run_folder(run).watched(commit, record.arms[run.arm].events)
         return run_state(record, run, commit, crashed=crashed)
 
     def states(self, record: StudyRecord) -> list[RunState]:
@@ -106,8 +112,8 @@ class StudyFolder:
 
     def origins(self, states: Iterable[RunState]) -> dict[str, Origin]:
         """By run id: what those that are unfinished go on from. This checks their tensors."""
-        runs = (state.run for state in states if not state.outcome.finished)
-        return {run.run_id: self._origin(run) for run in runs}
+        unfinished = (state for state in states if not state.outcome.finished)
+        return {one.run.run_id: self._origin(one.run, one.start.events) for one in unfinished}
 
     def finish_swaps(self) -> None:
         """Complete what a killed store had begun."""
@@ -126,8 +132,8 @@ class StudyFolder:
         folder = self.run_folder(run)
         return folder.latest_commit(), folder.crash_file.exists()
 
-    def _origin(self, run: RunRecord) -> Origin:
-        return origin_of(self.run_folder(run))
+    def _origin(self, run: RunRecord, events: Events) -> Origin:
+        return origin_of(self.run_folder(run), events)
 
 
 class FolderReading(StudyFolder):
@@ -186,24 +192,22 @@ class FolderReading(StudyFolder):
                 self._latests[run.run_id] = super()._latest(run)
             return self._latests[run.run_id]
 
-    def _origin(self, run: RunRecord) -> Origin:
+    def _origin(self, run: RunRecord, events: Events) -> Origin:
         if run.run_id not in self._origins:
-            self._origins[run.run_id] = super()._origin(run)
+            self._origins[run.run_id] = super()._origin(run, events)
         return self._origins[run.run_id]
 
 
 def run_state(
     record: StudyRecord, run: RunRecord, commit: Commit | None, *, crashed: bool
 ) -> RunState:
+    """The commit must be one that was watched for the record's events."""
     arm = record.arms[run.arm]
-    progress = upgraded_progress(
-        commit.summary.progress if commit else Progress(), arm.steps_per_epoch
-    )
+    start = _start(arm.unit, arm.events)
+    progress = upgraded_progress(commit.summary.progress if commit else start, arm.steps_per_epoch)
     if commit and progress != commit.summary.progress:
         commit = replace(commit, summary=replace(commit.summary, progress=progress))
-    has_target = arm.settings["grok_accuracy"] is not None
-    result = outcome(progress, run.stop, has_grok_target=has_target, crashed=crashed)
-    return RunState(run, commit, result)
+    return RunState(run, commit, outcome(progress, run.stop, crashed=crashed), start)
 
 
 def at_origins(states: Iterable[RunState], origins: Mapping[str, Origin]) -> list[RunState]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from groksweep.analysis.csv_text import csv_bytes
 from groksweep.cluster.storage.atomic import write_if_changed
-from groksweep.cluster.storage.columns import COLUMNS, RunFacts
+from groksweep.cluster.storage.columns import RunFacts, columns_of
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.trainables.progress import Row
@@ -25,7 +25,8 @@ def runs_table(record: StudyRecord, states: list[RunState]) -> list[dict[str, An
 def results_table(record: StudyRecord, states: list[RunState]) -> list[dict[str, Any]]:
     """One row per run. A value that does not exist is None."""
     runs = (RunFacts(record, state) for state in states)
-    return [{column.name: column.value(run) for column in COLUMNS[record.kind]} for run in runs]
+    columns = columns_of(record) if states else []
+    return [{column.name: column.value(run) for column in columns} for run in runs]
 
 
 def varied_settings(record: StudyRecord) -> list[str]:

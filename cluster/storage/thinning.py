@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from groksweep.cluster.storage.record import ArmRecord
+from groksweep.trainables.events import Event
 from groksweep.trainables.kinds import Kind
 from groksweep.trainables.progress import Progress, Row
 
@@ -21,14 +22,15 @@ AGES = ("epoch", "step")
 class Thinning:
     kind: Kind
     evaluate_every: int = 1
-    grok_accuracy: float | None = None
+    awaited: Collection[Event] = ()
     events: Collection[int | None] = ()
-    """The ages at which the run memorized and grokked. A divergence is its last row."""
+    """The ages at which the run's events were confirmed. A divergence is its last row."""
 
     @classmethod
     def of(cls, arm: ArmRecord, progress: Progress | None = None) -> "Thinning":
-        events = (progress.memorized_epoch, progress.grok_epoch) if progress else ()
-        return cls(arm.kind, arm.settings["evaluate_every"], arm.settings["grok_accuracy"], events)
+        sightings = (*progress.sightings, progress.memorizing) if progress else ()
+        ages = [one.confirmed_at for one in sightings if one]
+        return cls(arm.kind, arm.settings["evaluate_every"], arm.events.awaited, ages)
 
     def is_anchor(self, row: Row) -> bool:
         age = int(row[self.kind.unit])
@@ -55,15 +57,15 @@ class Thinning:
         for name in dict.fromkeys(name for row in stretch for name in row if name not in AGES):
             places = [place for place, row in enumerate(stretch) if name in row]
             values = [stretch[place][name] for place in places]
-            threshold = self.grok_accuracy if name == "val_accuracy" else None
-            for place in (places[index] for index in _notable(values, threshold)):
+            events = [event for event in self.awaited if event.measure == name]
+            for place in (places[index] for index in _notable(values, events)):
                 row = stretch[place]
                 kept.setdefault(place, {age: row[age] for age in AGES})[name] = row[name]
         return [kept[place] for place in sorted(kept) if 0 < place < len(stretch) - 1]
 
 
-def _notable(values: list[float], threshold: float | None) -> set[int]:
-    """Index the ends, the extremes, the swings, the first fall below `threshold` and first gap."""
+def _notable(values: list[float], events: list[Event]) -> set[int]:
+    """Index the ends, the extremes, the swings, the first gap, and where events come and go."""
     finite = [index for index, value in enumerate(values) if math.isfinite(value)]
     found = {0, len(values) - 1}
     if len(finite) < len(values):
@@ -75,9 +77,12 @@ def _notable(values: list[float], threshold: float | None) -> set[int]:
         size = (max(values[high], 0) - min(values[low], 0)) / 2
         if values[high] - values[low] > size:
             found.update(_swings(values, finite, size))
-    if threshold is not None:
-        falls = [i for i in range(1, len(values)) if values[i] < threshold <= values[i - 1]]
-        found.update(falls[:1])
+    for event in events:
+        holds = list(map(event.holds, values))
+        turns = [i for i in range(1, len(values)) if holds[i] != holds[i - 1]]
+        found.update([i for i in turns if not holds[i]][:1])
+        # An event that has to be held may turn out to have begun at the last rise.
+        found.update([i for i in turns if holds[i] and event.held > 1][-1:])
     return found
 
 

@@ -40,6 +40,12 @@ def upgraded_progress(progress: Progress, steps_per_epoch: int) -> Progress:
     return progress if progress.step else replace(progress, step=progress.epoch * steps_per_epoch)
 
 
+def without_old_events(progress: _Content) -> _Content:
+    """Up to format 3, a commit had two events, without their thresholds. Its history has more."""
+    old = ("grok_epoch", "memorized_epoch", "lost_grok")
+    return {key: value for key, value in progress.items() if key not in old}
+
+
 def upgraded_step(step: int, steps: list[int]) -> int:
     """Of a follow-up's row. Format 2 stored the end of a run of format 1 as step 0."""
     return steps[0] if step == 0 and len(steps) == 1 else step
@@ -81,6 +87,9 @@ def _to_format_4(content: _Content) -> _Content:
         classes = _CLASSES_OF_FORMAT_3[arm["unit"]].items()
         arms[name] = arm | {key: masked(arm[key]) for key in ("code", "other_code") if arm.get(key)}
         arms[name]["classes"] = {part: cls for part, cls in classes if part not in arm["settings"]}
+    for name in ("search", "tuned_by"):
+        for candidate in content[name]["candidates"] if content[name] else ():
+            candidate["closeness"] = candidate.pop("val_accuracy")
     texts = {key: content[key] for key in ("base", "design", "follow_ups")}
     return content | dict(in_every_text(without_secrets, texts | {"arms": arms}))
 

@@ -157,4 +157,5 @@ def _tags(state: RunState, candidate: Candidate | None) -> dict[str, str]:
     final = state.commit.summary if state.commit and state.outcome.finished else None
     weights = final.weights_sha256 if final else ""
     search = {"searched_arm": candidate.arm, "candidate": candidate.state} if candidate else {}
+    limits["events"] = "; ".join(map(str, state.progress.events.awaited))
     return {"outcome": state.outcome.value, **limits, "weights_sha256": weights, **search}

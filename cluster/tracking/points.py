@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable
 from functools import cached_property
 
-from groksweep.cluster.storage.columns import COLUMNS, RunFacts
+from groksweep.cluster.storage.columns import RunFacts, columns_of
 from groksweep.cluster.storage.follow_up_folder import follow_ups_of
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
@@ -90,7 +90,7 @@ def _results(record: StudyRecord, state: RunState) -> list[Point]:
         return []  # a candidate may yet be pruned
     results = [
         (column.metric or column.name, column.value(run), column.true_at(run))
-        for column in COLUMNS[record.kind]
+        for column in columns_of(record)
         if column.true_at
     ]
     results.append(("search_objective", candidate and candidate.objective, run.time))

@@ -30,8 +30,13 @@ def _chart(metric: str, kind: str, scale: str = "linear") -> dict[str, object]:
     }
 
 
-def experiment_tags(kind: Kind, arms: Iterable[str]) -> dict[str, str]:
-    title, curve, results = kind.title, kind.curve, kind.headline
+def experiment_tags(
+    kind: Kind, arms: Iterable[str], curve: str | None = None, *, has_kappa: bool = True
+) -> dict[str, str]:
+    """`curve` is the measure to chart, if not the kind's usual one."""
+    title = kind.title if has_kappa else kind.title.replace("κ and ", "").capitalize()
+    curve = curve or kind.curve
+    results = [result for result in kind.headline if has_kappa or "kappa" not in result]
     state: dict[str, object] = {
         "groupBy": {
             "aggregateFunction": "average",
@@ -48,8 +53,8 @@ def experiment_tags(kind: Kind, arms: Iterable[str]) -> dict[str, str]:
             {"uuid": _SECTION, "name": title, "display": True, "isReordered": True, "columns": 2}
         ],
         "compareRunCharts": [
-            _chart("kappa", "LINE", scale="log"),
-            _chart(curve, "LINE", scale="linear" if kind.can_grok else "log"),
+            *[_chart("kappa", "LINE", scale="log")] * has_kappa,
+            _chart(curve, "LINE", scale="log" if curve.endswith(("loss", "plexity")) else "linear"),
             *(_chart(result, "BAR") for result in results),
         ],
     }

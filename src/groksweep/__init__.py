@@ -27,26 +27,38 @@ if TYPE_CHECKING:
     from groksweep.sweeps.report.results import load as load
     from groksweep.trainables.config.settings import Settings as Settings
     from groksweep.trainables.errors import InputError as InputError
+    from groksweep.trainables.events import Above as Above
+    from groksweep.trainables.events import Below as Below
     from groksweep.trainables.models.language_model import LanguageModel as LanguageModel
+    from groksweep.trainables.models.linear import Linear as Linear
+    from groksweep.trainables.models.mlp import MLP as MLP
     from groksweep.trainables.models.own_model import Model as Model
     from groksweep.trainables.models.transformer import Transformer as Transformer
+    from groksweep.trainables.optimizers.built_in import SGD as SGD
+    from groksweep.trainables.optimizers.built_in import Adam as Adam
+    from groksweep.trainables.optimizers.built_in import Muon as Muon
     from groksweep.trainables.optimizers.own_optimizer import Optimizer as Optimizer
+    from groksweep.trainables.parts.context import Context as Context
     from groksweep.trainables.regularizers.built_in import L2 as L2
     from groksweep.trainables.regularizers.built_in import SRIP as SRIP
     from groksweep.trainables.regularizers.built_in import SVB as SVB
     from groksweep.trainables.regularizers.built_in import Baseline as Baseline
     from groksweep.trainables.regularizers.built_in import Dropout as Dropout
     from groksweep.trainables.regularizers.built_in import GradientClipping as GradientClipping
+    from groksweep.trainables.regularizers.built_in import Grokfast as Grokfast
     from groksweep.trainables.regularizers.built_in import LinearSRIP as LinearSRIP
     from groksweep.trainables.regularizers.built_in import NuclearNorm as NuclearNorm
+    from groksweep.trainables.regularizers.built_in import OrthoGrad as OrthoGrad
     from groksweep.trainables.regularizers.built_in import SpectralNorm as SpectralNorm
     from groksweep.trainables.regularizers.built_in import WeightNoise as WeightNoise
-    from groksweep.trainables.regularizers.hooks import Context as Context
     from groksweep.trainables.regularizers.hooks import Regularizer as Regularizer
     from groksweep.trainables.regularizers.intervention import Intervention as Intervention
-    from groksweep.trainables.tasks.classification import ModularArithmetic as ModularArithmetic
-    from groksweep.trainables.tasks.classification import Task as Task
+    from groksweep.trainables.tasks.built_in import ModularArithmetic as ModularArithmetic
+    from groksweep.trainables.tasks.built_in import Permutations as Permutations
+    from groksweep.trainables.tasks.built_in import Polynomial as Polynomial
+    from groksweep.trainables.tasks.built_in import SparseParity as SparseParity
     from groksweep.trainables.tasks.corpus import Corpus as Corpus
+    from groksweep.trainables.tasks.task import Task as Task
 
 _HOMES = {
     name: module
@@ -64,15 +76,21 @@ _HOMES = {
         "sweeps.design.study": "Arm Quick Study",
         "trainables.tasks.corpus": "Corpus",
         "trainables.errors": "InputError",
-        "trainables.regularizers.hooks": "Context Regularizer",
+        "trainables.regularizers.hooks": "Regularizer",
         "trainables.regularizers.intervention": "Intervention",
         "trainables.models.language_model": "LanguageModel",
         "trainables.models.own_model": "Model",
         "trainables.optimizers.own_optimizer": "Optimizer",
-        "trainables.regularizers.built_in": "Baseline Dropout GradientClipping L2 "
-        "LinearSRIP NuclearNorm SRIP SVB SpectralNorm WeightNoise",
+        "trainables.regularizers.built_in": "Baseline Dropout GradientClipping Grokfast L2 "
+        "LinearSRIP NuclearNorm OrthoGrad SRIP SVB SpectralNorm WeightNoise",
         "trainables.config.settings": "Settings",
-        "trainables.tasks.classification": "ModularArithmetic Task",
+        "trainables.tasks.built_in": "ModularArithmetic Permutations Polynomial SparseParity",
+        "trainables.tasks.task": "Task",
+        "trainables.events": "Above Below",
+        "trainables.models.linear": "Linear",
+        "trainables.models.mlp": "MLP",
+        "trainables.optimizers.built_in": "SGD Adam Muon",
+        "trainables.parts.context": "Context",
         "trainables.models.transformer": "Transformer",
     }.items()
     for name in names.split()

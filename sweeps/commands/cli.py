@@ -18,7 +18,6 @@ from groksweep.sweeps.design.options import Options
 from groksweep.trainables.errors import InputError
 
 if TYPE_CHECKING:
-    from groksweep.cluster.storage.search_record import Objective
     from groksweep.sweeps.design.study import Study
 
 _COUNT = click.IntRange(min=1)
@@ -76,11 +75,11 @@ def run(study: "Study | str", **options: Any) -> int:
 )
 @click.option(
     "--objective",
-    type=click.Choice(["time", "kappa"]),
-    help="The mean time to grok; or κ, provided that every run groks.",
+    metavar="time|kappa|EVENT",
+    help="The mean time to grok or to an event of the study; or κ, provided that every run groks.",
 )
 @_study_options
-def tune(study: str, trials: int | None, objective: "Objective | None", **options: Any) -> int:
+def tune(study: str, trials: int | None, objective: str | None, **options: Any) -> int:
     """Search each arm's settings with Optuna, then confirm the winners on fresh seeds.
 
     STUDY declares the space, with Search and Range from groksweep:
@@ -110,12 +109,18 @@ def status(name: str | None, dir: Path) -> None:
 @cli.command()
 @click.argument("name")
 @_dir_option
-def report(name: str, dir: Path) -> None:
+@click.option("--event", metavar="'M>=X'", help="Report on this event, as in 'val_accuracy>=0.9'.")
+def report(name: str, dir: Path, event: str | None) -> None:
     """Write a study's report and print it. Works on a half-finished study."""
     from groksweep.cluster.storage.study_folder import FolderReading
-    from groksweep.sweeps.report.writing import report_on
+    from groksweep.sweeps.report.writing import report_on, report_on_event
+    from groksweep.trainables.events import parsed
 
-    report_on(FolderReading.existing(dir, name), rebuild=True)
+    folder = FolderReading.existing(dir, name)
+    if event is None:
+        report_on(folder, rebuild=True)
+    else:
+        report_on_event(folder, parsed(event))
 
 
 @cli.command()

@@ -16,6 +16,7 @@ from groksweep.trainables.custom.user_code import described, users_place
 from groksweep.trainables.custom.watchdog import exits_as_errors
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.dry_run import has_batch_of_one, rehearse
+from groksweep.trainables.models.own_model import Model
 from groksweep.trainables.parts.part import is_built_in
 
 
@@ -33,18 +34,34 @@ def with_their_lines() -> Iterator[None]:
 
 def rehearse_what_is_missing(sweep: Sweep) -> None:
     follow_ups = [one for one in sweep.follow_ups.values() if not is_built_in(type(one))]
-    if not follow_ups and not any(settings.own_parts for settings in sweep.settings.values()):
+    is_plain = not follow_ups and not sweep.asked.mediator
+    if is_plain and not any(map(_trial_of, sweep.settings.values())):
         return
     record, states = sweep.planned
-    refuse_changed_files(sweep.folder, states, sweep.settings)
+    with with_their_lines():
+        for arm, settings in sweep.settings.items():
+            for seed in sweep.seeds_of(arm) if settings.task._digest_of(0) else ():
+                settings.data_of(seed)
+        refuse_changed_files(sweep.folder, states, sweep.settings)
     untrained = {state.run.arm for state in states if not state.outcome.finished}
-    _rehearse_parts(sweep, untrained)
+    # Runs at their horizon need no training for a new event, whose measure may be misspelt.
+    is_watched = record.any_arm.named_events or record.mediator
+    _rehearse_parts(sweep, set(sweep.settings) if is_watched else untrained)
     begun = {state.run.arm for state in states if state.commit}
     _refuse_idle_differences({arm: record.arms[arm] for arm in sweep.settings}, begun)
     _tell_of_unused_settings({arm: record.arms[arm] for arm in sweep.settings if arm in untrained})
     if untrained or sweep.missing_follow_ups(record, states):
         for follow_up in follow_ups:
             _rehearse_follow_up(follow_up, next(iter(sweep.settings.values())))
+
+
+def _trial_of(settings: Settings) -> list[object]:
+    """What decides whether an arm's parts fit together. Empty if they surely do."""
+    kinds: list[object] = [getattr(part, "__name__", type(part)) for part in settings.own_parts]
+    is_usual = settings.scoring.is_usual and not isinstance(settings.model, Model)
+    if is_usual and not (kinds or settings.named_events or settings.optimizer):
+        return []
+    return [*kinds, settings.loss, settings.accuracy, settings.shapes, type(settings.task)]
 
 
 def _rehearse_parts(sweep: Sweep, arms: set[str]) -> None:
@@ -54,13 +71,12 @@ def _rehearse_parts(sweep: Sweep, arms: set[str]) -> None:
     is_like_workers = has_gpu or sweep.machines.device == "cpu" or sweep.machines.address is None
     tried = []
     for arm, settings in sweep.settings.items():
-        kinds = [getattr(part, "__name__", type(part)) for part in settings.own_parts]
-        trial = kinds, type(settings.model), has_batch_of_one(settings)
-        if not kinds or arm not in arms or trial in tried:
+        trial = _trial_of(settings), type(settings.model), has_batch_of_one(settings)
+        if not (trial[0] or sweep.asked.mediator) or arm not in arms or trial in tried:
             continue
         tried.append(trial)
         try:
-            rehearse(settings, torch.device("cuda" if has_gpu else "cpu"))
+            rehearse(settings, torch.device("cuda" if has_gpu else "cpu"), sweep.asked.mediator)
         except Exception as error:
             problem = f"{described(error)}\nThat was in a check of the arm {arm!r}."
             if is_like_workers:
@@ -76,7 +92,7 @@ def _refuse_idle_differences(arms: Mapping[str, ArmRecord], begun: set[str]) -> 
         if name not in begun and (idle := [key for key in asked if asked[key] != others[key]]):
             raise InputError(
                 f"The arms {twin!r} and {name!r} differ only in {idle[0]}, which their optimizer "
-                f"does not use. Hand it settings.{idle[0]} in `build`, or leave one arm out."
+                f"does not use. Leave one arm out, or have your own optimizer use it."
             )
 
 

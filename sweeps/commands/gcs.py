@@ -28,13 +28,13 @@ def _scoring_sweep(folder: FolderReading, gcs: GCS, options: Options) -> Sweep:
     name, record = folder.name, folder.read()
     if any({"task", "model"} & arm.settings.keys() for arm in record.arms.values()):
         raise InputError(
-            f"GCS is defined on the built-in model and task, and {name!r} has its own. Call "
+            f"GCS is defined on the built-in model and task, and {name!r} has others. Call "
             "groksweep.coherence_score in a follow-up of yours."
         )
     if not record.kind.can_grok:
         raise InputError("GCS is defined for the arithmetic studies, and this one models language.")
     settings = {arm: stored_architecture(stored) for arm, stored in record.arms.items()}
-    with_snapshots = [arm for arm in settings if record.arms[arm].settings["snapshot_every"]]
+    with_snapshots = [arm for arm in settings if record.arms[arm].snapshots]
     if not with_snapshots:
         raise InputError(
             f"{name!r} has kept no snapshots, so there is nothing to score. Run it again under "

@@ -86,8 +86,8 @@ def _restarts(missing: list[RunState], origins: Mapping[str, Origin]) -> Iterato
 def _epochs_left(state: RunState) -> tuple[int, int]:
     """If the run groks at once, and if it never does."""
     progress, stop = state.progress, state.run.stop
-    soonest = stop.last_age(progress.grok_epoch or progress.age + 1)
-    return soonest - progress.age, stop.last_age(progress.grok_epoch) - progress.age
+    soonest, latest = stop.last_age(progress, soonest=True), stop.last_age(progress)
+    return soonest - progress.age, latest - progress.age
 
 
 def _time_needed(sweep: Sweep, missing: list[RunState]) -> str:

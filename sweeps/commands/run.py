@@ -90,7 +90,7 @@ def run_sweep(sweep: Sweep) -> int:
             f"Nothing to train: {sweep.folder.name} has the {count(len(states), 'run')} asked for."
         )
     document, stored = report()
-    print_report(sweep.folder, document)
+    print_report(sweep.folder.path, document)
     for name in list(sweep.follow_ups)[:1]:
         if (table := sweep.folder.path / f"{name}.csv").exists():
             print(f"Scores:  {table}")

@@ -9,7 +9,7 @@ from groksweep.cluster.execution.claim import reserved
 from groksweep.cluster.search.arms import refuse_other_rules
 from groksweep.cluster.search.confirmation import confirmation
 from groksweep.cluster.search.driver import SearchSweep
-from groksweep.cluster.storage.search_record import Objective, SearchRecord
+from groksweep.cluster.storage.search_record import SearchRecord
 from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
 from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing
 from groksweep.sweeps.commands.run import make_sweep, run_sweep
@@ -23,18 +23,18 @@ from groksweep.sweeps.design.study import Study
 from groksweep.sweeps.report.writing import current_report
 from groksweep.sweeps.terminal.output import tell
 from groksweep.sweeps.terminal.search_progress import SearchDisplay
-from groksweep.trainables.errors import InputError
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.errors import InputError, unknown
 
 QUICK_TRIALS = 3
 QUICK_SEEDS = 2
 
 
-def tune_study(
-    study: str, trials: int | None, objective: Objective | None, options: Options
-) -> int:
+def tune_study(study: str, trials: int | None, objective: str | None, options: Options) -> int:
     """`options` are those of `run`, and describe the confirmation."""
     found = find_study(study)
     search = _search_of(found, trials, objective, quick=options.quick)
+    found = _aimed_at(search.objective, found)
     name = results_name(found, options.name, quick=options.quick)
     untuned = make_sweep(found, replace(options, name=options.name or f"{name}-tuned"))
     untuned = replace(
@@ -42,15 +42,18 @@ def tune_study(
         asked=replace(untuned.asked, design=untuned.asked.design | {"search": _design(found)}),
     )
     rules = search_rules(found, _as_confirmed(search, untuned), untuned.asked, untuned.settings)
+    starts = {arm: _as_searched(start) for arm, start in untuned.settings.items()}
+    aim = dict(list(untuned.asked.any_arm.named_events.items())[:1])
     searching = SearchSweep(
         FolderReading(untuned.folder.results, f"{name}-search"),
         replace(
             untuned.asked,
             description=f"A search over {found.name}. Its winners are in {untuned.folder.name}.",
             analyses=[],
+            arms={name: replace(arm, named_events=aim) for name, arm in untuned.asked.arms.items()},
             search=rules,
         ),
-        {arm: replace(start, snapshot_every=None) for arm, start in untuned.settings.items()},
+        starts,
         untuned.machines,
         untuned.tracking_uri,
     )
@@ -61,9 +64,7 @@ def tune_study(
     return _confirm(untuned, searching.folder, searched)
 
 
-def _search_of(
-    study: Study, trials: int | None, objective: Objective | None, *, quick: bool
-) -> Search:
+def _search_of(study: Study, trials: int | None, objective: str | None, *, quick: bool) -> Search:
     if (search := study.search) is None:
         raise InputError(
             f"The study {study.name!r} declares no search space. Import Search and Range from "
@@ -74,6 +75,21 @@ def _search_of(
         seeds = min(search.seeds, QUICK_SEEDS)
         search = replace(search, trials=min(search.trials, QUICK_TRIALS), seeds=seeds)
     return replace(search, trials=trials or search.trials, objective=objective or search.objective)
+
+
+def _aimed_at(objective: str, study: Study) -> Study:
+    """The event that is aimed at becomes the study's own."""
+    choices = ["time", *["kappa"] * study.kappa, *study.events]
+    if objective not in choices:
+        raise unknown("objective", objective, choices)
+    if objective in ("time", "kappa"):
+        return study
+    return replace(study, events={objective: study.events[objective], **study.events})
+
+
+def _as_searched(start: Settings) -> Settings:
+    """A candidate keeps no snapshots, and waits for no other event."""
+    return replace(start, snapshot_every=None, snapshots_per_decade=None, _events=start._events[:1])
 
 
 def _design(study: Study) -> dict[str, int]:

@@ -24,6 +24,10 @@ BUILT_IN = (
     "coherence_operations",
     "coherence_depth",
     "coherence_overfit",
+    "parity",
+    "orthograd",
+    "teacher_student",
+    "grokfast",
 )
 
 

@@ -71,7 +71,8 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
     settings = {arm.name: arm.settings(study.base) for arm in chosen}
     changes = {_meant(key, settings): value for key, value in changes.items()}
     _check_changes(changes, settings)
-    settings = {name: _changed(arm, changes) for name, arm in settings.items()}
+    settings = _changed(settings, changes)
+    settings = {name: _watching(name, arm, study) for name, arm in settings.items()}
 
     follow_ups = _applicable(follow_ups, settings)
     given, settings = settings, prepared(settings)
@@ -106,6 +107,7 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
         arms=arms,
         runs=runs,
         follow_ups={name: record_of(one, first) for name, one in follow_ups.items()},
+        mediator=study.mediator,
     )
     return Request(folder_name, record, settings, follow_ups, keeps_up_follow_ups=gcs is not False)
 
@@ -146,7 +148,7 @@ def _applicable(
     for name, follow_up in follow_ups.items():
         for arm, settings in arms.items():
             follow_up._check(settings.task, settings.model)
-            if isinstance(follow_up, GCS) and settings.snapshot_every is None:
+            if isinstance(follow_up, GCS) and not settings.snapshots:
                 raise InputError(
                     f"{name} is measured on snapshots, and the arm {arm!r} keeps none. Say how "
                     "many steps apart they are, as in --set snapshot_every=50."
@@ -162,7 +164,7 @@ def _applicable(
 
 def evaluated(horizon: int, settings: Settings) -> int:
     """The horizon as a run with these settings gets it."""
-    return rounded_up(horizon, 1 if settings.grok_accuracy is None else settings.evaluate_every)
+    return rounded_up(horizon, settings.evaluate_every if settings.events.awaited else 1)
 
 
 def _first_seeds(seeds: Sequence[int], count: int) -> list[int]:
@@ -176,7 +178,7 @@ def _meant(key: str, arms: Mapping[str, Settings]) -> str:
 
 
 def _check_changes(changes: Mapping[str, Any], arms: Mapping[str, Settings]) -> None:
-    flats = [arm.flat() for arm in arms.values()]
+    flats = list(settable(arms).values())
     if "method" in changes:
         if len({repr(arm.regularizer) for arm in arms.values()}) > 1:
             raise _would_erase("their regularizer")
@@ -196,12 +198,30 @@ def _would_erase(difference: str) -> InputError:
     )
 
 
-def _changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
-    """Apply those of the changes that this arm has a setting for."""
+def settable(arms: Mapping[str, Settings]) -> dict[str, dict[str, Any]]:
+    """Each arm's flat settings, but for those whose names stand for a part's field in another."""
+    of_parts = frozenset().union(*(arm.part_settings for arm in arms.values()))
+    return {
+        name: {k: v for k, v in arm.flat().items() if k in arm.part_settings or k not in of_parts}
+        for name, arm in arms.items()
+    }
+
+
+def _watching(arm: str, settings: Settings, study: Study) -> Settings:
+    try:
+        return settings.watching(study.events, has_kappa=study.kappa)
+    except InputError as error:
+        raise InputError(f"In the arm {arm!r}: {error}") from None
+
+
+def _changed(arms: dict[str, Settings], changes: Mapping[str, Any]) -> dict[str, Settings]:
+    """Apply to each arm those of the changes that it has a setting for."""
     if "method" in changes:
-        settings = settings.changed({"method": changes["method"]})
-    known = settings.flat()
-    return settings.changed({key: value for key, value in changes.items() if key in known})
+        arms = {name: arm.changed({"method": changes["method"]}) for name, arm in arms.items()}
+    return {
+        name: arms[name].changed({key: value for key, value in changes.items() if key in known})
+        for name, known in settable(arms).items()
+    }
 
 
 def _shared_base(

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from groksweep.cluster.storage.search_record import Objective
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.parts.fields import Bounds, Checked, Count
@@ -39,8 +38,9 @@ class Search(Checked):
     """By setting: a Range or a list of choices. It applies to every arm that has the setting."""
     by_arm: Mapping[str, Mapping[str, Values]] = field(default_factory=dict)
     """Further settings, or other values, for single arms."""
-    objective: Objective = "time"
-    """The restricted mean time to grok; or κ at `min_epochs`, provided that every run groks."""
+    objective: str = "time"
+    """The restricted mean time to grok, or to the event of this name; or "kappa" at `min_epochs`,
+    provided that every run groks."""
     trials: Annotated[int, Bounds(at_least=1, at_most=MAX_TRIALS)] = 20
     seeds: Count = 3
     """Runs per candidate. Their seeds are none of the study's."""

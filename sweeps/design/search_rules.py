@@ -1,7 +1,7 @@
 """Turn a study's `Search` into the rules that are stored, and refuse what cannot be searched."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import fields
 from itertools import islice
 from typing import Any
@@ -10,10 +10,11 @@ from groksweep.cluster.search.arms import problem_with
 from groksweep.cluster.search.sampling import draws
 from groksweep.cluster.storage.record import MAX_RUNS, StudyRecord
 from groksweep.cluster.storage.search_record import Dimension, SearchRecord, Space
-from groksweep.sweeps.design.request import evaluated
+from groksweep.sweeps.design.request import evaluated, settable
 from groksweep.sweeps.design.search import Range, Search, Values
 from groksweep.sweeps.design.study import MAX_ARM_NAME, Study
-from groksweep.trainables.config.settings import Settings, as_stored
+from groksweep.trainables.config.names import as_stored
+from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.kinds import CLASSIFICATION
 
@@ -22,7 +23,10 @@ MAX_CHOICES = 1_000
 
 _PAUSES = (10, 15, 20, 25, 30, 40, 50, 60, 80)
 """And ten times these, and so on."""
-_OTHER_PROBLEMS = ("grok_accuracy", "evaluate_every", "snapshot_every", "threads", "batch_size")
+_OTHER_PROBLEMS = (
+    *("grok_accuracy", "evaluate_every", "snapshot_every", "snapshots_per_decade", "threads"),
+    *("batch_size", "label_noise", "loss", "accuracy"),
+)
 """With another batch size an epoch has other steps, and the report would compare in those."""
 _SCHEDULE = ("schedule", "warmup_fraction")
 _WHOLE_PARTS = ("method", "task", "model", "optimizer", "measures")
@@ -33,12 +37,12 @@ def search_rules(
     study: Study, search: Search, asked: StudyRecord, starts: Mapping[str, Settings]
 ) -> SearchRecord:
     """`asked` and `starts` are the study with the options applied."""
-    flats = {arm.name: arm.settings(study.base).flat() for arm in study.arms}
+    flats = settable({arm.name: arm.settings(study.base) for arm in study.arms})
     _check_names(search, flats)
     for arm, settings in starts.items():
-        if settings.grok_accuracy is None:
+        if not settings.events.awaited:
             raise InputError(
-                f"A search needs runs that can grok, and {arm!r} has no grok_accuracy."
+                f"A search needs runs that can grok, and {arm!r} has no grok_accuracy or event."
             )
         if len(f"{arm}#{search.trials - 1}") > MAX_ARM_NAME:
             raise InputError(f"{arm!r} leaves no room for a candidate's number. Shorten the name.")
@@ -54,7 +58,9 @@ def search_rules(
             f"study seeds below {FIRST_SEED:,}."
         )
     shared = [name for name in search.space if all(name in flat for flat in flats.values())]
-    spaces = {arm: _space(search, shared, arm, settings) for arm, settings in starts.items()}
+    spaces = {
+        arm: _space(search, shared, arm, starts[arm], own) for arm, own in settable(starts).items()
+    }
     if not any(spaces.values()):
         raise _empty(next(iter(spaces)))
     _refuse_to_erase_differences(spaces, starts)
@@ -71,7 +77,7 @@ def search_rules(
     pauses = usual if search.prune_at is None else search.prune_at
     return SearchRecord(
         spaces=spaces,
-        objective=search.objective,
+        objective="kappa" if search.objective == "kappa" else "time",
         seeds=seeds,
         horizon=horizon,
         kappa_epoch=kappa_epoch,
@@ -110,14 +116,14 @@ def _refuse_to_erase_differences(
             )
 
 
-def _space(search: Search, shared: list[str], arm: str, start: Settings) -> Space:
+def _space(
+    search: Search, shared: list[str], arm: str, start: Settings, own: Container[str]
+) -> Space:
     declared = {**search.space, **search.by_arm.get(arm, {})}
     # What all arms have is drawn first, and so from the same random numbers.
     names = sorted(declared, key=lambda name: name not in shared)
     try:
-        space = {
-            name: _dimension(name, declared[name], start) for name in names if name in start.flat()
-        }
+        space = {name: _dimension(name, declared[name], start) for name in names if name in own}
         for name, dimension in space.items():
             for value in dimension.choices or (dimension.low, dimension.high):
                 _require_usable(start, space, name, value)
@@ -139,7 +145,8 @@ def _empty(arm: str) -> InputError:
 
 def _dimension(name: str, values: Values, start: Settings) -> Dimension:
     of_task = {form for f in fields(start.task) for form in (f.name, f"task.{f.name}")}
-    if name in (*_OTHER_PROBLEMS, *_WHOLE_PARTS) or name in of_task - _prefixed_in_task(start):
+    is_other = name in _OTHER_PROBLEMS and name not in start.part_settings
+    if is_other or name in _WHOLE_PARTS or name in of_task - _prefixed_in_task(start):
         raise InputError(
             f"{name} is no setting to tune: it would change the problem, or how it is measured. "
             "Make arms that differ in it."

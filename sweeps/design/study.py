@@ -1,5 +1,6 @@
 """A study is plain typed data: arms × seeds. Making one checks it, and starts nothing."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from groksweep.sweeps.design.horizon import MAX_EPOCHS, Epochs, Steps
 from groksweep.sweeps.design.search import Search
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.events import Event
 from groksweep.trainables.parts.fields import Bounds, Checked, Count, convert
 from groksweep.trainables.progress import SAME_AGE_EPOCH
 
@@ -84,6 +86,12 @@ class Study(Checked):
     quick: Quick = field(default_factory=Quick)
     search: Search | None = None
     """What `groksweep tune` searches."""
+    events: Mapping[str, Event] = field(default_factory=dict)
+    """By name. The first takes the place of grokking, and a run trains until it has had all."""
+    kappa: bool = True
+    """Whether κ is measured and reported."""
+    mediator: str | None = None
+    """A measure whose value at epoch 10 takes κ's place in the mediation, which this asks for."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -95,7 +103,8 @@ class Study(Checked):
         seeds = getattr(self.seeds, "tolist", lambda: list(self.seeds))()
         object.__setattr__(self, "seeds", convert("seed", seeds, tuple[_Seed, ...]))
 
-        by_name(self.analyses)
+        _check_events(self.events)
+        self._check_analyses()
         names = [arm.name for arm in self.arms]
         _require_each_once("arm", names)
         _require_each_once("seed", self.seeds)
@@ -110,6 +119,17 @@ class Study(Checked):
         if len({arm.settings(self.base).kind for arm in self.arms}) > 1:
             raise InputError("Some arms model language and some do not. Make two studies of them.")
 
+    def _check_analyses(self) -> None:
+        if self.mediator and "mediation" not in self.analyses:
+            object.__setattr__(self, "analyses", ("mediation", *self.analyses))
+        ours = [name for name, own in by_name(self.analyses).items() if own is None]
+        needs_kappa = [name for name in ours if name != "mediation" or not self.mediator]
+        if needs_kappa and not self.kappa:
+            raise InputError(
+                f"The analysis {needs_kappa[0]!r} is about κ, which kappa=False leaves out. For a "
+                "mediation, name another measure as the `mediator`."
+            )
+
     @property
     def control_arm(self) -> str:
         return self.control or self.arms[0].name
@@ -121,6 +141,17 @@ def refuse_too_many(arms: int, seeds: int) -> None:
             f"{arms:,} arms × {seeds:,} seeds are {arms * seeds:,} runs, and the limit is "
             f"{MAX_RUNS:,} per study. Use fewer, or split them with --arms and --name."
         )
+
+
+def _check_events(events: object) -> None:
+    example = 'as in events={"fit": Below("val_loss", 1e-3)}'
+    if not isinstance(events, Mapping) or not all(isinstance(e, Event) for e in events.values()):
+        raise InputError(f"events is {events!r}, but must give each event a name, {example}.")
+    for name in events:
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]{0,49}", name):
+            raise InputError(
+                f"{name!r} cannot name an event. Use up to 50 letters, digits, _ and -."
+            )
 
 
 def _require_each_once(kind: str, values: Sequence[object]) -> None:

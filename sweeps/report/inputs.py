@@ -13,9 +13,11 @@ from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
 from groksweep.cluster.storage.tables import final_row, histories, results_table, runs_table
 from groksweep.sweeps.design.analyses import BUILT_IN, built_in
 from groksweep.sweeps.report.own_sections import stored_sections
+from groksweep.trainables.events import Above, Event, Events
 from groksweep.trainables.progress import Row
 
 if TYPE_CHECKING:
+    from groksweep.analysis.report.results import Watched
     from groksweep.analysis.report.search_results import SearchResults
 
 
@@ -25,6 +27,7 @@ def built_files(
     states: list[RunState],
     due: list[FollowUpFolder],
     digest: str,
+    cut_short: int = 0,
 ) -> dict[str, bytes]:
     from groksweep.analysis.report.build import report_files
     from groksweep.analysis.report.language_results import language_results
@@ -45,6 +48,8 @@ def built_files(
         return lambda _: stored_sections(folder, record, states, due, name)
 
     own = [one for one in due if not record.follow_ups[one.name].is_gcs]
+    of_events = (event.measure for arm in record.arms.values() for event in arm.events.awaited)
+    drawn = [*dict.fromkeys([*HISTORY_COLUMNS, *of_events, *filter(None, [record.mediator])])]
     language = None
     if not record.kind.can_grok:
         kappas = {state.run.run_id: state.commit.summary.kappa for state in states if state.commit}
@@ -60,8 +65,13 @@ def built_files(
         steps_per_epoch={name: arm.steps_per_epoch for name, arm in record.arms.items()},
         runs=runs_frame(results_table(record, states)),
         histories=history_frame(
-            thinned_histories(folder, record, states, HISTORY_COLUMNS.__contains__)
+            thinned_histories(folder, record, states, drawn.__contains__), drawn
         ),
+        events={name: _described(arm.events) for name, arm in record.arms.items()},
+        event_names=list(record.any_arm.named_events),
+        has_kappa=record.any_arm.has_kappa,
+        mediator=record.mediator,
+        cut_short=cut_short,
         coherence=coherence_results(folder, record, due),
         language=language,
         factors={name: arm.factors for name, arm in record.arms.items()},
@@ -70,6 +80,17 @@ def built_files(
         search=_search_results(record),
     )
     return report_files(results, digest)
+
+
+def _described(events: Events) -> "Watched":
+    from groksweep.analysis.report.results import Threshold, Watched
+
+    def plain(event: Event) -> Threshold:
+        return Threshold(event.measure, isinstance(event, Above), event.threshold, event.held)
+
+    return Watched(
+        list(map(plain, events.awaited)), plain(events.memorizing) if events.memorizing else None
+    )
 
 
 def _to_the_end(folder: StudyFolder, states: list[RunState]) -> Iterator[tuple[str, list[Row]]]:

@@ -119,7 +119,8 @@ def _identity(record: StudyRecord, states: list[RunState], due: list[FollowUpFol
         for one in due
         if one.is_complete()
     ]
-    return fingerprint(json.dumps([runs, follow_ups]))
+    events = [repr(arm.events) for arm in record.arms.values()]
+    return fingerprint(json.dumps([runs, follow_ups, events]))
 
 
 def _file(folder: StudyFolder) -> Path:

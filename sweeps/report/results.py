@@ -1,12 +1,14 @@
 """A study's stored results, for a script or a notebook."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
 
 from groksweep.analysis.report.results import runs_frame
+from groksweep.analysis.words import count
 from groksweep.cluster.follow_ups.definition import Snapshot
 from groksweep.cluster.follow_ups.stored import stored_architecture, stored_snapshot
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups, measured_rows
@@ -15,8 +17,10 @@ from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.cluster.storage.tables import histories, runs_table
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.study import Study
+from groksweep.sweeps.report.other_event import times_of
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.events import Event, parsed
 from groksweep.trainables.loop.snapshots import DamagedSnapshotError
 
 
@@ -50,6 +54,22 @@ class Results:
         rows = pd.concat(frames) if frames else pd.DataFrame(columns=["run_id", "epoch", "step"])
         return self.runs[["run_id", "arm", "seed"]].merge(rows, on="run_id")
 
+    def times(self, event: Event | str) -> pd.DataFrame:
+        """`arm`, `seed`, `time` and `event` of each run, for any event on what was logged.
+
+        The last two are NaN for a run that has stopped short of both the event and the horizon.
+        """
+        event = event if isinstance(event, Event) else parsed(str(event))
+        found = times_of(self._folder, self._states, event)
+        times = pd.DataFrame(found, columns=["time", "event"]).apply(pd.to_numeric)
+        if unknowns := int(times["time"].isna().sum()):
+            warnings.warn(
+                f"{count(unknowns, 'run')} stopped before {event} could be seen. Leaving them out "
+                "would flatter their arms: add the event to the study's, and run it again.",
+                stacklevel=2,
+            )
+        return self.runs[["arm", "seed"]].join(times)
+
     def follow_up(self, name: str) -> pd.DataFrame:
         """The table of a follow-up, such as "gcs", for the runs of which it is complete."""
         if not self._record.follow_ups:
@@ -63,12 +83,11 @@ class Results:
     def snapshot(self, arm: str, seed: int, step: int | None = None) -> Snapshot:
         """A run's `model` with its `train` and `val` examples: at `step`, or else the latest."""
         state = self._state(arm, seed)
-        last, every = state.progress.step, self._record.arms[arm].settings["snapshot_every"]
-        kept = range(0, last, every) if every else range(0)
-        if step not in (None, last) and step not in kept:
-            others = (
-                f"every {every:,} steps from 0, and " if every else "no snapshot_every, so only "
-            )
+        last, schedule = state.progress.step, self._record.arms[arm].snapshots
+        if step is not None and step != last and not (0 <= step < last and step in schedule):
+            nearest = sorted(schedule.before(last), key=lambda kept: abs(kept - step))[:3]
+            others = ", ".join(f"{kept:,}" for kept in sorted(nearest))
+            others = f"{others} as its nearest, and " if others else "no snapshot_every, so only "
             raise InputError(
                 f"{state.run.name} has no step {step}. It has {others}its last, {last:,}."
             )

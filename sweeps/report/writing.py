@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +14,55 @@ from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups, problems, write_tables
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.cluster.storage.tables import runs_table, write_table
 from groksweep.sweeps.report.inputs import built_files
+from groksweep.sweeps.report.other_event import times_of, with_event
 from groksweep.sweeps.report.own_sections import stored_bytes
 from groksweep.sweeps.terminal.output import console, print_list, print_section
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.events import Event
 
 
 def report_on(folder: StudyFolder, *, rebuild: bool) -> None:
-    print_report(folder, current_report(folder, rebuild=rebuild, if_unwritable=_print)[0])
+    print_report(folder.path, current_report(folder, rebuild=rebuild, if_unwritable=_print)[0])
 
 
-def print_report(folder: StudyFolder, document: dict[str, Any]) -> None:
+def report_on_event(folder: StudyFolder, event: Event) -> None:
+    """It goes into a folder of its own, so that the study's report stays that of its events."""
+    stored = folder.read()
+    if not stored.kind.can_grok or stored.search:
+        raise InputError(
+            f"The report of {folder.name!r} compares no times. In Python, ask "
+            "groksweep.load(name).times(event)."
+        )
+    before = folder.states(stored)
+    times = times_of(folder, before, event)
+    cut_short = sum(
+        s.outcome.finished and t is None for s, (t, _) in zip(before, times, strict=True)
+    )
+    record = replace(
+        with_event(stored, event),
+        analyses=["mediation"] * ("mediation" in stored.analyses),
+        follow_ups={},
+        tuned_by=None,
+    )
+    states = folder.states(record)
+    files = built_files(folder, record, states, [], digest="", cut_short=cut_short)
+    name = str(event).replace(">=", " above ").replace("<=", " below ")
+    path = folder.path / "events" / re.sub(r"[^\w.-]+", "_", name)
+    document = json.loads(files["report.json"])
+    try:
+        _write(path, files, _stored(path).get("files", []))
+        write_table(path / "runs.csv", runs_table(record, states))
+    except OSError as error:
+        _print(document)
+        raise cannot_write(error) from None
+    print_report(path, document)
+
+
+def print_report(path: Path, document: dict[str, Any]) -> None:
     _print(document)
-    print(f"\nReport:  {folder.path / 'report.html'}\nRuns:    {folder.path / 'runs.csv'}")
+    print(f"\nReport:  {path / 'report.html'}\nRuns:    {path / 'runs.csv'}")
 
 
 def current_report(
@@ -36,7 +75,7 @@ def current_report(
     record = folder.read()
     states = folder.states(record)
     due = due_follow_ups(folder, record, states)
-    digest, document = _digest(folder, record, states, due), _stored(folder)
+    digest, document = _digest(folder, record, states, due), _stored(folder.path)
     old_files = document.get("files", [])
     is_whole = all((folder.path / name).exists() for name in old_files)
     try:
@@ -47,7 +86,7 @@ def current_report(
             document = json.loads(files["report.json"])
             if failure:
                 raise failure
-            _write(folder, files, old_files)
+            _write(folder.path, files, old_files)
     except OSError as error:
         if document.get("digest") == digest:
             if_unwritable(document)
@@ -63,12 +102,12 @@ def _failure_to_write_tables(folder: StudyFolder, record: StudyRecord) -> OSErro
     return None
 
 
-def _write(folder: StudyFolder, files: dict[str, bytes], old_files: list[str]) -> None:
-    for file in (*folder.path.glob("figures/*"), *folder.path.glob("tables/*")):
+def _write(path: Path, files: dict[str, bytes], old_files: list[str]) -> None:
+    for file in (*path.glob("figures/*"), *path.glob("tables/*")):
         if (name := f"{file.parent.name}/{file.name}") in old_files and name not in files:
             file.unlink()
     for name, content in files.items():
-        write_if_changed(folder.path / name, content)
+        write_if_changed(path / name, content)
 
 
 def _digest(
@@ -83,9 +122,9 @@ def _digest(
     return digest.hexdigest()
 
 
-def _stored(folder: StudyFolder) -> dict[str, Any]:
+def _stored(path: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads((folder.path / "report.json").read_bytes()))
+        return dict(json.loads((path / "report.json").read_bytes()))
     except (OSError, ValueError, TypeError):
         return {}
 

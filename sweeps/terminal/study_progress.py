@@ -152,7 +152,8 @@ class Display:
         if not self._kind.can_grok:
             latest = f", perplexity {progress.perplexity:,.1f}" if progress.perplexity else ""
             return f"seed {state.run.seed}: {progress.position}{latest}"
-        return f"seed {state.run.seed}: {progress.position}, {progress.val_accuracy or 0:.0%}"
+        accuracy = "" if progress.val_accuracy is None else f", {progress.val_accuracy:.0%}"
+        return f"seed {state.run.seed}: {progress.position}{accuracy}"
 
     def _headline(self) -> str:
         outcomes = [state.outcome for state in self._states.values()]
@@ -183,7 +184,7 @@ class Display:
             lengths = [state.progress.age for state in states if state.outcome.finished]
             for state in (s for s in states if s.outcome is Outcome.PENDING):
                 progress, stop = self._progress(state), state.run.stop
-                last = stop.last_age(progress.grok_epoch)
+                last = stop.last_age(progress)
                 usual = last if progress.grok_epoch else median(lengths or [stop.min_epochs])
                 usual = usual if self._kind.can_grok else last
                 likely += max(0, min(usual, last) - progress.age)

@@ -13,13 +13,22 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 import torch
 
 from groksweep.trainables.config.measures import Measure, check_measures
-from groksweep.trainables.custom.redaction import in_every_text, without_secrets
+from groksweep.trainables.config.names import (
+    OPTIONAL,
+    PARTS,
+    as_stored,
+    meant_by,
+    name_of,
+    places_of,
+)
 from groksweep.trainables.custom.watchdog import watched
 from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.events import Event, Events
 from groksweep.trainables.kinds import Kind
 from groksweep.trainables.models.language_model import LanguageModel
 from groksweep.trainables.models.own_model import Model
 from groksweep.trainables.models.transformer import Transformer
+from groksweep.trainables.numerics.losses import ACCURACIES, LOSSES, Score
 from groksweep.trainables.optimizers.own_optimizer import Optimizer
 from groksweep.trainables.parts.fields import (
     Bounds,
@@ -29,28 +38,24 @@ from groksweep.trainables.parts.fields import (
     NonNegative,
     Positive,
 )
-from groksweep.trainables.parts.interfaces import Architecture, Dataset, Group
+from groksweep.trainables.parts.interfaces import Architecture, Dataset, Examples, Group
 from groksweep.trainables.parts.part import Part, is_built_in, snake_case
+from groksweep.trainables.parts.scoring import AUTO, USUAL_LOSS, Scoring
 from groksweep.trainables.progress import depends_on_horizon
 from groksweep.trainables.regularizers.built_in import REGULARIZERS, Baseline
 from groksweep.trainables.regularizers.hooks import Regularizer, defined_hooks
-from groksweep.trainables.tasks.classification import ModularArithmetic
+from groksweep.trainables.snapshot_schedule import SnapshotSchedule
+from groksweep.trainables.tasks.built_in import ModularArithmetic
 from groksweep.trainables.tasks.corpus import Corpus
+from groksweep.trainables.tasks.label_noise import noisy_data
+from groksweep.trainables.tasks.task import largest_token
 
 MAX_PARAMETERS = 50_000_000
 
-_PARTS = ("task", "model", "regularizer")
-_OPTIONAL = ("optimizer", "measures")
-"""Named among the settings only where they are used."""
 _UNNAMED = (ModularArithmetic, Transformer, Corpus, LanguageModel)
 """Run ids leave these classes out. Any other task or model is named, built in or not."""
-_KEEP_THEIR_NAMES = (
-    *("lr", "weight_decay", "betas", "batch_size", "grok_accuracy"),
-    *("operation", "p", "train_fraction", "depth", "width", "heads", "mlp_width", "activation"),
-    *("layer_norm", "attention_bias", "init_std", "rotary_fraction"),
-    *("data", "tokenizer", "context", "train_tokens", "val_tokens", "top_tokens"),
-)
-"""Any other built-in name yields to a regularizer's field, so a new setting changes no study."""
+
+_ON_MATRICES = {"perturb_weight", "penalty", "project"}
 
 _T = TypeVar("_T")
 
@@ -92,6 +97,24 @@ class Settings(Checked):
     """In place of the built-in AdamW."""
     measures: tuple[Measure, ...] = ()
     """Functions of (model, train, val), whose values are logged with every evaluation."""
+    # A setting from here on leaves its name to any part that has a field of that name.
+    loss: str | Score = USUAL_LOSS
+    """A name, or a function of (outputs, targets)."""
+    accuracy: str | Score | None = AUTO
+    """A name, or a function of (outputs, targets) that says which examples are right."""
+    label_noise: Fraction = 0.0
+    """The share of the training labels that get another class."""
+    init_scale: Positive = 1.0
+    """Multiplies every trained parameter at the start."""
+    eps: Positive = 1e-8
+    """Adam's ε."""
+    warmup_steps: Annotated[int, Bounds(at_least=0)] = 0
+    """Over so many steps the learning rate rises from 0, whatever the horizon is."""
+    snapshots_per_decade: Annotated[int, Bounds(at_least=1, at_most=1_000)] | None = None
+    """Keep the weights at steps that are spaced logarithmically."""
+    _events: tuple[tuple[str, Event], ...] = ()
+    _has_kappa: bool = True
+    """Both are the study's. They say what is watched, and so are no part of a run's id."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -108,7 +131,13 @@ class Settings(Checked):
             raise InputError(
                 f"{type(self.task).__name__} has no grok epoch to look for. Set grok_accuracy=None."
             )
-        if set(self.regularizer.layers).isdisjoint(groups := self.matrices.values()):
+        for name, choices in (("loss", LOSSES), ("accuracy", [AUTO, *ACCURACIES, None])):
+            if not callable(value := getattr(self, name)) and value not in list(choices):
+                raise InputError(f"{unknown(name, value, choices)} Or give a function.")
+        if self.warmup_steps and self.warmup_fraction:
+            raise InputError("warmup_steps and warmup_fraction are both set. Give one of them.")
+        groups, hooks = self.matrices.values(), defined_hooks(type(self.regularizer))
+        if set(self.regularizer.layers).isdisjoint(groups) and (groups or hooks & _ON_MATRICES):
             raise InputError(
                 f"layers={','.join(self.regularizer.layers)} leaves the regularizer nothing of "
                 f"{type(self.model).__name__}. Choose among: {', '.join(dict.fromkeys(groups))}."
@@ -136,7 +165,40 @@ class Settings(Checked):
     def own_parts(self) -> list[object]:
         """Those that the user wrote."""
         parts = self._parts().values()
-        return [*(part for part in parts if not is_built_in(type(part))), *self.measures]
+        scores = (score for score in (self.loss, self.accuracy) if callable(score))
+        return [*(part for part in parts if not is_built_in(type(part))), *self.measures, *scores]
+
+    @cached_property
+    def scoring(self) -> Scoring:
+        loss = self.model.loss if self._has_models_loss else self.loss  # type: ignore[attr-defined]
+        return Scoring(loss, self.accuracy, self.task._classes)
+
+    @property
+    def named_events(self) -> dict[str, Event]:
+        return dict(self._events)
+
+    @property
+    def events(self) -> Events:
+        return Events.of(self.named_events, self._grok_accuracy) if self.kind.can_grok else Events()
+
+    @property
+    def has_kappa(self) -> bool:
+        return self._has_kappa
+
+    @property
+    def keeps_state(self) -> bool:
+        """Whether a hook that takes each parameter may keep some, as built-in ones do too."""
+        has_update = self.optimizer is not None and not self.optimizer._builds
+        return has_update or "transform_each_gradient" in defined_hooks(type(self.regularizer))
+
+    @property
+    def snapshots(self) -> SnapshotSchedule:
+        return SnapshotSchedule(self.snapshot_every, self.snapshots_per_decade)
+
+    @property
+    def largest_batch(self) -> int:
+        is_whole = self.task._has_fresh_batches
+        return self.batch_size if is_whole else min(self.batch_size, self.task.train_size)
 
     @property
     def numerics_version(self) -> int:
@@ -162,13 +224,51 @@ class Settings(Checked):
     def depends_on_horizon(self) -> bool:
         return depends_on_horizon(self.schedule, self.warmup_fraction)
 
+    def watching(self, events: Mapping[str, Event], *, has_kappa: bool) -> "Settings":
+        """With what a study watches. This checks what only the finished settings can show."""
+        if events and not self.kind.can_grok:
+            raise InputError(
+                "A language model trains to its horizon, and takes no events. Ask its results for "
+                "one, with groksweep.load(name).times(event)."
+            )
+        settings = replace(self, _events=tuple(events.items()), _has_kappa=has_kappa)
+        if self.grok_accuracy not in (None, Settings.grok_accuracy, settings._grok_accuracy):
+            reason = "the study's events take its place" if events else "there is no accuracy"
+            raise InputError(f"grok_accuracy is set, but {reason}. Use `events` alone.")
+        if has_kappa and not self.matrices:
+            raise InputError(
+                f"κ needs a matrix, and {type(self.model).__name__} has none. "
+                "Use Study(kappa=False)."
+            )
+        if self.label_noise and not (self.kind.can_grok and self.task._classes):
+            raise InputError("label_noise is for a Task with classes. Add other noise in `split`.")
+        return settings
+
+    def data_of(self, seed: int) -> tuple[Examples, Examples]:
+        """A run's training and validation examples."""
+        train, val = noisy_data(self.task, seed, self.label_noise)
+        if self.task._digest_of(seed):
+            name, tokens = type(self.task).__name__, max(map(largest_token, (*train, *val)))
+            if math.ceil(train.size / self.batch_size) != self.steps_per_epoch:
+                raise InputError(
+                    f"{name} gives {train.size:,} training examples for seed {seed}, and "
+                    f"{self.task.train_size:,} for seed 0. Epochs would differ: give all seeds "
+                    "as many."
+                )
+            if is_built_in(self.model) and tokens > self.task.vocabulary - 2:
+                raise InputError(
+                    f"{name} gives the token {tokens} for seed {seed}, and none as large for seed "
+                    "0. Give it a property `vocabulary`: the largest token of all, plus 2."
+                )
+        return train, val
+
     def with_fresh_code(self) -> "Settings":
         """A copy whose own parts share no global, class or object with these."""
         return _fresh(self, self.own_parts)
 
     def lr_at(self, step: int, steps: int) -> float:
         """The learning rate once `step` of the horizon's `steps` are complete."""
-        warmup = round(self.warmup_fraction * steps)
+        warmup = self.warmup_steps or round(self.warmup_fraction * steps)
         if step < warmup:
             return self.lr * (step + 1) / warmup
         if self.schedule == "constant":
@@ -181,6 +281,11 @@ class Settings(Checked):
             name: getattr(getattr(self, part) if part else self, attribute)
             for name, (part, attribute) in self._places().items()
         }
+        values["grok_accuracy"] = self._grok_accuracy
+        if self._has_models_loss:
+            values[self.flat_name("loss")] = f"{type(self.model).__name__}.loss"
+        scores = (self.flat_name("loss"), self.flat_name("accuracy"))
+        values |= {name: name_of(values[name]) for name in scores}
         stored = {name: as_stored(name, value) for name, value in values.items()}
         return {"method": self.regularizer.method} | self._part_names() | stored
 
@@ -188,8 +293,13 @@ class Settings(Checked):
         """Change whole parts first (`model=...`, `method=...`), then flat names (`p=...`)."""
         # A regularizer may have a field that is called like an optional part.
         regularizer = changes.get("regularizer", self.regularizer)
-        whole = [*_PARTS, *(name for name in _OPTIONAL if not hasattr(regularizer, name))]
+        whole = [*PARTS, *(name for name in OPTIONAL if not hasattr(regularizer, name))]
         parts = {name: changes[name] for name in whole if name in changes}
+        for name in parts.keys() & {"task", "model"}:
+            # Tasks of any class share a meaning of p or train_fraction; models none of a width.
+            new, old = parts[name], getattr(self, name)
+            if isinstance(new, type(old) if name == "model" else Dataset):
+                parts[name] = new._taking_over(old)
         if "method" in changes:
             if changes["method"] not in REGULARIZERS:
                 raise unknown("method", changes["method"], REGULARIZERS)
@@ -210,11 +320,16 @@ class Settings(Checked):
 
     def meant_by(self, name: str) -> str:
         """Return the flat name of the setting that a change of `name` goes to."""
-        places, own = self._places(), f"regularizer.{name}"
-        part = places.get(name, ("", ""))[0]
-        is_built_in_name = name in places and (not part or is_built_in(getattr(self, part)))
-        yields = is_built_in_name and name not in _KEEP_THEIR_NAMES
-        return own if yields and own in places else name
+        return meant_by(name, self._places(), self._parts())
+
+    def flat_name(self, field: str) -> str:
+        """Of one of this class's own fields."""
+        return next(name for name, place in self._places().items() if place == ("", field))
+
+    @cached_property
+    def part_settings(self) -> frozenset[str]:
+        """The flat names that stand for a field of a part."""
+        return frozenset(name for name, (part, _) in self._places().items() if part)
 
     def departures(self) -> dict[str, Any]:
         """The defaults of the built-in settings that have another value, by their flat names."""
@@ -234,12 +349,26 @@ class Settings(Checked):
             "seed": seed,
             "method": self.regularizer.method,
             **({"horizon": horizon} if self.depends_on_horizon else {}),
-            **{k: v for k, v in _without_defaults(self).items() if k not in _OPTIONAL},
+            **{
+                name: name_of(value)
+                for name, value in _without_defaults(self).items()
+                if name not in (*PARTS, *OPTIONAL) and not name.startswith("_")
+            },
             **{name: _without_defaults(part) for name, part in self._parts().items()},
             "own": self._part_names(),
         }
         canonical = json.dumps({k: v for k, v in identity.items() if v != {}}, sort_keys=True)
         return hashlib.sha256(canonical.encode()).hexdigest()[:16]
+
+    @property
+    def _has_models_loss(self) -> bool:
+        has_one = isinstance(self.model, Model) and type(self.model).loss is not Model.loss
+        return has_one and self.loss == USUAL_LOSS
+
+    @property
+    def _grok_accuracy(self) -> float | None:
+        is_used = self.kind.can_grok and not self._events and self.scoring.has_accuracy
+        return self.grok_accuracy if is_used else None
 
     @cached_property
     def _layout(self) -> _Layout:
@@ -251,7 +380,7 @@ class Settings(Checked):
         return _Layout(shapes, network.matrices(), network.dtype, network.numerics_version)
 
     def _parts(self) -> dict[str, Part]:
-        return {name: part for name in (*_PARTS, "optimizer") if (part := getattr(self, name))}
+        return {name: part for name in (*PARTS, "optimizer") if (part := getattr(self, name))}
 
     def _part_names(self) -> dict[str, Any]:
         """Name the parts, but for the regularizer, whose name is `method`."""
@@ -263,14 +392,7 @@ class Settings(Checked):
         return names | ({"measures": [m.__name__ for m in self.measures]} if self.measures else {})
 
     def _places(self) -> dict[str, tuple[str, str]]:
-        """Map each flat name to (part, field). A name that is taken gets its part as a prefix."""
-        places = {f.name: ("", f.name) for f in fields(self) if f.name not in _PARTS + _OPTIONAL}
-        reserved = (*_PARTS, *self._part_names(), "method", "arm", "seed")
-        for name, part in self._parts().items():
-            for f in fields(part):
-                taken = f.name in places or f.name in reserved
-                places[f"{name}.{f.name}" if taken else f.name] = (name, f.name)
-        return places
+        return places_of(self, self._parts(), self._part_names())
 
 
 def _fresh(value: _T, own_parts: list[object]) -> _T:
@@ -281,17 +403,6 @@ def _fresh(value: _T, own_parts: list[object]) -> _T:
     )
 
     return fresh_copy(value, own_parts)
-
-
-def as_stored(name: str, value: object) -> Any:
-    """Return the value as it comes back from JSON, so that it equals the stored one."""
-    try:
-        return in_every_text(without_secrets, json.loads(json.dumps(value, allow_nan=False)))
-    except (TypeError, ValueError):
-        raise InputError(
-            f"{name} is {value!r}, which cannot be stored. "
-            "A setting is a number, a string, a bool, None or a tuple of those."
-        ) from None
 
 
 def _without_defaults(part: Checked) -> dict[str, Any]:

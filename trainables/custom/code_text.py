@@ -51,10 +51,11 @@ class CodeText:
     """
 
     def __init__(self, part: Any) -> None:
-        """`part` is a function, a class, or an instance of one."""
+        """`part` is a function, a class, or an instance: a `Part`'s values are its settings."""
         cls = part if hasattr(part, "__name__") else type(part)
         self.name: str = cls.__name__
         self._ownership = Ownership([cls])
+        subject = cls if isinstance(part, Part) else part
         self._pieces: set[str] = set()
         self._details: defaultdict[str, set[str]] = defaultdict(set)
         self._files: set[str] = set()
@@ -62,7 +63,7 @@ class CodeText:
         self._depth = 0
         self._is_at_details = False
         self._for_details: deque[tuple[str, object, set[str]]] = deque()
-        self._visit(cls.__name__, cls, set())
+        self._visit(cls.__name__, subject, set())
         self._is_at_details = True
         while self._for_details:
             self._visit(*self._for_details.popleft())

@@ -50,8 +50,8 @@ GENERATORS: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], object]]
 }
 """How each kind of random generator gives its state, and takes it."""
 
-DERIVED = ("__builtins__", "__warningregistry__", "_flat_weights", "_flat_weight_refs")
-"""Keys whose values Python, or torch's recurrent layers, keep up by themselves."""
+DERIVED = ("__builtins__", "__warningregistry__", "_flat_weights", "_flat_weight_refs", "_splits")
+"""Keys whose values Python, torch's recurrent layers or a task keep up by themselves."""
 
 _SCALARS = (type(None), bool, int, float, str)
 _HOLDERS = (

@@ -1,6 +1,7 @@
 """Tell a user's code from ours and from libraries, and find its lines in a traceback."""
 
 import inspect
+import re
 import site
 import sys
 import sysconfig
@@ -14,12 +15,16 @@ from groksweep.trainables.custom.redaction import without_secrets
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.parts.part import is_built_in
 
+_LENDERS = ("torch", "functools")
+"""A loss may be one of theirs, or a `partial`."""
+
 
 class Ownership:
     """The user's code is all that is not installed, and the modules that define their `parts`."""
 
     def __init__(self, parts: Iterable[object]) -> None:
-        self.roots = {part.__module__ for part in parts if not is_built_in(part)}
+        modules = {part.__module__ for part in parts if not is_built_in(part)}
+        self.roots = {name for name in modules if name.partition(".")[0] not in _LENDERS}
 
     def has_module(self, module: ModuleType) -> bool:
         return module.__name__ in self.roots or is_users_module(module)
@@ -73,4 +78,6 @@ def users_place(error: BaseException) -> str | None:
 def described(error: Exception) -> str:
     """Say what went wrong in one line, and where in the user's code."""
     cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-    return without_secrets(f"{place}: {cause}" if (place := users_place(error)) else cause)
+    names_a_line = isinstance(error, InputError) and re.search(r"\S, line \d+: ", cause)
+    place = None if names_a_line else users_place(error)
+    return without_secrets(f"{place}: {cause}" if place else cause)

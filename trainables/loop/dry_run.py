@@ -6,33 +6,56 @@ from itertools import count
 import torch
 
 from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.errors import InputError
+from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.numerics.determinism import repeatable
 from groksweep.trainables.parts.interfaces import Examples
+from groksweep.trainables.progress import Row
 
 _TOKENS = 512
 
 
-def rehearse(settings: Settings, device: torch.device) -> Learner:
+def rehearse(settings: Settings, device: torch.device, mediator: str | None = None) -> Learner:
     """Take a step, an evaluation and the measures. Return the learner that took them."""
     with repeatable(device):
-        train, val = (part.to(device) for part in settings.task.split(seed=0))
+        train, val = (part.to(device) for part in settings.data_of(0))
         rows = settings.task._examples_in(_TOKENS)
         part_size = settings.micro_batch_size or settings.batch_size
         batch = train.take(slice(min(rows, settings.batch_size, part_size)))
         learner = Learner(settings, 0, device)
+        if settings.task._has_fresh_batches:
+            batch = learner.fresh_batch(batch.size)
         learner.step(batch, settings.lr)
         if has_batch_of_one(settings) and batch.size > 1:
             _step_on_one(learner, batch.take(slice(1)))
-        learner.own_measures(train, val)
-        learner.evaluate(batch)
+        row = learner.own_measures(train, val) | learner.scores("train", batch)
+        row |= learner.scores("val", val.take(slice(max(2, batch.size))))
+        if settings.kind.can_grok:
+            with torch.no_grad():
+                outputs = learner.network.outputs(learner.weights, batch.inputs)
+                learner.scoring.refuse_broadcasting(outputs, batch.targets)
+        _require_logged(learner, row, mediator)
         return learner
+
+
+def _require_logged(learner: Learner, row: Row, mediator: str | None) -> None:
+    """Or else every run would train to the horizon, and count as censored."""
+    settings = learner.settings
+    wanted = {f"The event {name!r}": one.measure for name, one in settings.named_events.items()}
+    if wanted := wanted | ({"The mediator": mediator} if mediator else {}):
+        kappas = learner.network.kappa(learner.weights) if settings.has_kappa else {}
+        logged = [*row, "objective", "weight_norm", *kappas]
+        for whose, measure in wanted.items():
+            if measure not in logged:
+                problem = unknown("measure", measure, logged)
+                raise InputError(f"{whose} needs a measure that is never logged. {problem}")
 
 
 def has_batch_of_one(settings: Settings) -> bool:
     """BatchNorm and `squeeze()` fail on that."""
-    return _leaves_one(settings, settings.batch_size, settings.micro_batch_size)
+    return not settings.task._has_fresh_batches and _leaves_one(
+        settings, settings.batch_size, settings.micro_batch_size
+    )
 
 
 def _leaves_one(settings: Settings, batch_size: int, micro_batch_size: int | None) -> bool:

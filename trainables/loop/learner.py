@@ -17,13 +17,21 @@ from groksweep.trainables.custom.user_code import Ownership
 from groksweep.trainables.custom.watchdog import watched
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop import old_checkpoints
-from groksweep.trainables.loop.optimizer_step import Descent
-from groksweep.trainables.numerics.random_streams import seed_global_generators, stream_seed
+from groksweep.trainables.loop.optimizer_step import Descent, state_name
+from groksweep.trainables.numerics.random_streams import (
+    generator,
+    seed_global_generators,
+    stream_seed,
+)
 from groksweep.trainables.optimizers.adamw import AdamW
 from groksweep.trainables.optimizers.own_optimizer import OwnOptimizer
+from groksweep.trainables.parts.context import Context
 from groksweep.trainables.parts.interfaces import Examples, by_name
+from groksweep.trainables.parts.part import Part
+from groksweep.trainables.parts.scoring import USUAL
 from groksweep.trainables.progress import Row
-from groksweep.trainables.regularizers.hooks import Context
+from groksweep.trainables.tasks.label_noise import with_noise
+from groksweep.trainables.tasks.task import Task, checked
 
 _ITERATE = "iterate"
 
@@ -36,6 +44,8 @@ class Learner:
         self.settings = settings = settings.with_fresh_code()
         self.seed = seed
         self.steps = 0
+        self.scoring = settings.scoring
+        self._lr = settings.lr
         self._steps_per_epoch = settings.steps_per_epoch
         with self._own_code("build"):
             self.network = settings.model.network(settings.task, seed, device)
@@ -43,20 +53,23 @@ class Learner:
         if {name: weight.shape for name, weight in initial.items()} != settings.shapes:
             raise InputError(f"{type(settings.model).__name__} must build one shape for all seeds.")
         flat = torch.cat([weight.flatten() for weight in initial.values()])
-        self.parameters = flat.to(device, self.network.dtype)
+        self.parameters = flat.to(device, self.network.dtype) * settings.init_scale
         self._trained = by_name(self.parameters, settings.shapes)
         self.optimizer = self._new_optimizer()
         self._descent = Descent(
             settings,
             self.network,
+            self.scoring,
             settings.regularizer,
             self.parameters,
-            self.optimizer.step,
-            self._context,
+            self.optimizer,
+            self,
         )
         self._hook_state: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self._judged: tuple[int, Tensor] = 0, self.parameters
-        self._own_state = self._new_own_state() if settings.own_parts else None
+        self._own_state = (
+            self._new_own_state() if settings.own_parts or settings.keeps_state else None
+        )
 
     @property
     def judged_parameters(self) -> Tensor:
@@ -76,6 +89,7 @@ class Learner:
 
     def step(self, batch: Examples, lr: float) -> Tensor:
         """Take one optimizer step, and return its objective: the loss plus the penalties."""
+        self._lr = lr
         try:
             with self._own_code("global"):
                 objective = self._descent.step(batch, lr)
@@ -87,11 +101,33 @@ class Learner:
         self.steps += 1
         return objective
 
+    def fresh_batch(self, size: int) -> Examples:
+        """The next step's, from a task that draws them."""
+        task = self.settings.task
+        assert isinstance(task, Task)
+        with self._own_code("batch"):
+            batch = checked(task.fresh_batch(size, self.seed), task.fresh_batch)
+        draws = generator(self.seed, "label noise", self.steps + 1)
+        return with_noise(batch, task, self.settings.label_noise, draws).to(self.parameters.device)
+
     def evaluate(self, examples: Examples) -> tuple[float, float]:
         """Return the mean loss and the accuracy, without dropout, noise or penalties."""
         weights = self.weights
         with self._own_code("evaluation"):
-            return self.network.evaluate(weights, examples)
+            return self.network.evaluate(weights, examples, self.scoring)
+
+    def scores(self, split: str, examples: Examples) -> Row:
+        """The same under their names in a history, with what follows from them."""
+        loss, accuracy = self.evaluate(examples)
+        row = {f"{split}_loss": loss}
+        row |= {f"{split}_accuracy": accuracy} if self.scoring.has_accuracy else {}
+        return row
+
+    def derived(self, scores: Row, val: Examples) -> Row:
+        """A perplexity is of the cross-entropy, whatever the loss is."""
+        if not self.scoring.is_usual and not self.settings.kind.can_grok:
+            scores = {"val_loss": self.network.evaluate(self.weights, val, USUAL)[0]}
+        return self.settings.task.derived(scores)
 
     def own_measures(self, train: Examples, val: Examples) -> Row:
         """Each gets a copy of the model, so that it cannot disturb the training."""
@@ -105,8 +141,27 @@ class Learner:
 
     def flat_state(self) -> tuple[Tensor, ...]:
         """What a pack takes over and hands back."""
-        assert isinstance(self.optimizer, AdamW)
-        return self.parameters, *self.optimizer.flat_state()
+        moments = self.optimizer.flat_state() if isinstance(self.optimizer, AdamW) else ()
+        kept = (tensor for state in self.hook_tensors().values() for tensor in state.values())
+        return self.parameters, *moments, *kept
+
+    def hook_tensors(self) -> dict[str, dict[str, Tensor]]:
+        """The state of the built-in parts' hooks, in one order for all runs."""
+        states = self._hook_state
+        return {name: dict(sorted(states[name].items())) for name in sorted(states) if states[name]}
+
+    def context(self, name: str, stream: str, hook: str = "") -> Context:
+        settings = self.settings
+        state = self._hook_state[state_name(hook, name)] if name else {}
+        group = settings.matrices.get(name)
+        context = Context(name, self.steps, state, self.seed, stream, self._steps_per_epoch, group)
+        context.lr, context.weight_decay = self._lr, settings.weight_decay
+        context.betas, context.eps = settings.betas, settings.eps
+        return context
+
+    def on_parameter(self, part: Part, hook: str, name: str, *tensors: Tensor) -> Tensor:
+        result: Tensor = getattr(part, hook)(*tensors, self.context(name, f"{hook}/{name}", hook))
+        return result
 
     def state(self) -> tuple[dict[str, Tensor], str | None]:
         """Return the live tensors that the next step depends on, and name what they lack."""
@@ -144,7 +199,7 @@ class Learner:
     def _inner(self) -> torch.optim.Optimizer | None:
         return self.optimizer.inner if isinstance(self.optimizer, OwnOptimizer) else None
 
-    def _new_optimizer(self) -> AdamW | OwnOptimizer:
+    def _new_optimizer(self) -> AdamW | OwnOptimizer | None:
         settings = self.settings
         if settings.optimizer is None:
             return AdamW(
@@ -152,12 +207,16 @@ class Learner:
                 settings.shapes,
                 weight_decay=settings.weight_decay,
                 betas=settings.betas,
+                eps=settings.eps,
             )
+        if not settings.optimizer._builds:
+            return None
         with self._own_code("optimizer"):
-            return OwnOptimizer(settings, self.network.as_module(self._trained), self._trained)
+            return OwnOptimizer(settings, self.network.as_module(self._trained), self.parameters)
 
     def _new_own_state(self) -> OwnState:
-        parts, module = self.settings.own_parts, self.network.module
+        parts = self.settings.own_parts
+        module = self.network.module if parts else None  # a built-in one has no state
         roots = {
             "context.state": self._hook_state,
             "the model": module,
@@ -181,7 +240,3 @@ class Learner:
 
     def _has_diverged(self) -> bool:
         return not self.parameters.square().sum().isfinite()
-
-    def _context(self, name: str, stream: str) -> Context:
-        state = self._hook_state[name]
-        return Context(name, self.steps, state, self.seed, stream, self._steps_per_epoch)

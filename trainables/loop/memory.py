@@ -16,7 +16,7 @@ from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.models.transformer import Transformer
 from groksweep.trainables.numerics.determinism import repeatable
-from groksweep.trainables.parts.interfaces import Examples
+from groksweep.trainables.parts.interfaces import EVALUATED_AT_ONCE, Examples
 from groksweep.trainables.parts.part import is_built_in
 from groksweep.trainables.regularizers.built_in import Baseline, Dropout
 from groksweep.trainables.regularizers.hooks import defined_hooks
@@ -50,12 +50,12 @@ def footprint(settings: Settings) -> Footprint:
     settings = _with_built_in_helpers(settings)
     with repeatable(_CPU):
         with _Tally() as data:
-            train, val = settings.task.split(seed=0)
+            train, val = settings.task.data_of(0)
         is_slow = not settings.kind.is_quickly_evaluated
         fewest = math.ceil(_FEWEST_TOKENS / train.inputs[0].numel())
         # A language model's trials are slow, and two of them already show its growth.
         sizes = (fewest, 2 * fewest) if is_slow else _SIZES
-        batch = min(settings.batch_size, train.size)
+        batch = settings.largest_batch
         rows = min(batch, settings.micro_batch_size or batch)
         step, step_rows = _scaled_up(partial(_step, settings, train, rows < batch), rows, sizes)
         larger = max(train, val, key=lambda part: part.size)
@@ -82,7 +82,7 @@ def _with_built_in_helpers(settings: Settings) -> Settings:
 
 def _evaluated_at_once(settings: Settings) -> int:
     model = settings.model
-    return model.evaluated_at_once if isinstance(model, Transformer) else 2048
+    return model.evaluated_at_once if isinstance(model, Transformer) else EVALUATED_AT_ONCE
 
 
 def _scaled_up(trial: Callable[[int], _Usage], rows: int, sizes: Sequence[int]) -> tuple[int, int]:

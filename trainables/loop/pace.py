@@ -45,12 +45,12 @@ def seconds_per_epoch(settings: Settings) -> float:
     """A batch that takes much memory is timed on a piece."""
     cpu, task, tried = torch.device("cpu"), settings.task, footprint(settings)
     with repeatable(cpu, settings.threads):
-        learner, (train, _) = Learner(settings, seed=0, device=cpu), task.split(seed=0)
+        learner, (train, _) = Learner(settings, seed=0, device=cpu), task.data_of(0)
         batch = train.take(slice(tried.step_rows))
         sample = train.take(slice(min(_EVALUATED, tried.evaluated_rows)))
         step = min(timeit.repeat(lambda: learner.step(batch, settings.lr), number=1, repeat=4))
         evaluation = min(timeit.repeat(lambda: learner.evaluate(sample), number=1, repeat=2))
-    step *= min(settings.batch_size, train.size) / batch.size
+    step *= settings.largest_batch / batch.size
     evaluated = task.size / sample.size / settings.evaluate_every
     return step * settings.steps_per_epoch + evaluation * evaluated
 
@@ -58,7 +58,7 @@ def seconds_per_epoch(settings: Settings) -> float:
 def seconds_per_step(settings: Settings, device: torch.device) -> tuple[float, float]:
     """Estimate a language model's step, and a row of its history, from a few windows."""
     with repeatable(device, settings.threads):
-        learner, (train, val) = Learner(settings, 0, device), settings.task.split(seed=0)
+        learner, (train, val) = Learner(settings, 0, device), settings.task.data_of(0)
         windows = train.size / settings.steps_per_epoch  # in an average batch
         tokens = _TIMED_TOKENS[device.type]
         piece = train.take(slice(math.ceil(min(windows, tokens / train.inputs.size(-1))))).to(

@@ -19,7 +19,7 @@ from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.snapshots import serialized, snapshot_of, weights_sha256
 from groksweep.trainables.numerics.determinism import conditions, repeatable
 from groksweep.trainables.numerics.random_streams import generator
-from groksweep.trainables.parts.interfaces import Weights
+from groksweep.trainables.parts.interfaces import Examples, Weights
 from groksweep.trainables.progress import Progress, Row, Stop
 
 _OBJECTIVES = "objectives"
@@ -44,17 +44,18 @@ class Run:
                 f"the run was given a GPU, but torch {torch.__version__} finds none there. Install "
                 "a CUDA build of torch and its driver, or use --device cpu."
             )
-        self.progress = Progress(unit=settings.kind.unit)
+        self.progress = Progress.of(settings.kind.unit, settings.events)
         self.trail = Trail()
         self.pack_width: int | None = None
         """Of the pack that trained it last."""
         self._objectives: list[Tensor] = []
         """Of each step since the last row of history."""
         self._has_ended = False
+        self._snapshots = settings.snapshots
         self._batches: tuple[int, tuple[Tensor, ...]] = (-1, ())
         self._kappa: tuple[int, dict[str, float]] = (-1, {})
         with self._repeatable():
-            self.train, self.val = (part.to(self.device) for part in settings.task.split(seed))
+            self.train, self.val = (part.to(self.device) for part in settings.data_of(seed))
             self.learner = Learner(settings, seed, self.device)
             self._edits_of_examples = self._count_edits()
             if resume is None:
@@ -95,9 +96,12 @@ class Run:
             # It may end between two rows. A user's module may notice an evaluation, though.
             is_harmless = self.settings.kind.is_quickly_evaluated and learner.network.module is None
             if self._objectives and (is_harmless or self._has_ended):
-                loss, accuracy = learner.evaluate(self.val)
-                perplexity = self.settings.task.derived({"val_loss": loss}).get("val_perplexity")
-                progress = replace(progress, val_accuracy=accuracy, perplexity=perplexity)
+                scores = learner.scores("val", self.val)
+                progress = replace(
+                    progress,
+                    val_accuracy=scores.get("val_accuracy"),
+                    perplexity=learner.derived(scores, self.val).get("val_perplexity"),
+                )
             in_pack = {"pack_width": str(self.pack_width)} if self.pack_width else {}
             summary = Summary(
                 progress=progress,
@@ -107,6 +111,7 @@ class Run:
                 conditions=conditions(self.device) | in_pack,
                 unsaved=unsaved,
                 files=learner.files.read,
+                split=self.settings.task._digest_of(self.seed),
             )
         trail, self.trail = self.trail, Trail()
         return Checkpoint(summary, tensors), trail
@@ -122,8 +127,7 @@ class Run:
         return torch.randperm(self.train.size, generator=generator(self.seed, "order", epoch))
 
     def snapshot_is_due(self, step: int) -> bool:
-        every = self.settings.snapshot_every
-        return every is not None and step % every == 0
+        return step in self._snapshots
 
     def keep_snapshot(self, step: int, weights: Weights) -> None:
         self.trail.snapshots[step] = snapshot_of(weights)
@@ -143,43 +147,47 @@ class Run:
         has_diverged = age % 20 == 0 and not last_objective.isfinite()
         return has_diverged or age % self.settings.evaluate_every == 0
 
+    def kappa_is_due(self, age: int) -> bool:
+        settings = self.settings
+        is_due = settings.kind.has_kappa(age) or settings.regularizer._watches_kappa(age)
+        return is_due and settings.has_kappa
+
     def record(self, scores: Row, kappa: dict[str, float] | None) -> None:
         """Add a row of history: both splits' loss and accuracy, the weight norm, and maybe κ."""
         row: Row = {"epoch": self.progress.epoch, "step": self.learner.steps}
         if self._objectives:
             row["objective"] = float(self._stacked_objectives().mean())
-        row |= scores | self.settings.task.derived(scores)
+        row |= scores
         if kappa is not None:
             row |= kappa
             self._kappa = self.learner.steps, kappa
         self._objectives = []
         self.trail.rows.append(row)
-        self.progress = self.progress.after(row, self.settings.grok_accuracy)
+        self.progress = self.progress.after(row)
 
     def _step(self, stop: Stop) -> Tensor:
         step = self.learner.steps
+        objective = self.learner.step(self._batch_at(step), self.lr_at(step, stop))
+        self._keep_snapshot_if_due()
+        return objective
+
+    def _batch_at(self, step: int) -> Examples:
+        if self.settings.task._has_fresh_batches:
+            return self.learner.fresh_batch(self.settings.batch_size)
         epoch, place = divmod(step, self.settings.steps_per_epoch)
         if self._batches[0] != epoch:
             order = self.epoch_order().to(self.device)
             self._batches = epoch, order.split(self.settings.batch_size)
-        objective = self.learner.step(
-            self.train.take(self._batches[1][place]), self.lr_at(step, stop)
-        )
-        self._keep_snapshot_if_due()
-        return objective
+        return self.train.take(self._batches[1][place])
 
     def _measure_and_record(self) -> None:
         task, learner = self.settings.task, self.learner
-        row: Row = {}
-        row["train_loss"], row["train_accuracy"] = learner.evaluate(task.monitored(self.train))
         # Untrained weights score alike on any sample, and a whole corpus can take minutes.
         val = self.val if learner.steps else task.monitored(self.val)
-        row["val_loss"], row["val_accuracy"] = learner.evaluate(val)
+        row = learner.scores("train", task.monitored(self.train)) | learner.scores("val", val)
         row["weight_norm"] = float(learner.judged_parameters.double().norm())
-        row |= learner.own_measures(self.train, self.val)
-        age, settings = self.progress.age, self.settings
-        has_kappa = settings.kind.has_kappa(age) or settings.regularizer._watches_kappa(age)
-        self.record(row, self._present_kappa() if has_kappa else None)
+        row |= learner.own_measures(self.train, self.val) | learner.derived(row, val)
+        self.record(row, self._present_kappa() if self.kappa_is_due(self.progress.age) else None)
 
     def _refuse_incomplete_checkpoint(self) -> None:
         """One of formats 1 to 3 does not say whether it is whole, so a trial has to."""
@@ -193,7 +201,7 @@ class Run:
         step, kappa = self._kappa
         return (
             kappa
-            if step == self.learner.steps
+            if step == self.learner.steps or not self.settings.has_kappa
             else self.learner.network.kappa(self.learner.weights)
         )
 

@@ -1,15 +1,18 @@
-"""Find the learning rate, weight decay and betas that a user's optimizer really has."""
+"""Find the learning rate, weight decay, betas and ε that an optimizer really has."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
 import torch
 
-from groksweep.trainables.config.settings import Settings, as_stored
+from groksweep.trainables.config.names import as_stored
+from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.custom.code_text import CodeText
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.numerics.determinism import repeatable
 from groksweep.trainables.optimizers.own_optimizer import SHARED_SETTINGS, OwnOptimizer
+from groksweep.trainables.parts.part import is_built_in
 
 _CPU = torch.device("cpu")
 
@@ -18,18 +21,20 @@ def used_in_place_of(settings: Settings) -> dict[str, Any]:
     """By name, where that is not the setting. None: it has no such thing, as SGD has no betas."""
     if settings.optimizer is None:
         return {}
+    if is_built_in(settings.optimizer):
+        return dict.fromkeys(map(settings.flat_name, settings.optimizer._ignores))
     used, asked, code = {}, settings.flat(), CodeText(settings.optimizer)
     source = "\n".join([code.text, *code.details.values()])
     # The trial reports a mistake, and knows whether this machine is like the workers.
     with suppress(Exception), repeatable(_CPU):
         optimizer = Learner(settings, 0, _CPU).optimizer
-        assert isinstance(optimizer, OwnOptimizer)
-        for name in SHARED_SETTINGS:
-            values = _values_of(name, optimizer.inner.param_groups)
+        groups = optimizer.groups if isinstance(optimizer, OwnOptimizer) else []
+        for name in (*SHARED_SETTINGS, "eps"):
+            values, flat_name = _values_of(name, groups), settings.flat_name(name)
             # Without a group's option, it may keep the value under a name of its own.
-            is_used = asked[name] in values if values else name in source
-            if not is_used:
-                used[name] = max(values, default=None)
+            is_named = re.search(rf"\b{name}\b", source)
+            if not (asked[flat_name] in values if values else is_named):
+                used[flat_name] = max(values, default=None)
     return used
 
 

@@ -22,9 +22,12 @@ class FunctionalModule(nn.Module):
         self.eval()
 
     def forward(self, inputs: Tensor) -> Tensor:
+        return self._logits(self.weights(), inputs)
+
+    def weights(self) -> Weights:
         # By attribute, since torch.func and pruning put plain tensors in the parameters' places.
         weights = {}
         for name in self._names:
             block, _, own_name = name.rpartition(".")
             weights[name] = getattr(self.get_submodule(block), own_name)
-        return self._logits(weights, inputs)
+        return weights

@@ -33,6 +33,7 @@ from groksweep.trainables.parts.interfaces import (
     Weights,
     unchanged,
 )
+from groksweep.trainables.parts.scoring import USUAL, Scoring
 from groksweep.trainables.tasks.corpus import PADDING, Corpus
 
 _ROTARY_BASE = 10_000
@@ -108,13 +109,22 @@ class LanguageModel(Architecture, Network):
             stream = stream + perturb(mlp, f"{layer}.mlp")
         return norm(weights, "final_norm", stream)
 
-    def loss(self, weights: Weights, batch: Examples, perturb: Perturb = unchanged) -> Tensor:
+    def loss(
+        self,
+        weights: Weights,
+        batch: Examples,
+        perturb: Perturb = unchanged,
+        scoring: Scoring = USUAL,
+    ) -> Tensor:
+        """Each token is an example. Only the usual loss can do without all the logits at once."""
         with _precision(batch.inputs.device):
-            hidden = self.hidden(weights, batch.inputs, perturb)
-            return chunked_cross_entropy(hidden, weights["unembed"], batch.targets.flatten().long())
+            hidden, targets = self.hidden(weights, batch.inputs, perturb), batch.targets.flatten()
+            if scoring.is_usual:
+                return chunked_cross_entropy(hidden, weights["unembed"], targets.long())
+            return scoring.loss(linear(weights, "unembed", hidden).float(), targets.long())
 
     @torch.no_grad()
-    def evaluate(self, weights: Weights, examples: Examples) -> tuple[float, float]:
+    def scores(self, weights: Weights, examples: Examples, scoring: Scoring = USUAL) -> Tensor:
         """Return the mean loss and accuracy per token. Padding does not count."""
         device = examples.inputs.device
         totals = torch.zeros(3, dtype=torch.float64, device=device)
@@ -123,11 +133,13 @@ class LanguageModel(Architecture, Network):
             for batch in examples.batches(windows):
                 targets = batch.targets.flatten().long()
                 hidden = self.hidden(weights, batch.inputs)
+                if not scoring.is_usual:
+                    totals += _totals(scoring, linear(weights, "unembed", hidden).float(), targets)
+                    continue
                 losses, correct = score(hidden, weights["unembed"], targets.clamp(min=0))
                 measures = torch.stack([losses, correct, torch.ones_like(losses)]).double()
                 totals += measures.where(targets != PADDING, 0).sum(dim=-1)
-        loss, hits, tokens = totals.tolist()
-        return loss / tokens, hits / tokens
+        return totals[:2] / totals[2]
 
     def logits(self, weights: Weights, tokens: Tensor) -> Tensor:
         """Map tokens (batch, context) to all their logits at once, which training never does."""
@@ -178,6 +190,14 @@ class LanguageModel(Architecture, Network):
         return linear(
             weights, f"{layer}.attention_out", mixed.transpose(1, 2).reshape(stream.shape)
         )
+
+
+def _totals(scoring: Scoring, logits: Tensor, targets: Tensor) -> Tensor:
+    """The sums of the losses, the hits and the tokens."""
+    logits, targets = logits[targets != PADDING], targets[targets != PADDING]
+    loss = len(targets) * scoring.loss(logits, targets).double()
+    hits = scoring.hits(logits, targets) if scoring.has_accuracy else torch.zeros_like(loss)
+    return torch.stack([loss, hits, torch.full_like(loss, len(targets))])
 
 
 def _turned(heads: Tensor, turns: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from groksweep.trainables.errors import InputError, due_to, located
+from groksweep.trainables.numerics.products import fastest_products
 from groksweep.trainables.numerics.random_streams import globally_seeded, stream_seed
 from groksweep.trainables.parts.interfaces import (
     GROUPS,
@@ -22,9 +23,9 @@ from groksweep.trainables.parts.interfaces import (
     Weights,
     unchanged,
 )
-from groksweep.trainables.tasks.classification import Task
+from groksweep.trainables.parts.scoring import USUAL, Scoring
+from groksweep.trainables.tasks.task import Task
 
-_EVALUATION_BATCH = 2048
 _GROUP_BY_NAME: dict[str, Group] = {"unembed": "unembed", "embed": "embed", "att[en]": "attn"}
 
 
@@ -37,15 +38,15 @@ class Model(Architecture):
         self._require_definition(Model, "build")
 
     def build(self, task: Task) -> nn.Module:
-        """Return a module that maps a batch of the task's inputs to logits (batch, classes).
+        """Return a module that maps a batch of the task's inputs to its outputs (batch, ...).
 
-        The global generators are seeded by the run's seed. A single logit, (batch, 1), stands for
-        two classes.
+        The global generators are seeded by the run's seed. For classes the outputs are logits, of
+        which a single one stands for two classes.
         """
         raise NotImplementedError
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """Return the mean over the batch."""
+        """Return the mean over the batch. `Settings.loss`, if it is set, takes its place."""
         return F.cross_entropy(logits, targets)
 
     def matrices(self, module: nn.Module) -> dict[str, Group]:
@@ -87,6 +88,7 @@ class _ModuleNetwork(Network):
     def __init__(self, model: Model, module: nn.Module) -> None:
         self._model, self._module = model, module
         self._initial = _trained(module)
+        self._has_runs = False
         if any(map(nn.parameter.is_lazy, self._initial.values())):
             raise InputError(f"{located(model.build)} has lazy layers. Give them their sizes.")
         dtypes = {parameter.dtype for parameter in self._initial.values()}
@@ -98,10 +100,11 @@ class _ModuleNetwork(Network):
         self._matrices = model.matrices(module)
         possible = [name for name, parameter in self._initial.items() if parameter.dim() == 2]
         is_sound = self._matrices.keys() <= {*possible} and {*self._matrices.values()} <= {*GROUPS}
-        if not self._matrices or not is_sound:
+        if not is_sound:
             raise InputError(
-                f"κ needs a matrix. {type(model).__name__}.matrices must map at least one trained "
-                f"matrix ({', '.join(possible) or 'there is none'}) to one of {', '.join(GROUPS)}."
+                f"{type(model).__name__}.matrices must map each trained "
+                f"matrix that it names ({', '.join(possible) or 'there is none'}) "
+                f"to one of {', '.join(GROUPS)}."
             )
 
     @property
@@ -121,23 +124,34 @@ class _ModuleNetwork(Network):
     def initial_weights(self, vocabulary: int, seed: int) -> dict[str, Tensor]:
         return {name: parameter.detach() for name, parameter in self._initial.items()}
 
-    def loss(self, weights: Weights, batch: Examples, perturb: Perturb = unchanged) -> Tensor:
-        self._module.train()
-        return self._loss(self._logits(weights, batch), batch)
+    def outputs(self, weights: Weights, inputs: Tensor, perturb: Perturb = unchanged) -> Tensor:
+        parameters = {name: weights[name] for name in self._initial}
+        if self._has_runs:
+            outputs: Tensor = torch.vmap(self._call)(parameters, inputs)
+            return outputs
+        with fastest_products():
+            return self._call(parameters, inputs)
 
-    @torch.no_grad()
-    def evaluate(self, weights: Weights, examples: Examples) -> tuple[float, float]:
+    def of_runs(self) -> Network:
+        network = copy.copy(self)
+        network._has_runs = True
+        return network
+
+    def loss(
+        self,
+        weights: Weights,
+        batch: Examples,
+        perturb: Perturb = unchanged,
+        scoring: Scoring = USUAL,
+    ) -> Tensor:
+        self._module.train()
+        with due_to(self._model.build):
+            return super().loss(weights, batch, perturb, scoring)
+
+    def scores(self, weights: Weights, examples: Examples, scoring: Scoring = USUAL) -> Tensor:
         self._module.eval()
-        totals = examples.targets.new_zeros(2, dtype=torch.float64)
-        largest, size = int(examples.targets.max()), _EVALUATION_BATCH
-        while examples.size > 1 and examples.size % size == 1:  # on which `squeeze()` would fail
-            size += 1
-        for batch in examples.batches(size):
-            logits = self._logits(weights, batch)
-            totals[0] += batch.size * self._loss(logits, batch).double()
-            totals[1] += (self._classes(logits, largest) == batch.targets).sum()
-        loss, accuracy = (totals / examples.size).tolist()
-        return loss, accuracy
+        with due_to(self._model.build):
+            return super().scores(weights, examples, scoring)
 
     def untrained_state(self) -> dict[str, Tensor]:
         frozen = {n: p.detach() for n, p in self._module.named_parameters() if not p.requires_grad}
@@ -149,43 +163,17 @@ class _ModuleNetwork(Network):
     def as_module(self, weights: Weights) -> nn.Module:
         return _assign(copy.deepcopy(self._module), weights).eval()
 
-    def _logits(self, weights: Weights, batch: Examples) -> Tensor:
-        parameters = {name: weights[name] for name in self._initial}
-        with due_to(self._model.build):
-            logits = functional_call(self._module, parameters, (batch.inputs,))
-        if not isinstance(logits, Tensor) or logits.dim() != 2 or len(logits) != batch.size:
-            found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits)
+    def _call(self, parameters: dict[str, Tensor], inputs: Tensor) -> Tensor:
+        outputs = functional_call(self._module, parameters, (inputs,))
+        if not isinstance(outputs, Tensor) or outputs.shape[:1] != inputs.shape[:1]:
+            found = (
+                f"shape {tuple(outputs.shape)}" if isinstance(outputs, Tensor) else type(outputs)
+            )
             raise InputError(
                 f"{located(self._model.build)} gives a module that returns {found} for "
-                f"{batch.size} examples. It must return their logits: ({batch.size}, classes)."
+                f"{len(inputs)} examples. It must return their outputs: ({len(inputs)}, ...)."
             )
-        return logits
-
-    def _classes(self, outputs: Tensor, largest: int) -> Tensor:
-        """Return the predicted classes. What a single output means, only the loss can tell."""
-        width = outputs.size(-1)
-        if width > max(1, largest):
-            return outputs.argmax(dim=-1)
-        if width == 1 and self._is_the_class_itself(outputs):
-            return outputs[:, 0].round().clamp(0, max(1, largest))
-        if width == 1 and largest <= 1:
-            return (outputs[:, 0] > 0).long()
-        raise InputError(
-            f"{located(self._model.build)} gives a module with {width} outputs, from which no "
-            f"accuracy follows for {largest + 1} classes. Return a logit for each class."
-        )
-
-    def _is_the_class_itself(self, like: Tensor) -> bool:
-        """So is a probability, or a regression on the class: an output of 0 then has no loss."""
-        zeros = like.new_zeros((2, 1))
-        at_0, at_1 = (self._model.loss(zeros + x, zeros[:, 0].long()) for x in (0, 1))
-        return bool(at_0 <= 0.01 * at_1)
-
-    def _loss(self, logits: Tensor, batch: Examples) -> Tensor:
-        loss = self._model.loss(logits, batch.targets)
-        if not isinstance(loss, Tensor) or loss.dim():
-            raise InputError(f"{located(self._model.loss)} must return a tensor of one number.")
-        return loss
+        return outputs
 
 
 def _trained(module: nn.Module) -> dict[str, nn.Parameter]:

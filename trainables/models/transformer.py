@@ -2,7 +2,6 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated, Literal
 
 import torch
@@ -10,10 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from groksweep.trainables.errors import InputError
+from groksweep.trainables.models.activations import InspectableTransformer
 from groksweep.trainables.models.fast_forward import fast_logits
 from groksweep.trainables.models.folded_forward import folded_logits
 from groksweep.trainables.models.forward import POSITIONS
-from groksweep.trainables.models.functional_module import FunctionalModule
 from groksweep.trainables.numerics.products import fastest_products
 from groksweep.trainables.numerics.random_streams import generator
 from groksweep.trainables.parts.fields import Bounds, Count, Positive
@@ -27,7 +26,8 @@ from groksweep.trainables.parts.interfaces import (
     Weights,
     unchanged,
 )
-from groksweep.trainables.tasks.classification import Task
+from groksweep.trainables.parts.scoring import USUAL, Scoring
+from groksweep.trainables.tasks.task import Task
 
 _EVALUATION_BATCH = 1024  # its hidden activations still fit in a CPU's cache
 _FOLDED_EVALUATION_BATCH = 8192  # each batch builds the tables anew
@@ -86,7 +86,7 @@ class Transformer(Architecture, Network):
         if not task.has_two_tokens:
             raise InputError(
                 f"Transformer reads `a, b, =`, so {type(task).__name__}'s inputs must be pairs of "
-                "whole numbers from 0 up: (n, 2). For other inputs, write a Model of your own."
+                "whole numbers from 0 up: (n, 2). For others, use MLP or a Model of your own."
             )
 
     def shapes(self, vocabulary: int) -> dict[str, tuple[int, ...]]:
@@ -134,19 +134,25 @@ class Transformer(Architecture, Network):
             torch.float64 if self.loss_precision == "float64" else weights["embed"].dtype
         )
 
-    def loss(self, weights: Weights, batch: Examples, perturb: Perturb = unchanged) -> Tensor:
-        logits = self.logits(weights, batch.inputs, perturb)
-        if logits.dim() == 2:
-            return F.cross_entropy(logits, batch.targets)
-        return _losses(logits, batch.targets).mean(dim=-1)
+    def outputs(self, weights: Weights, inputs: Tensor, perturb: Perturb = unchanged) -> Tensor:
+        return self.logits(weights, inputs, perturb)
 
-    def evaluate(self, weights: Weights, examples: Examples) -> tuple[float, float]:
-        loss, accuracy = self.scores(weights, examples).tolist()
-        return loss, accuracy
+    def loss(
+        self,
+        weights: Weights,
+        batch: Examples,
+        perturb: Perturb = unchanged,
+        scoring: Scoring = USUAL,
+    ) -> Tensor:
+        if batch.inputs.dim() == 2 or not scoring.is_usual:
+            return super().loss(weights, batch, perturb, scoring)
+        return _losses(self.logits(weights, batch.inputs, perturb), batch.targets).mean(dim=-1)
 
     @torch.no_grad()
-    def scores(self, weights: Weights, examples: Examples) -> Tensor:
-        """Return each run's mean loss and accuracy: (..., 2)."""
+    def scores(self, weights: Weights, examples: Examples, scoring: Scoring = USUAL) -> Tensor:
+        """The usual ones are taken in larger batches, and without `vmap`."""
+        if not scoring.is_usual or examples.targets.dim() != examples.inputs.dim() - 1:
+            return super().scores(weights, examples, scoring)
         size = _FOLDED_EVALUATION_BATCH if self._folds(examples.inputs) else _EVALUATION_BATCH
         totals = examples.targets.new_zeros((*examples.targets.shape[:-1], 2), dtype=torch.float64)
         for inputs, targets in zip(
@@ -158,7 +164,7 @@ class Transformer(Architecture, Network):
         return totals / examples.targets.size(-1)
 
     def as_module(self, weights: Weights) -> nn.Module:
-        return FunctionalModule(partial(fast_logits, self), weights)
+        return InspectableTransformer(self, weights)
 
     def activation_count(self, vocabulary: int, batch: int) -> int:
         """About how many numbers a step or an evaluation holds at once."""

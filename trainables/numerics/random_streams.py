@@ -22,7 +22,10 @@ def generator(
 
 def seed_global_generators(seed: int) -> None:
     """For a user's own code, which may draw from any of them."""
-    torch.manual_seed(seed)
+    # `torch.manual_seed` formats a traceback for each unused kind of device, at every call.
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed)
     random.seed(seed)
     np.random.seed(seed % 2**32)
 

@@ -1,1 +1,1 @@
-"""The built-in AdamW, and a user's own optimizer."""
+"""The usual AdamW, the other built-in optimizers, and a user's own."""

@@ -10,8 +10,6 @@ from torch import Tensor
 
 from groksweep.trainables.parts.interfaces import Weights, by_name
 
-EPSILON = 1e-8
-
 
 class AdamW:
     def __init__(
@@ -21,11 +19,13 @@ class AdamW:
         *,
         weight_decay: float | Tensor,
         betas: tuple[float, float],
+        eps: float = 1e-8,
     ) -> None:
         self.parameters = parameters.detach()
         self.shapes = shapes
         self.weight_decay = weight_decay
         self.betas = betas
+        self.eps = eps
         self.mean = torch.zeros_like(self.parameters)
         self.square = torch.zeros_like(self.parameters)
         self.steps = parameters.new_zeros((*parameters.shape[:-1], 1), dtype=torch.float64)
@@ -53,7 +53,7 @@ class AdamW:
 
         # Both bias corrections are folded into the denominator, which saves two passes.
         first, second = 1 - beta1**self.steps, 1 - beta2**self.steps
-        scale, offset = (first / second.sqrt()).to(gradient), (first * EPSILON).to(gradient)
+        scale, offset = (first / second.sqrt()).to(gradient), (first * self.eps).to(gradient)
         denominator = self.square.sqrt().mul_(scale).add_(offset)
         self.parameters.mul_(1 - lr * self.weight_decay)
         if isinstance(lr, Tensor):

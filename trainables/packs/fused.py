@@ -4,27 +4,31 @@ import copy
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.loop.optimizer_step import Descent
+from groksweep.trainables.loop.optimizer_step import Descent, state_name
 from groksweep.trainables.loop.training import Run
+from groksweep.trainables.models.mlp import MLP
 from groksweep.trainables.models.transformer import Transformer
 from groksweep.trainables.numerics.kappa import measure_kappas
 from groksweep.trainables.numerics.random_streams import generator
 from groksweep.trainables.optimizers.adamw import AdamW
 from groksweep.trainables.packs.cuda_graph import Replayed
+from groksweep.trainables.parts.context import Context
 from groksweep.trainables.parts.interfaces import Examples
+from groksweep.trainables.parts.part import Part
 from groksweep.trainables.progress import Row
-from groksweep.trainables.regularizers.hooks import Context, Regularizer
+from groksweep.trainables.regularizers.hooks import Regularizer
 
 _PER_RUN_FIELDS = ("strength", "upper")
 _PER_RUN_SETTINGS = (
     *("task", "model", "regularizer", "lr", "weight_decay", "schedule", "warmup_fraction"),
-    *("grok_accuracy", "evaluate_every", "snapshot_every"),
+    *("grok_accuracy", "evaluate_every", "snapshot_every", "snapshots_per_decade"),
+    *("warmup_steps", "label_noise", "init_scale", "_events"),
 )
 """Runs that differ in any other, and so in a new one, do not share a pack."""
 
@@ -35,13 +39,14 @@ def pack_key(settings: Settings) -> str | None:
     """What the runs of a pack have in common. None: these runs train alone."""
     task, model, regularizer = settings.task, settings.model, settings.regularizer
     is_plain = not settings.own_parts and not settings.micro_batch_size and regularizer._can_fuse
-    if not (isinstance(model, Transformer) and is_plain):
+    if not (isinstance(model, Transformer | MLP) and is_plain):
         return None
     shared = {f.name for f in fields(regularizer)}.difference(_PER_RUN_FIELDS)
     return repr(
         (
             (task.vocabulary, task.size, task.train_size),
-            replace(model, init_std=1),
+            replace(model, init_std=1) if isinstance(model, Transformer) else model,
+            settings.shapes,
             [
                 getattr(settings, f.name)
                 for f in fields(settings)
@@ -60,26 +65,33 @@ class Fused:
             return like.new_empty((size, *like.shape))
 
         settings = self._settings = first.settings
-        assert isinstance(settings.model, Transformer)
-        self._model = settings.model
+        self._model, self._scoring = first.learner.network.of_runs(), settings.scoring.of_runs()
         self.size = size
         self.parameters = places(first.learner.parameters)
         self._train = Examples(*map(places, first.train))
         self._val = Examples(*map(places, first.val))
         self._lr, self._weight_decay = self.parameters.new_empty((2, size, 1))
-        self._optimizer = AdamW(
-            self.parameters, settings.shapes, weight_decay=self._weight_decay, betas=settings.betas
-        )
+        self._steps_done = self.parameters.new_empty(size, dtype=torch.float64)
+        self._optimizer = None
+        if settings.optimizer is None:
+            decay, betas = self._weight_decay, settings.betas
+            self._optimizer = AdamW(
+                self.parameters, settings.shapes, weight_decay=decay, betas=betas, eps=settings.eps
+            )
+        self._hook_state = {
+            name: {key: places(tensor) for key, tensor in state.items()}
+            for name, state in first.learner.hook_tensors().items()
+        }
         self._regularizer = _with_a_value_per_run(settings.regularizer, self.parameters)
         self._draws = _Draws()
-        context_of = partial(_PackContext, draws=self._draws)
         self._descent = Descent(
             settings,
             self._model,
+            self._scoring,
             self._regularizer,
             self.parameters,
-            self._optimizer.step,
-            context_of,
+            self._optimizer,
+            self,
         )
         self._warn = warn
         self._runs: Sequence[Run] = ()
@@ -98,6 +110,7 @@ class Fused:
         for whole, parts in zip(ours, zip(*theirs, strict=True), strict=True):
             torch.stack(parts, out=whole)
         self._weight_decay.copy_(_numbers([[run.settings.weight_decay] for run in seated]))
+        self._steps_done.copy_(_numbers([run.learner.steps for run in seated]))
         for name in _PER_RUN_FIELDS:
             if hasattr(self._regularizer, name):
                 values = [getattr(run.settings.regularizer, name) for run in seated]
@@ -132,13 +145,45 @@ class Fused:
         for static, new in zip((*held, self._lr), (*batch, lr), strict=True):
             static.copy_(new)
         self._draws.renew(size, [(r.seed, r.learner.steps + place_in_epoch) for r in self._runs])
-        return step().clone()
+        objective = step().clone()
+        self._steps_done += 1
+        return objective
+
+    def context(self, name: str, stream: str) -> Context:
+        return _PackContext(name, stream, self._draws)
+
+    def on_parameter(self, part: Part, hook: str, name: str, *tensors: Tensor) -> Tensor:
+        """`vmap` makes a hook that is written for one run take them all."""
+        settings, kept = self._settings, self._hook_state.get(state_name(hook, name), {})
+
+        def of_one_run(
+            tensors: tuple[Tensor, ...],
+            state: dict[str, Any],
+            values: dict[str, Any],
+            own: dict[str, Tensor],
+        ) -> tuple[Tensor, dict[str, Tensor]]:
+            vars(alone := copy.copy(part)).update(own)
+            facts = (settings.steps_per_epoch, settings.matrices.get(name))
+            context = Context(name, values["step"], state, 0, "", *facts)
+            context.lr, context.weight_decay = values["lr"][0], values["weight_decay"][0]
+            context.betas, context.eps = settings.betas, settings.eps
+            return getattr(alone, hook)(*tensors, context), state
+
+        values = {"step": self._steps_done, "lr": self._lr, "weight_decay": self._weight_decay}
+        own = {key: value for key, value in vars(part).items() if isinstance(value, Tensor)}
+        result: Tensor
+        result, state = torch.vmap(of_one_run)(tensors, kept, values, own)
+        for key, tensor in state.items():
+            kept[key].copy_(tensor)
+        return result
 
     def evaluate(self) -> list[Row]:
         columns = {}
         for name, split in (("train", self._train), ("val", self._val)):
-            scores = self._model.scores(self._descent.weights, split)
-            columns[f"{name}_loss"], columns[f"{name}_accuracy"] = scores.unbind(-1)
+            scores = self._model.scores(self._descent.weights, split, self._scoring)
+            columns[f"{name}_loss"] = scores[:, 0]
+            if self._scoring.has_accuracy:
+                columns[f"{name}_accuracy"] = scores[:, 1]
         columns["weight_norm"] = self.parameters.double().norm(dim=-1)
         table = torch.stack(list(columns.values()), dim=-1).tolist()
         return [dict(zip(columns, values, strict=True)) for values in table]
@@ -148,7 +193,9 @@ class Fused:
         return measure_kappas({name: weights[name][places] for name in groups}, groups)
 
     def _state(self) -> tuple[Tensor, ...]:
-        return self.parameters, *self._optimizer.flat_state()
+        moments = self._optimizer.flat_state() if self._optimizer else ()
+        kept = (tensor for state in self._hook_state.values() for tensor in state.values())
+        return self.parameters, *moments, *kept
 
     def _padded(self, values: Sequence[_T]) -> list[_T]:
         return [*values, *[values[0]] * (self.size - len(values))]
@@ -181,7 +228,7 @@ class _Draws:
 
 
 class _PackContext(Context):
-    """Serves the built-in regularizers, which keep no state and draw once per call."""
+    """Serves the built-in hooks that take all runs, which keep no state and draw once per call."""
 
     def __init__(self, name: str, stream: str, draws: _Draws) -> None:
         self.name = name

@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 
 from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.kinds import CLASSIFICATION
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.models.transformer import Transformer
 from groksweep.trainables.numerics.determinism import repeatable
 from groksweep.trainables.packs.fused import Fused
-from groksweep.trainables.parts.interfaces import by_name
+from groksweep.trainables.parts.interfaces import EVALUATED_AT_ONCE, by_name
 from groksweep.trainables.progress import Stop
 
 _USABLE_MEMORY = 0.8
@@ -34,11 +33,14 @@ def fitting_width(settings: Settings, device: torch.device, sharers: int = 1) ->
 
 def bytes_per_run(settings: Settings) -> int:
     """A generous estimate. Two batch sizes have a graph each, and evaluation its own memory."""
-    assert isinstance(settings.model, Transformer)
-    batch = min(settings.batch_size, settings.task.train_size)
-    activations = settings.model.activation_count(settings.task.vocabulary, batch)
+    model, batch = settings.model, settings.largest_batch
+    if isinstance(model, Transformer):
+        activations = model.activation_count(settings.task.vocabulary, batch)
+    else:
+        activations = 2 * max(batch, EVALUATED_AT_ONCE) * sum(map(sum, settings.shapes.values()))
     numbers = 3 * activations + 16 * settings.parameter_count
-    return settings.model.dtype.itemsize * numbers + 100 * settings.task.size
+    examples = sum(part.nbytes for split in settings.data_of(0) for part in split)
+    return settings.snapshot_bytes // settings.parameter_count * numbers + 4 * examples
 
 
 class Pack:
@@ -78,6 +80,11 @@ class Pack:
 
     def _train_one_epoch(self, stops: dict[Run, Stop]) -> None:
         runs = list(stops)
+        # A pack's tensors stay in place, so hooks make their state in a first epoch alone.
+        if stateless := [run for run in runs if run.settings.keeps_state and not run.learner.steps]:
+            for run in stateless:
+                run.advance(stops[run], seconds=0)
+            return
         fused, steps = self._seat(runs), runs[0].settings.steps_per_epoch
         rates = [
             [run.lr_at(run.learner.steps + step, stop) for step in range(steps)]
@@ -102,7 +109,7 @@ class Pack:
         ]
         rows = fused.evaluate() if due else []
         with_kappa = [
-            place for place in due if CLASSIFICATION.has_kappa(runs[place].progress.epoch + 1)
+            place for place in due if runs[place].kappa_is_due(runs[place].progress.epoch + 1)
         ]
         kappas = dict(zip(with_kappa, fused.kappas(with_kappa) if with_kappa else [], strict=True))
 

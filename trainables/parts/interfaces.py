@@ -1,7 +1,7 @@
 """What the training loop needs of a task and of a model. Their fields are their settings."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, get_args
 
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from groksweep.trainables.kinds import CLASSIFICATION, Kind
 from groksweep.trainables.numerics.kappa import measure_kappa
 from groksweep.trainables.parts.part import Part
+from groksweep.trainables.parts.scoring import USUAL, Scoring
 from groksweep.trainables.progress import Row
 
 Weights = Mapping[str, Tensor]
@@ -19,6 +20,7 @@ Perturb = Callable[[Tensor, str], Tensor]
 
 Group = Literal["embed", "attn", "mlp", "unembed"]
 GROUPS: tuple[Group, ...] = get_args(Group)
+EVALUATED_AT_ONCE = 2048
 
 
 def unchanged(output: Tensor, sublayer: str) -> Tensor:
@@ -35,8 +37,8 @@ def by_name(flat: Tensor, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Te
 
 
 class Examples(NamedTuple):
-    inputs: Tensor  # (..., n, tokens)
-    targets: Tensor  # (..., n), or (..., n, tokens)
+    inputs: Tensor  # (n, ...), and in a pack (runs, n, ...)
+    targets: Tensor
 
     @property
     def size(self) -> int:
@@ -70,9 +72,25 @@ class Dataset(Part):
         """The examples in an epoch."""
         raise NotImplementedError
 
-    def split(self, seed: int) -> tuple[Examples, Examples]:
+    def data_of(self, seed: int) -> tuple[Examples, Examples]:
         """Return the training and the validation examples of a seed."""
         raise NotImplementedError
+
+    @property
+    def _classes(self) -> int | None:
+        """How many the targets have. None if they are floats."""
+        return self.vocabulary
+
+    @property
+    def _has_fresh_batches(self) -> bool:
+        return False
+
+    def _prepare(self, seeds: Iterable[int]) -> None:
+        """Make what the workers cannot make for these seeds, before the task is sent to them."""
+
+    def _digest_of(self, seed: int) -> str:
+        """Of a seed's examples, where the task's code and settings do not settle them."""
+        return ""
 
     def monitored(self, train: Examples) -> Examples:
         """Pick the sample for `train_loss` and `train_accuracy`, and for validation at step 0."""
@@ -87,7 +105,7 @@ class Dataset(Part):
         return {}
 
     def cached_files(self) -> tuple[str, ...]:
-        """Name the files in the cache that `split` reads, for nodes that lack them."""
+        """Name the files in the cache that `data_of` reads, for nodes that lack them."""
         return ()
 
 
@@ -135,13 +153,46 @@ class Network:
         """In the order of `shapes`."""
         raise NotImplementedError
 
-    def loss(self, weights: Weights, batch: Examples, perturb: Perturb = unchanged) -> Tensor:
-        """Return the mean loss over the batch: one value per run, shape (...)."""
+    def outputs(self, weights: Weights, inputs: Tensor, perturb: Perturb = unchanged) -> Tensor:
         raise NotImplementedError
 
-    def evaluate(self, weights: Weights, examples: Examples) -> tuple[float, float]:
+    def of_runs(self) -> "Network":
+        """The same, for weights and inputs with a leading axis of runs."""
+        return self
+
+    def loss(
+        self,
+        weights: Weights,
+        batch: Examples,
+        perturb: Perturb = unchanged,
+        scoring: Scoring = USUAL,
+    ) -> Tensor:
+        """Return the mean loss over the batch: one value per run, shape (...)."""
+        return scoring.loss(self.outputs(weights, batch.inputs, perturb), batch.targets)
+
+    def evaluate(
+        self, weights: Weights, examples: Examples, scoring: Scoring = USUAL
+    ) -> tuple[float, float]:
         """Return the mean loss and the accuracy, in bounded memory."""
-        raise NotImplementedError
+        loss, accuracy = self.scores(weights, examples, scoring).tolist()
+        return loss, accuracy
+
+    @torch.no_grad()
+    def scores(self, weights: Weights, examples: Examples, scoring: Scoring = USUAL) -> Tensor:
+        """Return each run's mean loss and accuracy: (..., 2). Without an accuracy, that is 0."""
+        axis, size = scoring.axis, EVALUATED_AT_ONCE
+        count = examples.targets.size(axis)
+        while count > 1 and count % size == 1:  # on which `squeeze()` would fail
+            size += 1
+        totals = examples.targets.new_zeros(
+            (*examples.targets.shape[:axis], 2), dtype=torch.float64
+        )
+        for inputs, targets in zip(*(part.split(size, axis) for part in examples), strict=True):
+            outputs = self.outputs(weights, inputs)
+            totals[..., 0] += targets.size(axis) * scoring.loss(outputs, targets).double()
+            if scoring.has_accuracy:
+                totals[..., 1] += scoring.hits(outputs, targets)
+        return totals / count
 
     def untrained_state(self) -> dict[str, Tensor]:
         """What counts among the weights but gets no gradient, such as running statistics."""

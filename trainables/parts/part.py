@@ -3,7 +3,8 @@
 import inspect
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields, replace
+from typing import Self
 
 from groksweep.trainables.errors import InputError, located
 from groksweep.trainables.parts.fields import Checked
@@ -13,7 +14,25 @@ from groksweep.trainables.parts.fields import Checked
 class Part(Checked):
     """Catches the slips that would otherwise train for hours without the intended effect."""
 
-    def _require_definition(self, base: type, *needed: str) -> None:
+    def __new__(cls, *arguments: object, **given: object) -> Self:
+        part = super().__new__(cls)
+        vars(part)["_given"] = tuple(given)
+        return part
+
+    def _taking_over(self, earlier: "Part") -> Self:
+        """Keep the fields that `earlier` has set, unless this one was given them."""
+        passed_on = {f.name for f in fields(earlier) if getattr(earlier, f.name) != f.default}
+        passed_on -= {f.name for f in fields(earlier) if f.default is MISSING}
+        open_here = {f.name for f in fields(self) if f.init}.difference(vars(self)["_given"])
+        kept = {name: getattr(earlier, name) for name in sorted(passed_on & open_here)}
+        return replace(self, **kept) if kept else self
+
+    @property
+    def _unused_fields(self) -> Collection[str]:
+        """Inherited ones that have no effect on this part, and so are no settings."""
+        return ()
+
+    def _require_definition(self, base: type, *needed: str, only: str | None = None) -> None:
         """Check the fields, the methods that `base` offers, and that the `needed` are defined."""
         cls = type(self)
         defaults = {field.name: field.default for field in fields(cls)}
@@ -25,7 +44,7 @@ class Part(Checked):
                     "float`, and put @dataclass(frozen=True, kw_only=True) above the class."
                 )
         for name, offered in vars(base).items():
-            if inspect.isfunction(offered) and not name.startswith("_"):
+            if inspect.isfunction(offered) and not name.startswith("_") and only in (None, name):
                 _require_signature(cls, name, offered, is_needed=name in needed)
 
     def _refuse_fields(self, names: Collection[str], reason: str) -> None:
@@ -51,5 +70,5 @@ def snake_case(cls: type) -> str:
 
 
 def is_built_in(part: object) -> bool:
-    """`part` is a class, an instance or a function."""
-    return part.__module__.startswith("groksweep.")
+    """`part` is a class, an instance or a function. Those of a built-in study are like a user's."""
+    return part.__module__.startswith(("groksweep.trainables.", "groksweep.cluster."))

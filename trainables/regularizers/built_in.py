@@ -19,8 +19,9 @@ from groksweep.trainables.numerics.spectral import (
     farthest_from_one,
     largest_singular_value,
 )
+from groksweep.trainables.parts.context import Context
 from groksweep.trainables.parts.fields import Fraction, NonNegative, Positive
-from groksweep.trainables.regularizers.hooks import Context, Regularizer
+from groksweep.trainables.regularizers.hooks import Regularizer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,6 +138,31 @@ class WeightNoise(Regularizer):
         return weight + _per_run(self.strength, weight) * context.normal(weight)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Grokfast(Regularizer):
+    """Amplify the gradient's slow part: μ ← α μ + (1 − α) g, and the optimizer gets g + λ μ."""
+
+    strength: NonNegative = 2.0
+    """λ."""
+    alpha: Fraction = 0.98
+
+    def transform_each_gradient(self, gradient: Tensor, weight: Tensor, context: Context) -> Tensor:
+        slow: Tensor = context.state.get("slow", gradient).lerp(gradient, 1 - self.alpha)
+        context.state["slow"] = slow
+        return gradient + self.strength * slow
+
+
+@dataclass(frozen=True, kw_only=True)
+class OrthoGrad(Regularizer):
+    """⊥Grad: take from each gradient its part along the weight, and restore the gradient's norm."""
+
+    def transform_each_gradient(self, gradient: Tensor, weight: Tensor, context: Context) -> Tensor:
+        along = (weight * gradient).sum() / (weight.square().sum() + 1e-30)
+        across = gradient - along * weight
+        scale: Tensor = gradient.norm() / (across.norm() + 1e-30)
+        return across * scale
+
+
 REGULARIZERS: dict[str, type[Regularizer]] = {
     cls().method: cls
     for cls in (
@@ -150,6 +176,8 @@ REGULARIZERS: dict[str, type[Regularizer]] = {
         GradientClipping,
         NuclearNorm,
         WeightNoise,
+        Grokfast,
+        OrthoGrad,
     )
 }
 

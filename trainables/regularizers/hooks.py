@@ -1,58 +1,19 @@
-"""What a regularizer is: settings, and five hooks into the training step."""
+"""What a regularizer is: settings, and six hooks into the training step."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import torch
 from torch import Tensor
 
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.numerics.random_streams import generator
+from groksweep.trainables.parts.context import Context
 from groksweep.trainables.parts.interfaces import GROUPS, Group
 from groksweep.trainables.parts.part import Part, is_built_in, snake_case
 
-HOOKS = ("perturb_weight", "perturb_output", "penalty", "transform_gradient", "project")
-
-
-class Context:
-    """What a hook may know about the run, beside the tensor that it is given.
-
-    Attributes:
-        name: the tensor's name, such as "embed", "0.query", "0.mlp" or "gradient".
-        step: how many optimizer steps the run has completed.
-        steps_per_epoch: how many steps make one pass over the training set.
-        state: whatever is kept from step to step under this name, and saved in checkpoints.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        step: int,
-        state: dict[str, Any],
-        seed: int,
-        stream: str,
-        steps_per_epoch: int = 1,
-    ) -> None:
-        self.name = name
-        self.step = step
-        self.steps_per_epoch = steps_per_epoch
-        self.state = state
-        self._seed = seed
-        self._stream = stream
-        self._generator: torch.Generator | None = None
-
-    def normal(self, like: Tensor) -> Tensor:
-        """Draw N(0, 1) in the shape of `like`, as a function of the seed, hook, name and step."""
-        return like.new_empty(like.shape).normal_(generator=self._draws(like))
-
-    def uniform(self, like: Tensor) -> Tensor:
-        """Draw from [0, 1) in the shape of `like`, as repeatably as `normal`."""
-        return like.new_empty(like.shape).uniform_(generator=self._draws(like))
-
-    def _draws(self, like: Tensor) -> torch.Generator:
-        if self._generator is None:
-            self._generator = generator(self._seed, self._stream, self.step, like.device)
-        return self._generator
+HOOKS = (
+    *("perturb_weight", "perturb_output", "penalty"),
+    *("transform_each_gradient", "transform_gradient", "project"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +57,10 @@ class Regularizer(Part):
     def penalty(self, weight: Tensor, context: Context) -> Tensor:
         """Return the loss term for a matrix (..., rows, cols): one value per run, shape (...)."""
         return weight.new_zeros(weight.shape[:-2])
+
+    def transform_each_gradient(self, gradient: Tensor, weight: Tensor, context: Context) -> Tensor:
+        """Return the gradient to use for one run's parameter, which may be a bias or a gain."""
+        return gradient
 
     def transform_gradient(self, gradient: Tensor, context: Context) -> Tensor:
         """Return what the optimizer gets for the gradient of all parameters, flat: (..., n)."""

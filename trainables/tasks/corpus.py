@@ -89,7 +89,7 @@ class Corpus(Dataset):
     def train_size(self) -> int:
         return (self.counts.train - 1) // self.context
 
-    def split(self, seed: int) -> tuple[Examples, Examples]:
+    def data_of(self, seed: int) -> tuple[Examples, Examples]:
         """Training leaves out a last short window. Validation predicts all tokens but the first."""
         file = self.token_file
         if not is_whole(file):

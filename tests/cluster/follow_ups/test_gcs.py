@@ -14,7 +14,7 @@ from groksweep.trainables.models.flows import BlockAtEquals, streams
 from groksweep.trainables.models.forward import block
 from groksweep.trainables.models.transformer import Transformer
 from groksweep.trainables.parts.interfaces import unchanged
-from groksweep.trainables.tasks.classification import ModularArithmetic
+from groksweep.trainables.tasks.built_in import ModularArithmetic
 
 TASK = ModularArithmetic(p=11, operation="divide")
 

@@ -34,7 +34,7 @@ class Wide(Model):
 def allocators_peak(settings):
     """Of a whole step, by torch's profiler, which listens to the allocator itself."""
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        train, _ = settings.task.split(0)
+        train, _ = settings.task.data_of(0)
         learner = Learner(settings, 0, torch.device("cpu"))
         learner.step(train.take(slice(settings.batch_size)), settings.lr)
     events = (event for event in profile.kineto_results.events() if event.name() == "[memory]")

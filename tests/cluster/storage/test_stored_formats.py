@@ -119,7 +119,7 @@ def test_an_own_optimizer_is_a_change_to_format_1(stored):
 
 def test_a_further_built_in_task_has_ids_of_its_own_and_loads_as_itself(tmp_path, monkeypatch):
     class Doubled(groksweep.ModularArithmetic):
-        __module__ = "groksweep.trainables.tasks.classification"
+        __module__ = "groksweep.trainables.tasks.built_in"
 
         def examples(self):
             inputs, targets = super().examples()

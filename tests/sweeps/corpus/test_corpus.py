@@ -233,7 +233,7 @@ def test_a_damaged_cache_is_rebuilt_and_never_trained_on(corpus, damage):
 
     task.token_file.write_bytes(damage(whole))
     with pytest.raises(OSError, match="damaged"):
-        task.split(0)
+        task.data_of(0)
     assert not task.token_file.exists()
 
 

@@ -49,7 +49,7 @@ def test_history_equals_that_of_a_plain_pytorch_loop():
 
     model = StockTransformer(settings.model, settings.model.initial_weights(8, seed=3))
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.01, weight_decay=1)
-    train, val = settings.task.split(seed=3)
+    train, val = settings.task.data_of(3)
     for epoch in range(1, 6):
         for batch in torch.randperm(24, generator=generator(3, "order", epoch)).split(10):
             tall = model.blocks[0].linear1.weight, model.blocks[0].linear2.weight.T

@@ -106,7 +106,7 @@ def test_kappa_takes_the_block_matrices_one_by_one():
 
 def test_the_penalty_leaves_the_embeddings_out(corpus):
     settings = language_settings(corpus)
-    batch = settings.task.split(0)[0].take(slice(4))
+    batch = settings.task.data_of(0)[0].take(slice(4))
     plain = Learner(settings, 0, CPU)
     expected = sum(
         np.square(np.linalg.svdvals(weight.double().numpy()) ** 2 - 1).sum()
@@ -121,7 +121,7 @@ def test_the_penalty_leaves_the_embeddings_out(corpus):
 @pytest.mark.parametrize("method", ["baseline", "linear_srip", "weight_noise"])
 def test_a_batch_in_parts_has_the_gradient_of_the_whole(corpus, method):
     settings = language_settings(corpus).changed({"method": method})
-    batch = settings.task.split(0)[0].take(slice(7))
+    batch = settings.task.data_of(0)[0].take(slice(7))
     found = []
     for size in (None, 3):
         learner = Learner(replace(settings, micro_batch_size=size), 0, CPU)
@@ -133,7 +133,7 @@ def test_a_batch_in_parts_has_the_gradient_of_the_whole(corpus, method):
 
 def test_training_windows_predict_the_next_token(corpus):
     task = language_settings(corpus, context=7).task
-    train, tokens = task.split(0)[0], token_ids(TRAIN)
+    train, tokens = task.data_of(0)[0], token_ids(TRAIN)
     assert train.size == task.train_size == 57
     assert train.inputs.flatten().tolist() == tokens[:399]
     assert train.targets.flatten().tolist() == tokens[1:400]
@@ -142,7 +142,7 @@ def test_training_windows_predict_the_next_token(corpus):
 @pytest.mark.parametrize("context", [8, 149])
 def test_validation_covers_every_token_once(corpus, context):
     settings = language_settings(corpus, context=context)
-    model, val, tokens = settings.model, settings.task.split(0)[1], torch.tensor(token_ids(VALID))
+    model, val, tokens = settings.model, settings.task.data_of(0)[1], torch.tensor(token_ids(VALID))
     assert val.targets[val.targets != PADDING].tolist() == tokens[1:].tolist()
 
     weights = lively_weights(model, VOCABULARY, std=0.5)
@@ -155,7 +155,7 @@ def test_validation_covers_every_token_once(corpus, context):
 
 def test_a_reduced_corpus_keeps_its_start_and_its_most_frequent_tokens(corpus):
     task = language_settings(corpus, train_tokens=81, val_tokens=17, top_tokens=4).task
-    train, val = task.split(0)
+    train, val = task.data_of(0)
     start = token_ids(TRAIN)[:81]
     kept = sorted(range(len(WORDS)), key=lambda token: -start.count(token))[:3]
     for examples, tokens in ((train, start), (val, token_ids(VALID)[:17])):

@@ -16,7 +16,7 @@ CPU = torch.device("cpu")
 def gradients(settings):
     weights = settings.model.initial_weights(98, seed=0)
     weights = {name: w.to(settings.model.dtype).requires_grad_() for name, w in weights.items()}
-    loss = settings.model.loss(weights, settings.task.split(0)[0].take(slice(512)))
+    loss = settings.model.loss(weights, settings.task.data_of(0)[0].take(slice(512)))
     return loss, torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(weights.values()))])
 
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.tasks.classification import ModularArithmetic
+from groksweep.trainables.tasks.built_in import ModularArithmetic
 
 HOLDS = {
     "add": lambda a, b, c: a + b - c,
@@ -15,7 +15,7 @@ HOLDS = {
 
 @given(st.sampled_from(list(HOLDS)), st.sampled_from([3, 5, 13, 31]), st.integers(0, 99))
 def test_the_splits_hold_every_pair_once_with_its_answer(operation, p, seed):
-    train, val = ModularArithmetic(operation=operation, p=p).split(seed)
+    train, val = ModularArithmetic(operation=operation, p=p).data_of(seed)
     triples = [
         (a, b, c)
         for split in (train, val)
@@ -30,7 +30,7 @@ def test_the_splits_hold_every_pair_once_with_its_answer(operation, p, seed):
     ("p", "fraction", "size"), [(97, 0.5, 4704), (113, 0.3, 3830), (10, 0.29, 29)]
 )
 def test_training_set_size(p, fraction, size):
-    assert len(ModularArithmetic(p=p, train_fraction=fraction).split(0)[0].targets) == size
+    assert len(ModularArithmetic(p=p, train_fraction=fraction).data_of(0)[0].targets) == size
 
 
 def test_division_needs_a_prime():

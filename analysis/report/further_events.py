@@ -1,0 +1,72 @@
+"""The report's section on the events of a study after its first."""
+
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.report.cells import Cell, Count, Number, P
+from groksweep.analysis.report.document import Paragraph, Section, Table
+from groksweep.analysis.report.results import StudyResults, Threshold
+from groksweep.analysis.report.wording import cell, number
+from groksweep.analysis.survival.contrasts import TimeContrast, compare_times
+from groksweep.analysis.survival.kaplan_meier import survival_by_arm
+from groksweep.analysis.words import listing
+
+
+def further_event_sections(results: StudyResults) -> list[Section]:
+    further = list(zip(results.event_names, results.events[results.arms[0]].awaited, strict=False))[
+        1:
+    ]
+    if not further:
+        return []
+    section = Section("Further events")
+    if results.provisional or results.observed.empty:
+        # Those that wait may have stopped at an earlier event, and would not be censored fairly.
+        section.blocks.append(Paragraph("They are compared once every run has finished."))
+    else:
+        for name, event in further:
+            _add(section, results, name, event)
+    return [section]
+
+
+def _add(section: Section, results: StudyResults, name: str, event: Threshold) -> None:
+    runs = results.observed
+    runs = results.in_time_unit(runs.assign(time=runs[f"{name}_time"], event=runs[f"{name}_event"]))
+    survival = survival_by_arm(runs, tau=float(runs["horizon"].min()))
+    contrasts: dict[str, TimeContrast] = {}
+    if len(survival.arms) > 1 and not results.one_seed:
+        try:
+            contrasts = dict(compare_times(runs, control=results.control, tau=survival.tau).arms)
+        except DataError as error:
+            section.note([f"The arms are not compared on {name}. {error}"])
+
+    def compared(arm: str) -> tuple[Cell, ...]:
+        if (one := contrasts.get(arm)) is None:
+            return None, None, None
+        return one.time_ratio, P(one.permutation.holm_p), one.verdict
+
+    rows = [
+        (
+            arm,
+            Count(own.events, own.n),
+            Number(own.median, missing="not reached"),
+            own.rmst,
+            *compared(arm),
+        )
+        for arm, own in survival.arms.items()
+    ]
+    section.numbers.setdefault("events", {})[name] = {"survival": survival, "contrasts": contrasts}
+    section.blocks.append(
+        Table(
+            f"Time to {name}, in {results.time_unit}s",
+            ("arm", "reached", "median", "restricted mean", "ratio", "permutation p", "verdict"),
+            rows,
+            f"The event is {event}. A run without it is censored at τ = {number(survival.tau)}. "
+            f"The ratio is to {results.control}, and p has Holm's correction within this event.",
+        )
+    )
+    for verdict in ("sooner", "later"):
+        if arms := [
+            f"{a} {cell(c.time_ratio)}" for a, c in contrasts.items() if c.verdict == verdict
+        ]:
+            section.findings.append(
+                f"The event {name} comes {verdict} than in {results.control} (ratio of times and "
+                f"its 95% interval): {listing(arms)}."
+            )

@@ -1,0 +1,96 @@
+"""Delayed generalization against ordinary learning: whether runs memorized before they grokked."""
+
+import pandas as pd
+
+from groksweep.analysis.inference.estimate import Estimate
+from groksweep.analysis.report.cells import Cell, Count, Number, Worded
+from groksweep.analysis.report.document import Table
+from groksweep.analysis.report.results import StudyResults, median_of
+from groksweep.analysis.report.wording import number
+from groksweep.analysis.survival.kaplan_meier import survival_by_arm
+from groksweep.analysis.words import listing
+
+UNOBSERVED = "not observed"
+
+
+def definition(results: StudyResults) -> str:
+    if not _is_defined(results):
+        return "Name an event `memorized` to say what memorizing is."
+    memorizing = results.events[results.arms[0]].memorizing
+    return f"Memorizing is {memorizing}. The delay is in epochs from then to grokking."
+
+
+def delay_table(results: StudyResults) -> Table:
+    def memorizing(runs: pd.DataFrame) -> tuple[Cell, ...]:
+        if not _is_defined(results):
+            return None, None, None
+        median = Number(_median_memorizing(runs), missing="not reached")
+        return median, _delay(runs), _memorized_first(runs)
+
+    by_arm = results.observed.groupby("arm", sort=False)
+    return Table(
+        "Memorizing, and keeping what was learned",
+        (
+            "arm",
+            "median epoch of memorizing",
+            "median delay",
+            "memorized first",
+            "fell below the threshold again",
+        ),
+        [(arm, *memorizing(runs), _losses(runs)) for arm, runs in by_arm],
+        f"{definition(results)} It describes only the runs that did both. A run that grokked "
+        "without having memorized first shows ordinary learning, not delayed generalization. A "
+        "fall is counted among the runs that trained on after grokking; epochs_after_grok makes "
+        "all do so.",
+    )
+
+
+def ordinary_learning(results: StudyResults) -> list[str]:
+    """A finding, if some runs that count as grokked show no delayed generalization."""
+    by_arm = results.observed.groupby("arm", sort=False) if _is_defined(results) else ()
+    firsts = {arm: _memorized_first(runs) for arm, runs in by_arm}
+    ordinary = [
+        f"{arm} {one.of - one.count} of {one.of}"
+        for arm, one in firsts.items()
+        if one and one.count < one.of
+    ]
+    opening = "Ordinary learning, not delayed generalization, in runs that never memorized first"
+    return [f"{opening}: {listing(ordinary)}."] if ordinary else []
+
+
+def _is_defined(results: StudyResults) -> bool:
+    memorizing = results.events[results.arms[0]].memorizing
+    is_named = "memorized" in results.event_names
+    return memorizing is not None and (is_named or results.has_logged(memorizing.measure))
+
+
+def _memorized_first(runs: pd.DataFrame) -> Count | None:
+    grokked = runs[runs["event"] == 1]
+    return Count(int((grokked["grok_delay"] > 0).sum()), len(grokked)) if len(grokked) else None
+
+
+def _median_memorizing(runs: pd.DataFrame) -> Estimate | None:
+    epochs = runs["memorized_epoch"]
+    stopped = epochs.isna() & runs["diverged_at"].isna() & (runs["epochs_trained"] < epochs.max())
+    if not stopped.any():
+        # A run that never memorized ranks after all that did, so the median is not flattered.
+        return median_of(epochs.fillna(float("inf")))
+    # A run that stopped before others memorized is censored there.
+    times = epochs.fillna(runs["epochs_trained"].where(stopped, runs["horizon"].max()))
+    (arm,) = survival_by_arm(runs.assign(time=times, event=epochs.notna() * 1.0)).arms.values()
+    return arm.median
+
+
+def _delay(runs: pd.DataFrame) -> Cell:
+    if (delays := runs["grok_delay"].dropna()).empty:
+        return None
+    median, both = delays.median(), Count(len(delays), len(runs))
+    return Worded(f"{number(median)} ({both})", median, {"runs": both.count, "of": both.of})
+
+
+def _losses(runs: pd.DataFrame) -> Cell:
+    grokked, watched = int(runs["event"].sum()), runs["lost_grok"].dropna()
+    if watched.empty:
+        return Number(None, missing=UNOBSERVED) if grokked else None
+    unwatched = grokked - len(watched)
+    return Count(int(watched.sum()), len(watched), f"{unwatched} {UNOBSERVED}" * (unwatched > 0))

@@ -1,0 +1,56 @@
+"""A stored study as it would stand if another event were its own. Nothing is trained or written."""
+
+from dataclasses import replace
+
+from groksweep.cluster.storage.record import StudyRecord
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.cluster.storage.tables import histories
+from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.events import Event, Events
+from groksweep.trainables.progress import Outcome, Progress
+
+NAME = "asked"
+
+
+def with_event(record: StudyRecord, event: Event) -> StudyRecord:
+    """A run is then finished once it has had the event, or has come to the horizon."""
+    arms = {
+        name: replace(
+            arm, named_events={NAME: str(event)}, settings=arm.settings | {"grok_accuracy": None}
+        )
+        for name, arm in record.arms.items()
+    }
+    runs = [
+        replace(run, stop=replace(run.stop, min_epochs=0, epochs_after_grok=0))
+        for run in record.runs
+    ]
+    return replace(record, arms=arms, runs=runs)
+
+
+def times_of(
+    folder: StudyFolder, states: list[RunState], event: Event
+) -> list[tuple[int, int] | tuple[None, None]]:
+    """Each run's time and whether it had the event. Neither, if its history cannot tell.
+
+    A run that stopped short of the horizon is not censored there: it stopped because it had
+    another event, which says much about this one.
+    """
+    ages, logged = {}, set[str]()
+    for run_id, rows in histories(folder, states):
+        unit = states[0].progress.unit
+        ages[run_id] = Progress.of(unit, Events((event,)), rows).grok_epoch
+        logged.update(*rows)
+    if ages and event.measure not in logged:
+        problem = unknown("measure", event.measure, sorted(logged - {"epoch", "step"}))
+        raise InputError(f"The event is on a measure that was never logged. {problem}")
+
+    def time_of(state: RunState) -> tuple[int, int] | tuple[None, None]:
+        progress, horizon = state.progress, state.run.stop.horizon
+        if state.outcome is Outcome.PRUNED:
+            return None, None
+        if age := ages.get(state.run.run_id):
+            return age, 1
+        is_over = progress.age >= horizon or progress.diverged_at is not None
+        return (horizon, 0) if is_over else (None, None)
+
+    return list(map(time_of, states))
