@@ -48,7 +48,9 @@ class StandIn:
         self, script: Script, seed: int, *, device: str, resume: Checkpoint | None
     ) -> None:
         self.script, self.seed, self.device = script, seed, device
-        self.progress = resume.summary.progress if resume else Progress()
+        self.progress = (resume or script).summary.progress
+        if resume is None:
+            self.progress = Progress.of(self.progress.unit, self.progress.events)
         self.trail = Trail()
         Worker._new_pack = lambda worker, run: StandInPack(worker._terms.pack_width)
 

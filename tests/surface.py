@@ -12,16 +12,16 @@ from groksweep.sweeps.design.catalog import BUILT_IN, find_study
 from groksweep.trainables.regularizers.hooks import HOOKS
 
 MEMBERS = {
-    "Context": "normal uniform name step steps_per_epoch state",
+    "Context": "normal uniform name step steps_per_epoch state group lr weight_decay betas eps",
     "FollowUp": "name reference measure",
     "Model": "build loss matrices",
-    "Optimizer": "build",
+    "Optimizer": "build update",
     "Regularizer": " ".join(HOOKS),
-    "Results": "histories follow_up snapshot runs path",
+    "Results": "histories times follow_up snapshot runs path",
     "Section": "text table figure finding",
     "Settings": "changed",
     "Snapshot": "model train val task seed step",
-    "Task": "examples vocabulary",
+    "Task": "examples split fresh_batch data_of vocabulary",
 }
 """The methods and attributes that the manual names."""
 HANDED_OUT = ("Context", "InputError", "Results", "Snapshot")
@@ -60,7 +60,12 @@ def _is_offered(cls):
 def _parameters(name, function):
     fields = dataclasses.fields(function) if dataclasses.is_dataclass(function) else ()
     factories = {f.name: f.default_factory for f in fields if callable(f.default_factory)}
-    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    function = function.__init__ if fields else function
+    parameters = [
+        p
+        for p in inspect.signature(function).parameters.values()
+        if p.name != "self" and not p.name.startswith("_")
+    ]
     for place, parameter in enumerate(parameters):
         default = factories[parameter.name]() if parameter.name in factories else parameter.default
         if dataclasses.is_dataclass(default) and _is_all_defaults(default):

@@ -37,7 +37,7 @@ def checkout(tmp_path, monkeypatch):
 def test_each_arm_of_an_example_trains_another_model(example, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     study = find_study(shutil.copy(example, tmp_path))
-    changes = {"width": 8} if example.stem == "own_parts" else SIZES
+    changes = {"width": 8} if example.stem in ("own_parts", "fresh_batches") else SIZES
     folder = train(tmp_path, study, seeds=1, horizon=Epochs(3), changes=changes)
     assert len({weights for _, weights, _, _ in contents(folder).values()}) == len(study.arms) > 1
 

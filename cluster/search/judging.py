@@ -28,7 +28,9 @@ def judged(
         )
         for state, rows in zip(states, histories, strict=True)
     ]
-    ends = [progress.diverged_at or stop.last_age(progress) for stop, progress in runs]
+    ends = [
+        stop.last_age(one) if one.diverged_at is None else one.diverged_at for stop, one in runs
+    ]
     aim = events.awaited[0]
     closeness = fmean(
         aim.margin(value) - aim.margin(0) for value in _last_measured(aim.measure, histories, epoch)

@@ -89,7 +89,7 @@ def _to_format_4(content: _Content) -> _Content:
         arms[name]["classes"] = {part: cls for part, cls in classes if part not in arm["settings"]}
     for name in ("search", "tuned_by"):
         for candidate in content[name]["candidates"] if content[name] else ():
-            candidate["closeness"] = candidate.pop("val_accuracy")
+            candidate["closeness"] = candidate.pop("val_accuracy", 0)
     texts = {key: content[key] for key in ("base", "design", "follow_ups")}
     return content | dict(in_every_text(without_secrets, texts | {"arms": arms}))
 

@@ -52,6 +52,7 @@ def report_on_event(folder: StudyFolder, event: Event) -> None:
     path = folder.path / "events" / re.sub(r"[^\w.-]+", "_", name)
     document = json.loads(files["report.json"])
     try:
+        path.mkdir(parents=True, exist_ok=True)
         _write(path, files, _stored(path).get("files", []))
         write_table(path / "runs.csv", runs_table(record, states))
     except OSError as error:

@@ -185,7 +185,9 @@ class Display:
             for state in (s for s in states if s.outcome is Outcome.PENDING):
                 progress, stop = self._progress(state), state.run.stop
                 last = stop.last_age(progress)
-                usual = last if progress.grok_epoch else median(lengths or [stop.min_epochs])
+                usual = (
+                    last if progress.grok_epoch else median(lengths or [stop.min_epochs or last])
+                )
                 usual = usual if self._kind.can_grok else last
                 likely += max(0, min(usual, last) - progress.age)
                 overdue += last - progress.age if progress.age > usual else 0

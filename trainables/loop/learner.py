@@ -33,7 +33,7 @@ from groksweep.trainables.progress import Row
 from groksweep.trainables.tasks.label_noise import with_noise
 from groksweep.trainables.tasks.task import Task, checked
 
-_ITERATE = "iterate"
+_ITERATE, _HOOKS = "iterate", "hooks/"
 
 
 class Learner:
@@ -67,9 +67,7 @@ class Learner:
         )
         self._hook_state: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self._judged: tuple[int, Tensor] = 0, self.parameters
-        self._own_state = (
-            self._new_own_state() if settings.own_parts or settings.keeps_state else None
-        )
+        self._own_state = self._new_own_state() if settings.own_parts else None
 
     @property
     def judged_parameters(self) -> Tensor:
@@ -171,8 +169,12 @@ class Learner:
             state[_ITERATE] = self.parameters
         if isinstance(self.optimizer, AdamW):
             state |= self.optimizer.state()
-        own, unsaved = self._own_state.save() if self._own_state else ({}, None)
-        return state | own, unsaved
+        if self._own_state:
+            own, unsaved = self._own_state.save()
+            return state | own, unsaved
+        for name, kept in self.hook_tensors().items():
+            state |= {f"{_HOOKS}{name}/{key}": tensor for key, tensor in kept.items()}
+        return state, None
 
     def load(self, saved: dict[str, Tensor]) -> None:
         """Into a new learner. Raises `CannotResumeError` if the user's code does not come back."""
@@ -184,6 +186,9 @@ class Learner:
             self.parameters.copy_(saved[_ITERATE])
         if isinstance(self.optimizer, AdamW):
             self.optimizer.load(saved)
+        for path in (path for path in saved if path.startswith(_HOOKS)):
+            name, _, key = path.removeprefix(_HOOKS).rpartition("/")
+            self._hook_state[name][key] = saved[path].to(self.parameters.device, copy=True)
         if self._own_state and has_own_state(saved):
             self._own_state.load(saved)
         else:
@@ -215,8 +220,7 @@ class Learner:
             return OwnOptimizer(settings, self.network.as_module(self._trained), self.parameters)
 
     def _new_own_state(self) -> OwnState:
-        parts = self.settings.own_parts
-        module = self.network.module if parts else None  # a built-in one has no state
+        parts, module = self.settings.own_parts, self.network.module
         roots = {
             "context.state": self._hook_state,
             "the model": module,

@@ -2,12 +2,16 @@
 
 import inspect
 import re
+import weakref
 from collections.abc import Collection
 from dataclasses import MISSING, dataclass, fields, replace
 from typing import Self
 
 from groksweep.trainables.errors import InputError, located
 from groksweep.trainables.parts.fields import Checked
+
+_given: dict[int, tuple[str, ...]] = {}
+"""The keywords that each part was made with. Apart, so that `vars(part)` is its fields."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,14 +20,15 @@ class Part(Checked):
 
     def __new__(cls, *arguments: object, **given: object) -> Self:
         part = super().__new__(cls)
-        vars(part)["_given"] = tuple(given)
+        _given[id(part)] = tuple(given)
+        weakref.finalize(part, _given.pop, id(part))
         return part
 
     def _taking_over(self, earlier: "Part") -> Self:
         """Keep the fields that `earlier` has set, unless this one was given them."""
         passed_on = {f.name for f in fields(earlier) if getattr(earlier, f.name) != f.default}
         passed_on -= {f.name for f in fields(earlier) if f.default is MISSING}
-        open_here = {f.name for f in fields(self) if f.init}.difference(vars(self)["_given"])
+        open_here = {f.name for f in fields(self) if f.init}.difference(_given[id(self)])
         kept = {name: getattr(earlier, name) for name in sorted(passed_on & open_here)}
         return replace(self, **kept) if kept else self
 

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from groksweep.analysis.report.coherence_results import CoherenceResults
 from groksweep.analysis.report.kappa import GROUPS
 from groksweep.analysis.report.results import StudyResults, history_frame, runs_frame
 from groksweep.sweeps.design.analyses import built_in
+from tests.analysis.report.test_report import GROKKING
 
 BESIDE = [name for name, home in papers.ANALYSES.items() if ".coherence." in home]
 END = 20_000
@@ -99,6 +101,7 @@ def study(arms, analyses=(), attention=lambda run_id, step: np.full((2, 5, 5), s
         for run_id, curve in curves.items()
     )
     return StudyResults(
+        events=defaultdict(lambda: GROKKING),
         name="made_up",
         description="",
         control=next(iter(arms)),

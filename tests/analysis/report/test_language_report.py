@@ -1,5 +1,6 @@
 import json
 import math
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from groksweep.analysis.report import build
 from groksweep.analysis.report.document import Picture
 from groksweep.analysis.report.language import figures
 from groksweep.analysis.report.language_results import BY_SEED, KAPPAS, language_results
-from groksweep.analysis.report.results import StudyResults, history_frame
+from groksweep.analysis.report.results import StudyResults, Watched, history_frame
 from groksweep.sweeps.design.analyses import built_in
 
 STRENGTHS = {"baseline": None, "weak": 0.001, "strong": 0.01}
@@ -52,6 +53,7 @@ def study(finals, analyses=("paper_language",), changes=None):
     language = language_results(rows, kappas, histories)
     shared = {"depth": 1, "data": "a", "tokenizer": "b", "top_tokens": None, "val_tokens": None}
     return StudyResults(
+        events=defaultdict(lambda: Watched([], None)),
         name="language",
         description="",
         control="baseline",

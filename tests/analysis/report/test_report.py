@@ -10,7 +10,13 @@ from hypothesis import strategies as st
 
 from groksweep.analysis.inference.estimate import Estimate
 from groksweep.analysis.report import build, canvas, mediation_figures
-from groksweep.analysis.report.results import StudyResults, history_frame, runs_frame
+from groksweep.analysis.report.results import (
+    StudyResults,
+    Threshold,
+    Watched,
+    history_frame,
+    runs_frame,
+)
 from groksweep.analysis.report.wording import cell, number, p_value, percent
 from groksweep.sweeps.design.analyses import built_in
 
@@ -23,6 +29,9 @@ EVERY_ANALYSIS = [
 ]
 HORIZON = 120
 KAPPAS = ["kappa", *(f"kappa_{name}" for name in ("arithmetic", "embed", "attn", "mlp", "unembed"))]
+
+
+GROKKING = Watched([Threshold("val_accuracy", True, 0.99)], Threshold("train_accuracy", True, 0.99))
 
 
 def study(times, analyses=(), kappa=None, steps=None):
@@ -92,6 +101,7 @@ def study(times, analyses=(), kappa=None, steps=None):
         steps_per_epoch=steps or dict.fromkeys(times, 10),
         runs=runs_frame(rows),
         histories=history_frame(histories),
+        events=dict.fromkeys(times, GROKKING),
     )
 
 

@@ -315,7 +315,7 @@ def test_tpe_draws_near_what_was_best():
 def test_where_nothing_has_grokked_it_draws_near_what_came_closest(ending):
     space = {"x": Dimension(low=0, high=1)}
     known = [
-        Candidate("a", n, {"x": n / 20}, val_accuracy=0.9 - abs(n / 20 - 0.8), **ending)
+        Candidate("a", n, {"x": n / 20}, closeness=0.9 - abs(n / 20 - 0.8), **ending)
         for n in range(20)
     ]
     assert fmean(abs(next(draws(space, known, n))["x"] - 0.8) for n in range(20, 40)) < 0.1

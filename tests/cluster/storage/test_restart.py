@@ -84,7 +84,10 @@ def test_the_old_record_is_read_until_the_new_one_has_passed_it(tmp_path):
             assert store.news(False).changed[record.runs[0].run_id].progress.epoch == 4
         assert read(folder) == before
         assert files.items() <= stored(path).items()
-        assert origin_of(folder.run_folder(record.runs[0])).progress.epoch == epochs
+        assert (
+            origin_of(folder.run_folder(record.runs[0]), record.any_arm.events).progress.epoch
+            == epochs
+        )
     train(folder.results, STUDY, **LONGER)
     (whole,) = train(tmp_path / "b", STUDY, **LONGER).path.glob("runs/*")
     assert stored(path) == stored(whole) | {"follow_ups/own/source/reference.json": b"scores"}

@@ -81,5 +81,5 @@ def test_lost_grok_is_empty_unless_the_run_was_evaluated_after_it_grokked(tmp_pa
     assert (state.progress.grok_epoch, state.progress.epoch) == (1, 1)
     assert lost_grok() is None
     assert lost_grok(epoch=2) == 0
-    assert lost_grok(epoch=2, lost_grok=True) == 1
+    assert lost_grok(epoch=2, sightings=(replace(state.progress.sightings[0], was_lost=True),)) == 1
     assert lost_grok(epoch=2, val_accuracy=0.0) == 1  # it ended between two rows of history

@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from groksweep.cluster.storage.thinning import Thinning
+from groksweep.trainables.events import Above
 from groksweep.trainables.kinds import KINDS
 
 
@@ -36,7 +37,7 @@ def test_every_collapse_and_event_in_one_stretch_is_kept():
     for epoch, value in {1011: 0.98, **collapses}.items():
         accuracy[epoch] = value
     loss = [1.0] * 1150 + [math.inf] + [1.0] * 50
-    thinning = Thinning(KINDS["epoch"], grok_accuracy=0.99, events=[1005])
+    thinning = Thinning(KINDS["epoch"], awaited=[Above("val_accuracy", 0.99)], events=[1005])
     kept = thinning.kept(rows_of(val_accuracy=accuracy, loss=loss), has_ended=True)
     assert curve(kept, "val_accuracy").items() >= {1005: 1.0, 1011: 0.98, **collapses}.items()
     assert [epoch for epoch in curve(kept, "loss") if epoch > 1000] == [1005, 1100, 1150, 1200]

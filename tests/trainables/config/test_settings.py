@@ -1,10 +1,11 @@
 import hashlib
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from groksweep import MLP, SGD, Muon, Permutations, Polynomial, SparseParity
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.regularizers.built_in import REGULARIZERS, LinearSRIP
@@ -54,10 +55,28 @@ def test_defaults_are_those_of_the_first_release():
         "micro_batch_size": None,
         "evaluate_every": 1,
         "snapshot_every": None,
+        "snapshots_per_decade": None,
+        "loss": "cross_entropy",
+        "accuracy": "auto",
+        "label_noise": 0,
+        "init_scale": 1,
+        "eps": 1e-8,
+        "warmup_steps": 0,
     }
+    parts = (MLP, SGD, Muon, Polynomial, Permutations, SparseParity)
+    assert [astuple(cls()) for cls in parts] == [
+        (256, 1, "relu", True, True, None, "float32"),
+        (0,),
+        (0.95, 5),
+        (0.5, "x^2 + x*y + y^2", 97),
+        (0.5, 5),
+        (0.5, 40, 3, 1000, 1000),
+    ]
     own = {name: list(vars(cls()).values())[1:] for name, cls in REGULARIZERS.items()}
     assert own == {
         "baseline": [],
+        "grokfast": [2, 0.98],
+        "ortho_grad": [],
         "spectral_norm": [],
         "svb": [1.5, 0],
         "srip": [0.01],

@@ -116,7 +116,7 @@ def stock_adamw(parameters, settings):
     ("make", "used"),
     [
         (stock_adamw, {"weight_decay": 0.01}),
-        (plain_sgd, {"weight_decay": 0, "betas": None}),
+        (plain_sgd, {"weight_decay": 0, "betas": None, "eps": None}),
         (in_groups, {"lr": 0.5, "betas": [0.8, 0.9]}),
         (warmed_up, {}),
     ],

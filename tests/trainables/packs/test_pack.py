@@ -154,6 +154,8 @@ class Dispatched(TorchDispatchMode):
 
 def operations_in_a_step(method, width):
     runs = [Run(variant(method, n, TINY), seed=n) for n in range(width)]
+    for run in runs:
+        run.advance(Stop(1))  # in which hooks make their state
     fused = Fused(runs[0], width, warn=pytest.fail)
     fused.seat(runs)
     batch, lr = fused.epoch([[1e-3] * 3] * width)[0]

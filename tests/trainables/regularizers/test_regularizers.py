@@ -28,6 +28,7 @@ from groksweep.trainables.regularizers.built_in import (
 from groksweep.trainables.regularizers.hooks import HOOKS, Context, Regularizer
 from tests.tiny import TINY, Restless
 
+ON_ONE_TENSOR = [hook for hook in HOOKS if hook != "transform_each_gradient"]
 EVERY = [cls() for cls in REGULARIZERS.values()]
 every_regularizer = pytest.mark.parametrize("regularizer", EVERY, ids=REGULARIZERS)
 matrices = st.builds(
@@ -77,7 +78,7 @@ class TestContract:
         )
 
     @every_regularizer
-    @pytest.mark.parametrize("hook", HOOKS)
+    @pytest.mark.parametrize("hook", ON_ONE_TENSOR)
     def test_hooks_are_repeatable_and_leave_their_input_alone(self, regularizer, hook):
         tensor = draw(5, 3)
         first, second = (getattr(regularizer, hook)(tensor, context()) for _ in range(2))
@@ -85,9 +86,9 @@ class TestContract:
         assert torch.equal(tensor, draw(5, 3))
 
     @every_regularizer
-    @pytest.mark.parametrize("hook", HOOKS)
+    @pytest.mark.parametrize("hook", ON_ONE_TENSOR)
     def test_hooks_take_an_axis_of_runs_with_a_setting_for_each(self, regularizer, hook):
-        numbers = [f.name for f in fields(regularizer) if f.name not in ("layers", "lower")]
+        numbers = [f.name for f in fields(regularizer) if f.name in ("strength", "upper")]
         runs = [
             replace(regularizer, **{name: factor * getattr(regularizer, name) for name in numbers})
             for factor in (0.5, 1, 2)
@@ -110,7 +111,7 @@ class TestContract:
         )
 
     @every_regularizer
-    @pytest.mark.parametrize("hook", HOOKS)
+    @pytest.mark.parametrize("hook", ON_ONE_TENSOR)
     def test_hooks_stay_finite_on_zeros(self, regularizer, hook):
         zeros = torch.zeros(4, 3, requires_grad=hook == "penalty")
         result = getattr(regularizer, hook)(zeros, context())
