@@ -44,8 +44,9 @@ def test_each_arm_of_an_example_trains_another_model(example, tmp_path, monkeypa
 
 def test_the_code_on_the_pages_is_that_of_the_examples():
     shown = [block for page in PAGES if page != NOTEBOOK for block in blocks(page, "python")]
+    files = [*EXAMPLES, *ROOT.glob("sweeps/*.py")]
     assert shown
-    assert [block for block in shown if not any(block in text(file) for file in EXAMPLES)] == []
+    assert [block for block in shown if not any(block in text(file) for file in files)] == []
 
 
 @pytest.mark.slow

@@ -51,6 +51,7 @@ def joined(folder: StudyFolder, asked: StudyRecord, starts: Mapping[str, Setting
         return empty
     assert stored.search is not None
     refuse_other_rules(folder, stored.search, search, starts)
+    _refuse_another_aim(folder, stored, asked)
     search = replace(
         search, spaces=stored.search.spaces | search.spaces, candidates=stored.search.candidates
     )
@@ -114,6 +115,25 @@ def arm_record(start: ArmRecord, settings: Settings) -> ArmRecord:
 
 def run_record(arm: str, settings: Settings, seed: int, stop: Stop) -> RunRecord:
     return RunRecord(settings.run_id(arm, seed, stop.horizon), arm, seed, stop)
+
+
+def _refuse_another_aim(folder: StudyFolder, stored: StudyRecord, asked: StudyRecord) -> None:
+    """Candidates have been pruned by it, so it cannot change as a study's events can."""
+    assert stored.search is not None
+    aims = {one.arm: stored.arms[one.name].events.awaited[0] for one in stored.search.candidates}
+    for name, arm in asked.arms.items():
+        aim = arm.events.awaited[0]
+        # Only by grok_accuracy can arms have aims of their own.
+        is_own = (
+            not arm.named_events and arm.settings["grok_accuracy"] != asked.base["grok_accuracy"]
+        )
+        if aim not in ([aims[name]] if name in aims else aims.values()) and (
+            name in aims or not is_own
+        ):
+            raise InputError(
+                f"In {folder.path}, the event that was aimed at is {aims.get(name) or aims.popitem()[1]}, "
+                f"not {aim}. Undo the change to go on with it, or search under a new --name."
+            )
 
 
 def refuse_other_rules(

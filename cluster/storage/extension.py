@@ -83,8 +83,8 @@ def _watched_alike(arm: ArmRecord, stored: StudyRecord, asked: StudyRecord) -> A
     if not asked.arms:
         return arm
     watched, threshold = asked.any_arm, arm.settings[_THRESHOLD]
-    if threshold == stored.base.get(_THRESHOLD) or watched.named_events:
-        threshold = asked.base[_THRESHOLD]
+    if threshold == stored.base.get(_THRESHOLD) or watched.named_events or arm.named_events:
+        threshold = None if watched.named_events else asked.base[_THRESHOLD]
     return replace(
         arm,
         settings=arm.settings | {_THRESHOLD: threshold},
@@ -181,13 +181,7 @@ def _refuse_changes(
     shared = set(changes)
     for name, arm in asked.arms.items():
         if name in trained:
-            before = stored.arms[name]
-            differences = _arm_differences(before, arm)
-            if (asked.search or asked.tuned_by) and before.events.awaited[:1] != arm.events.awaited[
-                :1
-            ]:
-                was, now = (one.events.awaited[0] for one in (before, arm))
-                differences.append(f"the event that was aimed at: stored {was}, now {now}")
+            differences = _arm_differences(stored.arms[name], arm)
             changes += [f"arm {name!r}, {line}" for line in differences if line not in shared]
     if changes:
         listed = "\n".join(f"  {change}" for change in changes[:10])

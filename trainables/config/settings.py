@@ -295,11 +295,8 @@ class Settings(Checked):
         regularizer = changes.get("regularizer", self.regularizer)
         whole = [*PARTS, *(name for name in OPTIONAL if not hasattr(regularizer, name))]
         parts = {name: changes[name] for name in whole if name in changes}
-        for name in parts.keys() & {"task", "model"}:
-            # Tasks of any class share a meaning of p or train_fraction; models none of a width.
-            new, old = parts[name], getattr(self, name)
-            if isinstance(new, type(old) if name == "model" else Dataset):
-                parts[name] = new._taking_over(old)
+        if isinstance(parts.get("task"), Dataset):
+            parts["task"] = parts["task"]._taking_over(self.task)
         if "method" in changes:
             if changes["method"] not in REGULARIZERS:
                 raise unknown("method", changes["method"], REGULARIZERS)

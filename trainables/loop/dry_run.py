@@ -6,7 +6,7 @@ from itertools import count
 import torch
 
 from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.errors import InputError, located, unknown
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.numerics.determinism import repeatable
 from groksweep.trainables.parts.interfaces import Examples
@@ -23,9 +23,14 @@ def rehearse(settings: Settings, device: torch.device, mediator: str | None = No
         part_size = settings.micro_batch_size or settings.batch_size
         batch = train.take(slice(min(rows, settings.batch_size, part_size)))
         learner = Learner(settings, 0, device)
-        if settings.task._has_fresh_batches:
-            batch = learner.fresh_batch(batch.size)
+        if is_fresh := settings.task._has_fresh_batches:
+            batch, first = learner.fresh_batch(batch.size), learner.fresh_batch(_TOKENS)
         learner.step(batch, settings.lr)
+        if is_fresh and first.inputs.equal(learner.fresh_batch(_TOKENS).inputs):
+            raise InputError(
+                f"{located(settings.task.fresh_batch)} gives the same batch at every step. "  # type: ignore[attr-defined]
+                "`seed` is the run's: draw from the global generators, which are seeded by step."
+            )
         if has_batch_of_one(settings) and batch.size > 1:
             _step_on_one(learner, batch.take(slice(1)))
         row = learner.own_measures(train, val) | learner.scores("train", batch)

@@ -100,15 +100,17 @@ class OwnOptimizer:
         if self._settings.depends_on_horizon or step < self._settings.warmup_steps:
             for group, rate in zip(self.groups, self._rates, strict=True):
                 group["lr"] = rate and rate * lr / self._settings.lr
-        # Copies, since an optimizer may change either before it calls the closure.
-        start, kept = (
-            one.clone() if any(self._takes_closure) else one for one in (self._flat, first[1])
-        )
+        objective, computed_at = first[0], self._flat.clone() if any(self._takes_closure) else None
 
         def closure() -> Tensor:
+            """It leaves alone gradients that still hold: the optimizer may have changed them."""
+            nonlocal objective, computed_at
             self._take_back_weights()
-            objective, gradient = (first[0], kept.clone()) if self._flat.equal(start) else again()
-            self._hand_over(gradient)
+            gradients = (one.grad for one in self._parameters.values())
+            is_cleared = not any(one is not None and one.any() for one in gradients)
+            if is_cleared or computed_at is None or not self._flat.equal(computed_at):
+                (objective, gradient), computed_at = again(), self._flat.clone()
+                self._hand_over(gradient)
             return objective
 
         self._hand_over(first[1])

@@ -40,7 +40,7 @@ class ModularArithmetic(Task):
 
     @property
     def _classes(self) -> int | None:
-        return super()._classes if self._has_own_split else self.p
+        return self.p if type(self) is ModularArithmetic else super()._classes
 
     @property
     def size(self) -> int:

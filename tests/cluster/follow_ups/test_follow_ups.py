@@ -33,7 +33,7 @@ def follow_up(results, limit=None, **options):
     """Do the tasks' work in this process, one snapshot to a task. Return the steps done."""
     with open_store(results, STUDY, **options) as (store, folder, _):
         (one,) = due(folder)
-        parts = pickle.dumps((SIZES, SETTINGS.task, SETTINGS.model))
+        parts = pickle.dumps((SIZES, SETTINGS.task, SETTINGS.model, 0))
         subject = Subject(parts, 0, one.state.commit.summary)
         reference, description = build_reference(subject, store.weights(one.state, one.steps[-1:]))
         store.start_follow_up(one, description)

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import groksweep
+from groksweep import Below, load
 from groksweep.cluster.execution.store import Order
 from groksweep.cluster.search.confirmation import confirmation
 from groksweep.cluster.search.database import DATABASE, Database
@@ -365,3 +366,25 @@ def test_the_runs_of_a_trial_that_tune_gave_up_on_are_handed_out_again(searched)
         assert (feed.suggest(trial)["pack"], returned) == ([run.run_id], [])
         feed.on_trial_complete(trial, error=True)
     assert (feed.suggest("last"), returned) == (feed.FINISHED, [run.run_id])
+
+
+def test_it_aims_at_a_held_event_on_the_loss_and_prunes_no_winner(tmp_path):
+    event = Below("val_loss", 1.0, held=3)
+    study = replace(STUDY, events={"fit": event})
+    pruned, whole = (
+        search(tmp_path / str(n), study, prune_at=at) for n, at in enumerate([(3, 6, 12), ()])
+    )
+    rules = pruned.read().search
+    assert "pruned" in {one.state for one in rules.candidates}
+    winner, times = (
+        whole.read().search.winner("baseline"),
+        load(whole.name, dir=whole.results).times(event),
+    )
+    assert winner.objective == times.groupby("arm")["time"].mean().min() < rules.horizon
+    assert rules.winner("baseline").objective <= min(
+        one.objective for one in whole.read().search.candidates[:5]
+    )
+    with pytest.raises(InputError, match="the event that was aimed at"):
+        search(
+            whole.results, replace(study, events={"fit": Below("val_loss", 2)}), ["l2"], prune_at=()
+        )

@@ -76,7 +76,7 @@ def test_a_loaded_model_scores_on_its_split_what_its_history_says(folder, arm, s
     [
         (("script", 0), "Did you mean '<script>'"),
         ((NAMES[0], 7), "Unknown seed 7"),
-        ((NAMES[0], 0, 4), "every 5 steps from 0, and its last, 12"),
+        ((NAMES[0], 0, 4), "0, 5, 10 as its nearest, and its last, 12"),
         ((NAMES[3], 0), "give groksweep.load the study"),
     ],
 )

@@ -118,6 +118,10 @@ def test_the_built_in_studies_have_the_papers_sizes(cli):
         "coherence_operations": 4,
         "coherence_depth": 3,
         "coherence_overfit": 2,
+        "parity": 16,
+        "orthograd": 16,
+        "teacher_student": 24,
+        "grokfast": 24,
     }
     listed = cli("list").out
     assert all(name in listed for name in BUILT_IN)
@@ -128,7 +132,7 @@ def test_a_quick_preset_keeps_the_control_and_for_kappa_the_problem(name):
     quick, full = (make_request(find_study(name), Options(quick=q)) for q in (True, False))
     assert quick.name == f"{name}-quick"
     assert quick.record.control in quick.record.arms
-    assert (quick.record.base == full.record.base) == (not name.startswith("coherence"))
+    assert (quick.record.base == full.record.base) != name.startswith(("coherence", "grokfast"))
     assert ("gcs" in quick.follow_ups) == ("gcs" in full.follow_ups) == name.startswith("coherence")
 
 

@@ -64,6 +64,9 @@ def test_grok_accuracy_can_be_changed_and_holds_for_the_arms_that_are_left_out(t
     train(tmp_path, study(horizon=Epochs(6)), changes={"grok_accuracy": 0.01}, arms=["fast"])
     assert set(loaded(folder).runs["outcome"]) == {"grokked"}
     assert [one[1:] for one in contents(folder).values()] == before
+    train(tmp_path, study(horizon=Epochs(6), events={"never": NEVER}))
+    train(tmp_path, study(horizon=Epochs(6)), arms=["fast"])
+    assert set(loaded(folder).runs["outcome"]) == {"censored"}
 
 
 def test_a_run_that_stopped_at_its_first_event_is_not_censored_for_a_later_one(tmp_path, cli):
@@ -93,7 +96,7 @@ def test_runs_that_never_memorized_first_are_told_apart(tmp_path):
         return " ".join(document["findings"])
 
     assert "Ordinary learning" not in report("delayed", EARLY)
-    assert "never memorized first: fast 2 of 2 and slow 2 of 2" in report("ordinary", LATE)
+    assert "never memorized first: fast 2 of 2, slow 2 of 2" in report("ordinary", LATE)
 
 
 def size(model, train, val):

@@ -247,3 +247,32 @@ def test_a_model_without_a_matrix_needs_kappa_left_out(tmp_path):
     with pytest.raises(InputError, match="kappa=False"):
         train(tmp_path, tiny_study(Arm("a"), base=base))
     assert len(contents(train(tmp_path, tiny_study(Arm("a"), base=base, kappa=False)))) == 2
+
+
+def test_a_closure_leaves_the_gradients_that_an_optimizer_has_changed():
+    def weights(with_closure):
+        class Signed(torch.optim.SGD):
+            def step(self, closure=None):
+                for parameter in self.param_groups[0]["params"]:
+                    parameter.grad.sign_()
+                super().step(closure if with_closure else None)
+
+        class Mine(Optimizer):
+            def build(self, model, settings):
+                return Signed(model.parameters(), settings.lr)
+
+        run = Run(replace(TINY, optimizer=Mine()), seed=0)
+        run.advance(Stop(1))
+        return run.learner.parameters
+
+    assert weights(with_closure=True).equal(weights(with_closure=False))
+
+
+def test_fresh_batches_that_are_all_the_same_are_refused():
+    class Reseeded(Online):
+        def fresh_batch(self, size, seed):
+            torch.manual_seed(seed)
+            return super().fresh_batch(size, seed)
+
+    with pytest.raises(InputError, match="the same batch at every step"):
+        rehearse(Settings(task=Reseeded(), model=NET), torch.device("cpu"))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from groksweep import MLP, Permutations, Polynomial, Settings, SparseParity, Transformer
+from groksweep import MLP, Permutations, Polynomial, Settings, SparseParity
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.tasks.built_in import ModularArithmetic
 
@@ -92,5 +92,4 @@ def test_a_new_task_keeps_what_the_base_set_unless_it_is_given_another_value():
     base = Settings().changed({"p": 11, "train_fraction": 0.3, "width": 16})
     assert base.changed({"task": Polynomial()}).task == Polynomial(p=11, train_fraction=0.3)
     assert base.changed({"task": Polynomial(train_fraction=0.5)}).task == Polynomial(p=11)
-    assert base.changed({"model": Transformer(depth=2)}).model == Transformer(depth=2, width=16)
     assert base.changed({"model": MLP()}).model == MLP()
