@@ -11,6 +11,8 @@ from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 from groksweep.analysis.words import listing
 
 UNOBSERVED = "not observed"
+_SHORT = 1.25
+"""In ordinary learning too, the training set is usually a little ahead."""
 
 
 def definition(results: StudyResults) -> str:
@@ -46,16 +48,24 @@ def delay_table(results: StudyResults) -> Table:
 
 
 def ordinary_learning(results: StudyResults) -> list[str]:
-    """A finding, if some runs that count as grokked show no delayed generalization."""
-    by_arm = results.observed.groupby("arm", sort=False) if _is_defined(results) else ()
-    firsts = {arm: _memorized_first(runs) for arm, runs in by_arm}
-    ordinary = [
-        f"{arm} {one.of - one.count} of {one.of}"
-        for arm, one in firsts.items()
-        if one and one.count < one.of
+    """Findings on the arms whose runs count as grokked, but show no delayed generalization."""
+    never, hardly = [], []
+    for arm, runs in results.observed.groupby("arm", sort=False) if _is_defined(results) else ():
+        if (first := _memorized_first(runs)) and first.count < first.of:
+            never.append(f"{arm} {first.of - first.count} of {first.of}")
+        elif (
+            ratio := (runs["grok_epoch"] / runs["memorized_epoch"]).dropna()
+        ).size and ratio.median() < _SHORT:
+            hardly.append(f"{arm} {number(ratio.median())}")
+    openings = (
+        "Ordinary learning, not delayed generalization, in runs that never memorized first",
+        f"Hardly a delay, since grokking took under {_SHORT} times as long as memorizing (median)",
+    )
+    return [
+        f"{text}: {listing(arms)}."
+        for text, arms in zip(openings, (never, hardly), strict=True)
+        if arms
     ]
-    opening = "Ordinary learning, not delayed generalization, in runs that never memorized first"
-    return [f"{opening}: {listing(ordinary)}."] if ordinary else []
 
 
 def _is_defined(results: StudyResults) -> bool:

@@ -123,16 +123,15 @@ def _refuse_another_aim(folder: StudyFolder, stored: StudyRecord, asked: StudyRe
     aims = {one.arm: stored.arms[one.name].events.awaited[0] for one in stored.search.candidates}
     for name, arm in asked.arms.items():
         aim = arm.events.awaited[0]
-        # Only by grok_accuracy can arms have aims of their own.
+        # Only by its grok_accuracy can a new arm have an aim of its own.
         is_own = (
             not arm.named_events and arm.settings["grok_accuracy"] != asked.base["grok_accuracy"]
         )
-        if aim not in ([aims[name]] if name in aims else aims.values()) and (
-            name in aims or not is_own
-        ):
+        earlier = [aims[name]] if name in aims else [*aims.values(), *[aim] * is_own]
+        if aim not in earlier:
             raise InputError(
-                f"In {folder.path}, the event that was aimed at is {aims.get(name) or aims.popitem()[1]}, "
-                f"not {aim}. Undo the change to go on with it, or search under a new --name."
+                f"In {folder.path}, the event that was aimed at is {earlier[0]}, not {aim}. Undo "
+                "the change to go on with it, or search under a new --name."
             )
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from dataclasses import MISSING, fields
 from typing import Any
 
 from groksweep.trainables.custom.redaction import in_every_text, without_secrets
@@ -46,6 +46,27 @@ def meant_by(name: str, places: Places, parts: Mapping[str, Part]) -> str:
     is_built_in_name = name in places and (not part or is_built_in(parts[part]))
     yields = is_built_in_name and name not in _KEEP_THEIR_NAMES
     return own if yields and own in places else name
+
+
+def departures(settings: Checked, places: Places) -> dict[str, Any]:
+    found = {}
+    for name, (part, attribute) in places.items():
+        holder = getattr(settings, part) if part else settings
+        default = holder.__dataclass_fields__[attribute].default
+        is_ours = not part or is_built_in(holder)
+        if is_ours and default is not MISSING and getattr(holder, attribute) != default:
+            found[name] = as_stored(name, default)
+    return found
+
+
+def without_defaults(part: Checked) -> dict[str, Any]:
+    """Our defaults never change. Those of a user's class may, so its settings all count."""
+    is_users = isinstance(part, Part) and not is_built_in(type(part))
+    return {
+        f.name: getattr(part, f.name)
+        for f in fields(part)
+        if is_users or getattr(part, f.name) != f.default
+    }
 
 
 def name_of(value: Any) -> Any:

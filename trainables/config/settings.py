@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import MISSING, dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
@@ -17,9 +17,11 @@ from groksweep.trainables.config.names import (
     OPTIONAL,
     PARTS,
     as_stored,
+    departures,
     meant_by,
     name_of,
     places_of,
+    without_defaults,
 )
 from groksweep.trainables.custom.watchdog import watched
 from groksweep.trainables.errors import InputError, unknown
@@ -330,14 +332,7 @@ class Settings(Checked):
 
     def departures(self) -> dict[str, Any]:
         """The defaults of the built-in settings that have another value, by their flat names."""
-        found = {}
-        for name, (part, attribute) in self._places().items():
-            holder = getattr(self, part) if part else self
-            default = holder.__dataclass_fields__[attribute].default
-            is_ours = not part or is_built_in(holder)
-            if is_ours and default is not MISSING and getattr(holder, attribute) != default:
-                found[name] = as_stored(name, default)
-        return found
+        return departures(self, self._places())
 
     def run_id(self, arm: str, seed: int, horizon: int | None = None) -> str:
         """Hash what differs from the defaults, so a setting added later leaves old ids alone."""
@@ -348,10 +343,10 @@ class Settings(Checked):
             **({"horizon": horizon} if self.depends_on_horizon else {}),
             **{
                 name: name_of(value)
-                for name, value in _without_defaults(self).items()
+                for name, value in without_defaults(self).items()
                 if name not in (*PARTS, *OPTIONAL) and not name.startswith("_")
             },
-            **{name: _without_defaults(part) for name, part in self._parts().items()},
+            **{name: without_defaults(part) for name, part in self._parts().items()},
             "own": self._part_names(),
         }
         canonical = json.dumps({k: v for k, v in identity.items() if v != {}}, sort_keys=True)
@@ -400,13 +395,3 @@ def _fresh(value: _T, own_parts: list[object]) -> _T:
     )
 
     return fresh_copy(value, own_parts)
-
-
-def _without_defaults(part: Checked) -> dict[str, Any]:
-    """Our defaults never change. Those of a user's class may, so its settings all count."""
-    is_users = isinstance(part, Part) and not is_built_in(type(part))
-    return {
-        f.name: getattr(part, f.name)
-        for f in fields(part)
-        if is_users or getattr(part, f.name) != f.default
-    }

@@ -1,6 +1,7 @@
 """Events are views of the histories: they can be changed, added and asked for afterwards."""
 
 import json
+import re
 from dataclasses import replace
 
 import pandas as pd
@@ -95,7 +96,8 @@ def test_runs_that_never_memorized_first_are_told_apart(tmp_path):
         document = current_report(train(tmp_path / name, study(events=events)), rebuild=True)[0]
         return " ".join(document["findings"])
 
-    assert "Ordinary learning" not in report("delayed", EARLY)
+    assert not re.search("Ordinary learning|Hardly a delay", report("delayed", EARLY))
+    assert "Hardly a delay" in report("close", Below("train_loss", 1.3))
     assert "never memorized first: fast 2 of 2, slow 2 of 2" in report("ordinary", LATE)
 
 
