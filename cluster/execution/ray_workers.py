@@ -24,7 +24,7 @@ from groksweep.cluster.storage.study_folder import StudyFolder
 COMMIT_SECONDS = 20.0
 
 
-class _RestartableStore(Store):
+class StoreActor(Store):
     """Ray warns of large arguments, which a restart may find gone. The crew holds on to these."""
 
     def __init__(self, reference: bytes) -> None:
@@ -65,7 +65,7 @@ class Crew:
     ) -> None:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         # It can be restarted, since all that matters is on disk; open attempts then begin again.
-        actor = ray.remote(_RestartableStore).options(
+        actor = ray.remote(StoreActor).options(
             name=self._store_name,
             num_cpus=0,
             scheduling_strategy=here,

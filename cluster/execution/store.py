@@ -249,6 +249,10 @@ class Store:
             self._failures[run_id] = MAX_ATTEMPTS
             self._count_failure(run, traceback)
 
+    @_writes
+    def log_output(self, run_id: str, text: str) -> None:
+        self._folder.run_folder(self._runs[run_id]).log_output(text)
+
     def notice(self, text: str) -> None:
         """Tell the user once, however many workers or tasks have the same to say."""
         if text not in self._told:

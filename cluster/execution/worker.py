@@ -2,22 +2,26 @@
 
 import os
 import pickle
+import shlex
 import socket
 import sys
 import time
 import traceback
 from collections import deque
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
+from groksweep.cluster.execution.printed import caught
 from groksweep.cluster.execution.store import Assignment, Heartbeat, Order
 from groksweep.cluster.machines.version import code_hash
 from groksweep.cluster.storage.atomic import write_atomically
 from groksweep.cluster.storage.record import RunRecord
 from groksweep.trainables.cache import cache_folder
 from groksweep.trainables.custom.redaction import without_secrets
-from groksweep.trainables.custom.user_code import described, users_place
+from groksweep.trainables.custom.user_code import described, users_lines, users_place
 from groksweep.trainables.custom.watchdog import StuckError, listeners
 from groksweep.trainables.errors import CannotResumeError, MachineError
 from groksweep.trainables.progress import Stop
@@ -113,7 +117,8 @@ class Worker:
         try:
             self._fetch(recipe.cached_files)
             start = pickle.loads(recipe.pickled_start)
-            run = start(record.seed, device=terms.device, resume=assignment.checkpoint)
+            with self._output_of(run_id):
+                run = start(record.seed, device=terms.device, resume=assignment.checkpoint)
         except MachineError as error:
             self._line.ask("abort", f"On {socket.gethostname()}: {error}")
         except CannotResumeError as error:
@@ -139,8 +144,25 @@ class Worker:
             self._line.ask("give_up", run.run_id, cause)
             os._exit(1)  # Tune replaces it
 
+        def pass_over(*arguments: object, **keywords: object) -> None:
+            if (
+                place := "".join(users_lines(traceback.walk_stack(sys._getframe(1)))[:1])
+            ) not in passed:
+                passed.add(place)
+                options = shlex.join(["--arm", run.arm])
+                self._line.ask(
+                    "notice",
+                    f"{place}: a worker has no terminal, so it passes over breakpoint(). To stop "
+                    f"there, use `groksweep debug` with {options}.",
+                )
+
+        passed: set[str] = set()
+        sys.breakpointhook = pass_over
         listeners.slow = lambda text: self._line.ask("notice", f"{run.name} is slow: {text}")
         listeners.unresponsive = end_the_process
+
+    def _output_of(self, run_id: str) -> AbstractContextManager[None]:
+        return caught(partial(self._line.ask, "log_output", run_id))
 
     def _new_pack(self, run: "Run") -> "Pack":
         from groksweep.trainables.packs.pack import Pack, fitting_width
@@ -151,7 +173,8 @@ class Worker:
     def _train(self, attempts: list[_Attempt]) -> None:
         seconds = min(HEARTBEAT_SECONDS, self._terms.commit_seconds)
         if self._pack is None or not attempts[0].is_fused:
-            attempts[0].run.advance(attempts[0].stop, seconds)
+            with self._output_of(attempts[0].run_id):
+                attempts[0].run.advance(attempts[0].stop, seconds)
             return
         if not any(attempt.stop.reached(attempt.run.progress) for attempt in attempts):
             self._pack.advance({attempt.run: attempt.stop for attempt in attempts}, seconds)

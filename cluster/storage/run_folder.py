@@ -21,6 +21,8 @@ from groksweep.trainables.events import Events, Sighting
 from groksweep.trainables.progress import Progress, Unit
 
 KEPT_COMMITS = 2
+MAX_OUTPUT_BYTES = 10**6
+_CUT = b"[Earlier output was dropped.]\n"
 PASSED = "passed"
 """Holds the record while it takes an older one's place: see `groksweep.cluster.storage.restart`."""
 
@@ -151,6 +153,13 @@ class RunFolder:
             log.write(text + "\n")
         if gave_up:
             write_atomically(self.crash_file, text.encode())
+
+    def log_output(self, text: str) -> None:
+        """At the limit, the older half goes: the end is what explains a failure."""
+        with (file := self.path / "output.log").open("ab") as log:
+            size = log.tell() + log.write(text.encode())
+        if size > MAX_OUTPUT_BYTES:
+            write_atomically(file, _CUT + file.read_bytes()[-MAX_OUTPUT_BYTES // 2 :])
 
     def commit_files(self) -> list[Path]:
         """Newest first."""

@@ -97,6 +97,18 @@ def tune(study: str, trials: int | None, objective: str | None, **options: Any) 
 
 
 @cli.command()
+@click.argument("study")
+@click.option("--arm", metavar="A", help="[default: the control]")
+@click.option("--seed", type=click.IntRange(min=0), metavar="N", help="[default: the first]")
+@command_options(Options, "quick", "epochs", "steps", "set", "device")
+def debug(study: str, arm: str | None, seed: int | None, **options: Any) -> None:
+    """Train one run in this process, where print and breakpoint() work. Stores nothing."""
+    from groksweep.sweeps.commands.debug import debug_run
+
+    debug_run(study, arm, seed, Options(**options))
+
+
+@cli.command()
 @click.argument("name", required=False)
 @_dir_option
 def status(name: str | None, dir: Path) -> None:

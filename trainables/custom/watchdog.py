@@ -125,8 +125,12 @@ def _judge(call: _Call, is_idle: bool) -> None:
     main = threading.main_thread().ident
     assert main is not None
     lines = users_lines(traceback.walk_stack(sys._current_frames()[main]))
-    if not lines:
-        return  # a large built-in model is slow, but not stuck
+    modules = (
+        frame.f_globals.get("__name__")
+        for frame, _ in traceback.walk_stack(sys._current_frames()[main])
+    )
+    if not lines or "bdb" in modules:
+        return  # a large built-in model is slow, and a debugger waits, but neither is stuck
     call.polls += 1
     call.idle_polls = call.idle_polls + 1 if is_idle else 0
     seconds = call.polls * call.patience / _POLLS_PER_PATIENCE

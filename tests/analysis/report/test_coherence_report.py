@@ -101,7 +101,7 @@ def study(arms, analyses=(), attention=lambda run_id, step: np.full((2, 5, 5), s
         for run_id, curve in curves.items()
     )
     return StudyResults(
-        events=defaultdict(lambda: GROKKING),
+        events=dict.fromkeys(arms, GROKKING),
         name="made_up",
         description="",
         control=next(iter(arms)),

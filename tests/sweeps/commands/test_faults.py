@@ -16,6 +16,7 @@ from tests.tiny import SIZES, contents, mlflow_contents
 
 KILLS = int(os.environ.get("FAULT_KILLS", "5"))
 EPOCHS = 40 * KILLS
+ARMS = 3 + len(REGULARIZERS)
 VICTIMS = ("driver", "worker", "driver while starting", "worker", "store", "driver")
 TITLES = {"worker": "Trainable", "store": "ray::Store"}
 
@@ -94,7 +95,7 @@ def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path):
 
     def share_done():
         states = stormy.states(stormy.read()) if stormy.exists() else []
-        return sum(state.progress.epoch for state in states) / (13 * EPOCHS)
+        return sum(state.progress.epoch for state in states) / (ARMS * EPOCHS)
 
     def kills_one(title):
         with suppress(IndexError, psutil.NoSuchProcess):  # none is there just now
@@ -133,4 +134,4 @@ def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path):
     assert not list(stormy.path.rglob("*.partial"))
     tracked = mlflow_contents(local_store(stormy.results), "faults")
     assert tracked == mlflow_contents(local_store(calm.results), "faults")
-    assert [run["status"] for run in tracked.values()] == ["FINISHED"] * 13
+    assert [run["status"] for run in tracked.values()] == ["FINISHED"] * ARMS
