@@ -71,6 +71,10 @@ def test_an_own_module_and_optimizer_resume_to_the_bit_after_a_kill(tmp_path, mo
     monkeypatch.setattr(sys, "path", list(sys.path))
     source = (EXAMPLES / "own_parts.py").read_text()
     noisy = source.replace("nn.GELU(),", "nn.BatchNorm1d(4 * self.width), nn.Dropout(), nn.GELU(),")
+    # Ray warns of an actor whose arguments pass 100 kB.
+    noisy = noisy.replace(
+        "second).mean()", "second).mean() + LARGE.sum()\nLARGE = torch.zeros(40_000)"
+    )
     # The first command is held back, or a fast machine would finish before the kill.
     delay = "time.sleep(float(os.environ.get('DELAY', 0)))\n    best, second ="
     (tmp_path / "mine.py").write_text("import os, time\n" + noisy.replace("best, second =", delay))
@@ -85,7 +89,9 @@ def test_an_own_module_and_optimizer_resume_to_the_bit_after_a_kill(tmp_path, mo
         first.process.kill()
         first.assert_all_gone()
     assert not folder.states(folder.read())[1].outcome.finished
-    assert "from a checkpoint" in run(*command, cwd=tmp_path).stderr
+    resumed = run(*command, cwd=tmp_path).stderr
+    assert "from a checkpoint" in resumed
+    assert "actor restart" not in resumed
     study = find_study(str(tmp_path / "mine.py"))
     options = {"seeds": 1, "horizon": groksweep.Epochs(80), "changes": {"width": 8}}
     assert contents(folder) == contents(train(tmp_path / "undisturbed", study, **options))
