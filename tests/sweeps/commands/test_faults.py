@@ -11,6 +11,7 @@ import pytest
 
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.tracking.client import local_store
+from groksweep.trainables.regularizers.built_in import REGULARIZERS
 from tests.processes import Command, run
 from tests.tiny import SIZES, contents, mlflow_contents
 
