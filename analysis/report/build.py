@@ -7,23 +7,23 @@ from typing import Any
 
 import jinja2
 
-from groksweep.analysis.report.canvas import house_style
+from groksweep.analysis.report.blocks.document import Paragraph, Picture, Section, Table, plain
+from groksweep.analysis.report.blocks.latex import latex
+from groksweep.analysis.report.blocks.table_files import table_files
+from groksweep.analysis.report.blocks.wording import number
 from groksweep.analysis.report.cautions import cautions
 from groksweep.analysis.report.coherence.section import coherence_sections
-from groksweep.analysis.report.document import Paragraph, Picture, Section, Table, plain
+from groksweep.analysis.report.figures.canvas import house_style
 from groksweep.analysis.report.further_events import further_event_sections
 from groksweep.analysis.report.kappa import kappa_section
 from groksweep.analysis.report.language.sections import language_sections
-from groksweep.analysis.report.latex import latex
 from groksweep.analysis.report.methods import methods_paragraph, settings_section
 from groksweep.analysis.report.overview import overview_sections
 from groksweep.analysis.report.own_measures import own_sections
 from groksweep.analysis.report.phase_diagram import phase_diagram_sections
 from groksweep.analysis.report.results import Analysis, StudyResults
 from groksweep.analysis.report.search import candidates_csv, search_sections
-from groksweep.analysis.report.table_files import table_files
 from groksweep.analysis.report.timing import timing_section
-from groksweep.analysis.report.wording import number
 from groksweep.analysis.words import count
 
 _LONGEST_ESTIMATE = 36

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from groksweep.analysis.inference.estimate import Estimate
 from groksweep.analysis.mediation.baron_kenny import BaronKenny
 from groksweep.analysis.mediation.landmark import Effects, LandmarkMediation
-from groksweep.analysis.report.cells import Cell, Number, P, Percent, Worded
-from groksweep.analysis.report.document import Table
-from groksweep.analysis.report.wording import number, p_clause
+from groksweep.analysis.report.blocks.cells import Cell, Number, P, Percent, Worded
+from groksweep.analysis.report.blocks.document import Table
+from groksweep.analysis.report.blocks.wording import number, p_clause
 from groksweep.analysis.survival.contrasts import SAME_TIMING, TimeContrasts
 from groksweep.analysis.survival.cox import Cox, CoxTerm
 from groksweep.analysis.survival.kaplan_meier import Survival

@@ -1,10 +1,10 @@
 """The report's section on the events of a study after its first."""
 
 from groksweep.analysis.errors import DataError
-from groksweep.analysis.report.cells import Cell, Count, Number, P
-from groksweep.analysis.report.document import Paragraph, Section, Table
+from groksweep.analysis.report.blocks.cells import Cell, Count, Number, P
+from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
+from groksweep.analysis.report.blocks.wording import cell, number
 from groksweep.analysis.report.results import StudyResults, Threshold
-from groksweep.analysis.report.wording import cell, number
 from groksweep.analysis.survival.contrasts import TimeContrast, compare_times
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 from groksweep.analysis.words import listing

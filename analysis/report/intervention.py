@@ -8,23 +8,23 @@ import pandas as pd
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import Estimate, mean
 from groksweep.analysis.intervention import gaps, half_lives
-from groksweep.analysis.report.cells import (
+from groksweep.analysis.report.blocks.cells import (
     Number,
     P,
     Percent,
 )
-from groksweep.analysis.report.document import Paragraph, Section, Table
-from groksweep.analysis.report.estimate_tables import INTERVALS
-from groksweep.analysis.report.intervention_figures import effects_picture, lasting_picture
-from groksweep.analysis.report.results import LOG_KAPPA, StudyResults, median_of, with_log_kappa
-from groksweep.analysis.report.timing import survival_of
-from groksweep.analysis.report.wording import (
+from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
+from groksweep.analysis.report.blocks.wording import (
     NONE,
     clause,
     number,
     p_clause,
     ratio_of,
 )
+from groksweep.analysis.report.estimate_tables import INTERVALS
+from groksweep.analysis.report.figures.intervention import effects_picture, lasting_picture
+from groksweep.analysis.report.results import LOG_KAPPA, StudyResults, median_of, with_log_kappa
+from groksweep.analysis.report.timing import survival_of
 from groksweep.analysis.survival.contrasts import TimeContrast, compare_pairs
 from groksweep.analysis.words import listing
 

@@ -6,17 +6,17 @@ import pandas as pd
 from groksweep.analysis.caveats import Caveat, Doubtful, NotGiven
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import ALPHA
-from groksweep.analysis.report.cells import Cell, P
-from groksweep.analysis.report.curve_figures import history_picture
-from groksweep.analysis.report.document import Paragraph, Section, Table
-from groksweep.analysis.report.results import LOG_KAPPA, StudyResults, median_of
-from groksweep.analysis.report.timing import ONE_BY_ONE
-from groksweep.analysis.report.wording import (
+from groksweep.analysis.report.blocks.cells import Cell, P
+from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
+from groksweep.analysis.report.blocks.wording import (
     cell,
     clause,
     p_clause,
     ratio_of,
 )
+from groksweep.analysis.report.figures.curves import history_picture
+from groksweep.analysis.report.results import LOG_KAPPA, StudyResults, median_of
+from groksweep.analysis.report.timing import ONE_BY_ONE
 from groksweep.analysis.runs import leave_out, name_runs
 from groksweep.analysis.survival.contrasts import ColumnContrast, ColumnContrasts, compare_column
 from groksweep.analysis.words import count, listing

@@ -8,15 +8,15 @@ import pandas as pd
 from groksweep.analysis.caveats import Caveat, LeftOut
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.mediation.landmark import Effects, LandmarkMediation, landmark_mediation
-from groksweep.analysis.report.document import Paragraph, Picture, Section
+from groksweep.analysis.report.blocks.document import Paragraph, Picture, Section
+from groksweep.analysis.report.blocks.wording import cell, clause
 from groksweep.analysis.report.estimate_tables import cox_table, effects_table, landmark_table
-from groksweep.analysis.report.mediation_figures import (
+from groksweep.analysis.report.figures.mediation import (
     forest_picture,
     kappa_against_time_picture,
     path_picture,
 )
 from groksweep.analysis.report.results import LOG_KAPPA, StudyResults
-from groksweep.analysis.report.wording import cell, clause
 from groksweep.analysis.runs import leave_out
 from groksweep.analysis.survival.cox import Cox, cox
 

@@ -3,10 +3,10 @@
 import pandas as pd
 
 from groksweep.analysis.inference.estimate import Estimate
-from groksweep.analysis.report.cells import Cell, Count, Number, Worded
-from groksweep.analysis.report.document import Table
+from groksweep.analysis.report.blocks.cells import Cell, Count, Number, Worded
+from groksweep.analysis.report.blocks.document import Table
+from groksweep.analysis.report.blocks.wording import number
 from groksweep.analysis.report.results import StudyResults, median_of
-from groksweep.analysis.report.wording import number
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 from groksweep.analysis.words import listing
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from groksweep.analysis.report.document import Paragraph, Section, Table
+from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
 from groksweep.analysis.report.results import StudyResults
 from groksweep.analysis.report.search import search_methods
 from groksweep.analysis.words import count

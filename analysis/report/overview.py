@@ -1,7 +1,7 @@
 """The figure that opens a report: a dot for every run."""
 
-from groksweep.analysis.report.document import Section
-from groksweep.analysis.report.dot_figures import overview_picture
+from groksweep.analysis.report.blocks.document import Section
+from groksweep.analysis.report.figures.dots import overview_picture
 from groksweep.analysis.report.results import StudyResults
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from groksweep.analysis.report.canvas import (
+from groksweep.analysis.report.blocks.document import Section, Table
+from groksweep.analysis.report.figures.canvas import (
     MAX_PANELS,
     arm_colours,
     grid,
@@ -10,8 +11,7 @@ from groksweep.analysis.report.canvas import (
     picture,
     shortened,
 )
-from groksweep.analysis.report.curve_figures import draw_history
-from groksweep.analysis.report.document import Section, Table
+from groksweep.analysis.report.figures.curves import draw_history
 from groksweep.analysis.report.results import StudyResults, median_of
 
 _ARMS_DRAWN = 10

@@ -15,10 +15,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from groksweep.analysis.errors import DataError
-from groksweep.analysis.report import document
-from groksweep.analysis.report.canvas import PALETTE, WIDTH, house_style, picture
-from groksweep.analysis.report.cells import typed
-from groksweep.analysis.report.document import Block, Paragraph, Picture, Table
+from groksweep.analysis.report.blocks import document
+from groksweep.analysis.report.blocks.cells import typed
+from groksweep.analysis.report.blocks.document import Block, Paragraph, Picture, Table
+from groksweep.analysis.report.figures.canvas import PALETTE, WIDTH, house_style, picture
 
 MAX_CELLS = 100_000
 _STYLE: dict[Any, Any] = {

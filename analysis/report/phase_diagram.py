@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.patches import Rectangle
 
-from groksweep.analysis.report.canvas import new_figure, picture, shortened
-from groksweep.analysis.report.cells import Cell, Count
-from groksweep.analysis.report.document import Picture, Section, Table
+from groksweep.analysis.report.blocks.cells import Cell, Count
+from groksweep.analysis.report.blocks.document import Picture, Section, Table
+from groksweep.analysis.report.blocks.wording import number
+from groksweep.analysis.report.figures.canvas import new_figure, picture, shortened
 from groksweep.analysis.report.results import StudyResults, grokked_of
 from groksweep.analysis.report.timing import survival_of
-from groksweep.analysis.report.wording import number
 from groksweep.analysis.runs import grokked_by
 from groksweep.analysis.survival.kaplan_meier import ArmSurvival
 from groksweep.analysis.words import count

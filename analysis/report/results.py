@@ -10,9 +10,9 @@ import pandas as pd
 
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import Estimate, sample_median
-from groksweep.analysis.report.cells import Count
+from groksweep.analysis.report.blocks.cells import Count
+from groksweep.analysis.report.blocks.document import Section
 from groksweep.analysis.report.coherence_results import CoherenceResults
-from groksweep.analysis.report.document import Section
 from groksweep.analysis.report.language_results import LanguageResults
 from groksweep.analysis.report.search_results import SearchResults
 

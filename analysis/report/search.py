@@ -9,13 +9,13 @@ import pandas as pd
 from groksweep.analysis.csv_text import csv_bytes
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import Estimate, geometric_mean
-from groksweep.analysis.report.cells import Count, Number
-from groksweep.analysis.report.document import Section, Table
+from groksweep.analysis.report.blocks.cells import Count, Number
+from groksweep.analysis.report.blocks.document import Section, Table
+from groksweep.analysis.report.blocks.wording import percent
+from groksweep.analysis.report.figures.search import progress_picture, space_picture
 from groksweep.analysis.report.results import StudyResults
-from groksweep.analysis.report.search_figures import progress_picture, space_picture
 from groksweep.analysis.report.search_results import SearchResults
 from groksweep.analysis.report.timing import ONE_BY_ONE
-from groksweep.analysis.report.wording import percent
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 from groksweep.analysis.words import count, listing
 

@@ -1,6 +1,6 @@
 """What `groksweep analyze` prints about a researcher's own table."""
 
-from groksweep.analysis.report.document import Section, Table
+from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.estimate_tables import (
     baron_kenny_rows,
     contrasts_table,

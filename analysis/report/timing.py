@@ -2,10 +2,11 @@
 
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.permutation import seeds_needed
-from groksweep.analysis.report.cells import Number, Worded
-from groksweep.analysis.report.curve_figures import history_picture, kaplan_meier_picture
-from groksweep.analysis.report.document import Paragraph, Section, Table
+from groksweep.analysis.report.blocks.cells import Number, Worded
+from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
+from groksweep.analysis.report.blocks.wording import cell, clause, number, p_clause
 from groksweep.analysis.report.estimate_tables import contrasts_table, survival_table
+from groksweep.analysis.report.figures.curves import history_picture, kaplan_meier_picture
 from groksweep.analysis.report.memorizing import (
     UNOBSERVED,
     definition,
@@ -13,7 +14,6 @@ from groksweep.analysis.report.memorizing import (
     ordinary_learning,
 )
 from groksweep.analysis.report.results import StudyResults
-from groksweep.analysis.report.wording import cell, clause, number, p_clause
 from groksweep.analysis.survival.contrasts import TimeContrast, TimeContrasts, compare_times
 from groksweep.analysis.survival.kaplan_meier import Survival, survival_by_arm
 from groksweep.analysis.words import count, listing

@@ -19,7 +19,7 @@ from groksweep.trainables.custom.redaction import fingerprint
 from groksweep.trainables.errors import InputError, due_to
 
 if TYPE_CHECKING:
-    from groksweep.analysis.report.document import Section
+    from groksweep.analysis.report.blocks.document import Section
     from groksweep.trainables.config.settings import Settings
 
 _AGAIN = "To make it again, repeat the `groksweep run` command: nothing is trained twice."
@@ -61,7 +61,7 @@ def stored_sections(
     name: str,
 ) -> list["Section"]:
     """What the function `name` made of these very results, or else a caution that says why not."""
-    from groksweep.analysis.report.document import Section
+    from groksweep.analysis.report.blocks.document import Section
     from groksweep.analysis.report.own_section import from_stored
 
     caution = f"The section from {name} is missing, since results hold no code. {_AGAIN}"

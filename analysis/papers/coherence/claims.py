@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.coherence.runs import MOVE_RULE, ScoredRun
-from groksweep.analysis.report.document import Section, Table
 
 HOLDS, FAILS, UNKNOWN = "holds", "does not hold", "cannot tell"
 

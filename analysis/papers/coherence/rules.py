@@ -9,9 +9,9 @@ import pandas as pd
 
 from groksweep.analysis.coherence.phases import extrema
 from groksweep.analysis.papers.coherence.claims import Reading, Rule
+from groksweep.analysis.report.blocks.wording import percent
 from groksweep.analysis.report.coherence.runs import FLOWS, ScoredRun, correlations
 from groksweep.analysis.report.coherence.wording import SYMBOLS, correlation, level
-from groksweep.analysis.report.wording import percent
 
 _STATIC = 0.01
 """As a share of N."""

@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from groksweep.analysis.coherence.phases import TURNING_POINTS
 from groksweep.analysis.papers.coherence import paper, rules
 from groksweep.analysis.papers.coherence.claims import add_verdicts, judge
-from groksweep.analysis.report.cells import (
+from groksweep.analysis.report.blocks.cells import (
     Cell,
     Number,
     Reference,
     Worded,
 )
+from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.coherence.figures import dynamics_picture, layers_picture
 from groksweep.analysis.report.coherence.runs import (
     FLOWS,
@@ -22,7 +23,6 @@ from groksweep.analysis.report.coherence.runs import (
 )
 from groksweep.analysis.report.coherence.section import coherence_section, coherence_sections
 from groksweep.analysis.report.coherence.wording import anisotropy, level, median_level, median_step
-from groksweep.analysis.report.document import Section, Table
 from groksweep.analysis.report.overview import overview_sections
 from groksweep.analysis.report.results import Analysis, StudyResults
 

@@ -6,17 +6,17 @@ import numpy as np
 
 from groksweep.analysis.papers.kappa import paper
 from groksweep.analysis.papers.kappa.comparison import kappa_factor
-from groksweep.analysis.report.canvas import GREY, arm_colours, grid, log_scale, picture
-from groksweep.analysis.report.cells import (
+from groksweep.analysis.report.blocks.cells import (
     Number,
     Percent,
     Reference,
 )
-from groksweep.analysis.report.document import Paragraph, Picture, Section, Table
-from groksweep.analysis.report.dot_figures import censored_legend, rows_height, strip
+from groksweep.analysis.report.blocks.document import Paragraph, Picture, Section, Table
+from groksweep.analysis.report.blocks.wording import clause
+from groksweep.analysis.report.figures.canvas import GREY, arm_colours, grid, log_scale, picture
+from groksweep.analysis.report.figures.dots import censored_legend, rows_height, strip
 from groksweep.analysis.report.kappa import GROUPS
 from groksweep.analysis.report.results import StudyResults, grokked_of
-from groksweep.analysis.report.wording import clause
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 
 

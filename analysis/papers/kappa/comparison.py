@@ -5,15 +5,15 @@ import pandas as pd
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import Estimate
 from groksweep.analysis.papers.kappa import paper
-from groksweep.analysis.report.cells import (
+from groksweep.analysis.report.blocks.cells import (
     Number,
     P,
     Percent,
     Reference,
 )
-from groksweep.analysis.report.document import Paragraph, Section, Table
+from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
+from groksweep.analysis.report.blocks.wording import clause, ratio_of
 from groksweep.analysis.report.results import LOG_KAPPA, StudyResults, grokked_of, median_of
-from groksweep.analysis.report.wording import clause, ratio_of
 from groksweep.analysis.survival.contrasts import compare_column, compare_times
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 

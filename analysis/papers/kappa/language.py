@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from groksweep.analysis.inference.welch import Sample
-from groksweep.analysis.report.document import Section
+from groksweep.analysis.report.blocks.document import Section
 from groksweep.analysis.report.language.sections import language_sections
 from groksweep.analysis.report.language_results import Paper, PaperArm
 from groksweep.analysis.report.results import StudyResults

@@ -8,20 +8,20 @@ from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import Estimate, geometric_mean
 from groksweep.analysis.mediation.baron_kenny import BaronKenny, baron_kenny
 from groksweep.analysis.papers.kappa import paper
-from groksweep.analysis.report.canvas import GREY, grid, log_scale, method_colours, picture
-from groksweep.analysis.report.cells import (
+from groksweep.analysis.report.blocks.cells import (
     Cell,
     Number,
     P,
     Reference,
     Worded,
 )
-from groksweep.analysis.report.document import Paragraph, Picture, Section, Table
-from groksweep.analysis.report.dot_figures import interval_row, name_rows, rows_height
+from groksweep.analysis.report.blocks.document import Paragraph, Picture, Section, Table
+from groksweep.analysis.report.blocks.wording import cell, clause, number, percent
 from groksweep.analysis.report.estimate_tables import baron_kenny_rows
-from groksweep.analysis.report.mediation_figures import kappa_against_time_picture, path_picture
+from groksweep.analysis.report.figures.canvas import GREY, grid, log_scale, method_colours, picture
+from groksweep.analysis.report.figures.dots import interval_row, name_rows, rows_height
+from groksweep.analysis.report.figures.mediation import kappa_against_time_picture, path_picture
 from groksweep.analysis.report.results import LOG_KAPPA, StudyResults, with_log_kappa
-from groksweep.analysis.report.wording import cell, clause, number, percent
 from groksweep.analysis.survival.cox import cox
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 

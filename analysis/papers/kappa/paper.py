@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from groksweep.analysis.inference.estimate import Estimate
-from groksweep.analysis.report.cells import Number, P, Percent, Value, Worded
+from groksweep.analysis.report.blocks.cells import Number, P, Percent, Value, Worded
 
 TITLE = "Hyunjun Kim's “Representation Geometry Mediates Neural Circuit Formation”"
 EPOCH_GRID = 100

@@ -12,9 +12,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from groksweep.analysis.coherence.phases import normalized
-from groksweep.analysis.report.canvas import GREY, log_scale
+from groksweep.analysis.report.blocks.wording import number
 from groksweep.analysis.report.coherence.runs import FLOWS, Layer, ScoredRun
-from groksweep.analysis.report.wording import number
+from groksweep.analysis.report.figures.canvas import GREY, log_scale
 
 FLOW_COLOURS = {"overall": "#0072B2", "attention": "#E69F00", "mlp": "#CC79A7"}
 FLOW_KEY = {FLOWS[flow]: (colour, "-") for flow, colour in FLOW_COLOURS.items()}

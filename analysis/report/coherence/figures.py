@@ -6,15 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.collections import LineCollection
 
-from groksweep.analysis.report.canvas import (
-    GREY,
-    MAX_PANELS,
-    grid,
-    new_figure,
-    omission,
-    picture,
-    shortened,
-)
+from groksweep.analysis.report.blocks.document import Picture
 from groksweep.analysis.report.coherence.canvas import (
     BASELINE_KEY,
     BASELINES,
@@ -32,7 +24,15 @@ from groksweep.analysis.report.coherence.canvas import (
     step_axis,
 )
 from groksweep.analysis.report.coherence.runs import FLOWS, ScoredRun, by_arm
-from groksweep.analysis.report.document import Picture
+from groksweep.analysis.report.figures.canvas import (
+    GREY,
+    MAX_PANELS,
+    grid,
+    new_figure,
+    omission,
+    picture,
+    shortened,
+)
 
 _PHASES = (
     "Phase II, from memorization to the steepest rise of validation accuracy, is shaded; a run "

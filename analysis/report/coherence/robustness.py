@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from groksweep.analysis.coherence.phases import normalized
-from groksweep.analysis.report.canvas import new_figure, omission, picture
-from groksweep.analysis.report.cells import (
+from groksweep.analysis.report.blocks.cells import (
     Cell,
     Number,
 )
+from groksweep.analysis.report.blocks.document import Picture, Section, Table
 from groksweep.analysis.report.coherence.canvas import (
     BASELINES,
     broken_axis,
@@ -22,7 +22,7 @@ from groksweep.analysis.report.coherence.canvas import (
 )
 from groksweep.analysis.report.coherence.runs import FLOWS, ScoredRun, correlations
 from groksweep.analysis.report.coherence.wording import SYMBOLS, correlation
-from groksweep.analysis.report.document import Picture, Section, Table
+from groksweep.analysis.report.figures.canvas import new_figure, omission, picture
 
 _FIGURES = {"dims": " (the paper's Figure 5)", "samples": " (the paper's Figure 6)"}
 _VALUES_DRAWN = 10

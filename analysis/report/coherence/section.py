@@ -10,13 +10,15 @@ from groksweep.analysis.caveats import Caveat
 from groksweep.analysis.coherence.phases import TURNING_POINTS, WINDOW
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import mean
-from groksweep.analysis.report.cells import (
+from groksweep.analysis.report.blocks.cells import (
     Cell,
     Number,
     P,
     Value,
     Worded,
 )
+from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
+from groksweep.analysis.report.blocks.wording import clause
 from groksweep.analysis.report.coherence.figures import (
     arms_picture,
     attention_picture,
@@ -40,9 +42,7 @@ from groksweep.analysis.report.coherence.wording import (
     median_level,
     median_step,
 )
-from groksweep.analysis.report.document import Paragraph, Section, Table
 from groksweep.analysis.report.results import StudyResults
-from groksweep.analysis.report.wording import clause
 from groksweep.analysis.survival.contrasts import compare_column
 from groksweep.analysis.words import count, listing
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from groksweep.analysis.report.cells import (
+from groksweep.analysis.report.blocks.cells import (
     Number,
     Worded,
 )
+from groksweep.analysis.report.blocks.wording import NONE, number
 from groksweep.analysis.report.coherence.runs import Layer, ScoredRun
 from groksweep.analysis.report.results import median_of
-from groksweep.analysis.report.wording import NONE, number
 
 SYMBOLS = {"dims": "d", "samples": "N", "neighbours": "k"}
 NEARLY_FLAT = 100

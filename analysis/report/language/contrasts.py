@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from groksweep.analysis.inference.permutation import holm_correction
 from groksweep.analysis.inference.welch import Sample, Welch, welch
-from groksweep.analysis.report.cells import Cell, Number, P, Reference, Worded
-from groksweep.analysis.report.document import Table
+from groksweep.analysis.report.blocks.cells import Cell, Number, P, Reference, Worded
+from groksweep.analysis.report.blocks.document import Table
+from groksweep.analysis.report.blocks.wording import NONE, number, percent
 from groksweep.analysis.report.language.published import is_beside_paper, paper_arm, remarks
 from groksweep.analysis.report.language.tables import NAMES
 from groksweep.analysis.report.language_results import LanguageResults
 from groksweep.analysis.report.results import StudyResults
-from groksweep.analysis.report.wording import NONE, number, percent
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from groksweep.analysis.inference.estimate import MAX_LOG
-from groksweep.analysis.report.canvas import (
+from groksweep.analysis.report.blocks.document import Picture
+from groksweep.analysis.report.blocks.wording import number
+from groksweep.analysis.report.figures.canvas import (
     GREY,
     arm_colours,
     grid,
@@ -17,12 +19,10 @@ from groksweep.analysis.report.canvas import (
     picture,
     shortened,
 )
-from groksweep.analysis.report.document import Picture
 from groksweep.analysis.report.language.published import remarks, titled
 from groksweep.analysis.report.language.tables import NAMES
 from groksweep.analysis.report.language_results import LanguageResults
 from groksweep.analysis.report.results import StudyResults
-from groksweep.analysis.report.wording import number
 
 KAPPA_MEANS = ("kappa_arithmetic", "kappa")
 _LARGEST_DRAWN = 1e30  # a run on its way to diverging can overflow an axis

@@ -3,7 +3,8 @@
 import math
 
 from groksweep.analysis.inference.estimate import ALPHA
-from groksweep.analysis.report.document import Paragraph, Section
+from groksweep.analysis.report.blocks.document import Paragraph, Section
+from groksweep.analysis.report.blocks.wording import NONE, number, p_clause
 from groksweep.analysis.report.language.contrasts import (
     Change,
     changes_from_control,
@@ -30,7 +31,6 @@ from groksweep.analysis.report.language.tables import (
 )
 from groksweep.analysis.report.language_results import KAPPAS, LanguageResults
 from groksweep.analysis.report.results import StudyResults
-from groksweep.analysis.report.wording import NONE, number, p_clause
 from groksweep.analysis.runs import name_runs
 from groksweep.analysis.words import count, listing
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from groksweep.analysis.inference.welch import Sample
-from groksweep.analysis.report.cells import Cell, Number, Reference, Worded
-from groksweep.analysis.report.document import Table
+from groksweep.analysis.report.blocks.cells import Cell, Number, Reference, Worded
+from groksweep.analysis.report.blocks.document import Table
+from groksweep.analysis.report.blocks.wording import number
 from groksweep.analysis.report.language.published import paper_arm, titled
 from groksweep.analysis.report.language_results import BY_SEED, LanguageResults
 from groksweep.analysis.report.results import StudyResults
-from groksweep.analysis.report.wording import number
 
 NAMES = {
     "best_perplexity": "best perplexity",

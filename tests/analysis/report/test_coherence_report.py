@@ -13,10 +13,11 @@ from scipy.special import expit
 from groksweep.analysis import papers
 from groksweep.analysis.papers.coherence import rules
 from groksweep.analysis.papers.coherence.claims import judge
-from groksweep.analysis.report import build, canvas
+from groksweep.analysis.report import build
 from groksweep.analysis.report.coherence.canvas import broken_axis
 from groksweep.analysis.report.coherence.runs import scored_runs
 from groksweep.analysis.report.coherence_results import CoherenceResults
+from groksweep.analysis.report.figures import canvas
 from groksweep.analysis.report.kappa import GROUPS
 from groksweep.analysis.report.results import StudyResults, history_frame, runs_frame
 from groksweep.sweeps.design.analyses import built_in

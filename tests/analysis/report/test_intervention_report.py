@@ -8,7 +8,8 @@ import pytest
 from scipy import stats
 
 from groksweep.analysis.intervention import gaps, half_lives
-from groksweep.analysis.report import build, canvas
+from groksweep.analysis.report import build
+from groksweep.analysis.report.figures import canvas
 from groksweep.analysis.survival.contrasts import compare_pairs
 from tests.analysis.report.test_report import study, table
 

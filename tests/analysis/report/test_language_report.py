@@ -9,7 +9,7 @@ from scipy import stats
 from groksweep.analysis.inference.welch import Sample, welch
 from groksweep.analysis.papers.kappa.language import ARMS
 from groksweep.analysis.report import build
-from groksweep.analysis.report.document import Picture
+from groksweep.analysis.report.blocks.document import Picture
 from groksweep.analysis.report.language import figures
 from groksweep.analysis.report.language_results import BY_SEED, KAPPAS, language_results
 from groksweep.analysis.report.results import StudyResults, Watched, history_frame

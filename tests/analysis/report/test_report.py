@@ -9,7 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groksweep.analysis.inference.estimate import Estimate
-from groksweep.analysis.report import build, canvas, mediation_figures
+from groksweep.analysis.report import build
+from groksweep.analysis.report.blocks.wording import cell, number, p_value, percent
+from groksweep.analysis.report.figures import canvas
+from groksweep.analysis.report.figures import mediation as mediation_figures
 from groksweep.analysis.report.results import (
     StudyResults,
     Threshold,
@@ -17,7 +20,6 @@ from groksweep.analysis.report.results import (
     history_frame,
     runs_frame,
 )
-from groksweep.analysis.report.wording import cell, number, p_value, percent
 from groksweep.sweeps.design.analyses import built_in
 
 EVERY_ANALYSIS = [

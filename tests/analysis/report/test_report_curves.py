@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from groksweep.analysis.report import canvas
+from groksweep.analysis.report.figures import canvas
 from groksweep.cluster.storage.run_folder import RunFolder
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.design.study import Arm

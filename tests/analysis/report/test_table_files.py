@@ -16,12 +16,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groksweep.analysis.inference.estimate import Estimate
-from groksweep.analysis.report import build, canvas
-from groksweep.analysis.report.cells import Count, Number, P, Percent, Reference, Worded
-from groksweep.analysis.report.document import Table
-from groksweep.analysis.report.latex import latex
+from groksweep.analysis.report import build
+from groksweep.analysis.report.blocks.cells import Count, Number, P, Percent, Reference, Worded
+from groksweep.analysis.report.blocks.document import Table
+from groksweep.analysis.report.blocks.latex import latex
+from groksweep.analysis.report.blocks.table_files import table_files
+from groksweep.analysis.report.figures import canvas
 from groksweep.analysis.report.search_results import SearchResults, candidates_frame
-from groksweep.analysis.report.table_files import table_files
 from tests.analysis.report import test_coherence_report as coherence
 from tests.analysis.report import test_intervention_report as intervention
 from tests.analysis.report import test_language_report as language

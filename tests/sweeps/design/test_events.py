@@ -9,7 +9,7 @@ import pytest
 
 import groksweep
 from groksweep import Above, Arm, Below, Epochs, InputError, grid
-from groksweep.analysis.report import canvas
+from groksweep.analysis.report.figures import canvas
 from groksweep.sweeps.report.writing import current_report
 from tests.tiny import TINY, contents, open_store, tiny_study, train
 

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 import groksweep
 from groksweep import MLP, Arm, Below, Epochs, InputError, Model, Optimizer, Settings, Task
-from groksweep.analysis.report import canvas
+from groksweep.analysis.report.figures import canvas
 from groksweep.cluster.follow_ups.definition import reference_of, rows_of
 from groksweep.cluster.storage.arm_code import arm_record
 from groksweep.sweeps.design.catalog import find_study

@@ -9,7 +9,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from groksweep.analysis.report.canvas import (
+from groksweep.analysis.report.blocks.document import Picture
+from groksweep.analysis.report.figures.canvas import (
     arm_colours,
     grid,
     legend,
@@ -18,7 +19,6 @@ from groksweep.analysis.report.canvas import (
     panels,
     picture,
 )
-from groksweep.analysis.report.document import Picture
 from groksweep.analysis.report.results import HISTORY_COLUMNS, StudyResults
 from groksweep.analysis.survival.kaplan_meier import Curve, Survival
 

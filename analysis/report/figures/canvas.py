@@ -18,9 +18,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from groksweep.analysis.report.document import Picture
+from groksweep.analysis.report.blocks.document import Picture
+from groksweep.analysis.report.blocks.wording import number
 from groksweep.analysis.report.results import StudyResults
-from groksweep.analysis.report.wording import number
 
 WIDTH = 7.0
 MAX_PANELS = 9

@@ -6,9 +6,9 @@ from itertools import cycle
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from groksweep.analysis.report.canvas import GREY, PALETTE, grid, legend, log_scale, picture
-from groksweep.analysis.report.document import Picture
-from groksweep.analysis.report.dot_figures import interval_row, name_rows, rows_height
+from groksweep.analysis.report.blocks.document import Picture
+from groksweep.analysis.report.figures.canvas import GREY, PALETTE, grid, legend, log_scale, picture
+from groksweep.analysis.report.figures.dots import interval_row, name_rows, rows_height
 from groksweep.analysis.report.results import StudyResults
 from groksweep.analysis.survival.contrasts import TimeContrast
 

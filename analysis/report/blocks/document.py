@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
 from groksweep.analysis.caveats import Caveat
-from groksweep.analysis.report.cells import Cell, Reference, typed
+from groksweep.analysis.report.blocks.cells import Cell, Reference, typed
 
 
 @dataclass(frozen=True)

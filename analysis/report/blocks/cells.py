@@ -8,7 +8,7 @@ from numbers import Integral, Real
 import pandas as pd
 
 from groksweep.analysis.inference.estimate import Estimate
-from groksweep.analysis.report.wording import NONE, Format, cell, number, p_value, percent
+from groksweep.analysis.report.blocks.wording import NONE, Format, cell, number, p_value, percent
 
 Fields = dict[str, str | float | None]
 """A cell's CSV columns: its value under "", and under any other name a part, such as "low"."""

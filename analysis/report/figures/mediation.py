@@ -8,7 +8,8 @@ import pandas as pd
 from matplotlib.lines import Line2D
 
 from groksweep.analysis.mediation.landmark import LandmarkMediation
-from groksweep.analysis.report.canvas import (
+from groksweep.analysis.report.blocks.document import Picture
+from groksweep.analysis.report.figures.canvas import (
     GREY,
     grid,
     log_scale,
@@ -16,8 +17,7 @@ from groksweep.analysis.report.canvas import (
     picture,
     shortened,
 )
-from groksweep.analysis.report.document import Picture
-from groksweep.analysis.report.dot_figures import MAX_ROWS, interval_row, name_rows, rows_height
+from groksweep.analysis.report.figures.dots import MAX_ROWS, interval_row, name_rows, rows_height
 from groksweep.analysis.report.results import StudyResults
 
 _MARKERS = "osDPXv*"

@@ -8,8 +8,15 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from groksweep.analysis.inference.estimate import Estimate
-from groksweep.analysis.report.canvas import GREY, arm_colours, grid, log_scale, picture, shortened
-from groksweep.analysis.report.document import Picture
+from groksweep.analysis.report.blocks.document import Picture
+from groksweep.analysis.report.figures.canvas import (
+    GREY,
+    arm_colours,
+    grid,
+    log_scale,
+    picture,
+    shortened,
+)
 from groksweep.analysis.report.results import StudyResults, median_of
 
 MAX_ROWS = 60

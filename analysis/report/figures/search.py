@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from groksweep.analysis.report.canvas import (
+from groksweep.analysis.report.blocks.document import Picture
+from groksweep.analysis.report.figures.canvas import (
     GREY,
     MAX_PANELS,
     grid,
@@ -20,7 +21,6 @@ from groksweep.analysis.report.canvas import (
     picture,
     shortened,
 )
-from groksweep.analysis.report.document import Picture
 from groksweep.analysis.report.search_results import SearchResults
 
 _MARKS: dict[str, dict[str, Any]] = {

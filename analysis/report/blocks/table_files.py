@@ -5,9 +5,9 @@ import re
 from collections.abc import Container, Iterable, Iterator
 
 from groksweep.analysis.csv_text import csv_bytes
-from groksweep.analysis.report.cells import Reference, typed
-from groksweep.analysis.report.document import Table
-from groksweep.analysis.report.latex import latex
+from groksweep.analysis.report.blocks.cells import Reference, typed
+from groksweep.analysis.report.blocks.document import Table
+from groksweep.analysis.report.blocks.latex import latex
 
 _RESERVED = ("methods", "candidates")
 """The report has files of these names that are none of its tables."""

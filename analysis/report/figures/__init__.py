@@ -1,0 +1,1 @@
+"""The report's figures, and the canvas that they share."""
