@@ -34,5 +34,6 @@ lint: install
 bench: install
 	$(BIN)/python -m benchmarks.step
 	$(BIN)/python -m benchmarks.spectral
+	$(BIN)/python -m benchmarks.own_loop
 	$(BIN)/python -m benchmarks.sweep
 	$(BIN)/python -m benchmarks.gpu

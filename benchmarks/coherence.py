@@ -16,8 +16,8 @@ import torch
 import torch.nn.functional as F
 
 from groksweep.analysis.coherence.score import spectral_score
-from groksweep.cluster.follow_ups.definition import Snapshot
 from groksweep.cluster.follow_ups.gcs import GCS, Reference
+from groksweep.cluster.follow_ups.snapshots import Snapshot
 from groksweep.sweeps.coherence import STUDY
 from groksweep.trainables.loop.snapshots import weights_at
 from groksweep.trainables.loop.training import Run

@@ -11,6 +11,7 @@ from groksweep.cluster.execution.life_cycle import Watcher, Work, drive
 from groksweep.cluster.execution.recipes import Packed, recipe_of
 from groksweep.cluster.execution.store import Recipe
 from groksweep.cluster.follow_ups.definition import FollowUp
+from groksweep.cluster.follow_ups.snapshots import snapshot_maker
 from groksweep.cluster.follow_ups.stored import standing_follow_ups
 from groksweep.cluster.machines.memory import MemoryNeed
 from groksweep.cluster.machines.slots import Machines, Slots
@@ -22,6 +23,7 @@ from groksweep.cluster.storage.record import RunRecord, StudyRecord
 from groksweep.cluster.storage.restart import Origin
 from groksweep.cluster.storage.study_folder import FolderReading, RunState, at_origins
 from groksweep.cluster.tracking.tracker import Tracker
+from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.custom.code_copy import pickled
 
@@ -41,7 +43,7 @@ class StudyWatcher(Watcher, Protocol):
 class Sweep:
     folder: FolderReading
     asked: StudyRecord
-    settings: Mapping[str, Settings]
+    settings: Mapping[str, RunSettings]
     """By arm."""
     follow_ups: Mapping[str, FollowUp]
     machines: Machines
@@ -72,6 +74,11 @@ class Sweep:
         """Of the arms that have runs to train."""
         arms = dict.fromkeys(run.arm for run in self._untrained(self.planned[1]))
         return MemoryNeed.of({arm: self.settings[arm] for arm in arms})
+
+    @property
+    def of_parts(self) -> dict[str, Settings]:
+        """The settings of those arms that are no loops of the user's."""
+        return {arm: one for arm, one in self.settings.items() if isinstance(one, Settings)}
 
     def states_in(self, record: StudyRecord) -> list[RunState]:
         """Pick the runs that were asked for out of the extended study."""
@@ -105,12 +112,12 @@ class Sweep:
         """After `_recipes`, since which the tasks hold their splits."""
         return {
             (arm, name): Packed(
-                pickled((*parts, settings.label_noise), parts, f"The follow-up {name}"),
+                pickled((follow_up, snapshot_maker(settings)), own, f"The follow-up {name}"),
                 settings.snapshot_bytes,
             )
             for name, follow_up in self._follow_ups_in(record).items()
             for arm, settings in self.settings.items()
-            for parts in [(follow_up, settings.task, settings.model)]
+            for own in [[follow_up, *settings.own_parts]]
         }
 
 

@@ -18,13 +18,14 @@ MEMBERS = {
     "Optimizer": "build update",
     "Regularizer": " ".join(HOOKS),
     "Results": "histories times follow_up snapshot runs path",
+    "Run": "steps log seed device",
     "Section": "text table figure finding",
     "Settings": "changed",
     "Snapshot": "model train val task seed step",
     "Task": "examples split fresh_batch data_of vocabulary",
 }
 """The methods and attributes that the manual names."""
-HANDED_OUT = ("Context", "InputError", "Results", "Snapshot")
+HANDED_OUT = ("Context", "InputError", "Results", "Run", "Snapshot")
 """Users receive these, and do not construct them."""
 
 

@@ -27,7 +27,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def checkout(tmp_path, monkeypatch):
     """The folder that the manual's commands are run in, with the README's study saved in it."""
     shutil.copytree(ROOT / "docs", tmp_path / "docs")
-    (tmp_path / "stay_close.py").write_text(*blocks(README, "python"))
+    (tmp_path / "stay_close.py").write_text(blocks(README, "python")[-1])
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     return tmp_path
@@ -38,6 +38,7 @@ def test_each_arm_of_an_example_trains_another_model(example, tmp_path, monkeypa
     monkeypatch.setattr(sys, "path", list(sys.path))
     study = find_study(shutil.copy(example, tmp_path))
     changes = {"width": 8} if example.stem in ("own_parts", "fresh_batches") else SIZES
+    changes = {} if study.train else changes
     folder = train(tmp_path, study, seeds=1, horizon=Epochs(3), changes=changes)
     assert len({weights for _, weights, _, _ in contents(folder).values()}) == len(study.arms) > 1
 

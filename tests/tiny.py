@@ -77,11 +77,14 @@ def work(store, run, epochs=None):
     if assignment is None:
         return
     training = pickle.loads(assignment.recipe.pickled_start)(run.seed, resume=assignment.checkpoint)
-    is_last = False
-    while not is_last:
-        training.advance(run.stop, seconds=0)
-        is_last = run.stop.reached(training.progress) or training.progress.age == epochs
+
+    def commit(is_last):
         assert store.commit(run.run_id, assignment.attempt, *training.checkpoint(), is_last)
+        return not is_last
+
+    training.train_to(run.stop, 0, lambda: commit(training.progress.age == epochs))
+    if run.stop.reached(training.progress):
+        commit(True)
 
 
 def train(results, study, **options):

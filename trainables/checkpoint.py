@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from groksweep.trainables.progress import Progress, Row
 
+MAX_SNAPSHOT_BYTES = 64 << 20
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -21,6 +23,8 @@ class Summary:
     """The digest of each file that the user's code has read."""
     split: str = ""
     """The digest of the run's examples, if the user's own `split` made them."""
+    after_the_loop: Row = field(default_factory=dict)
+    """What a user's function logged then. A longer run would not, so it is not in the history."""
 
 
 @dataclass(frozen=True)
@@ -39,5 +43,6 @@ class Trail:
     """By step."""
 
     @property
-    def snapshot_bytes(self) -> int:
-        return sum(map(len, self.snapshots.values()))
+    def is_full(self) -> bool:
+        """Then the run commits ahead of time."""
+        return sum(map(len, self.snapshots.values())) >= MAX_SNAPSHOT_BYTES

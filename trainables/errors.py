@@ -11,6 +11,10 @@ class InputError(ValueError):
     """A study, setting or option cannot be used. The message names the cause and the way out."""
 
 
+class LastingError(InputError):
+    """A fault of the user's code that another attempt would only repeat."""
+
+
 class MachineError(RuntimeError):
     """This machine can train no run at all, so another attempt would be in vain."""
 

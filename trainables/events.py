@@ -95,6 +95,8 @@ class Sighting:
     """The age at which it had held for long enough."""
     was_lost: bool | None = None
     """None until it has been evaluated after that."""
+    is_measured: bool = False
+    """Whether the history has its measure at all. If not, a run cannot be censored."""
 
     @property
     def event(self) -> Event:
@@ -113,9 +115,10 @@ class Sighting:
         if self.confirmed_at is not None:
             return replace(self, was_lost=self.was_lost or not holds)
         if not holds:
-            return Sighting(self.text)
+            return Sighting(self.text, is_measured=True)
         streak = self.streak + 1
-        return Sighting(self.text, self.since or age, streak, age if streak >= event.held else None)
+        confirmed_at = age if streak >= event.held else None
+        return Sighting(self.text, self.since or age, streak, confirmed_at, is_measured=True)
 
 
 @dataclass(frozen=True)

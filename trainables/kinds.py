@@ -36,13 +36,13 @@ class Kind:
         """Whether an evaluation at this age measures κ."""
         raise NotImplementedError
 
-    def is_always_drawn(self, age: int, evaluate_every: int) -> bool:
-        """Whether a thinned curve keeps the whole row of this age."""
+    def is_always_drawn(self, age: int, before: int, evaluate_every: int) -> bool:
+        """Whether a thinned curve keeps the whole row of this age. `before` is the last row's."""
         raise NotImplementedError
 
 
 class Classification(Kind):
-    unit = "epoch"
+    unit: ClassVar[Unit] = "epoch"
     longest_horizon = MAX_EPOCHS
     can_grok = True
     is_quickly_evaluated = True
@@ -63,7 +63,7 @@ class Classification(Kind):
         stride: int = 2 * 10 ** (len(str(age)) - 2)
         return age % stride == 0
 
-    def is_always_drawn(self, age: int, evaluate_every: int) -> bool:
+    def is_always_drawn(self, age: int, before: int, evaluate_every: int) -> bool:
         return _is_round(age, digits=2)
 
 
@@ -85,13 +85,26 @@ class Language(Kind):
     def has_kappa(self, age: int) -> bool:
         return True
 
-    def is_always_drawn(self, age: int, evaluate_every: int) -> bool:
+    def is_always_drawn(self, age: int, before: int, evaluate_every: int) -> bool:
         return _is_round(math.ceil(age / evaluate_every), digits=3)
 
 
-CLASSIFICATION, LANGUAGE = Classification(), Language()
+class Loop(Classification):
+    """A user's own loop, each of whose steps counts as an epoch does elsewhere."""
+
+    unit = "step"
+    longest_horizon = 10 * MAX_EPOCHS
+    is_quickly_evaluated = False
+    title = "κ and grokking"
+
+    def is_always_drawn(self, age: int, before: int, evaluate_every: int) -> bool:
+        """The first row at or after each round age, since a loop logs whenever it likes."""
+        return bool(age - age % 10 ** max(0, len(str(age)) - 2) > before)
+
+
+CLASSIFICATION, LANGUAGE, LOOP = Classification(), Language(), Loop()
 KINDS: dict[Unit, Kind] = {kind.unit: kind for kind in (CLASSIFICATION, LANGUAGE)}
-"""Stored results name a kind by its unit."""
+"""Stored results name the kind of a task by its unit."""
 
 
 def _is_round(number: int, digits: int) -> bool:

@@ -10,6 +10,8 @@ from groksweep.trainables.events import Events, Sighting
 
 Row = dict[str, float]
 """One evaluation in a run's history. The first describes the initial weights."""
+DIVERGED = "diverged"
+"""The rows of a user's own loop have no epoch, and say so themselves if its model has diverged."""
 Unit = Literal["epoch", "step"]
 
 LANDMARK_EPOCH = 10
@@ -39,7 +41,7 @@ class Progress:
 
     unit: Unit = "epoch"
     epoch: int = 0
-    """How many are complete."""
+    """How many are complete. Of a user's own loop, each step counts as one."""
     step: int = 0
     sightings: tuple[Sighting, ...] = ()
     """Of the events that the run waits for."""
@@ -51,6 +53,8 @@ class Progress:
     perplexity: float | None = None
     best_perplexity: float | None = None
     best_step: int | None = None
+    has_returned: bool = False
+    """Whether a user's own loop has ended by itself."""
 
     @classmethod
     def of(cls, unit: Unit, events: Events, rows: Iterable[Row] = ()) -> "Progress":
@@ -85,7 +89,8 @@ class Progress:
         return f"{self.unit} {self.age:,}"
 
     def after(self, row: Row) -> "Progress":
-        diverged = not all(math.isfinite(row.get(name, 0)) for name in _FINITE_UNLESS_DIVERGED)
+        watched = (row.get(name, 0) for name in _FINITE_UNLESS_DIVERGED)
+        diverged = not all(map(math.isfinite, watched)) if "epoch" in row else DIVERGED in row
         age = int(row[self.unit])
 
         def seen(sighting: Sighting) -> Sighting:
@@ -93,19 +98,19 @@ class Progress:
 
         progress = replace(
             self,
-            epoch=int(row["epoch"]),
+            epoch=int(row.get("epoch", age)),
             step=int(row.get("step", self.step)),
             sightings=tuple(map(seen, self.sightings)),
             memorizing=self.memorizing and seen(self.memorizing),
             diverged_at=age if diverged else None,
-            val_accuracy=row.get("val_accuracy"),
+            val_accuracy=row.get("val_accuracy", self.val_accuracy),
         )
-        if "val_perplexity" in row:
+        if "val_perplexity" in row and "epoch" in row:
             return progress._with_perplexity(row["val_perplexity"], int(row["step"]))
-        return replace(
-            progress,
-            kappa_landmark=row.get("kappa") if age == LANDMARK_EPOCH else self.kappa_landmark,
-            kappa_at_100=row.get("kappa") if age == SAME_AGE_EPOCH else self.kappa_at_100,
+        if age == LANDMARK_EPOCH:
+            return replace(progress, kappa_landmark=row.get("kappa"))
+        return (
+            replace(progress, kappa_at_100=row.get("kappa")) if age == SAME_AGE_EPOCH else progress
         )
 
     def _with_perplexity(self, perplexity: float, step: int) -> "Progress":
@@ -136,7 +141,14 @@ class Stop:
         return min(self.horizon, max(self.min_epochs, after_grok, *confirmed))
 
     def ends(self, progress: Progress) -> bool:
-        return progress.diverged_at is not None or progress.age >= self.last_age(progress)
+        has_seen_all = progress.sightings and all(one.age for one in progress.sightings)
+        if progress.diverged_at is not None or (progress.has_returned and has_seen_all):
+            return True
+        return progress.age >= self.last_age(progress)
+
+    def next_rest(self, progress: Progress) -> int:
+        """The age at which training stops next, for all that is known so far."""
+        return min(self.last_age(progress), self.pause or self.horizon)
 
     def reached(self, progress: Progress) -> bool:
         """Whether training stops here, for good or for a pause."""
@@ -152,7 +164,8 @@ def outcome(progress: Progress, stop: Stop, *, crashed: bool) -> Outcome:
         return Outcome.GROKKED
     if progress.diverged_at is not None:
         return Outcome.DIVERGED
-    return Outcome.CENSORED if progress.sightings else Outcome.COMPLETED
+    was_watched = progress.sightings and progress.sightings[0].is_measured
+    return Outcome.CENSORED if was_watched else Outcome.COMPLETED
 
 
 def depends_on_horizon(schedule: str, warmup_fraction: float) -> bool:

@@ -10,8 +10,16 @@ def cautions(results: StudyResults) -> list[str]:
     if results.is_search:
         unfinished = ["Provisional: the search has runs that are unfinished."] * results.provisional
         return [*unfinished, *_reduced_search(results), *_changed_settings(results)]
-    parts = (_unfinished, _crashed, _reduced, _reduced_search, _changed_settings, _compared_at)
-    return [caution for part in parts for caution in part(results)]
+    parts = (
+        _unfinished,
+        _crashed,
+        _copies,
+        _reduced,
+        _reduced_search,
+        _changed_settings,
+        _compared_at,
+    )
+    return [*results.never_logged, *(caution for part in parts for caution in part(results))]
 
 
 def _unfinished(results: StudyResults) -> list[str]:
@@ -45,9 +53,19 @@ def _crashed(results: StudyResults) -> list[str]:
     ]
 
 
+def _copies(results: StudyResults) -> list[str]:
+    runs = results.runs[results.runs["diverged_at"].isna()].dropna(subset="weights_sha256")
+    if (copies := runs[runs.duplicated(["arm", "weights_sha256"], keep=False)]).empty:
+        return []
+    return [
+        f"Some seeds of one arm ended with the very same weights ({name_runs(copies)}). If the "
+        "code ignores its seed, they are one run, and the intervals and tests are too sure."
+    ]
+
+
 def _reduced(results: StudyResults) -> list[str]:
     runs, full = results.runs, results.design
-    unit = "epochs" if results.language is None else "steps"
+    unit = f"{results.epoch_name}s" if results.language is None else "steps"
     return _reductions(
         "The quick preset reduces the study to" if full["quick"] else "Reduced to",
         (len(results.arms), full["arms"], "arms"),
@@ -66,7 +84,11 @@ def _reduced_search(results: StudyResults) -> list[str]:
         (len(search.spaces), full["arms"], "arms"),
         (trials, full["trials"], "candidates per arm"),
         (search.seeds, full["seeds"], "seeds"),
-        (search.horizon, min(full["horizon"], results.design["horizon"]), "epochs per run"),
+        (
+            search.horizon,
+            min(full["horizon"], results.design["horizon"]),
+            f"{search.unit}s per run",
+        ),
     )
 
 
@@ -83,13 +105,14 @@ def _changed_settings(results: StudyResults) -> list[str]:
 def _compared_at(results: StudyResults) -> list[str]:
     if results.language is not None:
         return language_cautions(results, results.language)
-    if results.time_unit == "step" and not results.has_kappa:
+    if not results.has_equal_epochs and not results.has_kappa:
         return ["The arms' epochs differ in length, so time to grok is compared in steps."]
-    if results.time_unit == "step":
+    if not results.has_equal_epochs:
         return [
             "The arms' epochs differ in length, so time to grok and κ are compared in steps. κ is "
             "measured by epoch, so there is no common landmark, and no mediation."
         ]
     if results.age < SAME_AGE and not results.provisional:
-        return [f"Not every run reached epoch {SAME_AGE}, so κ is compared at {results.age}."]
+        age = f"{results.epoch_name} {SAME_AGE}"
+        return [f"Not every run reached {age}, so κ is compared at {results.age}."]
     return []

@@ -27,7 +27,8 @@ def further_event_sections(results: StudyResults) -> list[Section]:
 
 
 def _add(section: Section, results: StudyResults, name: str, event: Threshold) -> None:
-    runs = results.observed
+    if (runs := results.observed.dropna(subset=f"{name}_time")).empty:
+        return
     runs = results.in_time_unit(runs.assign(time=runs[f"{name}_time"], event=runs[f"{name}_event"]))
     survival = survival_by_arm(runs, tau=float(runs["horizon"].min()))
     contrasts: dict[str, TimeContrast] = {}

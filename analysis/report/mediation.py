@@ -39,10 +39,10 @@ def mediation_sections(results: StudyResults) -> list[Section]:
         section.blocks.append(Paragraph(f"The mediation cannot be estimated. {error}"))
     else:
         section.numbers["mediation"] = headline
-        section.findings.append(_finding(headline, name))
+        section.findings.append(_finding(headline, results))
         section.blocks.append(
             Paragraph(
-                f"The mediator is {column} at epoch {LANDMARK}, before grokking, so it cannot be a "
+                f"The mediator is {column} at {_age(results)}, before grokking, so it cannot be a "
                 "result of grokking. Its effect is learned from how runs of the same arm differ, "
                 "beyond what their seeds explain. Censored runs count as not grokked by τ."
             )
@@ -54,7 +54,7 @@ def mediation_sections(results: StudyResults) -> list[Section]:
     _add_cox(section, results)
     if results.mediator:
         return [section]
-    views = {f"κ at epoch {LANDMARK}": _at_landmark(results, LANDMARK), "final κ": results.observed}
+    views = {f"κ at {_age(results)}": _at_landmark(results, LANDMARK), "final κ": results.observed}
     caption = (
         "κ against time to grok. A censored run is drawn at its horizon. Final κ is measured "
         "after grokking, and at different ages."
@@ -66,6 +66,10 @@ def mediation_sections(results: StudyResults) -> list[Section]:
 def _mediator(results: StudyResults) -> tuple[str, str]:
     """Its name, and its column."""
     return (results.mediator, results.mediator) if results.mediator else ("κ", LOG_KAPPA)
+
+
+def _age(results: StudyResults, landmark: int = LANDMARK) -> str:
+    return f"{results.epoch_name} {landmark}"
 
 
 def _at_landmark(results: StudyResults, landmark: int) -> pd.DataFrame:
@@ -84,8 +88,8 @@ def _mediate(results: StudyResults, landmark: int, adjust: Sequence[str] = ()) -
     )
 
 
-def _finding(mediation: LandmarkMediation, name: str) -> str:
-    overall = mediation.overall
+def _finding(mediation: LandmarkMediation, results: StudyResults) -> str:
+    name, overall = _mediator(results)[0], mediation.overall
     verdict = (
         f"{name} carries part of the arms' effect on time to grok, under the assumptions below"
         if overall.indirect.excludes(0)
@@ -93,8 +97,8 @@ def _finding(mediation: LandmarkMediation, name: str) -> str:
     )
     return (
         f"{verdict}. On average an arm changes the restricted mean time by "
-        f"{clause(overall.total, ' epochs')}, of which {clause(overall.indirect)} go through "
-        f"{name} at epoch {LANDMARK}."
+        f"{clause(overall.total, f' {results.epoch_name}s')}, of which "
+        f"{clause(overall.indirect)} go through {name} at {_age(results)}."
         + (
             f" That split extrapolates far beyond how {name} varies within arms."
             * overall.extrapolates
@@ -112,24 +116,24 @@ def _path_picture(mediation: LandmarkMediation, results: StudyResults) -> Pictur
         f"{per}, within arms and seeds.",
         nodes=(
             f"an arm, against\n{mediation.control}",
-            f"{column} at epoch {LANDMARK}",
+            f"{column} at {_age(results)}",
             "time to grok",
         ),
         a=f"shift {cell(overall.a)}",
         b="\n".join(f"{name} {cell(slope)}" for name, slope in slopes.items() if slope),
-        direct=f"direct: {cell(overall.direct)} epochs",
-        indirect=f"indirect: {cell(overall.indirect)} epochs",
+        direct=f"direct: {cell(overall.direct)} {results.epoch_name}s",
+        indirect=f"indirect: {cell(overall.indirect)} {results.epoch_name}s",
     )
 
 
 def _add_variants(section: Section, results: StudyResults, headline: LandmarkMediation) -> None:
     name, column = _mediator(results)
     variants: dict[str, tuple[int, Sequence[str]]] = {
-        f"{name} at epoch {landmark}": (landmark, ())
+        f"{name} at {_age(results, landmark)}": (landmark, ())
         for landmark in sorted((LANDMARK, *OTHER_LANDMARKS))
     }
     if column not in ("val_loss", "weight_norm"):
-        variants[f"{name} at epoch {LANDMARK}, adjusted"] = (LANDMARK, _ADJUSTMENTS)
+        variants[f"{name} at {_age(results)}, adjusted"] = (LANDMARK, _ADJUSTMENTS)
     effects: dict[str, Effects] = {}
     notes = []
     for label, variant in variants.items():
@@ -164,5 +168,5 @@ def _add_cox(section: Section, results: StudyResults) -> None:
             notes.append(f"There is no Cox model {label}. {error}")
     if models:
         section.numbers["cox"] = models
-        section.blocks.append(cox_table(f"Cox model on {column} at epoch {LANDMARK}", models))
+        section.blocks.append(cox_table(f"Cox model on {column} at {_age(results)}", models))
     section.note(notes)

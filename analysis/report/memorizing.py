@@ -19,7 +19,9 @@ def definition(results: StudyResults) -> str:
     if not _is_defined(results):
         return "Name an event `memorized` to say what memorizing is."
     memorizing = results.events[results.arms[0]].memorizing
-    return f"Memorizing is {memorizing}. The delay is in epochs from then to grokking."
+    return (
+        f"Memorizing is {memorizing}. The delay is in {results.epoch_name}s from then to grokking."
+    )
 
 
 def delay_table(results: StudyResults) -> Table:
@@ -34,7 +36,7 @@ def delay_table(results: StudyResults) -> Table:
         "Memorizing, and keeping what was learned",
         (
             "arm",
-            "median epoch of memorizing",
+            f"median {results.epoch_name} of memorizing",
             "median delay",
             "memorized first",
             "fell below the threshold again",

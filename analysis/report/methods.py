@@ -33,13 +33,15 @@ def methods_paragraph(results: StudyResults, numbers: Mapping[str, Any]) -> str:
         f"We trained {count(len(runs), 'run')}: {count(len(results.arms), 'arm')} on "
         f"{count(runs['seed'].nunique(), 'seed')}, for at most {horizons} "
         f"{'step' if results.language else results.time_unit}s.",
-        "A seed fixes the data split, the initial weights and the batch order in every arm.",
+        "Every arm has the same seeds, with which the random generators are seeded at the start."
+        if results.is_loop
+        else "A seed fixes the data split, the initial weights and the batch order in every arm.",
         f"The arms differ in {', '.join(varied)}." if varied else "",
         f"The control is {results.control}."
         if len(results.arms) > 1 and not results.is_search
         else "",
         ""
-        if any("optimizer" in s for s in results.settings.values())
+        if results.is_loop or any("optimizer" in s for s in results.settings.values())
         else "The optimizer is AdamW.",
         f"In every arm, {_written(shared)}.",
         _grokking(results) if results.language is None else "",

@@ -94,6 +94,10 @@ class StudyResults:
     """What a user's own measures and follow-ups have logged."""
     own_problems: Sequence[str] = ()
     search: SearchResults | None = None
+    is_loop: bool = False
+    """Of a user's own. Its steps then stand in the columns for epochs."""
+    never_logged: Sequence[str] = ()
+    """Sentences on the runs that lack an event's measure."""
 
     @property
     def arms(self) -> list[str]:
@@ -119,9 +123,22 @@ class StudyResults:
         return bool(self.runs["seed"].nunique() == 1)
 
     @property
+    def epoch_name(self) -> str:
+        """What to call the unit of the columns for epochs."""
+        return "step" if self.is_loop else "epoch"
+
+    @property
+    def has_equal_epochs(self) -> bool:
+        return len(set(self.steps_per_epoch.values())) == 1
+
+    @property
     def time_unit(self) -> str:
         """Times are compared in steps where epochs differ in length."""
-        return "epoch" if len(set(self.steps_per_epoch.values())) == 1 else "step"
+        return self.epoch_name if self.has_equal_epochs else "step"
+
+    def method_of(self, arm: str) -> str:
+        """As in `runs.csv`: a loop that has none goes by its function's name."""
+        return str(self.settings[arm].get("method", self.settings[arm].get("train")))
 
     @property
     def has_times(self) -> bool:
@@ -135,7 +152,7 @@ class StudyResults:
     @property
     def allows_mediation(self) -> bool:
         """It needs finished runs, and an epoch that is the same age in all arms."""
-        return self.has_times and not self.provisional and self.time_unit == "epoch"
+        return self.has_times and not self.provisional and self.has_equal_epochs
 
     @cached_property
     def observed(self) -> pd.DataFrame:
@@ -158,7 +175,7 @@ class StudyResults:
         return self.in_time_unit(self.observed)
 
     def in_time_unit(self, runs: pd.DataFrame) -> pd.DataFrame:
-        scale = 1 if self.time_unit == "epoch" else runs["arm"].map(self.steps_per_epoch)
+        scale = 1 if self.has_equal_epochs else runs["arm"].map(self.steps_per_epoch)
         return runs.assign(time=runs["time"] * scale, horizon=runs["horizon"] * scale)
 
     @property
@@ -181,7 +198,7 @@ class StudyResults:
     @cached_property
     def horizons(self) -> "pd.Series[int]":
         """Of each run, in `time_unit`."""
-        is_as_stored = self.time_unit == "epoch" or self.language is not None
+        is_as_stored = self.has_equal_epochs or self.language is not None
         return self.runs["horizon"] * (
             1 if is_as_stored else self.runs["arm"].map(self.steps_per_epoch)
         )
@@ -192,7 +209,7 @@ class StudyResults:
 
         In steps, κ is interpolated between the two epochs at which it was measured.
         """
-        if self.time_unit == "epoch":
+        if self.has_equal_epochs:
             return self.age, self.aged
         runs = self._sound
         rows = self.histories.dropna(subset="kappa").merge(runs[["run_id", "arm"]])

@@ -32,7 +32,7 @@ def search_sections(results: StudyResults) -> list[Section]:
     section.note(_notes(search, winners))
     section.blocks += [progress_picture(search), space_picture(search)]
     section.findings += [_winner_finding(search, row) for row in winners.itertuples()][:ONE_BY_ONE]
-    section.findings.append(_pruning_finding(candidates))
+    section.findings.append(_pruning_finding(candidates, search.unit))
     section.numbers["search"] = {
         "objective": search.objective,
         "winners": {row.arm: row.name for row in winners.itertuples()},
@@ -53,11 +53,12 @@ def candidates_csv(search: SearchResults) -> bytes:
 
 
 def search_methods(search: SearchResults) -> str:
+    end = f"{search.unit} {search.horizon:,}"
     budgets = dict.fromkeys(str(n) for n in sorted(map(len, search.by_arm().values())))
     objective = (
-        f"the mean time to grok, restricted to {search.horizon:,} epochs"
+        f"the mean time to grok, restricted to {search.horizon:,} {search.unit}s"
         if search.objective == "time"
-        else f"{search.measure}, provided that every run grokked by epoch {search.horizon:,}"
+        else f"{search.measure}, provided that every run grokked by {end}"
     )
     return (
         f"The search had {' or '.join(budgets)} candidates per arm, the first being the arm's own "
@@ -103,10 +104,11 @@ def _budget_table(search: SearchResults) -> Table:
     ]
     return Table(
         "What was searched",
-        ("arm", "candidates", "complete", "pruned", "epochs trained", "space"),
+        ("arm", "candidates", "complete", "pruned", f"{search.unit}s trained", "space"),
         rows,
-        f"A candidate is {count(search.seeds, 'run')} of up to {search.horizon:,} epochs. A pruned "
-        "one has no result, and its runs are not censored. tables/candidates.csv lists them all.",
+        f"A candidate is {count(search.seeds, 'run')} of up to {search.horizon:,} {search.unit}s. "
+        "A pruned one has no result, and its runs are not censored. tables/candidates.csv lists "
+        "them all.",
     )
 
 
@@ -162,13 +164,13 @@ def _winner_finding(search: SearchResults, winner: Any) -> str:
     return f"The best of {tried} candidates is {winner.name}: {_written(winner.settings)}."
 
 
-def _pruning_finding(candidates: pd.DataFrame) -> str:
+def _pruning_finding(candidates: pd.DataFrame, unit: str) -> str:
     pruned = int((candidates["state"] == "pruned").sum())
     trained, spared = int(candidates["epochs"].sum()), int(candidates["spared_epochs"].sum())
     if not pruned:
-        return f"The search trained {count(trained, 'epoch')}, and pruned no candidate."
+        return f"The search trained {count(trained, unit)}, and pruned no candidate."
     return (
-        f"The search trained {count(trained, 'epoch')}. Pruning {pruned} of its {len(candidates)} "
+        f"The search trained {count(trained, unit)}. Pruning {pruned} of its {len(candidates)} "
         f"candidates saved up to {spared:,} more, or {percent(spared / (trained + spared))} of the "
         "training: that many if their stopped runs would never have grokked."
     )

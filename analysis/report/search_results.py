@@ -23,11 +23,12 @@ class SearchResults:
     candidates: pd.DataFrame
     """With `arm`, `number`, `name`, `settings`, `state`, `pause`, `objective`, `grokked`, `epochs`,
     `spared_epochs` and `is_winner`. Only a complete candidate has an objective."""
+    unit: str = "epoch"
 
     @property
     def measure(self) -> str:
         is_time = self.objective == "time"
-        return "mean epochs to grok" if is_time else f"κ at epoch {self.kappa_epoch}"
+        return f"mean {self.unit}s to grok" if is_time else f"κ at {self.unit} {self.kappa_epoch}"
 
     def by_arm(self) -> dict[str, pd.DataFrame]:
         return {str(arm): rows for arm, rows in self.candidates.groupby("arm", sort=False)}

@@ -34,6 +34,8 @@ def timing_section(results: StudyResults) -> Section:
         section.blocks.append(Paragraph("Some runs have not been trained far enough to tell."))
     elif not any(watched.awaited for watched in results.events.values()):
         section.blocks.append(Paragraph("The study has no event to time. Give it `events`."))
+    elif results.timed.empty and results.never_logged:
+        section.blocks.append(Paragraph("No run has logged the event's measure."))
     elif results.timed.empty:
         section.blocks.append(Paragraph("No run with a grok target has a result yet."))
     else:
@@ -81,7 +83,7 @@ def _add_single_runs(section: Section, results: StudyResults) -> None:
         )
         for run in results.timed.itertuples()
     ]
-    header = ("arm", f"grok {results.time_unit}", "epoch of memorizing", "delay")
+    header = ("arm", f"grok {results.time_unit}", f"{results.epoch_name} of memorizing", "delay")
     section.blocks.append(
         Table(
             "Time to grok in each arm's one run",
@@ -127,7 +129,8 @@ def _add_contrasts(section: Section, results: StudyResults, survival: Survival) 
         )
     if survival.events == 0:
         section.findings.append(
-            "No run grokked, so there is not enough evidence on timing. A larger --epochs goes on."
+            "No run grokked, so there is not enough evidence on timing. A larger "
+            f"--{results.epoch_name}s goes on."
         )
     elif results.is_a_first_look:
         times = (f"{name} {number(arm.rmst.value)}" for name, arm in survival.arms.items())

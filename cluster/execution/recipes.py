@@ -5,25 +5,25 @@ from dataclasses import dataclass
 from functools import partial
 
 from groksweep.cluster.execution.store import Recipe
-from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.custom.code_copy import pickled
-from groksweep.trainables.loop.training import Run
 from groksweep.trainables.packs.fused import pack_key
+from groksweep.trainables.runs import start_run
 
 
 @dataclass(frozen=True)
 class Packed:
-    """A follow-up with one arm's task and model, ready to be sent."""
+    """A follow-up with what makes one arm's snapshots, ready to be sent."""
 
     pickled_parts: bytes
     snapshot_bytes: int
 
 
-def recipe_of(arm: str, settings: Settings, seeds: Iterable[int] = ()) -> Recipe:
-    settings.task._prepare(seeds)
+def recipe_of(arm: str, settings: RunSettings, seeds: Iterable[int] = ()) -> Recipe:
+    cached_files = settings.prepare(seeds)
     return Recipe(
-        pickled(partial(Run, settings), settings.own_parts, f"The code of arm {arm!r}"),
+        pickled(partial(start_run, settings), settings.own_parts, f"The code of arm {arm!r}"),
         settings.numerics_version,
-        settings.task.cached_files(),
+        cached_files,
         pack_key(settings),
     )

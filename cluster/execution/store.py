@@ -42,7 +42,7 @@ class Recipe:
     """How an arm is trained. The store needs no torch, so it leaves the settings packed."""
 
     pickled_start: bytes
-    """`Run`, with the arm's settings filled in."""
+    """`start_run`, with the arm's settings filled in."""
     numerics_version: int
     cached_files: tuple[str, ...] = ()
     pack_key: str | None = None

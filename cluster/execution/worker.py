@@ -8,11 +8,11 @@ import sys
 import time
 import traceback
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from groksweep.cluster.execution.printed import caught
 from groksweep.cluster.execution.store import Assignment, Heartbeat, Order
@@ -22,20 +22,19 @@ from groksweep.cluster.storage.record import RunRecord
 from groksweep.trainables.cache import cache_folder
 from groksweep.trainables.custom.redaction import without_secrets
 from groksweep.trainables.custom.user_code import described, users_lines, users_place
-from groksweep.trainables.custom.watchdog import StuckError, listeners
-from groksweep.trainables.errors import CannotResumeError, MachineError
+from groksweep.trainables.custom.watchdog import listeners
+from groksweep.trainables.errors import CannotResumeError, LastingError, MachineError
 from groksweep.trainables.progress import Stop
 
 if TYPE_CHECKING:
     from groksweep.trainables.loop.training import Run
     from groksweep.trainables.packs.pack import Pack
+    from groksweep.trainables.runs import AnyRun
 
 HEARTBEAT_SECONDS = 1.0
 """How long a worker trains between heartbeats, and so how soon it notices Ctrl-C."""
 TRAINING_PER_SAVING = 25
 """Train at least this many times as long as the last commits took: saving stays under 5%."""
-MAX_SNAPSHOT_BYTES = 64 << 20
-"""A run that holds more than this commits ahead of time."""
 
 
 class Line(Protocol):
@@ -61,7 +60,7 @@ class Terms:
 class _Attempt:
     token: str
     run_id: str
-    run: "Run"
+    run: "AnyRun"
     stop: Stop
     can_fuse: bool
     is_suspect: bool
@@ -97,6 +96,9 @@ class Worker:
             return
         try:
             self._train(training)
+        except CannotResumeError as error:  # a user's own loop finds that out only now
+            self._open.remove(training[0])
+            self._start_again(training[0].run_id, training[0].token, error)
         except Exception:
             self._fail(training)
         else:
@@ -122,8 +124,7 @@ class Worker:
         except MachineError as error:
             self._line.ask("abort", f"On {socket.gethostname()}: {error}")
         except CannotResumeError as error:
-            self._line.ask("start_again", run_id, assignment.attempt, str(error))
-            self._waiting.appendleft(run_id)
+            self._start_again(run_id, assignment.attempt, error)
         except Exception:
             self._report_failure({run_id: assignment.attempt})
         else:
@@ -136,6 +137,10 @@ class Worker:
             self._open.append(
                 _Attempt(assignment.attempt, run_id, run, record.stop, fuses, assignment.is_suspect)
             )
+
+    def _start_again(self, run_id: str, token: str, error: CannotResumeError) -> None:
+        self._line.ask("start_again", run_id, token, str(error))
+        self._waiting.appendleft(run_id)
 
     def _listen_for(self, run: RunRecord) -> None:
         """A run with code of the user's is the last that was begun, and trains alone."""
@@ -161,7 +166,7 @@ class Worker:
         listeners.slow = lambda text: self._line.ask("notice", f"{run.name} is slow: {text}")
         listeners.unresponsive = end_the_process
 
-    def _output_of(self, run_id: str) -> AbstractContextManager[None]:
+    def _output_of(self, run_id: str) -> AbstractContextManager[Callable[[], None]]:
         return caught(partial(self._line.ask, "log_output", run_id))
 
     def _new_pack(self, run: "Run") -> "Pack":
@@ -173,13 +178,22 @@ class Worker:
     def _train(self, attempts: list[_Attempt]) -> None:
         seconds = min(HEARTBEAT_SECONDS, self._terms.commit_seconds)
         if self._pack is None or not attempts[0].is_fused:
-            with self._output_of(attempts[0].run_id):
-                attempts[0].run.advance(attempts[0].stop, seconds)
+            self._train_alone(attempts[0], seconds)
             return
         if not any(attempt.stop.reached(attempt.run.progress) for attempt in attempts):
-            self._pack.advance({attempt.run: attempt.stop for attempt in attempts}, seconds)
+            self._pack.advance({cast("Run", one.run): one.stop for one in attempts}, seconds)
         while self._pack.notices:
             self._line.ask("notice", self._pack.notices.pop(0))
+
+    def _train_alone(self, attempt: _Attempt, seconds: float) -> None:
+        with self._output_of(attempt.run_id) as keep_output:
+
+            def goes_on() -> bool:
+                keep_output()
+                self._commit_what_is_due()
+                return attempt in self._open and not attempt.is_fused
+
+            attempt.run.train_to(attempt.stop, seconds, goes_on)
 
     def _commit_what_is_due(self) -> None:
         beats = [Heartbeat(one.run_id, one.token, one.run.progress) for one in self._open]
@@ -187,7 +201,7 @@ class Worker:
         is_time = started >= self._commit_at
         for attempt in self._open[:]:
             is_last = attempt.stop.reached(attempt.run.progress) or attempt.token in unwanted
-            if is_last or is_time or attempt.run.trail.snapshot_bytes >= MAX_SNAPSHOT_BYTES:
+            if is_last or is_time or attempt.run.trail.is_full:
                 self._commit(attempt, is_last=is_last)
         if is_time:
             now = time.monotonic()
@@ -219,7 +233,7 @@ class Worker:
         if users_place(error):  # the last line is the one that is shown
             text += " ".join(described(error).split())
         for run_id, token in tokens.items():
-            if isinstance(error, StuckError):
+            if isinstance(error, LastingError):
                 self._line.ask("give_up", run_id, text)
             else:
                 self._line.ask("fail", run_id, token, text)

@@ -3,19 +3,15 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import nn
-
+from groksweep.cluster.follow_ups.snapshots import Snapshot
 from groksweep.trainables.config.measures import KEY, KEY_RULE
+from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.custom.watchdog import watched
 from groksweep.trainables.errors import InputError, located
-from groksweep.trainables.parts.interfaces import Architecture, Dataset, Examples, Weights
 from groksweep.trainables.parts.part import Part, snake_case
-from groksweep.trainables.tasks.label_noise import noisy_data
 
 Rows = list[dict[str, Any]]
 
@@ -23,39 +19,6 @@ MAX_ROWS = 10_000
 """Per snapshot."""
 _NAME = re.compile(r"\w[\w-]{0,99}")
 _OUR_COLUMNS = ("run_id", "arm", "seed", "step")
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """A run after `step` optimizer steps: its `model`, and its `train` and `val` examples."""
-
-    task: Dataset
-    architecture: Architecture
-    seed: int
-    step: int
-    weights: Weights = field(repr=False)
-    label_noise: float = 0.0
-
-    @cached_property
-    def model(self) -> nn.Module:
-        """On the CPU, in evaluation mode."""
-        network = self.architecture.network(self.task, self.seed, torch.device("cpu"))
-        # A file gives its tensors in any order.
-        names = [*network.shapes(self.task.vocabulary), *sorted(self.weights)]
-        return network.as_module({name: self.weights[name] for name in names})
-
-    @property
-    def train(self) -> Examples:
-        """`inputs` and `targets`, as they were trained on."""
-        return self._split[0]
-
-    @property
-    def val(self) -> Examples:
-        return self._split[1]
-
-    @cached_property
-    def _split(self) -> tuple[Examples, Examples]:
-        return noisy_data(self.task, self.seed, self.label_noise)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +47,7 @@ class FollowUp(Part):
         """Return the snapshot's row of the table, or a list of rows, of numbers and text."""
         raise NotImplementedError
 
-    def _check(self, task: Dataset, model: Architecture) -> None:
+    def _check(self, settings: RunSettings) -> None:
         """Refuse, before anything is trained, a run that cannot be measured."""
 
     def _describe(self, reference: Any) -> Rows:

@@ -5,19 +5,19 @@ from contextlib import suppress
 
 import torch
 
-from groksweep.cluster.follow_ups.definition import FollowUp, Rows, Snapshot, reference_of, rows_of
-from groksweep.trainables.config.settings import Settings
+from groksweep.cluster.follow_ups.definition import FollowUp, Rows, reference_of, rows_of
+from groksweep.cluster.follow_ups.snapshots import Snapshot, initial_weights, snapshot_maker
+from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.custom.code_copy import fresh_copy
 from groksweep.trainables.custom.own_files import OwnFiles
 from groksweep.trainables.errors import InputError, located
-from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.numerics.determinism import repeatable
 from groksweep.trainables.numerics.random_streams import seed_global_generators
 
 _CPU = torch.device("cpu")
 
 
-def rehearse_follow_up(follow_up: FollowUp, settings: Settings) -> None:
+def rehearse_follow_up(follow_up: FollowUp, settings: RunSettings) -> None:
     alone = _last_rows(follow_up, settings, [0])
     if not settings.snapshots or _is_same(alone, _last_rows(follow_up, settings, [1, 0])):
         return
@@ -29,22 +29,22 @@ def rehearse_follow_up(follow_up: FollowUp, settings: Settings) -> None:
         )
 
 
-def files_read_by(follow_up: FollowUp, settings: Settings) -> dict[str, str]:
+def files_read_by(follow_up: FollowUp, settings: RunSettings) -> dict[str, str]:
     files = OwnFiles([follow_up])
     with suppress(Exception), files.noting():  # the rehearsal reports a mistake
         _last_rows(follow_up, settings, [0])
     return files.read
 
 
-def _last_rows(follow_up: FollowUp, settings: Settings, steps: list[int]) -> Rows:
+def _last_rows(follow_up: FollowUp, settings: RunSettings, steps: list[int]) -> Rows:
     """Each step's snapshot has the initial weights of another seed."""
-    parts = follow_up, settings.task, settings.model
-    follow_up, task, model = fresh_copy(parts, [follow_up, *settings.own_parts])
+    own = [follow_up, *settings.own_parts]
+    follow_up, make = fresh_copy((follow_up, snapshot_maker(settings)), own)
 
     def snapshot(step: int) -> Snapshot:
-        weights = Learner(settings, step, _CPU).weights
+        weights = initial_weights(settings, step)
         seed_global_generators(step)
-        return Snapshot(task, model, 0, step, weights)
+        return make(0, step, weights)
 
     with repeatable(_CPU):
         reference = reference_of(follow_up, snapshot(0))

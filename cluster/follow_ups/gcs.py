@@ -15,7 +15,10 @@ from groksweep.analysis.coherence.score import (
     score_flow,
 )
 from groksweep.analysis.errors import DataError
-from groksweep.cluster.follow_ups.definition import FollowUp, Rows, Snapshot
+from groksweep.cluster.follow_ups.definition import FollowUp, Rows
+from groksweep.cluster.follow_ups.snapshots import Snapshot
+from groksweep.trainables.config.run_settings import RunSettings
+from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.models.flows import BlockAtEquals, streams
 from groksweep.trainables.models.transformer import Transformer
@@ -26,6 +29,7 @@ from groksweep.trainables.tasks.built_in import ModularArithmetic
 
 _ISOTROPIC_BELOW = 2
 _PAIRS_AT_ONCE = 4096
+_WAY_OUT = "For other models, call groksweep.coherence_score on flows of your own."
 
 
 class Layer(NamedTuple):
@@ -61,12 +65,15 @@ class GCS(FollowUp):
             return "gcs"
         return f"gcs_n{self.samples}_k{self.neighbours}_d{self.dims}"
 
-    def is_beyond(self, task: Dataset) -> bool:
+    def is_beyond(self, settings: RunSettings) -> bool:
         """Whether it asks for more pairs than there are. At the default N, all pairs serve."""
-        return self.samples != GCS.samples and self.samples > task.size
+        assert isinstance(settings, Settings)
+        return self.samples != GCS.samples and self.samples > settings.task.size
 
-    def _check(self, task: Dataset, model: Architecture) -> None:
-        task, model = _arithmetic(task, model)
+    def _check(self, settings: RunSettings) -> None:
+        if not isinstance(settings, Settings):
+            raise InputError(f"GCS is not defined on a loop of your own. {_WAY_OUT}")
+        task, model = _arithmetic(settings.task, settings.model)
         self._check_sizes(min(self.samples, task.size), model.width)
 
     def reference(self, final: Snapshot) -> Reference:
@@ -152,7 +159,6 @@ def _arithmetic(task: Dataset, model: Architecture) -> tuple[ModularArithmetic, 
     if type(task) is not ModularArithmetic or type(model) is not Transformer:
         raise InputError(
             "GCS is defined on the flows of the built-in Transformer on modular arithmetic, and "
-            f"this is {type(model).__name__} on {type(task).__name__}. For other models, call "
-            "groksweep.coherence_score on flows of your own."
+            f"this is {type(model).__name__} on {type(task).__name__}. {_WAY_OUT}"
         )
     return task, model

@@ -4,10 +4,13 @@ import importlib
 from dataclasses import fields, replace
 from typing import Any
 
-from groksweep.cluster.follow_ups.definition import FollowUp, Snapshot
+from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.dry_run import files_read_by
 from groksweep.cluster.follow_ups.gcs import GCS
+from groksweep.cluster.follow_ups.snapshots import Snapshot, snapshot_maker
 from groksweep.cluster.storage.arm_code import (
+    arm_record,
+    code_differences,
     comparable,
     detail_differences,
     details_of,
@@ -16,16 +19,18 @@ from groksweep.cluster.storage.arm_code import (
 from groksweep.cluster.storage.record import ArmRecord, FollowUpRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.trainables.config.names import as_stored
+from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.custom.code_text import CodeText
 from groksweep.trainables.custom.redaction import fingerprint
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.snapshots import weights_at
+from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.part import snake_case
 
 
 def record_of(
-    follow_up: FollowUp, arm: Settings | None = None, *, is_standing: bool = True
+    follow_up: FollowUp, arm: RunSettings | None = None, *, is_standing: bool = True
 ) -> FollowUpRecord:
     """A user's own is tried on the `arm`, for the files that it reads."""
     settings = {f.name: as_stored(f.name, getattr(follow_up, f.name)) for f in fields(follow_up)}
@@ -44,7 +49,7 @@ def standing_follow_ups(record: StudyRecord) -> dict[str, FollowUp]:
     }
 
 
-def stored_architecture(arm: ArmRecord, own: Settings | None = None) -> Settings:
+def stored_architecture(arm: ArmRecord, own: RunSettings | None = None) -> Settings:
     """The arm's task and model, with the user's classes from `own`, and its label noise."""
     parts = {}
     for part in ("task", "model"):
@@ -74,6 +79,25 @@ def stored_architecture(arm: ArmRecord, own: Settings | None = None) -> Settings
     return replace(settings, label_noise=arm.settings.get(settings.flat_name("label_noise"), 0))
 
 
+def stored_loop(arm: ArmRecord, own: RunSettings | None) -> RunSettings:
+    """The user's function from `own`, with the keywords that the arm was trained with."""
+    if not isinstance(own, LoopSettings):
+        raise InputError(
+            "The model is built by a loop of your own, and results hold no code. To load its "
+            "weights, give groksweep.load the study in place of its name."
+        )
+    now = own.flat()
+    settings = own.changed(
+        {k: v for k, v in arm.settings.items() if now.get(k, v) != v and k in own.values}
+    )
+    if code_differences(arm, arm_record(settings, {})):
+        raise InputError(
+            "The loop's code has changed since the run was trained. Restore it to load the model: "
+            "study.json holds the code as it was."
+        )
+    return settings
+
+
 def _offered(name: str) -> Any:
     return getattr(importlib.import_module("groksweep"), name)
 
@@ -87,12 +111,12 @@ def most_pairs(record: StudyRecord) -> int:
     return max(stored_architecture(arm).task.size for arm in record.arms.values())
 
 
-def stored_snapshot(study: StudyFolder, settings: Settings, state: RunState, step: int) -> Snapshot:
+def stored_snapshot(
+    study: StudyFolder, settings: RunSettings, state: RunState, step: int
+) -> Snapshot:
     assert state.commit is not None
-    if (split := state.commit.summary.split) and split != settings.task._digest_of(state.run.seed):
+    if (split := state.commit.summary.split) and split != settings.split_digest(state.run.seed):
         raise InputError(f"The task now splits otherwise than when {state.run.name} was trained.")
     data = study.run_folder(state.run).weights(state.commit, step)
     weights = weights_at(step, data, state.commit.summary)
-    return Snapshot(
-        settings.task, settings.model, state.run.seed, step, weights, settings.label_noise
-    )
+    return snapshot_maker(settings)(state.run.seed, step, weights)

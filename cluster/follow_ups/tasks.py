@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from groksweep.cluster.follow_ups.definition import FollowUp, Rows, Snapshot, reference_of, rows_of
+from groksweep.cluster.follow_ups.definition import FollowUp, Rows, reference_of, rows_of
+from groksweep.cluster.follow_ups.snapshots import Snapshot, SnapshotMaker
 from groksweep.cluster.storage.follow_up_folder import Measured
 from groksweep.trainables.checkpoint import Summary
 from groksweep.trainables.loop.snapshots import weights_at
@@ -23,15 +24,16 @@ class Subject:
     """A follow-up, and the finished run that it measures."""
 
     pickled_parts: bytes
-    """The follow-up, the task, the model and the label noise."""
+    """The follow-up, and its `SnapshotMaker`."""
     seed: int
     final: Summary
 
     def unpacked(self) -> tuple[FollowUp, Callable[[int, bytes], Snapshot]]:
-        follow_up, task, model, noise = pickle.loads(self.pickled_parts)
+        parts: tuple[FollowUp, SnapshotMaker] = pickle.loads(self.pickled_parts)
+        follow_up, make = parts
 
         def snapshot(step: int, data: bytes) -> Snapshot:
-            return Snapshot(task, model, self.seed, step, weights_at(step, data, self.final), noise)
+            return make(self.seed, step, weights_at(step, data, self.final))
 
         return follow_up, snapshot
 

@@ -9,6 +9,7 @@ from rich.filesize import decimal
 
 from groksweep.cluster.machines.free_memory import free_memory
 from groksweep.cluster.machines.slots import Capacity, Machines, Slots
+from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.memory import footprint
@@ -29,7 +30,9 @@ class MemoryNeed:
     """Bytes of a run, by arm."""
 
     @classmethod
-    def of(cls, arms: Mapping[str, Settings]) -> "MemoryNeed":
+    def of(cls, asked: Mapping[str, RunSettings]) -> "MemoryNeed":
+        """What a user's own loop needs is not known."""
+        arms = {arm: one for arm, one in asked.items() if isinstance(one, Settings)}
         tensors = {}
         for arm, settings in _one_of_a_kind(arms).items():
             # Own code that fails is reported with its line by its check, or by its run.

@@ -9,7 +9,7 @@ from groksweep.cluster.storage.extension import extended
 from groksweep.cluster.storage.record import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
 from groksweep.cluster.storage.search_record import Candidate, SearchRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.custom.user_code import described, users_place
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.progress import Stop
@@ -17,15 +17,15 @@ from groksweep.trainables.progress import Stop
 _RULES = ("objective", "seeds", "horizon", "kappa_epoch", "prune_at")
 
 
-def settings_of(candidate: Candidate, starts: Mapping[str, Settings]) -> Settings:
+def settings_of(candidate: Candidate, starts: Mapping[str, RunSettings]) -> RunSettings:
     return starts[candidate.arm].changed(candidate.values)
 
 
-def starting_point(search: SearchRecord, arm: str, start: Settings) -> Candidate:
+def starting_point(search: SearchRecord, arm: str, start: RunSettings) -> Candidate:
     return Candidate(arm, 0, {name: start.flat()[name] for name in search.spaces[arm]})
 
 
-def problem_with(start: Settings, values: Mapping[str, Any]) -> str | None:
+def problem_with(start: RunSettings, values: Mapping[str, Any]) -> str | None:
     """Say why an arm cannot have these values, be it by our checks or by the user's own code."""
     try:
         start.changed(values)
@@ -36,7 +36,9 @@ def problem_with(start: Settings, values: Mapping[str, Any]) -> str | None:
     return None
 
 
-def joined(folder: StudyFolder, asked: StudyRecord, starts: Mapping[str, Settings]) -> StudyRecord:
+def joined(
+    folder: StudyFolder, asked: StudyRecord, starts: Mapping[str, RunSettings]
+) -> StudyRecord:
     """Return the search that the folder holds, with what is asked now. Nothing is written."""
     search = asked.search
     assert search is not None
@@ -73,7 +75,7 @@ def with_candidates(
     record: StudyRecord,
     changed: Sequence[Candidate],
     asked: StudyRecord,
-    starts: Mapping[str, Settings],
+    starts: Mapping[str, RunSettings],
 ) -> StudyRecord:
     """Add these candidates to a search's record, or put them in place of their earlier selves."""
     search = record.search
@@ -101,7 +103,7 @@ def with_candidates(
     )
 
 
-def arm_record(start: ArmRecord, settings: Settings) -> ArmRecord:
+def arm_record(start: ArmRecord, settings: RunSettings) -> ArmRecord:
     arm = replace(start, factors={}, **recorded_settings(settings))
     asked = arm.asked_settings
     for name, value in start.unused.items():
@@ -113,7 +115,7 @@ def arm_record(start: ArmRecord, settings: Settings) -> ArmRecord:
     return arm
 
 
-def run_record(arm: str, settings: Settings, seed: int, stop: Stop) -> RunRecord:
+def run_record(arm: str, settings: RunSettings, seed: int, stop: Stop) -> RunRecord:
     return RunRecord(settings.run_id(arm, seed, stop.horizon), arm, seed, stop)
 
 
@@ -136,7 +138,10 @@ def _refuse_another_aim(folder: StudyFolder, stored: StudyRecord, asked: StudyRe
 
 
 def refuse_other_rules(
-    folder: StudyFolder, stored: SearchRecord, asked: SearchRecord, starts: Mapping[str, Settings]
+    folder: StudyFolder,
+    stored: SearchRecord,
+    asked: SearchRecord,
+    starts: Mapping[str, RunSettings],
 ) -> None:
     changes = [
         f"{rule}: stored {getattr(stored, rule)}, now {getattr(asked, rule)}"

@@ -6,15 +6,15 @@ from dataclasses import replace
 from groksweep.cluster.search.arms import arm_record, run_record, settings_of
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.search_record import SearchRecord
-from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.config.run_settings import RunSettings
 
 
 def confirmation(
     asked: StudyRecord,
-    starts: Mapping[str, Settings],
+    starts: Mapping[str, RunSettings],
     search: SearchRecord,
     earlier: Collection[str] = (),
-) -> tuple[StudyRecord, dict[str, Settings]]:
+) -> tuple[StudyRecord, dict[str, RunSettings]]:
     """The winners of the arms in `starts`, beside the control's starting point.
 
     Several arms' winners are compared with the control's, and a lone one with where it started.

@@ -18,7 +18,7 @@ from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.search_record import SearchRecord
 from groksweep.cluster.storage.study_folder import FolderReading
 from groksweep.cluster.tracking.tracker import Tracker
-from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.config.run_settings import RunSettings
 
 if TYPE_CHECKING:
     from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
@@ -36,7 +36,7 @@ class SearchSweep:
     folder: FolderReading
     asked: StudyRecord
     """With the search's rules, and the arms that it starts from."""
-    starts: Mapping[str, Settings]
+    starts: Mapping[str, RunSettings]
     machines: Machines
     tracking_uri: str | None
 

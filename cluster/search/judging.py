@@ -24,12 +24,12 @@ def judged(
     runs = [
         (
             state.run.stop,
-            Progress.of("epoch", events, (row for row in rows if row["epoch"] <= epoch)),
+            _until(epoch, state.progress, rows),
         )
         for state, rows in zip(states, histories, strict=True)
     ]
     ends = [
-        stop.last_age(one) if one.diverged_at is None else one.diverged_at for stop, one in runs
+        one.age if one.has_returned else one.diverged_at or stop.last_age(one) for stop, one in runs
     ]
     aim = events.awaited[0]
     closeness = fmean(
@@ -63,6 +63,15 @@ def next_pause(search: SearchRecord, candidate: Candidate) -> int | None:
     earliest = best if search.objective == "time" or math.isinf(best) else 0
     later = (epoch for epoch in search.prune_at if epoch > (candidate.pause or 0))
     return next((epoch for epoch in later if epoch >= earliest), None)
+
+
+def _until(epoch: int, progress: Progress, rows: Sequence[Row]) -> Progress:
+    then = Progress.of(progress.unit, progress.events, (row for row in rows if _age(row) <= epoch))
+    return replace(then, has_returned=progress.has_returned and progress.age <= epoch)
+
+
+def _age(row: Row) -> float:
+    return row["epoch" if "epoch" in row else "step"]
 
 
 def _completed(
@@ -115,6 +124,6 @@ def _kappa(search: SearchRecord, histories: Sequence[Sequence[Row]], epoch: int)
 
 def _last_measured(name: str, histories: Sequence[Sequence[Row]], by: int) -> list[float]:
     return [
-        next((row[name] for row in reversed(rows) if name in row and row["epoch"] <= by), math.nan)
+        next((row[name] for row in reversed(rows) if name in row and _age(row) <= by), math.nan)
         for rows in histories
     ]

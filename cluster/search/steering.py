@@ -19,14 +19,15 @@ from groksweep.cluster.search.sampling import proposal
 from groksweep.cluster.storage.record import RunRecord, StudyRecord
 from groksweep.cluster.storage.search_record import Candidate, SearchRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.cluster.storage.tables import histories
-from groksweep.trainables.config.settings import Settings
+from groksweep.cluster.storage.tables import histories, never_logged
+from groksweep.trainables.config.run_settings import RunSettings
+from groksweep.trainables.errors import InputError
 from groksweep.trainables.progress import Outcome
 
 
 class Steering:
     def __init__(
-        self, folder: StudyFolder, asked: StudyRecord, starts: Mapping[str, Settings]
+        self, folder: StudyFolder, asked: StudyRecord, starts: Mapping[str, RunSettings]
     ) -> None:
         """`asked` has the search's rules and the arms to search, whose settings are `starts`."""
         self._folder, self._asked, self._starts = folder, asked, starts
@@ -41,7 +42,7 @@ class Steering:
         assert self.record.search is not None
         return self.record.search
 
-    def settings(self, run: RunRecord) -> Settings:
+    def settings(self, run: RunRecord) -> RunSettings:
         return settings_of(self.search.by_name[run.arm], self._starts)
 
     def advance(self, returned: Iterable[str] = ()) -> list[RunRecord]:
@@ -70,6 +71,8 @@ class Steering:
             return replace(candidate, state="crashed")
         if not all(state.is_at_rest for state in states):
             return None
+        if lacking := never_logged(self._folder, states):
+            raise InputError(lacking[0])
         rows = [rows for _, rows in histories(self._folder, states)]
         return judged(self.search, candidate, states, rows)
 

@@ -7,29 +7,37 @@ from typing import Any
 from groksweep.cluster.storage.record import ArmRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.cluster.storage.upgrades import is_same_fingerprint, without_caches
+from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.custom.code_text import CodeText
 from groksweep.trainables.custom.own_files import OwnFiles
 from groksweep.trainables.custom.redaction import fingerprint, masked, without_home
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.used_settings import used_in_place_of
+from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.part import is_built_in
 
 _SHOWN_LINES = 20
 
 
-def arm_record(settings: Settings, factors: Mapping[str, str]) -> ArmRecord:
-    regularizer = CodeText(settings.regularizer)
-    others = [CodeText(part) for part in settings.own_parts if part is not settings.regularizer]
-    details = details_of([regularizer, *others])
-    text = regularizer.unmasked + "\n".join(code.unmasked for code in others)
-    parts = {"task": settings.task, "model": settings.model}
+def arm_record(settings: RunSettings, factors: Mapping[str, str]) -> ArmRecord:
+    if isinstance(settings, Settings):
+        regularizer = [CodeText(settings.regularizer)]
+        others = [CodeText(part) for part in settings.own_parts if part is not settings.regularizer]
+        parts, details = {"task": settings.task, "model": settings.model}, {}
+    else:
+        assert isinstance(settings, LoopSettings)
+        regularizer, others = [], [CodeText(code) for code in settings.code]
+        parts, details = {}, {"torch's defaults": ", ".join(map(str, settings.torch_defaults))}
+    details |= details_of([*regularizer, *others])
+    text = "".join(c.unmasked for c in regularizer) + "\n".join(c.unmasked for c in others)
     return ArmRecord(
-        code=regularizer.text,
+        code="".join(code.text for code in regularizer),
         other_code="\n".join(code.text for code in others),
         details=details,
         fingerprint=fingerprint(text) + fingerprint_of(details),
         unit=settings.kind.unit,
+        is_loop=isinstance(settings, LoopSettings),
         classes={name: type(part).__name__ for name, part in parts.items() if is_built_in(part)},
         factors=dict(factors),
         named_events={name: str(event) for name, event in settings.named_events.items()},
@@ -38,9 +46,10 @@ def arm_record(settings: Settings, factors: Mapping[str, str]) -> ArmRecord:
     )
 
 
-def recorded_settings(settings: Settings) -> dict[str, Any]:
+def recorded_settings(settings: RunSettings) -> dict[str, Any]:
     """The fields of an `ArmRecord` that follow from the values of the settings."""
-    asked, used = settings.flat(), used_in_place_of(settings)
+    asked = settings.flat()
+    used = used_in_place_of(settings) if isinstance(settings, Settings) else {}
     return {
         "settings": asked | used,
         "unused": {name: asked[name] for name in used},
@@ -67,7 +76,11 @@ def code_differences(stored: ArmRecord, asked: ArmRecord) -> list[str]:
     differences = []
     for whose, before, now in (
         ("the regularizer's code", stored.code, asked.code),
-        ("its own parts' code", stored.other_code, asked.other_code),
+        (
+            "its code" if asked.is_loop else "its own parts' code",
+            stored.other_code,
+            asked.other_code,
+        ),
     ):
         if before is not None and now is not None:
             before = before if stored.details else without_caches(before, asked.details)
@@ -90,15 +103,15 @@ def comparable(code: str) -> str:
 
 
 def refuse_changed_files(
-    folder: StudyFolder, states: Iterable[RunState], arms: Mapping[str, Settings]
+    folder: StudyFolder, states: Iterable[RunState], arms: Mapping[str, RunSettings]
 ) -> None:
     files = {arm: OwnFiles(settings.own_parts) for arm, settings in arms.items()}
     for state in states:
         if state.commit is None or state.run.arm not in files:
             continue
-        summary, task = state.commit.summary, arms[state.run.arm].task
+        summary = state.commit.summary
         changed = files[state.run.arm].changed(summary.files)
-        if summary.split and summary.split != task._digest_of(state.run.seed):
+        if summary.split and summary.split != arms[state.run.arm].split_digest(state.run.seed):
             changed.append(f"split for seed {state.run.seed}")
         if changed:
             raise InputError(

@@ -8,7 +8,7 @@ from typing import Any
 from groksweep.cluster.storage.record import ArmRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import RunState
 from groksweep.trainables.checkpoint import Summary
-from groksweep.trainables.kinds import CLASSIFICATION, LANGUAGE, Kind
+from groksweep.trainables.kinds import CLASSIFICATION, LANGUAGE, LOOP, Kind
 from groksweep.trainables.progress import LANDMARK_EPOCH, SAME_AGE_EPOCH, Outcome
 
 
@@ -18,7 +18,7 @@ class RunFacts:
     def __init__(self, record: StudyRecord, state: RunState) -> None:
         self.run, self.progress, self.outcome = state.run, state.progress, state.outcome
         self.arm: ArmRecord = record.arms[state.run.arm]
-        self.time = state.time
+        self.time = state.time if self._was_watched(0) else None
         is_final = state.commit is not None and state.outcome.finished
         self.final: Summary | None = state.commit.summary if state.commit and is_final else None
 
@@ -38,16 +38,23 @@ class RunFacts:
             return None
         own, was_lost = progress.sightings[0], progress.sightings[0].was_lost
         # The last evaluation may lie after the history's last row.
-        if own.event.measure == "val_accuracy" and progress.age != own.confirmed_at:
+        is_evaluated = own.event.measure == "val_accuracy" and self.arm.kind.is_quickly_evaluated
+        if is_evaluated and progress.age != own.confirmed_at:
             was_lost = was_lost or not own.event.holds(progress.val_accuracy or 0)
         return None if was_lost is None else int(was_lost)
 
     def time_of(self, place: int) -> int | None:
         """Of the event at this place among the study's, or else the horizon."""
-        return self.time and (self.progress.sightings[place].age or self.run.stop.horizon)
+        if not (self.time and self._was_watched(place)):
+            return None
+        return self.progress.sightings[place].age or self.run.stop.horizon
 
     def has_seen(self, place: int) -> int | None:
-        return self.time and int(self.progress.sightings[place].age is not None)
+        return self.time_of(place) and int(self.progress.sightings[place].age is not None)
+
+    def _was_watched(self, place: int) -> bool:
+        """A run that never logged an event's measure says nothing of its time."""
+        return all(one.is_measured for one in self.progress.sightings[place : place + 1])
 
     @property
     def final_perplexity(self) -> float | None:
@@ -97,7 +104,7 @@ def _kappa(name: str) -> Column:
 _OF_EVERY_KIND = (
     Column("run_id", lambda run: run.run.run_id),
     Column("arm", lambda run: run.run.arm),
-    Column("method", lambda run: run.arm.settings["method"]),
+    Column("method", lambda run: run.arm.method),
     Column("strength", lambda run: run.arm.settings.get("strength")),
     Column("seed", lambda run: run.run.seed),
     Column("outcome", lambda run: run.outcome.value),
@@ -122,14 +129,16 @@ _OF_EVERY_KIND = (
         "kappa_landmark", lambda run: run.progress.kappa_landmark, true_at=lambda _: LANDMARK_EPOCH
     ),
     *(_kappa(f"kappa_{of}") for of in ("arithmetic", "embed", "attn", "mlp", "unembed", "dropped")),
-    Column("weights_sha256", lambda run: run.final and run.final.weights_sha256),
+    Column("weights_sha256", lambda run: (run.final and run.final.weights_sha256) or None),
 )
+_STEPS_TRAINED = Column("steps_trained", lambda run: run.progress.step)
 
 _OF_KINDS: dict[Kind, tuple[Column, ...]] = {
     CLASSIFICATION: _OF_EVERY_KIND,
+    LOOP: (*_OF_EVERY_KIND, _STEPS_TRAINED),
     LANGUAGE: (
         *_OF_EVERY_KIND,
-        Column("steps_trained", lambda run: run.progress.step),
+        _STEPS_TRAINED,
         Column("best_perplexity", lambda run: run.best[0], true_at=_age),
         Column("best_step", lambda run: run.best[1], true_at=_age),
         Column("final_perplexity", lambda run: run.final_perplexity, true_at=_age),

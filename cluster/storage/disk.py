@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from groksweep.cluster.storage.study_folder import RunState
-from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.errors import InputError
 
 MAX_BYTES_PER_EPOCH = 10**9
@@ -18,15 +18,17 @@ def free_bytes(path: Path) -> int:
     return shutil.disk_usage(next(folder for folder in path.parents if folder.exists())).free
 
 
-def snapshot_bytes(settings: Settings, state: RunState, *, soonest: bool) -> int:
+def snapshot_bytes(settings: RunSettings, state: RunState, *, soonest: bool) -> int:
     """What a run has yet to store: if it groks at once, or if it never does."""
     last_age = state.run.stop.last_age(state.progress, soonest=soonest)
     stored = settings.snapshots.count_before(state.progress.step + 1) if state.commit else 0
     due = settings.snapshots.count_before(last_age * settings.steps_per_unit + 1)
-    return (due - stored) * settings.snapshot_bytes
+    return (due - stored) and (due - stored) * settings.snapshot_bytes
 
 
-def require_room(path: Path, arms: Mapping[str, Settings], untrained: Iterable[RunState]) -> None:
+def require_room(
+    path: Path, arms: Mapping[str, RunSettings], untrained: Iterable[RunState]
+) -> None:
     for arm, settings in arms.items():
         in_an_epoch = settings.snapshots.count_before(settings.steps_per_unit + 1) - 1
         if (held := in_an_epoch * settings.snapshot_bytes) > MAX_BYTES_PER_EPOCH:

@@ -176,6 +176,8 @@ def _refuse_changes(
     folder: StudyFolder, stored: StudyRecord, asked: StudyRecord, trained: set[str]
 ) -> None:
     changes = _differences(stored.base, asked.base) if trained else []
+    if trained and asked.arms and asked.any_arm.is_loop != stored.any_arm.is_loop:
+        changes.append("one has a loop of its own, and the other does not")
     if trained and asked.arms and asked.any_arm.has_kappa > stored.any_arm.has_kappa:
         changes.append("kappa: stored False, now True")
     shared = set(changes)

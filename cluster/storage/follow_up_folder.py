@@ -80,7 +80,8 @@ class FollowUpFolder:
 def follow_ups_of(study: StudyFolder, record: StudyRecord, state: RunState) -> list[FollowUpFolder]:
     """Those that are due: none before the run has finished, nor if it has no final model."""
     has_snapshots = bool(record.arms[state.run.arm].snapshots)
-    if not state.outcome.finished or state.progress.diverged_at is not None:
+    has_weights = state.commit is not None and state.commit.summary.weights_sha256
+    if not (state.outcome.finished and has_weights) or state.progress.diverged_at is not None:
         return []
     names = [name for name, one in record.follow_ups.items() if has_snapshots or not one.is_gcs]
     return [FollowUpFolder(study, record, state, name) for name in names]

@@ -59,4 +59,4 @@ def _steps_before(arm: ArmRecord, horizon: int) -> int:
 
 
 def _evaluated_every(arm: ArmRecord) -> int:
-    return int(arm.settings["evaluate_every"]) if is_timed(arm) else 1
+    return arm.evaluate_every if is_timed(arm) else 1

@@ -8,7 +8,7 @@ from groksweep.cluster.storage.search_record import Candidate, SearchRecord
 from groksweep.cluster.storage.upgrades import FORMAT_VERSION as FORMAT_VERSION
 from groksweep.cluster.storage.upgrades import upgraded_study
 from groksweep.trainables.events import Events, parsed
-from groksweep.trainables.kinds import KINDS, Kind
+from groksweep.trainables.kinds import KINDS, LOOP, Kind
 from groksweep.trainables.progress import Stop, Unit, depends_on_horizon
 from groksweep.trainables.snapshot_schedule import SnapshotSchedule
 
@@ -39,6 +39,8 @@ class ArmRecord:
     named_events: dict[str, str] = field(default_factory=dict)
     """The study's, as text. Without any, `grok_accuracy` says when a run groks."""
     has_kappa: bool = True
+    is_loop: bool = False
+    """Of the user's own. Its keywords are among the `settings`, and may have any name."""
 
     @cached_property
     def events(self) -> Events:
@@ -47,12 +49,26 @@ class ArmRecord:
 
     @property
     def snapshots(self) -> SnapshotSchedule:
-        settings = self.settings
-        return SnapshotSchedule(settings["snapshot_every"], settings.get("snapshots_per_decade"))
+        every, per_decade = ("snapshot_every", "snapshots_per_decade")
+        if self.is_loop:
+            every, per_decade = (
+                f"settings.{name}" if f"settings.{name}" in self.settings else name
+                for name in (every, per_decade)
+            )
+        return SnapshotSchedule(self.settings[every], self.settings.get(per_decade))
+
+    @property
+    def evaluate_every(self) -> int:
+        return 1 if self.is_loop else int(self.settings["evaluate_every"])
+
+    @property
+    def method(self) -> str:
+        """The regularizer's name, or a loop's, unless that has a keyword `method`."""
+        return str(self.settings.get("method", self.settings.get("train")))
 
     @property
     def kind(self) -> Kind:
-        return KINDS[self.unit]
+        return LOOP if self.is_loop else KINDS[self.unit]
 
     @property
     def asked_settings(self) -> dict[str, Any]:
@@ -64,7 +80,9 @@ class ArmRecord:
 
     @property
     def depends_on_horizon(self) -> bool:
-        return depends_on_horizon(self.settings["schedule"], self.settings["warmup_fraction"])
+        return not self.is_loop and depends_on_horizon(
+            self.settings["schedule"], self.settings["warmup_fraction"]
+        )
 
 
 @dataclass(frozen=True)

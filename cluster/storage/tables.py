@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from groksweep.analysis.csv_text import csv_bytes
+from groksweep.analysis.words import count
 from groksweep.cluster.storage.atomic import write_if_changed
 from groksweep.cluster.storage.columns import RunFacts, columns_of
-from groksweep.cluster.storage.record import StudyRecord
+from groksweep.cluster.storage.record import ArmRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.trainables.own_loop.logged_names import is_logged, unlogged
 from groksweep.trainables.progress import Row
 
 
@@ -62,16 +64,38 @@ def all_rows(history: bytes) -> list[Row]:
     return [json.loads(line) for line in history.splitlines()]
 
 
-def final_row(state: RunState) -> Row:
+def final_row(arm: ArmRecord, state: RunState) -> Row:
     """What was measured where a finished run stopped, and its history may lack. Else empty."""
     if state.commit is None or not state.outcome.finished:
         return {}
-    progress = state.progress
+    progress, summary = state.progress, state.commit.summary
+    if arm.is_loop:
+        return {"step": progress.step, **summary.kappa, **summary.after_the_loop}
     row = {"val_accuracy": progress.val_accuracy, "val_perplexity": progress.perplexity}
     measured = {name: value for name, value in row.items() if value is not None}
-    return {
-        "epoch": progress.epoch,
-        "step": progress.step,
-        **measured,
-        **state.commit.summary.kappa,
-    }
+    return {"epoch": progress.epoch, "step": progress.step, **measured, **summary.kappa}
+
+
+def with_the_end(rows: list[Row], state: RunState) -> list[Row]:
+    """Add what a finished run of a user's function logged after its loop."""
+    if not (state.commit and state.outcome.finished and state.commit.summary.after_the_loop):
+        return rows
+    end = {"step": state.progress.step, **state.commit.summary.after_the_loop}
+    return [*rows[:-1], rows[-1] | end] if rows[-1]["step"] == end["step"] else [*rows, end]
+
+
+def never_logged(folder: StudyFolder, states: list[RunState]) -> list[str]:
+    """Say which events' measures some finished runs have not logged, a sentence or two for each."""
+    lacking: dict[str, list[RunState]] = {}
+    for state in (state for state in states if state.outcome.finished):
+        for sighting in (one for one in state.progress.sightings if not one.is_measured):
+            lacking.setdefault(sighting.event.measure, []).append(state)
+    lines = []
+    for measure, (first, *others) in lacking.items():
+        logged = {name for _, rows in histories(folder, [first]) for row in rows for name in row}
+        who = first.run.name + f" and {count(len(others), 'other run')}" * bool(others)
+        names = sorted(name for name in logged if is_logged(name))
+        lines.append(
+            f"Without a time, and not counted as censored: {who}. {unlogged(measure, names)}"
+        )
+    return lines

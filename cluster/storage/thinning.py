@@ -30,13 +30,13 @@ class Thinning:
     def of(cls, arm: ArmRecord, progress: Progress | None = None) -> "Thinning":
         sightings = (*progress.sightings, progress.memorizing) if progress else ()
         ages = [one.confirmed_at for one in sightings if one]
-        return cls(arm.kind, arm.settings["evaluate_every"], arm.events.awaited, ages)
+        return cls(arm.kind, arm.evaluate_every, arm.events.awaited, ages)
 
-    def is_anchor(self, row: Row) -> bool:
-        age = int(row[self.kind.unit])
+    def is_anchor(self, row: Row, previous: Row) -> bool:
+        age, before = int(row[self.kind.unit]), int(previous[self.kind.unit])
         # Where κ is measured at few ages, those are the ones that the analyses look up.
         is_looked_up = self.kind.can_grok and (age in self.events or "kappa" in row)
-        return is_looked_up or self.kind.is_always_drawn(age, self.evaluate_every)
+        return is_looked_up or self.kind.is_always_drawn(age, before, self.evaluate_every)
 
     def kept(self, rows: Sequence[Row], *, has_ended: bool) -> list[Row]:
         """Return the rows that remain, each with its ages and only the measures that remain.
@@ -44,7 +44,9 @@ class Thinning:
         `rows` begin with an anchor. Those after the last anchor wait until the history has ended.
         """
         last = len(rows) - 1 if has_ended else None
-        anchors = [i for i, row in enumerate(rows) if i in (0, last) or self.is_anchor(row)]
+        anchors = [
+            i for i, row in enumerate(rows) if i in (0, last) or self.is_anchor(row, rows[i - 1])
+        ]
         kept = list(rows[:1])
         for start, end in pairwise(anchors):
             if end > start + 1:
@@ -60,7 +62,9 @@ class Thinning:
             events = [event for event in self.awaited if event.measure == name]
             for place in (places[index] for index in _notable(values, events)):
                 row = stretch[place]
-                kept.setdefault(place, {age: row[age] for age in AGES})[name] = row[name]
+                kept.setdefault(place, {age: row[age] for age in AGES if age in row})[name] = row[
+                    name
+                ]
         return [kept[place] for place in sorted(kept) if 0 < place < len(stretch) - 1]
 
 

@@ -28,6 +28,7 @@ class RunPoints:
         self._thinning = Thinning.of(record.arms[state.run.arm], state.progress)
         self._follow_ups = [f for f in follow_ups_of(folder, record, state) if f.is_complete()]
         self.has_ended = state.outcome.finished or state.outcome is Outcome.PRUNED
+        self._end = final_row(record.arms[state.run.arm], state)
         self._results = _results(record, state)
 
     @cached_property
@@ -41,20 +42,20 @@ class RunPoints:
         if not self.has_ended:
             return ""
         sources = [(follow_up.name, follow_up.source) for follow_up in self._follow_ups]
-        facts = json.dumps([final_row(self._state), self._results, sources], sort_keys=True)
+        facts = json.dumps([self._end, self._results, sources], sort_keys=True)
         return hashlib.sha256(facts.encode()).hexdigest()[:16]
 
     def after(self, size: int) -> list[Point]:
         """What a run lacks that holds no conclusions, and the history's first `size` bytes."""
         earlier: list[Row] = []
-        for line in reversed(self.history[:size].splitlines()):
-            earlier.append(json.loads(line))
-            if self._thinning.is_anchor(earlier[-1]):
+        for row in map(json.loads, reversed(self.history[:size].splitlines())):
+            if earlier and self._thinning.is_anchor(earlier[-1], row):
                 break
+            earlier.append(row)
         rows = [*reversed(earlier), *all_rows(self.history[size:])]
         kept = self._thinning.kept(rows, has_ended=self.has_ended)[bool(earlier) :]
         held = set(earlier[-1]) if earlier else set()
-        end = final_row(self._state)
+        end = self._end
         if end and earlier and earlier[-1]["step"] == end["step"]:
             end = {name: value for name, value in end.items() if name in AGES or name not in held}
         # Keyed, since the final row may repeat values of the history's last.

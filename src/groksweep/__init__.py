@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from groksweep.analysis.coherence.score import coherence_score as coherence_score
     from groksweep.analysis.report.own_section import Section as Section
     from groksweep.cluster.follow_ups.definition import FollowUp as FollowUp
-    from groksweep.cluster.follow_ups.definition import Snapshot as Snapshot
     from groksweep.cluster.follow_ups.gcs import GCS as GCS
+    from groksweep.cluster.follow_ups.snapshots import Snapshot as Snapshot
     from groksweep.sweeps.api.functions import analyze as analyze
     from groksweep.sweeps.api.functions import run as run
     from groksweep.sweeps.commands.cli import main as main
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from groksweep.trainables.optimizers.built_in import Adam as Adam
     from groksweep.trainables.optimizers.built_in import Muon as Muon
     from groksweep.trainables.optimizers.own_optimizer import Optimizer as Optimizer
+    from groksweep.trainables.own_loop.handle import Run as Run
     from groksweep.trainables.parts.context import Context as Context
     from groksweep.trainables.regularizers.built_in import L2 as L2
     from groksweep.trainables.regularizers.built_in import SRIP as SRIP
@@ -65,7 +66,9 @@ _HOMES = {
     for module, names in {
         "analysis.coherence.score": "coherence_score",
         "analysis.report.own_section": "Section",
-        "cluster.follow_ups.definition": "FollowUp Snapshot",
+        "cluster.follow_ups.definition": "FollowUp",
+        "cluster.follow_ups.snapshots": "Snapshot",
+        "trainables.own_loop.handle": "Run",
         "cluster.follow_ups.gcs": "GCS",
         "sweeps.commands.cli": "main",
         "sweeps.design.grid": "grid",

@@ -11,8 +11,10 @@ from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.request import make_request
 from groksweep.sweeps.terminal.output import tell
 from groksweep.trainables.checkpoint import Trail
-from groksweep.trainables.loop.training import Run
+from groksweep.trainables.own_loop.logged_names import unlogged
+from groksweep.trainables.own_loop.training import LoopRun
 from groksweep.trainables.progress import Row, outcome
+from groksweep.trainables.runs import start_run
 
 _SECONDS_PER_LINE = 1.0
 
@@ -26,16 +28,24 @@ def debug_run(study: str, arm: str | None, seed: int | None, options: Options) -
     (record,) = request.record.runs
     Machines(device=options.device).check()
     has_gpu = options.device != "cpu" and torch.cuda.is_available()
-    run = Run(request.settings[arm], record.seed, device="cuda" if has_gpu else "cpu")
-    while not record.stop.reached(run.progress):
-        run.advance(record.stop, _SECONDS_PER_LINE)
-        if run.trail.rows:
-            tell(f"{run.progress.position}: {_measures(run.trail.rows[-1])}")
+    run = start_run(request.settings[arm], record.seed, device="cuda" if has_gpu else "cpu")
+
+    def goes_on() -> bool:
+        latest = {name: value for row in run.trail.rows for name, value in row.items()}
+        if measures := _measures(latest):
+            tell(f"{run.progress.position}: {measures}")
         run.trail = Trail()
+        return True
+
+    run.train_to(record.stop, _SECONDS_PER_LINE, goes_on)
+    goes_on()
     summary = run.checkpoint()[0].summary
     ending = outcome(summary.progress, record.stop, crashed=False)
     at = f" at {run.progress.unit} {age:,}" if (age := run.progress.grok_epoch) else ""
-    print(f"{record.name}: {ending}{at}. weights_sha256 {summary.weights_sha256}")
+    weights = f" weights_sha256 {summary.weights_sha256}" * bool(summary.weights_sha256)
+    print(f"{record.name}: {ending}{at}.{weights}")
+    for sighting in (one for one in summary.progress.sightings if not one.is_measured):
+        tell(unlogged(sighting.event.measure, run.names if isinstance(run, LoopRun) else ()))
 
 
 def _measures(row: Row) -> str:

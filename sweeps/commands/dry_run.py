@@ -1,22 +1,28 @@
 """Find the mistakes in a user's own parts before Ray starts, and name their lines."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
 
 from groksweep.cluster.driver import Sweep
+from groksweep.cluster.execution.printed import caught
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.dry_run import rehearse_follow_up
 from groksweep.cluster.storage.arm_code import refuse_changed_files
 from groksweep.cluster.storage.record import ArmRecord
 from groksweep.sweeps.terminal.output import tell
+from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.custom.user_code import described, users_place
 from groksweep.trainables.custom.watchdog import exits_as_errors
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.dry_run import has_batch_of_one, rehearse
 from groksweep.trainables.models.own_model import Model
+from groksweep.trainables.own_loop.dry_run import Trial, rehearse_loop
+from groksweep.trainables.own_loop.logged_names import unlogged
+from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.part import is_built_in
 
 
@@ -39,8 +45,8 @@ def rehearse_what_is_missing(sweep: Sweep) -> None:
         return
     record, states = sweep.planned
     with with_their_lines():
-        for arm, settings in sweep.settings.items():
-            for seed in sweep.seeds_of(arm) if settings.task._digest_of(0) else ():
+        for arm, settings in sweep.of_parts.items():
+            for seed in sweep.seeds_of(arm) if settings.split_digest(0) else ():
                 settings.data_of(seed)
         refuse_changed_files(sweep.folder, states, sweep.settings)
     untrained = {state.run.arm for state in states if not state.outcome.finished}
@@ -55,13 +61,17 @@ def rehearse_what_is_missing(sweep: Sweep) -> None:
             _rehearse_follow_up(follow_up, next(iter(sweep.settings.values())))
 
 
-def _trial_of(settings: Settings) -> list[object]:
+def _trial_of(settings: RunSettings) -> list[object]:
     """What decides whether an arm's parts fit together. Empty if they surely do."""
+    if not isinstance(settings, Settings):
+        # Numbers seldom decide which lines run, and a grid has many of them.
+        return [[value for value in settings.flat().values() if type(value) not in (int, float)]]
     kinds: list[object] = [getattr(part, "__name__", type(part)) for part in settings.own_parts]
     is_usual = settings.scoring.is_usual and not isinstance(settings.model, Model)
     if is_usual and not (kinds or settings.named_events or settings.optimizer):
         return []
-    return [*kinds, settings.loss, settings.accuracy, settings.shapes, type(settings.task)]
+    scores, parts = (settings.loss, settings.accuracy), (settings.task, settings.model)
+    return [*kinds, *scores, settings.shapes, *map(type, parts), has_batch_of_one(settings)]
 
 
 def _rehearse_parts(sweep: Sweep, arms: set[str]) -> None:
@@ -69,19 +79,56 @@ def _rehearse_parts(sweep: Sweep, arms: set[str]) -> None:
     has_gpu = sweep.machines.device != "cpu" and torch.cuda.is_available()
     # Code that is written for a cluster's GPUs may fail on a driver that has none.
     is_like_workers = has_gpu or sweep.machines.device == "cpu" or sweep.machines.address is None
-    tried = []
+    device, tried = torch.device("cuda" if has_gpu else "cpu"), []
     for arm, settings in sweep.settings.items():
-        trial = _trial_of(settings), type(settings.model), has_batch_of_one(settings)
-        if not (trial[0] or sweep.asked.mediator) or arm not in arms or trial in tried:
+        trial = _trial_of(settings)
+        if not (trial or sweep.asked.mediator) or arm not in arms or trial in tried:
             continue
         tried.append(trial)
         try:
-            rehearse(settings, torch.device("cuda" if has_gpu else "cpu"), sweep.asked.mediator)
+            if isinstance(settings, Settings):
+                rehearse(settings, device, sweep.asked.mediator)
+            else:
+                _rehearse_loop(sweep, arm, device)
         except Exception as error:
             problem = f"{described(error)}\nThat was in a check of the arm {arm!r}."
             if is_like_workers:
                 raise InputError(problem) from None
             tell(f"Warning: {problem}")
+
+
+def tried_loop(sweep: Sweep, arm: str, device: torch.device, wanted: set[str] | None) -> Trial:
+    settings, run = sweep.settings[arm], next(r for r in sweep.asked.runs if r.arm == arm)
+    assert isinstance(settings, LoopSettings)
+    with caught(lambda printed: None), _without_breakpoints():  # it is no run of the study's
+        return rehearse_loop(settings, run.seed, run.stop, device, wanted)
+
+
+def _rehearse_loop(sweep: Sweep, arm: str, device: torch.device) -> None:
+    """Whether a loop ever logs a measure is known only at its end, which a trial seldom sees."""
+    settings, mediator = sweep.settings[arm], sweep.asked.mediator
+    wanted = [*(event.measure for event in settings.events.awaited), *filter(None, [mediator])]
+    trial = tried_loop(sweep, arm, device, set(wanted))
+    if settings.snapshots and not trial.summary.weights_sha256:
+        raise InputError("Snapshots need a model. Hand it over, as in run.steps(model=model).")
+    for measure in (one for one in wanted if one not in (*trial.logged, *trial.summary.kappa)):
+        if trial.has_ended and (settings.named_events or not trial.logged):
+            raise InputError(unlogged(measure, trial.logged))
+        tell(
+            f"In a trial to {trial.summary.progress.position}, the loop did not log {measure}. "
+            f"It logged {', '.join(trial.logged) or 'nothing'}. A run that never does has no "
+            "time to grok: `events` names what to wait for."
+        )
+
+
+@contextmanager
+def _without_breakpoints() -> Iterator[None]:
+    """Nobody would see the debugger's prompt."""
+    hook, sys.breakpointhook = sys.breakpointhook, lambda *arguments, **keywords: None
+    try:
+        yield
+    finally:
+        sys.breakpointhook = hook
 
 
 def _refuse_idle_differences(arms: Mapping[str, ArmRecord], begun: set[str]) -> None:
@@ -109,7 +156,7 @@ def _tell_of_unused_settings(arms: Mapping[str, ArmRecord]) -> None:
                 )
 
 
-def _rehearse_follow_up(follow_up: FollowUp, settings: Settings) -> None:
+def _rehearse_follow_up(follow_up: FollowUp, settings: RunSettings) -> None:
     try:
         rehearse_follow_up(follow_up, settings)
     except Exception as error:

@@ -26,7 +26,7 @@ def _scoring_sweep(folder: FolderReading, gcs: GCS, options: Options) -> Sweep:
     machines = Machines(chosen_address(options.address), options.workers, "cpu")
     tracking_uri = checked_uri(options.tracking_uri) if options.tracking_uri else None
     name, record = folder.name, folder.read()
-    if any({"task", "model"} & arm.settings.keys() for arm in record.arms.values()):
+    if any(arm.is_loop or {"task", "model"} & arm.settings.keys() for arm in record.arms.values()):
         raise InputError(
             f"GCS is defined on the built-in model and task, and {name!r} has others. Call "
             "groksweep.coherence_score in a follow-up of yours."
@@ -42,8 +42,8 @@ def _scoring_sweep(folder: FolderReading, gcs: GCS, options: Options) -> Sweep:
         )
     for arm in with_snapshots:
         task = settings[arm].task
-        gcs._check(task, settings[arm].model)
-        if gcs.is_beyond(task):
+        gcs._check(settings[arm])
+        if gcs.is_beyond(settings[arm]):
             raise InputError(
                 f"--samples is {gcs.samples:,}, but the arm {arm!r} has only {task.size:,} pairs."
             )

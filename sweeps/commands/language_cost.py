@@ -20,11 +20,12 @@ _LONG_SECONDS = 1800
 
 def time_needed(sweep: Sweep, missing: Sequence[RunState]) -> str:
     device, workers = sweep.machines.here(len(missing), sweep.memory)
-    paces = timed_arms(sweep.settings, partial(seconds_per_step, device=torch.device(device)))
+    arms = sweep.of_parts
+    paces = timed_arms(arms, partial(seconds_per_step, device=torch.device(device)))
 
     def seconds(arm: str, steps: int) -> float:
         step, row = paces[arm]
-        return step * steps + row * _rows(sweep.settings[arm], steps)
+        return step * steps + row * _rows(arms[arm], steps)
 
     def total(runs: list[float]) -> float:
         # Runs of one length go in rounds, and the last round may not be full.
@@ -50,7 +51,7 @@ def time_needed(sweep: Sweep, missing: Sequence[RunState]) -> str:
 def warn_of_cpu(sweep: Sweep) -> None:
     """Before a language model trains on this machine's CPU, say how long that takes."""
     asked, machines = sweep.asked, sweep.machines
-    if asked.kind.is_quickly_evaluated or asked.design["quick"] or machines.address is not None:
+    if asked.kind.can_grok or asked.design["quick"] or machines.address is not None:
         return
     states = sweep.planned[1]
     missing = [state for state in states if not state.outcome.finished]
@@ -63,7 +64,8 @@ def history_bytes(sweep: Sweep, missing: Sequence[RunState]) -> int:
         row = _ROW_BYTES + _ROW_BYTES_PER_MATRIX * len(settings.matrices)
         return row * (1 + _rows(settings, steps))
 
-    return sum(size(sweep.settings[state.run.arm], _steps_left(state)) for state in missing)
+    arms = sweep.of_parts
+    return sum(size(arms[state.run.arm], _steps_left(state)) for state in missing)
 
 
 def _steps_left(state: RunState) -> int:

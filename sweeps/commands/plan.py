@@ -1,8 +1,10 @@
 """`groksweep list` and `groksweep plan`: what there is to run, and what it would cost."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+import torch
 from rich.filesize import decimal
 
 from groksweep.analysis.words import count
@@ -14,15 +16,17 @@ from groksweep.cluster.storage.disk import free_bytes, snapshot_bytes
 from groksweep.cluster.storage.restart import Origin
 from groksweep.cluster.storage.run_folder import KEPT_COMMITS
 from groksweep.cluster.storage.study_folder import RunState, at_origins, by_arm
-from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing
+from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing, tried_loop, with_their_lines
 from groksweep.sweeps.commands.language_cost import history_bytes, time_needed
 from groksweep.sweeps.design.catalog import BUILT_IN, find_study
 from groksweep.sweeps.terminal.output import console, duration, table
 from groksweep.trainables.loop.pace import seconds_per_epoch, timed_arms
 from groksweep.trainables.numerics.allocator import keep_freed_memory
+from groksweep.trainables.own_loop.dry_run import Trial
 
 _BYTES_PER_PARAMETER = 12  # the weight and Adam's two moments, in float32
 _BYTES_PER_EPOCH = 250
+_LOOPS_TIMED = 4
 
 
 def show_studies() -> None:
@@ -61,9 +65,18 @@ def show_plan(sweep: Sweep) -> None:
         for line in _restarts(missing, origins):
             out.print(f"\n{line}", soft_wrap=True)
         missing = at_origins(missing, origins)
-        out.print(
-            f"\n{_time_needed(sweep, missing)}\n{_disk_needed(sweep, missing)}", soft_wrap=True
-        )
+        trials = _tried_loops(sweep, missing) if record.any_arm.is_loop else {}
+        for line in (
+            "",
+            _time_needed(sweep, missing, trials),
+            _disk_needed(sweep, missing, trials),
+        ):
+            out.print(line, soft_wrap=True)
+        for unsaved in dict.fromkeys(filter(None, (t.summary.unsaved for t in trials.values()))):
+            out.print(
+                f"An interrupted or extended run starts again: its checkpoint lacks {unsaved}.",
+                soft_wrap=True,
+            )
         if sweep.memory.most:
             out.print(_memory_needed(sweep), soft_wrap=True)
 
@@ -90,12 +103,22 @@ def _epochs_left(state: RunState) -> tuple[int, int]:
     return soonest - progress.age, latest - progress.age
 
 
-def _time_needed(sweep: Sweep, missing: list[RunState]) -> str:
+def _tried_loops(sweep: Sweep, missing: list[RunState]) -> dict[str, Trial]:
+    """A few arms are timed, and each stands for those that follow it."""
+    arms, device = list(by_arm(missing)), sweep.machines.here(len(missing), sweep.memory)[0]
+    every = math.ceil(len(arms) / _LOOPS_TIMED)
+    with with_their_lines():
+        tried = [tried_loop(sweep, arm, torch.device(device), None) for arm in arms[::every]]
+    return {arm: tried[place // every] for place, arm in enumerate(arms)}
+
+
+def _time_needed(sweep: Sweep, missing: list[RunState], trials: Mapping[str, Trial]) -> str:
     keep_freed_memory()
-    if not sweep.asked.kind.is_quickly_evaluated:
+    if not sweep.asked.kind.can_grok:
         return time_needed(sweep, missing)
     _, workers = sweep.machines.here(len(missing), sweep.memory)
-    pace = timed_arms(sweep.settings, seconds_per_epoch)
+    pace = timed_arms(sweep.of_parts, seconds_per_epoch)
+    pace |= {arm: trial.seconds_per_step for arm, trial in trials.items()}
     least, most = (
         duration(START_SECONDS + max(sum(seconds) / workers, *seconds))
         for seconds in zip(
@@ -115,11 +138,14 @@ def _memory_needed(sweep: Sweep) -> str:
     return f"{text}; {decimal(free_memory())} is free."
 
 
-def _disk_needed(sweep: Sweep, missing: list[RunState]) -> str:
-    new = [sweep.settings[state.run.arm] for state in missing if state.commit is None]
-    checkpoints = KEPT_COMMITS * _BYTES_PER_PARAMETER * sum(s.parameter_count for s in new)
-    histories = _BYTES_PER_EPOCH * sum(_epochs_left(state)[1] for state in missing)
-    if not sweep.asked.kind.is_quickly_evaluated:
+def _disk_needed(sweep: Sweep, missing: list[RunState], trials: Mapping[str, Trial]) -> str:
+    parts = sweep.of_parts
+    sizes = {arm: _BYTES_PER_PARAMETER * one.parameter_count for arm, one in parts.items()}
+    sizes |= {arm: trial.checkpoint_bytes for arm, trial in trials.items()}
+    rows = {arm: math.ceil(trial.row_bytes_per_step) for arm, trial in trials.items()}
+    checkpoints = KEPT_COMMITS * sum(sizes[s.run.arm] for s in missing if s.commit is None)
+    histories = sum(rows.get(s.run.arm, _BYTES_PER_EPOCH) * _epochs_left(s)[1] for s in missing)
+    if not sweep.asked.kind.can_grok:
         histories = history_bytes(sweep, missing)
     snapshots = sum(snapshot_bytes(sweep.settings[s.run.arm], s, soonest=False) for s in missing)
     return (

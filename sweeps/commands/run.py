@@ -15,6 +15,7 @@ from groksweep.cluster.machines.slots import Machines, chosen_address
 from groksweep.cluster.storage.follow_up_tables import problem
 from groksweep.cluster.storage.record import RunRecord
 from groksweep.cluster.storage.study_folder import FolderReading, RunState
+from groksweep.cluster.storage.tables import never_logged
 from groksweep.cluster.tracking.client import checked_uri
 from groksweep.cluster.tracking.uri_secrets import without_password
 from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing, with_their_lines
@@ -53,7 +54,7 @@ def make_sweep(study: Study | str, options: Options, folder: FolderReading | Non
         options.device,
         options.runs_per_gpu,
         options.pack_width,
-        usual_sharers=min(settings.model.runs_per_gpu for settings in every),
+        usual_sharers=min(settings.runs_per_gpu for settings in every),
         can_all_fuse=all(map(pack_key, every)),
         threads=max(settings.threads for settings in every),
     )
@@ -123,6 +124,9 @@ def run_sweep(sweep: Sweep) -> int:
             + " `groksweep run` leaves GCS out with --set gcs=false."
             * lacking[0].name.startswith("gcs")
         )
+    # Without `events`, a loop need not log an accuracy. The report then says so.
+    if sweep.asked.any_arm.named_events:
+        mistakes += never_logged(sweep.folder, states)
     for mistake in mistakes:
         tell(mistake)
     if sweep.machines.address is not None:

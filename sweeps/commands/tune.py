@@ -14,16 +14,15 @@ from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
 from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing
 from groksweep.sweeps.commands.run import make_sweep, run_sweep
 from groksweep.sweeps.design.catalog import find_study
-from groksweep.sweeps.design.horizon import Epochs
+from groksweep.sweeps.design.horizon import Epochs, Steps
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.request import results_name
-from groksweep.sweeps.design.search import EXAMPLE, Search
+from groksweep.sweeps.design.search import EXAMPLE, USUAL_HORIZON, Search
 from groksweep.sweeps.design.search_rules import search_rules
 from groksweep.sweeps.design.study import Study
 from groksweep.sweeps.report.writing import current_report
 from groksweep.sweeps.terminal.output import tell
 from groksweep.sweeps.terminal.search_progress import SearchDisplay
-from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import InputError, unknown
 
 QUICK_TRIALS = 3
@@ -33,6 +32,8 @@ QUICK_SEEDS = 2
 def tune_study(study: str, trials: int | None, objective: str | None, options: Options) -> int:
     """`options` are those of `run`, and describe the confirmation."""
     found = find_study(study)
+    if found.train and found.search and found.search.horizon is USUAL_HORIZON:
+        found = replace(found, search=replace(found.search, horizon=found.horizon))
     search = _search_of(found, trials, objective, quick=options.quick)
     found = _aimed_at(search.objective, found)
     name = results_name(found, options.name, quick=options.quick)
@@ -42,7 +43,7 @@ def tune_study(study: str, trials: int | None, objective: str | None, options: O
         asked=replace(untuned.asked, design=untuned.asked.design | {"search": _design(found)}),
     )
     rules = search_rules(found, _as_confirmed(search, untuned), untuned.asked, untuned.settings)
-    starts = {arm: _as_searched(start) for arm, start in untuned.settings.items()}
+    starts = {arm: start.as_searched() for arm, start in untuned.settings.items()}
     aim = dict(list(untuned.asked.any_arm.named_events.items())[:1])
     searching = SearchSweep(
         FolderReading(untuned.folder.results, f"{name}-search"),
@@ -60,7 +61,8 @@ def tune_study(study: str, trials: int | None, objective: str | None, options: O
     _check_confirmation(untuned, rules)
     with reserved(searching.folder) as folder:
         report = partial(current_report, folder, rebuild=False)
-        searched = replace(searching, folder=folder).run(SearchDisplay(folder), report)
+        display = SearchDisplay(folder, untuned.asked.unit)
+        searched = replace(searching, folder=folder).run(display, report)
     return _confirm(untuned, searching.folder, searched)
 
 
@@ -87,17 +89,16 @@ def _aimed_at(objective: str, study: Study) -> Study:
     return replace(study, events={objective: study.events[objective], **study.events})
 
 
-def _as_searched(start: Settings) -> Settings:
-    """A candidate keeps no snapshots, and waits for no other event."""
-    return replace(start, snapshot_every=None, snapshots_per_decade=None, _events=start._events[:1])
-
-
 def _design(study: Study) -> dict[str, int]:
     """The full search's size, which options may reduce."""
     search = study.search
     assert search is not None
-    sizes = {"trials": search.trials, "seeds": search.seeds, "horizon": search.horizon.epochs}
+    sizes = {"trials": search.trials, "seeds": search.seeds, "horizon": _horizon_of(search, study)}
     return {"arms": len(study.arms), **sizes}
+
+
+def _horizon_of(search: Search, study: Study) -> int:
+    return min(map(search.horizon.age, study.arm_settings().values()))
 
 
 def _as_confirmed(search: Search, untuned: Sweep) -> Search:
@@ -105,8 +106,10 @@ def _as_confirmed(search: Search, untuned: Sweep) -> Search:
     earlier = untuned.folder.read() if untuned.folder.exists() else None
     if earlier is None or earlier.tuned_by is None:
         return search
-    is_unchanged = earlier.design.get("search", {}).get("horizon") == search.horizon.epochs
-    return replace(search, horizon=Epochs(earlier.tuned_by.horizon)) if is_unchanged else search
+    before, now = (one.design.get("search", {}).get("horizon") for one in (earlier, untuned.asked))
+    age = earlier.tuned_by.horizon
+    horizon = Steps(age) if earlier.any_arm.is_loop else Epochs(age)
+    return replace(search, horizon=horizon) if before == now else search
 
 
 def _check_confirmation(untuned: Sweep, rules: SearchRecord) -> None:

@@ -16,6 +16,7 @@ from groksweep.sweeps.corpus.overlap import is_copied
 from groksweep.sweeps.corpus.text import are_alike, pieces, text_hash
 from groksweep.sweeps.corpus.tokenizer import Tokenizer
 from groksweep.sweeps.terminal.output import tell
+from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.tasks.corpus import Corpus, is_hash
@@ -37,12 +38,12 @@ class _Split:
         return str(first) if first == last else f"{first} to {last.name} ({len(self.files)} parts)"
 
 
-def prepared(arms: Mapping[str, Settings]) -> dict[str, Settings]:
+def prepared(arms: Mapping[str, RunSettings]) -> dict[str, RunSettings]:
     """Return the arms ready to train. Those without a corpus are so already."""
     tokenized = cache(_tokenized)
     ready = dict(arms)
     for name, settings in arms.items():
-        if isinstance(task := settings.task, Corpus):
+        if task := _corpus_of(settings):
             whole = tokenized(task.data, task.tokenizer)
             ready[name] = settings.changed({key: getattr(whole, key) for key in SOURCES})
             _require_a_window(whole, task)
@@ -50,15 +51,19 @@ def prepared(arms: Mapping[str, Settings]) -> dict[str, Settings]:
 
 
 def hashed_base(
-    base: Mapping[str, Any], given: Mapping[str, Settings], ready: Mapping[str, Settings]
+    base: Mapping[str, Any], given: Mapping[str, RunSettings], ready: Mapping[str, RunSettings]
 ) -> dict[str, Any]:
     """Put hashes into a study's flat `base` too. A corpus that no arm reads is left out of it."""
     for name, settings in given.items():
-        task = settings.task
-        if isinstance(task, Corpus) and all(base.get(s) == getattr(task, s) for s in SOURCES):
-            return {**base, **{source: getattr(ready[name].task, source) for source in SOURCES}}
-    has_corpus = any(isinstance(settings.task, Corpus) for settings in given.values())
+        if (task := _corpus_of(settings)) and all(base.get(s) == getattr(task, s) for s in SOURCES):
+            return {**base, **{source: ready[name].flat()[source] for source in SOURCES}}
+    has_corpus = any(map(_corpus_of, given.values()))
     return {key: value for key, value in base.items() if not (has_corpus and key in SOURCES)}
+
+
+def _corpus_of(settings: RunSettings) -> Corpus | None:
+    task = settings.task if isinstance(settings, Settings) else None
+    return task if isinstance(task, Corpus) else None
 
 
 def _tokenized(data: str | None, tokenizer_path: str | None) -> Corpus:

@@ -1,5 +1,6 @@
 """Find a study by its built-in name, or load it from a Python file."""
 
+import ast
 import importlib
 import sys
 from pathlib import Path
@@ -29,6 +30,20 @@ BUILT_IN = (
     "teacher_student",
     "grokfast",
 )
+_HOW_TO_SWEEP = """To sweep a training script, change two lines:
+
+    def train(run, lr=1e-3):                                      # was: def train(lr=1e-3):
+        ...
+        for step in run.steps(model=model, optimizer=optimizer):  # was: for step in range(...):
+            ...
+            run.log(val_loss=val_loss)                            # in place of a print
+
+and add:
+
+    from groksweep import Below, Steps, Study, grid
+
+    STUDY = Study(name="mine", train=train, arms=grid(lr=[1e-3, 1e-2]), horizon=Steps(5000),
+                  events={"fit": Below("val_loss", 0.01)})"""
 
 
 def find_study(name_or_path: str) -> Study:
@@ -52,7 +67,8 @@ def _load(path: Path) -> Study:
     try:
         with neighbours_of(file), exits_as_errors():
             # Not imported: a cached .pyc could hide an edit made within the same second.
-            exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+            if _may_hold_a_study(tree := ast.parse(source, file)):
+                exec(compile(tree, file, "exec", dont_inherit=True), vars(module))
     except SyntaxError as error:  # it comes before any line has run
         place = f"{Path(error.filename or file).name}, line {error.lineno or 1}"
         raise InputError(f"{place}: {error.msg}.") from None
@@ -62,5 +78,12 @@ def _load(path: Path) -> Study:
     studies = [value for value in vars(module).values() if isinstance(value, Study)]
     study = vars(module).get("STUDY", studies[0] if len(studies) == 1 else None)
     if not isinstance(study, Study):
-        raise InputError(f"{path} does not say which study to run. Add STUDY = Study(...).")
+        raise InputError(f"{path} does not say which study to run. {_HOW_TO_SWEEP}")
     return study
+
+
+def _may_hold_a_study(tree: ast.Module) -> bool:
+    """A plain script is not run: it would train, or read groksweep's options as its own."""
+    fields = ("id", "attr", "name", "asname", "module")
+    names = (str(getattr(node, field, "")) for node in ast.walk(tree) for field in fields)
+    return any(name == "*" or "study" in name.lower() or "groksweep" in name for name in names)

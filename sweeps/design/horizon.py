@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Annotated
 
-from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.kinds import MAX_EPOCHS as MAX_EPOCHS
 from groksweep.trainables.parts.fields import Bounds, Checked, Count
 
@@ -15,7 +15,7 @@ class Epochs(Checked):
 
     epochs: Annotated[int, Bounds(at_least=1, at_most=MAX_EPOCHS)]
 
-    def age(self, settings: Settings) -> int:
+    def age(self, settings: RunSettings) -> int:
         """The horizon in the unit of the task."""
         return self.epochs * (settings.steps_per_epoch // settings.steps_per_unit)
 
@@ -29,7 +29,7 @@ class Steps(Checked):
 
     steps: Count
 
-    def age(self, settings: Settings) -> int:
+    def age(self, settings: RunSettings) -> int:
         """The horizon in the unit of the task."""
         age = math.ceil(self.steps / settings.steps_per_unit)
         Bounds(at_most=settings.kind.longest_horizon).check(f"{settings.kind.unit}s", age)

@@ -4,7 +4,6 @@ from groksweep.cluster.storage.horizons import Arms, common_steps, covering, hor
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.sweeps.design.horizon import Epochs, Steps
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.kinds import MAX_EPOCHS
 
 
 def horizons(horizon: Epochs | Steps, arms: Arms) -> dict[str, int]:
@@ -18,10 +17,11 @@ def horizons(horizon: Epochs | Steps, arms: Arms) -> dict[str, int]:
         follows = is_timed(arm) and not arm.depends_on_horizon
         steps = horizon.in_steps(longest if follows else arm.steps_per_epoch)
         if steps > arm.kind.longest_horizon * arm.steps_per_unit:
+            longest_horizon = int(arm.kind.longest_horizon)
             raise InputError(
-                f"The arm {name!r} would need more than the limit of {MAX_EPOCHS:,} epochs for the "
-                f"{steps:,} steps that every arm gets. Use at most --steps "
-                f"{MAX_EPOCHS * arm.steps_per_epoch}."
+                f"The arm {name!r} would need more than the limit of {longest_horizon:,} "
+                f"{arm.unit}s for the {steps:,} steps that every arm gets. Use at most --steps "
+                f"{longest_horizon * arm.steps_per_unit}."
             )
         found[name] = covering(arm, steps)
     return found

@@ -18,6 +18,7 @@ from groksweep.sweeps.design import analyses
 from groksweep.sweeps.design.limits import horizons, inherited
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.study import Study, refuse_too_many
+from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.parts.fields import convert
@@ -32,7 +33,7 @@ class Request:
     name: str
     """Of the results folder."""
     record: StudyRecord
-    settings: dict[str, Settings]
+    settings: dict[str, RunSettings]
     """By arm."""
     follow_ups: dict[str, FollowUp]
     """By name."""
@@ -54,9 +55,14 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
         preset = {part: getattr(study.quick, part) for part in ("base", "follow_ups")}
         study = replace(study, **{part: new for part, new in preset.items() if new is not None})
     changes = dict(options.changes)
-    gcs = convert("gcs", changes.pop("gcs", None), bool | None)
+    start = study.base_settings
+    keywords = start.part_settings if study.train else ()
+    of_study = {
+        k: changes.pop(k) for k in ("gcs", *_STOP_SETTINGS) if k in changes and k not in keywords
+    }
+    gcs = convert("gcs", of_study.pop("gcs", None), bool | None)
     follow_ups = _follow_ups(study, gcs)
-    study = replace(study, **{key: changes.pop(key) for key in _STOP_SETTINGS if key in changes})
+    study = replace(study, **of_study)
     earlier = [study, *(run.stop for run in (stored.runs if stored else ()))]
     limits = {key: max(getattr(one, key) for one in earlier) for key in left_open}
 
@@ -68,7 +74,7 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
     refuse_too_many(len(chosen), options.seeds or len(study.seeds))
     seeds = _first_seeds(study.seeds, options.seeds or len(study.seeds))
 
-    settings = {arm.name: arm.settings(study.base) for arm in chosen}
+    settings = {arm.name: arm.settings(start) for arm in chosen}
     changes = {_meant(key, settings): value for key, value in changes.items()}
     _check_changes(changes, settings)
     settings = _changed(settings, changes)
@@ -76,7 +82,7 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
 
     follow_ups = _applicable(follow_ups, settings)
     given, settings = settings, prepared(settings)
-    base = hashed_base(_shared_base(study.base, changes, given), given, settings)
+    base = hashed_base(_shared_base(start, changes, given), given, settings)
     first = next(iter(settings.values()))
     changes |= {key: first.flat()[key] for key in SOURCES if key in changes and key in first.flat()}
 
@@ -142,12 +148,12 @@ def _follow_ups(study: Study, gcs: bool | None) -> dict[str, FollowUp]:
 
 
 def _applicable(
-    follow_ups: Mapping[str, FollowUp], arms: Mapping[str, Settings]
+    follow_ups: Mapping[str, FollowUp], arms: Mapping[str, RunSettings]
 ) -> dict[str, FollowUp]:
     """Check them. A further GCS with more samples than a smaller p has pairs is left out."""
     for name, follow_up in follow_ups.items():
         for arm, settings in arms.items():
-            follow_up._check(settings.task, settings.model)
+            follow_up._check(settings)
             if isinstance(follow_up, GCS) and not settings.snapshots:
                 raise InputError(
                     f"{name} is measured on snapshots, and the arm {arm!r} keeps none. Say how "
@@ -156,13 +162,11 @@ def _applicable(
     return {
         name: one
         for place, (name, one) in enumerate(follow_ups.items())
-        if not (
-            place and isinstance(one, GCS) and any(one.is_beyond(s.task) for s in arms.values())
-        )
+        if not (place and isinstance(one, GCS) and any(one.is_beyond(s) for s in arms.values()))
     }
 
 
-def evaluated(horizon: int, settings: Settings) -> int:
+def evaluated(horizon: int, settings: RunSettings) -> int:
     """The horizon as a run with these settings gets it."""
     return rounded_up(horizon, settings.evaluate_every if settings.events.awaited else 1)
 
@@ -173,14 +177,14 @@ def _first_seeds(seeds: Sequence[int], count: int) -> list[int]:
     return [*seeds[:count], *more]
 
 
-def _meant(key: str, arms: Mapping[str, Settings]) -> str:
+def _meant(key: str, arms: Mapping[str, RunSettings]) -> str:
     return max((arm.meant_by(key) for arm in arms.values()), key=len)
 
 
-def _check_changes(changes: Mapping[str, Any], arms: Mapping[str, Settings]) -> None:
+def _check_changes(changes: Mapping[str, Any], arms: Mapping[str, RunSettings]) -> None:
     flats = list(settable(arms).values())
-    if "method" in changes:
-        if len({repr(arm.regularizer) for arm in arms.values()}) > 1:
+    if _has_new_regularizer(changes, arms):
+        if len({repr(arm.regularizer) for arm in arms.values() if isinstance(arm, Settings)}) > 1:
             raise _would_erase("their regularizer")
         flats += [arm.changed({"method": changes["method"]}).flat() for arm in arms.values()]
     for key in changes:
@@ -191,6 +195,10 @@ def _check_changes(changes: Mapping[str, Any], arms: Mapping[str, Settings]) -> 
             raise _would_erase(key)
 
 
+def _has_new_regularizer(changes: Mapping[str, Any], arms: Mapping[str, RunSettings]) -> bool:
+    return "method" in changes and all(isinstance(arm, Settings) for arm in arms.values())
+
+
 def _would_erase(difference: str) -> InputError:
     return InputError(
         f"The arms differ in {difference}, and setting it in all of them would erase that "
@@ -198,7 +206,7 @@ def _would_erase(difference: str) -> InputError:
     )
 
 
-def settable(arms: Mapping[str, Settings]) -> dict[str, dict[str, Any]]:
+def settable(arms: Mapping[str, RunSettings]) -> dict[str, dict[str, Any]]:
     """Each arm's flat settings, but for those whose names stand for a part's field in another."""
     of_parts = frozenset().union(*(arm.part_settings for arm in arms.values()))
     return {
@@ -207,16 +215,16 @@ def settable(arms: Mapping[str, Settings]) -> dict[str, dict[str, Any]]:
     }
 
 
-def _watching(arm: str, settings: Settings, study: Study) -> Settings:
+def _watching(arm: str, settings: RunSettings, study: Study) -> RunSettings:
     try:
         return settings.watching(study.events, has_kappa=study.kappa)
     except InputError as error:
         raise InputError(f"In the arm {arm!r}: {error}") from None
 
 
-def _changed(arms: dict[str, Settings], changes: Mapping[str, Any]) -> dict[str, Settings]:
+def _changed(arms: dict[str, RunSettings], changes: Mapping[str, Any]) -> dict[str, RunSettings]:
     """Apply to each arm those of the changes that it has a setting for."""
-    if "method" in changes:
+    if _has_new_regularizer(changes, arms):
         arms = {name: arm.changed({"method": changes["method"]}) for name, arm in arms.items()}
     return {
         name: arms[name].changed({key: value for key, value in changes.items() if key in known})
@@ -225,7 +233,7 @@ def _changed(arms: dict[str, Settings], changes: Mapping[str, Any]) -> dict[str,
 
 
 def _shared_base(
-    base: Settings, changes: Mapping[str, Any], arms: Mapping[str, Settings]
+    base: RunSettings, changes: Mapping[str, Any], arms: Mapping[str, RunSettings]
 ) -> dict[str, Any]:
     """The base with the changes in it, stored so that an arm added later cannot differ in them."""
     flat = base.flat()

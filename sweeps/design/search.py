@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from groksweep.sweeps.design.horizon import Epochs
+from groksweep.sweeps.design.horizon import Epochs, Steps
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.parts.fields import Bounds, Checked, Count
 
 MAX_TRIALS = 1_000
+USUAL_HORIZON = Epochs(300)
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ class Search(Checked):
     trials: Annotated[int, Bounds(at_least=1, at_most=MAX_TRIALS)] = 20
     seeds: Count = 3
     """Runs per candidate. Their seeds are none of the study's."""
-    horizon: Epochs = field(default_factory=lambda: Epochs(300))
-    """At most: the study's own holds if it is shorter."""
+    horizon: Epochs | Steps = USUAL_HORIZON
+    """At most: the study's own holds if it is shorter, and by default for a loop of your own."""
     prune_at: tuple[Count, ...] | None = None
     """The epochs at which hopeless candidates stop. By default 10, 15, 20, 25, 30, 40, ..."""
     at_once: Count = 2
@@ -53,6 +54,8 @@ class Search(Checked):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not isinstance(self.horizon, Epochs | Steps):
+            raise InputError(f"horizon is {self.horizon!r}. Write Epochs(n) or Steps(n).")
         if not isinstance(self.by_arm, Mapping):
             raise InputError(f"by_arm is {self.by_arm!r}, but must map arms' names to spaces.")
         spaces = [self.space, *self.by_arm.values()]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Container, Mapping
-from dataclasses import fields
 from itertools import islice
 from typing import Any
 
@@ -14,30 +13,25 @@ from groksweep.sweeps.design.request import evaluated, settable
 from groksweep.sweeps.design.search import Range, Search, Values
 from groksweep.sweeps.design.study import MAX_ARM_NAME, Study
 from groksweep.trainables.config.names import as_stored
-from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.kinds import CLASSIFICATION
+from groksweep.trainables.own_loop.keywords import is_plain
 
 FIRST_SEED = 1_000_000
 MAX_CHOICES = 1_000
 
 _PAUSES = (10, 15, 20, 25, 30, 40, 50, 60, 80)
 """And ten times these, and so on."""
-_OTHER_PROBLEMS = (
-    *("grok_accuracy", "evaluate_every", "snapshot_every", "snapshots_per_decade", "threads"),
-    *("batch_size", "label_noise", "loss", "accuracy"),
-)
-"""With another batch size an epoch has other steps, and the report would compare in those."""
 _SCHEDULE = ("schedule", "warmup_fraction")
-_WHOLE_PARTS = ("method", "task", "model", "optimizer", "measures")
 _TRIES = 50
 
 
 def search_rules(
-    study: Study, search: Search, asked: StudyRecord, starts: Mapping[str, Settings]
+    study: Study, search: Search, asked: StudyRecord, starts: Mapping[str, RunSettings]
 ) -> SearchRecord:
     """`asked` and `starts` are the study with the options applied."""
-    flats = settable({arm.name: arm.settings(study.base) for arm in study.arms})
+    flats = settable(study.arm_settings())
     _check_names(search, flats)
     for arm, settings in starts.items():
         if not settings.events.awaited:
@@ -68,7 +62,7 @@ def search_rules(
     # A schedule that is tuned toward one horizon is another schedule toward another.
     is_scheduled = any(settings.depends_on_horizon for settings in starts.values())
     if not is_scheduled and all(space.keys().isdisjoint(_SCHEDULE) for space in spaces.values()):
-        horizon = min(horizon, max(evaluated(search.horizon.epochs, s) for s in starts.values()))
+        horizon = min(horizon, max(evaluated(search.horizon.age(s), s) for s in starts.values()))
     age = min(horizon, asked.runs[0].stop.min_epochs) * (search.objective == "kappa")
     kappa_epoch = next(filter(CLASSIFICATION.has_kappa, range(age, -1, -1)))
     if search.objective == "kappa" and not kappa_epoch:
@@ -103,7 +97,7 @@ def _check_names(search: Search, flats: Mapping[str, Mapping[str, Any]]) -> None
 
 
 def _refuse_to_erase_differences(
-    spaces: Mapping[str, Space], starts: Mapping[str, Settings]
+    spaces: Mapping[str, Space], starts: Mapping[str, RunSettings]
 ) -> None:
     alike: dict[str, str] = {}
     for arm, space in spaces.items():
@@ -117,7 +111,7 @@ def _refuse_to_erase_differences(
 
 
 def _space(
-    search: Search, shared: list[str], arm: str, start: Settings, own: Container[str]
+    search: Search, shared: list[str], arm: str, start: RunSettings, own: Container[str]
 ) -> Space:
     declared = {**search.space, **search.by_arm.get(arm, {})}
     # What all arms have is drawn first, and so from the same random numbers.
@@ -143,24 +137,25 @@ def _empty(arm: str) -> InputError:
     )
 
 
-def _dimension(name: str, values: Values, start: Settings) -> Dimension:
-    of_task = {form for f in fields(start.task) for form in (f.name, f"task.{f.name}")}
-    is_other = name in _OTHER_PROBLEMS and name not in start.part_settings
-    if is_other or name in _WHOLE_PARTS or name in of_task - _prefixed_in_task(start):
-        raise InputError(
-            f"{name} is no setting to tune: it would change the problem, or how it is measured. "
-            "Make arms that differ in it."
-        )
+def _dimension(name: str, values: Values, start: RunSettings) -> Dimension:
+    if reason := start.why_not_tunable(name):
+        raise InputError(f"{name} is no setting to tune: {reason}. Make arms that differ in it.")
     if not isinstance(values, Range):
         if len(values) > MAX_CHOICES:
             raise InputError(f"{name} has over {MAX_CHOICES:,} choices. Use a Range.")
+        if not all(map(is_plain, values)):
+            raise InputError(
+                f"The choices for {name} must be numbers or text. Make arms of others."
+            )
         choices = [_as_the_arm_has_it(start, name, value) for value in values]
         return Dimension([one for place, one in enumerate(choices) if one not in choices[:place]])
     now = start.flat()[name]
     if now is not None and type(now) not in (int, float):
         raise InputError(f"{name} is no number, so it has no Range. Give a [list] of choices.")
     fraction = values.low + min(1, values.high - values.low) / math.pi
-    if isinstance(now, float) or (now is None and problem_with(start, {name: fraction}) is None):
+    # A loop's `weight_decay=0` takes fractions, and so does its `width=64`, which fails on them.
+    is_for_fractions = now is None or values.high <= 1 or not values.low.is_integer()
+    if isinstance(now, float) or (is_for_fractions and not problem_with(start, {name: fraction})):
         return Dimension(None, values.low, values.high, values.log)
     low, high = math.ceil(values.low), math.floor(values.high)
     if low > high:
@@ -168,19 +163,14 @@ def _dimension(name: str, values: Values, start: Settings) -> Dimension:
     return Dimension(None, low, high, values.log, is_whole=True)
 
 
-def _prefixed_in_task(start: Settings) -> set[str]:
-    """The task's fields whose bare names belong to something else."""
-    return {name.removeprefix("task.") for name in start.flat() if name.startswith("task.")}
-
-
-def _as_the_arm_has_it(start: Settings, name: str, value: Any) -> Any:
+def _as_the_arm_has_it(start: RunSettings, name: str, value: Any) -> Any:
     """So that 1, 1.0 and "1" are one choice. A value that needs others to change stays as it is."""
     if problem_with(start, {name: value}):
         return as_stored(name, value)
     return start.changed({name: value}).flat()[name]
 
 
-def _require_usable(start: Settings, space: Space, name: str, value: Any) -> None:
+def _require_usable(start: RunSettings, space: Space, name: str, value: Any) -> None:
     """A width may need another number of heads, so the other settings get a few tries."""
     problem = problem_with(start, {name: value})
     others = islice(draws(space, known=(), number=0), _TRIES)
@@ -188,7 +178,7 @@ def _require_usable(start: Settings, space: Space, name: str, value: Any) -> Non
         raise InputError(problem)
 
 
-def _require_a_candidate(start: Settings, space: Space) -> None:
+def _require_a_candidate(start: RunSettings, space: Space) -> None:
     """Values that each fit the starting point may still never fit together."""
     problems = (problem_with(start, values) for values in draws(space, known=(), number=1))
     if (first := next(problems)) and all(problems):

@@ -2,23 +2,26 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.storage.record import MAX_RUNS
 from groksweep.sweeps.design.analyses import Function, by_name
 from groksweep.sweeps.design.horizon import MAX_EPOCHS, Epochs, Steps
 from groksweep.sweeps.design.search import Search
+from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.events import Event
+from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.fields import Bounds, Checked, Count, convert
 from groksweep.trainables.progress import SAME_AGE_EPOCH
 
 MAX_ARM_NAME = 100
 
+_Settings = TypeVar("_Settings", bound=RunSettings)
 _Seed = Annotated[int, Bounds(at_least=0, below=2**53)]
 _Age = Annotated[int, Bounds(at_least=0, at_most=MAX_EPOCHS)]
 
@@ -43,7 +46,7 @@ class Arm:
         object.__setattr__(self, "changes", changes)
         object.__setattr__(self, "factors", {})
 
-    def settings(self, base: Settings) -> Settings:
+    def settings(self, base: _Settings) -> _Settings:
         try:
             return base.changed(self.changes)
         except InputError as error:
@@ -92,6 +95,8 @@ class Study(Checked):
     """Whether κ is measured and reported."""
     mediator: str | None = None
     """A measure whose value at epoch 10 takes κ's place in the mediation, which this asks for."""
+    train: Callable[..., object] | None = None
+    """A loop of your own, `train(run, **keywords)`, whose keywords are then the settings."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -103,6 +108,8 @@ class Study(Checked):
         seeds = getattr(self.seeds, "tolist", lambda: list(self.seeds))()
         object.__setattr__(self, "seeds", convert("seed", seeds, tuple[_Seed, ...]))
 
+        if self.train is not None and not callable(self.train):
+            raise InputError(f"train is {self.train!r:.60}. Give the function, and do not call it.")
         _check_events(self.events)
         self._check_analyses()
         names = [arm.name for arm in self.arms]
@@ -116,7 +123,7 @@ class Study(Checked):
         for horizon in (self.horizon, self.quick.horizon or self.horizon):
             if not isinstance(horizon, Epochs | Steps):
                 raise InputError(f"horizon is {horizon!r}. Write Epochs(n) or Steps(n).")
-        if len({arm.settings(self.base).kind for arm in self.arms}) > 1:
+        if len({settings.kind for settings in self.arm_settings().values()}) > 1:
             raise InputError("Some arms model language and some do not. Make two studies of them.")
 
     def _check_analyses(self) -> None:
@@ -129,6 +136,15 @@ class Study(Checked):
                 f"The analysis {needs_kappa[0]!r} is about κ, which kappa=False leaves out. For a "
                 "mediation, name another measure as the `mediator`."
             )
+
+    @property
+    def base_settings(self) -> RunSettings:
+        """What the arms change."""
+        return self.base if self.train is None else LoopSettings.of(self.train, self.base)
+
+    def arm_settings(self) -> dict[str, RunSettings]:
+        base = self.base_settings
+        return {arm.name: arm.settings(base) for arm in self.arms}
 
     @property
     def control_arm(self) -> str:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
-from groksweep.cluster.storage.tables import histories
+from groksweep.cluster.storage.tables import histories, with_the_end
 from groksweep.cluster.storage.thinning import AGES, Thinning
 from groksweep.trainables.progress import Row
 
@@ -24,15 +24,17 @@ def thinned_histories(
     the runs have is exact, and has its own extremes and its end.
     """
     for name, own in by_arm(states).items():
-        arm, progress = record.arms[name], {state.run.run_id: state.progress for state in own}
+        arm, by_id = record.arms[name], {state.run.run_id: state for state in own}
         kept: dict[str, dict[float, Row]] = {}
         whole: dict[str, pd.DataFrame] = {}
         has_thinned = False
         for run_id, rows in histories(folder, own):
+            if arm.is_loop:  # the report counts in epochs
+                rows = [row | {"epoch": row["step"]} for row in with_the_end(rows, by_id[run_id])]
             # Anchors go by κ.
             names = {*AGES, "kappa", *filter(is_wanted, set().union(*rows))}
             rows = [{key: row[key] for key in row if key in names} for row in rows]
-            thinned = Thinning.of(arm, progress[run_id]).kept(rows, has_ended=True)
+            thinned = Thinning.of(arm, by_id[run_id].progress).kept(rows, has_ended=True)
             has_thinned |= thinned != rows
             kept[run_id] = {row["step"]: row for row in thinned}
             whole[run_id] = pd.DataFrame(rows).set_index("step", drop=False)

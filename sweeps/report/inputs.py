@@ -1,19 +1,25 @@
 """Read a results folder into the tables from which its report is built."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
-from functools import partial
 from typing import TYPE_CHECKING
 
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import problems
-from groksweep.cluster.storage.record import StudyRecord
+from groksweep.cluster.storage.record import ArmRecord, StudyRecord
 from groksweep.cluster.storage.search_record import RANDOM_TRIALS
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
-from groksweep.cluster.storage.tables import final_row, histories, results_table, runs_table
+from groksweep.cluster.storage.tables import (
+    final_row,
+    histories,
+    never_logged,
+    results_table,
+    runs_table,
+)
 from groksweep.sweeps.design.analyses import BUILT_IN, built_in
 from groksweep.sweeps.report.own_sections import stored_sections
 from groksweep.trainables.events import Above, Event, Events
+from groksweep.trainables.own_loop.logged_names import is_logged
 from groksweep.trainables.progress import Row
 
 if TYPE_CHECKING:
@@ -50,10 +56,13 @@ def built_files(
     own = [one for one in due if not record.follow_ups[one.name].is_gcs]
     of_events = (event.measure for arm in record.arms.values() for event in arm.events.awaited)
     drawn = [*dict.fromkeys([*HISTORY_COLUMNS, *of_events, *filter(None, [record.mediator])])]
+    summaries = [state.commit.summary for state in states if state.commit]
     language = None
     if not record.kind.can_grok:
         kappas = {state.run.run_id: state.commit.summary.kappa for state in states if state.commit}
-        language = language_results(runs_table(record, states), kappas, _to_the_end(folder, states))
+        language = language_results(
+            runs_table(record, states), kappas, _to_the_end(folder, record, states)
+        )
     results = StudyResults(
         name=folder.name,
         description=record.description,
@@ -69,7 +78,9 @@ def built_files(
         ),
         events={name: _described(arm.events) for name, arm in record.arms.items()},
         event_names=list(record.any_arm.named_events),
-        has_kappa=record.any_arm.has_kappa,
+        has_kappa=record.any_arm.has_kappa and (not summaries or any(s.kappa for s in summaries)),
+        is_loop=record.any_arm.is_loop,
+        never_logged=never_logged(folder, states),
         mediator=record.mediator,
         cut_short=cut_short,
         coherence=coherence_results(folder, record, due),
@@ -93,9 +104,11 @@ def _described(events: Events) -> "Watched":
     )
 
 
-def _to_the_end(folder: StudyFolder, states: list[RunState]) -> Iterator[tuple[str, list[Row]]]:
+def _to_the_end(
+    folder: StudyFolder, record: StudyRecord, states: list[RunState]
+) -> Iterator[tuple[str, list[Row]]]:
     """The whole histories, with the final measures of a run that stopped between two rows."""
-    ends = {state.run.run_id: final_row(state) for state in states}
+    ends = {state.run.run_id: final_row(record.arms[state.run.arm], state) for state in states}
     for run_id, rows in histories(folder, states):
         is_later = ends[run_id].get("step", 0) > rows[-1]["step"]
         yield run_id, [*rows, ends[run_id]] if is_later else rows
@@ -108,6 +121,7 @@ def _search_results(record: StudyRecord) -> "SearchResults | None":
         return None
     winners = [search.winner(arm) for arm in search.spaces]
     return SearchResults(
+        unit=record.unit,
         is_confirmed_here=record.search is None,
         objective=search.objective,
         trials=search.trials,
@@ -130,8 +144,7 @@ def _own_points(
     from groksweep.sweeps.report.curves import thinned_histories
 
     for arm, of_arm in by_arm(states).items():
-        if record.arms[arm].other_code and (measures := record.arms[arm].settings.get("measures")):
-            is_own = partial(_is_of, measures)
+        if is_own := _own_measures(record.arms[arm]):
             for run_id, rows in thinned_histories(folder, record, of_arm, is_own):
                 yield from (
                     (run_id, arm, row["step"], name, value)
@@ -145,5 +158,9 @@ def _own_points(
             yield from ((run.run_id, run.arm, measured.step, *m) for m in measured.metrics.items())
 
 
-def _is_of(measures: list[str], name: str) -> bool:
-    return name.partition("/")[0] in measures
+def _own_measures(arm: ArmRecord) -> Callable[[str], bool] | None:
+    if arm.is_loop:
+        timed = {"train_accuracy", "val_accuracy", *(one.measure for one in arm.events.awaited)}
+        return lambda name: is_logged(name) and name not in timed
+    measures = arm.other_code and arm.settings.get("measures")
+    return (lambda name: name.partition("/")[0] in measures) if measures else None

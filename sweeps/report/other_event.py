@@ -35,21 +35,22 @@ def times_of(
     A run that stopped short of the horizon is not censored there: it stopped because it had
     another event, which says much about this one.
     """
-    ages, logged = {}, set[str]()
+    seen, logged = {}, set[str]()
     for run_id, rows in histories(folder, states):
         unit = states[0].progress.unit
-        ages[run_id] = Progress.of(unit, Events((event,)), rows).grok_epoch
+        (seen[run_id],) = Progress.of(unit, Events((event,)), rows).sightings
         logged.update(*rows)
-    if ages and event.measure not in logged:
+    if seen and event.measure not in logged:
         problem = unknown("measure", event.measure, sorted(logged - {"epoch", "step"}))
         raise InputError(f"The event is on a measure that was never logged. {problem}")
 
     def time_of(state: RunState) -> tuple[int, int] | tuple[None, None]:
         progress, horizon = state.progress, state.run.stop.horizon
-        if state.outcome is Outcome.PRUNED:
+        sighting = seen.get(state.run.run_id)
+        if state.outcome is Outcome.PRUNED or not (sighting and sighting.is_measured):
             return None, None
-        if age := ages.get(state.run.run_id):
-            return age, 1
+        if sighting.age:
+            return sighting.age, 1
         is_over = progress.age >= horizon or progress.diverged_at is not None
         return (horizon, 0) if is_over else (None, None)
 

@@ -20,13 +20,13 @@ from groksweep.trainables.errors import InputError, due_to
 
 if TYPE_CHECKING:
     from groksweep.analysis.report.blocks.document import Section
-    from groksweep.trainables.config.settings import Settings
+    from groksweep.trainables.config.run_settings import RunSettings
 
 _AGAIN = "To make it again, repeat the `groksweep run` command: nothing is trained twice."
 
 
 def write_own_sections(
-    folder: StudyFolder, functions: Mapping[str, Function], settings: Mapping[str, "Settings"]
+    folder: StudyFolder, functions: Mapping[str, Function], settings: Mapping[str, "RunSettings"]
 ) -> list[str]:
     """Call the user's functions, store what they give, and return their mistakes.
 
@@ -84,7 +84,7 @@ def stored_sections(
 
 
 def _made(
-    function: Function, folder: StudyFolder, settings: Mapping[str, "Settings"]
+    function: Function, folder: StudyFolder, settings: Mapping[str, "RunSettings"]
 ) -> dict[str, Any]:
     from groksweep.analysis.report.own_section import Section, as_stored, own_style
     from groksweep.sweeps.report.results import Results

@@ -9,16 +9,16 @@ import pandas as pd
 
 from groksweep.analysis.report.results import runs_frame
 from groksweep.analysis.words import count
-from groksweep.cluster.follow_ups.definition import Snapshot
-from groksweep.cluster.follow_ups.stored import stored_architecture, stored_snapshot
+from groksweep.cluster.follow_ups.snapshots import Snapshot
+from groksweep.cluster.follow_ups.stored import stored_architecture, stored_loop, stored_snapshot
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups, measured_rows
 from groksweep.cluster.storage.job_folder import lasting
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.cluster.storage.tables import histories, runs_table
+from groksweep.cluster.storage.tables import histories, runs_table, with_the_end
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.study import Study
 from groksweep.sweeps.report.other_event import times_of
-from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.events import Event, parsed
 from groksweep.trainables.loop.snapshots import DamagedSnapshotError
@@ -32,7 +32,7 @@ class Results:
         runs: one row per run, with the columns of `runs.csv`.
     """
 
-    def __init__(self, folder: StudyFolder, own: Mapping[str, Settings]) -> None:
+    def __init__(self, folder: StudyFolder, own: Mapping[str, RunSettings]) -> None:
         self.path = folder.path
         self._folder, self._own = folder.live(), own
         self._record = folder.read()
@@ -48,8 +48,9 @@ class Results:
     def histories(self) -> pd.DataFrame:
         """One row per run and evaluation, with `run_id`, `arm`, `seed` and every measure."""
         frames = [
-            pd.DataFrame(rows).assign(run_id=run_id)
-            for run_id, rows in histories(self._folder, self._states)
+            pd.DataFrame(with_the_end(rows, state)).assign(run_id=run_id)
+            for state in self._states
+            for run_id, rows in histories(self._folder, [state])
         ]
         rows = pd.concat(frames) if frames else pd.DataFrame(columns=["run_id", "epoch", "step"])
         return self.runs[["run_id", "arm", "seed"]].merge(rows, on="run_id")
@@ -91,7 +92,10 @@ class Results:
             raise InputError(
                 f"{state.run.name} has no step {step}. It has {others}its last, {last:,}."
             )
-        settings = stored_architecture(self._record.arms[arm], self._own.get(self._start_of(arm)))
+        if state.commit and not state.commit.summary.weights_sha256:
+            raise InputError(f"{state.run.name} has no weights: it gave run.steps no model.")
+        stored, own = self._record.arms[arm], self._own.get(self._start_of(arm))
+        settings = stored_loop(stored, own) if stored.is_loop else stored_architecture(stored, own)
         try:
             return stored_snapshot(self._folder, settings, state, last if step is None else step)
         except DamagedSnapshotError as error:
@@ -129,5 +133,5 @@ def load(
         if not (study := os.fspath(study)).endswith(".py"):
             return Results(StudyFolder.existing(lasting(Path(dir)), name or study), {})
         study = find_study(study)
-    own = {arm.name: arm.settings(study.base) for arm in study.arms}
+    own = study.arm_settings()
     return Results(StudyFolder.existing(lasting(Path(dir)), name or study.name), own)

@@ -14,8 +14,8 @@ _QUIET_SECONDS = 30.0
 
 
 class SearchDisplay:
-    def __init__(self, folder: StudyFolder) -> None:
-        self._folder = folder
+    def __init__(self, folder: StudyFolder, unit: str) -> None:
+        self._folder, self._unit = folder, unit
         self._search: SearchRecord | None = None
         self._spoke_at = time.monotonic()
 
@@ -33,7 +33,7 @@ class SearchDisplay:
         earlier = (before or search).by_name
         for candidate in search.candidates:
             if candidate.state != "open" and candidate != earlier.get(candidate.name):
-                self.notice(_verdict(search, candidate))
+                self.notice(_verdict(search, candidate, self._unit))
 
     def update(self, news: News) -> None:
         for notice in news.notices:
@@ -50,10 +50,10 @@ class SearchDisplay:
             tell(text)
 
 
-def _verdict(search: SearchRecord, candidate: Candidate) -> str:
+def _verdict(search: SearchRecord, candidate: Candidate, unit: str) -> str:
     values = " ".join(f"{name}={value}" for name, value in candidate.values.items())
     if candidate.state != "complete":
-        result = f"pruned at epoch {candidate.pause}" if candidate.state == "pruned" else "crashed"
+        result = f"pruned at {unit} {candidate.pause}" if candidate.state == "pruned" else "crashed"
     else:
         result = f"{candidate.grokked} of {len(search.seeds)} grokked"
         if candidate.objective is not None:

@@ -1,14 +1,12 @@
 """Everything but the seed that decides what a run computes, and the run's id."""
 
-import hashlib
-import json
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
 import torch
 
@@ -23,9 +21,18 @@ from groksweep.trainables.config.names import (
     places_of,
     without_defaults,
 )
+from groksweep.trainables.config.run_settings import (
+    OTHER_PROBLEM,
+    USUAL_GROK_ACCURACY,
+    PerDecade,
+    RunSettings,
+    Share,
+    Threads,
+    run_id_of,
+)
 from groksweep.trainables.custom.watchdog import watched
 from groksweep.trainables.errors import InputError, unknown
-from groksweep.trainables.events import Event, Events
+from groksweep.trainables.events import Event
 from groksweep.trainables.kinds import Kind
 from groksweep.trainables.models.language_model import LanguageModel
 from groksweep.trainables.models.own_model import Model
@@ -46,7 +53,6 @@ from groksweep.trainables.parts.scoring import AUTO, USUAL_LOSS, Scoring
 from groksweep.trainables.progress import depends_on_horizon
 from groksweep.trainables.regularizers.built_in import REGULARIZERS, Baseline
 from groksweep.trainables.regularizers.hooks import Regularizer, defined_hooks
-from groksweep.trainables.snapshot_schedule import SnapshotSchedule
 from groksweep.trainables.tasks.built_in import ModularArithmetic
 from groksweep.trainables.tasks.corpus import Corpus
 from groksweep.trainables.tasks.label_noise import noisy_data
@@ -56,6 +62,12 @@ MAX_PARAMETERS = 50_000_000
 
 _UNNAMED = (ModularArithmetic, Transformer, Corpus, LanguageModel)
 """Run ids leave these classes out. Any other task or model is named, built in or not."""
+
+_OTHER_PROBLEMS = (
+    *("grok_accuracy", "evaluate_every", "snapshot_every", "snapshots_per_decade", "threads"),
+    *("batch_size", "label_noise", "loss", "accuracy"),
+)
+"""With another batch size an epoch has other steps, and the report would compare in those."""
 
 _ON_MATRICES = {"perturb_weight", "penalty", "project"}
 
@@ -70,7 +82,7 @@ class _Layout(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Checked):
+class Settings(Checked, RunSettings):
     """The defaults are the set-up of the κ studies. Changing a default would change run ids."""
 
     task: Dataset = field(default_factory=ModularArithmetic)
@@ -81,7 +93,7 @@ class Settings(Checked):
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
     batch_size: Count = 512
     """An epoch's last batch holds what is left; a size beyond the training set is full batch."""
-    grok_accuracy: Annotated[float, Bounds(above=0, at_most=1)] | None = 0.99
+    grok_accuracy: Share | None = USUAL_GROK_ACCURACY
     """The validation accuracy that counts as grokking. With None, runs train to the horizon."""
     schedule: Literal["constant", "cosine"] = "constant"
     """With "cosine", the learning rate falls to 0 at the horizon."""
@@ -93,7 +105,7 @@ class Settings(Checked):
     """In the unit of the task. The first 100 epochs, and those where κ is due, always count."""
     snapshot_every: Count | None = None
     """Keep the weights every so many steps, for follow-ups such as GCS."""
-    threads: Annotated[int, Bounds(at_least=1, at_most=256)] = 1
+    threads: Threads = 1
     """CPU cores per run, for a study with fewer runs than cores. It can change the rounding."""
     optimizer: Optimizer | None = None
     """In place of the built-in AdamW."""
@@ -112,7 +124,7 @@ class Settings(Checked):
     """Adam's ε."""
     warmup_steps: Annotated[int, Bounds(at_least=0)] = 0
     """Over so many steps the learning rate rises from 0, whatever the horizon is."""
-    snapshots_per_decade: Annotated[int, Bounds(at_least=1, at_most=1_000)] | None = None
+    snapshots_per_decade: PerDecade | None = None
     """Keep the weights at steps that are spaced logarithmically."""
     _events: tuple[tuple[str, Event], ...] = ()
     _has_kappa: bool = True
@@ -165,7 +177,6 @@ class Settings(Checked):
 
     @cached_property
     def own_parts(self) -> list[object]:
-        """Those that the user wrote."""
         parts = self._parts().values()
         scores = (score for score in (self.loss, self.accuracy) if callable(score))
         return [*(part for part in parts if not is_built_in(type(part))), *self.measures, *scores]
@@ -176,26 +187,14 @@ class Settings(Checked):
         return Scoring(loss, self.accuracy, self.task._classes)
 
     @property
-    def named_events(self) -> dict[str, Event]:
-        return dict(self._events)
-
-    @property
-    def events(self) -> Events:
-        return Events.of(self.named_events, self._grok_accuracy) if self.kind.can_grok else Events()
-
-    @property
-    def has_kappa(self) -> bool:
-        return self._has_kappa
-
-    @property
     def keeps_state(self) -> bool:
         """Whether a hook that takes each parameter may keep some, as built-in ones do too."""
         has_update = self.optimizer is not None and not self.optimizer._builds
         return has_update or "transform_each_gradient" in defined_hooks(type(self.regularizer))
 
     @property
-    def snapshots(self) -> SnapshotSchedule:
-        return SnapshotSchedule(self.snapshot_every, self.snapshots_per_decade)
+    def runs_per_gpu(self) -> int:
+        return self.model.runs_per_gpu
 
     @property
     def largest_batch(self) -> int:
@@ -219,24 +218,16 @@ class Settings(Checked):
         return math.ceil(self.task.train_size / self.batch_size)
 
     @property
-    def steps_per_unit(self) -> int:
-        return self.kind.steps_per_unit(self.steps_per_epoch)
-
-    @property
     def depends_on_horizon(self) -> bool:
         return depends_on_horizon(self.schedule, self.warmup_fraction)
 
-    def watching(self, events: Mapping[str, Event], *, has_kappa: bool) -> "Settings":
-        """With what a study watches. This checks what only the finished settings can show."""
+    def watching(self, events: Mapping[str, Event], *, has_kappa: bool) -> Self:
         if events and not self.kind.can_grok:
             raise InputError(
                 "A language model trains to its horizon, and takes no events. Ask its results for "
                 "one, with groksweep.load(name).times(event)."
             )
-        settings = replace(self, _events=tuple(events.items()), _has_kappa=has_kappa)
-        if self.grok_accuracy not in (None, Settings.grok_accuracy, settings._grok_accuracy):
-            reason = "the study's events take its place" if events else "there is no accuracy"
-            raise InputError(f"grok_accuracy is set, but {reason}. Use `events` alone.")
+        settings = super().watching(events, has_kappa=has_kappa)
         if has_kappa and not self.matrices:
             raise InputError(
                 f"κ needs a matrix, and {type(self.model).__name__} has none. "
@@ -264,6 +255,20 @@ class Settings(Checked):
                 )
         return train, val
 
+    def prepare(self, seeds: Iterable[int]) -> tuple[str, ...]:
+        self.task._prepare(seeds)
+        return self.task.cached_files()
+
+    def split_digest(self, seed: int) -> str:
+        return self.task._digest_of(seed)
+
+    def why_not_tunable(self, name: str) -> str | None:
+        part, _ = self._places().get(name, ("", ""))
+        is_other = name in _OTHER_PROBLEMS and not part
+        if is_other or part == "task" or name in ("method", "task", "model", *OPTIONAL):
+            return OTHER_PROBLEM
+        return None
+
     def with_fresh_code(self) -> "Settings":
         """A copy whose own parts share no global, class or object with these."""
         return _fresh(self, self.own_parts)
@@ -278,7 +283,6 @@ class Settings(Checked):
         return self.lr * (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
 
     def flat(self) -> dict[str, Any]:
-        """Every setting under the name that `--set`, `runs.csv` and MLflow use."""
         values = {
             name: getattr(getattr(self, part) if part else self, attribute)
             for name, (part, attribute) in self._places().items()
@@ -291,7 +295,7 @@ class Settings(Checked):
         stored = {name: as_stored(name, value) for name, value in values.items()}
         return {"method": self.regularizer.method} | self._part_names() | stored
 
-    def changed(self, changes: Mapping[str, Any]) -> "Settings":
+    def changed(self, changes: Mapping[str, Any]) -> Self:
         """Change whole parts first (`model=...`, `method=...`), then flat names (`p=...`)."""
         # A regularizer may have a field that is called like an optional part.
         regularizer = changes.get("regularizer", self.regularizer)
@@ -318,7 +322,6 @@ class Settings(Checked):
         return replace(settings, **own) if own else settings
 
     def meant_by(self, name: str) -> str:
-        """Return the flat name of the setting that a change of `name` goes to."""
         return meant_by(name, self._places(), self._parts())
 
     def flat_name(self, field: str) -> str:
@@ -327,11 +330,9 @@ class Settings(Checked):
 
     @cached_property
     def part_settings(self) -> frozenset[str]:
-        """The flat names that stand for a field of a part."""
         return frozenset(name for name, (part, _) in self._places().items() if part)
 
     def departures(self) -> dict[str, Any]:
-        """The defaults of the built-in settings that have another value, by their flat names."""
         return departures(self, self._places())
 
     def run_id(self, arm: str, seed: int, horizon: int | None = None) -> str:
@@ -349,8 +350,7 @@ class Settings(Checked):
             **{name: without_defaults(part) for name, part in self._parts().items()},
             "own": self._part_names(),
         }
-        canonical = json.dumps({k: v for k, v in identity.items() if v != {}}, sort_keys=True)
-        return hashlib.sha256(canonical.encode()).hexdigest()[:16]
+        return run_id_of(identity)
 
     @property
     def _has_models_loss(self) -> bool:
@@ -359,8 +359,7 @@ class Settings(Checked):
 
     @property
     def _grok_accuracy(self) -> float | None:
-        is_used = self.kind.can_grok and not self._events and self.scoring.has_accuracy
-        return self.grok_accuracy if is_used else None
+        return super()._grok_accuracy if self.kind.can_grok and self.scoring.has_accuracy else None
 
     @cached_property
     def _layout(self) -> _Layout:

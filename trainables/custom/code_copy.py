@@ -13,9 +13,11 @@ import cloudpickle
 
 from groksweep.trainables.custom.user_code import Ownership
 from groksweep.trainables.errors import InputError
+from groksweep.trainables.numerics.random_streams import GLOBAL_GENERATORS
 
 _T = TypeVar("_T")
 _CACHED_FUNCTION = type(functools.cache(len))
+_GLOBAL_PLACES = {id(one): place for place, one in enumerate(GLOBAL_GENERATORS)}
 _MODULE_FACTS = ("__name__", "__file__", "__path__", "__package__")
 
 
@@ -61,6 +63,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._modules: dict[int, _Call] = {}
 
     def reducer_override(self, value: Any) -> Any:
+        if id(value) in _GLOBAL_PLACES:  # a copy would never be seeded
+            return _global_generator, (_GLOBAL_PLACES[id(value)],)
         if isinstance(value, CodeType):  # cloudpickle drops the file's name, which tracebacks need
             return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, functools.cached_property):  # before Python 3.12, it holds a lock
@@ -105,6 +109,10 @@ def _new_module(facts: dict[str, Any]) -> ModuleType:
 
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
+
+
+def _global_generator(place: int) -> object:
+    return GLOBAL_GENERATORS[place]
 
 
 def _same(value: object) -> object:

@@ -14,7 +14,7 @@ import types
 import weakref
 from argparse import Namespace
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from typing import Any
@@ -24,6 +24,7 @@ import torch
 from torch import Tensor, nn
 
 from groksweep.trainables.custom.user_code import Ownership
+from groksweep.trainables.numerics.random_streams import GLOBAL_GENERATORS
 
 MAX_OBJECTS = 200_000
 
@@ -57,6 +58,7 @@ _SCALARS = (type(None), bool, int, float, str)
 _HOLDERS = (
     *(types.MethodType, types.BuiltinMethodType, types.MappingProxyType, functools.partial),
     *(property, staticmethod, classmethod, type(functools.cache(len))),
+    *map(type, ({}.keys(), {}.values(), {}.items())),
 )
 """Written in C, with no state but the objects that they hold."""
 _STATELESS = (
@@ -87,19 +89,21 @@ class Graph:
 
     def __init__(
         self,
-        roots: Mapping[str, object],
+        roots: Iterable[tuple[str, object]],
         ownership: Ownership,
         kept_elsewhere: Iterable[Tensor],
+        is_left_out: Callable[[object], bool],
         earlier: "Graph | None" = None,
     ) -> None:
         self.nodes: dict[str, Node] = {}
         self._ownership = ownership
         self._kept_elsewhere = {tensor.untyped_storage().data_ptr() for tensor in kept_elsewhere}
+        self._is_left_out = is_left_out
         self._names: dict[int, str] = dict(earlier._names) if earlier else {}
         self._labels: Counter[str] = Counter(earlier._labels if earlier else ())
         self._waiting: deque[Node] = deque()
         self._integers: set[int] = set()
-        for label, root in roots.items():
+        for label, root in roots:
             self._refer(root, label, is_writable=True)
         while self._waiting and len(self.nodes) <= MAX_OBJECTS:
             node = self._waiting.popleft()
@@ -130,6 +134,8 @@ class Graph:
             return [[refer(k), refer(v, k)] for k, v in items if not is_derived(k)]
 
         value, cls = node.value, type(node.value)
+        if self._is_left_out(value) or _is_no_state_of_the_users(value):
+            return ["constant"]
         if isinstance(value, dict | list | tuple | deque | set | frozenset):
             if isinstance(value, dict):
                 items = pairs(list(value.items()))
@@ -196,7 +202,7 @@ class Graph:
         is_plain = is_dataclass(value) or cls in (types.SimpleNamespace, Namespace)
         is_open = is_plain or self._ownership.has_class(cls) or hasattr(cls, "state_dict")
         held: list[object] = [cls, _attributes(value)]
-        is_all_python = not any("__new__" in vars(base) for base in cls.__mro__[:-1])
+        is_all_python = not any(map(_has_state_in_c, cls.__mro__[:-1]))
         if is_plain or is_all_python or isinstance(value, nn.Module):
             slots = (slot for base in cls.__mro__ for slot in vars(base).values())
             held += [_in_slot(slot, value) for slot in slots if inspect.ismemberdescriptor(slot)]
@@ -225,6 +231,18 @@ def members_of(cls: type) -> dict[str, Any]:
 def bytes_of(storage: torch.UntypedStorage) -> Tensor:
     """A view, (n,)."""
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def _is_no_state_of_the_users(value: object) -> bool:
+    """The global generators are seeded or saved apart, and a progress bar computes nothing."""
+    is_a_bar = any(cls.__module__ == "tqdm.std" for cls in type(value).__mro__)
+    return is_a_bar or any(value is one for one in GLOBAL_GENERATORS)
+
+
+def _has_state_in_c(cls: type) -> bool:
+    """A generator, or an iterator over a list, has no `__new__`."""
+    members = vars(cls)
+    return "__new__" in members or isinstance(members.get("__next__"), types.WrapperDescriptorType)
 
 
 def _is_dense(value: object) -> bool:

@@ -6,7 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from threading import local
@@ -45,14 +45,8 @@ class OwnFiles:
             self._hash(name, self._folder / Path(name).expanduser())
         return [name for name, digest in read.items() if self._digests.get(name, digest) != digest]
 
-    @contextmanager
-    def noting(self) -> Iterator[None]:
-        _listen()
-        earlier, _active.files = getattr(_active, "files", None), self
-        try:
-            yield
-        finally:
-            _active.files = earlier
+    def noting(self) -> AbstractContextManager[None]:
+        return noted_by(self)
 
     def note_named(self, values: Iterable[object]) -> None:
         """Count the files that these values name, if a library would read them unseen."""
@@ -91,10 +85,20 @@ class OwnFiles:
         return os.path.relpath(path, self._folder) if shared != shared.parent else str(path)
 
 
+@contextmanager
+def noted_by(files: OwnFiles | None) -> Iterator[None]:
+    _listen()
+    earlier, _active.files = getattr(_active, "files", None), files
+    try:
+        yield
+    finally:
+        _active.files = earlier
+
+
 def _folder_of(parts: Iterable[object]) -> Path:
     """Code from a notebook has none."""
     for part in parts:
-        for member in [part, *vars(type(part)).values()]:
+        for member in [getattr(part, "func", part), *vars(type(part)).values()]:
             names = getattr(inspect.unwrap(member), "__globals__", {}) if callable(member) else {}
             if (file := names.get("__file__")) and is_users_file(names["__name__"], file):
                 return Path(file).absolute().parent
@@ -115,8 +119,5 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         return
     if users_lines(traceback.walk_stack(sys._getframe())):
         files._opened.add(key)
-        _active.files = None  # hashing opens it too
-        try:
+        with noted_by(None):  # hashing opens it too
             files._note(str(Path(os.fsdecode(file)).absolute()), is_written=key[1])
-        finally:
-            _active.files = files

@@ -38,16 +38,24 @@ _KNOWN: dict[str, Any] = {cls.__name__: cls for cls in (int, float, list, dict, 
 
 
 class OwnState:
-    """Make it right after the build. `kept_elsewhere` are the weights, which it leaves out."""
+    """Make it right after the build.
+
+    `kept_elsewhere` are the weights, which a checkpoint has anyway.
+    """
 
     def __init__(
-        self, roots: Mapping[str, object], ownership: Ownership, kept_elsewhere: Sequence[Tensor]
+        self,
+        roots: Iterable[tuple[str, object]],
+        ownership: Ownership,
+        device: torch.device,
+        kept_elsewhere: Sequence[Tensor] = (),
+        is_left_out: Callable[[object], bool] = lambda value: False,
     ) -> None:
-        roots = {"weights": kept_elsewhere, **_KNOWN, **roots}
+        labelled = [("weights", kept_elsewhere), *_KNOWN.items(), *roots]
         self._observe: Callable[[Graph | None], Graph] = lambda earlier: Graph(
-            roots, ownership, kept_elsewhere, earlier
+            labelled, ownership, kept_elsewhere, is_left_out, earlier
         )
-        self._device = kept_elsewhere[0].device
+        self._device = device
         self._built = self._observe(None)
 
     def values(self) -> Iterator[object]:
@@ -137,7 +145,7 @@ def _kind(node: Node) -> str:
 def _can_be_saved(node: Node, *, is_new: bool) -> bool:
     kind = _kind(node)
     if not is_new:
-        return node.is_writable and kind in _CHANGEABLE
+        return kind == "generator" or (node.is_writable and kind in _CHANGEABLE)
     if kind == "container":
         return type(node.value) in (*_MUTABLE.values(), *_IMMUTABLE.values())
     if kind == "array":

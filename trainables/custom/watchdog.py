@@ -13,7 +13,7 @@ from functools import cache
 from types import FrameType
 
 from groksweep.trainables.custom.user_code import users_lines
-from groksweep.trainables.errors import InputError
+from groksweep.trainables.errors import InputError, LastingError
 from groksweep.trainables.parts.fields import Positive, convert
 
 PATIENCE = "GROKSWEEP_PATIENCE"
@@ -25,8 +25,8 @@ _IDLE_SHARE = 0.1
 """Of a core. Ray's own threads take a few percent."""
 
 
-class StuckError(InputError):
-    """A call of the user's code did not return. Another attempt would not either."""
+class StuckError(LastingError):
+    """A call of the user's code did not return."""
 
 
 class _Interruption(BaseException):
@@ -88,6 +88,24 @@ def watched() -> Iterator[None]:
     finally:
         if is_outermost:
             _call = None
+
+
+def note_sign_of_life() -> None:
+    """A loop of the user's is one long call, in which each step counts as a return."""
+    if _call is not None:
+        _call.polls = _call.idle_polls = 0
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """For our own work within such a call, which may wait for the store."""
+    global _call
+    call, _call = _call, None
+    try:
+        yield
+    finally:
+        _call = call
+        _has_call.set()
 
 
 @cache

@@ -229,7 +229,8 @@ class Learner:
         }
         # The module's own parameters only lend their places.
         lent = [p for p in module.parameters() if p.requires_grad] if module is not None else []
-        state = OwnState(roots, Ownership(parts), [*self._trained.values(), *lent])
+        weights = [*self._trained.values(), *lent]
+        state = OwnState(roots.items(), Ownership(parts), self.parameters.device, weights)
         self.files.note_named(state.values())
         return state
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
@@ -13,11 +13,11 @@ from torch import Tensor
 from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.custom.own_state import has_own_state
-from groksweep.trainables.errors import CannotResumeError, MachineError
+from groksweep.trainables.errors import CannotResumeError
 from groksweep.trainables.loop.dry_run import rehearse
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.snapshots import serialized, snapshot_of, weights_sha256
-from groksweep.trainables.numerics.determinism import conditions, repeatable
+from groksweep.trainables.numerics.determinism import conditions, repeatable, usable
 from groksweep.trainables.numerics.random_streams import generator
 from groksweep.trainables.parts.interfaces import Examples, Weights
 from groksweep.trainables.progress import Progress, Row, Stop
@@ -38,12 +38,7 @@ class Run:
     ) -> None:
         self.settings = settings
         self.seed = seed
-        self.device = torch.device(device)
-        if self.device.type == "cuda" and not torch.cuda.is_available():
-            raise MachineError(
-                f"the run was given a GPU, but torch {torch.__version__} finds none there. Install "
-                "a CUDA build of torch and its driver, or use --device cpu."
-            )
+        self.device = usable(device)
         self.progress = Progress.of(settings.kind.unit, settings.events)
         self.trail = Trail()
         self.pack_width: int | None = None
@@ -69,6 +64,12 @@ class Run:
                 self.learner.files.resume(resume.summary.files)
                 self._objectives = list(saved.get(_OBJECTIVES, ()))
                 self.progress = resume.summary.progress
+
+    def train_to(self, stop: Stop, seconds: float, goes_on: Callable[[], bool]) -> None:
+        """Train to `stop`, and ask every `seconds` whether to go on. Checkpoints are taken then."""
+        self.advance(stop, seconds)
+        while not stop.reached(self.progress) and goes_on():
+            self.advance(stop, seconds)
 
     def advance(self, stop: Stop, seconds: float = math.inf) -> None:
         """Train whole units of age until `stop` is reached, or `seconds` have passed."""
@@ -111,7 +112,7 @@ class Run:
                 conditions=conditions(self.device) | in_pack,
                 unsaved=unsaved,
                 files=learner.files.read,
-                split=self.settings.task._digest_of(self.seed),
+                split=self.settings.split_digest(self.seed),
             )
         trail, self.trail = self.trail, Trail()
         return Checkpoint(summary, tensors), trail

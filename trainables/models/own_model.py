@@ -55,19 +55,7 @@ class Model(Architecture):
         By default these are all trained matrices. An `nn.Embedding` is "embed", the last
         `nn.Linear` "unembed", a name with "attn" in it "attn", and the rest "mlp".
         """
-        linear = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
-        tables = [layer for layer in module.modules() if isinstance(layer, nn.Embedding)]
-        by_layer: dict[int, Group] = {id(layer.weight): "unembed" for layer in linear[-1:]}
-        by_layer |= {id(layer.weight): "embed" for layer in tables}
-
-        def by_name(name: str) -> Group:
-            return next((g for word, g in _GROUP_BY_NAME.items() if re.search(word, name)), "mlp")
-
-        return {
-            name: by_layer.get(id(parameter)) or by_name(name)
-            for name, parameter in _trained(module).items()
-            if parameter.dim() == 2
-        }
+        return usual_matrices(module)
 
     def check(self, task: Dataset) -> None:
         if not isinstance(task, Task):
@@ -174,6 +162,22 @@ class _ModuleNetwork(Network):
                 f"{len(inputs)} examples. It must return their outputs: ({len(inputs)}, ...)."
             )
         return outputs
+
+
+def usual_matrices(module: nn.Module) -> dict[str, Group]:
+    linear = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
+    tables = [layer for layer in module.modules() if isinstance(layer, nn.Embedding)]
+    by_layer: dict[int, Group] = {id(layer.weight): "unembed" for layer in linear[-1:]}
+    by_layer |= {id(layer.weight): "embed" for layer in tables}
+
+    def by_name(name: str) -> Group:
+        return next((g for word, g in _GROUP_BY_NAME.items() if re.search(word, name)), "mlp")
+
+    return {
+        name: by_layer.get(id(parameter)) or by_name(name)
+        for name, parameter in _trained(module).items()
+        if parameter.dim() == 2
+    }
 
 
 def _trained(module: nn.Module) -> dict[str, nn.Parameter]:

@@ -6,17 +6,18 @@ from contextlib import contextmanager
 
 import torch
 
+from groksweep.trainables.errors import MachineError
 from groksweep.trainables.numerics.products import prefers_onednn
 from groksweep.trainables.numerics.random_streams import keeping_global_generators
 
 
 @contextmanager
-def repeatable(device: torch.device, threads: int = 1) -> Iterator[None]:
+def repeatable(device: torch.device, threads: int = 1, *, flushes: bool = True) -> Iterator[None]:
     """Fix what would change the rounding, and leave the caller's generators as they were."""
     callers_threads = torch.get_num_threads()
     torch.set_num_threads(threads)
     # Strong penalties drive weights into the denormal range, where some CPUs are 100 times slower.
-    torch.set_flush_denormal(True)
+    torch.set_flush_denormal(flushes)
     on_gpu = device.type == "cuda"
     was_deterministic = torch.are_deterministic_algorithms_enabled()
     only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
@@ -40,3 +41,12 @@ def conditions(device: torch.device) -> dict[str, str]:
         processor = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
         processor += " oneDNN" * prefers_onednn()
     return {"torch": str(torch.__version__), "processor": processor}
+
+
+def usable(device: torch.device | str) -> torch.device:
+    if torch.device(device).type == "cuda" and not torch.cuda.is_available():
+        raise MachineError(
+            f"the run was given a GPU, but torch {torch.__version__} finds none there. Install "
+            "a CUDA build of torch and its driver, or use --device cpu."
+        )
+    return torch.device(device)

@@ -1,12 +1,17 @@
 """Random draws as a pure function of (seed, stream, step), so checkpoints hold no RNG state."""
 
 import hashlib
+import json
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
 import torch
+from torch import Tensor
+
+GLOBAL_GENERATORS = (random.random.__self__, np.random.mtrand._rand, torch.default_generator)  # type: ignore[attr-defined]
+"""What `from random import shuffle` and its like are bound to."""
 
 
 def stream_seed(seed: int, stream: str, step: int = 0) -> int:
@@ -47,3 +52,20 @@ def globally_seeded(seed: int) -> Iterator[None]:
     with keeping_global_generators():
         seed_global_generators(seed)
         yield
+
+
+def global_generator_states(device: torch.device) -> dict[str, Tensor]:
+    others = random.getstate(), np.random.get_state(legacy=False)
+    text = json.dumps(others, default=np.ndarray.tolist)
+    as_bytes = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+    states = {"cpu": torch.get_rng_state(), "others": as_bytes}
+    return states | ({"cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {})
+
+
+def set_global_generators(states: Mapping[str, Tensor], device: torch.device) -> None:
+    (version, words, gauss), numpys = json.loads(states["others"].numpy().tobytes())
+    random.setstate((version, tuple(words), gauss))
+    np.random.set_state(numpys)
+    torch.set_rng_state(states["cpu"])
+    if device.type == "cuda" and "cuda" in states:
+        torch.cuda.set_rng_state(states["cuda"], device)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.loop.optimizer_step import Descent, state_name
 from groksweep.trainables.loop.training import Run
@@ -35,8 +36,10 @@ _PER_RUN_SETTINGS = (
 _T = TypeVar("_T")
 
 
-def pack_key(settings: Settings) -> str | None:
+def pack_key(settings: RunSettings) -> str | None:
     """What the runs of a pack have in common. None: these runs train alone."""
+    if not isinstance(settings, Settings):
+        return None
     task, model, regularizer = settings.task, settings.model, settings.regularizer
     is_plain = not settings.own_parts and not settings.micro_batch_size and regularizer._can_fuse
     if not (isinstance(model, Transformer | MLP) and is_plain):

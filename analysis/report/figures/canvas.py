@@ -125,9 +125,9 @@ def omission(drawn: int, total: int, things: str) -> str:
 def arms_by_method(results: StudyResults) -> dict[str, list[str]]:
     """Group the arms other than the control."""
     methods: dict[str, list[str]] = {}
-    for arm, settings in results.settings.items():
+    for arm in results.arms:
         if arm != results.control:
-            methods.setdefault(settings["method"], []).append(arm)
+            methods.setdefault(results.method_of(arm), []).append(arm)
     return methods
 
 
@@ -153,7 +153,7 @@ def arm_colours(results: StudyResults) -> dict[str, str]:
     methods = arms_by_method(results)
     arms = [arm for arm in results.arms if arm != results.control]
     if len(arms) <= len(PALETTE):
-        colours = _distinct([results.settings[arm]["method"] for arm in arms])
+        colours = _distinct([results.method_of(arm) for arm in arms])
     elif len(methods) == 1:
         colours = [to_hex(c) for c in mpl.colormaps["viridis"](np.linspace(0.9, 0.1, len(arms)))]
     else:

@@ -69,7 +69,7 @@ def history_picture(results: StudyResults, column: str, label: str) -> Picture:
             log_scale(plot, "y")
         else:
             plot.autoscale(axis="y")
-    _label(figure, axes, results, x="epoch", y=label)
+    _label(figure, axes, results, x=results.epoch_name, y=label)
     lines = (
         "Each line is an arm's one run."
         if results.one_seed
@@ -85,7 +85,7 @@ def _to_the_end(results: StudyResults, column: str) -> pd.DataFrame:
     """The finite points of `column`, with the final value of `runs.csv` that a history may lack."""
     columns = ["run_id", "epoch", column]
     rows = results.histories[columns].dropna()
-    if column in results.runs:
+    if column in results.runs and (column == "kappa" or not results.is_loop):
         runs = results.runs[results.runs["run_id"].isin(rows["run_id"])]
         ends = runs.rename(columns={"epochs_trained": "epoch"})[columns]
         rows = pd.concat([rows, ends]).drop_duplicates(["run_id", "epoch"])

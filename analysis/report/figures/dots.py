@@ -33,7 +33,7 @@ def overview_picture(results: StudyResults) -> Picture:
     times.set_xlabel(f"grok {results.time_unit}")
     for kappas in axes[1:]:
         strip(kappas, results.aged, "kappa", arms, colours, with_median=True)
-        kappas.set_xlabel(f"κ at epoch {results.age}")
+        kappas.set_xlabel(f"κ at {results.epoch_name} {results.age}")
     for plot in axes:
         if plot.dataLim.x1 > 0:
             log_scale(plot, "x")

@@ -67,7 +67,8 @@ def forest_picture(results: StudyResults, mediation: LandmarkMediation) -> Pictu
             interval_row(plot, place, getattr(effects, path), colours.get(method, "black"), marker)
         plot.set_title(title)
         name_rows(plot, [method for method, _ in rows])
-    figure.supxlabel("change in the restricted mean time to grok (epochs)", fontsize="medium")
+    label = f"change in the restricted mean time to grok ({results.epoch_name}s)"
+    figure.supxlabel(label, fontsize="medium")
     return picture(
         figure,
         "forest",
@@ -101,7 +102,7 @@ def kappa_against_time_picture(
         if len(runs):
             log_scale(plot, "x")
             log_scale(plot, "y")
-    axes[0].set_ylabel("grok epoch")
+    axes[0].set_ylabel(f"grok {results.epoch_name}")
     shown = list(styles.items())[:12]
     handles = [
         Line2D([], [], color=c, marker=m, linestyle="none", markersize=4.5) for _, (c, m) in shown

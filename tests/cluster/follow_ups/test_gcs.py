@@ -7,8 +7,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from groksweep.cluster.follow_ups.definition import Snapshot
+from groksweep import Settings
 from groksweep.cluster.follow_ups.gcs import GCS, attention_to_a
+from groksweep.cluster.follow_ups.snapshots import Snapshot
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.models.flows import BlockAtEquals, streams
 from groksweep.trainables.models.forward import block
@@ -116,4 +117,4 @@ def test_attention_maps_are_indexed_by_head_a_and_b():
 )
 def test_sizes_that_cannot_work_are_refused_before_training(sizes, message):
     with pytest.raises(InputError, match=message):
-        GCS(**sizes)._check(TASK, random_snapshot().architecture)
+        GCS(**sizes)._check(Settings(task=TASK, model=random_snapshot().architecture))

@@ -115,6 +115,16 @@ class TestAHeadAndWorkers:
             (seed, step): 3 for seed in "01" for step in (0, 12, 24, 36)
         }
 
+    def test_an_own_loop_gives_what_it_gives_at_home(self, cluster, tmp_path, monkeypatch):
+        monkeypatch.setattr(sys, "path", list(sys.path))
+        project = users_folder(cluster.home / "loop")
+        script = shutil.copy(ROOT / "docs/examples/own_loop.py", project)
+        options = ("--arms", "weight_decay=1", "--seeds", 2, "--steps", 10)
+        finished(cluster.command("run", "own_loop.py", *options, cwd=project))
+        options = {"arms": ["weight_decay=1"], "seeds": 2, "horizon": Steps(10)}
+        at_home = train(tmp_path, find_study(script), **options)
+        assert contents(StudyFolder(project / "results", "own_loop")) == contents(at_home)
+
     def test_a_job_brings_its_corpus_along_and_keeps_its_results(self, cluster, tmp_path, cache):
         """The one worker starts with an empty cache, so its tokens must come from the driver."""
         project = users_folder(tmp_path / "project")

@@ -259,7 +259,7 @@ DATA = st.recursive(
 def test_any_plain_data_comes_back_with_its_types_and_its_sharing(before, after):
     def build():
         box = {"data": before, "kept": [1]}
-        return box, OwnState({"box": box}, Ownership([]), [torch.zeros(1)])
+        return box, OwnState([("box", box)], Ownership([]), torch.device("cpu"))
 
     (box, state), (other, others_state) = build(), build()
     box |= {"data": after, "twice": [shared := [after], shared, box["kept"]]}

@@ -1,0 +1,150 @@
+"""What a study, the store and the workers need of an arm's settings, whatever trains it."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.events import Event, Events
+from groksweep.trainables.kinds import Kind
+from groksweep.trainables.parts.fields import Bounds
+from groksweep.trainables.snapshot_schedule import SnapshotSchedule
+
+USUAL_GROK_ACCURACY = 0.99
+OTHER_PROBLEM = "it would change the problem, or how it is measured"
+
+Share = Annotated[float, Bounds(above=0, at_most=1)]
+Threads = Annotated[int, Bounds(at_least=1, at_most=256)]
+PerDecade = Annotated[int, Bounds(at_least=1, at_most=1_000)]
+
+
+class RunSettings:
+    """A frozen dataclass: `Settings` for a run made of parts, or `LoopSettings` for an own loop."""
+
+    if TYPE_CHECKING:  # each declares these fields in its own order
+
+        @property
+        def grok_accuracy(self) -> float | None: ...
+        @property
+        def evaluate_every(self) -> int: ...
+        @property
+        def snapshot_every(self) -> int | None: ...
+        @property
+        def snapshots_per_decade(self) -> int | None: ...
+        @property
+        def threads(self) -> int: ...
+        @property
+        def _events(self) -> tuple[tuple[str, Event], ...]: ...
+        @property
+        def _has_kappa(self) -> bool: ...
+
+    @property
+    def kind(self) -> Kind:
+        raise NotImplementedError
+
+    @property
+    def own_parts(self) -> list[object]:
+        """The classes' instances and the functions that the user wrote."""
+        raise NotImplementedError
+
+    @property
+    def part_settings(self) -> frozenset[str]:
+        """The flat names that stand for a field of a part, or for a keyword of a loop."""
+        raise NotImplementedError
+
+    @property
+    def numerics_version(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def snapshot_bytes(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def runs_per_gpu(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return 1
+
+    @property
+    def steps_per_unit(self) -> int:
+        return self.kind.steps_per_unit(self.steps_per_epoch)
+
+    @property
+    def depends_on_horizon(self) -> bool:
+        return False
+
+    @property
+    def named_events(self) -> dict[str, Event]:
+        return dict(self._events)
+
+    @property
+    def events(self) -> Events:
+        return Events.of(self.named_events, self._grok_accuracy) if self.kind.can_grok else Events()
+
+    @property
+    def has_kappa(self) -> bool:
+        return self._has_kappa
+
+    @property
+    def snapshots(self) -> SnapshotSchedule:
+        return SnapshotSchedule(self.snapshot_every, self.snapshots_per_decade)
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting under the name that `--set`, `runs.csv` and MLflow use."""
+        raise NotImplementedError
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        raise NotImplementedError
+
+    def meant_by(self, name: str) -> str:
+        """Return the flat name of the setting that a change of `name` goes to."""
+        return name
+
+    def departures(self) -> dict[str, Any]:
+        """The defaults of the built-in settings that have another value, by their flat names."""
+        return {}
+
+    def run_id(self, arm: str, seed: int, horizon: int | None = None) -> str:
+        raise NotImplementedError
+
+    def why_not_tunable(self, name: str) -> str | None:
+        """Say why a search may not vary this setting."""
+        raise NotImplementedError
+
+    def prepare(self, seeds: Iterable[int]) -> tuple[str, ...]:
+        """Make what only the driver can. Return the files of its cache that workers need."""
+        return ()
+
+    def split_digest(self, seed: int) -> str:
+        """Of the run's examples, if the user's own `split` makes them."""
+        return ""
+
+    def watching(self, events: Mapping[str, Event], *, has_kappa: bool) -> Self:
+        """With what a study watches. This checks what only the finished settings can show."""
+        settings = self._with(_events=tuple(events.items()), _has_kappa=has_kappa)
+        if self.grok_accuracy not in (None, USUAL_GROK_ACCURACY, settings._grok_accuracy):
+            reason = "the study's events take its place" if events else "there is no accuracy"
+            raise InputError(f"grok_accuracy is set, but {reason}. Use `events` alone.")
+        return settings
+
+    def as_searched(self) -> Self:
+        """A candidate keeps no snapshots, and waits for no other event."""
+        return self._with(snapshot_every=None, snapshots_per_decade=None, _events=self._events[:1])
+
+    @property
+    def _grok_accuracy(self) -> float | None:
+        """None unless it is in force."""
+        return None if self._events else self.grok_accuracy
+
+    def _with(self, **changes: Any) -> Self:
+        return replace(self, **changes)  # type: ignore[type-var]
+
+
+def run_id_of(identity: Mapping[str, Any]) -> str:
+    canonical = json.dumps({k: v for k, v in identity.items() if v != {}}, sort_keys=True)
+    return hashlib.sha256(canonical.encode()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""A training loop of the user's own: `Study(train=function)`."""

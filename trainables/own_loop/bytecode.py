@@ -1,0 +1,96 @@
+"""Read from a running function's bytecode where it is, and which variables it may yet need."""
+
+import dis
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType, FrameType
+
+_ACCESS = re.compile(r"(LOAD|STORE|DELETE)_(?:FAST|DEREF|CLOSURE|CLASSDEREF|FROM_DICT_OR_DEREF)")
+_NEVER_GOES_ON = (
+    *("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"),
+    *("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"),
+)
+_READ_ALL = {"locals", "vars", "eval", "exec"}
+
+
+def begins_a_for(frame: FrameType) -> bool:
+    """Whether a `for` statement is asking for its iterator, and not a call such as `zip`."""
+    return _instructions(frame.f_code)[_place(frame)].opname == "GET_ITER"
+
+
+def loop_variable(frame: FrameType) -> str | None:
+    """Of the `for` statement that is asking for its next item, if that has a single one."""
+    instructions, place = _instructions(frame.f_code), _place(frame)
+    if instructions[place].opname != "FOR_ITER":
+        return None
+    first = next(one for one in instructions[place + 1 :] if one.opname != "EXTENDED_ARG")
+    return next((name for is_read, name in _accesses(first) if not is_read), None)
+
+
+def live_variables(frame: FrameType) -> frozenset[str]:
+    """Those that some path from the next instruction reads before it assigns them.
+
+    In a `for` statement, that is from the top of its body. A batch or a loss is not among them.
+    """
+    return _live_from(frame.f_code, _place(frame) + 1)
+
+
+@lru_cache(maxsize=64)
+def _live_from(code: CodeType, start: int) -> frozenset[str]:
+    variables = frozenset((*code.co_varnames, *code.co_cellvars, *code.co_freevars))
+    if _reads_its_locals(code):
+        return variables
+    accesses = [list(_accesses(one)) for one in _instructions(code)]
+    successors = list(_successors(code))
+
+    def is_live(variable: str) -> bool:
+        waiting, seen = [start], {start}
+        while waiting:
+            place = waiting.pop()
+            is_read = next((read for read, name in accesses[place] if name == variable), None)
+            if is_read:
+                return True
+            if is_read is None:
+                waiting += successors[place] - seen
+                seen |= successors[place]
+        return False
+
+    return frozenset(filter(is_live, variables))
+
+
+def _reads_its_locals(code: CodeType) -> bool:
+    """Not so `model.eval()`."""
+    return any(
+        one.opname == "LOAD_GLOBAL" and one.argval in _READ_ALL for one in _instructions(code)
+    )
+
+
+def _accesses(instruction: dis.Instruction) -> Iterator[tuple[bool, str]]:
+    """Whether each one reads, and its variable. From Python 3.13 an instruction may have two."""
+    names = instruction.argval if isinstance(instruction.argval, tuple) else [instruction.argval]
+    for action, name in zip(_ACCESS.findall(instruction.opname), names, strict=False):
+        yield action != "STORE", name
+
+
+def _successors(code: CodeType) -> Iterator[set[int]]:
+    instructions = _instructions(code)
+    places = {one.offset: place for place, one in enumerate(instructions)}
+    handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    for place, one in enumerate(instructions):
+        found = {places[h.target] for h in handlers if h.start <= one.offset < h.end}
+        if one.opcode in dis.hasjrel:
+            found.add(places[one.argval])
+        if one.opname not in _NEVER_GOES_ON and place + 1 < len(instructions):
+            found.add(place + 1)
+        yield found
+
+
+def _place(frame: FrameType) -> int:
+    return bisect_right(_instructions(frame.f_code), frame.f_lasti, key=lambda one: one.offset) - 1
+
+
+@lru_cache(maxsize=64)
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return list(dis.get_instructions(code))

@@ -1,0 +1,112 @@
+"""The keywords of a user's function: which are settings, and what their values mean."""
+
+import inspect
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import PurePath
+from typing import Any
+
+from groksweep.trainables.config.names import as_stored, name_of
+from groksweep.trainables.custom.redaction import fingerprint
+from groksweep.trainables.errors import InputError, located
+from groksweep.trainables.parts.fields import convert
+
+REQUIRED = inspect.Parameter.empty
+FROM_THE_RUN = ("seed", "device")
+"""A function that has these keywords gets the run's."""
+
+_TAKEN = ("arm", "grok_accuracy")
+_PLAIN = bool | int | float | str | None
+
+
+class Keywords:
+    """Attributes:
+    defaults: of the settings, by name; `REQUIRED` where there is none.
+    takes_any: whether it has `**keywords`.
+    from_the_run: those of `FROM_THE_RUN` that it has.
+    """
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        try:
+            signature = inspect.signature(function)
+            signature.bind_partial("run")
+        except (TypeError, ValueError):
+            raise InputError(
+                f"{located(function)} must take the run first, and then its settings, as in "
+                "def train(run, lr=1e-3)."
+            ) from None
+        if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
+            raise InputError(f"{located(function)} must be a plain function: no yield or async.")
+        with suppress(Exception):  # an annotation may name what only a type checker imports
+            signature = inspect.signature(function, eval_str=True)
+        first, *others = signature.parameters.values()
+        if first.default is not REQUIRED and first.name != "run":
+            raise InputError(
+                f"{located(function)} begins with {first.name}, where it is given the run. Put "
+                "`run` before its settings, as in def train(run, lr=1e-3)."
+            )
+        named = [one for one in others if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)]
+        self.takes_any = any(one.kind is one.VAR_KEYWORD for one in others)
+        self.from_the_run = [one.name for one in named if one.name in FROM_THE_RUN]
+        self.defaults = {one.name: one.default for one in named if one.name not in FROM_THE_RUN}
+        self._hints = {one.name: one.annotation for one in named if one.annotation is not REQUIRED}
+        for name in self.defaults.keys() & _TAKEN:
+            raise InputError(
+                f"{located(function)} has the keyword {name}, which is taken. Rename it."
+            )
+
+    def converted(self, name: str, value: Any) -> Any:
+        """Text is read as the annotation says, or else as the default suggests."""
+        if name in (*FROM_THE_RUN, *_TAKEN):
+            raise InputError(f"{name} is no setting: the study gives it to each run.")
+        default, hint = self.defaults.get(name, REQUIRED), self._hints.get(name)
+        if isinstance(value, str):
+            value = _read(name, value, hint, default)
+        elif hint in (int, float, bool) and value is not None:
+            value = convert(name, value, hint)
+        if hasattr(value, "item") and getattr(value, "ndim", None) == 0:
+            value = value.item()
+        if type(default) is float and type(value) is int:
+            return float(value)
+        return tuple(value) if type(default) is tuple and type(value) is list else value
+
+
+def is_plain(value: object) -> bool:
+    """Whether JSON holds all there is to it."""
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and is_plain(item) for key, item in value.items())
+    return (
+        all(map(is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, _PLAIN)
+    )
+
+
+def shown(name: str, value: Any) -> Any:
+    """As the results list it. What an object is made of is stored with the code."""
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    elif hasattr(value, "tolist"):
+        value = f"<array {fingerprint(repr(value.tolist()))}>"
+    elif not is_plain(value):
+        has_text = not hasattr(value, "__name__") and " at 0x" not in repr(value)
+        is_short = has_text and len(repr(value)) <= 200 and not isinstance(value, set | frozenset)
+        value = (
+            repr(value) if is_short else name_of(value) if callable(value) else type(value).__name__
+        )
+    try:
+        return as_stored(name, value)
+    except InputError:  # JSON has no infinity
+        return repr(value)
+
+
+def _read(name: str, text: str, hint: Any, default: Any) -> Any:
+    kind = type(default) if hint is None else hint
+    if isinstance(kind, type) and issubclass(kind, PurePath):
+        return kind(text)
+    if hint is not None or kind in (bool, str, tuple, list):
+        return convert(name, text, kind)
+    value = convert(name, text, Any)
+    if isinstance(value, str) and default is not None and default is not REQUIRED:
+        # A number that is mistyped, or the name of a class.
+        return convert(name, text, float if kind is int else kind)
+    return value

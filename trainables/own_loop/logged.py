@@ -1,0 +1,47 @@
+"""Turn what a loop logs into numbers under names that the history and MLflow can hold."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from groksweep.trainables.config.measures import KEY, KEY_RULE
+from groksweep.trainables.errors import LastingError
+from groksweep.trainables.own_loop.logged_names import is_logged
+
+OWN = "own/"
+"""Goes before a name that the results use for something else."""
+
+_SHARES = ("train_accuracy", "val_accuracy")
+_ROUNDING = 1e-4
+
+
+def numbers_of(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    """A dict within them adds its keys after a slash, and None is left out."""
+    for key, value in values.items():
+        name = f"{prefix}{key}"
+        if isinstance(value, dict):
+            yield from numbers_of(value, f"{name}/")
+        elif value is not None:
+            yield _stored_name(name), _number(name, value)
+
+
+@lru_cache(maxsize=4096)
+def _stored_name(name: str) -> str:
+    if not KEY.fullmatch(name):
+        raise LastingError(f"run.log was given the name {name!r}. {KEY_RULE}")
+    return name if is_logged(name) else OWN + name
+
+
+def _number(name: str, value: Any) -> float:
+    try:
+        number = float(value.item() if hasattr(value, "item") else value + 0)
+    except (TypeError, ValueError, RuntimeError):
+        shape = getattr(value, "shape", None)
+        found = f"an array of shape {tuple(shape)}" if shape else f"{value!r:.60}"
+        raise LastingError(f"run.log takes single numbers, and {name} is {found}.") from None
+    if name in _SHARES and number > 1 + _ROUNDING:
+        raise LastingError(
+            f"{name} is {number:g}, but is read as a share from 0 to 1. Divide a percentage by "
+            "100, or log it under another name."
+        )
+    return number

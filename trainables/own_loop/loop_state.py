@@ -1,0 +1,78 @@
+"""Save a user's loop between two steps, or name the state that keeps it from being saved.
+
+To resume, the function is called again, and what it has built is changed in place. That leaves
+out a variable that has been given another object, and an iterator that only a `for` holds.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from groksweep.trainables.custom.own_state import OwnState
+from groksweep.trainables.custom.user_code import Ownership
+from groksweep.trainables.own_loop.bytecode import live_variables, loop_variable
+
+_UNBOUND = "\0unbound"
+
+
+class LoopState:
+    """Make it when the loop asks for its first step. `caller` is the frame that asks."""
+
+    def __init__(
+        self,
+        function: object,
+        handed: Mapping[str, Any],
+        caller: FrameType,
+        *,
+        called_from: CodeType,
+        is_ours: Callable[[object], bool],
+        device: torch.device,
+    ) -> None:
+        self._called_from = called_from
+        self._positions = [(frame, frame.f_lasti) for frame in self._frames(caller)]
+        self._variables = [_live_values(frame) for frame, _ in self._positions]
+        variables = (pair for values in self._variables for pair in values.items())
+        roots = [*handed.items(), *variables, ("the function", function)]
+        self.objects = OwnState(roots, Ownership([function]), device, is_left_out=is_ours)
+
+    def save(
+        self, caller: FrameType, step: int, *, is_direct: bool
+    ) -> tuple[dict[str, Tensor], str | None]:
+        """Return the tensors for a checkpoint, or else name something that cannot be saved."""
+        frames = list(self._frames(caller))
+        is_in_place = [(frame, frame.f_lasti) for frame in frames] == self._positions
+        if not (is_direct and is_in_place and _gets_the_steps(frames, caller, step)):
+            return {}, "the state of what stands between run.steps and its `for`, such as a zip"
+        for frame, before in zip(frames, self._variables, strict=True):
+            for name, value in _live_values(frame).items():
+                if not _is_same(value, before[name]):
+                    return {}, f"the variable `{name}`, which one step leaves to the next"
+        return self.objects.save()
+
+    def _frames(self, frame: FrameType | None) -> Iterator[FrameType]:
+        """From the loop outward, to the study's function."""
+        while frame is not None and frame.f_code is not self._called_from:
+            if frame.f_globals.get("__name__", "").partition(".")[0] != "tqdm":
+                yield frame
+            frame = frame.f_back
+
+
+def _gets_the_steps(frames: list[FrameType], caller: FrameType, step: int) -> bool:
+    """Whether the innermost `for` has them as they are, or through a progress bar alone."""
+    if not frames or any(frame.f_code.co_flags & inspect.CO_GENERATOR for frame in frames):
+        return False
+    return frames[0] is caller or frames[0].f_locals.get(loop_variable(frames[0]) or "") is step
+
+
+def _live_values(frame: FrameType) -> dict[str, object]:
+    values = frame.f_locals
+    return {name: values.get(name, _UNBOUND) for name in sorted(live_variables(frame))}
+
+
+def _is_same(one: object, other: object) -> bool:
+    is_scalar = type(one) is type(other) and type(one) in (int, float, str)
+    return one is other or (is_scalar and repr(one) == repr(other))

@@ -1,0 +1,210 @@
+"""The settings of a user's own loop: its keywords, and the few that say how it is watched."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
+from types import FrameType
+from typing import Any, ClassVar, Self
+
+import torch
+
+from groksweep.trainables.config.names import name_of
+from groksweep.trainables.config.run_settings import (
+    OTHER_PROBLEM,
+    USUAL_GROK_ACCURACY,
+    PerDecade,
+    RunSettings,
+    Share,
+    Threads,
+    run_id_of,
+)
+from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.custom.watchdog import watched
+from groksweep.trainables.errors import InputError, located, unknown
+from groksweep.trainables.events import Event
+from groksweep.trainables.kinds import LOOP, Kind
+from groksweep.trainables.numerics.determinism import repeatable
+from groksweep.trainables.numerics.random_streams import seed_global_generators
+from groksweep.trainables.own_loop.handed import check_handed, weights_of
+from groksweep.trainables.own_loop.handle import Leave, Run
+from groksweep.trainables.own_loop.keywords import REQUIRED, Keywords, is_plain, shown
+from groksweep.trainables.parts.fields import Checked, Count
+from groksweep.trainables.parts.interfaces import Architecture
+
+_OURS = ("grok_accuracy", "snapshot_every", "snapshots_per_decade", "threads")
+_LOGS_BEFORE_STEPS = 20
+"""A function that has logged more often than this is taken not to call `run.steps`."""
+
+
+def _torch_defaults() -> tuple[torch.dtype, str]:
+    return torch.get_default_dtype(), torch.get_float32_matmul_precision()
+
+
+def _set_torch_defaults(dtype: torch.dtype, precision: str) -> None:
+    torch.set_default_dtype(dtype)
+    torch.set_float32_matmul_precision(precision)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoopSettings(Checked, RunSettings):
+    train: Callable[..., object]
+    given: Mapping[str, Any] = field(default_factory=dict)
+    """The keywords that an arm or an option has set."""
+    grok_accuracy: Share | None = USUAL_GROK_ACCURACY
+    snapshot_every: Count | None = None
+    snapshots_per_decade: PerDecade | None = None
+    threads: Threads = 1
+    torch_defaults: Any = field(default_factory=_torch_defaults)
+    """A script may set them at its top, which no worker runs."""
+    _events: tuple[tuple[str, Event], ...] = ()
+    _has_kappa: bool = True
+
+    evaluate_every: ClassVar[int] = 1
+
+    @classmethod
+    def of(cls, train: Callable[..., object], base: Settings) -> "LoopSettings":
+        """Take from a study's `base` the settings that a loop has too, and refuse the others."""
+        usual = Settings()
+        for name in (f.name for f in fields(base) if f.name not in _OURS):
+            if getattr(base, name) != getattr(usual, name):
+                raise InputError(
+                    f"`base` sets {name}, which {name_of(train)} would never see: its keywords are "
+                    f"its settings. With `train`, a base can only set {', '.join(_OURS)}."
+                )
+        return cls(train=train, **{name: getattr(base, name) for name in _OURS})
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.flat()  # refuses a function that cannot be a loop
+
+    @property
+    def kind(self) -> Kind:
+        return LOOP
+
+    @property
+    def own_parts(self) -> list[object]:
+        return [self.train]
+
+    @property
+    def part_settings(self) -> frozenset[str]:
+        return frozenset(self.values)
+
+    @property
+    def numerics_version(self) -> int:
+        return 1
+
+    @property
+    def runs_per_gpu(self) -> int:
+        return Architecture.runs_per_gpu
+
+    @cached_property
+    def snapshot_bytes(self) -> int:
+        model = self.handed_over(seed=0).get("model")
+        return sum(weight.nbytes for weight in weights_of(model).values())
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return self._keywords.defaults | dict(self.given)
+
+    @property
+    def code(self) -> list[object]:
+        """For `CodeText`: the function, and the given values that are more than their text."""
+        found = {name: value for name, value in self.given.items() if not is_plain(value)}
+        return [self.train, partial(dict, **found)] if found else [self.train]
+
+    def flat(self) -> dict[str, Any]:
+        own = {k: None if v is REQUIRED else shown(k, v) for k, v in self.values.items()}
+        ours = {flat_name: getattr(self, name) for flat_name, name in self._our_names().items()}
+        return {"train": name_of(self.train)} | own | ours | {"grok_accuracy": self._grok_accuracy}
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        given, ours, our_names = dict(self.given), {}, self._our_names()
+        for name, value in changes.items():
+            if name in our_names:
+                ours[our_names[name]] = value
+            elif name in self.values or self._keywords.takes_any or name in self._from_the_run:
+                given[name] = self._keywords.converted(name, value)
+            else:
+                raise unknown("setting", name, [*self.values, *our_names])
+        return self._with(given=given, **ours)
+
+    def run_id(self, arm: str, seed: int, horizon: int | None = None) -> str:
+        ours = {n: getattr(self, n) for n in _OURS if getattr(self, n) != getattr(LoopSettings, n)}
+        own = {name: shown(name, value) for name, value in self.values.items()}
+        return run_id_of({"arm": arm, "seed": seed, "keywords": own, **ours})
+
+    def why_not_tunable(self, name: str) -> str | None:
+        if name not in self.values:
+            return OTHER_PROBLEM
+        return None if is_plain(self.values[name]) else "its values are objects"
+
+    def watching(self, events: Mapping[str, Event], *, has_kappa: bool) -> Self:
+        for name in (name for name, value in self.values.items() if value is REQUIRED):
+            raise InputError(f"{located(self.train)} needs {name}. Give it a default, or set it.")
+        return super().watching(events, has_kappa=has_kappa)
+
+    def with_fresh_code(self) -> "LoopSettings":
+        """A copy whose function shares no global, class or object with this one's."""
+        from groksweep.trainables.custom.code_copy import fresh_copy
+
+        return fresh_copy(self, self.own_parts)
+
+    def call(self, run: Run) -> None:
+        """Call the function as its script would, after seeding the global generators."""
+        of_the_run = {"seed": run.seed, "device": str(run.device)}
+        keywords = {name: of_the_run[name] for name in self._from_the_run} | dict(self.given)
+        with self._as_in_its_script(run.device), watched():
+            seed_global_generators(run.seed)
+            self.train(run, **keywords)
+
+    def handed_over(self, seed: int) -> dict[str, Any]:
+        """Run the function on the CPU as far as `run.steps`, and return what it hands to that."""
+        opening = _Opening()
+        with suppress(Leave):
+            self.with_fresh_code().call(Run(seed, torch.device("cpu"), opening))
+        return opening.handed
+
+    @cached_property
+    def _keywords(self) -> Keywords:
+        return Keywords(self.train)
+
+    @property
+    def _from_the_run(self) -> list[str]:
+        return self._keywords.from_the_run
+
+    def _our_names(self) -> dict[str, str]:
+        """By flat name. A keyword keeps its name, and ours then gets a prefix."""
+        return {f"settings.{name}" if name in self.values else name: name for name in _OURS}
+
+    @contextmanager
+    def _as_in_its_script(self, device: torch.device) -> Iterator[None]:
+        """The function may change torch's state, which must not reach the worker's next run."""
+        before = _torch_defaults()
+        if device.type == "cuda":
+            torch.cuda.init()  # or else it would not be seeded
+        _set_torch_defaults(*self.torch_defaults)
+        try:
+            with repeatable(device, self.threads, flushes=False), torch.enable_grad():
+                yield
+        finally:
+            _set_torch_defaults(*before)
+
+
+class _Opening:
+    def __init__(self) -> None:
+        self.handed: dict[str, Any] = {}
+        self._logs = 0
+
+    def hand_over(self, state: dict[str, Any]) -> None:
+        check_handed(state)
+        self.handed = state
+        raise Leave
+
+    def next_step(self, caller: FrameType, *, is_direct: bool) -> None:
+        raise Leave
+
+    def log(self, values: Mapping[str, Any]) -> None:
+        self._logs += 1
+        if values.get("step") or self._logs > _LOGS_BEFORE_STEPS:
+            raise Leave

@@ -1,0 +1,301 @@
+"""One run of a user's own loop: its rows of history, and checkpoints between its steps."""
+
+import inspect
+import math
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from types import FrameType
+from typing import Any, NoReturn
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
+from groksweep.trainables.config.measures import MAX_VALUES
+from groksweep.trainables.custom.own_files import OwnFiles, noted_by
+from groksweep.trainables.custom.watchdog import note_sign_of_life, unwatched
+from groksweep.trainables.errors import LastingError, located
+from groksweep.trainables.loop.snapshots import serialized, snapshot_of, weights_sha256
+from groksweep.trainables.numerics.determinism import conditions, usable
+from groksweep.trainables.numerics.random_streams import (
+    global_generator_states,
+    set_global_generators,
+)
+from groksweep.trainables.own_loop import handed
+from groksweep.trainables.own_loop.handle import Leave, Run, Steps
+from groksweep.trainables.own_loop.logged import numbers_of
+from groksweep.trainables.own_loop.loop_state import LoopState
+from groksweep.trainables.own_loop.settings import LoopSettings
+from groksweep.trainables.progress import DIVERGED, Progress, Row, Stop
+
+_RANDOM = "random/"
+
+_Save = Callable[[], tuple[dict[str, Tensor], str | None]]
+
+
+class LoopRun:
+    """The function has the control, and gives it back whenever it asks for a step or logs one.
+
+    Attributes:
+        names: all that it has logged.
+        torch_seed: what torch's generator was last seeded with, as the loop began.
+    """
+
+    def __init__(
+        self,
+        settings: LoopSettings,
+        seed: int,
+        *,
+        device: torch.device | str = "cpu",
+        resume: Checkpoint | None = None,
+    ) -> None:
+        self.settings, self.seed, self.device = settings, seed, usable(device)
+        self.progress = resume.summary.progress if resume else Progress.of("step", settings.events)
+        self.trail = Trail()
+        self.names: dict[str, None] = {}
+        self.torch_seed = seed
+        self._resume = resume
+        self._files = OwnFiles(settings.own_parts)
+        self._handle = Run(seed, self.device, self)
+        self._handed: dict[str, Any] | None = None
+        self._state: LoopState | None = None
+        self._step = 0
+        """That of `_row`, which is open until the next step begins."""
+        self._row: Row = {}
+        self._is_numbered = False
+        self._save: _Save = lambda: ({}, "the state of a function that does not call run.steps")
+        self._generators: dict[str, Tensor] = {}
+        self._last: Checkpoint | None = None
+        """Taken before the lines after the loop could change anything."""
+        self._after_the_loop: Row = {}
+        self._has_left = False
+        self._fault: BaseException | None = None
+        """Of ours or the worker's, kept from the function's own handlers."""
+
+    def train_to(
+        self, stop: Stop, seconds: float, goes_on: Callable[[], bool], *, finishes: bool = True
+    ) -> None:
+        """Call the function, once. See `Run.train_to`.
+
+        Unless it `finishes`, the lines after its loop are left out, which may write files.
+        """
+        self._finishes = finishes
+        self._stop, self._seconds, self._goes_on = stop, seconds, goes_on
+        self._pause_at = time.monotonic() + seconds
+        self._code = self.settings.with_fresh_code()
+        function = inspect.unwrap(getattr(self._code.train, "func", self._code.train))
+        self._made_earlier = list(getattr(function, "__globals__", {}).values())
+        with suppress(Leave), self._files.noting():
+            self._code.call(self._handle)
+        if self._fault:
+            raise self._fault
+        if self._last is None and not self._has_left:
+            self._after_an_early_return()
+
+    def checkpoint(self) -> tuple[Checkpoint, Trail]:
+        """Return the present state, and the rows and snapshots since the last call."""
+        checkpoint = self._last or self._present()
+        summary = replace(checkpoint.summary, after_the_loop=self._after_the_loop)
+        trail, self.trail = self.trail, Trail()
+        return replace(checkpoint, summary=summary), trail
+
+    # What follows is called by the function, through its `run`.
+
+    def hand_over(self, state: dict[str, Any]) -> None:
+        if self._handed is not None:
+            raise LastingError(
+                "run.steps was called twice. Call it once, and tell the phases apart by the step."
+            )
+        if self._step > (0 if self._is_numbered else 1):
+            raise LastingError(
+                "run.log has counted steps before run.steps. Log each name once before the loop: "
+                "that is step 0."
+            )
+        handed.check_handed(state)
+        model = state.get("model")
+        if model is not None and any(model is value for value in self._made_earlier):
+            raise LastingError(
+                "The model was built at the top of the file, where no run's seed decides its "
+                "weights. Build it inside the function."
+            )
+        self._handed, self._step = state, 0
+
+    def next_step(self, caller: FrameType, *, is_direct: bool) -> int | None:
+        if self._has_left:
+            raise Leave
+        if self._last:
+            return None
+        note_sign_of_life()
+        if self._state is None:
+            self._begin(caller)
+        else:
+            state, step = self._state, self._step
+            self._save = lambda: state.save(caller, step, is_direct=is_direct)
+            self._close_row()
+            if self._stop.reached(self.progress):
+                self._take_the_last_checkpoint()
+                if self._finishes and self._stop.ends(self.progress):
+                    return None
+                self._leave()
+            self._pause_if_due()
+        self._step += 1
+        return self._step
+
+    def log(self, values: Mapping[str, Any]) -> None:
+        if self._has_left:
+            raise Leave
+        note_sign_of_life()
+        row = dict(numbers_of({k: v for k, v in values.items() if k != "step"}))
+        if not row.keys() <= self.names.keys():
+            self._note_names(row)
+        if self._last:
+            self._after_the_loop |= row
+            return
+        step = values.get("step")
+        if self._handed is None:
+            self._count(step, row)
+        elif step is not None and step != self._step:
+            raise LastingError(
+                f"run.log was given step={step} while run.steps is at {self._step}. Leave it out."
+            )
+        self._row |= row
+
+    def _begin(self, caller: FrameType) -> None:
+        assert self._handed is not None
+        self.torch_seed = torch.initial_seed()
+        with unwatched():
+            self._state = LoopState(
+                self._code.train,
+                self._handed,
+                caller,
+                called_from=LoopSettings.call.__code__,
+                is_ours=lambda value: isinstance(value, Run | Steps),
+                device=handed.device_of(self._model, self.device),
+            )
+            self._files.note_named(self._state.objects.values())
+            if self._resume is None:
+                self._close_row()
+                return
+            saved = safetensors.torch.load(self._resume.tensors)
+            try:
+                self._state.objects.load(saved)
+            except Exception as error:
+                self._leave(error)
+        states = {k.removeprefix(_RANDOM): v for k, v in saved.items() if k.startswith(_RANDOM)}
+        set_global_generators(states, self.device)
+        self._files.resume(self._resume.summary.files)
+        self._step, self._row, self._resume = self.progress.step, {}, None
+
+    def _count(self, given: Any, row: Row) -> None:
+        """Find the step of a function that only logs, and close the row before it."""
+        if given is None:
+            step = self._step + (not self._row.keys().isdisjoint(row))
+            step = step if self._is_numbered else max(1, step)
+        elif (step := int(given)) != given or step < (self._step if self._is_numbered else 0):
+            raise LastingError(
+                f"run.log was given step={given} after step {self._step}. Steps are whole "
+                "numbers that never fall."
+            )
+        self._is_numbered |= given is not None
+        if step > self._step and (self._step or self._is_numbered):
+            self.torch_seed = torch.initial_seed()
+            self._close_row()
+            if step > (last := self._stop.next_rest(self.progress)):
+                self._move_to(max(last, self.progress.step))
+                self._take_the_last_checkpoint()
+                self._leave()
+            if self.progress.step:
+                self._pause_if_due()
+        self._step = step
+
+    def _note_names(self, row: Row) -> None:
+        self.names |= dict.fromkeys(row)
+        if len(self.names) > MAX_VALUES:
+            raise LastingError(
+                f"run.log was given more than {MAX_VALUES:,} names, the last of them "
+                f"{next(reversed(self.names))}. Log a value under the same name at each step."
+            )
+
+    def _close_row(self) -> None:
+        step, row, model = self._step, self._row, self._model
+        is_due = self.settings.kind.has_kappa(step)
+        if model is not None:
+            if is_due and self.settings.has_kappa:
+                row |= handed.kappa_of(model)
+            if (is_due or not math.isfinite(sum(row.values()))) and handed.has_diverged(model):
+                row[DIVERGED] = 1
+            if step in self.settings.snapshots:
+                self.trail.snapshots[step] = snapshot_of(handed.weights_of(model))
+        if row or not step:
+            self.trail.rows.append({"step": step, **row})
+            self.progress = self.progress.after(self.trail.rows[-1])
+            self._row = {}
+        else:
+            self._move_to(step)
+
+    def _move_to(self, step: int) -> None:
+        self.progress = replace(self.progress, epoch=step, step=step)
+
+    def _pause_if_due(self) -> None:
+        if time.monotonic() < self._pause_at and not self.trail.is_full:
+            return
+        # Ray's client may draw from them.
+        self._generators = global_generator_states(self.device)
+        try:
+            with unwatched(), noted_by(None):
+                goes_on = self._goes_on()
+        except Exception as error:
+            self._leave(error)
+        if not goes_on:
+            self._leave()
+        set_global_generators(self._generators, self.device)
+        self._pause_at = time.monotonic() + self._seconds
+
+    def _take_the_last_checkpoint(self) -> None:
+        self._generators = global_generator_states(self.device)
+        with unwatched():
+            self._last = self._present()
+
+    def _after_an_early_return(self) -> None:
+        """That is in order once the events have happened, as after `if accuracy > 0.99: break`."""
+        self._close_row()
+        if self._is_numbered and self._handed is None and self._step == self._stop.horizon - 1:
+            self._move_to(self._stop.horizon)  # it has counted from 0
+        self.progress = replace(self.progress, has_returned=True)
+        self._save = lambda: ({}, "the state of a function that has returned")
+        if not self._stop.reached(self.progress):
+            name, horizon = located(self.settings.train), self._stop.horizon
+            if not self.names:
+                raise LastingError(f"{name} returned, and never called run.log.")
+            raise LastingError(
+                f"{name} returned after step {self._step:,}, before its events and the horizon "
+                f"of {horizon:,}, so it cannot count as censored. Loop over run.steps() to its "
+                f"end, or set horizon=Steps({max(1, self._step)})."
+            )
+
+    def _present(self) -> Checkpoint:
+        weights = handed.weights_of(self._model)
+        state, unsaved = self._save()
+        state |= {f"weights/{name}": weight for name, weight in weights.items()}
+        state |= {_RANDOM + name: one for name, one in self._generators.items() if not unsaved}
+        summary = Summary(
+            progress=self.progress,
+            kappa=handed.kappa_of(self._model) if self.settings.has_kappa else {},
+            weights_sha256=weights_sha256(weights) if weights else "",
+            numerics_version=self.settings.numerics_version,
+            conditions=conditions(self.device),
+            unsaved=unsaved,
+            files=self._files.read,
+        )
+        return Checkpoint(summary, serialized(state))
+
+    def _leave(self, fault: BaseException | None = None) -> NoReturn:
+        self._has_left, self._fault = True, fault
+        raise Leave
+
+    @property
+    def _model(self) -> handed.Model:
+        return self._handed.get("model") if self._handed else None
