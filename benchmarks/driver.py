@@ -31,7 +31,7 @@ from groksweep.sweeps.terminal.study_progress import Display
 EPOCH_SECONDS = 0.1
 """About what an epoch of the default model takes on one core."""
 THREADS = {"MainThread": "driver", "tune": "Tune", "mlflow": "MLflow"}
-PROCESSES = {"ray::Store": "store", "gcs_server": "Ray's GCS"}
+PROCESSES = {"ray::StoreActor": "store", "gcs_server": "Ray's GCS"}
 ROUNDS = 2
 """Runs for each slot, so that the change from one to the next is measured."""
 

@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -54,7 +54,7 @@ class StandIn:
         self.trail = Trail()
         Worker._new_pack = lambda worker, run: StandInPack(worker._terms.pack_width)
 
-    def advance(self, stop: Stop, seconds: float) -> None:
+    def train_to(self, stop: Stop, seconds: float, goes_on: Callable[[], bool]) -> None:
         StandInPack(1).advance({self: stop}, seconds)
 
     def end_epoch(self) -> None:

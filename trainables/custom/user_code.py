@@ -58,7 +58,17 @@ def is_users_file(module_name: str, file: str) -> bool:
     path = Path(file)
     libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
     is_installed = "site-packages" in path.parts or path.suffix == ".so"
-    return not (is_installed or any(map(path.is_relative_to, libraries)))
+    if is_installed or any(map(path.is_relative_to, libraries)):
+        return False
+    return not any(child.name in _installed_in(child.parent) for child in (path, *path.parents))
+
+
+@cache
+def _installed_in(folder: Path) -> frozenset[str]:
+    """What pip has put there, as with `--target`. An editable install's source has no RECORD."""
+    records = folder.glob("*.dist-info/RECORD") if str(folder) in sys.path else ()
+    lines = (line for record in records for line in record.read_text("utf-8").splitlines())
+    return frozenset(re.split("[/,]", line)[0] for line in lines)
 
 
 def users_lines(frames: Iterable[tuple[FrameType, int]]) -> list[str]:
