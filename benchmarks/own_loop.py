@@ -26,7 +26,7 @@ def train(run):
     model = nn.Sequential(nn.Linear(194, 128), nn.ReLU(), nn.Linear(128, 97))
     optimizer = torch.optim.AdamW(model.parameters())
     inputs, labels = torch.randn(512, 194), torch.randint(97, (512,))
-    training, began = torch.zeros((), dtype=torch.float64), time.perf_counter()
+    training, began = [0.0], time.perf_counter()
     for _ in run.steps(model=model, optimizer=optimizer):
         started = time.perf_counter()
         optimizer.zero_grad()
@@ -34,9 +34,9 @@ def train(run):
         optimizer.step()
         while time.perf_counter() - started < STEP_SECONDS:
             pass
-        training += time.perf_counter() - started
+        training[0] += time.perf_counter() - started
         run.log(train_loss=loss, val_loss=loss, val_accuracy=0.5)
-    run.log(ratio=(time.perf_counter() - began) / training)
+    run.log(ratio=(time.perf_counter() - began) / training[0])
 
 
 def added(*, has_kappa: bool) -> float:

@@ -1,12 +1,13 @@
 """Turn what a loop logs into numbers under names that the history and MLflow can hold."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 from groksweep.trainables.config.measures import KEY, KEY_RULE
 from groksweep.trainables.errors import LastingError
 from groksweep.trainables.own_loop.logged_names import is_logged
+from groksweep.trainables.progress import Row
 
 OWN = "own/"
 """Goes before a name that the results use for something else."""
@@ -15,14 +16,16 @@ _SHARES = ("train_accuracy", "val_accuracy")
 _ROUNDING = 1e-4
 
 
-def numbers_of(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    """A dict within them adds its keys after a slash, and None is left out."""
+def numbers_of(values: Mapping[str, Any], prefix: str = "") -> Row:
+    """A dict within them adds its keys after a slash. None and the `step` are left out."""
+    row: Row = {}
     for key, value in values.items():
         name = f"{prefix}{key}"
         if isinstance(value, dict):
-            yield from numbers_of(value, f"{name}/")
-        elif value is not None:
-            yield _stored_name(name), _number(name, value)
+            row |= numbers_of(value, f"{name}/")
+        elif value is not None and name != "step":
+            row[_stored_name(name)] = _number(name, value)
+    return row
 
 
 @lru_cache(maxsize=4096)

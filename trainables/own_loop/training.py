@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -26,6 +27,7 @@ from groksweep.trainables.numerics.random_streams import (
 )
 from groksweep.trainables.own_loop import handed
 from groksweep.trainables.own_loop.handle import Leave, Run, Steps
+from groksweep.trainables.own_loop.history import History
 from groksweep.trainables.own_loop.logged import numbers_of
 from groksweep.trainables.own_loop.loop_state import LoopState
 from groksweep.trainables.own_loop.settings import LoopSettings
@@ -53,7 +55,9 @@ class LoopRun:
         resume: Checkpoint | None = None,
     ) -> None:
         self.settings, self.seed, self.device = settings, seed, usable(device)
-        self.progress = resume.summary.progress if resume else Progress.of("step", settings.events)
+        start = resume.summary.progress if resume else Progress.of("step", settings.events)
+        self._history = History(start)
+        self._snapshots, self._is_measured = settings.snapshots, settings.kind.has_kappa
         self.trail = Trail()
         self.names: dict[str, None] = {}
         self.torch_seed = seed
@@ -61,6 +65,7 @@ class LoopRun:
         self._files = OwnFiles(settings.own_parts)
         self._handle = Run(seed, self.device, self)
         self._handed: dict[str, Any] | None = None
+        self._model: handed.Model = None
         self._state: LoopState | None = None
         self._step = 0
         """That of `_row`, which is open until the next step begins."""
@@ -74,6 +79,10 @@ class LoopRun:
         self._has_left = False
         self._fault: BaseException | None = None
         """Of ours or the worker's, kept from the function's own handlers."""
+
+    @property
+    def progress(self) -> Progress:
+        return self._history.progress
 
     def train_to(
         self, stop: Stop, seconds: float, goes_on: Callable[[], bool], *, finishes: bool = True
@@ -121,7 +130,7 @@ class LoopRun:
                 "The model was built at the top of the file, where no run's seed decides its "
                 "weights. Build it inside the function."
             )
-        self._handed, self._step = state, 0
+        self._handed, self._model, self._step = state, model, 0
 
     def next_step(self, caller: FrameType, *, is_direct: bool) -> int | None:
         if self._has_left:
@@ -132,10 +141,9 @@ class LoopRun:
         if self._state is None:
             self._begin(caller)
         else:
-            state, step = self._state, self._step
-            self._save = lambda: state.save(caller, step, is_direct=is_direct)
+            self._save = partial(self._state.save, caller, self._step, is_direct=is_direct)
             self._close_row()
-            if self._stop.reached(self.progress):
+            if self._history.rest_by(self._step, self._stop) is not None:
                 self._take_the_last_checkpoint()
                 if self._finishes and self._stop.ends(self.progress):
                     return None
@@ -148,7 +156,7 @@ class LoopRun:
         if self._has_left:
             raise Leave
         note_sign_of_life()
-        row = dict(numbers_of({k: v for k, v in values.items() if k != "step"}))
+        row = numbers_of(values)
         if not row.keys() <= self.names.keys():
             self._note_names(row)
         if self._last:
@@ -203,11 +211,11 @@ class LoopRun:
         if step > self._step and (self._step or self._is_numbered):
             self.torch_seed = torch.initial_seed()
             self._close_row()
-            if step > (last := self._stop.next_rest(self.progress)):
-                self._move_to(max(last, self.progress.step))
+            if (last := self._history.rest_by(step - 1, self._stop)) is not None:
+                self._history.move_to(max(last, self._step))
                 self._take_the_last_checkpoint()
                 self._leave()
-            if self.progress.step:
+            if self._step:
                 self._pause_if_due()
         self._step = step
 
@@ -221,26 +229,24 @@ class LoopRun:
 
     def _close_row(self) -> None:
         step, row, model = self._step, self._row, self._model
-        is_due = self.settings.kind.has_kappa(step)
+        is_due = self._is_measured(step)
         if model is not None:
             if is_due and self.settings.has_kappa:
                 row |= handed.kappa_of(model)
             if (is_due or not math.isfinite(sum(row.values()))) and handed.has_diverged(model):
                 row[DIVERGED] = 1
-            if step in self.settings.snapshots:
+            if step in self._snapshots:
                 self.trail.snapshots[step] = snapshot_of(handed.weights_of(model))
+                self._pause_at = 0 if self.trail.is_full else self._pause_at
         if row or not step:
             self.trail.rows.append({"step": step, **row})
-            self.progress = self.progress.after(self.trail.rows[-1])
+            self._history.move_to(step, self.trail.rows[-1])
             self._row = {}
         else:
-            self._move_to(step)
-
-    def _move_to(self, step: int) -> None:
-        self.progress = replace(self.progress, epoch=step, step=step)
+            self._history.move_to(step)
 
     def _pause_if_due(self) -> None:
-        if time.monotonic() < self._pause_at and not self.trail.is_full:
+        if time.monotonic() < self._pause_at:
             return
         # Ray's client may draw from them.
         self._generators = global_generator_states(self.device)
@@ -263,8 +269,8 @@ class LoopRun:
         """That is in order once the events have happened, as after `if accuracy > 0.99: break`."""
         self._close_row()
         if self._is_numbered and self._handed is None and self._step == self._stop.horizon - 1:
-            self._move_to(self._stop.horizon)  # it has counted from 0
-        self.progress = replace(self.progress, has_returned=True)
+            self._history.move_to(self._stop.horizon)  # it has counted from 0
+        self._history.note_return()
         self._save = lambda: ({}, "the state of a function that has returned")
         if not self._stop.reached(self.progress):
             name, horizon = located(self.settings.train), self._stop.horizon
@@ -295,7 +301,3 @@ class LoopRun:
     def _leave(self, fault: BaseException | None = None) -> NoReturn:
         self._has_left, self._fault = True, fault
         raise Leave
-
-    @property
-    def _model(self) -> handed.Model:
-        return self._handed.get("model") if self._handed else None
