@@ -1,6 +1,6 @@
 """Bring a results folder up to what is asked: train what is missing, and keep MLflow in step."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -8,17 +8,21 @@ from typing import TYPE_CHECKING, Protocol
 
 from groksweep.cluster.execution.claim import Claim
 from groksweep.cluster.execution.life_cycle import Watcher, Work, drive
+from groksweep.cluster.execution.outlook import Outlook, asked_states
 from groksweep.cluster.execution.recipes import Packed, recipe_of
-from groksweep.cluster.execution.store import Recipe
+from groksweep.cluster.execution.store import Order, Recipe
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.snapshots import snapshot_maker
 from groksweep.cluster.follow_ups.stored import standing_follow_ups
 from groksweep.cluster.machines.memory import MemoryNeed
 from groksweep.cluster.machines.slots import Machines, Slots
+from groksweep.cluster.storage.correction import Correction, Wishes
 from groksweep.cluster.storage.disk import require_room
 from groksweep.cluster.storage.extension import extended
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups
+from groksweep.cluster.storage.fork_points import ForkPoints
+from groksweep.cluster.storage.provenance import Provenance
 from groksweep.cluster.storage.record import RunRecord, StudyRecord
 from groksweep.cluster.storage.restart import Origin
 from groksweep.cluster.storage.study_folder import FolderReading, RunState, at_origins
@@ -26,6 +30,7 @@ from groksweep.cluster.tracking.tracker import Tracker
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.custom.code_copy import pickled
+from groksweep.trainables.runs import Lineage, lineages_of
 
 if TYPE_CHECKING:
     from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
@@ -54,6 +59,8 @@ class Sweep:
     """Also compute those that the folder was asked for earlier."""
     own_sections: Mapping[str, Callable[..., object]] = field(default_factory=dict)
     """By name: the study's own functions for the report."""
+    wishes: Wishes = field(default_factory=Wishes)
+    provenance: Provenance | None = None
 
     def run(
         self, watcher: StudyWatcher, report: Callable[[], object] = lambda: None
@@ -63,11 +70,33 @@ class Sweep:
         states = self.states_in(record)
         return states, self.missing_follow_ups(record, states)
 
-    @cached_property
+    @property
+    def outlook(self) -> Outlook:
+        """It holds for as long as the reading of the folder does."""
+        if (known := self._outlooks.get(self.folder.readings)) is not None:
+            return known
+        if self.folder.has_assumptions:  # of another sweep's
+            self.folder.forget()
+        if self.trains:
+            outlook = Outlook.of(self.folder, self.asked, self.lineages, self.wishes, self.machines)
+        else:
+            record = extended(self.folder, self.asked, trains=False)
+            outlook = Outlook(record, self.states_in(record), Correction(), [])
+        return self._outlooks.setdefault(self.folder.readings, outlook)
+
+    @property
     def planned(self) -> tuple[StudyRecord, list[RunState]]:
-        """What the folder would hold, and the runs asked for: a look ahead that writes nothing."""
-        record = extended(self.folder, self.asked, trains=self.trains)
-        return record, self.states_in(record)
+        """What the folder would hold, and the runs asked for."""
+        return self.outlook.record, self.outlook.states
+
+    @cached_property
+    def lineages(self) -> dict[str, Lineage]:
+        forks = {name: (a.fork.arm, a.fork.age) for name, a in self.asked.arms.items() if a.fork}
+        return lineages_of(self.settings, forks)
+
+    @cached_property
+    def _outlooks(self) -> dict[int, Outlook]:
+        return {}
 
     @cached_property
     def memory(self) -> MemoryNeed:
@@ -81,10 +110,7 @@ class Sweep:
         return {arm: one for arm, one in self.settings.items() if isinstance(one, Settings)}
 
     def states_in(self, record: StudyRecord) -> list[RunState]:
-        """Pick the runs that were asked for out of the extended study."""
-        asked = {(run.arm, run.seed) for run in self.asked.runs}
-        runs = [run for run in record.runs if (run.arm, run.seed) in asked]
-        return [self.folder.state(record, run) for run in runs]
+        return asked_states(self.folder, record, self.asked)
 
     def missing_follow_ups(
         self, record: StudyRecord, states: list[RunState]
@@ -106,7 +132,7 @@ class Sweep:
         return [run.seed for run in self.asked.runs if run.arm == arm]
 
     def _recipes(self) -> dict[str, Recipe]:
-        return {arm: recipe_of(arm, own, self.seeds_of(arm)) for arm, own in self.settings.items()}
+        return {arm: recipe_of(arm, own, self.seeds_of(arm)) for arm, own in self.lineages.items()}
 
     def _packed(self, record: StudyRecord) -> dict[tuple[str, str], Packed]:
         """After `_recipes`, since which the tasks hold their splits."""
@@ -123,18 +149,20 @@ class Sweep:
 
 class _StudyWork(Work):
     def __init__(self, sweep: Sweep, watcher: StudyWatcher) -> None:
-        folder, self._watcher = sweep.folder, watcher
-        self.record = extended(folder, sweep.asked, trains=sweep.trains)
-        self._states = states = sweep.states_in(self.record)
-        self._untrained = sweep._untrained(states)
-        self._origins = folder.origins(states) if sweep.trains else {}
+        self._sweep, self._watcher, self._outlook = sweep, watcher, sweep.outlook
+        self.record = self._outlook.record
+        self._assess(self._outlook.states)
         if sweep.trains and any(one.snapshots for one in sweep.settings.values()):
-            unfinished = (state for state in states if not state.outcome.finished)
-            require_room(folder.path, sweep.settings, at_origins(unfinished, self._origins))
-        self.most_runs = len(self._untrained)
-        self.is_due = bool(self._untrained or sweep.missing_follow_ups(self.record, states))
-        if self.is_due:
-            self.recipes, self.follow_ups = sweep._recipes(), sweep._packed(self.record)
+            unfinished = (state for state in self._states if not state.outcome.finished)
+            require_room(sweep.folder.path, sweep.settings, at_origins(unfinished, self._origins))
+
+    def store(self, claim: Claim) -> None:
+        sweep, outlook = self._sweep, self._outlook
+        for note in outlook.notes:
+            self._watcher.notice(note)
+        self.record = outlook.carry_out(sweep.folder, claim, sweep.provenance)
+        if outlook.notes:  # another study may have changed since it offered its runs
+            self._assess(sweep.states_in(self.record))
 
     @contextmanager
     def tuning(
@@ -142,4 +170,35 @@ class _StudyWork(Work):
     ) -> Iterator["TuneThread"]:
         queue.add(self._states, awaited=self._untrained)
         self._watcher.started(self._states, crew.slots, crew.slots_up, self._origins)
-        yield crew.tuning_of(crew.packs(self._untrained, self.recipes))
+        ages = {run_id: origin.progress.age for run_id, origin in self._origins.items()}
+        starts = ForkPoints(claim.folder.path, self.record).starts(self._untrained, ages)
+        waits = {run_id: start.waits_for for run_id, start in starts.items() if start.waits_for}
+        if not waits:
+            yield crew.tuning_of(crew.packs(self._untrained, self.recipes))
+            return
+        from groksweep.cluster.execution.feed import Feed
+
+        held = [Order(r, self.record.arms[r.arm], self.recipes[r.arm]) for r in self._untrained]
+        back: set[str] = set()
+
+        def due(returned: Sequence[str]) -> list[Order]:
+            back.update(returned)
+            waiting = {
+                run_id
+                for run_id, (leader, point) in waits.items()
+                if leader not in back and not point.commit_files()
+            }
+            orders = [order for order in held if order.run.run_id not in waiting]
+            held[:] = [order for order in held if order.run.run_id in waiting]
+            return orders
+
+        yield crew.tuning_fed_by(Feed(due(()), due, crew.next_pack, is_known=True), self.most_runs)
+
+    def _assess(self, states: list[RunState]) -> None:
+        sweep, self._states = self._sweep, states
+        self._untrained = sweep._untrained(states)
+        self._origins = sweep.folder.origins(states) if sweep.trains else {}
+        self.most_runs = len(self._untrained)
+        self.is_due = bool(self._untrained or sweep.missing_follow_ups(self.record, states))
+        if self.is_due and not self.recipes:
+            self.recipes, self.follow_ups = sweep._recipes(), sweep._packed(self.record)

@@ -5,6 +5,10 @@ class SweepError(RuntimeError):
     """The machine could not go on: a full disk, or a Ray that died. What was stored is whole."""
 
 
+class OutOfTimeError(SweepError):
+    """The time that was allowed is up, and the running runs have been saved."""
+
+
 def cannot_write(error: OSError) -> SweepError:
     where = f" {error.filename}" if error.filename else " the results"
     return SweepError(

@@ -64,9 +64,9 @@ def open_store(results, study, numerics=None, **options):
         folder.write(record)
         recipes = {
             arm: replace(
-                recipe_of(arm, settings), numerics_version=numerics or settings.numerics_version
+                recipe_of(arm, one), numerics_version=numerics or one.settings.numerics_version
             )
-            for arm, settings in request.settings.items()
+            for arm, one in request.lineages.items()
         }
         yield Store(folder, token, record, recipes), folder, record
 
@@ -127,7 +127,7 @@ def mlflow_contents(uri, name):
         run.info.run_name: {
             "status": run.info.status,
             "params": run.data.params,
-            "tags": run.data.tags,
+            "tags": {k: v for k, v in run.data.tags.items() if k != "groksweep.command"},
             "latest": {key: repr(value) for key, value in run.data.metrics.items()},
             "points": {
                 key: sorted(

@@ -23,6 +23,8 @@ class Summary:
     """The digest of each file that the user's code has read."""
     split: str = ""
     """The digest of the run's examples, if the user's own `split` made them."""
+    is_mixed: bool = False
+    """Whether an earlier stretch had other numerics or conditions. Then it is not shared."""
     after_the_loop: Row = field(default_factory=dict)
     """What a user's function logged then. A longer run would not, so it is not in the history."""
 

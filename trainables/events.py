@@ -109,7 +109,7 @@ class Sighting:
 
     def after(self, row: Mapping[str, float], age: int, *, has_diverged: bool) -> "Sighting":
         event = self.event
-        if not age or not (has_diverged or event.measure in row):
+        if not (has_diverged or (age and event.measure in row)):
             return self
         holds = not has_diverged and event.holds(row[event.measure])
         if self.confirmed_at is not None:

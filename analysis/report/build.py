@@ -17,7 +17,11 @@ from groksweep.analysis.report.figures.canvas import house_style
 from groksweep.analysis.report.further_events import further_event_sections
 from groksweep.analysis.report.kappa import kappa_section
 from groksweep.analysis.report.language.sections import language_sections
-from groksweep.analysis.report.methods import methods_paragraph, settings_section
+from groksweep.analysis.report.methods import (
+    methods_paragraph,
+    provenance_section,
+    settings_section,
+)
 from groksweep.analysis.report.overview import overview_sections
 from groksweep.analysis.report.own_measures import own_sections
 from groksweep.analysis.report.phase_diagram import phase_diagram_sections
@@ -39,6 +43,7 @@ def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
     tables = [block for s in sections for block in s.blocks if isinstance(block, Table)]
     methods = methods_paragraph(results, numbers)
     sections += [settings_section(results), Section("Methods", [Paragraph(methods)])]
+    sections.append(provenance_section(results))
     files = table_files(tables) | {"tables/methods.tex": f"{latex(methods)}\n".encode()}
     if results.search is not None:
         files["tables/candidates.csv"] = candidates_csv(results.search)

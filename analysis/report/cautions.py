@@ -19,7 +19,11 @@ def cautions(results: StudyResults) -> list[str]:
         _changed_settings,
         _compared_at,
     )
-    return [*results.never_logged, *(caution for part in parts for caution in part(results))]
+    return [
+        *results.corrections,
+        *results.never_logged,
+        *(caution for part in parts for caution in part(results)),
+    ]
 
 
 def _unfinished(results: StudyResults) -> list[str]:
@@ -54,6 +58,8 @@ def _crashed(results: StudyResults) -> list[str]:
 
 
 def _copies(results: StudyResults) -> list[str]:
+    if not results.is_loop:
+        return []
     runs = results.runs[results.runs["diverged_at"].isna()].dropna(subset="weights_sha256")
     if (copies := runs[runs.duplicated(["arm", "weights_sha256"], keep=False)]).empty:
         return []

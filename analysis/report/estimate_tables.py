@@ -50,7 +50,9 @@ def survival_table(survival: Survival) -> Table:
 def contrasts_table(contrasts: TimeContrasts) -> Table:
     rows = [
         (
-            name,
+            name
+            if contrast.against == contrasts.control
+            else f"{name}, against {contrast.against}",
             contrast.rmst_difference,
             contrast.time_ratio,
             P(contrast.permutation.holm_p),

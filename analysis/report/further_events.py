@@ -34,7 +34,11 @@ def _add(section: Section, results: StudyResults, name: str, event: Threshold) -
     contrasts: dict[str, TimeContrast] = {}
     if len(survival.arms) > 1 and not results.one_seed:
         try:
-            contrasts = dict(compare_times(runs, control=results.control, tau=survival.tau).arms)
+            contrasts = dict(
+                compare_times(
+                    runs, control=results.control, tau=survival.tau, forks=results.fork_times
+                ).arms
+            )
         except DataError as error:
             section.note([f"The arms are not compared on {name}. {error}"])
 
@@ -43,6 +47,7 @@ def _add(section: Section, results: StudyResults, name: str, event: Threshold) -
             return None, None, None
         return one.time_ratio, P(one.permutation.holm_p), one.verdict
 
+    against = results.control + ", or a fork's parent" * bool(results.forks)
     rows = [
         (
             arm,
@@ -60,7 +65,7 @@ def _add(section: Section, results: StudyResults, name: str, event: Threshold) -
             ("arm", "reached", "median", "restricted mean", "ratio", "permutation p", "verdict"),
             rows,
             f"The event is {event}. A run without it is censored at τ = {number(survival.tau)}. "
-            f"The ratio is to {results.control}, and p has Holm's correction within this event.",
+            f"The ratio is to {against}, and p has Holm's correction within this event.",
         )
     )
     for verdict in ("sooner", "later"):
@@ -68,6 +73,6 @@ def _add(section: Section, results: StudyResults, name: str, event: Threshold) -
             f"{a} {cell(c.time_ratio)}" for a, c in contrasts.items() if c.verdict == verdict
         ]:
             section.findings.append(
-                f"The event {name} comes {verdict} than in {results.control} (ratio of times and "
+                f"The event {name} comes {verdict} than in {against} (ratio of times and "
                 f"its 95% interval): {listing(arms)}."
             )

@@ -37,9 +37,12 @@ def kappa_section(results: StudyResults) -> Section:
     diverged = results.runs[results.runs["diverged_at"].notna()]
     leave_out(diverged, ~diverged["run_id"].isin(runs["run_id"]), "that had diverged", notes)
     contrasts = None
-    if not results.provisional and not results.one_seed and len(results.arms) > 1:
+    if unforked := [arm for arm, (_, time) in results.fork_times.items() if time >= when]:
+        notes.append(NotGiven(f"At {age}, these are still their parents: {listing(unforked)}."))
+    compared = runs[~runs["arm"].isin({*unforked} - {results.control})]
+    if not results.provisional and not results.one_seed and len(results.arms) - len(unforked) > 1:
         try:
-            contrasts = compare_column(runs, column=LOG_KAPPA, control=results.control)
+            contrasts = compare_column(compared, column=LOG_KAPPA, control=results.control)
             notes += contrasts.warnings
         except DataError as error:
             notes.append(NotGiven(f"The arms are not compared. {error}"))

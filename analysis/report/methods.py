@@ -37,6 +37,7 @@ def methods_paragraph(results: StudyResults, numbers: Mapping[str, Any]) -> str:
         if results.is_loop
         else "A seed fixes the data split, the initial weights and the batch order in every arm.",
         f"The arms differ in {', '.join(varied)}." if varied else "",
+        *_forks(results),
         f"The control is {results.control}."
         if len(results.arms) > 1 and not results.is_search
         else "",
@@ -70,6 +71,32 @@ def settings_section(results: StudyResults) -> Section:
         section.blocks.append(Table("What differs between arms", ("arm", "settings"), rows))
     section.blocks.append(Paragraph(f"First run with {_versions(results)}."))
     return section
+
+
+def provenance_section(results: StudyResults) -> Section:
+    rows = [
+        (
+            one["at"].replace("T", " "),
+            one["command"],
+            (one["git_commit"] or "none") + ", with changes" * bool(one["git_dirty"]),
+            one["copy"] or "none",
+        )
+        for one in results.invocations
+    ]
+    header = ("when", "command", "git commit", "the study's file")
+    return Section("Provenance", [Table("Each time that it was run", header, rows)] * bool(rows))
+
+
+def _forks(results: StudyResults) -> list[str]:
+    unit = "step" if results.language else results.epoch_name
+    forks = [
+        f"{arm} from {parent} at {unit} {age:,}" for arm, (parent, age) in results.forks.items()
+    ]
+    compared = " Each is compared with its parent, on the seeds that had not grokked by then."
+    return [
+        f"Some arms fork from another, with its weights and optimizer state: {', '.join(forks)}."
+        + compared * (results.language is None)
+    ] * bool(forks)
 
 
 def _versions(results: StudyResults) -> str:

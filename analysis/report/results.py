@@ -98,6 +98,12 @@ class StudyResults:
     """Of a user's own. Its steps then stand in the columns for epochs."""
     never_logged: Sequence[str] = ()
     """Sentences on the runs that lack an event's measure."""
+    forks: Mapping[str, tuple[str, int]] = field(default_factory=dict)
+    """By arm: its parent, and its age at the fork."""
+    corrections: Sequence[str] = ()
+    """Sentences on arms that were removed, and on code that has changed."""
+    invocations: Sequence[Mapping[str, Any]] = ()
+    """Each time that the study was run: `at`, `command`, `copy`, `git_commit` and `git_dirty`."""
 
     @property
     def arms(self) -> list[str]:
@@ -173,6 +179,14 @@ class StudyResults:
     def timed(self) -> pd.DataFrame:
         """`observed`, with `time` and `horizon` in `time_unit`."""
         return self.in_time_unit(self.observed)
+
+    @property
+    def fork_times(self) -> dict[str, tuple[str, int]]:
+        """`forks`, in `time_unit`."""
+        return {
+            arm: (parent, age * (1 if self.has_equal_epochs else self.steps_per_epoch[arm]))
+            for arm, (parent, age) in self.forks.items()
+        }
 
     def in_time_unit(self, runs: pd.DataFrame) -> pd.DataFrame:
         scale = 1 if self.has_equal_epochs else runs["arm"].map(self.steps_per_epoch)

@@ -114,7 +114,9 @@ def _add_contrasts(section: Section, results: StudyResults, survival: Survival) 
             f"{clause(median) if median else 'not reached'}."
         )
     try:
-        contrasts = compare_times(results.timed, control=results.control, tau=survival.tau)
+        contrasts = compare_times(
+            results.timed, control=results.control, tau=survival.tau, forks=results.fork_times
+        )
     except DataError as error:
         section.note([f"The arms are not compared. {error}"])
         return
@@ -137,14 +139,17 @@ def _add_contrasts(section: Section, results: StudyResults, survival: Survival) 
         section.findings.append(f"Restricted mean time to grok, as a first look: {listing(times)}.")
     elif len(contrasts.arms) < ONE_BY_ONE:
         section.findings += [
-            _arm_finding(arm, contrast, results.control, survival)
+            _arm_finding(arm, contrast, results, survival)
             for arm, contrast in contrasts.arms.items()
         ]
     else:
         section.findings += _grouped_findings(contrasts, survival)
 
 
-def _arm_finding(arm: str, contrast: TimeContrast, control: str, survival: Survival) -> str:
+def _arm_finding(
+    arm: str, contrast: TimeContrast, results: StudyResults, survival: Survival
+) -> str:
+    control = contrast.against
     verdict = {
         "sooner": f"{arm} groks sooner than {control}",
         "later": f"{arm} groks later than {control}",
@@ -153,6 +158,11 @@ def _arm_finding(arm: str, contrast: TimeContrast, control: str, survival: Survi
     }[contrast.verdict]
     own = survival.arms[arm]
     censored = f" {own.n - own.events} of its {own.n} runs did not grok." * (own.events < own.n)
+    if arm in results.forks:
+        censored += (
+            f" That is over the {contrast.pairs} of {own.n} seeds that had not grokked by its "
+            f"fork, at {results.time_unit} {results.fork_times[arm][1]:,}."
+        )
     if contrast.time_ratio is None:
         return f"{verdict}.{censored}"
     return (
@@ -182,9 +192,11 @@ def _grouped_findings(contrasts: TimeContrasts, survival: Survival) -> list[str]
             "not enough evidence": f"Not enough evidence after correction, but leaning "
             f"{contrast.leaning} than",
         }.get(contrast.verdict, f"Grokking {contrast.verdict} than")
-        groups.setdefault(claim, []).append(f"{name} {cell(contrast.time_ratio)}")
+        groups.setdefault(f"{claim} {contrast.against}", []).append(
+            f"{name} {cell(contrast.time_ratio)}"
+        )
     findings += [
-        f"{claim} {contrasts.control} (ratio of times and its 95% interval): {listing(arms)}."
+        f"{claim} (ratio of times and its 95% interval): {listing(arms)}."
         for claim, arms in groups.items()
     ]
     if undecided:

@@ -1,7 +1,7 @@
 """Each arm against a control: in time to grok, or in any measured column."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -36,13 +36,14 @@ Verdict = Literal["sooner", "later", "same timing", "not enough evidence"]
 
 @dataclass(frozen=True)
 class TimeContrast:
-    """An arm against the control. `pairs` counts the seeds that pair them, and is 0 if none do.
+    """An arm `against` the control or its parent. `pairs` counts the seeds that pair them, if any.
 
     `time_ratio` is the ratio of restricted means. `leaning` is the side of 1 on which its interval
     lies, uncorrected; `verdict` says "sooner" or "later" only if the permutation test agrees after
     Holm's correction. `logrank` and `mann_whitney_p` ignore the pairing and are uncorrected.
     """
 
+    against: str
     pairs: int
     rmst_difference: Estimate
     time_ratio: Estimate | None
@@ -84,24 +85,62 @@ class ColumnContrasts:
 
 
 def compare_times(
-    runs: pd.DataFrame, *, control: str, tau: float | None = None, random_seed: int = 0
+    runs: pd.DataFrame,
+    *,
+    control: str,
+    tau: float | None = None,
+    random_seed: int = 0,
+    forks: Mapping[str, tuple[str, float]] | None = None,
 ) -> TimeContrasts:
     """Compare each arm's time to grok with the control's, paired by seed where seeds are shared.
 
     The restricted means, the permutation test and Mann–Whitney stop at `tau`; log-rank does not.
+    `forks` gives some arms a parent and a time. Up to that they are their parent, so they are
+    compared with it instead, on the seeds that were still open then. All share Holm's correction.
     """
     warnings: list[Caveat] = []
     runs = finished(runs, ["arm"], warnings)
     tau = choose_tau(runs, tau)
-    comparisons = pair_arms(runs, control, warnings)
+    forks = {arm: fork for arm, fork in (forks or {}).items() if arm in set(runs["arm"])}
+    unforked = runs[~runs["arm"].isin(forks.keys() - {control})]
+    has_others = unforked["arm"].nunique() > 1 or not forks
+    comparisons = pair_arms(unforked, control, warnings) if has_others else {}
     controls = dict.fromkeys(comparisons, control)
-    arms = _time_contrasts(runs, comparisons, controls, tau, random_seed, warnings)
-    overall = _logrank(runs)
-    if overall is None:
+    if control in forks:  # its parent has the same runs up to the fork
+        comparisons.pop(forks[control][0], None)
+    for arm, (parent, time) in forks.items():
+        if comparison := _after_fork(runs, arm, parent, time, warnings):
+            comparisons[arm], controls[arm] = comparison, parent
+    if not comparisons:
+        raise DataError(" ".join(map(str, warnings)))
+    arms = _time_contrasts(runs, comparisons, controls, tau, random_seed, warnings, forks)
+    overall = _logrank(unforked) if has_others else None
+    if overall is None and has_others:
         warnings.append(
             NotGiven("There is no log-rank test: no run grokked while another went on.")
         )
     return TimeContrasts(control, tau, arms, overall, tuple(warnings))
+
+
+def _after_fork(
+    runs: pd.DataFrame, arm: str, parent: str, time: float, warnings: list[Caveat]
+) -> Comparison | None:
+    """Both have the same history until then, so choosing seeds by it favours neither."""
+    own, theirs = (runs[runs["arm"] == name] for name in (arm, parent))
+    is_open = (own["time"] > time) & ~(own["diverged_at"] <= own["fork_age"])
+    seeds = set(own.loc[is_open, "seed"]) & set(theirs.loc[theirs["time"] > time, "seed"])
+    if len(seeds) < len(own):
+        left = "too few to compare" if len(seeds) < 2 else f"the {len(seeds)} that are compared"
+        warnings.append(
+            LeftOut(
+                f"In {len(own) - len(seeds)} of the {len(own)} seeds of {arm}, the outcome came "
+                f"before the fork or {parent} has none. They say nothing about it, which "
+                f"leaves {left}.",
+                (arm,),
+            )
+        )
+    first, second = (side[side["seed"].isin(seeds)] for side in (own, theirs))
+    return Comparison(first, second, len(seeds)) if len(seeds) >= 2 else None
 
 
 def compare_pairs(
@@ -152,15 +191,16 @@ def _time_contrasts(
     tau: float,
     random_seed: int,
     warnings: list[Caveat],
+    forks: Container[str] = (),
 ) -> dict[str, TimeContrast]:
     """One family of tests, which share Holm's correction."""
     # Pseudo-values of the pooled runs do not depend on the labels, so they may be permuted.
     tests = holm([c.test(restricted_times(c.runs, tau), random_seed) for c in comparisons.values()])
     by_arm = dict(iter(runs.groupby("arm")))
-    arms = {
-        arm: _time_contrast(comparison, test, by_arm[arm], by_arm[controls[arm]], tau)
-        for (arm, comparison), test in zip(comparisons.items(), tests, strict=True)
-    }
+    arms = {}
+    for (arm, c), test in zip(comparisons.items(), tests, strict=True):
+        sides = (c.treated, c.control) if arm in forks else (by_arm[arm], by_arm[controls[arm]])
+        arms[arm] = _time_contrast(c, test, *sides, tau, controls[arm])
     warnings += _resolution_warnings(tests)
     warnings += _interval_warnings({arm: c.rmst_difference for arm, c in arms.items()})
     if not all(c.pairs or min(len(c.treated), len(c.control)) >= 10 for c in comparisons.values()):
@@ -179,6 +219,7 @@ def _time_contrast(
     treated: pd.DataFrame,
     control: pd.DataFrame,
     tau: float,
+    against: str,
 ) -> TimeContrast:
     first, second = comparison.units(
         restricted_times(comparison.treated, tau), restricted_times(comparison.control, tau)
@@ -205,6 +246,7 @@ def _time_contrast(
         # Every seed gives the same ratio, which leaves no interval and no doubt.
         verdict = "sooner" if ratio.value < 1 else "later"
     return TimeContrast(
+        against=against,
         pairs=comparison.pairs,
         rmst_difference=_difference(first, second, paired),
         time_ratio=ratio,

@@ -19,8 +19,13 @@ class Claim:
     token: str
 
     def store(self, record: StudyRecord) -> None:
-        with _needing_to_write(self.folder), writing(self.folder.path, self.token):
+        with self.writing():
             self.folder.write(record)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        with _needing_to_write(self.folder), writing(self.folder.path, self.token):
+            yield
 
 
 class Reservation(FolderReading):

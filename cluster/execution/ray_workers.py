@@ -12,7 +12,7 @@ from ray.tune.search import Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from groksweep.cluster.execution.packing import packs
-from groksweep.cluster.execution.store import Recipe, Store
+from groksweep.cluster.execution.store import Order, Recipe, Store
 from groksweep.cluster.execution.tune_thread import TuneThread
 from groksweep.cluster.execution.worker import Terms
 from groksweep.cluster.machines.memory import MemoryNeed
@@ -44,6 +44,7 @@ class Crew:
     ) -> None:
         """`runs` is how many could train at once."""
         self._is_ours, self._scratch = machines.address is None, scratch
+        self.deadline = machines.deadline
         self.nodes = Nodes(is_ours=self._is_ours)
         largest = self.nodes.largest(machines, tell)
         slots, alive = machines.slots(largest, runs), self.nodes.alive
@@ -81,6 +82,10 @@ class Crew:
         # On a cluster, runs that have to wait do so in lists that a new node can take.
         spare = 0 if self._is_ours else len(runs) // (2 * width)
         return packs(runs, keys, max(self._most_slots, spare))
+
+    def next_pack(self, orders: Sequence[Order]) -> list[str]:
+        recipes = {order.run.arm: order.recipe for order in orders}
+        return self.packs([order.run for order in orders], recipes)[0]
 
     def tuning_of(self, packs: list[list[str]]) -> TuneThread:
         """A trial for each list of runs."""

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from groksweep.cluster.execution.store import Recipe
-from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.custom.code_copy import pickled
 from groksweep.trainables.packs.fused import pack_key
-from groksweep.trainables.runs import start_run
+from groksweep.trainables.runs import Lineage
 
 
 @dataclass(frozen=True)
@@ -19,11 +18,11 @@ class Packed:
     snapshot_bytes: int
 
 
-def recipe_of(arm: str, settings: RunSettings, seeds: Iterable[int] = ()) -> Recipe:
-    cached_files = settings.prepare(seeds)
+def recipe_of(arm: str, lineage: Lineage, seeds: Iterable[int] = ()) -> Recipe:
+    cached_files = lineage.prepare(list(seeds))
     return Recipe(
-        pickled(partial(start_run, settings), settings.own_parts, f"The code of arm {arm!r}"),
-        settings.numerics_version,
+        pickled(partial(Lineage.start, lineage), lineage.own_parts, f"The code of arm {arm!r}"),
+        lineage.settings.numerics_version,
         cached_files,
-        pack_key(settings),
+        pack_key(lineage.settings),
     )

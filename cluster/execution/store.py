@@ -6,7 +6,7 @@ Workers get a run's latest checkpoint from it and send it new ones, so they need
 import secrets
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import wraps
 from pathlib import Path
@@ -14,8 +14,10 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from groksweep.cluster.errors import cannot_write
 from groksweep.cluster.machines.version import code_hash, mismatch
+from groksweep.cluster.storage.copying import take_over
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder, Measured
 from groksweep.cluster.storage.follow_up_tables import problem
+from groksweep.cluster.storage.fork_points import ForkPoints
 from groksweep.cluster.storage.lock import writing
 from groksweep.cluster.storage.record import ArmRecord, RunRecord, StudyRecord
 from groksweep.cluster.storage.restart import (
@@ -30,7 +32,7 @@ from groksweep.cluster.storage.run_folder import Commit, RunFolder
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, run_state
 from groksweep.trainables.cache import cache_folder
 from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
-from groksweep.trainables.progress import Progress
+from groksweep.trainables.progress import Progress, Stop
 
 MAX_ATTEMPTS = 3
 """Failures with no progress committed between them, after which a run is `crashed`."""
@@ -42,7 +44,7 @@ class Recipe:
     """How an arm is trained. The store needs no torch, so it leaves the settings packed."""
 
     pickled_start: bytes
-    """`start_run`, with the arm's settings filled in."""
+    """`Lineage.start` of the arm."""
     numerics_version: int
     cached_files: tuple[str, ...] = ()
     pack_key: str | None = None
@@ -65,6 +67,10 @@ class Assignment:
     run: RunRecord
     recipe: Recipe
     checkpoint: Checkpoint | None
+    stop: Stop
+    """The run's own, with a pause at the next fork."""
+    fork_age: int = 0
+    """Up to this age, the run has its parent's settings."""
     is_suspect: bool = False
     """Its last attempt is made alone, so that one run's fault cannot crash a whole pack."""
 
@@ -133,6 +139,9 @@ class Store:
         self._token = token
         self._record = record
         self._recipes = recipes
+        self._points = ForkPoints(folder.path, record)
+        self._unsaved_points: set[Path] = set()
+        self._starting_again: set[str] = set()
         self._runs = {run.run_id: run for run in record.runs}
         self._attempts: dict[str, _Attempt] = {}
         self._failures: Counter[str] = Counter()
@@ -174,9 +183,13 @@ class Store:
             return None  # its worker died between the last commit and telling Tune
 
         arm, recipe = self._record.arms[run.arm], self._recipes[run.arm]
-        identity = {"run_id": run_id, "arm": run.arm, "seed": run.seed}
-        folder.start(identity | {"fingerprint": arm.fingerprint, "settings": arm.settings})
+        folder.start(run.identity(arm))
         origin = origin_of(folder, arm.events)
+        if arm.fork and run_id not in self._starting_again and self._takes_a_point(run, origin):
+            origin, state = origin_of(folder, arm.events), self._folder.state(self._record, run)
+            if state.is_at_rest:
+                self._announce(run, state.commit, crashed=False)
+                return None
         target, checkpoint = prepare(folder, origin)
         self._explain(run, origin, recipe)
         progress = origin.progress if origin.commit else state.start
@@ -185,7 +198,10 @@ class Store:
         self._furthest.setdefault(run_id, progress.age)
         self._announce(run, state.commit, crashed=False)
         is_suspect = self._failures[run_id] >= _SUSPECT_AFTER
-        return Assignment(attempt.token, run, recipe, checkpoint, is_suspect)
+        pause = self._points.next_pause(run, progress.age, self._unsaved_points)
+        stop = replace(run.stop, pause=pause) if pause else run.stop
+        fork_age = arm.fork.age if arm.fork else 0
+        return Assignment(attempt.token, run, recipe, checkpoint, stop, fork_age, is_suspect)
 
     def cached_file(self, name: str) -> bytes:
         """Hand prepared data to a node that does not have it."""
@@ -211,7 +227,10 @@ class Store:
             return False
         del self._attempts[run_id]  # until the write has succeeded
         run, before = self._runs[run_id], attempt.commit
+        if before and self._has_other_bits(run, before.summary, checkpoint.summary):
+            checkpoint = replace(checkpoint, summary=replace(checkpoint.summary, is_mixed=True))
         attempt.commit = attempt.folder.commit(before, checkpoint, trail)
+        self._points.keep(run, attempt.folder, attempt.commit)
         # A run that starts again after each failure commits the same ages again and again.
         if (age := checkpoint.summary.progress.age) > self._furthest[run_id]:
             self._furthest[run_id] = age
@@ -224,6 +243,8 @@ class Store:
             )
         if self._is_the_record(run, attempt, checkpoint.summary.progress):
             self._announce(run, attempt.commit, crashed=False)
+        if is_last and checkpoint.summary.unsaved:
+            self._note_unsaved_point(run, checkpoint.summary)
         if not is_last:
             self._attempts[run_id] = attempt
         return True
@@ -237,8 +258,12 @@ class Store:
     def start_again(self, run_id: str, token: str, unsaved: str) -> None:
         """End an attempt that found its checkpoint to lack state of the user's code."""
         if self._current(run_id, token) is not None:
-            del self._attempts[run_id]
-            folder = self._folder.run_folder(self._runs[run_id])
+            age, run = self._attempts.pop(run_id).progress.age, self._runs[run_id]
+            if self._forks_at(run, age):
+                self._give_up(run, f"It cannot fork: {unsaved}.")
+                return
+            self._starting_again.add(run_id)
+            folder = self._folder.run_folder(run)
             for one in (folder, restart_of(folder)):
                 one.mark_as_lacking(unsaved)
 
@@ -246,8 +271,7 @@ class Store:
     def give_up(self, run_id: str, traceback: str) -> None:
         """Record that the run is stuck or keeps no worker alive, unless it has ended."""
         if not self._folder.state(self._record, run := self._runs[run_id]).is_at_rest:
-            self._failures[run_id] = MAX_ATTEMPTS
-            self._count_failure(run, traceback)
+            self._give_up(run, traceback)
 
     @_writes
     def log_output(self, run_id: str, text: str) -> None:
@@ -293,6 +317,33 @@ class Store:
         news.fatal = self._fatal
         return news
 
+    def _takes_a_point(self, run: RunRecord, origin: Origin) -> bool:
+        found = self._points.furthest(run, after=origin.progress.age)
+        return found is not None and take_over(*found, self._folder.run_folder(run))
+
+    def _forks_at(self, run: RunRecord, age: int) -> bool:
+        return age > 0 and any(
+            age == start for _, start, _ in self._record.arms[run.arm].stretches()
+        )
+
+    def _note_unsaved_point(self, run: RunRecord, summary: Summary) -> None:
+        """Or else the run would start again, and pause there again, without end."""
+        if point := self._points.on_the_way(run).get(summary.progress.age):
+            self._unsaved_points.add(point.path)
+        if self._forks_at(run, summary.progress.age) and not run.stop.ends(summary.progress):
+            self._give_up(run, f"It cannot fork, since a checkpoint lacks {summary.unsaved}.")
+
+    def _has_other_bits(self, run: RunRecord, before: Summary, now: Summary) -> bool:
+        is_renumbered = before.numerics_version != now.numerics_version
+        is_elsewhere = _machine(before) != _machine(now)
+        is_elsewhere |= "pack_width" in before.conditions and "pack_width" not in now.conditions
+        is_at_a_fork = self._forks_at(run, before.progress.age)
+        return before.is_mixed or is_elsewhere or (is_renumbered and not is_at_a_fork)
+
+    def _give_up(self, run: RunRecord, cause: str) -> None:
+        self._failures[run.run_id] = MAX_ATTEMPTS
+        self._count_failure(run, cause)
+
     def _explain(self, run: RunRecord, origin: Origin, recipe: Recipe) -> None:
         if origin.obstacle and not origin.is_in_restart:
             how = f"falls back to {origin.progress.position}" if origin.commit else "starts again"
@@ -306,6 +357,9 @@ class Store:
                 )
             if origin.unsaved:
                 self._told.add(origin.unsaved)
+        fork = self._record.arms[run.arm].fork
+        if fork and origin.progress.age <= fork.age:
+            return  # the recipe's version is that of its own settings
         if origin.commit and origin.commit.summary.numerics_version != recipe.numerics_version:
             self.notice(
                 f"{run.name} goes on from numerics version "

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import ray
 
-from groksweep.cluster.errors import SweepError
+from groksweep.cluster.errors import OutOfTimeError, SweepError
 from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
 from groksweep.cluster.execution.ray_workers import Crew
 from groksweep.cluster.execution.store import News
@@ -50,6 +50,11 @@ class Supervision:
 
     def _work_while(self, has_work: Callable[[], bool]) -> None:
         while not self._signalled_at:
+            if time.monotonic() >= self._crew.deadline:
+                self._signalled_at.append(time.monotonic())
+                self._wind_down(
+                    OutOfTimeError("The time is up. Run the same command again to go on.")
+                )
             # Asked before the news, which then holds all that the work has brought.
             had_work = has_work()
             self._crew.nodes.update()
@@ -59,16 +64,16 @@ class Supervision:
                 return
             if not self._follow_ups.advance(self._crew.slots_up, _POLL_SECONDS):
                 self._tuning.join(_POLL_SECONDS)
-        self._wind_down()
+        self._wind_down(KeyboardInterrupt())
 
-    def _wind_down(self) -> None:
+    def _wind_down(self, ending: BaseException) -> None:
         self._follow_ups.cancel()
         notices = ["Stopping: saving the running runs. Ctrl-C again skips that."]
         deadline = time.monotonic() + _GRACE_SECONDS
         while self._relay(notices).running and not self._out_of_patience(deadline):
             notices = []
             time.sleep(_POLL_SECONDS)
-        raise KeyboardInterrupt
+        raise ending
 
     def _out_of_patience(self, deadline: float) -> bool:
         first, last = self._signalled_at[0], self._signalled_at[-1]

@@ -62,6 +62,8 @@ class _Attempt:
     run_id: str
     run: "AnyRun"
     stop: Stop
+    goal: Stop
+    """The same without a pause at a fork."""
     can_fuse: bool
     is_suspect: bool
     """Until it has committed again."""
@@ -130,12 +132,14 @@ class Worker:
         else:
             # Even a pack of one gives a GPU its graph.
             fuses = recipe.pack_key is not None and (terms.pack_width > 1 or terms.device == "cuda")
+            fuses &= run.progress.age >= assignment.fork_age
             if fuses and self._pack is None:
                 self._pack = self._new_pack(run)
             if not self._open:
                 self._commit_at = time.monotonic() + terms.commit_seconds
+            stops = assignment.stop, record.stop
             self._open.append(
-                _Attempt(assignment.attempt, run_id, run, record.stop, fuses, assignment.is_suspect)
+                _Attempt(assignment.attempt, run_id, run, *stops, fuses, assignment.is_suspect)
             )
 
     def _start_again(self, run_id: str, token: str, error: CannotResumeError) -> None:
@@ -218,7 +222,7 @@ class Worker:
         attempt.is_suspect = False
         if is_last or not stored:
             self._open.remove(attempt)
-            if not (stored and attempt.stop.reached(attempt.run.progress)):
+            if not (stored and attempt.goal.reached(attempt.run.progress)):
                 self._waiting.appendleft(attempt.run_id)  # the store knows whether work is left
 
     def _fail(self, attempts: list[_Attempt]) -> None:

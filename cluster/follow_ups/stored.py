@@ -8,14 +8,8 @@ from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.dry_run import files_read_by
 from groksweep.cluster.follow_ups.gcs import GCS
 from groksweep.cluster.follow_ups.snapshots import Snapshot, snapshot_maker
-from groksweep.cluster.storage.arm_code import (
-    arm_record,
-    code_differences,
-    comparable,
-    detail_differences,
-    details_of,
-    fingerprint_of,
-)
+from groksweep.cluster.storage.arm_code import arm_record, details_of, fingerprint_of
+from groksweep.cluster.storage.differences import code_differences, comparable, detail_differences
 from groksweep.cluster.storage.record import ArmRecord, FollowUpRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.trainables.config.names import as_stored

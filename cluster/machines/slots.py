@@ -80,6 +80,8 @@ class Machines:
     """How many workers share a GPU unless that is asked for."""
     can_all_fuse: bool = False
     threads: int = 1
+    deadline: float = math.inf
+    """When the sweep is to stop, by `time.monotonic`."""
 
     def check(self) -> None:
         """Refuse at once what Ray would wait for without end."""

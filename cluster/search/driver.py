@@ -19,6 +19,7 @@ from groksweep.cluster.storage.search_record import SearchRecord
 from groksweep.cluster.storage.study_folder import FolderReading
 from groksweep.cluster.tracking.tracker import Tracker
 from groksweep.trainables.config.run_settings import RunSettings
+from groksweep.trainables.runs import Lineage
 
 if TYPE_CHECKING:
     from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
@@ -79,7 +80,7 @@ class _SearchWork(Work):
     def tuning(
         self, crew: "Crew", queue: "FollowUpQueue", claim: Claim, tracker: Tracker
     ) -> Iterator["TuneThread"]:
-        from groksweep.cluster.search.feed import Feed
+        from groksweep.cluster.execution.feed import Feed
 
         def advance(returned: Sequence[str]) -> list[Order]:
             before, orders = self.record, self._advance(returned)
@@ -88,11 +89,7 @@ class _SearchWork(Work):
                 tracker.follow(self.record)
             return orders
 
-        def next_pack(orders: list[Order]) -> list[str]:
-            recipes = {order.run.arm: order.recipe for order in orders}
-            return crew.packs([order.run for order in orders], recipes)[0]
-
-        feed = Feed(self._first, advance, next_pack)
+        feed = Feed(self._first, advance, crew.next_pack)
         self._watcher.started(crew.slots, min(self.most_runs, crew.slots_up))
         yield crew.tuning_fed_by(feed, self.most_runs)
         if feed.failure is not None:
@@ -105,7 +102,7 @@ class _SearchWork(Work):
             Order(
                 run,
                 self.record.arms[run.arm],
-                recipe_of(run.arm, self.steering.settings(run), [run.seed]),
+                recipe_of(run.arm, Lineage(self.steering.settings(run)), [run.seed]),
             )
             for run in runs
         ]

@@ -6,10 +6,13 @@ from pathlib import Path, PurePosixPath
 
 from groksweep.cluster.storage.atomic import as_json, replacing
 from groksweep.cluster.storage.follow_up_folder import with_other_texts
+from groksweep.cluster.storage.provenance import SOURCES
 from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.cluster.storage.trash import MANIFEST, TRASH
 from groksweep.trainables.custom.redaction import without_home, without_secrets
 
 _DERIVED = ("*.csv", "report.html", "report.json", "sections.json", "figures/*", "tables/*")
+_KEPT = (f"{SOURCES}/*", f"{TRASH}/*/{MANIFEST}")
 
 
 def write_archive(folder: StudyFolder, file: Path, root: str) -> None:
@@ -22,7 +25,9 @@ def write_archive(folder: StudyFolder, file: Path, root: str) -> None:
 def _files(folder: StudyFolder) -> Iterator[tuple[str, bytes]]:
     record = folder.read()
     yield "study.json", as_json(record.as_json())
-    for file in (file for pattern in _DERIVED for file in sorted(folder.path.glob(pattern))):
+    for file in (
+        file for pattern in _DERIVED + _KEPT for file in sorted(folder.path.glob(pattern))
+    ):
         if file.is_file() and not file.name.startswith("."):
             yield file.relative_to(folder.path).as_posix(), file.read_bytes()
     for state in folder.states(record):

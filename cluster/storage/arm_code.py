@@ -1,23 +1,19 @@
-"""An arm's own code as `study.json` holds it, and how it differs from today's."""
+"""An arm's own code as `study.json` holds it, and the files that the code reads."""
 
-import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from groksweep.cluster.storage.record import ArmRecord
-from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.cluster.storage.upgrades import is_same_fingerprint, without_caches
+from groksweep.trainables.checkpoint import Summary
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.custom.code_text import CodeText
 from groksweep.trainables.custom.own_files import OwnFiles
-from groksweep.trainables.custom.redaction import fingerprint, masked, without_home
-from groksweep.trainables.errors import InputError
+from groksweep.trainables.custom.redaction import fingerprint, masked
 from groksweep.trainables.loop.used_settings import used_in_place_of
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.part import is_built_in
-
-_SHOWN_LINES = 20
+from groksweep.trainables.runs import Lineage
 
 
 def arm_record(settings: RunSettings, factors: Mapping[str, str]) -> ArmRecord:
@@ -67,68 +63,24 @@ def fingerprint_of(details: Mapping[str, str]) -> str:
     return fingerprint(masked("\n".join(map(" = ".join, details.items())))) if details else ""
 
 
-def has_fingerprint(arm: ArmRecord, stored: str) -> bool:
-    """Say whether a run's `settings.json` was written for this code."""
-    return is_same_fingerprint(stored, arm.fingerprint)
+class OwnInputs:
+    """The files and the splits that an arm's code reads now, to compare with a run's."""
 
+    def __init__(self, lineage: Lineage) -> None:
+        self.lineage = lineage
+        self._files = OwnFiles(lineage.own_parts)
 
-def code_differences(stored: ArmRecord, asked: ArmRecord) -> list[str]:
-    differences = []
-    for whose, before, now in (
-        ("the regularizer's code", stored.code, asked.code),
-        (
-            "its code" if asked.is_loop else "its own parts' code",
-            stored.other_code,
-            asked.other_code,
-        ),
-    ):
-        if before is not None and now is not None:
-            before = before if stored.details else without_caches(before, asked.details)
-            if lines := _changed_lines(before, now):
-                differences.append("\n    ".join([f"{whose}:", *lines]))
-    return differences or detail_differences(stored.details, asked.details)
-
-
-def detail_differences(stored: Mapping[str, str], asked: Mapping[str, str]) -> list[str]:
-    return [
-        "\n    ".join([f"the code of {name}:", *lines])
-        for name in stored
-        if name in asked and (lines := _changed_lines(stored[name], asked[name]))
-    ]
-
-
-def comparable(code: str) -> str:
-    """The same whether or not its values were masked, and whether or not it was exported."""
-    return without_home(masked(code))
-
-
-def refuse_changed_files(
-    folder: StudyFolder, states: Iterable[RunState], arms: Mapping[str, RunSettings]
-) -> None:
-    files = {arm: OwnFiles(settings.own_parts) for arm, settings in arms.items()}
-    for state in states:
-        if state.commit is None or state.run.arm not in files:
-            continue
-        summary = state.commit.summary
-        changed = files[state.run.arm].changed(summary.files)
-        if summary.split and summary.split != arms[state.run.arm].split_digest(state.run.seed):
-            changed.append(f"split for seed {state.run.seed}")
-        if changed:
-            raise InputError(
-                f"The results in {folder.path} were trained with another {', '.join(changed)}, "
-                f"which the code of the arm {state.run.arm!r} uses. Restore it to go on with "
-                "them, or keep both by storing this study under another --name."
+    def changed(self, arm: ArmRecord, seed: int, summary: Summary) -> dict[str, tuple[str, str]]:
+        """By name: the digest that the run has, and today's."""
+        now = self._files.digests_now(summary.files)
+        found = {name: (summary.files[name], digest) for name, digest in now.items()}
+        if summary.split:
+            found[f"split for seed {seed}"] = (
+                summary.split,
+                self.lineage.settings.split_digest(seed),
             )
-
-
-def _changed_lines(before: str, now: str) -> list[str]:
-    old, new = before.split("\n"), now.split("\n")
-    matcher = difflib.SequenceMatcher(
-        a=comparable(before).split("\n"), b=comparable(now).split("\n")
-    )
-    lines = []
-    for kind, old_start, old_end, new_start, new_end in matcher.get_opcodes():
-        if kind != "equal":
-            lines += [f"-{line}" for line in old[old_start:old_end]]
-            lines += [f"+{line}" for line in new[new_start:new_end]]
-    return lines[:_SHOWN_LINES]
+        return {
+            name: (was, now)
+            for name, (was, now) in found.items()
+            if arm.accepted_files.get(was, was) != now
+        }

@@ -57,6 +57,14 @@ class RunFacts:
         return all(one.is_measured for one in self.progress.sightings[place : place + 1])
 
     @property
+    def was_decided_before_its_fork(self) -> int | None:
+        """By its event, or by diverging. Its time is then its parent's."""
+        if self.arm.fork is None or not self.outcome.finished:
+            return None
+        age = self.progress.grok_epoch or self.progress.diverged_at
+        return int(age is not None and age <= self.arm.fork.age)
+
+    @property
     def final_perplexity(self) -> float | None:
         return self.progress.perplexity if self.outcome is Outcome.COMPLETED else None
 
@@ -145,10 +153,16 @@ _OF_KINDS: dict[Kind, tuple[Column, ...]] = {
         Column("degradation", lambda run: run.degradation, true_at=_age),
     ),
 }
+_OF_FORKS = (
+    Column("fork_of", lambda run: run.arm.fork and run.arm.fork.arm),
+    Column("fork_age", lambda run: run.arm.fork and run.arm.fork.age),
+    Column("before_fork", lambda run: run.was_decided_before_its_fork),
+)
 
 
 def columns_of(record: StudyRecord) -> list[Column]:
     columns = list(_OF_KINDS[record.kind])
+    columns += _OF_FORKS if any(arm.fork for arm in record.arms.values()) else ()
     for place, name in enumerate(record.any_arm.named_events):
         time = partial(RunFacts.time_of, place=place)
         seen = partial(RunFacts.has_seen, place=place)

@@ -1,11 +1,17 @@
-"""Join what is asked for now with what a folder holds: the stored study only grows."""
+"""Join what is asked for now with what a folder holds: nothing that was trained is dropped."""
 
 import json
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
-from groksweep.cluster.storage.arm_code import code_differences, has_fingerprint
+from groksweep.analysis.words import listing
+from groksweep.cluster.storage.differences import (
+    THRESHOLD,
+    Differences,
+    arm_differences,
+    has_fingerprint,
+    setting_differences,
+)
 from groksweep.cluster.storage.horizons import (
     common_steps,
     covering,
@@ -15,17 +21,15 @@ from groksweep.cluster.storage.horizons import (
 )
 from groksweep.cluster.storage.record import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.trainables.custom.redaction import in_every_text, without_home
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.progress import Outcome, Stop
 
-_THRESHOLD = "grok_accuracy"
-"""An event, and so read from the histories: it may change."""
+_LISTED = 10
 
 
 def extended(folder: StudyFolder, asked: StudyRecord, *, trains: bool = True) -> StudyRecord:
     """Return the record that the folder holds once `asked` is added. Nothing is written."""
-    stored = folder.read() if folder.exists() else _found_in_run_folders(folder, asked)
+    stored = stored_study(folder, asked)
     if stored.search is not None and asked.search is None:
         raise InputError(
             f"{folder.path} holds a search, which only `groksweep tune` adds to. "
@@ -34,20 +38,13 @@ def extended(folder: StudyFolder, asked: StudyRecord, *, trains: bool = True) ->
     states = {state.run.run_id: state for state in folder.states(stored)}
     # An arm with nothing trained may still change: that is how a regularizer's bug gets fixed.
     trained = {state.run.arm for state in states.values() if state.commit}
-    _refuse_changes(folder, stored, asked, trained)
-    _refuse_another_schedule(folder, stored, asked, trained)
+    replaced = changes_to(stored, asked) if stored.arms else {}
+    if refused := {name: lines for name, lines in replaced.items() if name in trained}:
+        raise refusal(folder, asked, refused)
 
-    base_changed = bool(_differences(stored.base, asked.base))
-    rescheduled = _rescheduled(stored, asked)
-    replaced = {
-        name
-        for name, arm in stored.arms.items()
-        if base_changed
-        or (name in asked.arms and _arm_differences(arm, asked.arms[name]))
-        or name in rescheduled
-    }
-    arms = {name: arm for name, arm in stored.arms.items() if name not in replaced} | asked.arms
-    arms = {name: _watched_alike(arm, stored, asked) for name, arm in arms.items()} | asked.arms
+    staying = {name: arm for name, arm in stored.arms.items() if name not in replaced}
+    arms = {name: _watched_alike(arm, stored, asked) for name, arm in staying.items()}
+    arms |= {name: arm.accepting_as(staying.get(name, arm)) for name, arm in asked.arms.items()}
     kept = [state for state in states.values() if state.run.arm not in replaced]
     runs = _joined_runs(kept, asked)
     if trains and asked.search is None:  # a search's candidates are not compared in steps
@@ -72,22 +69,27 @@ def extended(folder: StudyFolder, asked: StudyRecord, *, trains: bool = True) ->
         arms=arms,
         follow_ups=earlier_follow_ups | asked.follow_ups | standing,
         runs=sorted(runs, key=lambda run: (order[run.arm], run.seed)),
+        invocations=stored.invocations,
         tuned_by=asked.tuned_by or stored.tuned_by,
         versions=stored.versions if trained else asked.versions,
         design=asked.design | {"changes": earlier_changes | asked.design["changes"]},
     )
 
 
+def stored_study(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:
+    return folder.read() if folder.exists() else _found_in_run_folders(folder, asked)
+
+
 def _watched_alike(arm: ArmRecord, stored: StudyRecord, asked: StudyRecord) -> ArmRecord:
     """An arm that is left out now gets the study's new events too, or it could not be compared."""
     if not asked.arms:
         return arm
-    watched, threshold = asked.any_arm, arm.settings[_THRESHOLD]
-    if threshold == stored.base.get(_THRESHOLD) or watched.named_events or arm.named_events:
-        threshold = None if watched.named_events else asked.base[_THRESHOLD]
+    watched, threshold = asked.any_arm, arm.settings[THRESHOLD]
+    if threshold == stored.base.get(THRESHOLD) or watched.named_events or arm.named_events:
+        threshold = None if watched.named_events else asked.base[THRESHOLD]
     return replace(
         arm,
-        settings=arm.settings | {_THRESHOLD: threshold},
+        settings=arm.settings | {THRESHOLD: threshold},
         named_events=watched.named_events,
         has_kappa=watched.has_kappa,
     )
@@ -172,27 +174,49 @@ def _found_in_run_folders(folder: StudyFolder, asked: StudyRecord) -> StudyRecor
     return replace(asked, arms=arms, runs=runs)
 
 
-def _refuse_changes(
-    folder: StudyFolder, stored: StudyRecord, asked: StudyRecord, trained: set[str]
-) -> None:
-    changes = _differences(stored.base, asked.base) if trained else []
-    if trained and asked.arms and asked.any_arm.is_loop != stored.any_arm.is_loop:
-        changes.append("one has a loop of its own, and the other does not")
-    if trained and asked.arms and asked.any_arm.has_kappa > stored.any_arm.has_kappa:
-        changes.append("kappa: stored False, now True")
-    shared = set(changes)
-    for name, arm in asked.arms.items():
-        if name in trained:
-            differences = _arm_differences(stored.arms[name], arm)
-            changes += [f"arm {name!r}, {line}" for line in differences if line not in shared]
-    if changes:
-        listed = "\n".join(f"  {change}" for change in changes[:10])
-        more = f"\n  and {len(changes) - 10} more" if len(changes) > 10 else ""
-        raise InputError(
-            f"The results in {folder.path} were trained with other settings:\n{listed}{more}\n"
-            "Undo the change to go on with them, or keep both by storing this study under "
-            "another --name."
+def changes_to(stored: StudyRecord, asked: StudyRecord) -> dict[str, Differences]:
+    """Find the stored arms that cannot go on as they are asked for."""
+    of_base = setting_differences(stored.base, asked.base)
+    if asked.arms and asked.any_arm.has_kappa > stored.any_arm.has_kappa:
+        of_base.append("kappa: stored False, now True")
+    if asked.arms and asked.kind is not stored.kind:
+        of_base.append("it is another kind of study")
+    # Of an arm that is left out, only the base says whether it would be the same.
+    found = {
+        name: arm_differences(arm, asked.arms[name])
+        if name in asked.arms
+        else Differences(list(of_base), [])
+        for name, arm in stored.arms.items()
+    }
+    for name, (before, now) in _rescheduled(stored, asked).items():
+        found[name].settings.append(
+            f"the horizon: stored {before:,}, now {now:,}. The warm-up and the cosine schedule "
+            f"depend on the horizon, so go on with --{stored.unit}s {before}"
         )
+    return {name: differences for name, differences in found.items() if differences}
+
+
+def refusal(
+    folder: StudyFolder, asked: StudyRecord, changes: Mapping[str, Differences]
+) -> InputError:
+    arms_by_line: dict[str, list[str]] = {}
+    for name, (settings, code) in changes.items():
+        for line in (*settings, *code):
+            arms_by_line.setdefault(line, []).append(repr(name))
+    lines = [
+        f"  {'arms' if arms[1:] else 'arm'} {listing(arms)}, {line}"
+        for line, arms in arms_by_line.items()
+    ]
+    more = [f"  and {len(lines) - _LISTED} more"] * (len(lines) > _LISTED)
+    ways = ["Undo the change to go on with them, or keep both with another --name."]
+    if asked.command == "run" and "search" not in asked.design:
+        ways.append(
+            "`groksweep run` with --replace moves these arms to the trash, and trains them anew."
+        )
+        if not any(one.settings for one in changes.values()):
+            ways.append("If the change cannot alter any result, go on with --accept-code-changes.")
+    opening = f"The results in {folder.path} were trained with other settings:"
+    return InputError("\n".join([opening, *lines[:_LISTED], *more, " ".join(ways)]))
 
 
 def _rescheduled(stored: StudyRecord, asked: StudyRecord) -> dict[str, tuple[int, int]]:
@@ -207,36 +231,3 @@ def _rescheduled(stored: StudyRecord, asked: StudyRecord) -> dict[str, tuple[int
         and (wanted := now.get(name, steps.get(stored.arms[name].steps_per_unit, horizon)))
         != horizon
     }
-
-
-def _refuse_another_schedule(
-    folder: StudyFolder, stored: StudyRecord, asked: StudyRecord, trained: set[str]
-) -> None:
-    for name, (before, now) in _rescheduled(stored, asked).items():
-        if name in trained:
-            unit = stored.arms[name].unit
-            raise InputError(
-                f"The results in {folder.path} were trained toward a horizon of {before:,} "
-                f"{unit}s, and cannot be taken to {now:,}: the warm-up and the cosine schedule "
-                "depend on the horizon, so every step's learning rate would differ. Go on with "
-                f"--{unit}s {before}, or train anew under another --name."
-            )
-
-
-def _arm_differences(stored: ArmRecord, asked: ArmRecord) -> list[str]:
-    absent = dict.fromkeys(("task", "model", "optimizer", "measures"))  # named only if they are own
-    before = absent | asked.defaults | stored.asked_settings
-    settings = _differences(before, absent | asked.asked_settings)
-    return settings + code_differences(stored, asked)
-
-
-def _differences(stored: dict[str, Any], asked: dict[str, Any]) -> list[str]:
-    # A setting that only `asked` has is at its default, or came with new code of the user's.
-    # An export has no home paths.
-    return [
-        f"{name}: stored {value!r}, now {asked[name]!r}"
-        for name, value in stored.items()
-        if name in asked
-        and name != _THRESHOLD
-        and value not in (asked[name], in_every_text(without_home, asked[name]))
-    ]

@@ -1,6 +1,8 @@
 """The content of `study.json`: all that the status, the tables and the report need of a study."""
 
-from dataclasses import asdict, dataclass, field
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +15,15 @@ from groksweep.trainables.progress import Stop, Unit, depends_on_horizon
 from groksweep.trainables.snapshot_schedule import SnapshotSchedule
 
 MAX_RUNS = 10_000
+
+
+@dataclass(frozen=True)
+class ForkRecord:
+    arm: str
+    """The parent's name."""
+    age: int
+    parent: "ArmRecord"
+    """In full, so that a fork says by itself what it computes."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,27 @@ class ArmRecord:
     has_kappa: bool = True
     is_loop: bool = False
     """Of the user's own. Its keywords are among the `settings`, and may have any name."""
+    fork: ForkRecord | None = None
+    accepted_on: list[str] = field(default_factory=list)
+    """The days on which it went on although its code had changed."""
+    accepted_files: dict[str, str] = field(default_factory=dict)
+    """By the digest that a file or a split had: the one that was accepted in its place."""
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "ArmRecord":
+        if not (fork := content.get("fork")):
+            return cls(**content)
+        parent = cls.from_json(fork["parent"])
+        return replace(cls(**content), fork=ForkRecord(fork["arm"], fork["age"], parent))
+
+    def accepting_as(self, stored: "ArmRecord") -> "ArmRecord":
+        return replace(self, accepted_on=stored.accepted_on, accepted_files=stored.accepted_files)
+
+    def stretches(self, end: float = math.inf) -> Iterator[tuple["ArmRecord", int, float]]:
+        """Yield, latest first, each arm that trains a run of this one, with from and to."""
+        yield self, self.fork.age if self.fork else 0, end
+        if self.fork:
+            yield from self.fork.parent.stretches(self.fork.age)
 
     @cached_property
     def events(self) -> Events:
@@ -80,6 +112,8 @@ class ArmRecord:
 
     @property
     def depends_on_horizon(self) -> bool:
+        if self.fork and self.fork.parent.depends_on_horizon:
+            return True
         return not self.is_loop and depends_on_horizon(
             self.settings["schedule"], self.settings["warmup_fraction"]
         )
@@ -105,10 +139,36 @@ class RunRecord:
     arm: str
     seed: int
     stop: Stop
+    invocation: int | None = field(default=None, compare=False)
+    """The place of the last one that found work to do on it."""
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "RunRecord":
+        return replace(cls(**content), stop=Stop(**content["stop"]))
 
     @property
     def name(self) -> str:
         return f"{self.arm} seed {self.seed}"
+
+    def identity(self, arm: ArmRecord) -> dict[str, Any]:
+        """The content of its `settings.json`."""
+        names = {"run_id": self.run_id, "arm": self.arm, "seed": self.seed}
+        return names | {"fingerprint": arm.fingerprint, "settings": arm.settings}
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """One time that a study was run."""
+
+    at: str
+    command: str
+    file: str | None = None
+    """The name of the study's file. A notebook has none."""
+    copy: str | None = None
+    """Its path in the results folder."""
+    git_commit: str | None = None
+    git_dirty: bool | None = None
+    """Whether that file, or another Python file of the repository, had uncommitted changes."""
 
 
 @dataclass(frozen=True)
@@ -131,6 +191,7 @@ class StudyRecord:
     """If the arms are a search's winners."""
     mediator: str | None = None
     """The measure that takes κ's place in the mediation."""
+    invocations: list[Invocation] = field(default_factory=list)
 
     @property
     def any_arm(self) -> ArmRecord:
@@ -159,10 +220,9 @@ class StudyRecord:
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "StudyRecord":
         values = {k: v for k, v in upgraded_study(content).items() if k != "format_version"}
-        values["arms"] = {name: ArmRecord(**arm) for name, arm in values["arms"].items()}
-        values["runs"] = [
-            RunRecord(**run | {"stop": Stop(**run["stop"])}) for run in content["runs"]
-        ]
+        values["arms"] = {name: ArmRecord.from_json(arm) for name, arm in values["arms"].items()}
+        values["runs"] = list(map(RunRecord.from_json, content["runs"]))
+        values["invocations"] = [Invocation(**one) for one in content.get("invocations", ())]
         values["follow_ups"] = {
             name: FollowUpRecord(**one) for name, one in values["follow_ups"].items()
         }

@@ -72,7 +72,7 @@ def prepare(folder: RunFolder, origin: Origin) -> tuple[RunFolder, Checkpoint | 
             if int(file.stem) > origin.progress.age:
                 file.unlink()
         return restart, checkpoint
-    _remove(restart.path)
+    discard(restart.path)
     if not origin.obstacle and (commit or not folder.history_file.exists()):
         return folder, checkpoint
     restart.checkpoints.mkdir(parents=True)
@@ -101,7 +101,7 @@ def finish_swap(folder: RunFolder) -> Path | None:
         for file in passed.commit_files():
             for part in filter(Path.exists, (file.with_suffix(".safetensors"), file)):
                 write_atomically(folder.checkpoints / part.name, part.read_bytes())
-    _remove(passed.path)
+    discard(passed.path)
     return kept
 
 
@@ -111,7 +111,7 @@ def _retire(old: RunFolder, new: RunFolder, commit: Commit, history: bytes) -> P
     old_history = old.history_file.read_bytes() if old.history_file.exists() else b""
     went_further = any(int(file.stem) > progress.age for file in old.commit_files())
     if old_history and history.startswith(old_history) and not went_further:
-        _remove(old.checkpoints)
+        discard(old.checkpoints)
         return None
     kept = old.path / EARLIER / hashlib.sha256(old_history).hexdigest()[:8]
     # The snapshots from before a checkpoint that the run fell back to belong to both records.
@@ -146,7 +146,7 @@ def _newest_usable(folder: RunFolder, events: Events) -> Origin:
     return Origin(found, tuple(missing), tuple(dict.fromkeys(damaged)), unsaved)
 
 
-def _remove(path: Path) -> None:
+def discard(path: Path) -> None:
     """By a rename first, so that a kill cannot leave a part that passes for the whole."""
     spent = path.with_name(_SPENT)
     shutil.rmtree(spent, ignore_errors=True)

@@ -76,6 +76,13 @@ class RunFolder:
             commit = _parse_commit(_read(file))
             yield file, commit, commit is not None and commit.history.begins(history)
 
+    def commit_at(self, age: int) -> Commit | None:
+        """Its history and tensors are not checked."""
+        return _parse_commit(_read(self.checkpoints / f"{age:09d}.json"))
+
+    def has_tensors(self, commit: Commit) -> bool:
+        return self._commit_file(commit.summary).with_suffix(".safetensors").exists()
+
     def history_bytes(self, commit: Commit) -> bytes:
         return self._history_to(commit.history)
 

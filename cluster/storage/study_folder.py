@@ -1,9 +1,11 @@
 """A study's folder of results, and the state of each run in it."""
 
 import json
+import os
 import threading
 import unicodedata
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -20,6 +22,10 @@ from groksweep.trainables.progress import Outcome, Progress, outcome
 
 _MAX_NAME_BYTES = 200
 _start = cache(Progress.of)
+
+
+class DamagedStudyError(InputError):
+    """Its `study.json` cannot be read."""
 
 
 @dataclass(frozen=True)
@@ -87,9 +93,9 @@ class StudyFolder:
         except OSError as error:
             raise InputError(f"Cannot read {self._record_file}: {error.strerror}.") from None
         except (ValueError, KeyError, TypeError, AttributeError):
-            raise InputError(
-                f"{self._record_file} is damaged. Delete that one file and run the study again "
-                "with the same options: the runs in the folder are found and kept."
+            raise DamagedStudyError(
+                f"{self._record_file} is damaged. Use `groksweep run` with the same options as "
+                "before and --replace: the runs in the folder are found and kept."
             ) from None
         raise InputError(
             f"The results {self.name!r} are in format {version}, and this groksweep reads formats "
@@ -146,13 +152,41 @@ class FolderReading(StudyFolder):
     def __init__(self, results: Path, name: str) -> None:
         super().__init__(results, name)
         self._mutex = threading.Lock()
+        self.readings = 0
+        """How often it has begun anew."""
         self.forget()
 
     def forget(self) -> None:
         """Others may have written."""
         self._bytes: bytes | None = None
         self._record: StudyRecord | None = None
+        self._places: dict[str, Path] = {}
+        self._is_there: bool | None = None
+        self.readings += 1
         self.forget_runs()
+
+    def assume(self, record: StudyRecord | None, places: Mapping[str, Path]) -> None:
+        """Until `forget`, read it as if it held this record, and the runs at these places."""
+        self._record, self._is_there = record, record is not None
+        self._places |= places
+        with self._mutex:
+            for run_id in places:
+                self._latests.pop(run_id, None)
+
+    def assume_commit(self, run: RunRecord, source: RunFolder, commit: Commit) -> None:
+        self._places[run.run_id] = source.path
+        self._latests[run.run_id], self._origins[run.run_id] = (commit, False), Origin(commit)
+
+    @property
+    def has_assumptions(self) -> bool:
+        return bool(self._places) or self._is_there is not None
+
+    def exists(self) -> bool:
+        return super().exists() if self._is_there is None else self._is_there
+
+    def run_folder(self, run: RunRecord) -> RunFolder:
+        place = self._places.get(run.run_id)
+        return RunFolder(place) if place else super().run_folder(run)
 
     def forget_runs(self) -> None:
         with self._mutex:
@@ -220,6 +254,16 @@ def by_arm(states: Iterable[RunState]) -> dict[str, list[RunState]]:
     for state in states:
         arms.setdefault(state.run.arm, []).append(state)
     return arms
+
+
+def size_of(path: Path) -> int:
+    """In bytes, of a file or of all below a folder. It is safe beside a writer."""
+    files = (Path(root, name) for root, _, names in os.walk(path) for name in names)
+    total = 0
+    for file in files if path.is_dir() else [path]:
+        with suppress(OSError):
+            total += file.lstat().st_size
+    return total
 
 
 def _check_name(name: str) -> None:

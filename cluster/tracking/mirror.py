@@ -5,20 +5,23 @@ from collections.abc import Callable, Sequence
 from mlflow import MlflowClient
 from mlflow.entities import Param, RunTag
 
-from groksweep.cluster.storage.record import StudyRecord
+from groksweep.cluster.storage.record import Invocation, StudyRecord
 from groksweep.cluster.storage.run_folder import Prefix
 from groksweep.cluster.storage.search_record import Candidate
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.cluster.storage.trash import entries
 from groksweep.cluster.tracking.bulk_metrics import Point, delete_all_but, write_all_but_latest
 from groksweep.cluster.tracking.client import DATABASE, RUN_ID
 from groksweep.cluster.tracking.corrections import Curves, corrections
 from groksweep.cluster.tracking.experiment import StudyExperiment
 from groksweep.cluster.tracking.points import RunPoints
 from groksweep.cluster.tracking.remote_run import CORRECTIONS, SENDING, SENT, Extent, Remote
+from groksweep.trainables.custom.redaction import without_home
 from groksweep.trainables.progress import Outcome
 
 _LIMITS = ("horizon", "min_epochs", "epochs_after_grok")
 _STATUS = {Outcome.CRASHED: "FAILED", Outcome.PENDING: "KILLED", Outcome.PRUNED: "KILLED"}
+_LONGEST_TAG = 5_000
 _NOTHING = str(Extent(Prefix(), ""))
 
 
@@ -33,7 +36,10 @@ class Mirror:
     def __init__(
         self, client: MlflowClient, folder: StudyFolder, record: StudyRecord, *, owns_store: bool
     ) -> None:
-        """With `owns_store`, runs that the folder no longer holds go to the trash until it does."""
+        """Runs that the folder no longer holds go to MLflow's trash until it does.
+
+        On a server, only those that were taken out on purpose do.
+        """
         self._client = client
         self._folder = folder
         self.record = record
@@ -42,12 +48,15 @@ class Mirror:
         self.experiment = StudyExperiment(client, folder, record, owns_store=owns_store)
         self.remotes: dict[str, Remote] = {}
         known, own = {run.run_id for run in record.runs}, self.experiment.own_runs()
+        removed = {run.run_id for entry in entries(folder).values() for run in entry.runs}
         # Of two copies of a run, the original is kept. Of those in the trash, the latest.
         for remote in sorted(
             own, key=lambda one: (one.is_deleted, -one.start_time * one.is_deleted)
         ):
             is_double = self.remotes.setdefault(remote.tags[RUN_ID], remote) is not remote
-            is_gone = owns_store and remote.tags[RUN_ID] not in known
+            is_gone = remote.tags[RUN_ID] not in known and (
+                owns_store or remote.tags[RUN_ID] in removed
+            )
             if (is_double or is_gone) and not remote.is_deleted:
                 self._remove(remote)
             elif not remote.is_deleted:
@@ -70,6 +79,8 @@ class Mirror:
         points = RunPoints(self._folder, self.record, state)
         extent = str(Extent(state.commit.history if state.commit else Prefix(), points.conclusions))
         tags = _tags(state, self.record.candidate(state.run))
+        if state.run.invocation is not None:
+            tags |= _source_tags(self.record.invocations[state.run.invocation])
         if not remote.tags.get(SENDING) == remote.tags.get(SENT) == extent:
             tags |= self._send(remote, points, extent)
         self._set_tags(remote, tags)
@@ -138,7 +149,9 @@ class Mirror:
 
     def _params(self, state: RunState) -> list[Param]:
         run = state.run
-        values = {"arm": run.arm, "seed": run.seed, **self.record.arms[run.arm].settings}
+        arm = self.record.arms[run.arm]
+        fork = {"fork_of": arm.fork.arm, "fork_age": arm.fork.age} if arm.fork else {}
+        values = {"arm": run.arm, "seed": run.seed, **fork, **arm.settings}
         return [
             Param(name, ",".join(map(str, value)) if isinstance(value, list) else str(value))
             for name, value in values.items()
@@ -159,3 +172,14 @@ def _tags(state: RunState, candidate: Candidate | None) -> dict[str, str]:
     search = {"searched_arm": candidate.arm, "candidate": candidate.state} if candidate else {}
     limits["events"] = "; ".join(map(str, state.progress.events.awaited))
     return {"outcome": state.outcome.value, **limits, "weights_sha256": weights, **search}
+
+
+def _source_tags(invocation: Invocation) -> dict[str, str]:
+    tags = {
+        "mlflow.source.type": "LOCAL" if invocation.file else "NOTEBOOK",
+        "mlflow.source.name": invocation.file,
+        "mlflow.source.git.commit": invocation.git_commit,
+        "mlflow.source.git.dirty": invocation.git_commit and str(invocation.git_dirty).lower(),
+        "groksweep.command": without_home(invocation.command)[:_LONGEST_TAG],
+    }
+    return {name: value for name, value in tags.items() if value}

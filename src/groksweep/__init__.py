@@ -13,8 +13,11 @@ if TYPE_CHECKING:
     from groksweep.cluster.follow_ups.gcs import GCS as GCS
     from groksweep.cluster.follow_ups.snapshots import Snapshot as Snapshot
     from groksweep.sweeps.api.functions import analyze as analyze
+    from groksweep.sweeps.api.functions import prune as prune
+    from groksweep.sweeps.api.functions import rm as rm
     from groksweep.sweeps.api.functions import run as run
     from groksweep.sweeps.commands.cli import main as main
+    from groksweep.sweeps.design.forks import Fork as Fork
     from groksweep.sweeps.design.grid import grid as grid
     from groksweep.sweeps.design.horizon import Epochs as Epochs
     from groksweep.sweeps.design.horizon import Steps as Steps
@@ -74,7 +77,8 @@ _HOMES = {
         "sweeps.design.grid": "grid",
         "sweeps.design.horizon": "Epochs Steps",
         "sweeps.report.results": "Results load",
-        "sweeps.api.functions": "analyze run",
+        "sweeps.api.functions": "analyze prune rm run",
+        "sweeps.design.forks": "Fork",
         "sweeps.design.search": "Range Search",
         "sweeps.design.study": "Arm Quick Study",
         "trainables.tasks.corpus": "Corpus",

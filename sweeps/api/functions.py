@@ -1,6 +1,7 @@
-"""`run` and `analyze` as Python functions."""
+"""`run`, `rm`, `prune` and `analyze` as Python functions."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,12 @@ import pandas as pd
 
 from groksweep.analysis.errors import DataError
 from groksweep.cluster.errors import SweepError
+from groksweep.cluster.storage.job_folder import lasting
+from groksweep.sweeps.commands import removing
 from groksweep.sweeps.commands.analyze import read_and_analyze
 from groksweep.sweeps.commands.run import reserved_sweep, run_sweep
 from groksweep.sweeps.commands.table_options import TableOptions
-from groksweep.sweeps.design.declared_options import called_as
+from groksweep.sweeps.design.declared_options import as_names, called_as
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.study import Study
 from groksweep.sweeps.report.results import Results
@@ -45,6 +48,32 @@ def run(call: _RunCall) -> Results:
                 "call tries again, and groksweep.load opens what there is."
             )
         return Results(sweep.folder, sweep.settings)
+
+
+def rm(
+    name: Study | str,
+    *,
+    arms: Sequence[str] | None = None,
+    from_seed: int | None = None,
+    dir: str | os.PathLike[str] = "results",
+    tracking_uri: str | None = None,
+) -> None:
+    """Move arms, or the seeds from one up, to the study's trash, as `groksweep rm` does."""
+    uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
+    removing.remove(lasting(Path(dir)), _name_of(name), as_names(arms or ()), from_seed, uri)
+
+
+def prune(
+    name: Study | str, *, snapshots: bool = False, dir: str | os.PathLike[str] = "results"
+) -> int:
+    """Do what `groksweep prune --yes` does, and return the bytes that were freed."""
+    return removing.prune(
+        lasting(Path(dir)), _name_of(name), snapshots=snapshots, agrees=lambda: True
+    )
+
+
+def _name_of(study: Study | str) -> str:
+    return study.name if isinstance(study, Study) else study
 
 
 @called_as(_AnalyzeCall)

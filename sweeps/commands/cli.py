@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from groksweep.analysis.errors import DataError
-from groksweep.cluster.errors import SweepError
+from groksweep.cluster.errors import OutOfTimeError, SweepError
 from groksweep.cluster.machines.garbage import collect_garbage_rarely
 from groksweep.cluster.machines.signals import interrupt, on_signal
 from groksweep.sweeps.commands.table_options import TableOptions
-from groksweep.sweeps.design.declared_options import command_options
+from groksweep.sweeps.design.declared_options import as_names, command_options
 from groksweep.sweeps.design.options import Options
 from groksweep.trainables.errors import InputError
 
@@ -120,6 +120,39 @@ def status(name: str | None, dir: Path) -> None:
 
 @cli.command()
 @click.argument("name")
+@click.option("--arms", metavar="A,B", help="Take these arms out.")
+@click.option(
+    "--from-seed", type=click.IntRange(min=0), metavar="N", help="Take out the seeds from N up."
+)
+@command_options(Options, "dir", "tracking_uri")
+def rm(
+    name: str, arms: str | None, from_seed: int | None, dir: Path, tracking_uri: str | None
+) -> None:
+    """Move arms or seeds to the study's trash. Asking for them again brings them back."""
+    from groksweep.sweeps.commands.removing import remove
+
+    remove(dir, name, as_names(arms or ""), from_seed, tracking_uri)
+
+
+@cli.command()
+@click.argument("name")
+@_dir_option
+@click.option("--snapshots", is_flag=True, help="Also delete finished runs' snapshots.")
+@click.option("--yes", is_flag=True, help="Do not ask.")
+def prune(name: str, dir: Path, snapshots: bool, yes: bool) -> None:
+    """Empty a study's trash, after saying what goes. No other command deletes results."""
+    from groksweep.sweeps.commands import removing
+
+    def agrees() -> bool:
+        with suppress(click.Abort):  # also at the end of the input
+            return yes or click.confirm("Go ahead?", err=True)
+        return False
+
+    removing.prune(dir, name, snapshots=snapshots, agrees=agrees)
+
+
+@cli.command()
+@click.argument("name")
 @_dir_option
 @click.option("--event", metavar="'M>=X'", help="Report on this event, as in 'val_accuracy>=0.9'.")
 def report(name: str, dir: Path, event: str | None) -> None:
@@ -201,6 +234,8 @@ def main(study: "Study | None" = None) -> NoReturn:
         sys.exit(2)
     except (InputError, DataError) as error:
         _exit(f"Error: {error}", 2)
+    except OutOfTimeError as error:
+        _exit(str(error), 130)
     except SweepError as error:
         _exit(f"Error: {error}", 1)
     except (KeyboardInterrupt, click.Abort):

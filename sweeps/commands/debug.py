@@ -14,7 +14,7 @@ from groksweep.trainables.checkpoint import Trail
 from groksweep.trainables.own_loop.logged_names import unlogged
 from groksweep.trainables.own_loop.training import LoopRun
 from groksweep.trainables.progress import Row, outcome
-from groksweep.trainables.runs import start_run
+from groksweep.trainables.runs import AnyRun, train_through
 
 _SECONDS_PER_LINE = 1.0
 
@@ -25,20 +25,19 @@ def debug_run(study: str, arm: str | None, seed: int | None, options: Options) -
     found = found if seed is None else replace(found, seeds=[seed])
     with with_their_lines():
         request = make_request(found, replace(options, arms=[arm], seeds=1))
-    (record,) = request.record.runs
+    record = next(run for run in request.record.runs if run.arm == arm)
     Machines(device=options.device).check()
-    has_gpu = options.device != "cpu" and torch.cuda.is_available()
-    run = start_run(request.settings[arm], record.seed, device="cuda" if has_gpu else "cpu")
+    device = "cuda" if options.device != "cpu" and torch.cuda.is_available() else "cpu"
 
-    def goes_on() -> bool:
+    def goes_on(run: AnyRun) -> bool:
         latest = {name: value for row in run.trail.rows for name, value in row.items()}
         if measures := _measures(latest):
             tell(f"{run.progress.position}: {measures}")
         run.trail = Trail()
         return True
 
-    run.train_to(record.stop, _SECONDS_PER_LINE, goes_on)
-    goes_on()
+    lineage = request.lineages[arm]
+    run = train_through(lineage, record.seed, record.stop, device, _SECONDS_PER_LINE, goes_on)
     summary = run.checkpoint()[0].summary
     ending = outcome(summary.progress, record.stop, crashed=False)
     at = f" at {run.progress.unit} {age:,}" if (age := run.progress.grok_epoch) else ""

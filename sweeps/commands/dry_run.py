@@ -1,8 +1,10 @@
 """Find the mistakes in a user's own parts before Ray starts, and name their lines."""
 
+import math
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 
@@ -10,20 +12,21 @@ from groksweep.cluster.driver import Sweep
 from groksweep.cluster.execution.printed import caught
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.dry_run import rehearse_follow_up
-from groksweep.cluster.storage.arm_code import refuse_changed_files
 from groksweep.cluster.storage.record import ArmRecord
+from groksweep.sweeps.design.forks import impossible
 from groksweep.sweeps.terminal.output import tell
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.custom.user_code import described, users_place
 from groksweep.trainables.custom.watchdog import exits_as_errors
-from groksweep.trainables.errors import InputError
+from groksweep.trainables.errors import CannotResumeError, InputError
 from groksweep.trainables.loop.dry_run import has_batch_of_one, rehearse
 from groksweep.trainables.models.own_model import Model
 from groksweep.trainables.own_loop.dry_run import Trial, rehearse_loop
 from groksweep.trainables.own_loop.logged_names import unlogged
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.part import is_built_in
+from groksweep.trainables.runs import Lineage, train_through
 
 
 @contextmanager
@@ -39,16 +42,17 @@ def with_their_lines() -> Iterator[None]:
 
 
 def rehearse_what_is_missing(sweep: Sweep) -> None:
+    with with_their_lines():
+        record, states = sweep.planned
+    _rehearse_forks(sweep, {state.run.arm for state in states if not state.outcome.finished})
     follow_ups = [one for one in sweep.follow_ups.values() if not is_built_in(type(one))]
     is_plain = not follow_ups and not sweep.asked.mediator
     if is_plain and not any(map(_trial_of, sweep.settings.values())):
         return
-    record, states = sweep.planned
     with with_their_lines():
         for arm, settings in sweep.of_parts.items():
             for seed in sweep.seeds_of(arm) if settings.split_digest(0) else ():
                 settings.data_of(seed)
-        refuse_changed_files(sweep.folder, states, sweep.settings)
     untrained = {state.run.arm for state in states if not state.outcome.finished}
     # Runs at their horizon need no training for a new event, whose measure may be misspelt.
     is_watched = record.any_arm.named_events or record.mediator
@@ -59,6 +63,29 @@ def rehearse_what_is_missing(sweep: Sweep) -> None:
     if untrained or sweep.missing_follow_ups(record, states):
         for follow_up in follow_ups:
             _rehearse_follow_up(follow_up, next(iter(sweep.settings.values())))
+
+
+def _rehearse_forks(sweep: Sweep, arms: set[str]) -> None:
+    """Whether own code can hand its state over shows only in a trial: a fork after one unit."""
+    tried = []
+    for arm, lineage in sweep.lineages.items():
+        if arm not in arms or lineage.parent is None or not lineage.own_parts:
+            continue
+        parent, child = lineage.parent.settings, lineage.settings
+        changed = [name for name, value in child.flat().items() if parent.flat().get(name) != value]
+        if (trial := (_trial_of(parent), _trial_of(child), changed)) in tried:
+            continue
+        tried.append(trial)
+        early, seed = Lineage(child, Lineage(parent), age=1), sweep.seeds_of(arm)[0]
+        stop = replace(next(r for r in sweep.asked.runs if r.arm == arm).stop, pause=2)
+        try:
+            with with_their_lines(), caught(lambda printed: None), _without_breakpoints():
+                train_through(early, seed, stop, "cpu", math.inf, lambda run: True)
+        except CannotResumeError as error:
+            fork = sweep.asked.arms[arm].fork
+            assert fork is not None
+            way_out = "`groksweep run` can leave it out with --arms."
+            raise impossible(arm, fork.arm, f"{error}. {way_out}") from None
 
 
 def _trial_of(settings: RunSettings) -> list[object]:

@@ -1,8 +1,9 @@
 """`groksweep list` and `groksweep plan`: what there is to run, and what it would cost."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import torch
 from rich.filesize import decimal
@@ -13,6 +14,7 @@ from groksweep.cluster.machines.free_memory import free_memory
 from groksweep.cluster.machines.memory import WORKER_BYTES
 from groksweep.cluster.machines.slots import START_SECONDS
 from groksweep.cluster.storage.disk import free_bytes, snapshot_bytes
+from groksweep.cluster.storage.fork_points import ForkPoints
 from groksweep.cluster.storage.restart import Origin
 from groksweep.cluster.storage.run_folder import KEPT_COMMITS
 from groksweep.cluster.storage.study_folder import RunState, at_origins, by_arm
@@ -37,9 +39,10 @@ def show_studies() -> None:
 
 def show_plan(sweep: Sweep) -> None:
     sweep.machines.check()
+    rehearse_what_is_missing(sweep)
     record, states = sweep.planned
     missing = [state for state in states if not state.outcome.finished]
-    rehearse_what_is_missing(sweep)
+    taken = Counter(offer.run.arm for offer in sweep.outlook.offers)
     out = console()
     out.print(
         f"{sweep.folder.name}: {count(len(states), 'run')}, {len(states) - len(missing):,} done, "
@@ -51,8 +54,12 @@ def show_plan(sweep: Sweep) -> None:
         done = sum(state.outcome.finished for state in own)
         started = sum(state.commit is not None for state in own) - done
         horizon = max(state.run.stop.horizon for state in own)
-        rows.append((arm, len(own), f"{horizon:,}", done, started, len(own) - done - started))
-    out.print(table(("arm", "runs", "horizon", "done", "started", "new"), rows))
+        counts = [done, started, len(own) - done - started, *[taken[arm]] * bool(taken)]
+        rows.append((arm, len(own), f"{horizon:,}", *counts))
+    header = ("arm", "runs", "horizon", "done", "started", "new", *["taken over"] * bool(taken))
+    out.print(table(header, rows))
+    if notes := sweep.outlook.notes:
+        out.print("\n" + "\n".join(notes), soft_wrap=True)
     if record.follow_ups:
         waiting = len(sweep.missing_follow_ups(record, states))
         out.print(
@@ -64,7 +71,7 @@ def show_plan(sweep: Sweep) -> None:
         origins = sweep.folder.origins(missing)
         for line in _restarts(missing, origins):
             out.print(f"\n{line}", soft_wrap=True)
-        missing = at_origins(missing, origins)
+        missing = _at_their_forks(sweep, at_origins(missing, origins))
         trials = _tried_loops(sweep, missing) if record.any_arm.is_loop else {}
         for line in (
             "",
@@ -94,6 +101,19 @@ def _restarts(missing: list[RunState], origins: Mapping[str, Origin]) -> Iterato
             + f" The same goes for {count(len(others), 'other run')}." * bool(others)
             + " What is stored stays until the new record has passed it."
         )
+
+
+def _at_their_forks(sweep: Sweep, missing: list[RunState]) -> list[RunState]:
+    """A fork that starts from another run's state has that much less to train."""
+    ages = {state.run.run_id: state.progress.age for state in missing}
+    starts = ForkPoints(sweep.folder.path, sweep.planned[0]).starts([s.run for s in missing], ages)
+    return [
+        replace(state, start=replace(state.start, epoch=age, step=age * per_unit), commit=None)
+        if (age := starts[state.run.run_id].age) > state.progress.age
+        else state
+        for state in missing
+        for per_unit in [sweep.settings[state.run.arm].steps_per_unit]
+    ]
 
 
 def _epochs_left(state: RunState) -> tuple[int, int]:

@@ -1,18 +1,22 @@
 """`groksweep run`: from the options to a sweep, and from the sweep to an exit status."""
 
+import math
 import shlex
 import socket
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from groksweep.analysis.words import count
+from groksweep.analysis.words import count, listing
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.execution.claim import reserved
 from groksweep.cluster.machines.slots import Machines, chosen_address
+from groksweep.cluster.storage.correction import Wishes
 from groksweep.cluster.storage.follow_up_tables import problem
+from groksweep.cluster.storage.provenance import Provenance
 from groksweep.cluster.storage.record import RunRecord
 from groksweep.cluster.storage.study_folder import FolderReading, RunState
 from groksweep.cluster.storage.tables import never_logged
@@ -20,8 +24,10 @@ from groksweep.cluster.tracking.client import checked_uri
 from groksweep.cluster.tracking.uri_secrets import without_password
 from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing, with_their_lines
 from groksweep.sweeps.commands.language_cost import warn_of_cpu
+from groksweep.sweeps.commands.removing import rm_command
 from groksweep.sweeps.design.analyses import own_functions
-from groksweep.sweeps.design.catalog import find_study
+from groksweep.sweeps.design.catalog import BUILT_IN, find_study
+from groksweep.sweeps.design.declared_options import as_typed
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.request import make_request, results_name
 from groksweep.sweeps.design.study import Study
@@ -31,6 +37,8 @@ from groksweep.sweeps.terminal.output import dir_option, tell
 from groksweep.sweeps.terminal.study_progress import Display
 from groksweep.trainables.packs.fused import pack_key
 from groksweep.trainables.progress import Outcome
+
+_BUILT_IN_FOLDER = Path(__file__).resolve().parents[1]
 
 
 @contextmanager
@@ -42,6 +50,7 @@ def reserved_sweep(study: Study | str, options: Options) -> Iterator[Sweep]:
 
 
 def make_sweep(study: Study | str, options: Options, folder: FolderReading | None = None) -> Sweep:
+    began = time.monotonic()
     tracking_uri = checked_uri(options.tracking_uri) if options.tracking_uri else None
     study = find_study(study) if isinstance(study, str) else study
     folder = folder or _folder_of(study, options)
@@ -57,6 +66,7 @@ def make_sweep(study: Study | str, options: Options, folder: FolderReading | Non
         usual_sharers=min(settings.runs_per_gpu for settings in every),
         can_all_fuse=all(map(pack_key, every)),
         threads=max(settings.threads for settings in every),
+        deadline=began + float(options.time_limit or math.inf),
     )
     return Sweep(
         folder,
@@ -67,7 +77,19 @@ def make_sweep(study: Study | str, options: Options, folder: FolderReading | Non
         tracking_uri,
         keeps_up_follow_ups=request.keeps_up_follow_ups,
         own_sections=own_functions(study.analyses),
+        wishes=Wishes(options.replace, options.accept_code_changes, [a.name for a in study.arms]),
+        provenance=provenance_of("run", study, options),
     )
+
+
+def provenance_of(command: str, study: Study, options: Options) -> Provenance:
+    """The command leaves out where results go, which may be private, and decides nothing."""
+    file = study._file
+    is_built_in = study.name in BUILT_IN and file and file.resolve().parent == _BUILT_IN_FOLDER
+    subject = file.name if file and not is_built_in else study.name
+    left_out = ("dir", "address", "tracking_uri", "time_limit")
+    words = as_typed(options, Options, left_out=left_out)
+    return Provenance.of(file, shlex.join(["groksweep", command, subject, *words]))
 
 
 def _folder_of(study: Study, options: Options) -> FolderReading:
@@ -98,14 +120,21 @@ def run_sweep(sweep: Sweep) -> int:
     ui = f"groksweep ui{dir_option(sweep.folder.results)}"
     print(f"MLflow:  {without_password(sweep.tracking_uri) if sweep.tracking_uri else ui}")
 
-    asked = {state.run.run_id for state in states}
+    asked, in_file = {state.run.run_id for state in states}, sweep.wishes.arms_in_file
     others = (state for state in stored if state.run.run_id not in asked)
     if waiting := [state.run for state in others if state.outcome is Outcome.PENDING]:
         tell(
             f"The report is provisional because of {count(len(waiting), 'run')} asked for earlier, "
             f"such as {waiting[0].name}: all runs of a study share its horizon. "
-            f"Finish them with {_options_for(waiting, stored)}. Or leave them out: "
-            f"delete {sweep.folder.path / 'study.json'} and run this command again."
+            f"Finish them with {_options_for(waiting, stored)}. Or take them out with "
+            f"`{_removal(sweep, waiting)}`."
+        )
+    elif in_file and (
+        gone := list(dict.fromkeys(s.run.arm for s in stored if s.run.arm not in in_file))
+    ):
+        tell(
+            f"The report also has {listing(gone)}, which the study no longer lists. To take that "
+            f"out, use `{rm_command(sweep.folder, '--arms', ','.join(gone))}`."
         )
 
     unfinished = [state for state in states if sweep.trains and not state.outcome.finished]
@@ -138,6 +167,12 @@ def _options_for(waiting: Sequence[RunRecord], stored: Sequence[RunState]) -> st
     arms = dict.fromkeys(run.arm for run in waiting)
     seeds = {state.run.seed for state in stored if state.run.arm in arms}
     return shlex.join(["--arms", ",".join(arms), "--seeds", str(len(seeds))])
+
+
+def _removal(sweep: Sweep, waiting: Sequence[RunRecord]) -> str:
+    if arms := dict.fromkeys(run.arm for run in waiting if run.arm not in sweep.settings):
+        return rm_command(sweep.folder, "--arms", ",".join(arms))
+    return rm_command(sweep.folder, "--from-seed", str(min(run.seed for run in waiting)))
 
 
 def _print_way_home(sweep: Sweep) -> None:

@@ -4,11 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from rich.filesize import decimal
+
 from groksweep.analysis.words import count
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups, problems
 from groksweep.cluster.storage.lock import holder
 from groksweep.cluster.storage.restart import restart_of
-from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm, size_of
+from groksweep.cluster.storage.trash import contents
 from groksweep.sweeps.terminal.output import console, print_list, table
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.progress import Outcome
@@ -33,11 +36,14 @@ def _show_all(results: Path) -> None:
         else:
             states = folder.states(record)
             state = _state(folder, states, problems(due_follow_ups(folder, record, states)))
-            studies.append((folder.name, state, states))
+            studies.append((folder.name, state, decimal(size_of(folder.path)), states))
     if studies:
         shown = _worth_a_column([state for *_, states in studies for state in states])
-        rows = [(name, state, len(runs), *_counts(runs, shown)) for name, state, runs in studies]
-        out.print(table(("study", "state", "runs", *shown), rows, left=2))
+        rows = [
+            (name, state, len(runs), *_counts(runs, shown), size)
+            for name, state, size, runs in studies
+        ]
+        out.print(table(("study", "state", "runs", *shown, "size"), rows, left=2))
     elif not unreadable:
         out.print(f"{results} holds no results. Start with: groksweep run comparison --quick")
     if unreadable:
@@ -49,10 +55,12 @@ def _show_one(folder: StudyFolder) -> None:
     states = folder.states(record)
     driver, lacking = holder(folder.path), problems(due_follow_ups(folder, record, states))
     done = sum(map(_is_done, states))
-    out = console()
+    out, in_trash = console(), sum(map(size_of, contents(folder, record)))
     out.print(
         f"{folder.name}: {_state(folder, states, lacking)}{f' ({driver})' if driver else ''}, "
-        f"{done:,} of {count(len(states), 'run')} done\n"
+        f"{done:,} of {count(len(states), 'run')} done, {decimal(size_of(folder.path))}"
+        + f", of which {decimal(in_trash)} in the trash" * bool(in_trash)
+        + "\n"
     )
     has_grokking = record.kind.can_grok
     hidden = () if has_grokking else (Outcome.GROKKED, Outcome.CENSORED)

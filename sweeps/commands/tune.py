@@ -9,10 +9,11 @@ from groksweep.cluster.execution.claim import reserved
 from groksweep.cluster.search.arms import refuse_other_rules
 from groksweep.cluster.search.confirmation import confirmation
 from groksweep.cluster.search.driver import SearchSweep
+from groksweep.cluster.storage.correction import Wishes
 from groksweep.cluster.storage.search_record import SearchRecord
 from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
 from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing
-from groksweep.sweeps.commands.run import make_sweep, run_sweep
+from groksweep.sweeps.commands.run import make_sweep, provenance_of, run_sweep
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.horizon import Epochs, Steps
 from groksweep.sweeps.design.options import Options
@@ -31,6 +32,11 @@ QUICK_SEEDS = 2
 
 def tune_study(study: str, trials: int | None, objective: str | None, options: Options) -> int:
     """`options` are those of `run`, and describe the confirmation."""
+    if options.replace or options.accept_code_changes:
+        raise InputError(
+            "A search's candidates depend on each other, so it cannot be corrected. Begin another "
+            "with `groksweep tune` and a new --name."
+        )
     found = find_study(study)
     if found.train and found.search and found.search.horizon is USUAL_HORIZON:
         found = replace(found, search=replace(found.search, horizon=found.horizon))
@@ -41,6 +47,8 @@ def tune_study(study: str, trials: int | None, objective: str | None, options: O
     untuned = replace(
         untuned,
         asked=replace(untuned.asked, design=untuned.asked.design | {"search": _design(found)}),
+        wishes=Wishes(),
+        provenance=provenance_of("tune", found, options),
     )
     rules = search_rules(found, _as_confirmed(search, untuned), untuned.asked, untuned.settings)
     starts = {arm: start.as_searched() for arm, start in untuned.settings.items()}
@@ -120,7 +128,6 @@ def _check_confirmation(untuned: Sweep, rules: SearchRecord) -> None:
                 f"{folder.path} holds results that no search has led to. Choose another --name."
             )
         refuse_other_rules(folder, earlier, rules, untuned.settings)
-    _ = untuned.planned  # refuses changed settings
     rehearse_what_is_missing(untuned)
 
 

@@ -79,6 +79,7 @@ def _load(path: Path) -> Study:
     study = vars(module).get("STUDY", studies[0] if len(studies) == 1 else None)
     if not isinstance(study, Study):
         raise InputError(f"{path} does not say which study to run. {_HOW_TO_SWEEP}")
+    object.__setattr__(study, "_file", file)  # it may have been made in a neighbour
     return study
 
 

@@ -6,7 +6,7 @@ through the same check whether it was typed or passed.
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 from functools import wraps
 from types import NoneType, UnionType
 from typing import (
@@ -38,6 +38,7 @@ class Option:
     Attributes:
         read: checks and converts a value, where the field's type does not say how.
         parse: turns the texts of a repeatable option into what a caller would pass.
+        flag: its name on the command line, where the keyword cannot have that.
     """
 
     def __init__(
@@ -47,9 +48,10 @@ class Option:
         *,
         read: Callable[[Any], object] | None = None,
         parse: Callable[[tuple[str, ...]], object] | None = None,
+        flag: str | None = None,
         **for_click: Any,
     ) -> None:
-        self.read, self.parse = read, parse
+        self.read, self.parse, self.flag = read, parse, flag
         self.for_click = {"metavar": metavar, "help": help, "multiple": bool(parse), **for_click}
 
 
@@ -96,6 +98,28 @@ def called_as(
     return decorate
 
 
+def as_typed(options: object, declared: type, *, left_out: Container[str]) -> list[str]:
+    """The words of a command line that gives these options."""
+    words: list[str] = []
+    for name, (_, option) in _fields(declared).items():
+        value, flag = getattr(options, name), _flag(name, option)
+        if not value or value == getattr(declared, name) or name in left_out:
+            continue
+        if isinstance(value, Mapping):
+            words += (word for key, text in value.items() for word in (flag, f"{key}={text}"))
+        else:
+            words += (
+                [flag]
+                if value is True
+                else [flag, ",".join(value) if isinstance(value, list) else str(value)]
+            )
+    return words
+
+
+def _flag(name: str, option: Option) -> str:
+    return option.flag or f"--{name.replace('_', '-')}"
+
+
 def _fields(declared: object) -> dict[str, tuple[Any, Option]]:
     fields = {}
     for name, hint in get_type_hints(declared, include_extras=True).items():
@@ -127,7 +151,7 @@ def _click_option(
     derived: dict[str, Any] = {**_click_type(hint), "callback": checked, "show_envvar": True}
     if default is not None and not option.for_click.get("required"):
         derived["default"] = default
-    return click.option(f"--{name.replace('_', '-')}", **derived | option.for_click)
+    return click.option(_flag(name, option), name, **derived | option.for_click)
 
 
 def _click_type(hint: Any) -> dict[str, Any]:

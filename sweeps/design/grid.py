@@ -9,6 +9,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from groksweep.cluster.storage.record import MAX_RUNS
+from groksweep.sweeps.design.forks import Fork
 from groksweep.sweeps.design.study import Arm
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.parts.part import Part, snake_case
@@ -70,6 +71,8 @@ def _plain(value: Any) -> Any:
 
 
 def _label(value: Any) -> str:
+    if isinstance(value, Fork):
+        return f"{value.parent}@{value.epoch or value.step}"
     if isinstance(value, Part):
         changed = [f for f in fields(value) if getattr(value, f.name) != f.default]
         return ":".join(

@@ -4,6 +4,7 @@
 """
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from groksweep.sweeps.design.horizon import Epochs, Steps
 
 _Width = Annotated[int, Bounds(at_least=1, at_most=MAX_PACK_WIDTH)]
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_DURATION = r"(\d+(?:\.\d+)?) ?([smhd])(?:in)? ?"
 
 
 def _arms(given: str | Sequence[str]) -> list[str]:
@@ -44,6 +47,15 @@ def _as_typed(changes: Mapping[str, Any]) -> dict[str, str]:
         return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
     return {str(key).strip(): text(value).strip() for key, value in changes.items()}
+
+
+def _seconds(given: str | float) -> float:
+    """A number from Python is in seconds. A typed one needs its unit."""
+    text = f"{given}s" if isinstance(given, int | float) else given.strip().lower()
+    parts = re.findall(_DURATION, text) if re.fullmatch(f"(?:{_DURATION})+", text) else []
+    if not (seconds := sum(float(number) * _SECONDS[unit] for number, unit in parts)):
+        raise InputError(f"--for {given} is no length of time. Write it as 90s, 45m, 1h30m or 2d.")
+    return seconds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +82,22 @@ class Options:
         Mapping[str, Any] | None,
         Option(
             "KEY=VALUE", "Change a setting in every arm. Repeatable.", parse=_pairs, read=_as_typed
+        ),
+    ] = None
+    replace: Annotated[
+        bool, Option(None, "Move arms that have changed to the trash, and train them anew.")
+    ] = False
+    accept_code_changes: Annotated[
+        bool, Option(None, "Go on although your own code has changed. The report says so.")
+    ] = False
+    time_limit: Annotated[
+        str | float | None,
+        Option(
+            "TIME",
+            "Save and stop after this long, as in 2h or 1h30m.",
+            flag="--for",
+            read=_seconds,
+            type=str,
         ),
     ] = None
     workers: Annotated[Count | None, Option("N", "Runs at once.  [default: one per core]")] = None

@@ -11,10 +11,11 @@ from groksweep.cluster.follow_ups.stored import record_of
 from groksweep.cluster.machines.version import installed_version
 from groksweep.cluster.storage.arm_code import arm_record
 from groksweep.cluster.storage.horizons import rounded_up
-from groksweep.cluster.storage.record import RunRecord, StudyRecord
-from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.cluster.storage.record import ForkRecord, RunRecord, StudyRecord
+from groksweep.cluster.storage.study_folder import DamagedStudyError, StudyFolder
 from groksweep.sweeps.corpus.preparation import SOURCES, hashed_base, prepared
 from groksweep.sweeps.design import analyses
+from groksweep.sweeps.design.forks import fork_ages, impossible
 from groksweep.sweeps.design.limits import horizons, inherited
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.study import Study, refuse_too_many
@@ -23,6 +24,7 @@ from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.parts.fields import convert
 from groksweep.trainables.progress import Stop
+from groksweep.trainables.runs import Lineage, lineages_of
 
 _STOP_SETTINGS = ("min_epochs", "epochs_after_grok")
 _LIBRARIES = ("groksweep", "torch", "numpy", "ray", "mlflow", "lifelines", "statsmodels", "scipy")
@@ -38,6 +40,8 @@ class Request:
     follow_ups: dict[str, FollowUp]
     """By name."""
     keeps_up_follow_ups: bool
+    lineages: dict[str, Lineage]
+    """By arm."""
 
 
 def results_name(study: Study, name: str | None, *, quick: bool) -> str:
@@ -47,7 +51,7 @@ def results_name(study: Study, name: str | None, *, quick: bool) -> str:
 def make_request(study: Study, options: Options, folder: StudyFolder | None = None) -> Request:
     """Limits that the options leave open are at least those of the study's `folder`."""
     folder_name = results_name(study, options.name, quick=options.quick)
-    stored = None if folder is None else _trained(folder)
+    stored = None if folder is None else _trained(folder, may_be_damaged=options.replace)
     usual = study.quick.horizon if options.quick and study.quick.horizon else study.horizon
     left_open = [key for key in _STOP_SETTINGS if key not in options.changes]
     if options.quick:
@@ -70,11 +74,11 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
     for name in options.arms or ():
         if name not in by_name:
             raise unknown("arm", name, by_name)
-    chosen = [arm for arm in study.arms if not options.arms or arm.name in options.arms]
+    chosen = study.with_parents(options.arms or by_name)
     refuse_too_many(len(chosen), options.seeds or len(study.seeds))
     seeds = _first_seeds(study.seeds, options.seeds or len(study.seeds))
 
-    settings = {arm.name: arm.settings(start) for arm in chosen}
+    settings = study.arm_settings(options.arms)
     changes = {_meant(key, settings): value for key, value in changes.items()}
     _check_changes(changes, settings)
     settings = _changed(settings, changes)
@@ -87,13 +91,20 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
     changes |= {key: first.flat()[key] for key in SOURCES if key in changes and key in first.flat()}
 
     arms = {name: arm_record(arm, by_name[name].factors) for name, arm in settings.items()}
+    forks = fork_ages({arm.name: arm.fork for arm in chosen if arm.fork}, settings)
+    for name, (parent, age) in forks.items():
+        arms[name] = replace(arms[name], fork=ForkRecord(parent, age, arms[parent]))
+    lineages = lineages_of(settings, forks)
     if stored and options.horizon is None:
         by_arm = inherited(usual, study.horizon, arms, stored)
     else:
         by_arm = horizons(options.horizon or usual, (stored.arms if stored else {}) | arms)
     runs = []
-    for name, arm in settings.items():
-        horizon = by_arm[name]
+    for name, arm in lineages.items():
+        if arm.age >= (horizon := by_arm[name]):
+            unit = arms[name].unit
+            reason = f"{unit} {arm.age:,} is not before the horizon, {horizon:,}. Raise --{unit}s."
+            raise impossible(name, forks[name][0], reason)
         stop = replace(Stop(horizon, study.min_epochs, study.epochs_after_grok), **limits)
         runs += [RunRecord(arm.run_id(name, seed, horizon), name, seed, stop) for seed in seeds]
     record = StudyRecord(
@@ -115,14 +126,19 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
         follow_ups={name: record_of(one, first) for name, one in follow_ups.items()},
         mediator=study.mediator,
     )
-    return Request(folder_name, record, settings, follow_ups, keeps_up_follow_ups=gcs is not False)
+    return Request(folder_name, record, settings, follow_ups, gcs is not False, lineages)
 
 
-def _trained(folder: StudyFolder) -> StudyRecord | None:
+def _trained(folder: StudyFolder, *, may_be_damaged: bool) -> StudyRecord | None:
     """Until a folder holds a checkpoint, all that it was asked for may still change."""
     if not folder.exists():
         return None
-    record = folder.read()
+    try:
+        record = folder.read()
+    except DamagedStudyError:
+        if may_be_damaged:
+            return None
+        raise
     return record if any(folder.state(record, run).commit for run in record.runs) else None
 
 

@@ -34,6 +34,10 @@ def search_rules(
     flats = settable(study.arm_settings())
     _check_names(search, flats)
     for arm, settings in starts.items():
+        if asked.arms[arm].fork:
+            raise InputError(
+                f"{arm!r} is a fork, which a search cannot vary. Leave it out with --arms."
+            )
         if not settings.events.awaited:
             raise InputError(
                 f"A search needs runs that can grok, and {arm!r} has no grok_accuracy or event."

@@ -1,14 +1,17 @@
 """A study is plain typed data: arms × seeds. Making one checks it, and starts nothing."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.storage.record import MAX_RUNS
 from groksweep.sweeps.design.analyses import Function, by_name
+from groksweep.sweeps.design.forks import Fork
 from groksweep.sweeps.design.horizon import MAX_EPOCHS, Epochs, Steps
 from groksweep.sweeps.design.search import Search
 from groksweep.trainables.config.run_settings import RunSettings
@@ -34,8 +37,13 @@ class Arm:
     changes: Mapping[str, Any]
     factors: Mapping[str, str] = field(repr=False, compare=False)
     """Its place in a grid."""
+    fork: Fork | None = field(repr=False)
+    """Then its changes are to its parent's settings, and hold from that age on."""
 
     def __init__(self, name: str, /, **changes: Any) -> None:
+        # A part may have a field of this name.
+        fork = changes.pop("fork") if isinstance(changes.get("fork"), Fork) else None
+        object.__setattr__(self, "fork", fork)
         is_text = isinstance(name, str) and name.isprintable() and name == name.strip()
         if not is_text or "," in name or not 0 < len(name) <= MAX_ARM_NAME:
             raise InputError(
@@ -50,7 +58,8 @@ class Arm:
         try:
             return base.changed(self.changes)
         except InputError as error:
-            raise InputError(f"In the arm {self.name!r}: {error}") from None
+            hint = ' Write fork=Fork("arm", epoch=20).' * ("fork" in self.changes)
+            raise InputError(f"In the arm {self.name!r}: {error}{hint}") from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +74,12 @@ class Quick(Checked):
     base: Settings | None = None
     """Unlike `changes`, it leaves each arm's own settings as they are."""
     follow_ups: tuple[FollowUp, ...] | None = None
+
+
+def _callers_file() -> Path | None:
+    """Of the code that calls `Study`, whose `__init__` calls this."""
+    names = sys._getframe(2).f_globals
+    return Path(names["__file__"]).absolute() if names.get("__file__") else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +112,7 @@ class Study(Checked):
     """A measure whose value at epoch 10 takes κ's place in the mediation, which this asks for."""
     train: Callable[..., object] | None = None
     """A loop of your own, `train(run, **keywords)`, whose keywords are then the settings."""
+    _file: Path | None = field(default_factory=_callers_file, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -142,9 +158,29 @@ class Study(Checked):
         """What the arms change."""
         return self.base if self.train is None else LoopSettings.of(self.train, self.base)
 
-    def arm_settings(self) -> dict[str, RunSettings]:
-        base = self.base_settings
-        return {arm.name: arm.settings(base) for arm in self.arms}
+    def arm_settings(self, names: Collection[str] | None = None) -> dict[str, RunSettings]:
+        """Of these arms, or of all, and of their parents."""
+        base, settings = self.base_settings, dict[str, RunSettings]()
+        for arm in self.with_parents(names or [arm.name for arm in self.arms]):
+            settings[arm.name] = arm.settings(settings[arm.fork.parent] if arm.fork else base)
+        return settings
+
+    def with_parents(self, names: Collection[str]) -> list[Arm]:
+        """These arms in the study's order, but each after those that it forks from."""
+        by_name, found = {arm.name: arm for arm in self.arms}, dict[str, Arm]()
+        for arm in (arm for arm in self.arms if arm.name in names):
+            line = [arm]
+            while fork := line[0].fork:
+                if fork.parent not in by_name:
+                    problem = unknown("arm", fork.parent, by_name)
+                    raise InputError(f"In the fork of {line[0].name!r}: {problem}")
+                if any(one.name == fork.parent for one in line):
+                    raise InputError(
+                        f"The arm {fork.parent!r} forks from itself. Give it another parent."
+                    )
+                line.insert(0, by_name[fork.parent])
+            found |= {one.name: one for one in line}
+        return list(found.values())
 
     @property
     def control_arm(self) -> str:

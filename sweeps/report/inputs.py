@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+from groksweep.analysis.words import count
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import problems
 from groksweep.cluster.storage.record import ArmRecord, StudyRecord
@@ -16,6 +17,7 @@ from groksweep.cluster.storage.tables import (
     results_table,
     runs_table,
 )
+from groksweep.cluster.storage.trash import dropped
 from groksweep.sweeps.design.analyses import BUILT_IN, built_in
 from groksweep.sweeps.report.own_sections import stored_sections
 from groksweep.trainables.events import Above, Event, Events
@@ -80,6 +82,9 @@ def built_files(
         event_names=list(record.any_arm.named_events),
         has_kappa=record.any_arm.has_kappa and (not summaries or any(s.kappa for s in summaries)),
         is_loop=record.any_arm.is_loop,
+        forks={name: (a.fork.arm, a.fork.age) for name, a in record.arms.items() if a.fork},
+        corrections=list(_corrections(folder, record)),
+        invocations=list(map(asdict, record.invocations)),
         never_logged=never_logged(folder, states),
         mediator=record.mediator,
         cut_short=cut_short,
@@ -91,6 +96,25 @@ def built_files(
         search=_search_results(record),
     )
     return report_files(results, digest)
+
+
+def _corrections(folder: StudyFolder, record: StudyRecord) -> Iterator[str]:
+    lost = dropped(folder, record)
+    for reason, opening in (("removed", "Removed"), ("replaced", "Replaced by a changed arm")):
+        if arms := [
+            f"{e.name} ({count(n, 'run')}, on {e.day})" for e, n in lost if e.reason == reason
+        ]:
+            yield (
+                f"{opening} after they had results: {', '.join(arms)}. Dropping runs can flatter "
+                "the others, and the correction for several tests does not count them."
+            )
+    if changed := [
+        f"{n} ({', '.join(a.accepted_on)})" for n, a in record.arms.items() if a.accepted_on
+    ]:
+        yield (
+            f"The code of {', '.join(changed)} was changed after runs had begun, and the change "
+            "was accepted. Their runs may mix both versions."
+        )
 
 
 def _described(events: Events) -> "Watched":

@@ -136,7 +136,7 @@ def _print(document: dict[str, Any]) -> None:
     out.print(document["name"], style="bold")
     out.print(document["description"])
     for section in document["sections"]:
-        if section["title"] not in ("Settings", "Methods"):
+        if section["title"] not in ("Settings", "Methods", "Provenance"):
             print_section(out, section)
     out.print("\nFindings", style="bold underline")
     print_list(out, document["findings"])

@@ -116,6 +116,13 @@ class RunSettings:
         """Say why a search may not vary this setting."""
         raise NotImplementedError
 
+    def why_no_fork_of(self, parent: Self) -> str | None:
+        """Say why a run of the `parent` cannot go on with these settings."""
+        for name in ("grok_accuracy", "snapshot_every", "snapshots_per_decade"):
+            if getattr(self, name) != getattr(parent, name):
+                return f"{name} holds for a run's whole history. Set it in the parent."
+        return None
+
     def prepare(self, seeds: Iterable[int]) -> tuple[str, ...]:
         """Make what only the driver can. Return the files of its cache that workers need."""
         return ()

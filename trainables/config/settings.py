@@ -269,6 +269,18 @@ class Settings(Checked, RunSettings):
             return OTHER_PROBLEM
         return None
 
+    def why_no_fork_of(self, parent: Self) -> str | None:
+        if self.task != parent.task or self.steps_per_epoch != parent.steps_per_epoch:
+            return "it changes the task or the length of an epoch, which ages are counted in."
+        layouts = {(type(one.model), *map(repr, one._layout[:3])) for one in (self, parent)}
+        if len(layouts) > 1:
+            return "its model has another class, other shapes or another precision."
+        ours, theirs = self.flat(), parent.flat()
+        for name in (self.flat_name("init_scale"), *["init_std"] * is_built_in(self.model)):
+            if ours.get(name) != theirs.get(name):
+                return f"{name} acts only at the start. Set it in the parent."
+        return super().why_no_fork_of(parent)
+
     def with_fresh_code(self) -> "Settings":
         """A copy whose own parts share no global, class or object with these."""
         return _fresh(self, self.own_parts)

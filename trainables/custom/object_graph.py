@@ -103,8 +103,9 @@ class Graph:
         self._labels: Counter[str] = Counter(earlier._labels if earlier else ())
         self._waiting: deque[Node] = deque()
         self._integers: set[int] = set()
+        self.roots: dict[str, Reference] = {}
         for label, root in roots:
-            self._refer(root, label, is_writable=True)
+            self.roots.setdefault(label, self._refer(root, label, is_writable=True))
         while self._waiting and len(self.nodes) <= MAX_OBJECTS:
             node = self._waiting.popleft()
             node.record = json.dumps(self._describe(node), default=lambda array: array.tolist())

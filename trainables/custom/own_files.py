@@ -39,11 +39,11 @@ class OwnFiles:
     def resume(self, read: Mapping[str, str]) -> None:
         self._digests |= read
 
-    def changed(self, read: Mapping[str, str]) -> list[str]:
+    def digests_now(self, read: Mapping[str, str]) -> dict[str, str]:
         """Of files read earlier. One that is missing here cannot mislead: reading it would fail."""
         for name in read.keys() - self._digests.keys():
             self._hash(name, self._folder / Path(name).expanduser())
-        return [name for name, digest in read.items() if self._digests.get(name, digest) != digest]
+        return {name: self._digests[name] for name in read if name in self._digests}
 
     def noting(self) -> AbstractContextManager[None]:
         return noted_by(self)

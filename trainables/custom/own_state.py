@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from groksweep.trainables.custom.carry_over import CarryOver
 from groksweep.trainables.custom.object_graph import (
     GENERATORS,
     Graph,
@@ -97,18 +98,29 @@ class OwnState:
 
     def load(self, saved: Mapping[str, Tensor]) -> None:
         """Raises `CannotResumeError` unless all is then as it was when it was saved."""
-        layout = json.loads(saved[_LAYOUT].numpy().tobytes())
-        if layout["built"] != self._build_digest():
-            raise CannotResumeError("objects that came out otherwise when they were built again")
+        layout = self._layout_of(saved)
         try:
-            _Restoration(self._built, layout, saved, self._device).run()
-            changes = self._changes_in(self._observe(self._built))
-            found = {name: node.record for name, node in changes.items()}
+            changes = [(name, name, json.loads(text)) for name, text in layout["records"].items()]
+            _Restoration(self._built, changes, layout, saved, self._device).run()
+            nodes = self._changes_in(self._observe(self._built))
+            found = {name: node.record for name, node in nodes.items()}
         except Exception as error:
             raise CannotResumeError(f"state that could not be put back ({error!r})") from error
         for name in {**found, **layout["records"]}:
             if found.get(name) != layout["records"].get(name):
                 raise CannotResumeError(_described(name.rpartition("#")[0]))
+
+    def take_over(self, other: "OwnState", saved: Mapping[str, Tensor]) -> None:
+        """Load what was saved from `other`, a new build with other settings, as far as it fits."""
+        layout = other._layout_of(saved)
+        changes = list(CarryOver(other._built, self._built).records(layout["records"]))
+        _Restoration(self._built, changes, layout, saved, self._device).run()
+
+    def _layout_of(self, saved: Mapping[str, Tensor]) -> dict[str, Any]:
+        layout: dict[str, Any] = json.loads(saved[_LAYOUT].numpy().tobytes())
+        if layout["built"] != self._build_digest():
+            raise CannotResumeError("objects that came out otherwise when they were built again")
+        return layout
 
     def _changes_in(self, now: Graph) -> dict[str, Node]:
         built = self._built.nodes
@@ -132,6 +144,11 @@ class OwnState:
 def has_own_state(saved: Mapping[str, Tensor]) -> bool:
     """Checkpoints of formats 1 to 3 do not."""
     return _LAYOUT in saved
+
+
+def is_in_checkpoint(tensors: bytes) -> bool:
+    """The same, by the header of a safetensors file."""
+    return _LAYOUT.encode() in tensors[: 8 + int.from_bytes(tensors[:8], "little")]
 
 
 def _described(label: str) -> str:
@@ -173,14 +190,18 @@ class _Restoration:
     def __init__(
         self,
         built: Graph,
+        changes: Sequence[tuple[str, str, list[Any]]],
         layout: dict[str, Any],
         saved: Mapping[str, Tensor],
         device: torch.device,
     ) -> None:
+        """`changes` has each object's name in the `layout`, its name in `built`, and its record."""
         self._objects = {name: node.value for name, node in built.nodes.items()}
-        self._records = {name: json.loads(record) for name, record in layout["records"].items()}
-        self._data = {name: saved.get(f"own/{at}") for at, name in enumerate(self._records)}
-        self._on_host, self._device = set(layout["on_host"]), device
+        self._records = {name: record for _, name, record in changes}
+        places = {name: place for place, name in enumerate(layout["records"])}
+        self._data = {name: saved.get(f"own/{places[was]}") for was, name, _ in changes}
+        on_host, self._device = set(layout["on_host"]), device
+        self._on_host = {name for was, name, _ in changes if was in on_host}
 
     @torch.no_grad()
     def run(self) -> None:

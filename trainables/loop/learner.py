@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from groksweep.trainables.config.measures import measured
+from groksweep.trainables.config.names import name_of
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.custom.own_files import OwnFiles
 from groksweep.trainables.custom.own_state import OwnState, has_own_state
@@ -44,6 +45,8 @@ class Learner:
         self.settings = settings = settings.with_fresh_code()
         self.seed = seed
         self.steps = 0
+        self.began_at = 0
+        """The step at which its hooks have no state yet."""
         self.scoring = settings.scoring
         self._lr = settings.lr
         self._steps_per_epoch = settings.steps_per_epoch
@@ -178,14 +181,7 @@ class Learner:
 
     def load(self, saved: dict[str, Tensor]) -> None:
         """Into a new learner. Raises `CannotResumeError` if the user's code does not come back."""
-        self.steps = old_checkpoints.steps_of(saved)
-        for name, weight in self._trained.items():
-            weight.copy_(saved[f"weights/{name}"])
-        if _ITERATE in saved:
-            self._judged = self.steps, self.parameters.clone()
-            self.parameters.copy_(saved[_ITERATE])
-        if isinstance(self.optimizer, AdamW):
-            self.optimizer.load(saved)
+        self._load_weights(saved, with_optimizer=True)
         for path in (path for path in saved if path.startswith(_HOOKS)):
             name, _, key = path.removeprefix(_HOOKS).rpartition("/")
             self._hook_state[name][key] = saved[path].to(self.parameters.device, copy=True)
@@ -193,6 +189,37 @@ class Learner:
             self._own_state.load(saved)
         else:
             old_checkpoints.load(saved, self.network, self._trained, self._hook_state, self._inner)
+
+    def take_over(self, parent: "Learner", saved: dict[str, Tensor]) -> None:
+        """Go on from the state of a `parent` with other settings. Both learners must be new.
+
+        A regularizer or an optimizer keeps its state if its class stays, and else starts anew.
+        """
+
+        def is_kept(part: str) -> bool:
+            return len({type(getattr(one.settings, part)).__name__ for one in (self, parent)}) == 1
+
+        self._load_weights(saved, with_optimizer=is_kept("optimizer"))
+        self.began_at = self.steps
+        if self._own_state and parent._own_state:
+            self._own_state.take_over(parent._own_state, saved)
+        else:
+            parent.load(saved)
+            self._hook_state.update(parent._hook_state)
+        for name in list(self._hook_state):
+            is_optimizers = name.startswith(state_name("update", ""))
+            if not is_kept("optimizer" if is_optimizers else "regularizer"):
+                del self._hook_state[name]
+
+    def _load_weights(self, saved: dict[str, Tensor], *, with_optimizer: bool) -> None:
+        self.steps = old_checkpoints.steps_of(saved)
+        for name, weight in self._trained.items():
+            weight.copy_(saved[f"weights/{name}"])
+        if with_optimizer and _ITERATE in saved:
+            self._judged = self.steps, self.parameters.clone()
+            self.parameters.copy_(saved[_ITERATE])
+        if with_optimizer and isinstance(self.optimizer, AdamW):
+            self.optimizer.load(saved)
 
     def beyond_old_formats(self) -> str | None:
         """Name something that has changed since the build, and that formats 1 to 3 did not save."""
@@ -225,12 +252,14 @@ class Learner:
             "context.state": self._hook_state,
             "the model": module,
             "the optimizer": self._inner,
-            "a part": parts,
         }
+        named = [(name_of(part) if callable(part) else type(part).__name__, part) for part in parts]
         # The module's own parameters only lend their places.
         lent = [p for p in module.parameters() if p.requires_grad] if module is not None else []
         weights = [*self._trained.values(), *lent]
-        state = OwnState(roots.items(), Ownership(parts), self.parameters.device, weights)
+        state = OwnState(
+            [*roots.items(), *named], Ownership(parts), self.parameters.device, weights
+        )
         self.files.note_named(state.values())
         return state
 

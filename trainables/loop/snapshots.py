@@ -58,6 +58,6 @@ def weights_at(step: int, data: bytes, final: Summary) -> dict[str, Tensor]:
 
 def _damaged(step: int, how: str) -> DamagedSnapshotError:
     return DamagedSnapshotError(
-        f"The stored weights of step {step:,} {how}. Restore their file, or delete the run's "
-        "folder to have it trained again."
+        f"The stored weights of step {step:,} {how}. Restore their file, or have the run "
+        "trained again, with `groksweep run` and another --name."
     )

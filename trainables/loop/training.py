@@ -35,7 +35,9 @@ class Run:
         *,
         device: torch.device | str = "cpu",
         resume: Checkpoint | None = None,
+        parent: Settings | None = None,
     ) -> None:
+        """With a `parent`, the checkpoint is one that those settings have made."""
         self.settings = settings
         self.seed = seed
         self.device = usable(device)
@@ -58,9 +60,12 @@ class Run:
                 self._measure_and_record()
             else:
                 saved = safetensors.torch.load(resume.tensors)
-                if settings.own_parts and not has_own_state(saved):
-                    self._refuse_incomplete_checkpoint()
-                self.learner.load(saved)
+                if parent is not None:
+                    self.learner.take_over(Learner(parent, seed, self.device), saved)
+                else:
+                    if settings.own_parts and not has_own_state(saved):
+                        self._refuse_incomplete_checkpoint()
+                    self.learner.load(saved)
                 self.learner.files.resume(resume.summary.files)
                 self._objectives = list(saved.get(_OBJECTIVES, ()))
                 self.progress = resume.summary.progress

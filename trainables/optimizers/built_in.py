@@ -69,10 +69,12 @@ class Muon(Optimizer):
 
 
 def _adam(gradient: Tensor, context: Context) -> Tensor:
-    (first, second), steps = context.betas, context.step + 1
-    mean = _averaged("mean", gradient, first, context) / (1 - first**steps)
+    # Counted here, since a fork may bring the optimizer in late.
+    steps = context.state.get("steps", gradient.new_zeros((), dtype=torch.float64)) + 1
+    context.state["steps"], (first, second) = steps, context.betas
+    mean = _averaged("mean", gradient, first, context) / (1 - first**steps).to(gradient)
     spread = _averaged("square", gradient.square(), second, context).sqrt()
-    direction: Tensor = mean / (spread / (1 - second**steps) ** 0.5 + context.eps)
+    direction: Tensor = mean / (spread / (1 - second**steps).sqrt().to(gradient) + context.eps)
     return direction
 
 

@@ -18,7 +18,7 @@ from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
 from groksweep.trainables.config.measures import MAX_VALUES
 from groksweep.trainables.custom.own_files import OwnFiles, noted_by
 from groksweep.trainables.custom.watchdog import note_sign_of_life, unwatched
-from groksweep.trainables.errors import LastingError, located
+from groksweep.trainables.errors import CannotResumeError, LastingError, located
 from groksweep.trainables.loop.snapshots import serialized, snapshot_of, weights_sha256
 from groksweep.trainables.numerics.determinism import conditions, usable
 from groksweep.trainables.numerics.random_streams import (
@@ -53,7 +53,10 @@ class LoopRun:
         *,
         device: torch.device | str = "cpu",
         resume: Checkpoint | None = None,
+        parent: LoopSettings | None = None,
     ) -> None:
+        """With a `parent`, the checkpoint is one that those settings have made."""
+        self._parents_build = LoopRun(parent, seed, device=device)._built() if parent else None
         self.settings, self.seed, self.device = settings, seed, usable(device)
         start = resume.summary.progress if resume else Progress.of("step", settings.events)
         self._history = History(start)
@@ -76,7 +79,7 @@ class LoopRun:
         self._last: Checkpoint | None = None
         """Taken before the lines after the loop could change anything."""
         self._after_the_loop: Row = {}
-        self._has_left = False
+        self._has_left = self._only_builds = False
         self._fault: BaseException | None = None
         """Of ours or the worker's, kept from the function's own handlers."""
 
@@ -171,6 +174,12 @@ class LoopRun:
             )
         self._row |= row
 
+    def _built(self) -> LoopState | None:
+        """Call the function only until its loop begins."""
+        self._only_builds = True
+        self.train_to(Stop(1), 0, lambda: False)
+        return self._state
+
     def _begin(self, caller: FrameType) -> None:
         assert self._handed is not None
         self.torch_seed = torch.initial_seed()
@@ -184,18 +193,29 @@ class LoopRun:
                 device=handed.device_of(self._model, self.device),
             )
             self._files.note_named(self._state.objects.values())
+            if self._only_builds:
+                self._leave()
             if self._resume is None:
                 self._close_row()
                 return
             saved = safetensors.torch.load(self._resume.tensors)
             try:
-                self._state.objects.load(saved)
+                self._restore(self._state, saved, self._resume.summary)
             except Exception as error:
                 self._leave(error)
         states = {k.removeprefix(_RANDOM): v for k, v in saved.items() if k.startswith(_RANDOM)}
         set_global_generators(states, self.device)
         self._files.resume(self._resume.summary.files)
         self._step, self._row, self._resume = self.progress.step, {}, None
+
+    def _restore(self, state: LoopState, saved: dict[str, Tensor], summary: Summary) -> None:
+        if self._parents_build is None:
+            state.objects.load(saved)
+            return
+        state.objects.take_over(self._parents_build.objects, saved)
+        self._parents_build, weights = None, handed.weights_of(self._model)
+        if weights and weights_sha256(weights) != summary.weights_sha256:
+            raise CannotResumeError("the fork's settings build another model")
 
     def _count(self, given: Any, row: Row) -> None:
         """Find the step of a function that only logs, and close the row before it."""

@@ -81,7 +81,8 @@ class Pack:
     def _train_one_epoch(self, stops: dict[Run, Stop]) -> None:
         runs = list(stops)
         # A pack's tensors stay in place, so hooks make their state in a first epoch alone.
-        if stateless := [run for run in runs if run.settings.keeps_state and not run.learner.steps]:
+        fresh = (run for run in runs if run.learner.steps == run.learner.began_at)
+        if stateless := [run for run in fresh if run.settings.keeps_state]:
             for run in stateless:
                 run.advance(stops[run], seconds=0)
             return

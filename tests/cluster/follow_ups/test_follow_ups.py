@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from groksweep.cluster.follow_ups.gcs import GCS
+from groksweep.cluster.follow_ups.snapshots import snapshot_maker
 from groksweep.cluster.follow_ups.stored import record_of, standing_follow_ups, stored_snapshot
 from groksweep.cluster.follow_ups.tasks import Subject, build_reference, measure_snapshots
 from groksweep.cluster.storage.extension import extended
@@ -33,7 +34,7 @@ def follow_up(results, limit=None, **options):
     """Do the tasks' work in this process, one snapshot to a task. Return the steps done."""
     with open_store(results, STUDY, **options) as (store, folder, _):
         (one,) = due(folder)
-        parts = pickle.dumps((SIZES, SETTINGS.task, SETTINGS.model, 0))
+        parts = pickle.dumps((SIZES, snapshot_maker(SETTINGS)))
         subject = Subject(parts, 0, one.state.commit.summary)
         reference, description = build_reference(subject, store.weights(one.state, one.steps[-1:]))
         store.start_follow_up(one, description)

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import groksweep
 from groksweep import Below, load
+from groksweep.cluster.execution.feed import MAX_LOST_TRIALS, Feed
 from groksweep.cluster.execution.store import Order
 from groksweep.cluster.search.confirmation import confirmation
 from groksweep.cluster.search.database import DATABASE, Database
-from groksweep.cluster.search.feed import MAX_LOST_TRIALS, Feed
 from groksweep.cluster.search.sampling import draws
 from groksweep.cluster.storage.search_record import Candidate, Dimension
 from groksweep.cluster.storage.tables import runs_table

@@ -86,7 +86,7 @@ def test_bad_input_exits_2_with_a_message_and_writes_nothing(cli, tmp_path, comm
         ("name=", "seeds=5, name=", "as range(5) does"),
         ("name=", "horizon=300, name=", "Write Epochs(n)"),
         ("name=", "control='c', name=", "Unknown arm 'c'"),
-        ("STUDY = Study", "STUDY = dict", "Add STUDY = Study(...)"),
+        ("STUDY = Study", "STUDY = dict", "does not say which study"),
     ],
 )
 def test_a_mistake_in_a_study_file_is_named(cli, old, new, message):

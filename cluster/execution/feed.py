@@ -1,5 +1,6 @@
-"""The search as Ray Tune sees it: a searcher whose trials are the runs that should train next."""
+"""A searcher for Ray Tune whose trials are the runs that are due: of a search, or waiting forks."""
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ Advance = Callable[[Sequence[str]], list[Order]]
 """Given the ids of the runs that have come back, the runs that are due now."""
 
 MAX_LOST_TRIALS = 100
+_POLL_SECONDS = 0.5
 
 
 class Feed(Searcher):
@@ -21,8 +23,15 @@ class Feed(Searcher):
     """
 
     def __init__(
-        self, first: list[Order], advance: Advance, next_pack: Callable[[list[Order]], list[str]]
+        self,
+        first: list[Order],
+        advance: Advance,
+        next_pack: Callable[[list[Order]], list[str]],
+        *,
+        is_known: bool = False,
     ) -> None:
+        """With `is_known`, the store has all the runs, which may also fall due by themselves."""
+        self._is_known, self._poll_at = is_known, 0.0
         super().__init__(metric="done", mode="max")  # Tune wants both, and we use neither
         self.failure: Exception | None = None
         self._waiting, self._advance, self._next_pack = first, advance, next_pack
@@ -30,12 +39,14 @@ class Feed(Searcher):
         self._lost_trials = 0
 
     def suggest(self, trial_id: str) -> Any:
+        if self._is_known and not self._waiting and time.monotonic() >= self._poll_at:
+            self._waiting, self._poll_at = self._advance(()), time.monotonic() + _POLL_SECONDS
         if not self._waiting:
             return None if self._packs else Searcher.FINISHED
         pack = self._next_pack(self._waiting)
         orders = self._packs[trial_id] = tuple(o for o in self._waiting if o.run.run_id in pack)
         self._waiting = [order for order in self._waiting if order.run.run_id not in pack]
-        return {"pack": pack, "orders": orders}
+        return {"pack": pack, "orders": () if self._is_known else orders}
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False

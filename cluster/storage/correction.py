@@ -1,0 +1,238 @@
+"""Bring a stored study in line with its file: rename, replace, accept new code, or bring back.
+
+Deciding writes nothing. The folder's reading then assumes the result, so that `plan` and `run` go
+by the same.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import date
+from pathlib import Path
+from typing import NamedTuple
+
+from groksweep.analysis.words import count
+from groksweep.cluster.storage import trash
+from groksweep.cluster.storage.arm_code import OwnInputs
+from groksweep.cluster.storage.atomic import move, write_json
+from groksweep.cluster.storage.differences import Differences, is_same_computation
+from groksweep.cluster.storage.extension import changes_to, refusal, stored_study
+from groksweep.cluster.storage.horizons import horizons_of
+from groksweep.cluster.storage.record import ArmRecord, RunRecord, StudyRecord
+from groksweep.cluster.storage.run_folder import RunFolder
+from groksweep.cluster.storage.study_folder import (
+    DamagedStudyError,
+    FolderReading,
+    RunState,
+    by_arm,
+)
+
+
+@dataclass(frozen=True)
+class Wishes:
+    replace: bool = False
+    accept_code_changes: bool = False
+    arms_in_file: Collection[str] | None = None
+    """Without them, no arm counts as renamed."""
+
+
+class _Return(NamedTuple):
+    """A run that gets the folder of an `old` one from the trash."""
+
+    run: RunRecord
+    old: RunRecord
+    entry: trash.Entry
+    place: Path
+
+
+@dataclass
+class Correction:
+    notes: list[str] = field(default_factory=list)
+    """What the user should be told."""
+    _leaving: list[trash.Entry] = field(default_factory=list)
+    _returns: list[_Return] = field(default_factory=list)
+    _is_damaged: bool = False
+    _has_new_code: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.notes)
+
+    def carry_out(self, folder: FolderReading, record: StudyRecord) -> None:
+        """Under the lock, with no assumptions. It also writes the `record`."""
+        if self._is_damaged:
+            move(folder.path / "study.json", trash.new_place(folder) / "study.json")
+        places = {id(entry): trash.throw_away(folder, entry) for entry in self._leaving}
+        if self._has_new_code and (points := folder.path / trash.FORK_POINTS).exists():
+            move(points, trash.new_place(folder) / trash.FORK_POINTS)
+        # Before the runs come back, or the old record could take them for its own.
+        folder.write(record)
+        for run, old, entry, place in self._returns:
+            source = (places[id(entry)] / "runs" if id(entry) in places else place) / old.run_id
+            if (target := folder.run_folder(run).path).exists():  # without a checkpoint
+                move(target, source.with_name(f"{run.run_id}.untrained"))
+            write_json(source / "settings.json", run.identity(record.arms[run.arm]))
+            move(source, target)
+
+
+def corrected(
+    folder: FolderReading, asked: StudyRecord, wishes: Wishes, inputs: Mapping[str, OwnInputs]
+) -> Correction:
+    """`inputs` are by asked arm. Changes that no wish covers are refused."""
+    return _Decision(folder, asked, wishes, inputs).correction
+
+
+class _Decision:
+    def __init__(
+        self,
+        folder: FolderReading,
+        asked: StudyRecord,
+        wishes: Wishes,
+        inputs: Mapping[str, OwnInputs],
+    ) -> None:
+        self._folder, self._asked, self._wishes, self._inputs = folder, asked, wishes, inputs
+        self.correction = Correction()
+        self._stored = self._read()
+        if self._stored.search:
+            return  # `extended` refuses it
+        self._arms = dict(self._stored.arms)
+        self._states = by_arm(folder.states(self._stored))
+        self._runs = {(run.arm, run.seed): run for run in self._stored.runs}
+        self._places: dict[str, Path] = {}
+        self._trash = [(entry, place / "runs") for place, entry in trash.entries(folder).items()]
+        self._settle_changes()
+        self._find_renames()
+        self._bring_back()
+        if self.correction:
+            runs = list(self._runs.values())
+            folder.assume(replace(self._stored, arms=self._arms, runs=runs), self._places)
+
+    def _read(self) -> StudyRecord:
+        try:
+            return stored_study(self._folder, self._asked)
+        except DamagedStudyError:
+            if not self._wishes.replace:
+                raise
+        self._folder.assume(None, {})
+        self.correction._is_damaged = True
+        self.correction.notes.append("study.json is damaged, and goes to the trash. Its runs stay.")
+        return stored_study(self._folder, self._asked)
+
+    def _settle_changes(self) -> None:
+        changes = changes_to(self._stored, self._asked) if self._arms else {}
+        refused = {}
+        for name, states in self._states.items():
+            if not any(state.commit for state in states):
+                if name in changes:
+                    self._forget(name)
+                continue
+            found, files = changes.get(name, Differences([], [])), self._changed_files(name, states)
+            found.code.extend(f"another {file}, which its code uses" for file in files)
+            if not found:
+                continue
+            self.correction._has_new_code = True
+            if self._wishes.accept_code_changes and not found.settings:
+                self._accept(name, dict(files.values()))
+            elif self._wishes.replace:
+                self._throw_away(name, "replaced")
+                self.correction.notes.append(
+                    f"The arm {name!r} has changed, and goes to the trash."
+                )
+            else:
+                refused[name] = found
+        if refused:
+            raise refusal(self._folder, self._asked, refused)
+
+    def _changed_files(self, name: str, states: list[RunState]) -> dict[str, tuple[str, str]]:
+        inputs, arm = self._inputs.get(name), self._arms[name]
+        return {
+            file: digests
+            for state in states
+            if inputs and state.commit
+            for file, digests in inputs.changed(arm, state.run.seed, state.commit.summary).items()
+        }
+
+    def _accept(self, name: str, digests: dict[str, str]) -> None:
+        old, today = self._arms[name], date.today().isoformat()
+        self._arms[name] = replace(
+            self._asked.arms[name],
+            accepted_on=list(dict.fromkeys([*old.accepted_on, today])),
+            accepted_files=old.accepted_files | digests,
+        )
+        self.correction.notes.append(f"The arm {name!r} goes on, although its code has changed.")
+
+    def _throw_away(self, name: str, reason: trash.Reason) -> None:
+        entry = trash.Entry.of(self._stored, self._states[name], reason)
+        self.correction._leaving.append(entry)
+        self._trash.insert(0, (entry, self._folder.path / "runs"))
+        self._forget(name)
+        self._places |= {run.run_id: self._folder.path / "runs" / "none" for run in entry.runs}
+
+    def _forget(self, name: str) -> None:
+        del self._arms[name]
+        for state in self._states[name]:
+            del self._runs[name, state.run.seed]
+
+    def _find_renames(self) -> None:
+        in_file = self._wishes.arms_in_file
+        gone = [name for name in self._arms if in_file is not None and name not in in_file]
+        for name in (name for name in self._asked.arms if name not in self._arms):
+            was = next(
+                (one for one in gone if self._fits(self._arms[one], self._stored.runs, one, name)),
+                None,
+            )
+            if was is not None and was in self._states:
+                gone.remove(was)
+                self._throw_away(was, "renamed")
+                self.correction.notes.append(f"The arm {was!r} is now called {name!r}.")
+                self._take_back(self._trash[0], name, {run.seed for run in self._trash[0][0].runs})
+
+    def _bring_back(self) -> None:
+        has_commit = {
+            (s.run.arm, s.run.seed) for own in self._states.values() for s in own if s.commit
+        }
+        has_commit &= self._runs.keys() - {
+            (one.run.arm, one.run.seed) for one in self.correction._returns
+        }
+        wanted: dict[str, set[int]] = {}
+        for run in self._asked.runs if self._trash else ():
+            if (run.arm, run.seed) not in has_commit:
+                wanted.setdefault(run.arm, set()).add(run.seed)
+        for name, seeds in wanted.items():
+            found = sum(
+                self._take_back(one, name, seeds)
+                for one in self._trash
+                if self._fits(one[0].arm, one[0].runs, one[0].name, name)
+            )
+            if found:
+                self.correction.notes.append(
+                    f"The arm {name!r} gets {count(found, 'run')} back from the trash."
+                )
+
+    def _fits(self, arm: ArmRecord, runs: list[RunRecord], was: str, name: str) -> bool:
+        if not is_same_computation(arm, self._asked.arms[name]):
+            return False
+        return (
+            not arm.depends_on_horizon
+            or horizons_of(runs).get(was) == horizons_of(self._asked.runs)[name]
+        )
+
+    def _take_back(self, source: tuple[trash.Entry, Path], name: str, seeds: set[int]) -> int:
+        (entry, place), returns, inputs = source, self.correction._returns, self._inputs[name]
+        before = len(returns)
+        taken = {(id(one.entry), one.old.run_id) for one in returns}
+        served = {one.run.seed for one in returns if one.run.arm == name}
+        for old in entry.runs:
+            if old.seed not in seeds - served or (id(entry), old.run_id) in taken:
+                continue
+            commit = RunFolder(place / old.run_id).latest_commit()
+            if commit is None or inputs.changed(entry.arm, old.seed, commit.summary):
+                continue
+            kept = self._runs.get((name, old.seed))
+            run_id = (
+                kept.run_id if kept else inputs.lineage.run_id(name, old.seed, old.stop.horizon)
+            )
+            self._runs[name, old.seed] = run = replace(old, arm=name, run_id=run_id)
+            self._places[run_id] = place / old.run_id
+            returns.append(_Return(run, old, entry, place))
+        if len(returns) > before:
+            self._arms[name] = self._asked.arms[name].accepting_as(entry.arm)
+        return len(returns) - before

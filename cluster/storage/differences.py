@@ -1,0 +1,115 @@
+"""How a stored arm differs from one that is asked for. Without any, they are one computation."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from groksweep.cluster.storage.record import ArmRecord
+from groksweep.cluster.storage.upgrades import is_same_fingerprint, without_caches
+from groksweep.trainables.custom.redaction import in_every_text, masked, without_home
+
+THRESHOLD = "grok_accuracy"
+"""An event, and so read from the histories: it may change."""
+
+_SHOWN_LINES = 20
+
+
+class Differences(NamedTuple):
+    settings: list[str]
+    code: list[str]
+
+    def __bool__(self) -> bool:
+        return bool(self.settings or self.code)
+
+
+def arm_differences(stored: ArmRecord, asked: ArmRecord) -> Differences:
+    # These are named only if they are own. A loop with `**keywords` may be given any.
+    absent = dict.fromkeys(("task", "model", "optimizer", "measures"))
+    if asked.is_loop:
+        absent = dict.fromkeys((*stored.settings, *asked.settings))
+    before = absent | asked.defaults | stored.asked_settings
+    settings = setting_differences(before, absent | asked.asked_settings)
+    if asked.has_kappa > stored.has_kappa:
+        settings.append("kappa: stored False, now True")
+    if (stored.kind, stored.classes) != (asked.kind, asked.classes) and not settings:
+        settings.append("it is another kind of run")
+    found = Differences(settings, code_differences(stored, asked))
+    ages = [arm.fork and arm.fork.age for arm in (stored, asked)]
+    if ages[0] != ages[1]:
+        settings.append("the age of its fork: stored {}, now {}".format(*ages))
+    elif stored.fork and asked.fork:
+        for own, lines in zip(
+            found, arm_differences(stored.fork.parent, asked.fork.parent), strict=True
+        ):
+            own += [f"before its fork, {line}" for line in lines if line not in own]
+    return found
+
+
+def is_same_computation(stored: ArmRecord, asked: ArmRecord) -> bool:
+    """Quick for arms whose settings differ, as most do."""
+    theirs, ours = stored.asked_settings, asked.asked_settings
+    for name, value in theirs.items():
+        if ours.get(name, value) != value and name != THRESHOLD and isinstance(value, int | float):
+            return False
+    return stored.method == asked.method and not arm_differences(stored, asked)
+
+
+def setting_differences(stored: dict[str, Any], asked: dict[str, Any]) -> list[str]:
+    # A setting that only `asked` has is at its default, or came with new code of the user's.
+    # An export has no home paths.
+    return [
+        f"{name}: stored {value!r}, now {asked[name]!r}"
+        for name, value in stored.items()
+        if name in asked
+        and name != THRESHOLD
+        and value != asked[name]
+        and value != in_every_text(without_home, asked[name])
+    ]
+
+
+def has_fingerprint(arm: ArmRecord, stored: str) -> bool:
+    """Say whether a run's `settings.json` was written for this code."""
+    return is_same_fingerprint(stored, arm.fingerprint)
+
+
+def code_differences(stored: ArmRecord, asked: ArmRecord) -> list[str]:
+    differences = []
+    for whose, before, now in (
+        ("the regularizer's code", stored.code, asked.code),
+        (
+            "its code" if asked.is_loop else "its own parts' code",
+            stored.other_code,
+            asked.other_code,
+        ),
+    ):
+        if before is not None and now is not None:
+            before = before if stored.details else without_caches(before, asked.details)
+            if lines := _changed_lines(before, now):
+                differences.append("\n    ".join([f"{whose}:", *lines]))
+    return differences or detail_differences(stored.details, asked.details)
+
+
+def detail_differences(stored: Mapping[str, str], asked: Mapping[str, str]) -> list[str]:
+    return [
+        "\n    ".join([f"the code of {name}:", *lines])
+        for name in stored
+        if name in asked and (lines := _changed_lines(stored[name], asked[name]))
+    ]
+
+
+def comparable(code: str) -> str:
+    """The same whether or not its values were masked, and whether or not it was exported."""
+    return without_home(masked(code))
+
+
+def _changed_lines(before: str, now: str) -> list[str]:
+    old, new = before.split("\n"), now.split("\n")
+    matcher = difflib.SequenceMatcher(
+        a=comparable(before).split("\n"), b=comparable(now).split("\n")
+    )
+    lines = []
+    for kind, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        if kind != "equal":
+            lines += [f"-{line}" for line in old[old_start:old_end]]
+            lines += [f"+{line}" for line in new[new_start:new_end]]
+    return lines[:_SHOWN_LINES]

@@ -1,0 +1,107 @@
+"""The states that forks start from: `fork_points/COMPUTATION-SEED/AGE/`, each a small run folder.
+
+Whichever run comes by such an age first keeps its state there, be it the parent or a fork. They
+only save training: a fork that finds none trains with its parent's settings up to its age.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from groksweep.cluster.storage.copying import copy_record
+from groksweep.cluster.storage.differences import THRESHOLD
+from groksweep.cluster.storage.record import ArmRecord, RunRecord, StudyRecord
+from groksweep.cluster.storage.restart import origin_of
+from groksweep.cluster.storage.run_folder import Commit, RunFolder
+from groksweep.cluster.storage.trash import FORK_POINTS
+from groksweep.trainables.custom.redaction import fingerprint
+
+
+class Start(NamedTuple):
+    age: int
+    waits_for: tuple[str, RunFolder] | None = None
+    """The id of the run that will keep this state, and where."""
+
+
+class ForkPoints:
+    def __init__(self, study: Path, record: StudyRecord) -> None:
+        self._path, self._record = study / FORK_POINTS, record
+        forks = (arm.fork for arm in record.arms.values() if arm.fork)
+        self._wanted = {(_key(fork.parent), fork.age) for fork in forks}
+
+    def on_the_way(self, run: RunRecord) -> dict[int, RunFolder]:
+        """By age: the points that the run comes by, whether or not they are there."""
+        stretches = self._record.arms[run.arm].stretches() if self._wanted else ()
+        found = {
+            age: self._folder(arm, run, age)
+            for arm, start, end in stretches
+            for own in [_key(arm)]
+            for key, age in self._wanted
+            if key == own and start < age <= end
+        }
+        return dict(sorted(found.items()))
+
+    def next_pause(self, run: RunRecord, age: int, given_up: Iterable[Path] = ()) -> int | None:
+        """Where its settings change, or where it has a state to keep."""
+        forks = {start for _, start, _ in self._record.arms[run.arm].stretches()}
+        for later, point in self.on_the_way(run).items():
+            is_lacking = not (point.commit_files() or point.path in given_up)
+            if later > age and (later in forks or is_lacking):
+                return later
+        return min((one for one in forks if one > age), default=None)
+
+    def keep(self, run: RunRecord, source: RunFolder, commit: Commit) -> None:
+        """At a point, or where the run has ended before one: its forks end there too."""
+        progress, points = commit.summary.progress, self.on_the_way(run)
+        has_ended = run.stop.ends(progress) and any(age > progress.age for age in points)
+        if has_ended or (progress.age in points and not commit.summary.unsaved):
+            stretches = self._record.arms[run.arm].stretches()
+            arm = next(arm for arm, start, _ in stretches if start < progress.age)
+            if not (point := self._folder(arm, run, progress.age)).commit_files():
+                copy_record(source, commit, point)
+
+    def furthest(self, run: RunRecord, after: int) -> tuple[RunFolder, Commit] | None:
+        """The best start for a fork, if one lies beyond this age."""
+        ours = self._record.arms[run.arm]
+        for arm, start, end in list(ours.stretches())[1:]:
+            for path in sorted(self._folder(arm, run, 0).path.parent.glob("[0-9]*"), reverse=True):
+                point = RunFolder(path)
+                if max(start, after) < int(path.name) <= end and (commit := point.latest_commit()):
+                    commit = point.watched(commit, ours.events)
+                    progress = commit.summary.progress
+                    is_usable = run.stop.ends(progress) or origin_of(point, ours.events).commit
+                    if is_usable and progress.age <= run.stop.last_age(progress):
+                        return point, commit
+        return None
+
+    def starts(self, runs: Iterable[RunRecord], ages: Mapping[str, int]) -> dict[str, Start]:
+        """By run id, so that each stretch is trained once. `ages` are those that the runs have."""
+        promised: dict[Path, str] = {}
+        starts = {}
+        for run in sorted(runs, key=self._fork_age):
+            start, points = Start(ages[run.run_id]), self.on_the_way(run)
+            for age, point in points.items():
+                is_coming = point.path in promised
+                if start.age < age <= self._fork_age(run) and (is_coming or point.commit_files()):
+                    start = Start(age, (promised[point.path], point) if is_coming else None)
+            for age, point in points.items():
+                if age > start.age and not point.commit_files():
+                    promised.setdefault(point.path, run.run_id)
+            starts[run.run_id] = start
+        return starts
+
+    def _fork_age(self, run: RunRecord) -> int:
+        return next(self._record.arms[run.arm].stretches())[1]
+
+    def _folder(self, arm: ArmRecord, run: RunRecord, age: int) -> RunFolder:
+        horizon = f"-{run.stop.horizon}" * arm.depends_on_horizon
+        return RunFolder(self._path / f"{_key(arm)}-{run.seed}{horizon}" / f"{age:09d}")
+
+
+def _key(arm: ArmRecord) -> str:
+    settings = {name: value for name, value in arm.settings.items() if name != THRESHOLD}
+    before = arm.fork and [arm.fork.age, _key(arm.fork.parent)]
+    return fingerprint(
+        json.dumps([settings, arm.fingerprint, arm.has_kappa, before], sort_keys=True)
+    )

@@ -1,0 +1,190 @@
+"""Find, in any study of a results folder, runs that have computed what others are to train."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from groksweep.cluster.storage.arm_code import OwnInputs
+from groksweep.cluster.storage.copying import copy_by_products, take_over
+from groksweep.cluster.storage.differences import has_fingerprint, is_same_computation
+from groksweep.cluster.storage.record import ArmRecord, RunRecord, StudyRecord
+from groksweep.cluster.storage.run_folder import Commit, RunFolder
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm, run_state
+from groksweep.trainables.custom.own_state import is_in_checkpoint
+from groksweep.trainables.errors import InputError
+
+Conditions = Callable[[Mapping[str, str]], bool]
+"""Whether a run that was trained under these has the bits that it would get now."""
+
+
+@dataclass(frozen=True)
+class _Donor:
+    study: str
+    arm: ArmRecord
+    run: RunRecord
+    folder: RunFolder
+
+
+@dataclass(frozen=True)
+class Offer:
+    run: RunRecord
+    commit: Commit
+    """As if it had been watched for the run's events."""
+    is_final: bool
+    _donor: _Donor
+
+    @property
+    def source(self) -> RunFolder:
+        return self._donor.folder
+
+    @property
+    def study(self) -> str:
+        return self._donor.study
+
+    def accept(self, target: RunFolder, arm: ArmRecord) -> bool:
+        """False if the donor has changed meanwhile. The run is then trained."""
+        if not _is_as_recorded(self._donor):
+            return False
+        target.start(self.run.identity(arm))
+        if self.is_final:  # first, since nothing looks at a run again once it is finished
+            copy_by_products(self.source, target)
+        return take_over(self.source, self.commit, target)
+
+
+class Market:
+    """The runs of all studies beside `folder`, and of its own `record`."""
+
+    def __init__(self, folder: StudyFolder, record: StudyRecord, fits: Conditions) -> None:
+        self._folder, self._record, self._fits = folder, record, fits
+        self._arms: list[tuple[StudyFolder, ArmRecord, dict[int, RunRecord]]] = []
+        for study, stored in self._studies():
+            runs: defaultdict[str, dict[int, RunRecord]] = defaultdict(dict)
+            for run in stored.runs:
+                runs[run.arm][run.seed] = run
+            self._arms += [(study, stored.arms[name], by_seed) for name, by_seed in runs.items()]
+
+    def offers(self, states: Sequence[RunState], inputs: Mapping[str, OwnInputs]) -> list[Offer]:
+        """For each run, the furthest commit that it can take, if that is beyond its own."""
+        found: list[Offer] = []
+        for name, own in by_arm(states).items():
+            alike = list(self._alike(self._record.arms[name]))
+            for state in own:
+                donors = (
+                    (_Donor(study.name, arm, run, study.run_folder(run)), after, until)
+                    for study, arm, runs, after, until in alike
+                    if (run := runs.get(state.run.seed))
+                )
+                found += filter(None, [self._best(state, donors, inputs[name])])
+        return found
+
+    def _studies(self) -> Iterator[tuple[StudyFolder, StudyRecord]]:
+        yield self._folder, self._record
+        for study in StudyFolder.all_in(self._folder.results):
+            with suppress(InputError):  # damaged, or of a newer format
+                if study.name != self._folder.name:
+                    yield study, study.read()
+
+    def _alike(
+        self, ours: ArmRecord
+    ) -> Iterator[tuple[StudyFolder, ArmRecord, dict[int, RunRecord], int, float]]:
+        """Yield the arms that compute the same between two ages."""
+        for study, arm, runs in self._arms:
+            for theirs, _, their_end in arm.stretches():
+                for stretch, start, end in ours.stretches():
+                    if _is_exchangeable(theirs, stretch) and not (
+                        arm.accepted_on or ours.accepted_on
+                    ):
+                        yield study, arm, runs, start, min(end, their_end)
+
+    def _best(
+        self, state: RunState, donors: Iterator[tuple[_Donor, int, float]], inputs: OwnInputs
+    ) -> Offer | None:
+        own, best = self._folder.run_folder(state.run).path, None
+        reached, too_far = state.progress.age, state.run.stop.horizon + 1
+        for donor, after, until in donors:
+            is_scheduled = donor.arm.depends_on_horizon
+            if donor.folder.path == own or (
+                is_scheduled and donor.run.stop.horizon != state.run.stop.horizon
+            ):
+                continue
+            # Names are quick to read, and commits are not.
+            for age in _ages(donor.folder):
+                if not (max(after, reached) < age < too_far and age <= until):
+                    continue
+                commit = self._commit_at(donor, age, state)
+                if commit and age > state.run.stop.last_age(commit.summary.progress):
+                    too_far = age
+                elif commit and (offer := self._offer(state, donor, commit, inputs)):
+                    best, reached = offer, age
+                    if offer.is_final:
+                        return offer
+        return best
+
+    def _commit_at(self, donor: _Donor, age: int, state: RunState) -> Commit | None:
+        """Unless it has other bits than training would give now."""
+        commit = donor.folder.commit_at(age)
+        if commit is None or commit.summary.is_mixed or not self._fits(commit.summary.conditions):
+            return None
+        if not commit.history.begins(donor.folder.history_bytes(commit)):
+            return None
+        watched = donor.folder.watched(commit, self._record.arms[state.run.arm].events)
+        return run_state(self._record, state.run, watched, crashed=False).commit
+
+    def _offer(
+        self, state: RunState, donor: _Donor, commit: Commit, inputs: OwnInputs
+    ) -> Offer | None:
+        arm, summary = self._record.arms[state.run.arm], commit.summary
+        progress, settings = summary.progress, inputs.lineage.at(summary.progress.age)
+        is_final = state.run.stop.ends(progress)
+        if summary.numerics_version != settings.numerics_version or not _is_as_recorded(donor):
+            return None
+        if inputs.changed(arm, state.run.seed, summary) or not _is_whole(donor, commit, arm):
+            return None
+        if is_final and not (arm.kind.is_quickly_evaluated and not settings.own_parts):
+            # Its last evaluation, or the lines after its loop, come only where it has ended itself.
+            theirs = donor.folder.watched(commit, donor.arm.events).summary.progress
+            if not donor.run.stop.ends(theirs):
+                return None
+        if summary.unsaved:
+            return Offer(state.run, commit, is_final, donor) if is_final else None
+        if settings.own_parts and not is_in_checkpoint(donor.folder.tensors(commit)):
+            return None  # own code could go wrong in formats 1 to 3
+        return Offer(state.run, commit, is_final, donor)
+
+
+def _is_exchangeable(theirs: ArmRecord, ours: ArmRecord) -> bool:
+    if theirs.has_kappa != ours.has_kappa or not is_same_computation(theirs, ours):
+        return False
+    return not (ours.code or ours.other_code) or theirs.fingerprint == ours.fingerprint
+
+
+def _ages(folder: RunFolder) -> list[int]:
+    with suppress(OSError):
+        names = os.listdir(folder.checkpoints)  # noqa: PTH208
+        return sorted(
+            (int(n[:9]) for n in names if n[9:] == ".json" and n[:9].isdigit()), reverse=True
+        )
+    return []
+
+
+def _is_as_recorded(donor: _Donor) -> bool:
+    """Its study may have replaced it since its record was read."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        stored = json.loads((donor.folder.path / "settings.json").read_bytes())
+        return has_fingerprint(donor.arm, stored["fingerprint"])
+    return False
+
+
+def _is_whole(donor: _Donor, commit: Commit, arm: ArmRecord) -> bool:
+    """An export has no weights, snapshots can be pruned, and κ may have been switched off."""
+    if not donor.folder.has_tensors(commit):
+        return False
+    kept = {int(file.stem) for file in donor.folder.snapshot_files()} if arm.snapshots else set()
+    has_had_kappa = b'"kappa"' in donor.folder.history_bytes(commit).partition(b"\n")[0]
+    return (
+        kept.issuperset(arm.snapshots.before(commit.summary.progress.step))
+        and has_had_kappa <= arm.has_kappa
+    )

@@ -1,0 +1,100 @@
+"""Arms that were taken out of a study: `trash/N/`, with `arm.json` and the runs' folders.
+
+`arm.json` is written first, the runs are moved one by one, and `study.json` changes last. A kill
+in between leaves runs here that the study still lists, and those come back like any others.
+Emptying the trash keeps each `arm.json`, since the report names what was removed.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from datetime import date
+from pathlib import Path
+from typing import Literal
+
+from groksweep.cluster.storage.atomic import move, write_json
+from groksweep.cluster.storage.differences import is_same_computation
+from groksweep.cluster.storage.record import FORMAT_VERSION, ArmRecord, RunRecord, StudyRecord
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+
+TRASH, MANIFEST = "trash", "arm.json"
+FORK_POINTS = "fork_points"
+
+Reason = Literal["removed", "replaced", "renamed"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    arm: ArmRecord
+    runs: list[RunRecord]
+    trained: list[int]
+    """The seeds that had a checkpoint."""
+    reason: Reason
+    day: str
+
+    @classmethod
+    def of(cls, record: StudyRecord, states: Sequence[RunState], reason: Reason) -> "Entry":
+        name, runs = states[0].run.arm, [state.run for state in states]
+        trained = [state.run.seed for state in states if state.commit]
+        return cls(name, record.arms[name], runs, trained, reason, date.today().isoformat())
+
+
+def entries(folder: StudyFolder) -> dict[Path, Entry]:
+    """By their folders, the latest first."""
+    found = {}
+    for file in sorted(folder.path.glob(f"{TRASH}/*/{MANIFEST}"), reverse=True):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            content = json.loads(file.read_bytes())
+            del content["format_version"]
+            content["arm"] = ArmRecord.from_json(content["arm"])
+            content["runs"] = list(map(RunRecord.from_json, content["runs"]))
+            found[file.parent] = Entry(**content)
+    return found
+
+
+def throw_away(folder: StudyFolder, entry: Entry) -> Path:
+    """Call it under the lock, and before `study.json` is written without these runs."""
+    place = new_place(folder)
+    write_json(place / MANIFEST, {"format_version": FORMAT_VERSION, **asdict(entry)})
+    for run in entry.runs:
+        if (path := folder.run_folder(run).path).exists():
+            move(path, place / "runs" / run.run_id)
+    return place
+
+
+def new_place(folder: StudyFolder) -> Path:
+    numbers = (int(one.name) for one in folder.path.glob(f"{TRASH}/[0-9]*") if one.name.isdigit())
+    place = folder.path / TRASH / f"{max(numbers, default=0) + 1:05d}"
+    place.mkdir(parents=True)
+    return place
+
+
+def contents(folder: StudyFolder, record: StudyRecord) -> Iterator[Path]:
+    """What emptying the trash deletes. A run that the study still lacks is to come back."""
+    lacking = [run for run in record.runs if not folder.run_folder(run).commit_files()]
+    known = entries(folder)
+    for place in sorted(folder.path.glob(f"{TRASH}/*")):
+        entry = known.get(place)
+        fitting = (
+            r for r in lacking if entry and is_same_computation(entry.arm, record.arms[r.arm])
+        )
+        seeds = {run.seed for run in fitting}
+        wanted = {run.run_id for run in entry.runs if run.seed in seeds} if entry else set()
+        yield from (path for path in sorted(place.glob("runs/*")) if path.name not in wanted)
+        yield from (path for path in place.glob("*") if path.name not in (MANIFEST, "runs"))
+
+
+def dropped(folder: StudyFolder, record: StudyRecord) -> list[tuple[Entry, int]]:
+    """Each entry that had results which the study now lacks, with their number."""
+    found, held = [], {(run.arm, run.seed) for run in record.runs}
+    named: list[Entry] = []
+    for entry in entries(folder).values():
+        same = [name for name, arm in record.arms.items() if is_same_computation(entry.arm, arm)]
+        later = (one for one in named if is_same_computation(entry.arm, one.arm))
+        seeds = set(entry.trained).difference(*(one.trained for one in later))
+        if lost := [seed for seed in seeds if not any((name, seed) in held for name in same)]:
+            found.append((entry, len(lost)))
+            named.append(entry)
+    return found[::-1]

@@ -1,0 +1,73 @@
+"""The real driver, store and worker in this process, without Ray and MLflow."""
+
+from contextlib import contextmanager
+from types import SimpleNamespace
+from unittest import mock
+
+from groksweep.cluster.execution import life_cycle
+from groksweep.cluster.execution.store import Store
+from groksweep.cluster.execution.worker import Terms, Worker
+from groksweep.sweeps.commands import removing
+from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing
+from groksweep.sweeps.commands.run import reserved_sweep
+from groksweep.sweeps.design.options import Options
+
+
+class Counting:
+    """The worker's line to the store. It counts the units of age that are trained."""
+
+    def __init__(self, store):
+        self.store, self.unwanted, self.trained, self._ages = store, store.heartbeat, 0, {}
+
+    def ask(self, method, *arguments):
+        answer = getattr(self.store, method)(*arguments)
+        if method == "begin" and answer:
+            self._ages[arguments[0]] = (
+                answer.checkpoint.summary.progress.age if answer.checkpoint else 0
+            )
+        if method == "commit":
+            age = arguments[2].summary.progress.age
+            self.trained += age - self._ages[arguments[0]]
+            self._ages[arguments[0]] = age
+        return answer
+
+
+def swept(results, study, *, pack_width=1, **options):
+    """Return the `folder`, the `notices`, and how many epochs or steps were `trained`."""
+    done = SimpleNamespace(notices=[], trained=0, needed_ray=False)
+
+    def train(sweep, work, claim, tracker, watcher):
+        store = Store(sweep.folder.live(), claim.token, work.record, dict(work.recipes))
+        runs = sorted(work._untrained, key=lambda run: sweep.lineages[run.arm].age)
+        line, terms = Counting(store), Terms(device="cpu", commit_seconds=60, pack_width=pack_width)
+        for arm in dict.fromkeys(run.arm for run in runs):
+            worker = Worker(line, [run.run_id for run in runs if run.arm == arm], terms)
+            while not worker.is_done:
+                worker.work()
+        done.trained, done.needed_ray = line.trained, True
+        done.notices += store.news(False).notices
+
+    with (
+        mock.patch.object(life_cycle, "_train", train),
+        mock.patch.object(life_cycle, "Tracker", _Untracked),
+        reserved_sweep(study, Options(dir=results, device="cpu", **options)) as sweep,
+    ):
+        rehearse_what_is_missing(sweep)
+        sweep.run(SimpleNamespace(notice=done.notices.append))
+    done.folder = sweep.folder.live()
+    return done
+
+
+@contextmanager
+def without_views():
+    """`rm` then updates neither the report nor MLflow, which take seconds."""
+    with mock.patch.multiple(removing, Tracker=_Untracked, current_report=mock.DEFAULT):
+        yield
+
+
+class _Untracked:
+    def __init__(self, folder, record, *others):
+        self.record = record
+
+    def close(self, *, in_a_hurry):
+        pass
