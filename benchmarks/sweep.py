@@ -22,19 +22,19 @@ SEEDS = 4
 ROOT = Path(__file__).parents[1]
 TIMED_COMPARISON = """
 import sys, time
-import groksweep.cluster.execution.recipes
+from groksweep.trainables import runs
 from groksweep.sweeps.comparison import STUDY, main
 
 LOG = sys.argv.pop(1)
 
-class TimedRun(groksweep.cluster.execution.recipes.Run):
+class TimedRun(runs.Run):
     def advance(self, *arguments):
         started = time.time()
         super().advance(*arguments)
         with open(LOG, "a") as log:
             print(started, time.time(), file=log)
 
-groksweep.cluster.execution.recipes.Run = TimedRun
+runs.Lineage.start = lambda self, seed, **keywords: TimedRun(self.settings, seed, **keywords)
 main(STUDY)
 """
 

@@ -15,6 +15,10 @@ class LastingError(InputError):
     """A fault of the user's code that another attempt would only repeat."""
 
 
+class AfterTheLoopError(RuntimeError):
+    """A user's function has failed in the lines after its loop. Its training is whole."""
+
+
 class MachineError(RuntimeError):
     """This machine can train no run at all, so another attempt would be in vain."""
 

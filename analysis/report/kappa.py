@@ -39,10 +39,13 @@ def kappa_section(results: StudyResults) -> Section:
     contrasts = None
     if unforked := [arm for arm, (_, time) in results.fork_times.items() if time >= when]:
         notes.append(NotGiven(f"At {age}, these are still their parents: {listing(unforked)}."))
-    compared = runs[~runs["arm"].isin({*unforked} - {results.control})]
+    parents = {arm: parent for arm, (parent, _) in results.forks.items() if arm not in unforked}
+    compared = runs[~runs["arm"].isin({*unforked} - {results.control, *parents.values()})]
     if not results.provisional and not results.one_seed and len(results.arms) - len(unforked) > 1:
         try:
-            contrasts = compare_column(compared, column=LOG_KAPPA, control=results.control)
+            contrasts = compare_column(
+                compared, column=LOG_KAPPA, control=results.control, parents=parents
+            )
             notes += contrasts.warnings
         except DataError as error:
             notes.append(NotGiven(f"The arms are not compared. {error}"))
@@ -91,27 +94,34 @@ def _kappa_table(
         for arm, rows in runs.groupby("arm", sort=False)
     ]
     tests = (f"ratio to {contrasts.control}", "permutation p") if contrasts else ()
+    others = (
+        f" That of {arm} is to its parent, {one.against}."
+        for arm, one in (contrasts.arms.items() if contrasts else ())
+        if contrasts and one.against != contrasts.control
+    )
     return Table(
         f"κ at {age}",
         ("arm", "κ" if one_seed else "median κ", *tests, *GROUPS),
         rows,
         "A run's κ is the geometric mean over its matrices; the last four columns are "
         + ("by layer group." if one_seed else _MEDIANS)
-        + (" The ratio is paired by seed, and p has Holm's correction." if contrasts else ""),
+        + (" The ratio is paired by seed, and p has Holm's correction." if contrasts else "")
+        + "".join(others),
     )
 
 
 def _findings(contrasts: ColumnContrasts, age: str) -> list[str]:
     ranked = sorted(contrasts.arms.items(), key=lambda item: item[1].difference.value)
     if len(ranked) < ONE_BY_ONE:
-        return [_finding(arm, contrast, contrasts.control, age) for arm, contrast in ranked]
+        return [_finding(arm, contrast, age) for arm, contrast in ranked]
     return [
-        f"{end} κ of all. {_finding(arm, contrast, contrasts.control, age)}"
+        f"{end} κ of all. {_finding(arm, contrast, age)}"
         for end, (arm, contrast) in (("Lowest", ranked[0]), ("Highest", ranked[-1]))
     ]
 
 
-def _finding(arm: str, contrast: ColumnContrast, control: str, age: str) -> str:
+def _finding(arm: str, contrast: ColumnContrast, age: str) -> str:
+    control = contrast.against
     ratio, p = ratio_of(contrast.difference), contrast.permutation.holm_p
     if p <= ALPHA and ratio.excludes(1):
         verdict = f"{arm} {'lowers' if ratio.value < 1 else 'raises'} κ"

@@ -142,6 +142,10 @@ class StudyResults:
         """Times are compared in steps where epochs differ in length."""
         return self.epoch_name if self.has_equal_epochs else "step"
 
+    def control_of(self, arm: str) -> str:
+        """A fork's is its parent."""
+        return self.forks[arm][0] if arm in self.forks else self.control
+
     def method_of(self, arm: str) -> str:
         """As in `runs.csv`: a loop that has none goes by its function's name."""
         return str(self.settings[arm].get("method", self.settings[arm].get("train")))

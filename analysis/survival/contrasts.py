@@ -69,6 +69,7 @@ class TimeContrasts:
 class ColumnContrast:
     """An arm's mean minus the control's: over `pairs` seeds, or by Welch's method if that is 0."""
 
+    against: str
     pairs: int
     difference: Estimate
     permutation: PermutationTest
@@ -163,11 +164,28 @@ def compare_pairs(
 
 
 def compare_column(
-    runs: pd.DataFrame, *, column: str, control: str, random_seed: int = 0
+    runs: pd.DataFrame,
+    *,
+    column: str,
+    control: str,
+    random_seed: int = 0,
+    parents: Mapping[str, str] | None = None,
 ) -> ColumnContrasts:
-    """Compare each arm's mean of `column` with the control's, paired by seed where possible."""
+    """Compare each arm's mean of `column` with the control's, paired by seed where possible.
+
+    The arms in `parents` are compared with those instead.
+    """
     warnings: list[Caveat] = []
-    comparisons = pair_arms(with_values(runs, ["arm", column], warnings), control, warnings)
+    runs, parents = with_values(runs, ["arm", column], warnings), parents or {}
+    unforked = runs[~runs["arm"].isin(parents.keys() - {control})]
+    has_others = unforked["arm"].nunique() > 1 or not parents
+    comparisons = pair_arms(unforked, control, warnings) if has_others else {}
+    comparisons.pop(parents.get(control, control), None)
+    for arm, parent in parents.items():
+        if (pair := runs[runs["arm"].isin([arm, parent])])["arm"].nunique() == 2:
+            comparisons |= pair_arms(pair, parent, warnings)
+    if not comparisons:
+        raise DataError("No arm has a value beside its control.")
     tests = holm(
         [c.test(c.runs[column].to_numpy(float), random_seed) for c in comparisons.values()]
     )
@@ -178,7 +196,7 @@ def compare_column(
         )
         scale = float(np.abs(second).max())
         difference = mean(first - second, scale=scale) if c.pairs else _welch(first, second, scale)
-        arms[arm] = ColumnContrast(c.pairs, difference, test)
+        arms[arm] = ColumnContrast(parents.get(arm, control), c.pairs, difference, test)
     warnings += _resolution_warnings(tests)
     warnings += _interval_warnings({arm: c.difference for arm, c in arms.items()})
     return ColumnContrasts(control, column, arms, tuple(warnings))

@@ -14,6 +14,7 @@ from groksweep.cluster.machines.slots import Machines
 from groksweep.cluster.storage.arm_code import OwnInputs
 from groksweep.cluster.storage.correction import Correction, Wishes, corrected
 from groksweep.cluster.storage.extension import extended
+from groksweep.cluster.storage.fork_points import ForkPoints
 from groksweep.cluster.storage.provenance import Provenance
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.sharing import Market, Offer
@@ -46,6 +47,12 @@ class Outlook:
         record, offers = extended(folder, asked), []
         if unfinished := [s for s in asked_states(folder, record, asked) if not s.outcome.finished]:
             offers = Market(folder, record, partial(_fits, machines)).offers(unfinished, inputs)
+            points = ForkPoints(folder.path, record)
+            correction.outdates_points |= any(
+                inputs[run.arm].changed(record.arms[run.arm], run.seed, commit.summary)
+                for run in (state.run for state in unfinished if lineages[state.run.arm].own_parts)
+                for commit in points.commits(run)
+            )
         for offer in offers:
             folder.assume_commit(offer.run, offer.source, offer.commit)
         return cls(record, asked_states(folder, record, asked), correction, offers)

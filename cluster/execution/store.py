@@ -259,7 +259,10 @@ class Store:
         """End an attempt that found its checkpoint to lack state of the user's code."""
         if self._current(run_id, token) is not None:
             age, run = self._attempts.pop(run_id).progress.age, self._runs[run_id]
-            if self._forks_at(run, age):
+            # A fork has to resume at its age, so it would only come here again.
+            if self._forks_at(run, age) or (
+                self._record.arms[run.arm].fork and run_id in self._starting_again
+            ):
                 self._give_up(run, f"It cannot fork: {unsaved}.")
                 return
             self._starting_again.add(run_id)

@@ -23,7 +23,12 @@ from groksweep.trainables.cache import cache_folder
 from groksweep.trainables.custom.redaction import without_secrets
 from groksweep.trainables.custom.user_code import described, users_lines, users_place
 from groksweep.trainables.custom.watchdog import listeners
-from groksweep.trainables.errors import CannotResumeError, LastingError, MachineError
+from groksweep.trainables.errors import (
+    AfterTheLoopError,
+    CannotResumeError,
+    LastingError,
+    MachineError,
+)
 from groksweep.trainables.progress import Stop
 
 if TYPE_CHECKING:
@@ -197,7 +202,11 @@ class Worker:
                 self._commit_what_is_due()
                 return attempt in self._open and not attempt.is_fused
 
-            attempt.run.train_to(attempt.stop, seconds, goes_on)
+            try:
+                attempt.run.train_to(attempt.stop, seconds, goes_on)
+            except AfterTheLoopError as error:
+                traceback.print_exception(error.__cause__)
+                self._line.ask("notice", f"The training is kept, but after the loop: {error}")
 
     def _commit_what_is_due(self) -> None:
         beats = [Heartbeat(one.run_id, one.token, one.run.progress) for one in self._open]

@@ -29,7 +29,10 @@ _DRIVER_ENVIRONMENT = {
     # Tune's experiment state is scratch, and saving it takes longer with every trial.
     "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
 }
-_WORKER_ENVIRONMENT = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}  # makes cuBLAS repeatable
+_WORKER_ENVIRONMENT = {
+    "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # makes cuBLAS repeatable
+    "PYTHONHASHSEED": "0",  # or a user's `enumerate(set(text))` would differ between workers
+}
 _SETTLING_SECONDS = 0.5
 _LONGEST_TEMP_PATH = 22
 """Ray's socket paths add over 80 characters to it, and may have 103 in all."""

@@ -39,9 +39,7 @@ def take_over(source: RunFolder, commit: Commit, target: RunFolder) -> bool:
     discard((restart := restart_of(target)).path)
     if not copy_record(source, commit, restart):
         return False
-    if (
-        own := target.latest_commit()
-    ) is None or own.summary.progress.age <= commit.summary.progress.age:
+    if (own := target.latest_commit()) is None or own.age <= commit.age:
         swap(target)
     return True
 

@@ -4,7 +4,7 @@ Deciding writes nothing. The folder's reading then assumes the result, so that `
 by the same.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
@@ -17,7 +17,7 @@ from groksweep.cluster.storage.atomic import move, write_json
 from groksweep.cluster.storage.differences import Differences, is_same_computation
 from groksweep.cluster.storage.extension import changes_to, refusal, stored_study
 from groksweep.cluster.storage.horizons import horizons_of
-from groksweep.cluster.storage.record import ArmRecord, RunRecord, StudyRecord
+from groksweep.cluster.storage.record import ArmRecord, ForkRecord, RunRecord, StudyRecord
 from groksweep.cluster.storage.run_folder import RunFolder
 from groksweep.cluster.storage.study_folder import (
     DamagedStudyError,
@@ -48,10 +48,11 @@ class _Return(NamedTuple):
 class Correction:
     notes: list[str] = field(default_factory=list)
     """What the user should be told."""
+    outdates_points: bool = False
+    """Whether the states that are kept for forks may have come from other code or files."""
     _leaving: list[trash.Entry] = field(default_factory=list)
     _returns: list[_Return] = field(default_factory=list)
     _is_damaged: bool = False
-    _has_new_code: bool = False
 
     def __bool__(self) -> bool:
         return bool(self.notes)
@@ -61,7 +62,7 @@ class Correction:
         if self._is_damaged:
             move(folder.path / "study.json", trash.new_place(folder) / "study.json")
         places = {id(entry): trash.throw_away(folder, entry) for entry in self._leaving}
-        if self._has_new_code and (points := folder.path / trash.FORK_POINTS).exists():
+        if self.outdates_points and (points := folder.path / trash.FORK_POINTS).exists():
             move(points, trash.new_place(folder) / trash.FORK_POINTS)
         # Before the runs come back, or the old record could take them for its own.
         folder.write(record)
@@ -98,8 +99,9 @@ class _Decision:
         self._runs = {(run.arm, run.seed): run for run in self._stored.runs}
         self._places: dict[str, Path] = {}
         self._trash = [(entry, place / "runs") for place, entry in trash.entries(folder).items()]
+        self._new_names = dict(self._renames())
         self._settle_changes()
-        self._find_renames()
+        self._rename()
         self._bring_back()
         if self.correction:
             runs = list(self._runs.values())
@@ -118,8 +120,11 @@ class _Decision:
 
     def _settle_changes(self) -> None:
         changes = changes_to(self._stored, self._asked) if self._arms else {}
+        changes = {name: found for name, found in changes.items() if name not in self._new_names}
         refused = {}
         for name, states in self._states.items():
+            if name not in self._arms:
+                continue
             if not any(state.commit for state in states):
                 if name in changes:
                     self._forget(name)
@@ -128,21 +133,18 @@ class _Decision:
             found.code.extend(f"another {file}, which its code uses" for file in files)
             if not found:
                 continue
-            self.correction._has_new_code = True
+            self.correction.outdates_points = True
             if self._wishes.accept_code_changes and not found.settings:
                 self._accept(name, dict(files.values()))
             elif self._wishes.replace:
-                self._throw_away(name, "replaced")
-                self.correction.notes.append(
-                    f"The arm {name!r} has changed, and goes to the trash."
-                )
+                self._replace(name)
             else:
                 refused[name] = found
         if refused:
             raise refusal(self._folder, self._asked, refused)
 
     def _changed_files(self, name: str, states: list[RunState]) -> dict[str, tuple[str, str]]:
-        inputs, arm = self._inputs.get(name), self._arms[name]
+        inputs, arm = self._inputs.get(self._new_names.get(name, name)), self._arms[name]
         return {
             file: digests
             for state in states
@@ -153,14 +155,23 @@ class _Decision:
     def _accept(self, name: str, digests: dict[str, str]) -> None:
         old, today = self._arms[name], date.today().isoformat()
         self._arms[name] = replace(
-            self._asked.arms[name],
+            self._asked.arms[self._new_names.get(name, name)],
             accepted_on=list(dict.fromkeys([*old.accepted_on, today])),
             accepted_files=old.accepted_files | digests,
         )
         self.correction.notes.append(f"The arm {name!r} goes on, although its code has changed.")
 
+    def _replace(self, name: str) -> None:
+        """Its forks go too. Those that are asked for have changed with it."""
+        self._throw_away(name, "replaced")
+        self.correction.notes.append(f"The arm {name!r} has changed, and goes to the trash.")
+        for other, arm in list(self._arms.items()):
+            is_left_out = other not in self._asked.arms and other in self._arms
+            if is_left_out and arm.fork and arm.fork.arm == name:
+                self._replace(other)
+
     def _throw_away(self, name: str, reason: trash.Reason) -> None:
-        entry = trash.Entry.of(self._stored, self._states[name], reason)
+        entry = trash.Entry.of(self._arms[name], self._states[name], reason)
         self.correction._leaving.append(entry)
         self._trash.insert(0, (entry, self._folder.path / "runs"))
         self._forget(name)
@@ -171,27 +182,35 @@ class _Decision:
         for state in self._states[name]:
             del self._runs[name, state.run.seed]
 
-    def _find_renames(self) -> None:
+    def _renames(self) -> Iterator[tuple[str, str]]:
+        """Yield each stored arm that the file has under a new name, with that."""
         in_file = self._wishes.arms_in_file
-        gone = [name for name in self._arms if in_file is not None and name not in in_file]
+        gone = [name for name in self._states if in_file is not None and name not in in_file]
         for name in (name for name in self._asked.arms if name not in self._arms):
-            was = next(
-                (one for one in gone if self._fits(self._arms[one], self._stored.runs, one, name)),
-                None,
+            fitting = (
+                was for was in gone if self._fits(was, self._arms[was], self._stored.runs, name)
             )
-            if was is not None and was in self._states:
+            if (was := next(fitting, None)) is not None:
                 gone.remove(was)
+                yield was, name
+
+    def _rename(self) -> None:
+        for was, name in self._new_names.items():
+            if was in self._arms:
                 self._throw_away(was, "renamed")
                 self.correction.notes.append(f"The arm {was!r} is now called {name!r}.")
-                self._take_back(self._trash[0], name, {run.seed for run in self._trash[0][0].runs})
+                self._take_back(self._trash[0], name, {s.run.seed for s in self._states[was]})
+        self._arms = {name: self._with_new_names(arm) for name, arm in self._arms.items()}
+
+    def _with_new_names(self, arm: ArmRecord) -> ArmRecord:
+        if not (fork := arm.fork):
+            return arm
+        parent = self._new_names.get(fork.arm, fork.arm)
+        return replace(arm, fork=ForkRecord(parent, fork.age, self._with_new_names(fork.parent)))
 
     def _bring_back(self) -> None:
-        has_commit = {
-            (s.run.arm, s.run.seed) for own in self._states.values() for s in own if s.commit
-        }
-        has_commit &= self._runs.keys() - {
-            (one.run.arm, one.run.seed) for one in self.correction._returns
-        }
+        states = (state for own in self._states.values() for state in own if state.commit)
+        has_commit = {(state.run.arm, state.run.seed) for state in states} & self._runs.keys()
         wanted: dict[str, set[int]] = {}
         for run in self._asked.runs if self._trash else ():
             if (run.arm, run.seed) not in has_commit:
@@ -200,20 +219,19 @@ class _Decision:
             found = sum(
                 self._take_back(one, name, seeds)
                 for one in self._trash
-                if self._fits(one[0].arm, one[0].runs, one[0].name, name)
+                if self._fits(one[0].name, one[0].arm, one[0].runs, name)
             )
             if found:
                 self.correction.notes.append(
                     f"The arm {name!r} gets {count(found, 'run')} back from the trash."
                 )
 
-    def _fits(self, arm: ArmRecord, runs: list[RunRecord], was: str, name: str) -> bool:
+    def _fits(self, was: str, arm: ArmRecord, runs: list[RunRecord], name: str) -> bool:
+        """Whether a stored arm computes what the one of this `name` is asked to."""
         if not is_same_computation(arm, self._asked.arms[name]):
             return False
-        return (
-            not arm.depends_on_horizon
-            or horizons_of(runs).get(was) == horizons_of(self._asked.runs)[name]
-        )
+        before, now = horizons_of(runs).get(was), horizons_of(self._asked.runs)[name]
+        return before == now or not arm.depends_on_horizon
 
     def _take_back(self, source: tuple[trash.Entry, Path], name: str, seeds: set[int]) -> int:
         (entry, place), returns, inputs = source, self.correction._returns, self._inputs[name]

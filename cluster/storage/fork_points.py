@@ -5,7 +5,7 @@ only save training: a fork that finds none trains with its parent's settings up 
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,6 +74,12 @@ class ForkPoints:
                     if is_usable and progress.age <= run.stop.last_age(progress):
                         return point, commit
         return None
+
+    def commits(self, run: RunRecord) -> Iterator[Commit]:
+        """Of all the points that a fork could start from."""
+        for arm, _, _ in list(self._record.arms[run.arm].stretches())[1:]:
+            for path in self._folder(arm, run, 0).path.parent.glob("[0-9]*"):
+                yield from filter(None, [RunFolder(path).latest_commit()])
 
     def starts(self, runs: Iterable[RunRecord], ages: Mapping[str, int]) -> dict[str, Start]:
         """By run id, so that each stretch is trained once. `ages` are those that the runs have."""

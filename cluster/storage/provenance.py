@@ -60,15 +60,9 @@ def _git_state(file: Path) -> tuple[str | None, bool | None]:
 
     try:
         commit = git("rev-parse", "HEAD")
-        own = git(
-            "status",
-            "--porcelain",
-            "--ignored",
-            "--untracked-files=all",
-            "--",
-            f":(literal){file.name}",
-        )
-        others = git("status", "--porcelain", "--untracked-files=no", "--", ":/*.py")
+        changes = "status", "--porcelain"
+        own = git(*changes, "--ignored", "--untracked-files=all", "--", f":(literal){file.name}")
+        others = git(*changes, "--untracked-files=no", "--", ":/*.py")
     except (OSError, subprocess.SubprocessError):
         return None, None
     return (None, None) if own.startswith("!!") else (commit, bool(own or others))

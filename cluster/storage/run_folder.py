@@ -7,8 +7,10 @@ of the tensors beside it and of the history up to that age. Snapshots are never 
 import hashlib
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -22,6 +24,7 @@ from groksweep.trainables.progress import Progress, Unit
 
 KEPT_COMMITS = 2
 MAX_OUTPUT_BYTES = 10**6
+_COMMIT = re.compile(r"\d{9}\.json")
 _CUT = b"[Earlier output was dropped.]\n"
 PASSED = "passed"
 """Holds the record while it takes an older one's place: see `groksweep.cluster.storage.restart`."""
@@ -47,14 +50,27 @@ class Commit:
     history: Prefix
     tensors_sha256: str
 
+    @property
+    def age(self) -> int:
+        return self.summary.progress.age
+
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.crash_file = path / "crash.txt"
-        self.history_file = path / "history.jsonl"
         self.checkpoints = path / "checkpoints"
-        self.snapshots = path / "snapshots"
+
+    @property
+    def crash_file(self) -> Path:
+        return self.path / "crash.txt"
+
+    @property
+    def history_file(self) -> Path:
+        return self.path / "history.jsonl"
+
+    @property
+    def snapshots(self) -> Path:
+        return self.path / "snapshots"
 
     def latest_commit(self) -> Commit | None:
         """Return the newest commit whose history is whole. It is safe beside a running writer."""
@@ -78,10 +94,10 @@ class RunFolder:
 
     def commit_at(self, age: int) -> Commit | None:
         """Its history and tensors are not checked."""
-        return _parse_commit(_read(self.checkpoints / f"{age:09d}.json"))
+        return _parse_commit(_read(self._commit_file(age)))
 
     def has_tensors(self, commit: Commit) -> bool:
-        return self._commit_file(commit.summary).with_suffix(".safetensors").exists()
+        return self._commit_file(commit.age).with_suffix(".safetensors").exists()
 
     def history_bytes(self, commit: Commit) -> bytes:
         return self._history_to(commit.history)
@@ -100,7 +116,7 @@ class RunFolder:
         return replace(commit, summary=replace(commit.summary, progress=progress))
 
     def tensors(self, commit: Commit) -> bytes:
-        return self._current(self._commit_file(commit.summary).with_suffix(".safetensors"))
+        return self._current(self._commit_file(commit.age).with_suffix(".safetensors"))
 
     def weights(self, commit: Commit, step: int) -> bytes:
         """Return a snapshot, or at the commit's own step its tensors. Empty if there is none."""
@@ -115,7 +131,7 @@ class RunFolder:
                 yield file.relative_to(self.path).as_posix(), _read(file)
         if commit is not None:
             yield self.history_file.name, self.history_bytes(commit)
-            file = self._commit_file(commit.summary)
+            file = self._commit_file(commit.age)
             yield file.relative_to(self.path).as_posix(), as_json(_with_checksum(commit))
 
     def start(self, settings: dict[str, Any]) -> None:
@@ -141,7 +157,7 @@ class RunFolder:
 
         tensors_sha256 = hashlib.sha256(checkpoint.tensors).hexdigest()
         commit = Commit(checkpoint.summary, prefix.extended(lines), tensors_sha256)
-        file = self._commit_file(checkpoint.summary)
+        file = self._commit_file(commit.age)
         write_atomically(file.with_suffix(".safetensors"), checkpoint.tensors)
         write_json(file, _with_checksum(commit))
         self._prune()
@@ -170,13 +186,20 @@ class RunFolder:
 
     def commit_files(self) -> list[Path]:
         """Newest first."""
-        return sorted(self.checkpoints.glob("[0-9]" * 9 + ".json"), reverse=True)
+        return [self._commit_file(age) for age in self.ages()]
+
+    def ages(self) -> list[int]:
+        """Of the commit files, newest first."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            names = os.listdir(self.checkpoints)  # noqa: PTH208
+            return sorted((int(n[:9]) for n in names if _COMMIT.fullmatch(n)), reverse=True)
+        return []
 
     def snapshot_files(self) -> list[Path]:
         return sorted(self.snapshots.glob("[0-9]" * 9 + ".safetensors"))
 
-    def _commit_file(self, summary: Summary) -> Path:
-        return self.checkpoints / f"{summary.progress.age:09d}.json"
+    def _commit_file(self, age: int) -> Path:
+        return self.checkpoints / f"{age:09d}.json"
 
     def _snapshot_file(self, step: int) -> Path:
         return self.snapshots / f"{step:09d}.safetensors"

@@ -1,11 +1,11 @@
 """Find, in any study of a results folder, runs that have computed what others are to train."""
 
 import json
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from groksweep.cluster.storage.arm_code import OwnInputs
 from groksweep.cluster.storage.copying import copy_by_products, take_over
@@ -18,6 +18,21 @@ from groksweep.trainables.errors import InputError
 
 Conditions = Callable[[Mapping[str, str]], bool]
 """Whether a run that was trained under these has the bits that it would get now."""
+
+
+class _StoredArm(NamedTuple):
+    study: StudyFolder
+    arm: ArmRecord
+    runs: dict[int, RunRecord]
+    """By seed."""
+
+
+class _Overlap(NamedTuple):
+    """The arm computes the same as ours, after one age and up to another."""
+
+    other: _StoredArm
+    start: int
+    end: float
 
 
 @dataclass(frozen=True)
@@ -59,25 +74,19 @@ class Market:
 
     def __init__(self, folder: StudyFolder, record: StudyRecord, fits: Conditions) -> None:
         self._folder, self._record, self._fits = folder, record, fits
-        self._arms: list[tuple[StudyFolder, ArmRecord, dict[int, RunRecord]]] = []
+        self._arms: list[_StoredArm] = []
         for study, stored in self._studies():
             runs: defaultdict[str, dict[int, RunRecord]] = defaultdict(dict)
             for run in stored.runs:
                 runs[run.arm][run.seed] = run
-            self._arms += [(study, stored.arms[name], by_seed) for name, by_seed in runs.items()]
+            self._arms += (_StoredArm(study, stored.arms[name], runs[name]) for name in runs)
 
     def offers(self, states: Sequence[RunState], inputs: Mapping[str, OwnInputs]) -> list[Offer]:
         """For each run, the furthest commit that it can take, if that is beyond its own."""
         found: list[Offer] = []
         for name, own in by_arm(states).items():
-            alike = list(self._alike(self._record.arms[name]))
-            for state in own:
-                donors = (
-                    (_Donor(study.name, arm, run, study.run_folder(run)), after, until)
-                    for study, arm, runs, after, until in alike
-                    if (run := runs.get(state.run.seed))
-                )
-                found += filter(None, [self._best(state, donors, inputs[name])])
+            overlaps = list(self._overlaps(self._record.arms[name]))
+            found += filter(None, (self._best(state, overlaps, inputs[name]) for state in own))
         return found
 
     def _studies(self) -> Iterator[tuple[StudyFolder, StudyRecord]]:
@@ -87,35 +96,31 @@ class Market:
                 if study.name != self._folder.name:
                     yield study, study.read()
 
-    def _alike(
-        self, ours: ArmRecord
-    ) -> Iterator[tuple[StudyFolder, ArmRecord, dict[int, RunRecord], int, float]]:
-        """Yield the arms that compute the same between two ages."""
-        for study, arm, runs in self._arms:
-            for theirs, _, their_end in arm.stretches():
-                for stretch, start, end in ours.stretches():
-                    if _is_exchangeable(theirs, stretch) and not (
-                        arm.accepted_on or ours.accepted_on
-                    ):
-                        yield study, arm, runs, start, min(end, their_end)
-
-    def _best(
-        self, state: RunState, donors: Iterator[tuple[_Donor, int, float]], inputs: OwnInputs
-    ) -> Offer | None:
-        own, best = self._folder.run_folder(state.run).path, None
-        reached, too_far = state.progress.age, state.run.stop.horizon + 1
-        for donor, after, until in donors:
-            is_scheduled = donor.arm.depends_on_horizon
-            if donor.folder.path == own or (
-                is_scheduled and donor.run.stop.horizon != state.run.stop.horizon
-            ):
+    def _overlaps(self, ours: ArmRecord) -> Iterator[_Overlap]:
+        for other in self._arms:
+            if other.arm.accepted_on or ours.accepted_on:
                 continue
-            # Names are quick to read, and commits are not.
-            for age in _ages(donor.folder):
-                if not (max(after, reached) < age < too_far and age <= until):
+            for theirs, _, their_end in other.arm.stretches():
+                for stretch, start, end in ours.stretches():
+                    if _is_exchangeable(theirs, stretch):
+                        yield _Overlap(other, start, min(end, their_end))
+
+    def _best(self, state: RunState, overlaps: list[_Overlap], inputs: OwnInputs) -> Offer | None:
+        best, stop = None, state.run.stop
+        reached, too_far = state.progress.age, stop.horizon + 1
+        for (study, arm, runs), start, end in overlaps:
+            run = runs.get(state.run.seed)
+            if run is None or run is state.run or run.stop.horizon <= reached:
+                continue
+            if arm.depends_on_horizon and run.stop.horizon != stop.horizon:
+                continue
+            folder = study.run_folder(run)
+            for age in folder.ages():  # names are quick to read, and commits are not
+                if not (max(start, reached) < age < too_far and age <= end):
                     continue
+                donor = _Donor(study.name, arm, run, folder)
                 commit = self._commit_at(donor, age, state)
-                if commit and age > state.run.stop.last_age(commit.summary.progress):
+                if commit and age > stop.last_age(commit.summary.progress):
                     too_far = age
                 elif commit and (offer := self._offer(state, donor, commit, inputs)):
                     best, reached = offer, age
@@ -159,15 +164,6 @@ def _is_exchangeable(theirs: ArmRecord, ours: ArmRecord) -> bool:
     if theirs.has_kappa != ours.has_kappa or not is_same_computation(theirs, ours):
         return False
     return not (ours.code or ours.other_code) or theirs.fingerprint == ours.fingerprint
-
-
-def _ages(folder: RunFolder) -> list[int]:
-    with suppress(OSError):
-        names = os.listdir(folder.checkpoints)  # noqa: PTH208
-        return sorted(
-            (int(n[:9]) for n in names if n[9:] == ".json" and n[:9].isdigit()), reverse=True
-        )
-    return []
 
 
 def _is_as_recorded(donor: _Donor) -> bool:

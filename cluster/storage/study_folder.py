@@ -106,7 +106,7 @@ class StudyFolder:
         write_if_changed(self._record_file, as_json(record.as_json()))
 
     def run_folder(self, run: RunRecord) -> RunFolder:
-        return RunFolder(self.path / "runs" / run.run_id)
+        return RunFolder(self.path.joinpath("runs", run.run_id))
 
     def state(self, record: StudyRecord, run: RunRecord) -> RunState:
         commit, crashed = self._latest(run)

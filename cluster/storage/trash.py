@@ -16,6 +16,7 @@ from typing import Literal
 from groksweep.cluster.storage.atomic import move, write_json
 from groksweep.cluster.storage.differences import is_same_computation
 from groksweep.cluster.storage.record import FORMAT_VERSION, ArmRecord, RunRecord, StudyRecord
+from groksweep.cluster.storage.run_folder import Commit
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 
 TRASH, MANIFEST = "trash", "arm.json"
@@ -29,16 +30,16 @@ class Entry:
     name: str
     arm: ArmRecord
     runs: list[RunRecord]
-    trained: list[int]
-    """The seeds that had a checkpoint."""
+    trained: dict[str, list[str]]
+    """By each seed that had a checkpoint: the digests of the files and the split that it read."""
     reason: Reason
     day: str
 
     @classmethod
-    def of(cls, record: StudyRecord, states: Sequence[RunState], reason: Reason) -> "Entry":
+    def of(cls, arm: ArmRecord, states: Sequence[RunState], reason: Reason) -> "Entry":
         name, runs = states[0].run.arm, [state.run for state in states]
-        trained = [state.run.seed for state in states if state.commit]
-        return cls(name, record.arms[name], runs, trained, reason, date.today().isoformat())
+        trained = {str(state.run.seed): _inputs(state.commit) for state in states if state.commit}
+        return cls(name, arm, runs, trained, reason, date.today().isoformat())
 
 
 def entries(folder: StudyFolder) -> dict[Path, Entry]:
@@ -88,13 +89,28 @@ def contents(folder: StudyFolder, record: StudyRecord) -> Iterator[Path]:
 
 def dropped(folder: StudyFolder, record: StudyRecord) -> list[tuple[Entry, int]]:
     """Each entry that had results which the study now lacks, with their number."""
-    found, held = [], {(run.arm, run.seed) for run in record.runs}
+    runs, found = {(run.arm, str(run.seed)): run for run in record.runs}, []
     named: list[Entry] = []
+
+    def is_held(arm: str, seed: str, inputs: list[str]) -> bool:
+        if (run := runs.get((arm, seed))) is None or not inputs:
+            return run is not None
+        commit = folder.run_folder(run).latest_commit()
+        return commit is not None and set(inputs) <= set(_inputs(commit))
+
     for entry in entries(folder).values():
         same = [name for name, arm in record.arms.items() if is_same_computation(entry.arm, arm)]
-        later = (one for one in named if is_same_computation(entry.arm, one.arm))
-        seeds = set(entry.trained).difference(*(one.trained for one in later))
-        if lost := [seed for seed in seeds if not any((name, seed) in held for name in same)]:
-            found.append((entry, len(lost)))
+        later = [one for one in named if is_same_computation(entry.arm, one.arm)]
+        lost = sum(
+            not any(one.trained.get(seed) == inputs for one in later)
+            and not any(is_held(name, seed, inputs) for name in same)
+            for seed, inputs in entry.trained.items()
+        )
+        if lost:
+            found.append((entry, lost))
             named.append(entry)
     return found[::-1]
+
+
+def _inputs(commit: Commit) -> list[str]:
+    return [*commit.summary.files.values(), *filter(None, [commit.summary.split])]

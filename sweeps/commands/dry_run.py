@@ -12,7 +12,7 @@ from groksweep.cluster.driver import Sweep
 from groksweep.cluster.execution.printed import caught
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.dry_run import rehearse_follow_up
-from groksweep.cluster.storage.record import ArmRecord
+from groksweep.cluster.storage.record import ArmRecord, RunRecord
 from groksweep.sweeps.design.forks import impossible
 from groksweep.sweeps.terminal.output import tell
 from groksweep.trainables.config.run_settings import RunSettings
@@ -22,7 +22,7 @@ from groksweep.trainables.custom.watchdog import exits_as_errors
 from groksweep.trainables.errors import CannotResumeError, InputError
 from groksweep.trainables.loop.dry_run import has_batch_of_one, rehearse
 from groksweep.trainables.models.own_model import Model
-from groksweep.trainables.own_loop.dry_run import Trial, rehearse_loop
+from groksweep.trainables.own_loop.dry_run import Trial, check_seeding, rehearse_loop
 from groksweep.trainables.own_loop.logged_names import unlogged
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.part import is_built_in
@@ -77,9 +77,9 @@ def _rehearse_forks(sweep: Sweep, arms: set[str]) -> None:
             continue
         tried.append(trial)
         early, seed = Lineage(child, Lineage(parent), age=1), sweep.seeds_of(arm)[0]
-        stop = replace(next(r for r in sweep.asked.runs if r.arm == arm).stop, pause=2)
+        stop = replace(_first_run(sweep, arm).stop, pause=2)
         try:
-            with with_their_lines(), caught(lambda printed: None), _without_breakpoints():
+            with with_their_lines(), _silently():
                 train_through(early, seed, stop, "cpu", math.inf, lambda run: True)
         except CannotResumeError as error:
             fork = sweep.asked.arms[arm].fork
@@ -125,9 +125,9 @@ def _rehearse_parts(sweep: Sweep, arms: set[str]) -> None:
 
 
 def tried_loop(sweep: Sweep, arm: str, device: torch.device, wanted: set[str] | None) -> Trial:
-    settings, run = sweep.settings[arm], next(r for r in sweep.asked.runs if r.arm == arm)
+    settings, run = sweep.settings[arm], _first_run(sweep, arm)
     assert isinstance(settings, LoopSettings)
-    with caught(lambda printed: None), _without_breakpoints():  # it is no run of the study's
+    with _silently():
         return rehearse_loop(settings, run.seed, run.stop, device, wanted)
 
 
@@ -136,6 +136,12 @@ def _rehearse_loop(sweep: Sweep, arm: str, device: torch.device) -> None:
     settings, mediator = sweep.settings[arm], sweep.asked.mediator
     wanted = [*(event.measure for event in settings.events.awaited), *filter(None, [mediator])]
     trial = tried_loop(sweep, arm, device, set(wanted))
+    assert isinstance(settings, LoopSettings)
+    run = _first_run(sweep, arm)
+    with _silently():
+        warning = check_seeding(settings, run.seed, run.stop, device)
+    if warning:
+        tell(f"Warning: {warning}")
     if settings.snapshots and not trial.summary.weights_sha256:
         raise InputError("Snapshots need a model. Hand it over, as in run.steps(model=model).")
     for measure in (one for one in wanted if one not in (*trial.logged, *trial.summary.kappa)):
@@ -148,12 +154,17 @@ def _rehearse_loop(sweep: Sweep, arm: str, device: torch.device) -> None:
         )
 
 
+def _first_run(sweep: Sweep, arm: str) -> RunRecord:
+    return next(run for run in sweep.asked.runs if run.arm == arm)
+
+
 @contextmanager
-def _without_breakpoints() -> Iterator[None]:
-    """Nobody would see the debugger's prompt."""
+def _silently() -> Iterator[None]:
+    """A trial's output is dropped, so nobody would see a debugger's prompt."""
     hook, sys.breakpointhook = sys.breakpointhook, lambda *arguments, **keywords: None
     try:
-        yield
+        with caught(lambda printed: None):
+            yield
     finally:
         sys.breakpointhook = hook
 

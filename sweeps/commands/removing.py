@@ -45,8 +45,8 @@ def remove(
             before, leaving = folder.read(), _chosen(folder, arms, from_seed)
             record = _without(before, leaving)
             with claim.writing():
-                for states in by_arm(leaving).values():
-                    trash.throw_away(folder, trash.Entry.of(before, states, "removed"))
+                for arm, states in by_arm(leaving).items():
+                    trash.throw_away(folder, trash.Entry.of(before.arms[arm], states, "removed"))
                 folder.write(record)
             print(
                 f"Moved {count(len(leaving), 'run')} of {listing(by_arm(leaving))} to the trash. "

@@ -8,7 +8,10 @@ match, such as an optimizer of another class, starts anew.
 import json
 from collections import deque
 from collections.abc import Iterator
+from types import FunctionType
 from typing import Any
+
+from torch.optim.lr_scheduler import LRScheduler
 
 from groksweep.trainables.custom.object_graph import Graph
 from groksweep.trainables.errors import CannotResumeError
@@ -95,13 +98,8 @@ class CarryOver:
             if (was := before.get(json.dumps(key), _ABSENT)) == value:
                 continue
             here = result.get(text := json.dumps(self._renamed(key)), _ABSENT)
-            if (
-                key == "lr"
-                and was
-                and was != here
-                and {*map(type, (was, value, here))} <= {int, float}
-            ):
-                result[text] = value / was * here  # a scheduler's share of the new rate
+            if key == "lr" and all(type(one) in (int, float) for one in (was, value, here)):
+                result[text] = _carried_rate(value, before, result)
             else:
                 result[text] = self._merged(was, value, here)
         return [[json.loads(key), value] for key, value in result.items()]
@@ -126,6 +124,15 @@ class CarryOver:
         return [self._twins.get(name, NEW + name)]
 
 
+def _carried_rate(rate: float, built: dict[str, Any], ours: dict[str, Any]) -> float:
+    """Keep a scheduler's share of the rate. The keys of the two optimizers' groups are JSON."""
+    current, initial = map(json.dumps, ("lr", "initial_lr"))
+    if (initial in built) != (initial in ours):
+        return float(ours[current])  # a scheduler has come or gone
+    old, new = (group.get(initial, group[current]) for group in (built, ours))
+    return rate if old == new or not old else float(rate / old * new)
+
+
 def _is_reference(content: Any) -> bool:
     """A list of one text is not, unless that ends as an object's name does."""
     if not (isinstance(content, list) and len(content) == 1 and isinstance(content[0], str)):
@@ -144,7 +151,9 @@ def _names_in(content: Any) -> Iterator[str]:
 
 def _kind_of(value: object) -> tuple[str, object]:
     """By name, since each build has its own copy of the user's classes."""
-    is_code = isinstance(value, type) or type(value).__name__ == "function"
+    if isinstance(value, LRScheduler):  # it starts anew with its optimizer
+        return type(value).__qualname__, type(value.optimizer).__qualname__
+    is_code = isinstance(value, type | FunctionType)
     return type(value).__qualname__, is_code and getattr(value, "__qualname__", None)
 
 

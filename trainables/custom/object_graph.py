@@ -135,8 +135,8 @@ class Graph:
             return [[refer(k), refer(v, k)] for k, v in items if not is_derived(k)]
 
         value, cls = node.value, type(node.value)
-        if self._is_left_out(value) or _is_no_state_of_the_users(value):
-            return ["constant"]
+        if self._is_left_out(value) or any(value is one for one in GLOBAL_GENERATORS):
+            return ["constant"]  # those are seeded or saved apart
         if isinstance(value, dict | list | tuple | deque | set | frozenset):
             if isinstance(value, dict):
                 items = pairs(list(value.items()))
@@ -157,6 +157,7 @@ class Graph:
                 value.is_leaf and value.requires_grad,
                 refer(value.grad) if has_own_gradient else None,
                 pairs(vars(value).items()),
+                [refer(value._backward_hooks), refer(value._post_accumulate_grad_hooks)],
             ]
         if isinstance(value, torch.UntypedStorage):
             is_kept = value.data_ptr() in self._kept_elsewhere
@@ -232,12 +233,6 @@ def members_of(cls: type) -> dict[str, Any]:
 def bytes_of(storage: torch.UntypedStorage) -> Tensor:
     """A view, (n,)."""
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-
-
-def _is_no_state_of_the_users(value: object) -> bool:
-    """The global generators are seeded or saved apart, and a progress bar computes nothing."""
-    is_a_bar = any(cls.__module__ == "tqdm.std" for cls in type(value).__mro__)
-    return is_a_bar or any(value is one for one in GLOBAL_GENERATORS)
 
 
 def _has_state_in_c(cls: type) -> bool:

@@ -253,7 +253,7 @@ class _Restoration:
                 target.clear()
                 add = target.update if isinstance(target, set) else target.extend
                 add(map(self._object, items))
-            case ["tensor", _, dtype, storage, geometry, requires_grad, gradient, attributes]:
+            case ["tensor", _, dtype, storage, geometry, requires_grad, gradient, attributes, _]:
                 target.data = self._view(dtype, storage, geometry)
                 target.requires_grad_(requires_grad).grad = self._object(gradient)
                 vars(target).update({key: self._object(value) for key, value in attributes})

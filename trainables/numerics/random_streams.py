@@ -55,17 +55,22 @@ def globally_seeded(seed: int) -> Iterator[None]:
 
 
 def global_generator_states(device: torch.device) -> dict[str, Tensor]:
-    others = random.getstate(), np.random.get_state(legacy=False)
-    text = json.dumps(others, default=np.ndarray.tolist)
-    as_bytes = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
-    states = {"cpu": torch.get_rng_state(), "others": as_bytes}
+    def as_bytes(state: object) -> Tensor:
+        text = json.dumps(state, default=np.ndarray.tolist)
+        return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+
+    states = {
+        "torch": torch.get_rng_state(),
+        "NumPy": as_bytes(np.random.get_state(legacy=False)),
+        "random": as_bytes(random.getstate()),
+    }
     return states | ({"cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {})
 
 
 def set_global_generators(states: Mapping[str, Tensor], device: torch.device) -> None:
-    (version, words, gauss), numpys = json.loads(states["others"].numpy().tobytes())
+    version, words, gauss = json.loads(states["random"].numpy().tobytes())
     random.setstate((version, tuple(words), gauss))
-    np.random.set_state(numpys)
-    torch.set_rng_state(states["cpu"])
+    np.random.set_state(json.loads(states["NumPy"].numpy().tobytes()))
+    torch.set_rng_state(states["torch"])
     if device.type == "cuda" and "cuda" in states:
         torch.cuda.set_rng_state(states["cuda"], device)

@@ -5,6 +5,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType, FrameType
 
 _ACCESS = re.compile(r"(LOAD|STORE|DELETE)_(?:FAST|DEREF|CLOSURE|CLASSDEREF|FROM_DICT_OR_DEREF)")
@@ -12,12 +13,12 @@ _NEVER_GOES_ON = (
     *("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"),
     *("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"),
 )
-_READ_ALL = {"locals", "vars", "eval", "exec"}
+_READ_ALL = {"locals", "vars", "dir", "eval", "exec"}
 
 
 def begins_a_for(frame: FrameType) -> bool:
-    """Whether a `for` statement is asking for its iterator, and not a call such as `zip`."""
-    return _instructions(frame.f_code)[_place(frame)].opname == "GET_ITER"
+    """Whether a `for` or a `yield from` asks for an iterator, and not a call such as `zip`."""
+    return _instructions(frame.f_code)[_place(frame)].opname in ("GET_ITER", "GET_YIELD_FROM_ITER")
 
 
 def loop_variable(frame: FrameType) -> str | None:
@@ -35,6 +36,20 @@ def live_variables(frame: FrameType) -> frozenset[str]:
     In a `for` statement, that is from the top of its body. A batch or a loss is not among them.
     """
     return _live_from(frame.f_code, _place(frame) + 1)
+
+
+def may_hide_errors(frame: FrameType) -> bool:
+    """Whether the function could find a variable unassigned, and go on: by `try` or `locals()`."""
+    instructions = _instructions(frame.f_code)
+    handlers = (b for a, b in pairwise(instructions) if a.opname == "PUSH_EXC_INFO")
+    has_try = any(first.opname != "WITH_EXCEPT_START" for first in handlers)
+    return has_try or "suppress" in frame.f_code.co_names or _reads_its_locals(frame.f_code)
+
+
+def reads_attribute(frame: FrameType, name: str) -> bool:
+    return any(
+        one.opname == "LOAD_ATTR" and one.argval == name for one in _instructions(frame.f_code)
+    )
 
 
 @lru_cache(maxsize=64)

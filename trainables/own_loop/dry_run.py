@@ -1,11 +1,11 @@
 """Try a user's own loop for a moment, so that a mistake shows before anything is started."""
 
 import json
-import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
 from groksweep.trainables.errors import InputError, located
@@ -49,8 +49,6 @@ def rehearse_loop(
     run.train_to(stop, 0, goes_on, finishes=False)
     checkpoint = taken[0] if taken else run.checkpoint()[0]
     (first, began), (last, ended) = (times[0], times[-1]) if times else ((0, 0.0), (0, 0.0))
-    if run.torch_seed != seed:
-        _refuse_a_fixed_seed(settings, seed, replace(stop, pause=max(1, first)), device)
     return Trial(
         logged=list(run.names),
         has_ended=not taken,
@@ -61,19 +59,33 @@ def rehearse_loop(
     )
 
 
-def _refuse_a_fixed_seed(
-    settings: LoopSettings, seed: int, first_rest: Stop, device: torch.device
-) -> None:
-    """Its seeds would be copies of one run, and every interval would have a width of 0."""
+def check_seeding(
+    settings: LoopSettings, seed: int, stop: Stop, device: torch.device
+) -> str | None:
+    """Refuse a loop whose seeds all give one run. Return a warning if a seed does not repeat."""
 
-    def beginning(seed: int) -> tuple[int, str]:
-        run = LoopRun(settings, seed, device=device)
-        run.train_to(first_rest, math.inf, lambda: True, finishes=False)
-        checkpoint, trail = run.checkpoint()
-        return run.torch_seed, repr((checkpoint.summary.weights_sha256, trail.rows))
+    def beginning(seed: int) -> tuple[dict[str, Tensor], str, str]:
+        run, found = LoopRun(settings, seed, device=device), []
 
-    if (first := beginning(seed)) == beginning(seed + 1):
+        def goes_on() -> bool:
+            found.append(run.checkpoint())
+            return False
+
+        run.train_to(stop, 0, goes_on, finishes=False)
+        checkpoint, trail = found[0] if found else run.checkpoint()
+        return run.first_draws, checkpoint.summary.weights_sha256, repr(trail.rows)
+
+    (draws, *first), (other_draws, *other) = beginning(seed), beginning(seed + 1)
+    fixed = [name for name, state in draws.items() if state.equal(other_draws.get(name, state[:0]))]
+    if fixed and first == other:
         raise InputError(
-            f"{located(settings.train)} seeds torch with {first[0]}, so all its seeds give the "
-            "same run. Leave that line out, or use run.seed in it."
+            f"{located(settings.train)} seeds {fixed[0]} with a constant, so all its seeds give "
+            "the same run. Leave that line out, or use run.seed in it."
         )
+    if first[0] and beginning(seed)[1] != first[0]:
+        return (
+            f"{located(settings.train)} gave other weights when it was called again with the same "
+            "seed, so its arms are not paired, and no run can be repeated. Seed each of its "
+            "generators with run.seed."
+        )
+    return None

@@ -48,10 +48,20 @@ def kappa_of(model: Model) -> dict[str, float]:
     return measure_kappa(weights_of(model), {"weight": "mlp"}) if is_matrix else {}
 
 
-def has_diverged(model: Model) -> bool:
-    """By its parameters, since a loop may log NaN for a value that it has not measured."""
-    parameters = model.parameters() if isinstance(model, nn.Module) else weights_of(model).values()
-    return not all(nn.parameter.is_lazy(one) or one.isfinite().all() for one in parameters)
+def finite_parameters(handed: Mapping[str, Any]) -> list[torch.Tensor]:
+    """Those by which a divergence shows: the model's, or else any module's. A mask may be −∞."""
+    model = handed.get("model")
+    modules = [
+        one
+        for one in ([model] if model is not None else handed.values())
+        if isinstance(one, nn.Module)
+    ]
+    parameters = (
+        [model]
+        if isinstance(model, torch.Tensor)
+        else [p for one in modules for p in one.parameters()]
+    )
+    return [one for one in parameters if not nn.parameter.is_lazy(one) and one.isfinite().all()]
 
 
 def device_of(model: Model, otherwise: torch.device) -> torch.device:

@@ -21,6 +21,8 @@ class Keeper(Protocol):
 
     def next_step(self, caller: FrameType, *, is_direct: bool) -> int | None: ...
 
+    def end_of_loop(self) -> None: ...
+
     def log(self, values: Mapping[str, Any]) -> None: ...
 
 
@@ -62,8 +64,8 @@ class Steps:
         self._is_direct: bool | None = None
 
     def __iter__(self) -> Self:
-        if self._is_direct is None:
-            self._is_direct = begins_a_for(sys._getframe(1))
+        # A second `for` over it has another around it, whose place is state.
+        self._is_direct = self._is_direct is None and begins_a_for(sys._getframe(1))
         return self
 
     def __next__(self) -> int:
@@ -71,3 +73,6 @@ class Steps:
         if step is None:
             raise StopIteration
         return step
+
+    def __del__(self) -> None:
+        self._keeper.end_of_loop()  # a `for` lets go of its iterator, also at a `break`

@@ -1,5 +1,6 @@
 """Turn what a loop logs into numbers under names that the history and MLflow can hold."""
 
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -30,8 +31,9 @@ def numbers_of(values: Mapping[str, Any], prefix: str = "") -> Row:
 
 @lru_cache(maxsize=4096)
 def _stored_name(name: str) -> str:
+    given, name = name, re.sub(r"[^\w./ -]", "_", name)
     if not KEY.fullmatch(name):
-        raise LastingError(f"run.log was given the name {name!r}. {KEY_RULE}")
+        raise LastingError(f"run.log was given the name {given!r}. {KEY_RULE}")
     return name if is_logged(name) else OWN + name
 
 

@@ -1,7 +1,8 @@
 """Save a user's loop between two steps, or name the state that keeps it from being saved.
 
 To resume, the function is called again, and what it has built is changed in place. That leaves
-out a variable that has been given another object, and an iterator that only a `for` holds.
+out a variable that had one object and has been given another, and an iterator that only a `for`
+holds.
 """
 
 import inspect
@@ -14,7 +15,12 @@ from torch import Tensor
 
 from groksweep.trainables.custom.own_state import OwnState
 from groksweep.trainables.custom.user_code import Ownership
-from groksweep.trainables.own_loop.bytecode import live_variables, loop_variable
+from groksweep.trainables.own_loop.bytecode import (
+    live_variables,
+    loop_variable,
+    may_hide_errors,
+    reads_attribute,
+)
 
 _UNBOUND = "\0unbound"
 
@@ -37,7 +43,14 @@ class LoopState:
         self._variables = [_live_values(frame) for frame, _ in self._positions]
         variables = (pair for values in self._variables for pair in values.items())
         roots = [*handed.items(), *variables, ("the function", function)]
-        self.objects = OwnState(roots, Ownership([function]), device, is_left_out=is_ours)
+        self._switches = _torch_switches()
+        reads_a_bar = any(reads_attribute(frame, "n") for frame, _ in self._positions)
+
+        def is_left_out(value: object) -> bool:
+            is_a_bar = any(cls.__module__ == "tqdm.std" for cls in type(value).__mro__)
+            return is_ours(value) or (is_a_bar and not reads_a_bar)
+
+        self.objects = OwnState(roots, Ownership([function]), device, is_left_out=is_left_out)
 
     def save(
         self, caller: FrameType, step: int, *, is_direct: bool
@@ -47,9 +60,13 @@ class LoopState:
         is_in_place = [(frame, frame.f_lasti) for frame in frames] == self._positions
         if not (is_direct and is_in_place and _gets_the_steps(frames, caller, step)):
             return {}, "the state of what stands between run.steps and its `for`, such as a zip"
+        if _torch_switches() != self._switches:
+            return {}, "a switch of torch's that the loop has set, such as the default dtype"
         for frame, before in zip(frames, self._variables, strict=True):
             for name, value in _live_values(frame).items():
-                if not _is_same(value, before[name]):
+                # To read one that a resumed run has yet to assign raises, and that starts it again.
+                would_show = before[name] is _UNBOUND and not may_hide_errors(frame)
+                if not (would_show or _is_same(value, before[name])):
                     return {}, f"the variable `{name}`, which one step leaves to the next"
         return self.objects.save()
 
@@ -66,6 +83,17 @@ def _gets_the_steps(frames: list[FrameType], caller: FrameType, step: int) -> bo
     if not frames or any(frame.f_code.co_flags & inspect.CO_GENERATOR for frame in frames):
         return False
     return frames[0] is caller or frames[0].f_locals.get(loop_variable(frames[0]) or "") is step
+
+
+def _torch_switches() -> tuple[object, ...]:
+    return (
+        *(torch.get_default_dtype(), torch.get_float32_matmul_precision(), torch.get_num_threads()),
+        *(
+            torch.is_grad_enabled(),
+            torch.is_autocast_enabled("cpu"),
+            torch.is_autocast_enabled("cuda"),
+        ),
+    )
 
 
 def _live_values(frame: FrameType) -> dict[str, object]:

@@ -204,6 +204,9 @@ class _Opening:
     def next_step(self, caller: FrameType, *, is_direct: bool) -> None:
         raise Leave
 
+    def end_of_loop(self) -> None:
+        pass
+
     def log(self, values: Mapping[str, Any]) -> None:
         self._logs += 1
         if values.get("step") or self._logs > _LOGS_BEFORE_STEPS:

@@ -17,8 +17,9 @@ from torch import Tensor
 from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
 from groksweep.trainables.config.measures import MAX_VALUES
 from groksweep.trainables.custom.own_files import OwnFiles, noted_by
+from groksweep.trainables.custom.user_code import described
 from groksweep.trainables.custom.watchdog import note_sign_of_life, unwatched
-from groksweep.trainables.errors import CannotResumeError, LastingError, located
+from groksweep.trainables.errors import AfterTheLoopError, CannotResumeError, LastingError, located
 from groksweep.trainables.loop.snapshots import serialized, snapshot_of, weights_sha256
 from groksweep.trainables.numerics.determinism import conditions, usable
 from groksweep.trainables.numerics.random_streams import (
@@ -43,7 +44,7 @@ class LoopRun:
 
     Attributes:
         names: all that it has logged.
-        torch_seed: what torch's generator was last seeded with, as the loop began.
+        first_draws: the states of the global generators as the loop began.
     """
 
     def __init__(
@@ -63,12 +64,13 @@ class LoopRun:
         self._snapshots, self._is_measured = settings.snapshots, settings.kind.has_kappa
         self.trail = Trail()
         self.names: dict[str, None] = {}
-        self.torch_seed = seed
+        self.first_draws: dict[str, Tensor] = {}
         self._resume = resume
         self._files = OwnFiles(settings.own_parts)
         self._handle = Run(seed, self.device, self)
         self._handed: dict[str, Any] | None = None
         self._model: handed.Model = None
+        self._parameters: list[Tensor] = []
         self._state: LoopState | None = None
         self._step = 0
         """That of `_row`, which is open until the next step begins."""
@@ -79,7 +81,7 @@ class LoopRun:
         self._last: Checkpoint | None = None
         """Taken before the lines after the loop could change anything."""
         self._after_the_loop: Row = {}
-        self._has_left = self._only_builds = False
+        self._has_left = self._only_builds = self._is_past_the_loop = False
         self._fault: BaseException | None = None
         """Of ours or the worker's, kept from the function's own handlers."""
 
@@ -100,8 +102,17 @@ class LoopRun:
         self._code = self.settings.with_fresh_code()
         function = inspect.unwrap(getattr(self._code.train, "func", self._code.train))
         self._made_earlier = list(getattr(function, "__globals__", {}).values())
-        with suppress(Leave), self._files.noting():
-            self._code.call(self._handle)
+        is_resumed = self._resume is not None
+        try:
+            with suppress(Leave), self._files.noting():
+                self._code.call(self._handle)
+        except Exception as error:
+            if is_resumed and isinstance(error, NameError):
+                cause = f"a variable that one step leaves to a later one ({described(error)})"
+                raise CannotResumeError(cause) from error
+            if self._last is not None:
+                raise AfterTheLoopError(described(error)) from error
+            raise
         if self._fault:
             raise self._fault
         if self._last is None and not self._has_left:
@@ -155,6 +166,9 @@ class LoopRun:
         self._step += 1
         return self._step
 
+    def end_of_loop(self) -> None:
+        self._is_past_the_loop = True
+
     def log(self, values: Mapping[str, Any]) -> None:
         if self._has_left:
             raise Leave
@@ -162,7 +176,7 @@ class LoopRun:
         row = numbers_of(values)
         if not row.keys() <= self.names.keys():
             self._note_names(row)
-        if self._last:
+        if self._last or self._is_past_the_loop:
             self._after_the_loop |= row
             return
         step = values.get("step")
@@ -182,7 +196,8 @@ class LoopRun:
 
     def _begin(self, caller: FrameType) -> None:
         assert self._handed is not None
-        self.torch_seed = torch.initial_seed()
+        self.first_draws = global_generator_states(self.device)
+        self._parameters = handed.finite_parameters(self._handed)
         with unwatched():
             self._state = LoopState(
                 self._code.train,
@@ -229,7 +244,7 @@ class LoopRun:
             )
         self._is_numbered |= given is not None
         if step > self._step and (self._step or self._is_numbered):
-            self.torch_seed = torch.initial_seed()
+            self.first_draws = self.first_draws or global_generator_states(self.device)
             self._close_row()
             if (last := self._history.rest_by(step - 1, self._stop)) is not None:
                 self._history.move_to(max(last, self._step))
@@ -247,17 +262,22 @@ class LoopRun:
                 f"{next(reversed(self.names))}. Log a value under the same name at each step."
             )
 
-    def _close_row(self) -> None:
+    def _close_row(self, *, has_returned: bool = False) -> None:
         step, row, model = self._step, self._row, self._model
         is_due = self._is_measured(step)
         if model is not None:
             if is_due and self.settings.has_kappa:
                 row |= handed.kappa_of(model)
-            if (is_due or not math.isfinite(sum(row.values()))) and handed.has_diverged(model):
-                row[DIVERGED] = 1
             if step in self._snapshots:
                 self.trail.snapshots[step] = snapshot_of(handed.weights_of(model))
                 self._pause_at = 0 if self.trail.is_full else self._pause_at
+        # By the weights, since a loop may log NaN for a value that it has not measured.
+        is_suspect = not math.isfinite(sum(row.values()))
+        is_looked_at = is_due or is_suspect or has_returned or step == self._stop.horizon
+        if (has_returned and is_suspect) or (
+            is_looked_at and not all(p.isfinite().all() for p in self._parameters)
+        ):
+            row[DIVERGED] = 1
         if row or not step:
             self.trail.rows.append({"step": step, **row})
             self._history.move_to(step, self.trail.rows[-1])
@@ -287,7 +307,7 @@ class LoopRun:
 
     def _after_an_early_return(self) -> None:
         """That is in order once the events have happened, as after `if accuracy > 0.99: break`."""
-        self._close_row()
+        self._close_row(has_returned=self._step < self._stop.horizon)
         if self._is_numbered and self._handed is None and self._step == self._stop.horizon - 1:
             self._history.move_to(self._stop.horizon)  # it has counted from 0
         self._history.note_return()
@@ -299,7 +319,8 @@ class LoopRun:
             raise LastingError(
                 f"{name} returned after step {self._step:,}, before its events and the horizon "
                 f"of {horizon:,}, so it cannot count as censored. Loop over run.steps() to its "
-                f"end, or set horizon=Steps({max(1, self._step)})."
+                f"end, or set horizon=Steps({max(1, self._step)}). If it has diverged, log the "
+                "loss before you break off."
             )
 
     def _present(self) -> Checkpoint:

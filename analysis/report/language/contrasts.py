@@ -29,13 +29,14 @@ Changes = dict[str, dict[str, Change]]
 def changes_from_control(results: StudyResults, language: LanguageResults) -> Changes:
     """Cover the arms that have a completed run, if the control has one too."""
     done = set(language.completed["arm"])
-    arms = [
-        arm for arm in results.arms if arm != results.control and {arm, results.control} <= done
-    ]
+    controls = {arm: results.control_of(arm) for arm in results.arms}
+    arms = [arm for arm, control in controls.items() if arm != control and {arm, control} <= done]
     changes: Changes = {arm: {} for arm in arms}
     for column in NAMES:
-        control = language.sample(results.control, column)
-        found = {arm: _change(language.sample(arm, column), control) for arm in arms}
+        found = {
+            arm: _change(language.sample(arm, column), language.sample(controls[arm], column))
+            for arm in arms
+        }
         if results.provisional:
             found = {arm: replace(change, test=None) for arm, change in found.items()}
         tests = {arm: change.test.difference for arm, change in found.items() if change.test}
@@ -69,6 +70,7 @@ def changes_table(results: StudyResults, changes: Changes) -> Table:
                 row["paper's t (df)"] = _statistic(paper.test)
             rows.append(row)
     caption = "The change is that of the mean over seeds."
+    caption += " A fork's is from its parent." * bool(results.forks)
     if has_tests:
         caption += (
             " Differences have 95% intervals. Welch's test assumes normal means and ignores that "

@@ -95,7 +95,9 @@ def _compare_perplexities(
             f"{NAMES[column]} {_change_clause(own[column], paper_change(results, arm, column))}"
             for column in ("final_perplexity", "best_perplexity")
         )
-        section.findings.append(f"{arm} against {results.control}: {', and '.join(clauses)}.")
+        section.findings.append(
+            f"{arm} against {results.control_of(arm)}: {', and '.join(clauses)}."
+        )
 
     if opposed := [arm for arm, own in changes.items() if _opposes_paper(results, arm, own)]:
         section.findings.append(

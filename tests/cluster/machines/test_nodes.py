@@ -1,10 +1,12 @@
 """Studies on real clusters of several nodes, which share no folder."""
 
 import csv
+import inspect
 import json
 import shutil
 import sys
 from collections import Counter
+from unittest import mock
 
 import pytest
 
@@ -14,6 +16,8 @@ from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.horizon import Steps
 from groksweep.sweeps.language_model import STUDY as LANGUAGE_STUDY
 from tests.clusters import BIN, ROOT, Cluster, free_port, users_folder
+from tests.sweeping import swept
+from tests.sweeps.design.test_forks import descent
 from tests.tiny import SIZES, contents, train
 from tests.tiny_corpus import TINY_LANGUAGE, set_options, write_corpus
 
@@ -48,6 +52,24 @@ STUDY = Study(
 )
 if __name__ == "__main__":
     main(STUDY)
+"""
+
+LOOP_FILE = """
+import torch
+from torch import nn
+from groksweep import *
+
+{function}
+AT = Fork("parent", step=3)
+FORKS = Arm("same", fork=AT), Arm("fork", fork=AT, lr=0.2, decay=0)
+STUDY = Study(
+    name="loop",
+    train=descent,
+    arms=[Arm("parent"), *FORKS, Arm("alone", switch_at=4)],
+    seeds=[0],
+    horizon=Steps(10),
+    events=dict(fit=Below("val_loss", 1e-9)),
+)
 """
 
 WITH_STAND_INS = """
@@ -115,15 +137,15 @@ class TestAHeadAndWorkers:
             (seed, step): 3 for seed in "01" for step in (0, 12, 24, 36)
         }
 
-    def test_an_own_loop_gives_what_it_gives_at_home(self, cluster, tmp_path, monkeypatch):
-        monkeypatch.setattr(sys, "path", list(sys.path))
+    def test_an_own_loop_and_its_forks_give_what_they_give_at_home(self, cluster, tmp_path):
         project = users_folder(cluster.home / "loop")
-        script = shutil.copy(ROOT / "docs/examples/own_loop.py", project)
-        options = ("--arms", "weight_decay=1", "--seeds", 2, "--steps", 10)
-        finished(cluster.command("run", "own_loop.py", *options, cwd=project))
-        options = {"arms": ["weight_decay=1"], "seeds": 2, "horizon": Steps(10)}
-        at_home = train(tmp_path, find_study(script), **options)
-        assert contents(StudyFolder(project / "results", "own_loop")) == contents(at_home)
+        (project / "loop.py").write_text(LOOP_FILE.format(function=inspect.getsource(descent)))
+        finished(cluster.command("run", "loop.py", cwd=project))
+        found = contents(StudyFolder(project / "results", "loop"))
+        with mock.patch.object(sys, "path", list(sys.path)):
+            assert found == contents(swept(tmp_path, str(project / "loop.py")).folder)
+        weights = {name.removesuffix(" seed 0"): one[1] for name, one in found.items()}
+        assert weights["same"] == weights["parent"] != weights["fork"] == weights["alone"]
 
     def test_a_job_brings_its_corpus_along_and_keeps_its_results(self, cluster, tmp_path, cache):
         """The one worker starts with an empty cache, so its tokens must come from the driver."""

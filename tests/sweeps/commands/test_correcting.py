@@ -141,6 +141,45 @@ def test_an_accepted_change_stays_accepted_is_reported_and_is_not_shared(cli, fi
     assert swept(RESULTS, "mine.py", replace=True).trained == 3
 
 
+FORKED = FILE.replace("Shrink())]", 'Shrink()), Arm("b", fork=Fork("a", epoch=1)), Arm("c")]')
+
+
+def write(source, factor):
+    Path("mine.py").write_text(source)
+    Path("factor.txt").write_text(factor)
+
+
+def test_a_fork_does_not_start_from_a_state_that_another_file_has_made():
+    write(FORKED, "0.9")
+    swept(RESULTS, "mine.py")
+    rm(arms=["a", "b"])
+    write(FORKED, "0.8")
+    folder = swept(RESULTS, "mine.py").folder
+    assert contents(folder) == contents(swept(Path("anew"), "mine.py").folder)
+    assert lost(folder) == [("a", "removed", 1), ("b", "removed", 1)]
+
+
+def test_a_rename_does_not_hide_a_changed_file():
+    write(FILE, "0.9")
+    swept(RESULTS, "mine.py")
+    write(FILE.replace('"a"', '"z"'), "0.90")
+    with pytest.raises(InputError, match=r"another factor\.txt"):
+        swept(RESULTS, "mine.py")
+    done = swept(RESULTS, "mine.py", accept_code_changes=True)
+    assert (done.needed_ray, list(contents(done.folder))) == (False, ["z seed 0"])
+
+
+def test_forks_that_are_left_out_follow_their_parent():
+    def study(name, lr):
+        return tiny_study(Arm("plain"), Arm(name, lr=lr), Arm("f", fork=Fork(name, epoch=1)))
+
+    swept(RESULTS, study("p", 0.01))
+    folder = swept(RESULTS, study("q", 0.01), arms=["q"]).folder
+    assert folder.read().arms["f"].fork.arm == "q"
+    swept(RESULTS, study("q", 0.05), arms=["q"], replace=True)
+    assert lost(folder) == [("q", "replaced", 2), ("f", "replaced", 2)]
+
+
 def test_changed_settings_cannot_be_accepted():
     swept(RESULTS, STUDY)
     with pytest.raises(InputError, match="--replace") as refusal:

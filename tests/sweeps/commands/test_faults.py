@@ -15,17 +15,17 @@ from groksweep.trainables.regularizers.built_in import REGULARIZERS
 from tests.processes import Command, run
 from tests.tiny import SIZES, contents, mlflow_contents
 
-KILLS = int(os.environ.get("FAULT_KILLS", "5"))
-EPOCHS = 40 * KILLS
-ARMS = 3 + len(REGULARIZERS)
-VICTIMS = ("driver", "worker", "driver while starting", "worker", "store", "driver")
+KILLS = int(os.environ.get("FAULT_KILLS", "4"))
+EPOCHS = 30 * KILLS
+ARMS = 7 + len(REGULARIZERS)
+VICTIMS = ("driver", "worker", "store", "driver while starting", "worker", "driver")
 TITLES = {"worker": "Trainable", "store": "ray::Store"}
 
 STUDY_FILE = f"""
 from dataclasses import dataclass
 import itertools
 import torch
-from groksweep import Arm, Epochs, Model, Optimizer, Regularizer, Settings, Study
+from groksweep import Arm, Epochs, Fork, Model, Optimizer, Regularizer, Settings, Study
 from groksweep.trainables.regularizers.built_in import REGULARIZERS
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,10 +68,21 @@ class Unsaveable(Regularizer):
     def transform_gradient(self, gradient, context):
         return gradient * (next(CALLS) % 7)
 
+@dataclass(frozen=True, kw_only=True)
+class Shrinking(Regularizer):
+    since: int = 0
+
+    def project(self, weight, context):
+        return weight * 0.999 if context.step >= self.since else weight
+
 OWN = [
     Arm("own", regularizer=Stateful()),
     Arm("hidden", regularizer=Cached(), optimizer=Decaying(), model=Counted()),
     Arm("again", regularizer=Unsaveable()),
+    Arm("same", fork=Fork("hidden", epoch=40)),
+    Arm("same again", fork=Fork("same", epoch=70)),
+    Arm("fork", fork=Fork("baseline", step=60), regularizer=Shrinking()),
+    Arm("by itself", regularizer=Shrinking(since=60)),
 ]
 STUDY = Study(
     name="faults",
@@ -131,6 +142,11 @@ def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path):
         command.__exit__()
 
     assert contents(stormy) == contents(calm)
+    ends = {
+        name.removesuffix(" seed 0"): (one[1], one[3]) for name, one in contents(stormy).items()
+    }
+    assert ends["hidden"] == ends["same"] == ends["same again"]
+    assert ends["fork"] == ends["by itself"] != ends["baseline"]
     assert (stormy.path / "runs.csv").read_text() == (calm.path / "runs.csv").read_text()
     assert not list(stormy.path.rglob("*.partial"))
     tracked = mlflow_contents(local_store(stormy.results), "faults")

@@ -22,6 +22,7 @@ from groksweep.trainables.progress import Outcome
 from tests.cluster.execution.test_worker import finish, histories, worker_on
 from tests.manual import ROOT
 from tests.processes import Command, run
+from tests.sweeping import swept
 from tests.tiny import contents, mlflow_contents, open_store, train, work
 
 EXAMPLE, LANGUAGE = ROOT / "docs/examples/own_loop.py", ROOT / "tests/fixtures/language_loop.py"
@@ -161,13 +162,29 @@ def write(before="", within="run.log(val_loss=lr * 5)"):
         ({"within": "run.log(val_los=1)"}, "Did you mean 'val_los'"),
         ({"within": "run.log(val_loss=1); break"}, "returned after step 1"),
         ({"within": "1 / 0"}, "mine.py, line 8: ZeroDivisionError"),
-        ({"before": "torch.manual_seed(42)"}, "seeds torch with 42"),
+        ({"before": "torch.manual_seed(42)"}, "seeds torch with a constant"),
     ],
 )
 def test_a_mistake_is_named_before_anything_is_started(cli, lines, message):
     write(**lines)
     assert message in cli("run", "mine.py", status=2).err
     assert not Path("results").exists()
+
+
+def test_a_generator_without_a_seed_is_warned_of(cli):
+    write(before="import os; torch.manual_seed(int.from_bytes(os.urandom(4)))")
+    assert "called again with the same seed" in cli("plan", "mine.py").err
+
+
+def test_a_mistake_after_the_loop_is_named_and_costs_no_training(tmp_path):
+    def saving(run):
+        for _ in run.steps():
+            run.log(val_loss=1)
+        open(tmp_path / "absent/model.pt", "w").close()  # noqa: PTH123
+
+    done = swept(tmp_path, replace(DESCENT, train=saving, arms=[Arm("a")], base=Settings()))
+    assert {outcome for outcome, *_ in contents(done.folder).values()} == {Outcome.CENSORED}
+    assert ["FileNotFoundError" in notice for notice in done.notices] == [True]
 
 
 def test_a_script_without_a_study_is_not_run_and_is_shown_what_to_change(cli):

@@ -16,9 +16,10 @@ from groksweep.trainables.checkpoint import Checkpoint, Trail
 from groksweep.trainables.models.transformer import Transformer
 from tests.cluster.storage.test_stored_formats import FIXTURES, STUDY
 from tests.fixtures import format_2
+from tests.processes import Command, run
 from tests.sweeping import swept
 from tests.sweeps.design.test_forks import looped
-from tests.tiny import EASY, TINY, Restless, contents, tiny_study
+from tests.tiny import EASY, SIZES, TINY, Restless, contents, tiny_study
 
 FIRST = tiny_study(name="first", base=TINY.changed({"snapshot_every": 5}))
 SECOND = replace(FIRST, name="second", arms=[Arm("plain"), Arm("l2", method="l2")])
@@ -178,3 +179,30 @@ def test_older_formats_are_shared_from(tmp_path, version, study):
     assert done.trained == 1
     (history,) = (one[3] for one in contents(done.folder).values())
     assert history.startswith(old.run_folder(state.run).history_bytes(state.commit))
+
+
+SLOW = f"""
+import os, time
+from groksweep import *
+class Slow(Regularizer):
+    def transform_gradient(self, gradient, context):
+        time.sleep(float(os.environ["DELAY"]))
+        return gradient
+STUDY = Study(name="first", arms=[Arm("a", regularizer=Slow())], seeds=[0], horizon=Epochs(300),
+              base=Settings(grok_accuracy=None).changed({SIZES}))
+"""
+
+
+@pytest.mark.slow
+def test_a_study_stops_when_its_time_is_up_and_goes_on_beside_one_that_shares_it(cli, monkeypatch):
+    Path("slow.py").write_text(SLOW)
+    command, folder = ("run", "slow.py", "--workers=1"), StudyFolder(Path("results"), "first")
+    monkeypatch.setenv("DELAY", "0")
+    swept(Path("results"), "slow.py", epochs=2)
+    stopped = run(*command, "--for=1s", status=130, cwd=Path(), DELAY="0.2")
+    assert "The time is up" in stopped.stderr
+    with Command(*command, cwd=Path(), DELAY="0.01", GROKSWEEP_COMMIT_SECONDS="0.05") as first:
+        first.wait_until(lambda: folder.states(folder.read())[0].progress.age > 20)
+        second = swept(Path("results"), "slow.py", name="second")
+        first.wait()
+    assert contents(second.folder) == contents(folder)

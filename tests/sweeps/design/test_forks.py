@@ -29,7 +29,7 @@ from groksweep import (
     Study,
     grid,
 )  # fmt: skip
-from groksweep.analysis.survival.contrasts import compare_times
+from groksweep.analysis.survival.contrasts import compare_column, compare_times
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.progress import Outcome, Stop
 from tests.cluster.execution.test_worker import histories
@@ -226,6 +226,30 @@ def test_an_own_loop_forks(tmp_path):
     assert done.trained == 10 + 7 + 7 + 10
 
 
+def warming(run, warms=True, kind=torch.optim.AdamW, lr=0.01):
+    optimizer = kind(nn.Linear(1, 1).parameters(), lr=lr)
+    schedulers = [torch.optim.lr_scheduler.LinearLR(optimizer, 0.1, total_iters=3)] if warms else []
+    for _ in run.steps():
+        run.log(val_loss=1, lr=optimizer.param_groups[0]["lr"])
+        optimizer.step()
+        for scheduler in schedulers:
+            scheduler.step()
+
+
+@pytest.mark.parametrize(
+    ("change", "rates"),
+    [
+        ({"lr": 0.02}, [0.02, 0.02]),
+        ({"warms": False}, [0.01, 0.01]),
+        ({"kind": torch.optim.SGD}, [0.001, 0.01]),
+    ],
+)
+def test_a_forks_rate_follows_its_scheduler(tmp_path, change, rates):
+    arms = Arm("parent"), Arm("fork", fork=Fork("parent", step=5), **change)
+    rows = histories(swept(tmp_path, replace(looped(Arm("a")), train=warming, arms=arms)).folder)
+    assert [rows["fork seed 0"][step]["lr"] for step in (6, 10)] == pytest.approx(rates)
+
+
 COUNTER = itertools.count()
 
 
@@ -307,6 +331,8 @@ def test_a_fork_is_compared_with_its_parent_in_one_family_with_the_other_arms():
         ("parent", 10),
     ]
     assert arms["fork"].permutation.holm_p == 2 * 2 / 2**8
+    columns = compare_column(runs, column="time", control="control", parents={"fork": "parent"})
+    assert [one.difference.value for one in columns.arms.values()] == [20, 10]
 
 
 def test_debug_trains_a_fork_through_its_parent(cli):

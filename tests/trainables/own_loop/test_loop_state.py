@@ -80,13 +80,27 @@ RESUMED = {
         "loop": "for step in bar",
         "within": "bar.set_description(str(step))",
     },
+    "a loss from an inner loop": {"within": "for row in data: last = row\n        extra = last[0]"},
+    "a value from a `with`": {"within": "with torch.no_grad(): one = x[0, 0]\n        extra = one"},
+    "a silent progress bar": {"loop": f"for step in tqdm({STEPS}, disable=True)"},
     "a loss that is read afterwards": {"after": "run.log(last=loss)"},
     "a log before the loop": {"before": "run.log(val_loss=9)"},
 }
 STARTED_AGAIN = {
     "`mean`": {"before": "mean = 0.0", "within": "mean = 0.9 * mean + 1; extra = mean"},
-    "`kept`": {"within": "kept = step if step % 4 == 1 else kept; extra = kept"},
-    "`late`": {"within": "if step == 1: late = 3", "after": "run.log(late=late)"},
+    "`earlier`": {
+        "within": "try: extra = earlier\n        except NameError: pass\n        earlier = step"
+    },
+    "default dtype": {"within": "step == 2 and torch.set_default_dtype(torch.float64)"},
+    "the state in": {
+        "within": "step == 2 and model[0].weight.register_hook(lambda grad: 0 * grad)"
+    },
+    "`bar`": {"before": "bar = tqdm()", "within": "bar.update(); extra = bar.n"},
+    "what stands": {
+        "before": f"steps = {STEPS}",
+        "loop": "for phase in range(9):\n      for step in steps",
+        "within": "if step == 2: break",
+    },
     "variable": {"before": "hidden = 0", "within": "extra = locals()['hidden']; hidden = step"},
     "`order`": {"before": "order = iter([1, 2, 3])", "within": "extra = next(order)"},
     "`batches`": {
@@ -142,6 +156,18 @@ def test_a_resumed_run_equals_an_unbroken_one(case, cuts):
 @pytest.mark.parametrize("named", STARTED_AGAIN)
 def test_state_that_cannot_be_put_back_is_named(named):
     assert named in trained(loop_of(STARTED_AGAIN[named]), 3)[0].summary.unsaved
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        {"within": "kept = step if step % 4 == 1 else kept; extra = kept"},
+        {"within": "if step == 1: late = 3", "after": "run.log(late=late)"},
+    ],
+)
+def test_a_variable_that_only_an_earlier_step_assigned_is_missed_when_it_is_read(lines):
+    with pytest.raises(CannotResumeError, match="one step leaves to a later one"):
+        trained(loop_of(lines), 6, trained(loop_of(lines), 3)[0])
 
 
 def test_a_loop_in_a_helper_resumes_and_its_callers_variables_count():

@@ -43,13 +43,13 @@ def test_what_people_log_is_stored_as_numbers():
             loss = torch.ones(1, requires_grad=True) * step
             run.log({"train/loss": loss, "eval.acc": np.float32(0.5), "absent": None}, step=step)
             if step == 2:
-                run.log(val_loss=math.nan, epoch=1, norms={"0.weight": torch.tensor(3).bfloat16()})
+                run.log(val_loss=math.nan, epoch=1, norms={"0@weight": torch.tensor(3).bfloat16()})
         run.log(test_loss=4)
 
     ending, rows, summary = finished(train, 3)
     assert math.isnan(rows[2].pop("val_loss"))
     usual = [{"step": step, "train/loss": step, "eval.acc": 0.5} for step in (1, 2, 3)]
-    usual[1] |= {"own/epoch": 1, "norms/0.weight": 3}
+    usual[1] |= {"own/epoch": 1, "norms/0_weight": 3}
     assert rows == [{"step": 0, "val_loss": 2}, *usual]
     assert (ending, summary.after_the_loop) == (Outcome.CENSORED, {"test_loss": 4})
 
@@ -116,6 +116,37 @@ def test_it_may_return_once_it_has_had_its_event_or_has_counted_from_0():
     assert finished(from_0, 5)[0] is Outcome.CENSORED
 
 
+def test_what_is_logged_after_a_break_is_no_event():
+    def train(run):
+        for _ in run.steps():
+            run.log(val_loss=1)
+            break
+        run.log(val_loss=0)
+
+    with pytest.raises(InputError, match="returned after step 1"):
+        finished(train)
+
+
+def test_a_divergence_shows_at_the_end_in_any_module_or_by_a_break_and_a_mask_is_none():
+    def spoiling(run, at=23):
+        net = nn.Linear(1, 1)
+        net.bias.data[0] = -math.inf
+        for step in run.steps(net=net):
+            net.weight.data *= math.nan if step == at else 1
+            run.log(val_loss=1)
+
+    def breaking(run):
+        for _ in run.steps():
+            run.log(val_loss=math.inf)
+            break
+
+    assert [finished(spoiling, last)[0] for last in (22, 23)] == [
+        Outcome.CENSORED,
+        Outcome.DIVERGED,
+    ]
+    assert finished(breaking)[0] is Outcome.DIVERGED
+
+
 def test_a_run_without_the_events_measure_is_not_censored():
     assert finished(lambda run: [run.log(loss=1) for _ in run.steps()])[0] is Outcome.COMPLETED
 
@@ -130,7 +161,7 @@ MODEL = nn.Linear(1, 1)
         (lambda run: [run.log(val_loss=1) for _ in range(3)], "returned after step 3"),
         (lambda run: run.log(val_loss=torch.ones(3)), r"val_loss is an array of shape \(3,\)"),
         (lambda run: run.log(note="1"), "single numbers"),
-        (lambda run: run.log({"acc@1": 1}), "the name 'acc@1'"),
+        (lambda run: run.log({"a//b": 1}), "the name 'a//b'"),
         (lambda run: run.log(val_accuracy=12.5), "percentage"),
         (lambda run: run.log({f"n{i}": 1 for i in range(1001)}), "more than 1,000 names"),
         (lambda run: [run.log(a=1, step=step) for step in (2, 1)], "never fall"),
