@@ -115,7 +115,8 @@ class Sighting:
         if self.confirmed_at is not None:
             return replace(self, was_lost=self.was_lost or not holds)
         if not holds:
-            return Sighting(self.text, is_measured=True)
+            is_the_same = self.is_measured and not self.streak
+            return self if is_the_same else Sighting(self.text, is_measured=True)
         streak = self.streak + 1
         confirmed_at = age if streak >= event.held else None
         return Sighting(self.text, self.since or age, streak, confirmed_at, is_measured=True)

@@ -97,6 +97,10 @@ class Loop(Classification):
     is_quickly_evaluated = False
     title = "κ and grokking"
 
+    def has_kappa(self, age: int) -> bool:
+        """Every step to 10, every 10th to 100, and so on: a step is shorter than an epoch."""
+        return _is_round(age, digits=1)
+
     def is_always_drawn(self, age: int, before: int, evaluate_every: int) -> bool:
         """The first row at or after each round age, since a loop logs whenever it likes."""
         return bool(age - age % 10 ** max(0, len(str(age)) - 2) > before)

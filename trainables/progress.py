@@ -89,19 +89,16 @@ class Progress:
         return f"{self.unit} {self.age:,}"
 
     def after(self, row: Row) -> "Progress":
-        watched = (row.get(name, 0) for name in _FINITE_UNLESS_DIVERGED)
-        diverged = not all(map(math.isfinite, watched)) if "epoch" in row else DIVERGED in row
-        age = int(row[self.unit])
-
-        def seen(sighting: Sighting) -> Sighting:
-            return sighting.after(row, age, has_diverged=diverged)
-
+        age, diverged = int(row[self.unit]), DIVERGED in row
+        if "epoch" in row:
+            diverged = not all(math.isfinite(row.get(name, 0)) for name in _FINITE_UNLESS_DIVERGED)
+        memorizing = self.memorizing and self.memorizing.after(row, age, has_diverged=diverged)
         progress = replace(
             self,
             epoch=int(row.get("epoch", age)),
             step=int(row.get("step", self.step)),
-            sightings=tuple(map(seen, self.sightings)),
-            memorizing=self.memorizing and seen(self.memorizing),
+            sightings=tuple(one.after(row, age, has_diverged=diverged) for one in self.sightings),
+            memorizing=memorizing,
             diverged_at=age if diverged else None,
             val_accuracy=row.get("val_accuracy", self.val_accuracy),
         )

@@ -15,7 +15,6 @@ from groksweep.sweeps.design.study import MAX_ARM_NAME, Study
 from groksweep.trainables.config.names import as_stored
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.errors import InputError, unknown
-from groksweep.trainables.kinds import CLASSIFICATION
 from groksweep.trainables.own_loop.keywords import is_plain
 
 FIRST_SEED = 1_000_000
@@ -68,7 +67,7 @@ def search_rules(
     if not is_scheduled and all(space.keys().isdisjoint(_SCHEDULE) for space in spaces.values()):
         horizon = min(horizon, max(evaluated(search.horizon.age(s), s) for s in starts.values()))
     age = min(horizon, asked.runs[0].stop.min_epochs) * (search.objective == "kappa")
-    kappa_epoch = next(filter(CLASSIFICATION.has_kappa, range(age, -1, -1)))
+    kappa_epoch = next(filter(asked.kind.has_kappa, range(age, -1, -1)))
     if search.objective == "kappa" and not kappa_epoch:
         raise InputError("κ is compared at min_epochs, which is 0. Use --set min_epochs=100.")
     usual = (epoch * 10**power for power in range(6) for epoch in _PAUSES)

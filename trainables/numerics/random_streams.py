@@ -5,6 +5,7 @@ import json
 import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -54,23 +55,43 @@ def globally_seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def global_generator_states(device: torch.device) -> dict[str, Tensor]:
-    def as_bytes(state: object) -> Tensor:
-        text = json.dumps(state, default=np.ndarray.tolist)
-        return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+class GlobalGenerators(NamedTuple):
+    """Their states at one moment."""
 
-    states = {
-        "torch": torch.get_rng_state(),
-        "NumPy": as_bytes(np.random.get_state(legacy=False)),
-        "random": as_bytes(random.getstate()),
-    }
-    return states | ({"cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {})
+    torchs: Tensor
+    numpys: Any
+    pythons: Any
+    gpus: Tensor | None
 
+    @classmethod
+    def now(cls, device: torch.device) -> "GlobalGenerators":
+        gpus = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
+        return cls(
+            torch.get_rng_state(), np.random.get_state(legacy=False), random.getstate(), gpus
+        )
 
-def set_global_generators(states: Mapping[str, Tensor], device: torch.device) -> None:
-    version, words, gauss = json.loads(states["random"].numpy().tobytes())
-    random.setstate((version, tuple(words), gauss))
-    np.random.set_state(json.loads(states["NumPy"].numpy().tobytes()))
-    torch.set_rng_state(states["torch"])
-    if device.type == "cuda" and "cuda" in states:
-        torch.cuda.set_rng_state(states["cuda"], device)
+    @classmethod
+    def of(cls, tensors: Mapping[str, Tensor]) -> "GlobalGenerators":
+        numpys, (version, words, gauss) = (
+            json.loads(tensors[name].numpy().tobytes()) for name in ("NumPy", "random")
+        )
+        return cls(tensors["torch"], numpys, (version, tuple(words), gauss), tensors.get("CUDA"))
+
+    def tensors(self) -> dict[str, Tensor]:
+        def as_bytes(state: object) -> Tensor:
+            text = json.dumps(state, default=np.ndarray.tolist)
+            return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+
+        found = {
+            "torch": self.torchs,
+            "NumPy": as_bytes(self.numpys),
+            "random": as_bytes(self.pythons),
+        }
+        return found if self.gpus is None else found | {"CUDA": self.gpus}
+
+    def restore(self, device: torch.device) -> None:
+        torch.set_rng_state(self.torchs)
+        np.random.set_state(self.numpys)
+        random.setstate(self.pythons)
+        if device.type == "cuda" and self.gpus is not None:
+            torch.cuda.set_rng_state(self.gpus, device)

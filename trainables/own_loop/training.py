@@ -22,10 +22,7 @@ from groksweep.trainables.custom.watchdog import note_sign_of_life, unwatched
 from groksweep.trainables.errors import AfterTheLoopError, CannotResumeError, LastingError, located
 from groksweep.trainables.loop.snapshots import serialized, snapshot_of, weights_sha256
 from groksweep.trainables.numerics.determinism import conditions, usable
-from groksweep.trainables.numerics.random_streams import (
-    global_generator_states,
-    set_global_generators,
-)
+from groksweep.trainables.numerics.random_streams import GlobalGenerators
 from groksweep.trainables.own_loop import handed
 from groksweep.trainables.own_loop.handle import Leave, Run, Steps
 from groksweep.trainables.own_loop.history import History
@@ -61,7 +58,8 @@ class LoopRun:
         self.settings, self.seed, self.device = settings, seed, usable(device)
         start = resume.summary.progress if resume else Progress.of("step", settings.events)
         self._history = History(start)
-        self._snapshots, self._is_measured = settings.snapshots, settings.kind.has_kappa
+        self._looks_at = 0
+        """The next step with κ or a snapshot, or the horizon."""
         self.trail = Trail()
         self.names: dict[str, None] = {}
         self.first_draws: dict[str, Tensor] = {}
@@ -77,7 +75,7 @@ class LoopRun:
         self._row: Row = {}
         self._is_numbered = False
         self._save: _Save = lambda: ({}, "the state of a function that does not call run.steps")
-        self._generators: dict[str, Tensor] = {}
+        self._generators = GlobalGenerators.now(torch.device("cpu"))
         self._last: Checkpoint | None = None
         """Taken before the lines after the loop could change anything."""
         self._after_the_loop: Row = {}
@@ -196,7 +194,7 @@ class LoopRun:
 
     def _begin(self, caller: FrameType) -> None:
         assert self._handed is not None
-        self.first_draws = global_generator_states(self.device)
+        self.first_draws = GlobalGenerators.now(self.device).tensors()
         self._parameters = handed.finite_parameters(self._handed)
         with unwatched():
             self._state = LoopState(
@@ -219,9 +217,10 @@ class LoopRun:
             except Exception as error:
                 self._leave(error)
         states = {k.removeprefix(_RANDOM): v for k, v in saved.items() if k.startswith(_RANDOM)}
-        set_global_generators(states, self.device)
+        GlobalGenerators.of(states).restore(self.device)
         self._files.resume(self._resume.summary.files)
         self._step, self._row, self._resume = self.progress.step, {}, None
+        self._looks_at = self._next_look()
 
     def _restore(self, state: LoopState, saved: dict[str, Tensor], summary: Summary) -> None:
         if self._parents_build is None:
@@ -244,7 +243,7 @@ class LoopRun:
             )
         self._is_numbered |= given is not None
         if step > self._step and (self._step or self._is_numbered):
-            self.first_draws = self.first_draws or global_generator_states(self.device)
+            self.first_draws = self.first_draws or GlobalGenerators.now(self.device).tensors()
             self._close_row()
             if (last := self._history.rest_by(step - 1, self._stop)) is not None:
                 self._history.move_to(max(last, self._step))
@@ -263,33 +262,38 @@ class LoopRun:
             )
 
     def _close_row(self, *, has_returned: bool = False) -> None:
-        step, row, model = self._step, self._row, self._model
-        is_due = self._is_measured(step)
-        if model is not None:
-            if is_due and self.settings.has_kappa:
-                row |= handed.kappa_of(model)
-            if step in self._snapshots:
-                self.trail.snapshots[step] = snapshot_of(handed.weights_of(model))
-                self._pause_at = 0 if self.trail.is_full else self._pause_at
-        # By the weights, since a loop may log NaN for a value that it has not measured.
-        is_suspect = not math.isfinite(sum(row.values()))
-        is_looked_at = is_due or is_suspect or has_returned or step == self._stop.horizon
-        if (has_returned and is_suspect) or (
-            is_looked_at and not all(p.isfinite().all() for p in self._parameters)
-        ):
-            row[DIVERGED] = 1
+        step, row = self._step, self._row
+        # Most steps need none of this, and each test of that would run from cold caches.
+        is_finite = math.isfinite(sum(row.values()))
+        if step >= self._looks_at or has_returned or not is_finite:
+            self._look_at_the_model(row, has_broken_off=has_returned and not is_finite)
         if row or not step:
-            self.trail.rows.append({"step": step, **row})
-            self._history.move_to(step, self.trail.rows[-1])
+            self.trail.rows.append(row := {"step": step, **row})
             self._row = {}
-        else:
-            self._history.move_to(step)
+        self._history.move_to(step, row)
+
+    def _look_at_the_model(self, row: Row, *, has_broken_off: bool) -> None:
+        """Its weights show a divergence, since a loop may log NaN for what it has not measured."""
+        step, model, settings = self._step, self._model, self.settings
+        if model is not None and step in settings.snapshots:
+            self.trail.snapshots[step] = snapshot_of(handed.weights_of(model))
+            self._pause_at = 0 if self.trail.is_full else self._pause_at
+        if settings.kind.has_kappa(step) and settings.has_kappa:
+            row |= handed.kappa_of(model)
+        if step >= self._looks_at:
+            self._looks_at = self._next_look()
+        if has_broken_off or not all(one.isfinite().all() for one in self._parameters):
+            row[DIVERGED] = 1
+
+    def _next_look(self) -> int:
+        has_kappa, snapshots = self.settings.kind.has_kappa, self.settings.snapshots
+        ahead = range(self._step + 1, self._stop.horizon)
+        return next((n for n in ahead if has_kappa(n) or n in snapshots), self._stop.horizon)
 
     def _pause_if_due(self) -> None:
         if time.monotonic() < self._pause_at:
             return
-        # Ray's client may draw from them.
-        self._generators = global_generator_states(self.device)
+        self._generators = GlobalGenerators.now(self.device)  # Ray's client may draw from them
         try:
             with unwatched(), noted_by(None):
                 goes_on = self._goes_on()
@@ -297,11 +301,11 @@ class LoopRun:
             self._leave(error)
         if not goes_on:
             self._leave()
-        set_global_generators(self._generators, self.device)
+        self._generators.restore(self.device)
         self._pause_at = time.monotonic() + self._seconds
 
     def _take_the_last_checkpoint(self) -> None:
-        self._generators = global_generator_states(self.device)
+        self._generators = GlobalGenerators.now(self.device)
         with unwatched():
             self._last = self._present()
 
@@ -327,7 +331,9 @@ class LoopRun:
         weights = handed.weights_of(self._model)
         state, unsaved = self._save()
         state |= {f"weights/{name}": weight for name, weight in weights.items()}
-        state |= {_RANDOM + name: one for name, one in self._generators.items() if not unsaved}
+        state |= {
+            _RANDOM + name: one for name, one in self._generators.tensors().items() if not unsaved
+        }
         summary = Summary(
             progress=self.progress,
             kappa=handed.kappa_of(self._model) if self.settings.has_kappa else {},
