@@ -128,8 +128,11 @@ class Sweep:
         runs = [state.run for state in states if self.trains and not state.outcome.finished]
         return sorted(runs, key=lambda run: run.seed)
 
+    def runs_of(self, arm: str) -> list[RunRecord]:
+        return [run for run in self.asked.runs if run.arm == arm]
+
     def seeds_of(self, arm: str) -> list[int]:
-        return [run.seed for run in self.asked.runs if run.arm == arm]
+        return [run.seed for run in self.runs_of(arm)]
 
     def _recipes(self) -> dict[str, Recipe]:
         return {arm: recipe_of(arm, own, self.seeds_of(arm)) for arm, own in self.lineages.items()}

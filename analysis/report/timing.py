@@ -160,7 +160,7 @@ def _arm_finding(
     censored = f" {own.n - own.events} of its {own.n} runs did not grok." * (own.events < own.n)
     if arm in results.forks:
         censored += (
-            f" That is over the {contrast.pairs} of {own.n} seeds that had not grokked by its "
+            f" Compared are the {contrast.pairs} of {own.n} seeds that had not grokked by its "
             f"fork, at {results.time_unit} {results.fork_times[arm][1]:,}."
         )
     if contrast.time_ratio is None:

@@ -13,11 +13,10 @@ from pathlib import Path
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from groksweep.cluster.errors import cannot_write
+from groksweep.cluster.execution.forking import Forking
 from groksweep.cluster.machines.version import code_hash, mismatch
-from groksweep.cluster.storage.copying import take_over
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder, Measured
 from groksweep.cluster.storage.follow_up_tables import problem
-from groksweep.cluster.storage.fork_points import ForkPoints
 from groksweep.cluster.storage.lock import writing
 from groksweep.cluster.storage.record import ArmRecord, RunRecord, StudyRecord
 from groksweep.cluster.storage.restart import (
@@ -139,9 +138,7 @@ class Store:
         self._token = token
         self._record = record
         self._recipes = recipes
-        self._points = ForkPoints(folder.path, record)
-        self._unsaved_points: set[Path] = set()
-        self._starting_again: set[str] = set()
+        self._forking = Forking(folder.path, record)
         self._runs = {run.run_id: run for run in record.runs}
         self._attempts: dict[str, _Attempt] = {}
         self._failures: Counter[str] = Counter()
@@ -185,7 +182,7 @@ class Store:
         arm, recipe = self._record.arms[run.arm], self._recipes[run.arm]
         folder.start(run.identity(arm))
         origin = origin_of(folder, arm.events)
-        if arm.fork and run_id not in self._starting_again and self._takes_a_point(run, origin):
+        if arm.fork and self._forking.take_point(run, folder, origin.progress.age):
             origin, state = origin_of(folder, arm.events), self._folder.state(self._record, run)
             if state.is_at_rest:
                 self._announce(run, state.commit, crashed=False)
@@ -198,9 +195,7 @@ class Store:
         self._furthest.setdefault(run_id, progress.age)
         self._announce(run, state.commit, crashed=False)
         is_suspect = self._failures[run_id] >= _SUSPECT_AFTER
-        pause = self._points.next_pause(run, progress.age, self._unsaved_points)
-        stop = replace(run.stop, pause=pause) if pause else run.stop
-        fork_age = arm.fork.age if arm.fork else 0
+        stop, fork_age = self._forking.stop_of(run, progress.age), arm.fork.age if arm.fork else 0
         return Assignment(attempt.token, run, recipe, checkpoint, stop, fork_age, is_suspect)
 
     def cached_file(self, name: str) -> bytes:
@@ -230,7 +225,7 @@ class Store:
         if before and self._has_other_bits(run, before.summary, checkpoint.summary):
             checkpoint = replace(checkpoint, summary=replace(checkpoint.summary, is_mixed=True))
         attempt.commit = attempt.folder.commit(before, checkpoint, trail)
-        self._points.keep(run, attempt.folder, attempt.commit)
+        dead_end = self._forking.note(run, attempt.folder, attempt.commit)
         # A run that starts again after each failure commits the same ages again and again.
         if (age := checkpoint.summary.progress.age) > self._furthest[run_id]:
             self._furthest[run_id] = age
@@ -243,9 +238,9 @@ class Store:
             )
         if self._is_the_record(run, attempt, checkpoint.summary.progress):
             self._announce(run, attempt.commit, crashed=False)
-        if is_last and checkpoint.summary.unsaved:
-            self._note_unsaved_point(run, checkpoint.summary)
-        if not is_last:
+        if dead_end:
+            self._give_up(run, dead_end)
+        elif not is_last:
             self._attempts[run_id] = attempt
         return True
 
@@ -259,13 +254,9 @@ class Store:
         """End an attempt that found its checkpoint to lack state of the user's code."""
         if self._current(run_id, token) is not None:
             age, run = self._attempts.pop(run_id).progress.age, self._runs[run_id]
-            # A fork has to resume at its age, so it would only come here again.
-            if self._forks_at(run, age) or (
-                self._record.arms[run.arm].fork and run_id in self._starting_again
-            ):
+            if not self._forking.may_start_again(run, age):
                 self._give_up(run, f"It cannot fork: {unsaved}.")
                 return
-            self._starting_again.add(run_id)
             folder = self._folder.run_folder(run)
             for one in (folder, restart_of(folder)):
                 one.mark_as_lacking(unsaved)
@@ -320,27 +311,11 @@ class Store:
         news.fatal = self._fatal
         return news
 
-    def _takes_a_point(self, run: RunRecord, origin: Origin) -> bool:
-        found = self._points.furthest(run, after=origin.progress.age)
-        return found is not None and take_over(*found, self._folder.run_folder(run))
-
-    def _forks_at(self, run: RunRecord, age: int) -> bool:
-        return age > 0 and any(
-            age == start for _, start, _ in self._record.arms[run.arm].stretches()
-        )
-
-    def _note_unsaved_point(self, run: RunRecord, summary: Summary) -> None:
-        """Or else the run would start again, and pause there again, without end."""
-        if point := self._points.on_the_way(run).get(summary.progress.age):
-            self._unsaved_points.add(point.path)
-        if self._forks_at(run, summary.progress.age) and not run.stop.ends(summary.progress):
-            self._give_up(run, f"It cannot fork, since a checkpoint lacks {summary.unsaved}.")
-
     def _has_other_bits(self, run: RunRecord, before: Summary, now: Summary) -> bool:
         is_renumbered = before.numerics_version != now.numerics_version
         is_elsewhere = _machine(before) != _machine(now)
         is_elsewhere |= "pack_width" in before.conditions and "pack_width" not in now.conditions
-        is_at_a_fork = self._forks_at(run, before.progress.age)
+        is_at_a_fork = self._forking.is_at_a_fork(run, before.progress.age)
         return before.is_mixed or is_elsewhere or (is_renumbered and not is_at_a_fork)
 
     def _give_up(self, run: RunRecord, cause: str) -> None:

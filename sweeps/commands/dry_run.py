@@ -1,7 +1,6 @@
-"""Find the mistakes in a user's own parts before Ray starts, and name their lines."""
+"""Find the mistakes in a user's own code before Ray starts, and name their lines."""
 
 import math
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,10 +8,10 @@ from dataclasses import replace
 import torch
 
 from groksweep.cluster.driver import Sweep
-from groksweep.cluster.execution.printed import caught
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.dry_run import rehearse_follow_up
-from groksweep.cluster.storage.record import ArmRecord, RunRecord
+from groksweep.cluster.storage.record import ArmRecord
+from groksweep.sweeps.commands.loop_trial import check_loop, silently
 from groksweep.sweeps.design.forks import impossible
 from groksweep.sweeps.terminal.output import tell
 from groksweep.trainables.config.run_settings import RunSettings
@@ -22,9 +21,6 @@ from groksweep.trainables.custom.watchdog import exits_as_errors
 from groksweep.trainables.errors import CannotResumeError, InputError
 from groksweep.trainables.loop.dry_run import has_batch_of_one, rehearse
 from groksweep.trainables.models.own_model import Model
-from groksweep.trainables.own_loop.dry_run import Trial, check_seeding, rehearse_loop
-from groksweep.trainables.own_loop.logged_names import unlogged
-from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.part import is_built_in
 from groksweep.trainables.runs import Lineage, train_through
 
@@ -44,7 +40,8 @@ def with_their_lines() -> Iterator[None]:
 def rehearse_what_is_missing(sweep: Sweep) -> None:
     with with_their_lines():
         record, states = sweep.planned
-    _rehearse_forks(sweep, {state.run.arm for state in states if not state.outcome.finished})
+    untrained = {state.run.arm for state in states if not state.outcome.finished}
+    _rehearse_forks(sweep, untrained)
     follow_ups = [one for one in sweep.follow_ups.values() if not is_built_in(type(one))]
     is_plain = not follow_ups and not sweep.asked.mediator
     if is_plain and not any(map(_trial_of, sweep.settings.values())):
@@ -53,9 +50,8 @@ def rehearse_what_is_missing(sweep: Sweep) -> None:
         for arm, settings in sweep.of_parts.items():
             for seed in sweep.seeds_of(arm) if settings.split_digest(0) else ():
                 settings.data_of(seed)
-    untrained = {state.run.arm for state in states if not state.outcome.finished}
     # Runs at their horizon need no training for a new event, whose measure may be misspelt.
-    is_watched = record.any_arm.named_events or record.mediator
+    is_watched = not record.any_arm.is_loop and (record.any_arm.named_events or record.mediator)
     _rehearse_parts(sweep, set(sweep.settings) if is_watched else untrained)
     begun = {state.run.arm for state in states if state.commit}
     _refuse_idle_differences({arm: record.arms[arm] for arm in sweep.settings}, begun)
@@ -67,8 +63,8 @@ def rehearse_what_is_missing(sweep: Sweep) -> None:
 
 def _rehearse_forks(sweep: Sweep, arms: set[str]) -> None:
     """Whether own code can hand its state over shows only in a trial: a fork after one unit."""
-    tried = []
-    for arm, lineage in sweep.lineages.items():
+    (device, is_like_workers), tried = _trial_device(sweep), []
+    for arm, lineage in sweep.lineages.items() if is_like_workers else ():
         if arm not in arms or lineage.parent is None or not lineage.own_parts:
             continue
         parent, child = lineage.parent.settings, lineage.settings
@@ -76,16 +72,23 @@ def _rehearse_forks(sweep: Sweep, arms: set[str]) -> None:
         if (trial := (_trial_of(parent), _trial_of(child), changed)) in tried:
             continue
         tried.append(trial)
-        early, seed = Lineage(child, Lineage(parent), age=1), sweep.seeds_of(arm)[0]
-        stop = replace(_first_run(sweep, arm).stop, pause=2)
+        early, run = Lineage(child, Lineage(parent), age=1), sweep.runs_of(arm)[0]
+        stop = replace(run.stop, pause=2)
         try:
-            with with_their_lines(), _silently():
-                train_through(early, seed, stop, "cpu", math.inf, lambda run: True)
+            with with_their_lines(), silently():
+                train_through(early, run.seed, stop, device, math.inf, lambda _: True)
         except CannotResumeError as error:
             fork = sweep.asked.arms[arm].fork
             assert fork is not None
             way_out = "`groksweep run` can leave it out with --arms."
             raise impossible(arm, fork.arm, f"{error}. {way_out}") from None
+
+
+def _trial_device(sweep: Sweep) -> tuple[torch.device, bool]:
+    """And whether that is like the workers': code for a cluster's GPUs may fail without one."""
+    has_gpu = sweep.machines.device != "cpu" and torch.cuda.is_available()
+    is_like_workers = has_gpu or sweep.machines.device == "cpu" or sweep.machines.address is None
+    return torch.device("cuda" if has_gpu else "cpu"), is_like_workers
 
 
 def _trial_of(settings: RunSettings) -> list[object]:
@@ -103,10 +106,7 @@ def _trial_of(settings: RunSettings) -> list[object]:
 
 def _rehearse_parts(sweep: Sweep, arms: set[str]) -> None:
     """Try one arm of each combination of the user's classes and functions."""
-    has_gpu = sweep.machines.device != "cpu" and torch.cuda.is_available()
-    # Code that is written for a cluster's GPUs may fail on a driver that has none.
-    is_like_workers = has_gpu or sweep.machines.device == "cpu" or sweep.machines.address is None
-    device, tried = torch.device("cuda" if has_gpu else "cpu"), []
+    (device, is_like_workers), tried = _trial_device(sweep), []
     for arm, settings in sweep.settings.items():
         trial = _trial_of(settings)
         if not (trial or sweep.asked.mediator) or arm not in arms or trial in tried:
@@ -116,57 +116,12 @@ def _rehearse_parts(sweep: Sweep, arms: set[str]) -> None:
             if isinstance(settings, Settings):
                 rehearse(settings, device, sweep.asked.mediator)
             else:
-                _rehearse_loop(sweep, arm, device)
+                check_loop(sweep, arm, device)
         except Exception as error:
             problem = f"{described(error)}\nThat was in a check of the arm {arm!r}."
             if is_like_workers:
                 raise InputError(problem) from None
             tell(f"Warning: {problem}")
-
-
-def tried_loop(sweep: Sweep, arm: str, device: torch.device, wanted: set[str] | None) -> Trial:
-    settings, run = sweep.settings[arm], _first_run(sweep, arm)
-    assert isinstance(settings, LoopSettings)
-    with _silently():
-        return rehearse_loop(settings, run.seed, run.stop, device, wanted)
-
-
-def _rehearse_loop(sweep: Sweep, arm: str, device: torch.device) -> None:
-    """Whether a loop ever logs a measure is known only at its end, which a trial seldom sees."""
-    settings, mediator = sweep.settings[arm], sweep.asked.mediator
-    wanted = [*(event.measure for event in settings.events.awaited), *filter(None, [mediator])]
-    trial = tried_loop(sweep, arm, device, set(wanted))
-    assert isinstance(settings, LoopSettings)
-    run = _first_run(sweep, arm)
-    with _silently():
-        warning = check_seeding(settings, run.seed, run.stop, device)
-    if warning:
-        tell(f"Warning: {warning}")
-    if settings.snapshots and not trial.summary.weights_sha256:
-        raise InputError("Snapshots need a model. Hand it over, as in run.steps(model=model).")
-    for measure in (one for one in wanted if one not in (*trial.logged, *trial.summary.kappa)):
-        if trial.has_ended and (settings.named_events or not trial.logged):
-            raise InputError(unlogged(measure, trial.logged))
-        tell(
-            f"In a trial to {trial.summary.progress.position}, the loop did not log {measure}. "
-            f"It logged {', '.join(trial.logged) or 'nothing'}. A run that never does has no "
-            "time to grok: `events` names what to wait for."
-        )
-
-
-def _first_run(sweep: Sweep, arm: str) -> RunRecord:
-    return next(run for run in sweep.asked.runs if run.arm == arm)
-
-
-@contextmanager
-def _silently() -> Iterator[None]:
-    """A trial's output is dropped, so nobody would see a debugger's prompt."""
-    hook, sys.breakpointhook = sys.breakpointhook, lambda *arguments, **keywords: None
-    try:
-        with caught(lambda printed: None):
-            yield
-    finally:
-        sys.breakpointhook = hook
 
 
 def _refuse_idle_differences(arms: Mapping[str, ArmRecord], begun: set[str]) -> None:

@@ -18,8 +18,9 @@ from groksweep.cluster.storage.fork_points import ForkPoints
 from groksweep.cluster.storage.restart import Origin
 from groksweep.cluster.storage.run_folder import KEPT_COMMITS
 from groksweep.cluster.storage.study_folder import RunState, at_origins, by_arm
-from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing, tried_loop, with_their_lines
+from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing, with_their_lines
 from groksweep.sweeps.commands.language_cost import history_bytes, time_needed
+from groksweep.sweeps.commands.loop_trial import tried_loop
 from groksweep.sweeps.design.catalog import BUILT_IN, find_study
 from groksweep.sweeps.terminal.output import console, duration, table
 from groksweep.trainables.loop.pace import seconds_per_epoch, timed_arms
