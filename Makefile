@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Three files at a time keep two cores full while one waits. tests/conftest.py orders them.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test test-slow lint bench
+.PHONY: install demo test test-slow test-long lint bench
 
 install: .venv/.installed
 
@@ -20,10 +20,13 @@ demo: install
 	$(BIN)/groksweep run comparison --quick
 
 test: install
-	$(PYTEST) $(if $(WITH_SLOW),,-m 'not slow')
+	$(PYTEST) -m '$(if $(WITH_SLOW),,not slow and )not long'
 
 test-slow: install
-	$(PYTEST) -m slow
+	$(PYTEST) -m 'slow and not long'
+
+test-long: install
+	$(PYTEST) -m long
 
 lint: install
 	$(BIN)/ruff check .
@@ -35,5 +38,6 @@ bench: install
 	$(BIN)/python -m benchmarks.step
 	$(BIN)/python -m benchmarks.spectral
 	$(BIN)/python -m benchmarks.own_loop
+	$(BIN)/python -m benchmarks.sharing
 	$(BIN)/python -m benchmarks.sweep
 	$(BIN)/python -m benchmarks.gpu

@@ -39,7 +39,8 @@ def test_each_arm_of_an_example_trains_another_model(example, tmp_path, monkeypa
     study = find_study(shutil.copy(example, tmp_path))
     changes = {"width": 8} if example.stem in ("own_parts", "fresh_batches") else SIZES
     changes = {} if study.train else changes
-    folder = train(tmp_path, study, seeds=1, horizon=Epochs(3), changes=changes)
+    last_fork = max(arm.fork.epoch if arm.fork else 0 for arm in study.arms)
+    folder = train(tmp_path, study, seeds=1, horizon=Epochs(3 + last_fork), changes=changes)
     assert len({weights for _, weights, _, _ in contents(folder).values()}) == len(study.arms) > 1
 
 
@@ -96,7 +97,7 @@ def assert_understood(name, arguments, corpus):
         search_rules(study, study.search, sweep.asked, sweep.settings)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_readmes_commands_run_in_their_order(checkout):
     """But for `tune` and `ui`, which test_tune.py and test_browser.py run."""
     small = ["--epochs=2", *(f"--set={key}={value}" for key, value in SIZES.items())]

@@ -7,7 +7,7 @@ from tests.clusters import ROOT
 from tests.processes import run
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_64_runs_at_once_all_reach_the_store_and_mlflow_and_are_measured():
     program = (sys.executable, "-m", "benchmarks.driver", "--json")
     ending = run("--workers=4", "--width=16", "--epochs=20", program=program, cwd=ROOT)

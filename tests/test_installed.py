@@ -64,6 +64,7 @@ def test_a_wheel_runs_the_quick_comparison(source, venv, tmp_path):
     assert_installed_copy_has_compared(venv, project)
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_a_git_install_runs_the_quick_comparison_as_a_slurm_job(source, venv, tmp_path):
     """The batch script is the real one. In place of Slurm, `srun` runs its one task here."""

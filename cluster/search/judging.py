@@ -29,7 +29,8 @@ def judged(
         for state, rows in zip(states, histories, strict=True)
     ]
     ends = [
-        one.age if one.has_returned else one.diverged_at or stop.last_age(one) for stop, one in runs
+        one.age if one.has_returned or one.diverged_at is not None else stop.last_age(one)
+        for stop, one in runs
     ]
     aim = events.awaited[0]
     closeness = fmean(

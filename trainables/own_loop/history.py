@@ -5,6 +5,7 @@ a step of 10 ms.
 """
 
 from dataclasses import replace
+from itertools import pairwise
 
 from groksweep.trainables.events import Event
 from groksweep.trainables.progress import DIVERGED, Progress, Row, Stop
@@ -21,12 +22,21 @@ class History:
 
     @property
     def progress(self) -> Progress:
-        for row in self._unfolded:
-            self._progress = self._progress.after(row)
+        for row, later in pairwise([*self._unfolded, None]):
+            if row and not (later and self._adds_nothing(row, later)):
+                self._progress = self._progress.after(row)
         self._unfolded = []
         if self._progress.step != self._step:
             self._progress = replace(self._progress, epoch=self._step, step=self._step)
         return self._progress
+
+    def _adds_nothing(self, row: Row, later: Row) -> bool:
+        """As most rows do: no event moves, and the next one has newer values of all its names."""
+        if not row.keys() <= later.keys() or "kappa" in row:
+            return False
+        step, progress = int(row["step"]), self._progress
+        sightings = filter(None, (*progress.sightings, progress.memorizing))
+        return all(one.after(row, step, has_diverged=False) is one for one in sightings)
 
     def move_to(self, step: int, row: Row | None = None) -> None:
         self._step = step

@@ -85,7 +85,7 @@ def test_an_unreached_horizon_can_be_lowered_but_not_below_what_is_trained(tmp_p
 @pytest.mark.parametrize(
     ("study", "options", "difference"),
     [
-        (tiny_study(), {"changes": {"lr": "0.5"}}, "\n  lr: stored 0.001, now 0.5\nUndo"),
+        (tiny_study(), {"changes": {"lr": "0.5"}}, "'svb', lr: stored 0.001, now 0.5\nUndo"),
         (tiny_study(Arm("new")), {"changes": {"p": "5"}}, "p: stored 7, now 5"),
         (tiny_study(Arm("new"), base=replace(TINY, lr=2)), {}, "lr: stored 0.001, now 2.0"),
         (
@@ -164,7 +164,7 @@ def test_runs_are_found_again_after_study_json_is_lost(tmp_path):
     folder = train(tmp_path, study)
     record = folder.read()
     (folder.path / "study.json").write_text("{")
-    with pytest.raises(InputError, match=r"damaged\. Delete that one file"):
+    with pytest.raises(InputError, match=r"damaged\. Use .* --replace"):
         folder.read()
     (folder.path / "study.json").unlink()
     assert ask(folder, study) == record

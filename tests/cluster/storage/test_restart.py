@@ -11,7 +11,7 @@ from groksweep.cluster.execution.claim import claimed
 from groksweep.cluster.execution.store import MAX_ATTEMPTS, Store
 from groksweep.cluster.machines.slots import START_SECONDS, Machines, Slots
 from groksweep.cluster.storage.restart import origin_of
-from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
 from groksweep.sweeps.commands import plan as planning
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.request import Options, make_request
@@ -208,7 +208,8 @@ def test_plan_names_a_restart_and_counts_its_time(tmp_path, monkeypatch, capsys)
     monkeypatch.setattr(planning, "seconds_per_epoch", lambda settings: 1000)
     monkeypatch.setattr(planning, "duration", lambda seconds: f"{seconds - START_SECONDS:.0f} s")
     machines = Machines(device="cpu")
-    planning.show_plan(Sweep(folder, request.record, request.settings, {}, machines, None))
+    reading = FolderReading(folder.results, folder.name)
+    planning.show_plan(Sweep(reading, request.record, request.settings, {}, machines, None))
     printed = capsys.readouterr().out
     assert "baseline seed 0 starts again" in printed
     assert "6000 s if none" in printed

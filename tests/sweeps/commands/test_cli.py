@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import socket
 import subprocess
@@ -210,7 +211,7 @@ def test_status_while_a_study_runs_and_after(cli):
     out = cli("status", "tiny").out
     assert "tiny: unfinished, 1 of 4 runs done" in out
     assert "[red] seed 0 has a checkpoint at epoch 2." in out
-    assert " ".join(cli("status").out.split()).endswith("tiny unfinished 4 1 0 0 0 3")
+    assert re.search(r"tiny unfinished 4 1 0 0 0 3 [\d.]+ kB$", " ".join(cli("status").out.split()))
     assert "Did you mean 'tiny'?" in cli("status", "tinny", status=2).err
 
 

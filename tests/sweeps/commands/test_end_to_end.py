@@ -96,6 +96,7 @@ def epochs_stored(project):
     return sum(s.progress.epoch for s in folder.states(folder.read())) if folder.exists() else 0
 
 
+@pytest.mark.slow
 def test_a_study_crashes_recovers_is_extended_and_then_rests(project, tmp_path):
     home = tmp_path / "home"
     home.mkdir()

@@ -49,6 +49,7 @@ def results_files(project):
     return {f: f.stat().st_mtime_ns for f in project.glob("results/own/runs/*/follow_ups/gcs/*/0*")}
 
 
+@pytest.mark.slow
 def test_the_first_runs_gcs_is_stored_while_the_last_run_holds_the_only_slot(project):
     table = project / "results/own/gcs.csv"
     # The last run cannot end before the table exists, so a starved follow-up would never return.
@@ -68,7 +69,7 @@ def test_the_first_runs_gcs_is_stored_while_the_last_run_holds_the_only_slot(pro
     assert any("GCS" in section["title"] for section in report["sections"])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_after_a_kill_or_a_failure_only_what_is_missing_is_done(project):
     user = {"cwd": project, "AWAITED": str(project)}
     arguments = (*RUN, "--arms", "first", "--workers", 1, "--epochs", 100)

@@ -176,7 +176,7 @@ def peak_bytes(command):
     return peak
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.skipif(not psutil.LINUX, reason="needs Linux to count shared memory once")
 def test_the_full_model_trains_on_wikitext_in_4_gb_and_resumes_to_the_bit(tmp_path, shared, cache):
     try:

@@ -236,7 +236,10 @@ def test_a_follow_up_needs_the_model():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("script", "word"), [(EXAMPLE, "resuming 1"), (LANGUAGE, "starting 1")])
+@pytest.mark.parametrize(
+    ("script", "word"),
+    [(EXAMPLE, "resuming 1"), pytest.param(LANGUAGE, "starting 1", marks=pytest.mark.long)],
+)
 def test_a_killed_sweep_ends_with_the_same_bits(cli, tmp_path, script, word):
     study = find_study(str(script))
     # The first command is held back, or a fast machine would finish before the kill.

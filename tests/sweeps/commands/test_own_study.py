@@ -66,7 +66,7 @@ def test_changed_code_of_any_own_part_is_refused(cli, old, new, line):
         assert results.snapshot("adamw", 0).step == 1
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_own_module_and_optimizer_resume_to_the_bit_after_a_kill(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     source = (EXAMPLES / "own_parts.py").read_text()
