@@ -225,7 +225,7 @@ def test_gpus_are_asked_for_and_runs_are_spread_evenly_over_them(tmp_path):
 
         def place(name, workers, *options):
             """Return the command, and how many workers and runs each GPU had."""
-            study = ("comparison", "--name", name, "--arms=baseline", "--seeds=8", "--epochs=2")
+            study = ("comparison", "--dir", name, "--arms=baseline", "--seeds=8", "--epochs=2")
             command = cluster.command(
                 *(WITH_STAND_INS, workers, tmp_path / name, *study, *options),
                 program=(sys.executable, "-c"),
