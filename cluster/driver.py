@@ -91,8 +91,7 @@ class Sweep:
 
     @cached_property
     def lineages(self) -> dict[str, Lineage]:
-        forks = {name: (a.fork.arm, a.fork.age) for name, a in self.asked.arms.items() if a.fork}
-        return lineages_of(self.settings, forks)
+        return lineages_of(self.settings, self.asked.forks)
 
     @cached_property
     def _outlooks(self) -> dict[int, Outlook]:

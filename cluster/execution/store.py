@@ -195,8 +195,8 @@ class Store:
         self._furthest.setdefault(run_id, progress.age)
         self._announce(run, state.commit, crashed=False)
         is_suspect = self._failures[run_id] >= _SUSPECT_AFTER
-        stop, fork_age = self._forking.stop_of(run, progress.age), arm.fork.age if arm.fork else 0
-        return Assignment(attempt.token, run, recipe, checkpoint, stop, fork_age, is_suspect)
+        stop = self._forking.stop_of(run, progress.age)
+        return Assignment(attempt.token, run, recipe, checkpoint, stop, arm.fork_age, is_suspect)
 
     def cached_file(self, name: str) -> bytes:
         """Hand prepared data to a node that does not have it."""

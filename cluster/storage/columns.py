@@ -162,7 +162,7 @@ _OF_FORKS = (
 
 def columns_of(record: StudyRecord) -> list[Column]:
     columns = list(_OF_KINDS[record.kind])
-    columns += _OF_FORKS if any(arm.fork for arm in record.arms.values()) else ()
+    columns += _OF_FORKS if record.forks else ()
     for place, name in enumerate(record.any_arm.named_events):
         time = partial(RunFacts.time_of, place=place)
         seen = partial(RunFacts.has_seen, place=place)

@@ -98,7 +98,7 @@ class ForkPoints:
         return starts
 
     def _fork_age(self, run: RunRecord) -> int:
-        return next(self._record.arms[run.arm].stretches())[1]
+        return self._record.arms[run.arm].fork_age
 
     def _folder(self, arm: ArmRecord, run: RunRecord, age: int) -> RunFolder:
         horizon = f"-{run.stop.horizon}" * arm.depends_on_horizon

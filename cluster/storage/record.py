@@ -68,9 +68,14 @@ class ArmRecord:
     def accepting_as(self, stored: "ArmRecord") -> "ArmRecord":
         return replace(self, accepted_on=stored.accepted_on, accepted_files=stored.accepted_files)
 
+    @property
+    def fork_age(self) -> int:
+        """From which it has its own settings."""
+        return self.fork.age if self.fork else 0
+
     def stretches(self, end: float = math.inf) -> Iterator[tuple["ArmRecord", int, float]]:
         """Yield, latest first, each arm that trains a run of this one, with from and to."""
-        yield self, self.fork.age if self.fork else 0, end
+        yield self, self.fork_age, end
         if self.fork:
             yield from self.fork.parent.stretches(self.fork.age)
 
@@ -210,6 +215,11 @@ class StudyRecord:
     def command(self) -> str:
         """The one that goes on with it."""
         return "tune" if self.search or self.tuned_by else "run"
+
+    @property
+    def forks(self) -> dict[str, tuple[str, int]]:
+        """By arm: its parent and its age."""
+        return {name: (arm.fork.arm, arm.fork.age) for name, arm in self.arms.items() if arm.fork}
 
     def candidate(self, run: RunRecord) -> Candidate | None:
         return self.search.by_name.get(run.arm) if self.search else None

@@ -82,7 +82,7 @@ def built_files(
         event_names=list(record.any_arm.named_events),
         has_kappa=record.any_arm.has_kappa and (not summaries or any(s.kappa for s in summaries)),
         is_loop=record.any_arm.is_loop,
-        forks={name: (a.fork.arm, a.fork.age) for name, a in record.arms.items() if a.fork},
+        forks=record.forks,
         corrections=list(_corrections(folder, record)),
         invocations=list(map(asdict, record.invocations)),
         never_logged=never_logged(folder, states),

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
 
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.events import Event, Events
@@ -18,6 +18,7 @@ OTHER_PROBLEM = "it would change the problem, or how it is measured"
 Share = Annotated[float, Bounds(above=0, at_most=1)]
 Threads = Annotated[int, Bounds(at_least=1, at_most=256)]
 PerDecade = Annotated[int, Bounds(at_least=1, at_most=1_000)]
+_T = TypeVar("_T")
 
 
 class RunSettings:
@@ -139,6 +140,10 @@ class RunSettings:
             raise InputError(f"grok_accuracy is set, but {reason}. Use `events` alone.")
         return settings
 
+    def with_fresh_code(self) -> Self:
+        """A copy whose own code shares no global, class or object with this one's."""
+        return self._fresh(self)
+
     def as_searched(self) -> Self:
         """A candidate keeps no snapshots, and waits for no other event."""
         return self._with(snapshot_every=None, snapshots_per_decade=None, _events=self._events[:1])
@@ -147,6 +152,14 @@ class RunSettings:
     def _grok_accuracy(self) -> float | None:
         """None unless it is in force."""
         return None if self._events else self.grok_accuracy
+
+    def _fresh(self, value: _T) -> _T:
+        if not self.own_parts:
+            return value
+        # Built-in parts train without cloudpickle.
+        from groksweep.trainables.custom.code_copy import fresh_copy
+
+        return fresh_copy(value, self.own_parts)
 
     def _with(self, **changes: Any) -> Self:
         return replace(self, **changes)  # type: ignore[type-var]

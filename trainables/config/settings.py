@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import torch
 
@@ -70,8 +70,6 @@ _OTHER_PROBLEMS = (
 """With another batch size an epoch has other steps, and the report would compare in those."""
 
 _ON_MATRICES = {"perturb_weight", "penalty", "project"}
-
-_T = TypeVar("_T")
 
 
 class _Layout(NamedTuple):
@@ -281,10 +279,6 @@ class Settings(Checked, RunSettings):
                 return f"{name} acts only at the start. Set it in the parent."
         return super().why_no_fork_of(parent)
 
-    def with_fresh_code(self) -> "Settings":
-        """A copy whose own parts share no global, class or object with these."""
-        return _fresh(self, self.own_parts)
-
     def lr_at(self, step: int, steps: int) -> float:
         """The learning rate once `step` of the horizon's `steps` are complete."""
         warmup = self.warmup_steps or round(self.warmup_fraction * steps)
@@ -376,7 +370,7 @@ class Settings(Checked, RunSettings):
     @cached_property
     def _layout(self) -> _Layout:
         parts = self.model, self.task
-        model, task = _fresh(parts, self.own_parts) if isinstance(self.model, Model) else parts
+        model, task = self._fresh(parts) if isinstance(self.model, Model) else parts
         with watched() if isinstance(self.model, Model) else nullcontext():
             network = model.network(task, 0, torch.device("cpu"))
         shapes = network.shapes(self.task.vocabulary)
@@ -396,13 +390,3 @@ class Settings(Checked, RunSettings):
 
     def _places(self) -> dict[str, tuple[str, str]]:
         return places_of(self, self._parts(), self._part_names())
-
-
-def _fresh(value: _T, own_parts: list[object]) -> _T:
-    if not own_parts:
-        return value
-    from groksweep.trainables.custom.code_copy import (
-        fresh_copy,  # built-in parts train without cloudpickle
-    )
-
-    return fresh_copy(value, own_parts)

@@ -144,12 +144,6 @@ class LoopSettings(Checked, RunSettings):
             raise InputError(f"{located(self.train)} needs {name}. Give it a default, or set it.")
         return super().watching(events, has_kappa=has_kappa)
 
-    def with_fresh_code(self) -> "LoopSettings":
-        """A copy whose function shares no global, class or object with this one's."""
-        from groksweep.trainables.custom.code_copy import fresh_copy
-
-        return fresh_copy(self, self.own_parts)
-
     def call(self, run: Run) -> None:
         """Call the function as its script would, after seeding the global generators."""
         of_the_run = {"seed": run.seed, "device": str(run.device)}
