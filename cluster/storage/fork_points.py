@@ -54,7 +54,8 @@ class ForkPoints:
     def keep(self, run: RunRecord, source: RunFolder, commit: Commit) -> None:
         """At a point, or where the run has ended before one: its forks end there too."""
         progress, points = commit.summary.progress, self.on_the_way(run)
-        has_ended = run.stop.ends(progress) and any(age > progress.age for age in points)
+        # A run that diverges at its start has nothing to hand on: its forks do so by themselves.
+        has_ended = run.stop.ends(progress) and any(age > progress.age > 0 for age in points)
         if has_ended or (progress.age in points and not commit.summary.unsaved):
             stretches = self._record.arms[run.arm].stretches()
             arm = next(arm for arm, start, _ in stretches if start < progress.age)

@@ -299,6 +299,12 @@ def test_state_that_shows_only_later_crashes_the_fork_and_spares_its_parent(tmp_
     assert any("cannot fork" in notice for notice in done.notices)
 
 
+def test_a_parent_that_diverges_at_its_start_has_forks_that_do(tmp_path):
+    folder = swept(tmp_path, forked(Arm("parent", init_scale=1e30), Arm("fork", fork=AT))).folder
+    states = folder.states(folder.read())
+    assert [(one.outcome, one.progress.age) for one in states] == [(Outcome.DIVERGED, 0)] * 2
+
+
 def countdown(run, pace=1):
     left = torch.tensor(3.0 + 4 * run.seed)
     for _ in run.steps(left=left):
