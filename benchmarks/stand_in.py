@@ -45,14 +45,20 @@ class Script:
 
 class StandIn:
     def __init__(
-        self, script: Script, seed: int, *, device: str, resume: Checkpoint | None
+        self,
+        script: Script,
+        seed: int,
+        *,
+        device: str,
+        resume: Checkpoint | None,
+        is_for_a_pack: bool,
     ) -> None:
         self.script, self.seed, self.device = script, seed, device
         self.progress = (resume or script).summary.progress
         if resume is None:
             self.progress = Progress.of(self.progress.unit, self.progress.events)
         self.trail = Trail()
-        Worker._new_pack = lambda worker, run: StandInPack(worker._terms.pack_width)
+        Worker._new_packs = lambda worker, run: StandInPack(worker._terms.pack_width)
 
     def train_to(self, stop: Stop, seconds: float, goes_on: Callable[[], bool]) -> None:
         StandInPack(1).advance({self: stop}, seconds)
@@ -75,6 +81,18 @@ class StandInPack:
     def __init__(self, width: int) -> None:
         self.width = width
         self.notices: list[str] = []
+        self.failures: dict[StandIn, Exception] = {}
+
+    def admit(self, run: StandIn) -> bool:
+        return True
+
+    can_trust = admit
+
+    def has_room(self, runs: Sequence[StandIn]) -> bool:
+        return len(runs) < self.width
+
+    def close(self) -> None:
+        pass
 
     def advance(self, stops: Mapping[StandIn, Stop], seconds: float) -> None:
         import ray  # not at the top: the driver has yet to set the variables that it reads

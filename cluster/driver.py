@@ -134,7 +134,11 @@ class Sweep:
         return [run.seed for run in self.runs_of(arm)]
 
     def _recipes(self) -> dict[str, Recipe]:
-        return {arm: recipe_of(arm, own, self.seeds_of(arm)) for arm, own in self.lineages.items()}
+        may_pack = self.machines.may_pack
+        return {
+            arm: recipe_of(arm, own, self.seeds_of(arm), may_pack=may_pack)
+            for arm, own in self.lineages.items()
+        }
 
     def _packed(self, record: StudyRecord) -> dict[tuple[str, str], Packed]:
         """After `_recipes`, since which the tasks hold their splits."""
@@ -204,3 +208,4 @@ class _StudyWork(Work):
         self.is_due = bool(self._untrained or sweep.missing_follow_ups(self.record, states))
         if self.is_due and not self.recipes:
             self.recipes, self.follow_ups = sweep._recipes(), sweep._packed(self.record)
+        self.can_all_fuse = all(self.recipes[run.arm].pack_key for run in self._untrained)

@@ -55,18 +55,32 @@ class Lineage:
         return self.parent.next_fork(age) or self.age
 
     def start(
-        self, seed: int, *, device: torch.device | str = "cpu", resume: Checkpoint | None = None
+        self,
+        seed: int,
+        *,
+        device: torch.device | str = "cpu",
+        resume: Checkpoint | None = None,
+        is_for_a_pack: bool = False,
     ) -> AnyRun:
         age = resume.summary.progress.age if resume else 0
         if self.parent and age < self.age:
-            return self.parent.start(seed, device=device, resume=resume)
+            return self.parent.start(
+                seed, device=device, resume=resume, is_for_a_pack=is_for_a_pack
+            )
         parent = self.parent.settings if self.parent and age == self.age else None
         if isinstance(self.settings, LoopSettings):
             assert isinstance(parent, LoopSettings | None)
             return LoopRun(self.settings, seed, device=device, resume=resume, parent=parent)
         assert isinstance(self.settings, Settings)
         assert isinstance(parent, Settings | None)
-        return Run(self.settings, seed, device=device, resume=resume, parent=parent)
+        return Run(
+            self.settings,
+            seed,
+            device=device,
+            resume=resume,
+            parent=parent,
+            is_for_a_pack=is_for_a_pack,
+        )
 
 
 def lineages_of(

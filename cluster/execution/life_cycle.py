@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
@@ -56,6 +57,7 @@ class Work(ABC):
     """Whether there is anything for Ray to do."""
     most_runs: int
     """How many could train at once."""
+    can_all_fuse: bool = False
     recipes: Mapping[str, Recipe] = {}
     """By arm, unless each run brings its own."""
     follow_ups: Mapping[tuple[str, str], Packed] = {}
@@ -118,7 +120,8 @@ def _train(
         from groksweep.cluster.execution.ray_workers import Crew
         from groksweep.cluster.execution.supervision import Supervision
 
-        crew = Crew(where.machines, work.most_runs, where.memory, scratch, watcher.notice)
+        machines = replace(where.machines, can_all_fuse=work.can_all_fuse)
+        crew = Crew(machines, work.most_runs, where.memory, scratch, watcher.notice)
         crew.start_store(live, claim.token, work.record, dict(work.recipes))
         queue = FollowUpQueue(crew.store, live, work.record, work.follow_ups)
         with work.tuning(crew, queue, claim, tracker) as tuning:

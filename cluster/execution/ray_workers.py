@@ -53,6 +53,9 @@ class Crew:
         else:
             self.slots = need.fitted_to_nodes(slots, alive, can_grow=largest != alive)
         self._most_slots = self.slots.on(largest)
+        # Packs on one GPU do better in one process, unless several were asked for.
+        sharers = 1 if machines.workers else max(1, self.slots.workers_per_gpu)
+        self._most_packing = self._most_slots // sharers
         if self._most_slots < (by_cores := min(runs, slots.on(largest))):
             tell(f"The memory holds {self._most_slots} of these runs at a time, not {by_cores}.")
         self._store_name = f"groksweep-store-{secrets.token_hex(4)}"
@@ -81,7 +84,7 @@ class Crew:
         keys = {arm: recipe.pack_key if width > 1 else None for arm, recipe in recipes.items()}
         # On a cluster, runs that have to wait do so in lists that a new node can take.
         spare = 0 if self._is_ours else len(runs) // (2 * width)
-        return packs(runs, keys, max(self._most_slots, spare))
+        return packs(runs, keys, max(self._most_packing, spare), merges=self.slots.device == "cuda")
 
     def next_pack(self, orders: Sequence[Order]) -> list[str]:
         recipes = {order.run.arm: order.recipe for order in orders}

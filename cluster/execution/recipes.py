@@ -6,7 +6,8 @@ from functools import partial
 
 from groksweep.cluster.execution.store import Recipe
 from groksweep.trainables.custom.code_copy import pickled
-from groksweep.trainables.packs.fused import pack_key
+from groksweep.trainables.packs.trial import way_of
+from groksweep.trainables.packs.ways import pack_key
 from groksweep.trainables.runs import Lineage
 
 
@@ -18,11 +19,14 @@ class Packed:
     snapshot_bytes: int
 
 
-def recipe_of(arm: str, lineage: Lineage, seeds: Iterable[int] = ()) -> Recipe:
+def recipe_of(
+    arm: str, lineage: Lineage, seeds: Iterable[int] = (), *, may_pack: bool = True
+) -> Recipe:
+    """The key only groups runs. A worker tries their way again, on its own device."""
     cached_files = lineage.prepare(list(seeds))
     return Recipe(
         pickled(partial(Lineage.start, lineage), lineage.own_parts, f"The code of arm {arm!r}"),
         lineage.settings.numerics_version,
         cached_files,
-        pack_key(lineage.settings),
+        pack_key(lineage.settings, way_of(lineage.settings)) if may_pack else None,
     )

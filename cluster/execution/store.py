@@ -68,8 +68,6 @@ class Assignment:
     checkpoint: Checkpoint | None
     stop: Stop
     """The run's own, with a pause at the next fork."""
-    fork_age: int = 0
-    """Up to this age, the run has its parent's settings."""
     is_suspect: bool = False
     """Its last attempt is made alone, so that one run's fault cannot crash a whole pack."""
 
@@ -196,7 +194,7 @@ class Store:
         self._announce(run, state.commit, crashed=False)
         is_suspect = self._failures[run_id] >= _SUSPECT_AFTER
         stop = self._forking.stop_of(run, progress.age)
-        return Assignment(attempt.token, run, recipe, checkpoint, stop, arm.fork_age, is_suspect)
+        return Assignment(attempt.token, run, recipe, checkpoint, stop, is_suspect)
 
     def cached_file(self, name: str) -> bytes:
         """Hand prepared data to a node that does not have it."""
@@ -248,6 +246,11 @@ class Store:
     def fail(self, run_id: str, token: str, traceback: str) -> None:
         if self._current(run_id, token) is not None:
             self._count_failure(self._runs[run_id], traceback)
+
+    def withdraw(self, run_id: str, token: str) -> None:
+        """End an attempt with no commit, and no failure."""
+        if self._current(run_id, token) is not None:
+            del self._attempts[run_id]
 
     @_writes
     def start_again(self, run_id: str, token: str, unsaved: str) -> None:

@@ -1,7 +1,8 @@
-"""Train a fixed list of runs, alone or as a pack, and keep their checkpoints in the store."""
+"""Train a fixed list of runs, alone or in packs, and keep their checkpoints in the store."""
 
 import os
 import pickle
+import re
 import shlex
 import socket
 import sys
@@ -33,7 +34,7 @@ from groksweep.trainables.progress import Stop
 
 if TYPE_CHECKING:
     from groksweep.trainables.loop.training import Run
-    from groksweep.trainables.packs.pack import Pack
+    from groksweep.trainables.packs.packs import Packs
     from groksweep.trainables.runs import AnyRun
 
 HEARTBEAT_SECONDS = 1.0
@@ -64,14 +65,17 @@ class Terms:
 @dataclass(eq=False)
 class _Attempt:
     token: str
-    run_id: str
+    record: RunRecord
     run: "AnyRun"
     stop: Stop
-    goal: Stop
-    """The same without a pause at a fork."""
+    """The record's, with a pause at the next fork."""
     can_fuse: bool
     is_suspect: bool
     """Until it has committed again."""
+
+    @property
+    def run_id(self) -> str:
+        return self.record.run_id
 
     @property
     def is_fused(self) -> bool:
@@ -87,7 +91,9 @@ class Worker:
         self._terms = terms
         self._waiting = deque(run_ids)
         self._open: list[_Attempt] = []
-        self._pack: Pack | None = None
+        self._packs: Packs | None = None
+        self._unfused: set[str] = set()
+        """The runs that a pack turned out not to suit."""
         self._commit_at = 0.0
 
     @property
@@ -106,15 +112,18 @@ class Worker:
         except CannotResumeError as error:  # a user's own loop finds that out only now
             self._open.remove(training[0])
             self._start_again(training[0].run_id, training[0].token, error)
-        except Exception:
-            self._fail(training)
+        except Exception as error:
+            self._fail(training, error)
         else:
             self._commit_what_is_due()
+        if self.is_done and self._packs:
+            self._packs.close()
 
     def _has_room(self) -> bool:
         # A suspect may take the process down, which would count against every run that is open.
-        width = self._pack.width if self._pack else 1
-        return len(self._open) < width and all(attempt.is_fused for attempt in self._open)
+        if self._packs is None or not all(attempt.is_fused for attempt in self._open):
+            return not self._open
+        return self._packs.has_room([cast("Run", attempt.run) for attempt in self._open])
 
     def _begin(self, run_id: str) -> None:
         worker, order = (socket.gethostname(), code_hash()), self._orders.get(run_id)
@@ -122,38 +131,42 @@ class Worker:
         if assignment is None:
             return
         record, recipe, terms = assignment.run, assignment.recipe, self._terms
-        self._listen_for(record)
+        # Even a pack of one gives a GPU its graph.
+        fuses = recipe.pack_key is not None and (terms.pack_width > 1 or terms.device == "cuda")
+        fuses &= run_id not in self._unfused
         try:
             self._fetch(recipe.cached_files)
             start = pickle.loads(recipe.pickled_start)
-            with self._output_of(run_id):
-                run = start(record.seed, device=terms.device, resume=assignment.checkpoint)
+            with self._attending(record):
+                resume = assignment.checkpoint
+                run = start(record.seed, device=terms.device, resume=resume, is_for_a_pack=fuses)
+                if fuses:
+                    self._packs = self._packs or self._new_packs(run)
+                    fuses = self._packs.admit(run)
         except MachineError as error:
             self._line.ask("abort", f"On {socket.gethostname()}: {error}")
         except CannotResumeError as error:
             self._start_again(run_id, assignment.attempt, error)
-        except Exception:
-            self._report_failure({run_id: assignment.attempt})
+        except Exception as error:
+            if self._packs and self._packs.makes_room_after(error, len(self._open)):
+                self._withdraw(run_id, assignment.attempt)
+            else:
+                self._report_failure({run_id: assignment.attempt}, error)
         else:
-            # Even a pack of one gives a GPU its graph.
-            fuses = recipe.pack_key is not None and (terms.pack_width > 1 or terms.device == "cuda")
-            fuses &= run.progress.age >= assignment.fork_age
-            if fuses and self._pack is None:
-                self._pack = self._new_pack(run)
             if not self._open:
                 self._commit_at = time.monotonic() + terms.commit_seconds
-            stops = assignment.stop, record.stop
-            self._open.append(
-                _Attempt(assignment.attempt, run_id, run, *stops, fuses, assignment.is_suspect)
-            )
+            token, stop = assignment.attempt, assignment.stop
+            self._open.append(_Attempt(token, record, run, stop, fuses, assignment.is_suspect))
+
+    def _withdraw(self, run_id: str, token: str) -> None:
+        self._line.ask("withdraw", run_id, token)
+        self._waiting.appendleft(run_id)
 
     def _start_again(self, run_id: str, token: str, error: CannotResumeError) -> None:
         self._line.ask("start_again", run_id, token, str(error))
         self._waiting.appendleft(run_id)
 
     def _listen_for(self, run: RunRecord) -> None:
-        """A run with code of the user's is the last that was begun, and trains alone."""
-
         def end_the_process(cause: str) -> None:
             self._line.ask("give_up", run.run_id, cause)
             os._exit(1)  # Tune replaces it
@@ -175,27 +188,36 @@ class Worker:
         listeners.slow = lambda text: self._line.ask("notice", f"{run.name} is slow: {text}")
         listeners.unresponsive = end_the_process
 
-    def _output_of(self, run_id: str) -> AbstractContextManager[Callable[[], None]]:
-        return caught(partial(self._line.ask, "log_output", run_id))
+    def _attending(self, run: RunRecord) -> AbstractContextManager[Callable[[], None]]:
+        """In here, what the user's code prints, or gets stuck in, is put down to this run."""
+        self._listen_for(run)
+        return caught(partial(self._line.ask, "log_output", run.run_id))
 
-    def _new_pack(self, run: "Run") -> "Pack":
-        from groksweep.trainables.packs.pack import Pack, fitting_width
+    def _new_packs(self, first: "Run") -> "Packs":
+        from groksweep.trainables.packs.packs import Packs, usable_bytes
 
-        fitting = fitting_width(run.settings, run.device, self._terms.sharers)
-        return Pack(int(min(self._terms.pack_width, fitting)))
+        def attending(run: "Run") -> AbstractContextManager[object]:
+            return self._attending(next(one.record for one in self._open if one.run is run))
+
+        memory = usable_bytes(first.device, self._terms.sharers)
+        return Packs(self._terms.pack_width, memory, attending)
 
     def _train(self, attempts: list[_Attempt]) -> None:
-        seconds = min(HEARTBEAT_SECONDS, self._terms.commit_seconds)
-        if self._pack is None or not attempts[0].is_fused:
+        seconds, packs = min(HEARTBEAT_SECONDS, self._terms.commit_seconds), self._packs
+        if packs is None or not attempts[0].is_fused:
             self._train_alone(attempts[0], seconds)
             return
+        by_run = {cast("Run", attempt.run): attempt for attempt in attempts}
         if not any(attempt.stop.reached(attempt.run.progress) for attempt in attempts):
-            self._pack.advance({cast("Run", one.run): one.stop for one in attempts}, seconds)
-        while self._pack.notices:
-            self._line.ask("notice", self._pack.notices.pop(0))
+            packs.advance({run: attempt.stop for run, attempt in by_run.items()}, seconds)
+        while packs.notices:
+            self._line.ask("notice", packs.notices.pop(0))
+        while packs.failures:
+            run, error = packs.failures.popitem()
+            self._fail([by_run[run]], error)
 
     def _train_alone(self, attempt: _Attempt, seconds: float) -> None:
-        with self._output_of(attempt.run_id) as keep_output:
+        with self._attending(attempt.record) as keep_output:
 
             def goes_on() -> bool:
                 keep_output()
@@ -222,27 +244,35 @@ class Worker:
             self._commit_at = now + pause
 
     def _commit(self, attempt: _Attempt, *, is_last: bool) -> None:
+        if self._packs and attempt.can_fuse and not self._packs.can_trust(cast("Run", attempt.run)):
+            self._unfused.add(attempt.run_id)
+            self._open.remove(attempt)
+            self._withdraw(attempt.run_id, attempt.token)
+            self._line.ask(
+                "notice",
+                f"Runs of {attempt.record.arm!r} go back to their last checkpoints and train "
+                "alone: their code has changed something that a pack shares.",
+            )
+            return
         try:
             checkpoint, trail = attempt.run.checkpoint()
-        except Exception:
-            self._fail([attempt])
+        except Exception as error:
+            self._fail([attempt], error)
             return
         stored = self._line.ask("commit", attempt.run_id, attempt.token, checkpoint, trail, is_last)
         attempt.is_suspect = False
         if is_last or not stored:
             self._open.remove(attempt)
-            if not (stored and attempt.goal.reached(attempt.run.progress)):
+            if not (stored and attempt.record.stop.reached(attempt.run.progress)):
                 self._waiting.appendleft(attempt.run_id)  # the store knows whether work is left
 
-    def _fail(self, attempts: list[_Attempt]) -> None:
-        self._open = [attempt for attempt in self._open if attempt not in attempts]
-        self._report_failure({attempt.run_id: attempt.token for attempt in attempts})
+    def _fail(self, attempts: list[_Attempt], error: Exception) -> None:
+        failed = [attempt for attempt in attempts if attempt in self._open]
+        self._open = [attempt for attempt in self._open if attempt not in failed]
+        self._report_failure({attempt.run_id: attempt.token for attempt in failed}, error)
 
-    def _report_failure(self, tokens: dict[str, str]) -> None:
-        """Call this while the exception is being handled."""
-        error = sys.exception()
-        assert isinstance(error, Exception)
-        text = without_secrets(traceback.format_exc())
+    def _report_failure(self, tokens: dict[str, str], error: Exception) -> None:
+        text = without_secrets("".join(traceback.format_exception(error)))
         if users_place(error):  # the last line is the one that is shown
             text += " ".join(described(error).split())
         for run_id, token in tokens.items():
@@ -251,8 +281,8 @@ class Worker:
             else:
                 self._line.ask("fail", run_id, token, text)
         self._waiting.extendleft(reversed(tokens))
-        if self._terms.device == "cuda":
-            raise  # a CUDA error spoils the process, so let Tune replace it
+        if self._terms.device == "cuda" and re.search("CUDA|CU(BLAS|DNN|SOLVER)_", str(error)):
+            raise error  # it spoils the process, so let Tune replace that
 
     def _fetch(self, cached_files: tuple[str, ...]) -> None:
         for file in (cache_folder() / name for name in cached_files):

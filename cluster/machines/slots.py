@@ -3,7 +3,7 @@
 import math
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -83,6 +83,22 @@ class Machines:
     deadline: float = math.inf
     """When the sweep is to stop, by `time.monotonic`."""
 
+    @property
+    def may_pack(self) -> bool:
+        may_have_gpus = self.device != "cpu" and (self.address or this_machine().gpus)
+        return bool(may_have_gpus) or (self.pack_width or 1) > 1
+
+    def with_usable_device(self, tell: Callable[[str], None]) -> "Machines":
+        """Ray would count this machine's GPUs even if torch cannot use them."""
+        from groksweep.trainables.numerics.determinism import why_gpus_are_unusable
+
+        if self.address or self.device == "cpu" or not (cause := why_gpus_are_unusable()):
+            return self
+        if self.device == "cuda":
+            raise InputError(f"--device is cuda, but {cause} Or use --device cpu.")
+        tell(f"The runs train on the CPU, since {cause}")
+        return replace(self, device="cpu")
+
     def check(self) -> None:
         """Refuse at once what Ray would wait for without end."""
         if self.address is None:
@@ -114,10 +130,11 @@ class Machines:
             return slots
         if self.workers is not None:
             sharers = math.ceil(min(self.workers, runs or 1) / gpus)
-            return replace(slots, device="cuda", workers_per_gpu=sharers)
-        sharers = self._sharers(nodes, runs // gpus)
+        else:
+            sharers = self._sharers(nodes, runs // gpus)
         widest = self.runs_per_gpu // sharers if self.runs_per_gpu else MAX_PACK_WIDTH
-        return Slots("cuda", sharers, None, min(widest, self.pack_width or widest), self.threads)
+        width = min(widest, self.pack_width or widest)
+        return Slots("cuda", sharers, self.workers, width, self.threads)
 
     def here(self, runs: int, need: "MemoryNeed") -> tuple[str, int]:
         """The device and the runs at once on this machine, which is all that `plan` can time."""

@@ -59,7 +59,9 @@ class _SearchWork(Work):
         self.steering = Steering(sweep.folder, sweep.asked, sweep.starts)
         self._database: Database | None = database
         self._folder, self._watcher = sweep.folder, watcher
+        self._may_pack = sweep.machines.may_pack
         self._first = self._advance(())
+        self.can_all_fuse = all(order.recipe.pack_key for order in self._first)
         self.is_due, search = bool(self._first), self.steering.search
         self.most_runs = len(sweep.starts) * min(search.at_once, search.trials) * len(search.seeds)
 
@@ -102,7 +104,12 @@ class _SearchWork(Work):
             Order(
                 run,
                 self.record.arms[run.arm],
-                recipe_of(run.arm, Lineage(self.steering.settings(run)), [run.seed]),
+                recipe_of(
+                    run.arm,
+                    Lineage(self.steering.settings(run)),
+                    [run.seed],
+                    may_pack=self._may_pack,
+                ),
             )
             for run in runs
         ]

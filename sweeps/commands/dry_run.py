@@ -1,17 +1,20 @@
 """Find the mistakes in a user's own code before Ray starts, and name their lines."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from typing import cast
 
 import torch
 
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.dry_run import rehearse_follow_up
-from groksweep.cluster.storage.record import ArmRecord
+from groksweep.cluster.storage.record import ArmRecord, RunRecord
 from groksweep.sweeps.commands.loop_trial import check_loop, silently
+from groksweep.sweeps.commands.trial_process import Attempt, trying_on
 from groksweep.sweeps.design.forks import impossible
 from groksweep.sweeps.terminal.output import tell
 from groksweep.trainables.config.run_settings import RunSettings
@@ -21,6 +24,7 @@ from groksweep.trainables.custom.watchdog import exits_as_errors
 from groksweep.trainables.errors import CannotResumeError, InputError
 from groksweep.trainables.loop.dry_run import has_batch_of_one, rehearse
 from groksweep.trainables.models.own_model import Model
+from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.part import is_built_in
 from groksweep.trainables.runs import Lineage, train_through
 
@@ -38,10 +42,15 @@ def with_their_lines() -> Iterator[None]:
 
 
 def rehearse_what_is_missing(sweep: Sweep) -> None:
+    with trying_on(_trial_device(sweep)[0]) as attempt:
+        _rehearse(sweep, attempt)
+
+
+def _rehearse(sweep: Sweep, attempt: Attempt) -> None:
     with with_their_lines():
         record, states = sweep.planned
     untrained = {state.run.arm for state in states if not state.outcome.finished}
-    _rehearse_forks(sweep, untrained)
+    _rehearse_forks(sweep, untrained, attempt)
     follow_ups = [one for one in sweep.follow_ups.values() if not is_built_in(type(one))]
     is_plain = not follow_ups and not sweep.asked.mediator
     if is_plain and not any(map(_trial_of, sweep.settings.values())):
@@ -52,7 +61,7 @@ def rehearse_what_is_missing(sweep: Sweep) -> None:
                 settings.data_of(seed)
     # Runs at their horizon need no training for a new event, whose measure may be misspelt.
     is_watched = not record.any_arm.is_loop and (record.any_arm.named_events or record.mediator)
-    _rehearse_parts(sweep, set(sweep.settings) if is_watched else untrained)
+    _rehearse_parts(sweep, set(sweep.settings) if is_watched else untrained, attempt)
     begun = {state.run.arm for state in states if state.commit}
     _refuse_idle_differences({arm: record.arms[arm] for arm in sweep.settings}, begun)
     _tell_of_unused_settings({arm: record.arms[arm] for arm in sweep.settings if arm in untrained})
@@ -61,7 +70,7 @@ def rehearse_what_is_missing(sweep: Sweep) -> None:
             _rehearse_follow_up(follow_up, next(iter(sweep.settings.values())))
 
 
-def _rehearse_forks(sweep: Sweep, arms: set[str]) -> None:
+def _rehearse_forks(sweep: Sweep, arms: set[str], attempt: Attempt) -> None:
     """Whether own code can hand its state over shows only in a trial: a fork after one unit."""
     (device, is_like_workers), tried = _trial_device(sweep), []
     for arm, lineage in sweep.lineages.items() if is_like_workers else ():
@@ -73,15 +82,20 @@ def _rehearse_forks(sweep: Sweep, arms: set[str]) -> None:
             continue
         tried.append(trial)
         early, run = Lineage(child, Lineage(parent), age=1), sweep.runs_of(arm)[0]
-        stop = replace(run.stop, pause=2)
-        try:
-            with with_their_lines(), silently():
-                train_through(early, run.seed, stop, device, math.inf, lambda _: True)
-        except CannotResumeError as error:
-            fork = sweep.asked.arms[arm].fork
-            assert fork is not None
-            way_out = "`groksweep run` can leave it out with --arms."
-            raise impossible(arm, fork.arm, f"{error}. {way_out}") from None
+        fork = sweep.asked.arms[arm].fork
+        assert fork is not None
+        if problem := attempt(partial(_fork, early, run, fork.arm, device), early.own_parts):
+            raise InputError(problem)
+
+
+def _fork(lineage: Lineage, run: RunRecord, parent: str, device: torch.device) -> None:
+    stop = replace(run.stop, pause=2)
+    try:
+        with with_their_lines(), silently():
+            train_through(lineage, run.seed, stop, device, math.inf, lambda _: True)
+    except CannotResumeError as error:
+        way_out = "`groksweep run` can leave it out with --arms."
+        raise impossible(run.arm, parent, f"{error}. {way_out}") from None
 
 
 def _trial_device(sweep: Sweep) -> tuple[torch.device, bool]:
@@ -104,7 +118,7 @@ def _trial_of(settings: RunSettings) -> list[object]:
     return [*kinds, *scores, settings.shapes, *map(type, parts), has_batch_of_one(settings)]
 
 
-def _rehearse_parts(sweep: Sweep, arms: set[str]) -> None:
+def _rehearse_parts(sweep: Sweep, arms: set[str], attempt: Attempt) -> None:
     """Try one arm of each combination of the user's classes and functions."""
     (device, is_like_workers), tried = _trial_device(sweep), []
     for arm, settings in sweep.settings.items():
@@ -112,13 +126,12 @@ def _rehearse_parts(sweep: Sweep, arms: set[str]) -> None:
         if not (trial or sweep.asked.mediator) or arm not in arms or trial in tried:
             continue
         tried.append(trial)
-        try:
-            if isinstance(settings, Settings):
-                rehearse(settings, device, sweep.asked.mediator)
-            else:
-                check_loop(sweep, arm, device)
-        except Exception as error:
-            problem = f"{described(error)}\nThat was in a check of the arm {arm!r}."
+        if isinstance(settings, LoopSettings):
+            work: Callable[..., object] = partial(check_loop, settings, sweep.runs_of(arm)[0])
+        else:
+            work = partial(rehearse, cast(Settings, settings))
+        if problem := attempt(partial(work, device, sweep.asked.mediator), settings.own_parts):
+            problem += f"\nThat was in a check of the arm {arm!r}."
             if is_like_workers:
                 raise InputError(problem) from None
             tell(f"Warning: {problem}")

@@ -8,6 +8,7 @@ import torch
 
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.execution.printed import caught
+from groksweep.cluster.storage.record import RunRecord
 from groksweep.sweeps.terminal.output import tell
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.own_loop.dry_run import Trial, check_seeding, rehearse_loop
@@ -18,19 +19,20 @@ _SLOW_STEP_SECONDS = 5
 """Beyond this, three more trials would keep the user waiting for too long."""
 
 
-def tried_loop(sweep: Sweep, arm: str, device: torch.device, wanted: set[str] | None) -> Trial:
+def tried_loop(sweep: Sweep, arm: str, device: torch.device) -> Trial:
     settings, run = sweep.settings[arm], sweep.runs_of(arm)[0]
     assert isinstance(settings, LoopSettings)
     with silently():
-        return rehearse_loop(settings, run.seed, run.stop, device, wanted)
+        return rehearse_loop(settings, run.seed, run.stop, device, None)
 
 
-def check_loop(sweep: Sweep, arm: str, device: torch.device) -> None:
+def check_loop(
+    settings: LoopSettings, run: RunRecord, device: torch.device, mediator: str | None
+) -> None:
     """Whether a loop ever logs a measure is known only at its end, which a trial seldom sees."""
-    settings, run, mediator = sweep.settings[arm], sweep.runs_of(arm)[0], sweep.asked.mediator
-    assert isinstance(settings, LoopSettings)
     wanted = [*(event.measure for event in settings.events.awaited), *filter(None, [mediator])]
-    trial = tried_loop(sweep, arm, device, set(wanted))
+    with silently():
+        trial = rehearse_loop(settings, run.seed, run.stop, device, set(wanted))
     if trial.seconds_per_step < _SLOW_STEP_SECONDS:
         with silently():
             warning = check_seeding(settings, run.seed, run.stop, device)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from rich.filesize import decimal
 
-from groksweep.analysis.words import count
+from groksweep.analysis.words import count, listing
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.machines.free_memory import free_memory
 from groksweep.cluster.machines.memory import WORKER_BYTES
@@ -26,6 +26,7 @@ from groksweep.sweeps.terminal.output import console, duration, table
 from groksweep.trainables.loop.pace import seconds_per_epoch, timed_arms
 from groksweep.trainables.numerics.allocator import keep_freed_memory
 from groksweep.trainables.own_loop.dry_run import Trial
+from groksweep.trainables.packs.trial import way_of
 
 _BYTES_PER_PARAMETER = 12  # the weight and Adam's two moments, in float32
 _BYTES_PER_EPOCH = 250
@@ -80,6 +81,8 @@ def show_plan(sweep: Sweep) -> None:
             _disk_needed(sweep, missing, trials),
         ):
             out.print(line, soft_wrap=True)
+        for line in _ways(sweep, missing):
+            out.print(line, soft_wrap=True)
         for unsaved in dict.fromkeys(filter(None, (t.summary.unsaved for t in trials.values()))):
             out.print(
                 f"An interrupted or extended run starts again: its checkpoint lacks {unsaved}.",
@@ -87,6 +90,19 @@ def show_plan(sweep: Sweep) -> None:
             )
         if sweep.memory.most:
             out.print(_memory_needed(sweep), soft_wrap=True)
+
+
+def _ways(sweep: Sweep, missing: list[RunState]) -> Iterator[str]:
+    arms_by_way = defaultdict(list)
+    for arm in by_arm(missing):
+        arms_by_way[str(way_of(sweep.settings[arm]))].append(arm)
+    where = "Packs" if sweep.machines.may_pack else "Packs, on a GPU or with --pack-width"
+    if len(arms_by_way) == 1:
+        yield f"{where}: every arm trains {next(iter(arms_by_way))}."
+        return
+    yield f"{where}:"
+    for way, arms in arms_by_way.items():
+        yield f"  {listing(arms)} {'trains' if len(arms) == 1 else 'train'} {way}."
 
 
 def _restarts(missing: list[RunState], origins: Mapping[str, Origin]) -> Iterator[str]:
@@ -129,7 +145,7 @@ def _tried_loops(sweep: Sweep, missing: list[RunState]) -> dict[str, Trial]:
     arms, device = list(by_arm(missing)), sweep.machines.here(len(missing), sweep.memory)[0]
     every = math.ceil(len(arms) / _LOOPS_TIMED)
     with with_their_lines():
-        tried = [tried_loop(sweep, arm, torch.device(device), None) for arm in arms[::every]]
+        tried = [tried_loop(sweep, arm, torch.device(device)) for arm in arms[::every]]
     return {arm: tried[place // every] for place, arm in enumerate(arms)}
 
 

@@ -35,7 +35,6 @@ from groksweep.sweeps.report.own_sections import write_own_sections
 from groksweep.sweeps.report.writing import current_report, print_report
 from groksweep.sweeps.terminal.output import dir_option, tell
 from groksweep.sweeps.terminal.study_progress import Display
-from groksweep.trainables.packs.fused import pack_key
 from groksweep.trainables.progress import Outcome
 
 _BUILT_IN_FOLDER = Path(__file__).resolve().parents[1]
@@ -64,10 +63,9 @@ def make_sweep(study: Study | str, options: Options, folder: FolderReading | Non
         options.runs_per_gpu,
         options.pack_width,
         usual_sharers=min(settings.runs_per_gpu for settings in every),
-        can_all_fuse=all(map(pack_key, every)),
         threads=max(settings.threads for settings in every),
         deadline=began + float(options.time_limit or math.inf),
-    )
+    ).with_usable_device(tell)
     return Sweep(
         folder,
         request.record,

@@ -100,7 +100,9 @@ class Options:
             type=str,
         ),
     ] = None
-    workers: Annotated[Count | None, Option("N", "Runs at once.  [default: one per core]")] = None
+    workers: Annotated[
+        Count | None, Option("N", "Processes that train.  [default: one per core]")
+    ] = None
     device: Annotated[
         Literal["auto", "cpu", "cuda"], Option(None, "auto takes the GPUs if there are any.")
     ] = "auto"

@@ -65,7 +65,7 @@ _UNNAMED = (ModularArithmetic, Transformer, Corpus, LanguageModel)
 
 _OTHER_PROBLEMS = (
     *("grok_accuracy", "evaluate_every", "snapshot_every", "snapshots_per_decade", "threads"),
-    *("batch_size", "label_noise", "loss", "accuracy"),
+    *("batch_size", "label_noise", "loss", "accuracy", "tf32"),
 )
 """With another batch size an epoch has other steps, and the report would compare in those."""
 
@@ -124,6 +124,8 @@ class Settings(Checked, RunSettings):
     """Over so many steps the learning rate rises from 0, whatever the horizon is."""
     snapshots_per_decade: PerDecade | None = None
     """Keep the weights at steps that are spaced logarithmically."""
+    tf32: bool = False
+    """Let a GPU round the factors of the model's float32 products to 10 bits, which is faster."""
     _events: tuple[tuple[str, Event], ...] = ()
     _has_kappa: bool = True
     """Both are the study's. They say what is watched, and so are no part of a run's id."""
@@ -183,12 +185,6 @@ class Settings(Checked, RunSettings):
     def scoring(self) -> Scoring:
         loss = self.model.loss if self._has_models_loss else self.loss  # type: ignore[attr-defined]
         return Scoring(loss, self.accuracy, self.task._classes)
-
-    @property
-    def keeps_state(self) -> bool:
-        """Whether a hook that takes each parameter may keep some, as built-in ones do too."""
-        has_update = self.optimizer is not None and not self.optimizer._builds
-        return has_update or "transform_each_gradient" in defined_hooks(type(self.regularizer))
 
     @property
     def runs_per_gpu(self) -> int:

@@ -36,6 +36,10 @@ class OwnFiles:
         """The digest of each when it was first read. One that the code also writes is output."""
         return {name: d for name, d in sorted(self._digests.items()) if name not in self._written}
 
+    @property
+    def has_written(self) -> bool:
+        return bool(self._written)
+
     def resume(self, read: Mapping[str, str]) -> None:
         self._digests |= read
 

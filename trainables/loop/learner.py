@@ -18,14 +18,21 @@ from groksweep.trainables.custom.user_code import Ownership
 from groksweep.trainables.custom.watchdog import watched
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop import old_checkpoints
-from groksweep.trainables.loop.optimizer_step import Descent, state_name
+from groksweep.trainables.loop.optimizer_step import (
+    Arguments,
+    Descent,
+    called,
+    state_name,
+    stream_name,
+)
+from groksweep.trainables.numerics.products import tensor_floats
 from groksweep.trainables.numerics.random_streams import (
     generator,
     seed_global_generators,
     stream_seed,
 )
 from groksweep.trainables.optimizers.adamw import AdamW
-from groksweep.trainables.optimizers.own_optimizer import OwnOptimizer
+from groksweep.trainables.optimizers.own_optimizer import OwnOptimizer, Pair
 from groksweep.trainables.parts.context import Context
 from groksweep.trainables.parts.interfaces import Examples, by_name
 from groksweep.trainables.parts.part import Part
@@ -68,7 +75,7 @@ class Learner:
             self.optimizer,
             self,
         )
-        self._hook_state: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        self.hook_state: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self._judged: tuple[int, Tensor] = 0, self.parameters
         self._own_state = self._new_own_state() if settings.own_parts else None
 
@@ -88,12 +95,15 @@ class Learner:
         trained = self._trained if flat is self.parameters else by_name(flat, self.settings.shapes)
         return trained | self.network.untrained_state()
 
-    def step(self, batch: Examples, lr: float) -> Tensor:
-        """Take one optimizer step, and return its objective: the loss plus the penalties."""
+    def step(self, batch: Examples, lr: float, passed: Pair | None = None) -> Tensor:
+        """Take one optimizer step, and return its objective: the loss plus the penalties.
+
+        `passed` is the batch's loss and its gradient, if a pack has found them.
+        """
         self._lr = lr
         try:
             with self._own_code("global"):
-                objective = self._descent.step(batch, lr)
+                objective = self._descent.step(batch, lr, self.steps, passed)
         except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
             # A user's hook that decomposes a diverged matrix has found a result, not a fault.
             if not self._has_diverged():
@@ -102,19 +112,19 @@ class Learner:
         self.steps += 1
         return objective
 
-    def fresh_batch(self, size: int) -> Examples:
-        """The next step's, from a task that draws them."""
+    def fresh_batch(self, size: int, ahead: int = 0) -> Examples:
+        """The next step's, or a later one's, from a task that draws them."""
         task = self.settings.task
         assert isinstance(task, Task)
-        with self._own_code("batch"):
+        with self._own_code("batch", ahead):
             batch = checked(task.fresh_batch(size, self.seed), task.fresh_batch)
-        draws = generator(self.seed, "label noise", self.steps + 1)
+        draws = generator(self.seed, "label noise", self.steps + ahead + 1)
         return with_noise(batch, task, self.settings.label_noise, draws).to(self.parameters.device)
 
     def evaluate(self, examples: Examples) -> tuple[float, float]:
         """Return the mean loss and the accuracy, without dropout, noise or penalties."""
         weights = self.weights
-        with self._own_code("evaluation"):
+        with self._own_code("evaluation"), tensor_floats(self.settings.tf32):
             return self.network.evaluate(weights, examples, self.scoring)
 
     def scores(self, split: str, examples: Examples) -> Row:
@@ -140,29 +150,22 @@ class Learner:
                     row |= measured(measure, self.network.as_module(weights), train, val)
         return row
 
-    def flat_state(self) -> tuple[Tensor, ...]:
-        """What a pack takes over and hands back."""
-        moments = self.optimizer.flat_state() if isinstance(self.optimizer, AdamW) else ()
-        kept = (tensor for state in self.hook_tensors().values() for tensor in state.values())
-        return self.parameters, *moments, *kept
-
     def hook_tensors(self) -> dict[str, dict[str, Tensor]]:
-        """The state of the built-in parts' hooks, in one order for all runs."""
-        states = self._hook_state
+        """What the hooks keep, in one order for all runs. A user's may keep other things too."""
+        states = self.hook_state
         return {name: dict(sorted(states[name].items())) for name in sorted(states) if states[name]}
 
-    def context(self, name: str, stream: str, hook: str = "") -> Context:
+    def call(
+        self, part: Part, hook: str, arguments: Arguments, piece: int = 0
+    ) -> Iterator[tuple[str, Tensor]]:
         settings = self.settings
-        state = self._hook_state[state_name(hook, name)] if name else {}
-        group = settings.matrices.get(name)
-        context = Context(name, self.steps, state, self.seed, stream, self._steps_per_epoch, group)
-        context.lr, context.weight_decay = self._lr, settings.weight_decay
-        context.betas, context.eps = settings.betas, settings.eps
-        return context
-
-    def on_parameter(self, part: Part, hook: str, name: str, *tensors: Tensor) -> Tensor:
-        result: Tensor = getattr(part, hook)(*tensors, self.context(name, f"{hook}/{name}", hook))
-        return result
+        for name, tensors in arguments.items():
+            state, stream = self.hook_state[state_name(hook, name)], stream_name(hook, name, piece)
+            facts = self._steps_per_epoch, settings.matrices.get(name)
+            context = Context(name, self.steps, state, self.seed, stream, *facts)
+            context.lr, context.weight_decay = self._lr, settings.weight_decay
+            context.betas, context.eps = settings.betas, settings.eps
+            yield name, called(part, hook, tensors, context)
 
     def state(self) -> tuple[dict[str, Tensor], str | None]:
         """Return the live tensors that the next step depends on, and name what they lack."""
@@ -184,11 +187,11 @@ class Learner:
         self._load_weights(saved, with_optimizer=True)
         for path in (path for path in saved if path.startswith(_HOOKS)):
             name, _, key = path.removeprefix(_HOOKS).rpartition("/")
-            self._hook_state[name][key] = saved[path].to(self.parameters.device, copy=True)
+            self.hook_state[name][key] = saved[path].to(self.parameters.device, copy=True)
         if self._own_state and has_own_state(saved):
             self._own_state.load(saved)
         else:
-            old_checkpoints.load(saved, self.network, self._trained, self._hook_state, self._inner)
+            old_checkpoints.load(saved, self.network, self._trained, self.hook_state, self._inner)
 
     def take_over(self, parent: "Learner", saved: dict[str, Tensor]) -> None:
         """Go on from the state of a `parent` with other settings. Both learners must be new.
@@ -205,11 +208,11 @@ class Learner:
             self._own_state.take_over(parent._own_state, saved)
         else:
             parent.load(saved)
-            self._hook_state.update(parent._hook_state)
-        for name in list(self._hook_state):
+            self.hook_state.update(parent.hook_state)
+        for name in list(self.hook_state):
             is_optimizers = name.startswith(state_name("update", ""))
             if not is_kept("optimizer" if is_optimizers else "regularizer"):
-                del self._hook_state[name]
+                del self.hook_state[name]
 
     def _load_weights(self, saved: dict[str, Tensor], *, with_optimizer: bool) -> None:
         self.steps = old_checkpoints.steps_of(saved)
@@ -224,7 +227,7 @@ class Learner:
     def beyond_old_formats(self) -> str | None:
         """Name something that has changed since the build, and that formats 1 to 3 did not save."""
         assert self._own_state is not None
-        held = old_checkpoints.held_objects(self.network.module, self._hook_state, self._inner)
+        held = old_checkpoints.held_objects(self.network.module, self.hook_state, self._inner)
         return self._own_state.changed_beyond(held)
 
     @property
@@ -249,7 +252,7 @@ class Learner:
     def _new_own_state(self) -> OwnState:
         parts, module = self.settings.own_parts, self.network.module
         roots = {
-            "context.state": self._hook_state,
+            "context.state": self.hook_state,
             "the model": module,
             "the optimizer": self._inner,
         }
@@ -264,11 +267,11 @@ class Learner:
         return state
 
     @contextmanager
-    def _own_code(self, stream: str) -> Iterator[None]:
+    def _own_code(self, stream: str, ahead: int = 0) -> Iterator[None]:
         if not self.settings.own_parts:
             yield
             return
-        seed_global_generators(stream_seed(self.seed, stream, self.steps))
+        seed_global_generators(stream_seed(self.seed, stream, self.steps + ahead))
         with watched(), self.files.noting():
             yield
 

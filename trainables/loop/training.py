@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
@@ -19,6 +19,7 @@ from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.snapshots import serialized, snapshot_of, weights_sha256
 from groksweep.trainables.numerics.determinism import conditions, repeatable, usable
 from groksweep.trainables.numerics.random_streams import generator
+from groksweep.trainables.optimizers.own_optimizer import Pair
 from groksweep.trainables.parts.interfaces import Examples, Weights
 from groksweep.trainables.progress import Progress, Row, Stop
 
@@ -36,8 +37,12 @@ class Run:
         device: torch.device | str = "cpu",
         resume: Checkpoint | None = None,
         parent: Settings | None = None,
+        is_for_a_pack: bool = False,
     ) -> None:
-        """With a `parent`, the checkpoint is one that those settings have made."""
+        """With a `parent`, the checkpoint is one that those settings have made.
+
+        A pack measures the initial weights of all its runs at once.
+        """
         self.settings = settings
         self.seed = seed
         self.device = usable(device)
@@ -45,7 +50,8 @@ class Run:
         self.trail = Trail()
         self.pack_width: int | None = None
         """Of the pack that trained it last."""
-        self._objectives: list[Tensor] = []
+        self.lacks_first_row = resume is None
+        self.objectives: list[Tensor] = []
         """Of each step since the last row of history."""
         self._has_ended = False
         self._snapshots = settings.snapshots
@@ -57,7 +63,8 @@ class Run:
             self._edits_of_examples = self._count_edits()
             if resume is None:
                 self._keep_snapshot_if_due()
-                self._measure_and_record()
+                if not is_for_a_pack:
+                    self.record()
             else:
                 saved = safetensors.torch.load(resume.tensors)
                 if parent is not None:
@@ -67,7 +74,7 @@ class Run:
                         self._refuse_incomplete_checkpoint()
                     self.learner.load(saved)
                 self.learner.files.resume(resume.summary.files)
-                self._objectives = list(saved.get(_OBJECTIVES, ()))
+                self.objectives = list(saved.get(_OBJECTIVES, ()))
                 self.progress = resume.summary.progress
 
     def train_to(self, stop: Stop, seconds: float, goes_on: Callable[[], bool]) -> None:
@@ -80,28 +87,34 @@ class Run:
         """Train whole units of age until `stop` is reached, or `seconds` have passed."""
         deadline = time.monotonic() + seconds
         with self._repeatable():
+            if self.lacks_first_row:
+                self.record()
             while not stop.reached(self.progress):
-                self.pack_width = None
-                self.end_unit([self._step(stop) for _ in range(self.settings.steps_per_unit)])
-                if self.row_is_due(self.progress.age, stop, self._objectives[-1]):
-                    self._measure_and_record()
+                end = self.progress.step + self.settings.steps_per_unit
+                for step in range(self.learner.steps, end):
+                    self.step(self._batch_at(step), stop)
+                self.end_unit()
+                if self.row_is_due(self.progress.age, stop, self.objectives[-1]):
+                    self.record()
                 self._has_ended = stop.reached(self.progress)
                 if time.monotonic() >= deadline:
                     return
 
     def checkpoint(self) -> tuple[Checkpoint, Trail]:
         """Return the present state, and the rows and snapshots since the last call."""
-        progress, learner = self.progress, self.learner
         with self._repeatable():
+            if self.lacks_first_row:
+                self.record()
+            progress, learner = self.progress, self.learner
             state, unsaved = learner.state()
-            if self._count_edits() != self._edits_of_examples:
+            if self.has_edited_examples:
                 unsaved = "examples that were changed in place"
-            if self._objectives:
+            if self.objectives:
                 state[_OBJECTIVES] = self._stacked_objectives()
             tensors, sha256 = serialized(state), weights_sha256(learner.weights)
             # It may end between two rows. A user's module may notice an evaluation, though.
             is_harmless = self.settings.kind.is_quickly_evaluated and learner.network.module is None
-            if self._objectives and (is_harmless or self._has_ended):
+            if self.objectives and (is_harmless or self._has_ended):
                 scores = learner.scores("val", self.val)
                 progress = replace(
                     progress,
@@ -124,13 +137,43 @@ class Run:
 
     # What follows is the bookkeeping that a pack shares with `advance`.
 
-    def lr_at(self, step: int, stop: Stop) -> float:
-        return self.settings.lr_at(step, stop.horizon * self.settings.steps_per_unit)
+    @property
+    def has_edited_examples(self) -> bool:
+        return self._count_edits() != self._edits_of_examples
+
+    @property
+    def is_within_unit(self) -> bool:
+        return self.learner.steps > self.progress.step
+
+    @property
+    def batch_sizes(self) -> list[int]:
+        """Of an epoch."""
+        size, steps = self.settings.batch_size, self.settings.steps_per_epoch
+        if self.settings.task._has_fresh_batches:
+            return [size] * steps
+        return [min(size, self.train.size - step * size) for step in range(steps)]
+
+    def rates_of_epoch(self, stop: Stop) -> list[float]:
+        steps, per_epoch = self.learner.steps, self.settings.steps_per_epoch
+        horizon = stop.horizon * per_epoch
+        return [self.settings.lr_at(step, horizon) for step in range(steps, steps + per_epoch)]
 
     def epoch_order(self) -> Tensor:
-        """The order of the training examples in the epoch of the next step."""
+        """Of the training examples in the epoch of the next step."""
         epoch = self.learner.steps // self.settings.steps_per_epoch + 1
         return torch.randperm(self.train.size, generator=generator(self.seed, "order", epoch))
+
+    def examples_of_epoch(self) -> Tensor | Examples:
+        """Their order, or fresh ones."""
+        if not self.settings.task._has_fresh_batches:
+            return self.epoch_order()
+        sizes = enumerate(self.batch_sizes)
+        return Examples.joined([self.learner.fresh_batch(size, ahead) for ahead, size in sizes])
+
+    def step(self, batch: Examples, stop: Stop, passed: Pair | None = None) -> None:
+        lr = self.settings.lr_at(self.learner.steps, stop.horizon * self.settings.steps_per_unit)
+        self.objectives.append(self.learner.step(batch, lr, passed))
+        self._keep_snapshot_if_due()
 
     def snapshot_is_due(self, step: int) -> bool:
         return step in self._snapshots
@@ -138,19 +181,20 @@ class Run:
     def keep_snapshot(self, step: int, weights: Weights) -> None:
         self.trail.snapshots[step] = snapshot_of(weights)
 
-    def end_unit(self, objectives: Iterable[Tensor]) -> None:
-        self._objectives += objectives
+    def end_unit(self) -> None:
         steps = self.learner.steps
         epoch = steps // self.settings.steps_per_epoch
         self.progress = replace(self.progress, epoch=epoch, step=steps)
 
-    def row_is_due(self, age: int, stop: Stop, last_objective: Tensor) -> bool:
+    def row_is_due(self, age: int, stop: Stop, last_objective: Tensor | None) -> bool:
         if self.settings.kind.is_always_evaluated(age):
             return True
         if self.settings.depends_on_horizon and age == stop.horizon:
             return True
         # Divergence is looked for only now and then: reading a value makes a GPU wait.
-        has_diverged = age % 20 == 0 and not last_objective.isfinite()
+        has_diverged = (
+            age % 20 == 0 and last_objective is not None and not last_objective.isfinite()
+        )
         return has_diverged or age % self.settings.evaluate_every == 0
 
     def kappa_is_due(self, age: int) -> bool:
@@ -158,24 +202,27 @@ class Run:
         is_due = settings.kind.has_kappa(age) or settings.regularizer._watches_kappa(age)
         return is_due and settings.has_kappa
 
-    def record(self, scores: Row, kappa: dict[str, float] | None) -> None:
-        """Add a row of history: both splits' loss and accuracy, the weight norm, and maybe κ."""
-        row: Row = {"epoch": self.progress.epoch, "step": self.learner.steps}
-        if self._objectives:
+    def record(self, scores: Row | None = None, kappa: Row | None = None) -> None:
+        """Add a row of history. It measures what is due, unless a pack has done so."""
+        learner = self.learner
+        row: Row = {"epoch": self.progress.epoch, "step": learner.steps}
+        if self.objectives:
             row["objective"] = float(self._stacked_objectives().mean())
-        row |= scores
-        if kappa is not None:
-            row |= kappa
-            self._kappa = self.learner.steps, kappa
-        self._objectives = []
+        # Untrained weights score alike on any sample, and a whole corpus can take minutes.
+        val = self.val if learner.steps else self.settings.task.monitored(self.val)
+        row |= scores or self._scores(val)
+        row |= learner.own_measures(self.train, self.val) | learner.derived(row, val)
+        if self.kappa_is_due(self.progress.age):
+            self._kappa = learner.steps, kappa or self._present_kappa()
+            row |= self._kappa[1]
+        self.objectives, self.lacks_first_row = [], False
         self.trail.rows.append(row)
         self.progress = self.progress.after(row)
 
-    def _step(self, stop: Stop) -> Tensor:
-        step = self.learner.steps
-        objective = self.learner.step(self._batch_at(step), self.lr_at(step, stop))
-        self._keep_snapshot_if_due()
-        return objective
+    def _scores(self, val: Examples) -> Row:
+        train, learner = self.settings.task.monitored(self.train), self.learner
+        row = learner.scores("train", train) | learner.scores("val", val)
+        return row | {"weight_norm": float(learner.judged_parameters.double().norm())}
 
     def _batch_at(self, step: int) -> Examples:
         if self.settings.task._has_fresh_batches:
@@ -185,15 +232,6 @@ class Run:
             order = self.epoch_order().to(self.device)
             self._batches = epoch, order.split(self.settings.batch_size)
         return self.train.take(self._batches[1][place])
-
-    def _measure_and_record(self) -> None:
-        task, learner = self.settings.task, self.learner
-        # Untrained weights score alike on any sample, and a whole corpus can take minutes.
-        val = self.val if learner.steps else task.monitored(self.val)
-        row = learner.scores("train", task.monitored(self.train)) | learner.scores("val", val)
-        row["weight_norm"] = float(learner.judged_parameters.double().norm())
-        row |= learner.own_measures(self.train, self.val) | learner.derived(row, val)
-        self.record(row, self._present_kappa() if self.kappa_is_due(self.progress.age) else None)
 
     def _refuse_incomplete_checkpoint(self) -> None:
         """One of formats 1 to 3 does not say whether it is whole, so a trial has to."""
@@ -216,7 +254,7 @@ class Run:
             self.keep_snapshot(self.learner.steps, self.learner.weights)
 
     def _stacked_objectives(self) -> Tensor:
-        return torch.stack([objective.cpu() for objective in self._objectives])
+        return torch.stack([objective.cpu() for objective in self.objectives])
 
     def _repeatable(self) -> AbstractContextManager[None]:
         return repeatable(self.device, self.settings.threads)

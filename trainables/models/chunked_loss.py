@@ -10,12 +10,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 ROWS = 512
 TILE = 1024
 """A CPU works on `TILE` × `ROWS` logits at a time, which stay in its cache from pass to pass."""
 GPU_ROWS = 2048
+_ALIGNMENT = 64
+"""With an odd vocabulary, a GPU would take its slow kernels."""
 
 
 class Scores(NamedTuple):
@@ -106,14 +109,17 @@ def _by_rows(
     hidden: Tensor, unembed: Tensor, targets: Tensor, gradients: Gradients | None
 ) -> Iterator[Scores]:
     """For a GPU: few large products in the precision of `unembed`, and sums in that of `hidden`."""
+    vocabulary, unembed = len(unembed), F.pad(unembed, (0, 0, 0, -len(unembed) % _ALIGNMENT))
     for start in range(0, len(hidden), GPU_ROWS):
         chunk = slice(start, start + GPU_ROWS)
         rows, wanted = hidden[chunk].to(unembed.dtype), targets[chunk, None]
-        logs = (rows @ unembed.T).log_softmax(dim=-1, dtype=hidden.dtype)
+        logits = rows @ unembed.T
+        logits[:, vocabulary:].fill_(-math.inf)
+        logs = logits.log_softmax(dim=-1, dtype=hidden.dtype)
         picked = logs.gather(1, wanted)
         yield Scores(-picked[:, 0], picked[:, 0] == logs.amax(dim=-1))
 
         if gradients:
             errors = logs.exp_().scatter_(1, wanted, picked.expm1()).to(unembed.dtype)
             gradients.hidden[chunk].add_(errors @ unembed)
-            gradients.unembed.add_(errors.T @ rows)
+            gradients.unembed.add_((errors.T @ rows)[:vocabulary])

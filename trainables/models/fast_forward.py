@@ -30,7 +30,7 @@ def fast_logits(
     last = model.depth - 1
     if last == 0:
         equals, entries, scores, values = attention_tables(model, weights, operands)
-        scores, values = lookup(scores, entries), lookup(values, entries)
+        scores, values = _looked_up(scores, entries), _looked_up(values, entries)
     else:
         stream = embed(weights, operands)
         for layer in range(last):
@@ -64,6 +64,15 @@ def attention_tables(
     query = linear(weights, "0.query", normed[..., -1:, :])
     scores = _scores(model, query, linear(weights, "0.key", normed))
     return equals, entries, scores, linear(weights, "0.value", normed)
+
+
+def _looked_up(table: Tensor, entries: Tensor) -> Tensor:
+    if table.is_cpu:
+        return lookup(table, entries)
+    # A GPU adds the gradients of one entry up in turn, and every example has the entry of "=".
+    operands = lookup(table, entries[..., :2, :])
+    equals = table[..., None, -1:, :].expand_as(operands[..., :1, :, :])
+    return torch.cat([operands, equals], dim=-3)
 
 
 def _attend_from_equals(

@@ -7,6 +7,7 @@ too, and of an example's four matrix products one is left.
 """
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from groksweep.trainables.numerics.products import product
 from groksweep.trainables.parts.interfaces import Weights
 
 _LAYER_NORM_EPSILON = 1e-5
+_ROWS_IN_CACHE = 512
 
 
 def folded_logits(model: Shape, weights: Weights, operands: Tensor) -> Tensor:
@@ -34,30 +36,59 @@ def folded_logits(model: Shape, weights: Weights, operands: Tensor) -> Tensor:
     shares = attention[:2].permute(1, 2, 0).flatten(1)
     by_row = rows.flatten().int().argsort(stable=True) if shares.requires_grad else None
 
-    def of_attention(output_map: Tensor, shares: Tensor = shares) -> Tensor:
+    def table_of(output_map: Tensor) -> Tensor:
         """Apply a map of the heads' values to the part of them that differs between examples."""
-        table = (differences @ output_map.T.unflatten(0, (model.heads, -1))).flatten(0, 1)
-        summed: Tensor = _WeightedRows.apply(table, shares, rows, by_row)
+        by_head: Tensor = differences @ output_map.T.unflatten(0, (model.heads, -1))
+        return by_head.flatten(0, 1)
+
+    def of_attention(output_map: Tensor) -> Tensor:
+        summed: Tensor = _WeightedRows.apply(table_of(output_map), shares, rows, by_row)
         return summed
 
     attention_out, mlp_in = weights["0.attention_out"], weights["0.mlp_in"]
     activation = getattr(F, model.activation)
     if "final_norm_gain" in weights:
-        stream = of_attention(attention_out).add_(constant)
-        centred = stream - stream.mean(dim=-1, keepdim=True)
-        factor = (centred.square().mean(dim=-1, keepdim=True) + _LAYER_NORM_EPSILON).rsqrt()
-        gained = mlp_in * weights["0.mlp_norm_gain"]
-        gained = gained - gained.mean(dim=-1, keepdim=True)
-        bias = linear(weights, "0.mlp_in", weights["0.mlp_norm_bias"].unsqueeze(0))
-        hidden = of_attention(gained @ attention_out, shares * factor)
-        hidden.addmm_(F.pad(factor, (0, 1), value=1), torch.cat([F.linear(constant, gained), bias]))
-        return unembed(weights, linear(weights, "0.mlp_out", activation(hidden)).add_(stream))
+        return _through_layer_norm(model, weights, constant, table_of, rows, shares)
 
     last = weights["unembed"]
     hidden = of_attention(mlp_in @ attention_out).add_(linear(weights, "0.mlp_in", constant))
     logits = of_attention(last @ attention_out)
     logits.add_(F.linear(constant + weights["0.mlp_out_bias"], last))
     return logits.add_(product(activation(hidden), last @ weights["0.mlp_out"]))
+
+
+@torch.no_grad()
+def _through_layer_norm(
+    model: Shape,
+    weights: Weights,
+    constant: Tensor,
+    table_of: Callable[[Tensor], Tensor],
+    rows: Tensor,
+    shares: Tensor,
+) -> Tensor:
+    """Each table gets rows for its constants, so that one sum reads it all."""
+    attention_out = weights["0.attention_out"]
+    # Every LayerNorm that follows takes the stream's mean away, so the tables can do that.
+    streams = torch.cat([table_of(attention_out), constant])
+    streams -= streams.mean(dim=-1, keepdim=True)
+    gained = weights["0.mlp_in"] * weights["0.mlp_norm_gain"]
+    gained -= gained.mean(dim=-1, keepdim=True)
+    bias = linear(weights, "0.mlp_in", weights["0.mlp_norm_bias"].unsqueeze(0))
+    hiddens = torch.cat([table_of(gained @ attention_out), F.linear(constant, gained), bias])
+    rows, shares = F.pad(rows, (0, 1), value=len(streams) - 1), F.pad(shares, (0, 1), value=1)
+
+    stream = F.embedding_bag(rows, streams, per_sample_weights=shares, mode="sum")
+    variance = torch.linalg.vector_norm(stream, dim=-1, keepdim=True).square_() / stream.size(-1)
+    shares = F.pad(shares * variance.add_(_LAYER_NORM_EPSILON).rsqrt_(), (0, 1), value=1)
+    rows = F.pad(rows, (0, 1), value=len(streams))
+    activation = F.relu_ if model.activation == "relu" else getattr(F, model.activation)
+    mlp_out = weights["0.mlp_out"].T
+    for own_rows, own_shares, own_stream in zip(
+        *(whole.split(_ROWS_IN_CACHE) for whole in (rows, shares, stream)), strict=True
+    ):
+        hidden = F.embedding_bag(own_rows, hiddens, per_sample_weights=own_shares, mode="sum")
+        own_stream.addmm_(activation(hidden), mlp_out)
+    return unembed(weights, stream.add_(weights["0.mlp_out_bias"]))
 
 
 class _WeightedRows(torch.autograd.Function):

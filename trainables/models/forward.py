@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from groksweep.trainables.numerics.products import product
+from groksweep.trainables.numerics.products import multiplied, product
 from groksweep.trainables.parts.interfaces import Perturb, Weights, unchanged
 
 POSITIONS = 3
@@ -54,9 +54,9 @@ def block(model: Shape, weights: Weights, layer: int, stream: Tensor, perturb: P
         .transpose(-3, -2)
         for name in ("query", "key", "value")
     )
-    scores = query @ key.mT / query.size(-1) ** 0.5
+    scores = multiplied(torch.matmul, query, key.mT) / query.size(-1) ** 0.5
     future = torch.ones(POSITIONS, POSITIONS, dtype=torch.bool, device=stream.device).triu(1)
-    mixed = scores.masked_fill(future, -torch.inf).softmax(dim=-1) @ value
+    mixed = multiplied(torch.matmul, scores.masked_fill(future, -torch.inf).softmax(dim=-1), value)
     mixed = mixed.transpose(-3, -2).reshape(stream.shape)
     return finish_block(model, weights, layer, stream, mixed, perturb)
 
@@ -89,7 +89,9 @@ def linear(weights: Weights, name: str, rows: Tensor) -> Tensor:
     matrix, bias = weights[name], weights.get(f"{name}_bias")
     if matrix.dim() == 2:
         return product(rows, matrix, bias)
-    return rows @ matrix.mT if bias is None else torch.baddbmm(bias[:, None], rows, matrix.mT)
+    if bias is None:
+        return multiplied(torch.matmul, rows, matrix.mT)
+    return multiplied(torch.baddbmm, bias[:, None], rows, matrix.mT)
 
 
 def norm(weights: Weights, name: str, rows: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ from groksweep.trainables.models.transformer import (
     normal_weights,
 )
 from groksweep.trainables.numerics.kappa import measure_kappa, spectrum
+from groksweep.trainables.numerics.products import multiplies_bfloat16
 from groksweep.trainables.parts.fields import Bounds, Count, Positive
 from groksweep.trainables.parts.interfaces import (
     Architecture,
@@ -221,7 +222,7 @@ def _keep_backward_repeatable(mixed: Tensor) -> None:
 
 def _precision(device: torch.device) -> torch.autocast:
     """Products in bfloat16 on a GPU that has it. Weights, sums and penalties stay in float32."""
-    enabled = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    enabled = device.type == "cuda" and multiplies_bfloat16(device)
     return torch.autocast(device.type, torch.bfloat16 if enabled else None, enabled=enabled)
 
 

@@ -2,12 +2,15 @@
 
 import copy
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from groksweep.trainables.errors import InputError, due_to, located
 from groksweep.trainables.numerics.products import fastest_products
@@ -76,7 +79,7 @@ class _ModuleNetwork(Network):
     def __init__(self, model: Model, module: nn.Module) -> None:
         self._model, self._module = model, module
         self._initial = _trained(module)
-        self._has_runs = False
+        self._untrained_of_runs: Weights | None = None
         if any(map(nn.parameter.is_lazy, self._initial.values())):
             raise InputError(f"{located(model.build)} has lazy layers. Give them their sizes.")
         dtypes = {parameter.dtype for parameter in self._initial.values()}
@@ -114,15 +117,16 @@ class _ModuleNetwork(Network):
 
     def outputs(self, weights: Weights, inputs: Tensor, perturb: Perturb = unchanged) -> Tensor:
         parameters = {name: weights[name] for name in self._initial}
-        if self._has_runs:
-            outputs: Tensor = torch.vmap(self._call)(parameters, inputs)
+        if (untrained := self._untrained_of_runs) is not None:
+            with _plain_attention():
+                outputs: Tensor = torch.vmap(self._call)({**parameters, **untrained}, inputs)
             return outputs
         with fastest_products():
             return self._call(parameters, inputs)
 
-    def of_runs(self) -> Network:
+    def of_runs(self, untrained: Weights) -> Network:
         network = copy.copy(self)
-        network._has_runs = True
+        network._untrained_of_runs = untrained
         return network
 
     def loss(
@@ -162,6 +166,18 @@ class _ModuleNetwork(Network):
                 f"{len(inputs)} examples. It must return their outputs: ({len(inputs)}, ...)."
             )
         return outputs
+
+
+@contextmanager
+def _plain_attention() -> Iterator[None]:
+    """`vmap` cannot batch torch's fused kernels for it, and would call them run by run."""
+    had_fast_path = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(had_fast_path)
 
 
 def usual_matrices(module: nn.Module) -> dict[str, Group]:

@@ -65,7 +65,7 @@ class Transformer(Architecture, Network):
 
     @property
     def numerics_version(self) -> int:
-        return 2 if self.depth == 1 and not self.layer_norm else 1
+        return 1 + (self.depth == 1 and not self.layer_norm) + (self.precision == "bfloat16")
 
     @property
     def dtype(self) -> torch.dtype:
@@ -160,7 +160,7 @@ class Transformer(Architecture, Network):
         ):
             logits = self.logits(weights, inputs)
             totals[..., 0] += _losses(logits, targets).sum(dim=-1)
-            totals[..., 1] += (logits.argmax(dim=-1) == targets).sum(dim=-1)
+            totals[..., 1] += (logits.max(dim=-1).indices == targets).sum(dim=-1)
         return totals / examples.targets.size(-1)
 
     def as_module(self, weights: Weights) -> nn.Module:

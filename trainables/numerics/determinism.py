@@ -23,6 +23,8 @@ def repeatable(device: torch.device, threads: int = 1, *, flushes: bool = True) 
     only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
     if on_gpu:
         torch.use_deterministic_algorithms(True, warn_only=True)
+        # That mode would spend a kernel on filling each new tensor.
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     try:
         with keeping_global_generators():
             yield
@@ -43,10 +45,25 @@ def conditions(device: torch.device) -> dict[str, str]:
     return {"torch": str(torch.__version__), "processor": processor}
 
 
+def why_gpus_are_unusable() -> str | None:
+    """None if they are usable, or there are none. They are counted without the driver's help."""
+    if torch.cuda.device_count() and not torch.cuda.is_available():
+        try:
+            torch.cuda.init()
+        except RuntimeError as error:
+            cause = str(error).partition(". ")[0]
+            return (
+                f"torch {torch.__version__} cannot use the GPU: {cause}. Update the driver, or "
+                "install a build of torch for an older CUDA."
+            )
+    return None
+
+
 def usable(device: torch.device | str) -> torch.device:
     if torch.device(device).type == "cuda" and not torch.cuda.is_available():
-        raise MachineError(
-            f"the run was given a GPU, but torch {torch.__version__} finds none there. Install "
-            "a CUDA build of torch and its driver, or use --device cpu."
+        cause = why_gpus_are_unusable() or (
+            f"torch {torch.__version__} finds none there. Install a CUDA build of torch and its "
+            "driver."
         )
+        raise MachineError(f"the run was given a GPU, but {cause} Or use --device cpu.")
     return torch.device(device)

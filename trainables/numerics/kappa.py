@@ -1,6 +1,7 @@
 """Condition numbers κ = σ_max / σ_min of a model's matrices."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from statistics import fmean
 from typing import NamedTuple
@@ -8,10 +9,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from groksweep.trainables.numerics.matrix_iterations import gram
+from groksweep.trainables.numerics.matrix_iterations import gram, tall
 
 SMALLEST_SINGULAR_VALUE = 1e-12
 _LARGEST_BY_GRAM = 1e4
+_BATCHES_EIGENVALUES = torch.__version__ >= "2.12"
+"""Before that, a GPU takes them one by one, and is slower than its host."""
 
 
 class Spectrum(NamedTuple):
@@ -32,35 +35,44 @@ def spectrum(matrix: Tensor) -> Spectrum:
     return Spectrum(log10_kappa, len(sigma) - len(kept), float(sigma.norm()))
 
 
-def spectra_of(matrices: Tensor) -> list[Spectrum]:
-    """Measure (runs, rows, cols) in one call, since a GPU takes SVDs one by one and waits for each.
-
-    The Gram matrix's eigenvalues give κ to a relative 10⁻¹⁶ κ². Where that is too rough, or a
-    singular value may have to be dropped, the SVD is taken after all.
-    """
-    grams = gram(matrices.double())
-    grams = grams.where(grams.isfinite().all(dim=(-2, -1), keepdim=True), 0)
-    squares = torch.linalg.eigvalsh(grams).cpu()
-    facts = torch.stack([squares[:, 0], squares[:, -1], squares.sum(dim=-1)], dim=-1).tolist()
-    return [
-        Spectrum(math.log10(largest / smallest) / 2, 0, math.sqrt(total))
-        if smallest > max(largest / _LARGEST_BY_GRAM**2, 2 * SMALLEST_SINGULAR_VALUE**2)
-        else spectrum(matrices[run])
-        for run, (smallest, largest, total) in enumerate(facts)
-    ]
-
-
 def measure_kappa(weights: Mapping[str, Tensor], groups: Mapping[str, str]) -> dict[str, float]:
     """Measure the matrices named in `groups`, one by one, by group and together."""
-    return _summary({name: spectrum(weights[name]) for name in groups}, groups)
+    return measure_kappas({name: weights[name][None] for name in groups}, groups)[0]
 
 
 def measure_kappas(
     weights: Mapping[str, Tensor], groups: Mapping[str, str]
 ) -> list[dict[str, float]]:
-    """`measure_kappa` for each run along the leading axis."""
-    by_run = zip(*(spectra_of(weights[name]) for name in groups), strict=True)
-    return [_summary(dict(zip(groups, spectra, strict=True)), groups) for spectra in by_run]
+    """`measure_kappa` for each run along the leading axis. Matrices of one shape go together."""
+    by_shape = defaultdict(list)
+    for name in groups:
+        by_shape[tall(weights[name]).shape].append(name)
+    spectra: dict[str, list[Spectrum]] = {}
+    for (runs, *_), names in by_shape.items():
+        found = _spectra_of(torch.cat([tall(weights[name].detach()) for name in names]))
+        spectra |= {name: found[i * runs : (i + 1) * runs] for i, name in enumerate(names)}
+    by_run = zip(*(spectra[name] for name in groups), strict=True)
+    return [_summary(dict(zip(groups, own, strict=True)), groups) for own in by_run]
+
+
+def _spectra_of(matrices: Tensor) -> list[Spectrum]:
+    """Measure (count, rows, cols) in one call, since a GPU takes SVDs one by one.
+
+    The Gram matrix's eigenvalues give κ to a relative 10⁻¹⁶ κ². Where that is too rough, or a
+    singular value may have to be dropped, the SVD is taken after all.
+    """
+    grams = gram(matrices.double()).nan_to_num(0, 0, 0)
+    squares = torch.linalg.eigvalsh(grams if _BATCHES_EIGENVALUES else grams.cpu()).cpu()
+    facts = torch.stack([squares[:, 0], squares[:, -1], squares.sum(dim=-1)], dim=-1).tolist()
+    # An entry that is not finite has zeroed a row of the Gram matrix, which makes it rough too.
+    spectra = [
+        Spectrum(math.log10(largest / smallest) / 2, 0, math.sqrt(total))
+        if smallest > max(largest / _LARGEST_BY_GRAM**2, 2 * SMALLEST_SINGULAR_VALUE**2)
+        else None
+        for smallest, largest, total in facts
+    ]
+    on_host = matrices if all(spectra) else matrices.cpu()
+    return [found or spectrum(on_host[place]) for place, found in enumerate(spectra)]
 
 
 def _summary(spectra: Mapping[str, Spectrum], groups: Mapping[str, str]) -> dict[str, float]:

@@ -12,6 +12,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from groksweep.trainables.numerics.lapack import gram_of, is_one_on_a_cpu
+
 POLAR_RESOLUTION = 1e-4
 CLIPPING_RESOLUTION = 1e-3
 
@@ -31,12 +33,19 @@ def tall(matrix: Tensor) -> Tensor:
 def gram(matrix: Tensor) -> Tensor:
     """The smaller of the two Gram matrices: only that one can reach the identity."""
     upright = tall(matrix)
+    if is_one_on_a_cpu(matrix) and not matrix.requires_grad:
+        return gram_of(upright)
     return upright.mT @ upright
 
 
-def plus_identity(square: Tensor, times: float) -> Tensor:
+def times(upright: Tensor, other: Tensor) -> Tensor:
+    """`upright @ other`, in the layout of `upright`: adding across layouts is slow."""
+    return upright @ other if upright.stride(-1) == 1 else (other.mT @ upright.mT).mT
+
+
+def plus_identity(square: Tensor, factor: float | Tensor) -> Tensor:
     """Add in place."""
-    square.diagonal(dim1=-2, dim2=-1).add_(times)
+    square.diagonal(dim1=-2, dim2=-1).add_(factor)
     return square
 
 
@@ -77,9 +86,12 @@ def polar(matrix: Tensor, resolution: float = POLAR_RESOLUTION) -> Tensor:
     resolution = 1e-12 if matrix.dtype == torch.float64 else resolution
     result, steps = _divided(upright, frobenius(upright)), _newton_schulz(resolution, matrix.dtype)
     # Several steps on one Gram matrix save products only if that matrix is much the smaller.
-    stride = _STEPS_PER_GRAM if upright.size(-2) >= 2 * upright.size(-1) else 1
-    for first in range(0, len(steps), stride):
-        result = result @ _whitener(gram(result), steps[first : first + stride])
+    if upright.size(-2) >= 2 * upright.size(-1):
+        for first in range(0, len(steps), _STEPS_PER_GRAM):
+            result = result @ _whitener(gram(result), steps[first : first + _STEPS_PER_GRAM])
+    else:
+        for step in steps:
+            result = _times_factor(result, gram(result), step)
     return result if upright is matrix else result.mT
 
 
@@ -119,6 +131,16 @@ def _whitener(gram_matrix: Tensor, steps: Sequence[_Step]) -> Tensor:
         factor = plus_identity(cubic * gram_matrix, linear)
         whitener = whitener @ factor
     return whitener
+
+
+def _times_factor(matrix: Tensor, gram_matrix: Tensor, step: _Step) -> Tensor:
+    """One step, in one call."""
+    linear, cubic = step
+    if matrix.dim() == 2:
+        return matrix.addmm(matrix, gram_matrix, beta=linear, alpha=cubic)
+    flat = matrix.flatten(0, -3)
+    stepped = flat.baddbmm(flat, gram_matrix.flatten(0, -3), beta=linear, alpha=cubic)
+    return stepped.view(matrix.shape)
 
 
 @cache

@@ -1,10 +1,10 @@
-"""The library that multiplies a model's large matrices on a CPU.
+"""How a model's matrices are multiplied: by which library on a CPU, and with which rounding.
 
 torch calls MKL, which leaves AVX-512 unused on AMD's processors. There oneDNN is faster. The choice
 is fixed for a processor, and never timed, so that bits repeat.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
@@ -53,7 +53,38 @@ def product(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
     ):
         result: Tensor = _OneDNNLinear.apply(rows, matrix, bias)
         return result
-    return F.linear(rows, matrix, bias)
+    return multiplied(F.linear, rows, matrix, *([] if bias is None else [bias]))
+
+
+def multiplied(operation: Callable[..., Tensor], *operands: Tensor) -> Tensor:
+    """Under autocast on a device without bfloat16, round as it would, but multiply in float32."""
+    device = operands[0].device
+    if not torch.is_autocast_enabled(device.type) or multiplies_bfloat16(device):
+        return operation(*operands)
+    with torch.autocast(device.type, enabled=False):
+        return operation(*(one.bfloat16().float() for one in operands)).bfloat16()
+
+
+@cache
+def multiplies_bfloat16(device: torch.device) -> bool:
+    """torch accepts it everywhere, and without the instructions takes up to 24 times as long."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+@contextmanager
+def tensor_floats(is_allowed: bool) -> Iterator[None]:
+    """Let a GPU round the factors of float32 products to TF32."""
+    if not is_allowed:
+        yield
+        return
+    products = torch.backends.cuda.matmul
+    before, products.fp32_precision = products.fp32_precision, "tf32"
+    try:
+        yield
+    finally:
+        products.fp32_precision = before
 
 
 class _OneDNNLinear(torch.autograd.Function):

@@ -20,10 +20,8 @@ def stream_seed(seed: int, stream: str, step: int = 0) -> int:
     return int.from_bytes(digest, "little") >> 1
 
 
-def generator(
-    seed: int, stream: str, step: int = 0, device: torch.device | str = "cpu"
-) -> torch.Generator:
-    return torch.Generator(device).manual_seed(stream_seed(seed, stream, step))
+def generator(seed: int, stream: str, step: int = 0) -> torch.Generator:
+    return torch.Generator().manual_seed(stream_seed(seed, stream, step))
 
 
 def seed_global_generators(seed: int) -> None:

@@ -1,69 +1,82 @@
-"""Replay a step as one CUDA graph, where launching its kernels would take longer than they do."""
+"""Replay work as one CUDA graph, where launching its kernels would take longer than they do."""
 
 import gc
+import warnings
 from collections.abc import Callable
+from typing import Generic, TypeVar
 
 import torch
-from torch import Tensor
 
-_WARM_UP_CALLS = 3
+WARM_UP_CALLS = 2
+
+_T = TypeVar("_T")
 
 
-class Replayed:
+def is_out_of_memory(error: BaseException) -> bool:
+    """cuBLAS, cuSOLVER and the driver allocate for themselves, and fail in their own words."""
+    words = ("ALLOC_FAILED", "CUDA error: out of memory", "when calling `cusolverDnCreate")
+    return isinstance(error, torch.OutOfMemoryError) or any(word in str(error) for word in words)
+
+
+class Replayed(Generic[_T]):
     """Calls `work`, which must read and write the same tensors every time.
 
-    The first calls are eager, so that libraries set themselves up outside the graph. They are real
-    steps, and a capture runs nothing, so each call does the work exactly once.
+    The first calls are eager, so that libraries set themselves up outside the graph. They are real,
+    and a capture runs nothing, so each call does the work exactly once. On a GPU, the current
+    stream must not be the default one.
     """
 
     def __init__(
-        self, work: Callable[[], Tensor], device: torch.device, warn: Callable[[str], None]
+        self, work: Callable[[], _T], device: torch.device, warn: Callable[[str], None]
     ) -> None:
-        self._work = work
-        self._warn = warn
-        self._side_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._calls = 0
-        self._captured: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
+        self._work, self._warn = work, warn
+        self._stays_eager, self._calls = device.type != "cuda", 0
+        self._captured: tuple[torch.cuda.CUDAGraph, _T] | None = None
 
     @property
     def is_captured(self) -> bool:
         return self._captured is not None
 
-    def __call__(self) -> Tensor:
+    def __call__(self) -> _T:
         """The result is valid until the next call."""
         self._calls += 1
-        if self._side_stream is not None:
-            if self._calls <= _WARM_UP_CALLS:
-                return self._warm_up(self._side_stream)
-            if self._calls == _WARM_UP_CALLS + 1:
-                self._capture(self._side_stream)
+        if not self._stays_eager and self._calls == WARM_UP_CALLS:
+            return self._watch_for_waits()
+        if not self._stays_eager and self._calls == WARM_UP_CALLS + 1:
+            self._capture()
         if self._captured is None:
             return self._work()
         graph, result = self._captured
         graph.replay()
         return result
 
-    def _warm_up(self, side: torch.cuda.Stream) -> Tensor:
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            result = self._work()
-        torch.cuda.current_stream().wait_stream(side)
+    def _watch_for_waits(self) -> _T:
+        """A capture that fails can leave torch's generator unusable, so most are not begun."""
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            mode = torch.cuda.get_sync_debug_mode()
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                result = self._work()
+            finally:
+                torch.cuda.set_sync_debug_mode(mode)
+        if any("called a synchronizing" in str(warning.message) for warning in caught):
+            self._stay_eager("it waits for the GPU, as an SVD or a tensor made on the CPU does")
         return result
 
-    def _capture(self, side: torch.cuda.Stream) -> None:
+    def _capture(self) -> None:
         gc.collect()  # an old graph that was freed during the capture would spoil it
-        graph = torch.cuda.CUDAGraph()
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
         try:
-            # A capture that fails leaves its stream current, so the outer context puts ours back.
-            with (
-                torch.cuda.stream(torch.cuda.current_stream()),
-                torch.cuda.graph(graph, stream=side),
-            ):
+            with torch.cuda.graph(graph, stream=stream):
                 result = self._work()
-        except torch.OutOfMemoryError:
-            raise
         except RuntimeError as error:
-            cause = str(error).strip().partition("\n")[0]
-            self._warn(f"The step cannot be a CUDA graph, so it runs eagerly, and slower: {cause}")
+            if is_out_of_memory(error):
+                raise
+            self._stay_eager(str(error).strip().partition("\n")[0])
         else:
             self._captured = graph, result
+
+    def _stay_eager(self, cause: str) -> None:
+        self._stays_eager = True
+        self._warn(f"A pack's work cannot be a CUDA graph, and so is slower: {cause}.")

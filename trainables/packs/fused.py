@@ -1,256 +1,246 @@
 """Several runs as one batched model, in tensors that stay in place so that a graph can use them."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import fields, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
-from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.loop.optimizer_step import Descent, state_name
-from groksweep.trainables.loop.training import Run
-from groksweep.trainables.models.mlp import MLP
-from groksweep.trainables.models.transformer import Transformer
+from groksweep.trainables.custom.watchdog import watched
+from groksweep.trainables.loop.learner import Learner
+from groksweep.trainables.loop.optimizer_step import Descent
 from groksweep.trainables.numerics.kappa import measure_kappas
-from groksweep.trainables.numerics.random_streams import generator
+from groksweep.trainables.numerics.products import tensor_floats
 from groksweep.trainables.optimizers.adamw import AdamW
+from groksweep.trainables.optimizers.own_optimizer import Pair
 from groksweep.trainables.packs.cuda_graph import Replayed
-from groksweep.trainables.parts.context import Context
-from groksweep.trainables.parts.interfaces import Examples
-from groksweep.trainables.parts.part import Part
+from groksweep.trainables.packs.fused_hooks import FusedHooks, hook_state_of
+from groksweep.trainables.packs.ways import PER_RUN_FIELDS, Way, shared_regularizer
+from groksweep.trainables.parts.interfaces import Examples, by_name
+from groksweep.trainables.parts.part import is_built_in
 from groksweep.trainables.progress import Row
-from groksweep.trainables.regularizers.hooks import Regularizer
-
-_PER_RUN_FIELDS = ("strength", "upper")
-_PER_RUN_SETTINGS = (
-    *("task", "model", "regularizer", "lr", "weight_decay", "schedule", "warmup_fraction"),
-    *("grok_accuracy", "evaluate_every", "snapshot_every", "snapshots_per_decade"),
-    *("warmup_steps", "label_noise", "init_scale", "_events"),
-)
-"""Runs that differ in any other, and so in a new one, do not share a pack."""
 
 _T = TypeVar("_T")
 
 
-def pack_key(settings: RunSettings) -> str | None:
-    """What the runs of a pack have in common. None: these runs train alone."""
-    if not isinstance(settings, Settings):
-        return None
-    task, model, regularizer = settings.task, settings.model, settings.regularizer
-    is_plain = not settings.own_parts and not settings.micro_batch_size and regularizer._can_fuse
-    if not (isinstance(model, Transformer | MLP) and is_plain):
-        return None
-    shared = {f.name for f in fields(regularizer)}.difference(_PER_RUN_FIELDS)
-    return repr(
-        (
-            (task.vocabulary, task.size, task.train_size),
-            replace(model, init_std=1) if isinstance(model, Transformer) else model,
-            settings.shapes,
-            [
-                getattr(settings, f.name)
-                for f in fields(settings)
-                if f.name not in _PER_RUN_SETTINGS
-            ],
-            (regularizer.method, [getattr(regularizer, name) for name in sorted(shared)]),
-        )
-    )
+class Member(Protocol):
+    settings: Settings
+    learner: Learner
+    train: Examples
+    val: Examples
 
 
 class Fused:
-    """Has `size` places. Spare ones repeat the first run, and their results are ignored."""
+    """Has `size` places. Spare ones repeat the first run, and their results are ignored.
 
-    def __init__(self, first: Run, size: int, warn: Callable[[str], None]) -> None:
+    Attributes:
+        lender: lends its copy of the user's code to all runs.
+        objectives: of the epoch's steps so far, (runs, steps).
+    """
+
+    def __init__(self, first: Member, way: Way, size: int, warn: Callable[[str], None]) -> None:
         def places(like: Tensor) -> Tensor:
             return like.new_empty((size, *like.shape))
 
-        settings = self._settings = first.settings
-        self._model, self._scoring = first.learner.network.of_runs(), settings.scoring.of_runs()
-        self.size = size
+        self.size, self._way, self._warn = size, way, warn
         self.parameters = places(first.learner.parameters)
+        self.lender = Learner(first.settings, first.learner.seed, self.parameters.device)
+        settings = self._settings = self.lender.settings
+        self._untrained = {n: places(t) for n, t in self.lender.network.untrained_state().items()}
+        self._model = self.lender.network.of_runs(self._untrained)
+        self._scoring = settings.scoring.of_runs()
         self._train = Examples(*map(places, first.train))
         self._val = Examples(*map(places, first.val))
-        self._lr, self._weight_decay = self.parameters.new_empty((2, size, 1))
-        self._steps_done = self.parameters.new_empty(size, dtype=torch.float64)
+
+        shares_step = way.shares == "step"
+        self._hook_state = {
+            name: {key: places(tensor) for key, tensor in state.items()}
+            for name, state in (hook_state_of(first.learner) if shares_step else {}).items()
+        }
+        self._hooks = FusedHooks(settings, self.parameters, self._hook_state)
         self._optimizer = None
-        if settings.optimizer is None:
-            decay, betas = self._weight_decay, settings.betas
+        if shares_step and settings.optimizer is None:
+            decay, betas = self._hooks.facts.weight_decay.unsqueeze(-1), settings.betas
             self._optimizer = AdamW(
                 self.parameters, settings.shapes, weight_decay=decay, betas=betas, eps=settings.eps
             )
-        self._hook_state = {
-            name: {key: places(tensor) for key, tensor in state.items()}
-            for name, state in first.learner.hook_tensors().items()
+        self._regularizer = copy.copy(shared_regularizer(settings, way))
+        self._per_run = {
+            name: self.parameters.new_empty(size)
+            for name in PER_RUN_FIELDS
+            if is_built_in(self._regularizer) and hasattr(self._regularizer, name)
         }
-        self._regularizer = _with_a_value_per_run(settings.regularizer, self.parameters)
-        self._draws = _Draws()
-        self._descent = Descent(
-            settings,
-            self._model,
-            self._scoring,
-            self._regularizer,
-            self.parameters,
-            self._optimizer,
-            self,
+        vars(self._regularizer).update(self._per_run)
+        parts = self._model, self._scoring, self._regularizer
+        self._descent = Descent(settings, *parts, self.parameters, self._optimizer, self._hooks)
+
+        self._members: Sequence[Member] = ()
+        self._epoch: tuple[Examples, Tensor, Tensor] | None = None
+        """Each run's examples, the order to take them in, and the learning rates."""
+        self.objectives = self.parameters.new_empty(0)
+        self._step_in_epoch, self._rows_taken = self._cursor = self.parameters.new_zeros(
+            (2, 1), dtype=torch.int64
         )
-        self._warn = warn
-        self._runs: Sequence[Run] = ()
-        self._steps: dict[int, tuple[Examples, Replayed]] = {}
-        """By batch size: an epoch's last batch is smaller."""
+        self._graphs: dict[object, Replayed[Any]] = {}
 
     @property
     def is_captured(self) -> bool:
-        return bool(self._steps) and all(step.is_captured for _, step in self._steps.values())
+        return bool(self._graphs) and all(graph.is_captured for graph in self._graphs.values())
 
-    def seat(self, runs: Sequence[Run]) -> None:
-        self._runs = runs
-        seated = self._padded(runs)
-        theirs = ((*run.learner.flat_state(), *run.train, *run.val) for run in seated)
-        ours = (*self._state(), *self._train, *self._val)
-        for whole, parts in zip(ours, zip(*theirs, strict=True), strict=True):
-            torch.stack(parts, out=whole)
-        self._weight_decay.copy_(_numbers([[run.settings.weight_decay] for run in seated]))
-        self._steps_done.copy_(_numbers([run.learner.steps for run in seated]))
-        for name in _PER_RUN_FIELDS:
-            if hasattr(self._regularizer, name):
-                values = [getattr(run.settings.regularizer, name) for run in seated]
-                getattr(self._regularizer, name).copy_(_numbers(values))
+    def seat(self, members: Sequence[Member]) -> None:
+        self._members = members
+        seated = self._padded(members)
+        self._gather([*self._train, *self._val], [(*one.train, *one.val) for one in members])
+        self._gather(self._state(), [self._state_of(one.learner) for one in members])
+        self._hooks.seat([one.learner for one in seated])
+        for name, tensor in self._per_run.items():
+            values = [getattr(one.settings.regularizer, name) for one in seated]
+            tensor.copy_(torch.tensor(values, dtype=tensor.dtype))
+
+    def begin_epoch(self, batches: list[Tensor] | list[Examples], rates: list[list[float]]) -> None:
+        """Each run has the order of its training examples, or else fresh examples."""
+        first, steps = batches[0], len(rates[0])
+        if self._epoch is None:
+            is_fresh = isinstance(first, Examples)
+            source = self._train
+            if isinstance(first, Examples):
+                source = Examples(*(one.new_empty((self.size, *one.shape)) for one in first))
+            rows = source.targets.size(1) if is_fresh else len(first)
+            order = torch.arange(rows, device=self.parameters.device).repeat(self.size, 1)
+            self._epoch = source, order, self.parameters.new_empty((self.size, steps))
+            self.objectives = self.parameters.new_empty((self.size, steps), dtype=torch.float64)
+        source, order, by_step = self._epoch
+        if isinstance(first, Examples):
+            self._gather(source, batches)
+        else:
+            order.copy_(torch.stack(self._padded(batches)))  # type: ignore[arg-type]
+        by_step.copy_(torch.tensor(self._padded(rates), dtype=by_step.dtype))
+        self._cursor.zero_()
+
+    def step(self, rows: int) -> torch.dtype:
+        """Take the epoch's next step, and return the type that its objective has in a run."""
+        return self._replayed(rows, partial(self._step, rows))
+
+    def passes(self, rows: int) -> list[tuple[Examples, Pair]]:
+        """Return each run's next batch, with the loss and the gradient at its present weights."""
+        self._gather(self._state(), [self._state_of(one.learner) for one in self._members])
+        batch, (loss, gradient) = self._replayed(rows, partial(self._pass, rows))
+        self._scatter(skipped=1)
+        loss = loss.clone()
+        return [
+            (batch.take(place), (loss[place], gradient[place].clone()))
+            for place in range(len(self._members))
+        ]
 
     def hand_back(self, steps: int) -> None:
         """Give each run its state, which is `steps` further on."""
-        for place, run in enumerate(self._runs):
-            for own, whole in zip(run.learner.flat_state(), self._state(), strict=True):
-                own.copy_(whole[place])
-            run.learner.steps += steps
+        self._scatter()
+        for member in self._members:
+            member.learner.steps += steps
 
-    def epoch(self, rates: list[list[float]]) -> list[tuple[Examples, Tensor]]:
-        """Put the next epoch on the device: each step's batch, and its learning rates by run."""
-        orders = torch.stack(self._padded([run.epoch_order() for run in self._runs]))
-        orders = orders.to(self.parameters.device)
-        inputs = self._train.inputs.take_along_dim(orders.unsqueeze(-1), dim=1)
-        targets = self._train.targets.take_along_dim(orders, dim=1)
-        size = self._settings.batch_size
-        batches = map(Examples, inputs.split(size, dim=1), targets.split(size, dim=1))
-        by_step = _numbers(self._padded(rates)).to(self.parameters).T.unsqueeze(-1)
-        return list(zip(batches, by_step, strict=True))
+    def judge(self, parameters: list[Tensor]) -> None:
+        """Take the weights to measure from runs that have stepped by themselves."""
+        untrained = (one.learner.network.untrained_state().values() for one in self._members)
+        self._gather(self._state(), [(a, *b) for a, b in zip(parameters, untrained, strict=True)])
 
-    def step(self, batch: Examples, lr: Tensor, place_in_epoch: int) -> Tensor:
-        """Return each run's objective. Nothing here waits for the device."""
-        size = batch.targets.size(1)
-        if size not in self._steps:
-            held = Examples(*(torch.empty(t.shape, dtype=t.dtype, device=t.device) for t in batch))
-            work = partial(self._descent.step, held, self._lr)
-            self._steps[size] = held, Replayed(work, self.parameters.device, self._warn)
-        held, step = self._steps[size]
-        for static, new in zip((*held, self._lr), (*batch, lr), strict=True):
-            static.copy_(new)
-        self._draws.renew(size, [(r.seed, r.learner.steps + place_in_epoch) for r in self._runs])
-        objective = step().clone()
-        self._steps_done += 1
-        return objective
+    def scores(self) -> Callable[[], list[Row]]:
+        """Start an evaluation. What this returns waits for it."""
+        names, table = self._replayed("scores", self._scores)
+        return lambda: [dict(zip(names, values, strict=True)) for values in table.tolist()]
 
-    def context(self, name: str, stream: str) -> Context:
-        return _PackContext(name, stream, self._draws)
+    def kappas(self, places: list[int]) -> list[dict[str, float]]:
+        groups, is_all = self._settings.matrices, places == list(range(len(places)))
+        rows = self.parameters[: len(places)] if is_all else self.parameters[places]
+        return measure_kappas(by_name(rows, self._settings.shapes), groups)
 
-    def on_parameter(self, part: Part, hook: str, name: str, *tensors: Tensor) -> Tensor:
-        """`vmap` makes a hook that is written for one run take them all."""
-        settings, kept = self._settings, self._hook_state.get(state_name(hook, name), {})
+    def weights_of(self, place: int) -> dict[str, Tensor]:
+        """A copy."""
+        untrained = {name: tensor[place].clone() for name, tensor in self._untrained.items()}
+        return by_name(self.parameters[place].clone(), self._settings.shapes) | untrained
 
-        def of_one_run(
-            tensors: tuple[Tensor, ...],
-            state: dict[str, Any],
-            values: dict[str, Any],
-            own: dict[str, Tensor],
-        ) -> tuple[Tensor, dict[str, Tensor]]:
-            vars(alone := copy.copy(part)).update(own)
-            facts = (settings.steps_per_epoch, settings.matrices.get(name))
-            context = Context(name, values["step"], state, 0, "", *facts)
-            context.lr, context.weight_decay = values["lr"][0], values["weight_decay"][0]
-            context.betas, context.eps = settings.betas, settings.eps
-            return getattr(alone, hook)(*tensors, context), state
+    def _replayed(self, key: object, work: Callable[[], _T]) -> _T:
+        if key not in self._graphs:
+            self._graphs[key] = Replayed(work, self.parameters.device, self._warn)
+        graph: Replayed[_T] = self._graphs[key]
+        if not self._settings.own_parts:
+            return graph()
+        with watched(), self.lender.files.noting():
+            return graph()
 
-        values = {"step": self._steps_done, "lr": self._lr, "weight_decay": self._weight_decay}
-        own = {key: value for key, value in vars(part).items() if isinstance(value, Tensor)}
-        result: Tensor
-        result, state = torch.vmap(of_one_run)(tensors, kept, values, own)
-        for key, tensor in state.items():
-            kept[key].copy_(tensor)
-        return result
+    def _step(self, rows: int) -> torch.dtype:
+        objective = self._descent.step(self._begin_step(rows), self._hooks.facts.lr.unsqueeze(-1))
+        self.objectives.scatter_(1, self._step_in_epoch.expand(self.size, 1), _column(objective))
+        self._end_step(rows)
+        return objective.dtype
 
-    def evaluate(self) -> list[Row]:
+    def _pass(self, rows: int) -> tuple[Examples, Pair]:
+        batch = self._begin_step(rows)
+        passed = self._descent.forward_and_backward(batch)
+        self._end_step(rows)
+        return batch, passed
+
+    def _begin_step(self, rows: int) -> Examples:
+        """The device keeps its own place in the epoch, so that a step needs nothing of the host."""
+        assert self._epoch is not None
+        (source, order, rates), device = self._epoch, self.parameters.device
+        self._hooks.begin_step()
+        self._hooks.facts.lr.copy_(rates.index_select(1, self._step_in_epoch).squeeze(1))
+        taken = order.index_select(1, self._rows_taken + torch.arange(rows, device=device))
+        runs = torch.arange(self.size, device=device).unsqueeze(1)
+        return Examples(source.inputs[runs, taken], source.targets[runs, taken])
+
+    def _end_step(self, rows: int) -> None:
+        self._hooks.end_step()
+        self._step_in_epoch.add_(1)
+        self._rows_taken.add_(rows)
+
+    def _scores(self) -> tuple[list[str], Tensor]:
         columns = {}
         for name, split in (("train", self._train), ("val", self._val)):
-            scores = self._model.scores(self._descent.weights, split, self._scoring)
+            with tensor_floats(self._settings.tf32):
+                scores = self._model.scores(self._descent.weights, split, self._scoring)
             columns[f"{name}_loss"] = scores[:, 0]
             if self._scoring.has_accuracy:
                 columns[f"{name}_accuracy"] = scores[:, 1]
         columns["weight_norm"] = self.parameters.double().norm(dim=-1)
-        table = torch.stack(list(columns.values()), dim=-1).tolist()
-        return [dict(zip(columns, values, strict=True)) for values in table]
+        return list(columns), torch.stack(list(columns.values()), dim=-1)
 
-    def kappas(self, places: list[int]) -> list[dict[str, float]]:
-        groups, weights = self._settings.matrices, self._descent.weights
-        return measure_kappas({name: weights[name][places] for name in groups}, groups)
-
-    def _state(self) -> tuple[Tensor, ...]:
+    def _state(self) -> list[Tensor]:
         moments = self._optimizer.flat_state() if self._optimizer else ()
         kept = (tensor for state in self._hook_state.values() for tensor in state.values())
-        return self.parameters, *moments, *kept
+        return [self.parameters, *self._untrained.values(), *moments, *kept]
+
+    def _state_of(self, learner: Learner) -> list[Tensor]:
+        state = [learner.parameters, *learner.network.untrained_state().values()]
+        if self._way.shares == "pass":
+            return state
+        moments = learner.optimizer.flat_state() if isinstance(learner.optimizer, AdamW) else ()
+        kept = (tensor for own in hook_state_of(learner).values() for tensor in own.values())
+        return [*state, *moments, *kept]
+
+    @torch.no_grad()
+    def _gather(self, wholes: Sequence[Tensor], by_run: Sequence[Any]) -> None:
+        for whole, parts in zip(wholes, zip(*self._padded(by_run), strict=True), strict=True):
+            torch.stack(parts, out=whole)
+
+    @torch.no_grad()
+    def _scatter(self, skipped: int = 0) -> None:
+        """Lists of one type are copied in one launch."""
+        by_type: defaultdict[torch.dtype, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        wholes = self._state()[skipped:]
+        for place, member in enumerate(self._members):
+            for own, whole in zip(self._state_of(member.learner)[skipped:], wholes, strict=True):
+                by_type[own.dtype].append((own, whole[place]))
+        for pairs in by_type.values():
+            torch._foreach_copy_([own for own, _ in pairs], [new for _, new in pairs])
 
     def _padded(self, values: Sequence[_T]) -> list[_T]:
         return [*values, *[values[0]] * (self.size - len(values))]
 
 
-class _Draws:
-    """Each run's own random draws, made ahead of the step into tensors that a graph reads."""
-
-    def __init__(self) -> None:
-        self._by_batch_size: dict[int, dict[tuple[str, str], Tensor]] = {}
-        self._current: dict[tuple[str, str], Tensor] = {}
-        self._seeds_and_steps: list[tuple[int, int]] = []
-
-    def renew(self, batch_size: int, seeds_and_steps: list[tuple[int, int]]) -> None:
-        self._current = self._by_batch_size.setdefault(batch_size, {})
-        self._seeds_and_steps = seeds_and_steps
-        for key in self._current:
-            self._fill(key)
-
-    def get(self, stream: str, kind: str, like: Tensor) -> Tensor:
-        if (key := (stream, kind)) not in self._current:
-            self._current[key] = like.new_zeros(like.shape)
-            self._fill(key)
-        return self._current[key]
-
-    def _fill(self, key: tuple[str, str]) -> None:
-        (stream, kind), draws = key, self._current[key]
-        for own, (seed, step) in zip(draws.unbind(), self._seeds_and_steps, strict=False):
-            getattr(own, kind)(generator=generator(seed, stream, step, own.device))
-
-
-class _PackContext(Context):
-    """Serves the built-in hooks that take all runs, which keep no state and draw once per call."""
-
-    def __init__(self, name: str, stream: str, draws: _Draws) -> None:
-        self.name = name
-        self._get = partial(draws.get, stream)
-
-    def normal(self, like: Tensor) -> Tensor:
-        return self._get("normal_", like)
-
-    def uniform(self, like: Tensor) -> Tensor:
-        return self._get("uniform_", like)
-
-
-def _with_a_value_per_run(regularizer: Regularizer, parameters: Tensor) -> Regularizer:
-    fused = copy.copy(regularizer)
-    for name in _PER_RUN_FIELDS:
-        if hasattr(fused, name):
-            object.__setattr__(fused, name, parameters.new_empty(len(parameters)))
-    return fused
-
-
-def _numbers(values: object) -> Tensor:
-    return torch.tensor(values, dtype=torch.float64)
+def _column(values: Tensor) -> Tensor:
+    return values.double().unsqueeze(1)

@@ -1,140 +1,168 @@
-"""Train runs together, an epoch at a time. Between epochs each is a whole `Run`, free to leave."""
+"""Train runs of one kind together, an epoch at a time. Between epochs each is a whole `Run`."""
 
-import gc
-import math
-import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.models.transformer import Transformer
-from groksweep.trainables.numerics.determinism import repeatable
 from groksweep.trainables.packs.fused import Fused
-from groksweep.trainables.parts.interfaces import EVALUATED_AT_ONCE, by_name
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.packs.streams import Lane
+from groksweep.trainables.packs.ways import Way, epoch_alone
+from groksweep.trainables.parts.interfaces import Weights
+from groksweep.trainables.progress import Row, Stop
 
-_USABLE_MEMORY = 0.8
-_NARROWED_AT = 4
-"""Spare places cost time, and a new size costs a capture: narrow at a quarter full."""
+_NARROWED_AT, _WIDENED_AT = 1 / 4, 5 / 4
+"""Spare places cost time, and a new size costs a capture."""
 
-
-def fitting_width(settings: Settings, device: torch.device, sharers: int = 1) -> float:
-    """How many such runs the free memory holds, if `sharers` processes divide it."""
-    if device.type != "cuda":
-        return math.inf
-    gc.collect()  # the runs of the process's last pack
-    torch.cuda.empty_cache()
-    free, total = torch.cuda.mem_get_info(device)
-    return max(1, _USABLE_MEMORY * min(free, total / sharers) // bytes_per_run(settings))
+Stops = Mapping[Run, Stop]
 
 
-def bytes_per_run(settings: Settings) -> int:
-    """A generous estimate. Two batch sizes have a graph each, and evaluation its own memory."""
-    model, batch = settings.model, settings.largest_batch
-    if isinstance(model, Transformer):
-        activations = model.activation_count(settings.task.vocabulary, batch)
-    else:
-        activations = 2 * max(batch, EVALUATED_AT_ONCE) * sum(map(sum, settings.shapes.values()))
-    numbers = 3 * activations + 16 * settings.parameter_count
-    examples = sum(part.nbytes for split in settings.data_of(0) for part in split)
-    return settings.snapshot_bytes // settings.parameter_count * numbers + 4 * examples
+class Host(Protocol):
+    failures: dict[Run, Exception]
+
+    def notice(self, text: str) -> None: ...
+
+    def turn_of(self, run: Run) -> AbstractContextManager[None]:
+        """Around work for one run, whose errors are that run's alone."""
 
 
 class Pack:
-    """The runs that it is given must have the same `pack_key` and device.
-
-    Attributes:
-        width: the most runs that train at once. Running out of memory halves it.
-        notices: what the user should be told. The caller empties it.
-    """
-
-    def __init__(self, width: int) -> None:
-        self.width = width
-        self.notices: list[str] = []
+    def __init__(self, way: Way, device: torch.device, host: Host) -> None:
+        self.lane = Lane(device)
         self.fused: Fused | None = None
+        self._way, self._host = way, host
         self._seated: list[tuple[Run, int]] = []
+        self._epochs_alone, self._next_setback = 0, 1
 
-    def advance(self, stops: Mapping[Run, Stop], seconds: float = math.inf) -> None:
-        """Train the first unfinished runs until one of them ends, or `seconds` have passed."""
-        deadline = time.monotonic() + seconds
-        waiting = [run for run, stop in stops.items() if not stop.reached(run.progress)]
-        while waiting:
-            runs = waiting[: self.width]
-            try:
-                with repeatable(runs[0].device, runs[0].settings.threads):
-                    self._train_one_epoch({run: stops[run] for run in runs})
-            except torch.OutOfMemoryError:
-                if len(runs) == 1 and (self.fused is None or self.fused.size == 1):
-                    raise
-                self.width = max(1, len(runs) // 2)
-                self.notices.append(f"Out of memory, so a pack goes on with {self.width} at once.")
-            else:
-                has_ended = any(stops[run].reached(run.progress) for run in runs)
-                if has_ended or time.monotonic() >= deadline:
-                    return
-                continue
-            self._release()  # outside the handler, whose traceback holds the failed step's tensors
-
-    def _train_one_epoch(self, stops: dict[Run, Stop]) -> None:
+    def epoch(self, stops: Stops) -> Iterator[None]:
+        """Advance at least one run. It yields once the device has its work, and then reads it."""
+        if self._epochs_alone:
+            self._epochs_alone -= 1
+            return self.train_alone(stops)
+        if alone := {run: stop for run, stop in stops.items() if self._needs_epoch_alone(run)}:
+            return self.train_alone(alone)
+        fused, stops = self._seat(stops)
         runs = list(stops)
-        # A pack's tensors stay in place, so hooks make their state in a first epoch alone.
-        fresh = (run for run in runs if run.learner.steps == run.learner.began_at)
-        if stateless := [run for run in fresh if run.settings.keeps_state]:
-            for run in stateless:
-                run.advance(stops[run], seconds=0)
-            return
-        fused, steps = self._seat(runs), runs[0].settings.steps_per_epoch
-        rates = [
-            [run.lr_at(run.learner.steps + step, stop) for step in range(steps)]
-            for run, stop in stops.items()
-        ]
-        self._seated = []  # until the runs have the epoch's result
-        objectives: list[Tensor] = []
-        snapshots: list[tuple[Run, int, Tensor]] = []
-        for step, (batch, lr) in enumerate(fused.epoch(rates)):
-            objectives.append(fused.step(batch, lr, step))
-            snapshots += [
-                (run, done, fused.parameters[place].clone())
-                for place, run in enumerate(runs)
-                if run.snapshot_is_due(done := run.learner.steps + step + 1)
-            ]
+        if fresh := [place for place, run in enumerate(runs) if run.lacks_first_row]:
+            return self._record(runs, self._measured(fused, runs, fresh, 0, None))
 
-        by_run = torch.stack(objectives, dim=1).cpu()
-        due = [
-            place
-            for place, (run, stop) in enumerate(stops.items())
-            if run.row_is_due(run.progress.epoch + 1, stop, by_run[place, -1])
-        ]
-        rows = fused.evaluate() if due else []
-        with_kappa = [
-            place for place in due if runs[place].kappa_is_due(runs[place].progress.epoch + 1)
-        ]
-        kappas = dict(zip(with_kappa, fused.kappas(with_kappa) if with_kappa else [], strict=True))
+        self._seated = []  # until the runs have the epoch's result
+        rates = [run.rates_of_epoch(stop) for run, stop in stops.items()]
+        fused.begin_epoch([run.examples_of_epoch() for run in runs], rates)  # type: ignore[arg-type]
+        if self._way.shares == "step":
+            yield from self._shared_steps(fused, stops)
+        else:
+            self._shared_passes(fused, stops)
+        self._seated, self._next_setback = [(run, run.learner.steps) for run in runs], 1
+        return None
+
+    def train_alone(self, stops: Stops) -> None:
+        """To the end of each one's epoch."""
+        for run, stop in stops.items():
+            with self._host.turn_of(run):
+                run.advance(stop, seconds=0)
+
+    def set_back(self) -> None:
+        """Go on run by run for a while. One run may be at fault, and soon have ended."""
+        self._epochs_alone, self._next_setback = self._next_setback, 2 * self._next_setback
+
+    def release(self) -> None:
+        was_held, self.fused, self._seated = self.fused is not None, None, []
+        if was_held:
+            self.lane.clear()
+
+    def _needs_epoch_alone(self, run: Run) -> bool:
+        # A pack's tensors stay in place, so hooks make their state in a first epoch alone.
+        lacks_state = self._way.keeps_state and run.learner.steps == run.learner.began_at
+        return lacks_state or run.progress.epoch + 1 == epoch_alone(run.settings)
+
+    def _seat(self, stops: Stops) -> tuple[Fused, Stops]:
+        if self.fused is None or not _NARROWED_AT < len(stops) / self.fused.size < _WIDENED_AT:
+            self.release()
+            self.fused = Fused(next(iter(stops)), self._way, len(stops), self._host.notice)
+        runs = list(stops)[: self.fused.size]
+        if self._seated != (seated := [(run, run.learner.steps) for run in runs]):
+            self.fused.seat(runs)
+            self._seated = seated
+        return self.fused, {run: stops[run] for run in runs}
+
+    def _shared_steps(self, fused: Fused, stops: Stops) -> Iterator[None]:
+        runs, sizes = list(stops), next(iter(stops)).batch_sizes
+        snapshots: list[tuple[Run, int, Weights]] = []
+        for step, rows in enumerate(sizes, start=1):
+            dtype = fused.step(rows)
+            snapshots += [
+                (run, done, fused.weights_of(place))
+                for place, run in enumerate(runs)
+                if run.snapshot_is_due(done := run.learner.steps + step)
+            ]
+        is_due = self._way.shares_scores and self._due(stops, [None] * len(runs))
+        scores = fused.scores() if is_due else None
+        yield
+        by_run = fused.objectives.cpu().to(dtype, copy=True)
+        measured = self._measured(fused, runs, self._due(stops, list(by_run[:, -1])), 1, scores)
 
         # Nothing below needs device memory, so running out of it leaves every run as it was.
-        fused.hand_back(steps)
-        for run, done, parameters in snapshots:
-            run.keep_snapshot(done, by_name(parameters, run.settings.shapes))
-        for place, run in enumerate(runs):
+        fused.hand_back(len(sizes))
+        for run, done, weights in snapshots:
+            run.keep_snapshot(done, weights)
+        for run, objectives in zip(runs, by_run, strict=False):
+            run.objectives += objectives.unbind()
+        self._end_epoch(fused, runs, measured)
+
+    def _shared_passes(self, fused: Fused, stops: Stops) -> None:
+        runs, failures = list(stops), self._host.failures
+        for run in runs:
             run.pack_width = fused.size
-            run.end_unit(by_run[place].unbind())
+        for rows in runs[0].batch_sizes:
+            for run, (batch, passed) in zip(runs, fused.passes(rows), strict=True):
+                if run not in failures:
+                    with self._host.turn_of(run):
+                        run.step(batch, stops[run], passed)
+        last = [run.objectives[-1] if run.objectives else None for run in runs]
+        due = [place for place in self._due(stops, last) if runs[place] not in failures]
+        judged = [run.learner.parameters for run in runs]
         for place in due:
-            runs[place].record(rows[place], kappas.get(place))
-        self._seated = [(run, run.learner.steps) for run in runs]
+            with self._host.turn_of(runs[place]):
+                judged[place] = runs[place].learner.judged_parameters
+        fused.judge(judged)
+        self._end_epoch(fused, runs, self._measured(fused, runs, due, 1, None))
 
-    def _seat(self, runs: list[Run]) -> Fused:
-        if self.fused is None or not self.fused.size / _NARROWED_AT < len(runs) <= self.fused.size:
-            self._release()
-            self.fused = Fused(runs[0], len(runs), self.notices.append)
-        if self._seated != [(run, run.learner.steps) for run in runs]:
-            self.fused.seat(runs)
-        return self.fused
+    def _due(self, stops: Stops, last_objectives: Sequence[Tensor | None]) -> list[int]:
+        return [
+            place
+            for place, (run, stop) in enumerate(stops.items())
+            if run.row_is_due(run.progress.epoch + 1, stop, last_objectives[place])
+        ]
 
-    def _release(self) -> None:
-        was_held, self.fused, self._seated = self.fused is not None, None, []
-        if was_held and torch.cuda.is_initialized():
-            gc.collect()
-            torch.cuda.empty_cache()
+    def _measured(
+        self,
+        fused: Fused,
+        runs: list[Run],
+        places: list[int],
+        epochs_ahead: int,
+        scores: Callable[[], list[Row]] | None,
+    ) -> dict[int, tuple[Row | None, Row | None]]:
+        """Return the scores and κ by place."""
+        rows = (scores or fused.scores())() if places and self._way.shares_scores else None
+        due = [p for p in places if runs[p].kappa_is_due(runs[p].progress.epoch + epochs_ahead)]
+        kappas = dict(zip(due, fused.kappas(due) if due else [], strict=True))
+        return {place: (rows[place] if rows else None, kappas.get(place)) for place in places}
+
+    def _end_epoch(
+        self, fused: Fused, runs: list[Run], measured: dict[int, tuple[Row | None, Row | None]]
+    ) -> None:
+        for run in runs:
+            run.pack_width = fused.size
+            run.learner.files.resume(fused.lender.files.read)
+            run.end_unit()
+        self._record(runs, measured)
+
+    def _record(self, runs: list[Run], measured: dict[int, tuple[Row | None, Row | None]]) -> None:
+        for place, (scores, kappa) in measured.items():
+            if runs[place] not in self._host.failures:
+                with self._host.turn_of(runs[place]):
+                    runs[place].record(scores, kappa)

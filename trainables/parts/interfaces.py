@@ -44,7 +44,11 @@ class Examples(NamedTuple):
     def size(self) -> int:
         return len(self.targets)
 
-    def take(self, rows: Tensor | slice) -> "Examples":
+    @classmethod
+    def joined(cls, batches: Iterable["Examples"]) -> "Examples":
+        return cls(*map(torch.cat, zip(*batches, strict=True)))
+
+    def take(self, rows: Tensor | slice | int) -> "Examples":
         return Examples(self.inputs[rows], self.targets[rows])
 
     def to(self, device: torch.device) -> "Examples":
@@ -156,8 +160,8 @@ class Network:
     def outputs(self, weights: Weights, inputs: Tensor, perturb: Perturb = unchanged) -> Tensor:
         raise NotImplementedError
 
-    def of_runs(self) -> "Network":
-        """The same, for weights and inputs with a leading axis of runs."""
+    def of_runs(self, untrained: Weights) -> "Network":
+        """The same, for weights, inputs and `untrained` state with a leading axis of runs."""
         return self
 
     def loss(

@@ -28,6 +28,7 @@ class Scoring:
     ) -> None:
         self.is_usual = (loss, accuracy) == (USUAL_LOSS, AUTO) and classes is not None
         self.axis = 0
+        self._is_output_the_class: bool | None = None
         self._classes, self._is_own_loss = classes, not isinstance(loss, str)
         self._loss = LOSSES[loss] if isinstance(loss, str) else loss
         if accuracy == AUTO and classes is None:
@@ -111,10 +112,12 @@ class Scoring:
         """So does a loss on a probability, or a regression: an output of 0 then has no loss."""
         if not self._is_own_loss:
             return self._loss is losses.mse
-        zeros = like.new_zeros((2, *like.shape[1:]))
-        targets = (zeros[..., 0] if zeros.dim() > 1 else zeros).long()
-        at_0, at_1 = (self._mean_loss(zeros + x, targets) for x in (0, 1))
-        return bool(at_0 <= 0.01 * at_1)
+        if self._is_output_the_class is None:  # asked once: it makes a GPU wait
+            zeros = torch.zeros((2, *like.shape[1:]), dtype=like.dtype, device=like.device)
+            targets = (zeros[..., 0] if zeros.dim() > 1 else zeros).long()
+            at_0, at_1 = (self._mean_loss(zeros + x, targets) for x in (0, 1))
+            self._is_output_the_class = bool(at_0 <= 0.01 * at_1)
+        return self._is_output_the_class
 
     def _require_an_output_per_class(
         self, outputs: Tensor, targets: Tensor, *, as_number: bool

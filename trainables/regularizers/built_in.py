@@ -11,12 +11,14 @@ from groksweep.trainables.numerics.matrix_iterations import (
     clipped_below,
     frobenius,
     gram,
+    plus_identity,
     polar,
     tall,
+    times,
 )
 from groksweep.trainables.numerics.spectral import (
     clipped_above,
-    farthest_from_one,
+    farthest_from_zero,
     largest_singular_value,
 )
 from groksweep.trainables.parts.context import Context
@@ -30,34 +32,60 @@ class Baseline(Regularizer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinearSRIP(Regularizer):
-    """Pull every singular value toward 1, and with them κ, by penalizing ‖G − I‖²_F."""
+class SpectralPenalty(Regularizer):
+    """Has its gradient in closed form, which the step takes for a stack of matrices at once."""
 
     strength: NonNegative = 0.01
+
+    def penalty(self, weight: Tensor, context: Context) -> Tensor:
+        value, gradient = self._with_gradient(tall(weight.detach()), 1.0)
+        return value + (tall(weight - weight.detach()) * gradient).sum(dim=(-2, -1))
+
+    def _with_gradient(self, upright: Tensor, ones: Tensor | float) -> tuple[Tensor, Tensor]:
+        """`ones` is the identity's diagonal."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearSRIP(SpectralPenalty):
+    """Pull every singular value toward 1, and with them κ, by penalizing ‖G − I‖²_F."""
+
+    _numerics_changes: ClassVar[int] = 1
 
     def penalty(self, weight: Tensor, context: Context) -> Tensor:
         product = gram(weight)
         identity = torch.eye(product.size(-1), dtype=product.dtype, device=product.device)
         return self.strength * (product - identity).square().sum(dim=(-2, -1))
 
+    def _with_gradient(self, upright: Tensor, ones: Tensor | float) -> tuple[Tensor, Tensor]:
+        deviation = plus_identity(gram(upright), -ones)
+        scaled = _per_run(self.strength, deviation) * deviation
+        return (scaled * deviation).sum(dim=(-2, -1)), times(upright, scaled.mul_(4))
+
 
 @dataclass(frozen=True, kw_only=True)
-class SRIP(Regularizer):
+class SRIP(SpectralPenalty):
     """Pull the singular value farthest from 1 toward it, by penalizing σ_max(G − I)."""
 
-    _numerics_changes: ClassVar[int] = 1
+    _numerics_changes: ClassVar[int] = 2
 
-    strength: NonNegative = 0.01
-
-    def penalty(self, weight: Tensor, context: Context) -> Tensor:
-        directions, upright = farthest_from_one(weight.detach()), tall(weight)
-        largest = frobenius(upright.mT @ (upright @ directions) - directions)
-        return self.strength * largest[..., 0, 0]
+    def _with_gradient(self, upright: Tensor, ones: Tensor | float) -> tuple[Tensor, Tensor]:
+        deviation = plus_identity(gram(upright), -ones)
+        directions = farthest_from_zero(deviation)
+        image, strength = deviation @ directions, _per_run(self.strength, deviation)
+        largest = frobenius(image)
+        image = image * (strength / largest.where(largest > 0, 1))
+        left = upright @ torch.cat([image, directions], dim=-1)
+        right = torch.cat([directions, image], dim=-1)
+        gradient = left @ right.mT if upright.stride(-1) == 1 else (right @ left.mT).mT
+        return (strength * largest)[..., 0, 0], gradient
 
 
 @dataclass(frozen=True, kw_only=True)
 class SpectralNorm(Regularizer):
     """Divide each matrix by its largest singular value after every step."""
+
+    _numerics_changes: ClassVar[int] = 1
 
     def project(self, weight: Tensor, context: Context) -> Tensor:
         largest = largest_singular_value(weight)
@@ -68,7 +96,7 @@ class SpectralNorm(Regularizer):
 class SVB(Regularizer):
     """Singular value bounding: clip the singular values to [lower, upper] after every step."""
 
-    _numerics_changes: ClassVar[int] = 1
+    _numerics_changes: ClassVar[int] = 2
 
     upper: Positive = 1.5
     lower: NonNegative = 0.0
@@ -95,15 +123,16 @@ class L2(Regularizer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class NuclearNorm(Regularizer):
+class NuclearNorm(SpectralPenalty):
     """Penalize the sum of the singular values, which favours low rank."""
 
-    _numerics_changes: ClassVar[int] = 1
+    _numerics_changes: ClassVar[int] = 2
 
     strength: NonNegative = 1e-4
 
-    def penalty(self, weight: Tensor, context: Context) -> Tensor:
-        return self.strength * (weight * polar(weight.detach())).sum(dim=(-2, -1))
+    def _with_gradient(self, upright: Tensor, ones: Tensor | float) -> tuple[Tensor, Tensor]:
+        gradient = _per_run(self.strength, upright) * polar(upright)
+        return (upright * gradient).sum(dim=(-2, -1)), gradient
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,5 +213,5 @@ REGULARIZERS: dict[str, type[Regularizer]] = {
 
 def _per_run(setting: float | Tensor, like: Tensor) -> Tensor:
     """Shape a setting, a number or one value per run, to broadcast against `like`."""
-    values = torch.as_tensor(setting, dtype=like.dtype, device=like.device)
+    values = setting.to(like.dtype) if isinstance(setting, Tensor) else like.new_full((), setting)
     return values.reshape(values.shape + (1,) * (like.dim() - values.dim()))

@@ -22,13 +22,11 @@ class Regularizer(Part):
 
     The fields are the settings; one named `strength` fills that column of `runs.csv`. The hooks
     are listed in the order of a step. Those that take a weight are called for each matrix of the
-    groups in `layers`. Built-in regularizers also accept a leading axis of runs, written `...`.
+    groups in `layers`. Each takes one run: a pack calls it under `vmap`.
     """
 
     _numerics_changes: ClassVar[int] = 0
     """Raise this when a change alters any bit of a run. A run that goes on then says so."""
-    _can_fuse: ClassVar[bool] = True
-    """Whether its hooks take a leading axis of runs. A user's are never asked to."""
 
     layers: tuple[Group, ...] = GROUPS
 
@@ -47,28 +45,33 @@ class Regularizer(Part):
         return snake_case(type(self))
 
     def perturb_weight(self, weight: Tensor, context: Context) -> Tensor:
-        """Return the matrix (..., rows, cols) to use in this step's forward and backward pass."""
+        """Return the matrix to use in this step's forward and backward pass."""
         return weight
 
     def perturb_output(self, output: Tensor, context: Context) -> Tensor:
-        """Return what an attention or MLP sublayer adds to the stream: (..., rows, width)."""
+        """Return what an attention or MLP sublayer adds to the stream: (rows, width)."""
         return output
 
     def penalty(self, weight: Tensor, context: Context) -> Tensor:
-        """Return the loss term for a matrix (..., rows, cols): one value per run, shape (...)."""
+        """Return the loss term for a matrix: one number."""
         return weight.new_zeros(weight.shape[:-2])
 
     def transform_each_gradient(self, gradient: Tensor, weight: Tensor, context: Context) -> Tensor:
-        """Return the gradient to use for one run's parameter, which may be a bias or a gain."""
+        """Return the gradient to use for a parameter, which may be a bias or a gain."""
         return gradient
 
     def transform_gradient(self, gradient: Tensor, context: Context) -> Tensor:
-        """Return what the optimizer gets for the gradient of all parameters, flat: (..., n)."""
+        """Return what the optimizer gets for the gradient of all parameters, flat: (n,)."""
         return gradient
 
     def project(self, weight: Tensor, context: Context) -> Tensor:
-        """Return the matrix (..., rows, cols) to keep after the optimizer's step."""
+        """Return the matrix to keep after the optimizer's step."""
         return weight
+
+    @property
+    def _only_epoch(self) -> int | None:
+        """Of a built-in one that does nothing in any other, and so needs no place in a pack."""
+        return None
 
     def _watches_kappa(self, epoch: int) -> bool:
         """Ask for κ at an epoch where it is not due."""

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor
@@ -23,8 +23,6 @@ Edit = Literal["none", "raise_tail", "shrink_smallest", "rescale_spectrum"]
 class Intervention(Regularizer):
     """Give each matrix `target_kappa` as `at_epoch` ends, so that epoch's row shows the result."""
 
-    _can_fuse: ClassVar[bool] = False
-
     edit: Edit = "none"
     target_kappa: Annotated[float, Bounds(at_least=1, at_most=1e6)] = 1.0
     """Beyond 10⁶, rounding to float32 would move σ_min."""
@@ -43,6 +41,10 @@ class Intervention(Regularizer):
         if self.at_random:
             after = turned(before, context.normal(before), float((after - before).norm()))
         return after.to(weight.dtype)
+
+    @property
+    def _only_epoch(self) -> int | None:
+        return 0 if self.edit == "none" else self.at_epoch
 
     def _watches_kappa(self, epoch: int) -> bool:
         return self.at_epoch <= epoch <= self.at_epoch + WATCHED_EPOCHS

@@ -16,7 +16,7 @@ from groksweep.trainables.custom.own_state import OwnState
 from groksweep.trainables.custom.watchdog import PATIENCE
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.packs.fused import Fused
-from groksweep.trainables.packs.pack import Pack
+from groksweep.trainables.packs.packs import Packs
 from groksweep.trainables.progress import Outcome, Stop
 from tests.tiny import EASY, TINY, Restless, history, open_store, tiny_study, train
 from tests.trainables.custom.test_own_readings import Stopping
@@ -90,7 +90,7 @@ def test_a_run_that_takes_its_process_down_does_not_crash_its_neighbours(tmp_pat
 
         return work
 
-    monkeypatch.setattr(Pack, "advance", fatal(Pack.advance, lambda _, stops, *__: stops))
+    monkeypatch.setattr(Packs, "advance", fatal(Packs.advance, lambda _, stops, *__: stops))
     monkeypatch.setattr(Run, "advance", fatal(Run.advance, lambda run, *_: [run]))
     with open_store(tmp_path, STUDY) as (store, folder, record):
         for _ in range(10):
@@ -150,6 +150,9 @@ def test_lists_hold_every_run_once_share_a_key_and_leave_no_slot_empty(arms, slo
     assert all(len(ids) <= 256 for ids in lists)
 
 
-def test_on_one_gpu_a_method_is_one_list():
-    runs = [RunRecord(f"{arm}{n}", arm, n, Stop(1)) for n in range(20) for arm in "ab"]
-    assert [len(ids) for ids in packs(runs, {"a": "x", "b": "y"}, slots=1)] == [20, 20]
+def test_a_gpu_gets_one_list_with_all_its_packs_whatever_trains_alone():
+    runs = [RunRecord(f"{arm}{n}", arm, n, Stop(1)) for n in range(5) for arm in "abc"]
+    keys = {"a": "x", "b": "y", "c": None}
+    first, *others = packs(runs, keys, slots=1, merges=True)
+    assert ("".join(run_id[0] for run_id in first), len(others)) == ("aaaaabbbbb", 5)
+    assert [len(ids) for ids in packs(runs, keys, slots=2, merges=True)[:3]] == [5, 5, 1]

@@ -45,7 +45,7 @@ def test_gpus_are_shared_as_far_as_is_asked_for():
         ({"runs_per_gpu": 10}, (1, 10)),
         ({"pack_width": 8, "runs_per_gpu": 10}, (1, 8)),
         ({"pack_width": 1}, (4, 1)),
-        ({"workers": 6}, (3, 1)),
+        ({"workers": 6}, (3, 256)),
         ({"can_all_fuse": False}, (4, 256)),
         ({"can_all_fuse": False, "runs_per_gpu": 3}, (3, 1)),
     ],

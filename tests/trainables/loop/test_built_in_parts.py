@@ -22,11 +22,10 @@ from groksweep import (
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.numerics.losses import LOSSES
 from groksweep.trainables.optimizers.built_in import OPTIMIZERS
-from groksweep.trainables.packs.fused import pack_key
-from groksweep.trainables.packs.pack import Pack
+from groksweep.trainables.packs.packs import Packs
 from groksweep.trainables.progress import Stop
 from tests.tiny import TINY
-from tests.trainables.packs.test_pack import assert_as_if_alone, finish
+from tests.trainables.packs.test_pack import assert_as_if_alone, finish, key_of
 
 EXACT = TINY.changed({"precision": "float64", "lr": 0.01, "weight_decay": 0.1})
 NET = MLP(width=12, depth=2, precision="float64")
@@ -156,9 +155,9 @@ def test_it_resumes_to_the_bit(case):
 def test_it_trains_in_a_pack_as_it_does_alone(case):
     base = EXACT.changed(CASES[case])
     each = [base.changed({"lr": 0.01 / n, "weight_decay": 0.1 * n}) for n in (1, 2, 3)]
-    assert len({pack_key(settings) for settings in each} - {None}) == 1
+    assert len({key_of(settings) for settings in each} - {None}) == 1
     stops = {Run(settings, seed): Stop(5 - seed) for seed, settings in enumerate(each)}
-    finish(Pack(width=2), stops)
+    finish(Packs(width=2), stops)
     for run, stop in stops.items():
         assert run.pack_width == 2
         assert_as_if_alone(run, stop)

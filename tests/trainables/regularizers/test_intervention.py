@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from groksweep.sweeps.intervention import STUDY
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.packs.fused import pack_key
+from groksweep.trainables.packs.packs import Packs
 from groksweep.trainables.progress import Stop
 from groksweep.trainables.regularizers.intervention import Intervention, edited, turned
 from tests.tiny import TINY
+from tests.trainables.packs.test_pack import EXACT, assert_as_if_alone, finish, key_of
 
 SHAPES = st.tuples(st.integers(3, 20), st.integers(3, 20))
 SEEDS = st.integers(0, 1000)
@@ -100,5 +101,12 @@ def test_kappa_is_followed_epoch_by_epoch_after_it():
     assert [row["epoch"] for row in rows if "kappa" in row] == [*range(31), 35]
 
 
-def test_it_trains_alone():
-    assert pack_key(replace(TINY, regularizer=Intervention())) is None
+def test_it_shares_a_pack_with_the_baseline_but_for_the_epoch_of_its_edit():
+    edits = [Intervention(edit="raise_tail", at_epoch=2, at_random=r) for r in (False, True)]
+    arms = [EXACT, *(replace(EXACT, regularizer=edit) for edit in edits)]
+    assert len(set(map(key_of, arms))) == 1
+    stops = {Run(settings, seed=1): Stop(4) for settings in arms}
+    finish(Packs(width=3), stops)
+    for run, stop in stops.items():
+        assert run.pack_width == 3
+        assert_as_if_alone(run, stop)
