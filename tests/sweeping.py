@@ -32,14 +32,15 @@ class Counting:
         return answer
 
 
-def swept(results, study, *, pack_width=1, **options):
+def swept(results, study, *, pack_width=1, trains_on="cpu", **options):
     """Return the `folder`, the `notices`, and how many epochs or steps were `trained`."""
     done = SimpleNamespace(notices=[], trained=0, needed_ray=False)
 
     def train(sweep, work, claim, tracker, watcher):
         store = Store(sweep.folder.live(), claim.token, work.record, dict(work.recipes))
         runs = sorted(work._untrained, key=lambda run: sweep.lineages[run.arm].age)
-        line, terms = Counting(store), Terms(device="cpu", commit_seconds=60, pack_width=pack_width)
+        line = Counting(store)
+        terms = Terms(device=trains_on, commit_seconds=60, pack_width=pack_width)
         for arm in dict.fromkeys(run.arm for run in runs):
             worker = Worker(line, [run.run_id for run in runs if run.arm == arm], terms)
             while not worker.is_done:

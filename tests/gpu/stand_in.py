@@ -18,7 +18,7 @@ from torch import Tensor
 from torch._C import _functorch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 CUDA = torch.device("cuda", 0)
 MEMORY = 80 << 30
@@ -47,7 +47,13 @@ def _mark(result, is_on_the_gpu=True):
 
 
 def _tensors(*values):
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
+    found = []
+    for value in values:
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple | dict):
+            found += _tensors(*(value.values() if isinstance(value, dict) else value))
+    return found
 
 
 def _names_the_gpu(device):
@@ -61,7 +67,7 @@ def _unobserved():
 
 
 class StandIn:
-    """`counts` has the "launches" outside graphs, of which replays and copies are some, and "waits"."""
+    """`counts` has the "waits", and the "launches" outside graphs, with replays and copies."""
 
     def __init__(self):
         self.counts, self.graphs = Counter(), []
@@ -80,6 +86,14 @@ class StandIn:
         if self.sync_mode == "warn":
             warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
 
+    @contextmanager
+    def moving(self):
+        before, self.is_moving = self.is_moving, True
+        try:
+            yield
+        finally:
+            self.is_moving = before
+
     def transfer(self):
         self.wait("a copy between the devices")
         self.counts["launches"] += 1
@@ -88,7 +102,7 @@ class StandIn:
         if _is_marked(tensor) == to_the_gpu:
             return tensor.to(dtype or tensor.dtype, copy=copy)
         self.transfer()
-        with mock.patch.object(self, "is_moving", True):
+        with self.moving():
             return _mark(tensor.to(dtype or tensor.dtype, copy=True), to_the_gpu)
 
     def run(self, operator, args, kwargs):
@@ -178,7 +192,7 @@ class _Functions(TorchFunctionMode):
         if function is Tensor.to:
             return self._to(*args, **kwargs)
         if function is Tensor.__deepcopy__:
-            with mock.patch.object(gpu, "is_moving", True):
+            with gpu.moving():
                 return _mark(function(*args), _is_marked(args[0]))
         if function in (Tensor.numpy, Tensor.__array__) and _is_marked(args[0]):
             raise TypeError("can't convert cuda:0 device type tensor to numpy.")
@@ -192,7 +206,7 @@ class _Functions(TorchFunctionMode):
             kwargs["device"] = "cpu"
         if function in (torch.tensor, torch.as_tensor, Tensor.new_tensor):
             is_wanted = any(map(_is_marked, _tensors(args[0]))) if not has_device else is_wanted
-            with mock.patch.object(gpu, "is_moving", True):
+            with gpu.moving():
                 result = function(*args, **kwargs)
             return gpu.moved(result, is_wanted)
         before = gpu.makes_on_the_gpu

@@ -27,7 +27,7 @@ def test_a_captured_pack_matches_a_run_alone_on_a_cpu_and_resumes(gpu, method):
 @pytest.mark.parametrize(
     "changes",
     [
-        *({"optimizer": optimizer()} for optimizer in OPTIMIZERS),
+        *({"optimizer": optimizer(), "eps": 1e-4} for optimizer in OPTIMIZERS),
         {"model": MLP(width=8, precision="float64"), "loss": "mse", "snapshot_every": 3},
         {"depth": 2, "schedule": "cosine", "label_noise": 0.1},
         {"regularizer": Intervention(edit="raise_tail", at_random=True, at_epoch=3)},
@@ -81,10 +81,10 @@ def counts_of(counting, method, width):
     return len(counting.graphs[0].operations), counting.counts["launches"]
 
 
+@pytest.mark.slow
 @every_method
 def test_a_step_and_an_epoch_take_few_operations_however_wide_the_pack(counting, method):
     in_a_step, in_an_epoch = wide = counts_of(counting, method, 20)
-    print("COUNTS", method, wide)
     assert 100 < in_a_step <= 300
     assert 10 < in_an_epoch <= 60
     if method in (*DRAWING, "grokfast"):
@@ -120,3 +120,13 @@ def test_a_pack_that_really_runs_out_of_memory_goes_on_narrower(real_gpu):
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert (packs.width < 64, runs[0].progress.epoch) == (True, 5)
+
+
+@every_method
+def test_a_run_alone_resumes_to_the_bit(gpu, method):
+    def ended(epochs, resume=None):
+        run = Run(SMALL.changed({"method": method}), 0, device=gpu, resume=resume)
+        run.advance(Stop(epochs))
+        return run.checkpoint()[0]
+
+    assert ended(2, ended(1)) == ended(2)

@@ -47,8 +47,8 @@ def stream_name(hook: str, name: str, piece: int) -> str:
 def called(part: Part, hook: str, tensors: tuple[Tensor, ...], context: Context) -> Tensor:
     """Call a hook on one run. A wrong shape would often broadcast, and train something else."""
     method = getattr(part, hook)
-    if hook == "transform_each_gradient":  # a copy, which the hook may keep as its state
-        tensors = tensors[0].clone(), *tensors[1:]
+    if hook == "transform_each_gradient" and not is_built_in(type(part)):
+        tensors = tensors[0].clone(), *tensors[1:]  # which the hook may keep as its state
     result, expected = method(*tensors, context), () if hook == "penalty" else tensors[0].shape
     if not isinstance(result, Tensor) or result.shape != expected:
         found = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else repr(result)

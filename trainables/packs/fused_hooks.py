@@ -88,10 +88,11 @@ class FusedHooks:
         self, part: Part, hook: str, arguments: Arguments, piece: int = 0
     ) -> Iterator[tuple[str, Tensor]]:
         # A built-in hook does not read the name, so on a GPU it takes alike tensors in one call.
+        # Only an optimizer reads the group.
         takes_several = is_built_in(part) and not self.facts.step.is_cpu
         groups = defaultdict(list)
         for name, (first, *_) in arguments.items():
-            kind = first.shape, self._settings.matrices.get(name)
+            kind = first.shape, hook == "update" and self._settings.matrices.get(name)
             groups[kind if takes_several else name].append(name)
         for names in groups.values():
             states = [self._state(state_name(hook, name)) for name in names]

@@ -15,7 +15,7 @@ from groksweep.trainables.loop.training import Run
 from groksweep.trainables.numerics.random_streams import generator
 from groksweep.trainables.optimizers.adamw import AdamW
 from groksweep.trainables.progress import Stop
-from groksweep.trainables.regularizers.built_in import REGULARIZERS, LinearSRIP
+from groksweep.trainables.regularizers.built_in import LinearSRIP
 from tests.tiny import EASY, TINY
 
 
@@ -119,16 +119,6 @@ print(*{name.split(".")[0] for name in set(sys.modules) - before} - set(sys.stdl
     )
     public = {name for name in found.stdout.split() if not name.startswith("_")}
     assert public - {"torch", "numpy", "safetensors"} == {"groksweep"}
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("method", REGULARIZERS)
-def test_on_a_gpu_a_run_resumes_to_the_bit_and_can_move_to_a_cpu(method):
-    settings = TINY.changed({"method": method})
-    half, _ = finish(settings, Stop(3), device="cuda")
-    whole, _ = finish(settings, Stop(6), device="cuda")
-    assert finish(settings, Stop(6), device="cuda", resume=half)[0] == whole
-    assert finish(settings, Stop(6), resume=half)[0].summary.progress.epoch == 6
 
 
 def test_evaluating_less_often_changes_neither_the_training_nor_the_rows_that_stay():

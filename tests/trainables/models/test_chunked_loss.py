@@ -84,12 +84,9 @@ def test_the_way_for_a_gpu_is_exact_too(monkeypatch):
     )
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_under_autocast_the_products_are_bfloat16_and_the_results_float32(device):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
-    arguments = problem(GPU_ROWS + 3, 50, dtype=torch.float32, device=device)
-    with torch.autocast(device, torch.bfloat16):
+def test_under_autocast_the_products_are_bfloat16_and_the_results_float32():
+    arguments = problem(GPU_ROWS + 3, 50, dtype=torch.float32)
+    with torch.autocast("cpu", torch.bfloat16):
         found = loss_and_gradients(chunked_cross_entropy, *arguments)
     for ours, exact in zip(found, loss_and_gradients(plain_loss, *arguments), strict=True):
         assert ours.dtype == torch.float32

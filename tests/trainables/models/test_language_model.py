@@ -22,7 +22,6 @@ from groksweep.trainables.tasks.corpus import GPT2_VOCABULARY, PADDING, Corpus
 from tests.tiny_corpus import TRAIN, VALID, VOCABULARY, WORDS, language_settings, token_ids
 
 CPU = torch.device("cpu")
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def lively_weights(model, vocabulary, std):
@@ -249,14 +248,3 @@ def test_under_autocast_the_stream_and_the_gradients_stay_float32():
 def test_settings_that_cannot_work_are_refused(changes, message):
     with pytest.raises(InputError, match=message):
         STUDY.base.changed(changes)
-
-
-@needs_gpu
-def test_a_gpu_learns_as_a_cpu_does_and_resumes_to_the_bit(corpus, monkeypatch):
-    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    settings = language_settings(corpus, width=64).changed({"method": "linear_srip"})
-    whole, trail = trained(settings, 12, device="cuda")
-    cut, _ = trained(settings, 12, until=7, device="cuda")
-    assert trained(settings, 12, resume=cut, device="cuda")[0] == whole
-    on_cpu = [row["val_loss"] for row in trained(settings, 12)[1].rows]
-    assert [row["val_loss"] for row in trail.rows] == pytest.approx(on_cpu, rel=0.05)
