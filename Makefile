@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Three files at a time keep two cores full while one waits. tests/conftest.py orders them.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test test-slow test-long lint bench
+.PHONY: install demo test test-slow test-long lint bench gpu-check
 
 install: .venv/.installed
 
@@ -37,7 +37,15 @@ lint: install
 bench: install
 	$(BIN)/python -m benchmarks.step
 	$(BIN)/python -m benchmarks.spectral
+	$(BIN)/python -m benchmarks.packs
 	$(BIN)/python -m benchmarks.own_loop
 	$(BIN)/python -m benchmarks.sharing
 	$(BIN)/python -m benchmarks.sweep
-	$(BIN)/python -m benchmarks.gpu
+
+# It installs nothing, and needs only torch, NumPy, safetensors and pytest.
+GPU_PYTHON := PYTHONPATH=src $(if $(wildcard .venv/.installed),$(BIN)/python,$(PYTHON))
+FIGURES ?= gpu-figures.json
+gpu-check:
+	@$(GPU_PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no GPU here. `make test` runs these tests under a stand-in.")'
+	$(GPU_PYTHON) -m pytest --quiet --confcutdir=tests/gpu -m 'not slow' tests/gpu; tests=$$?; \
+		$(GPU_PYTHON) -m benchmarks.gpu --out $(FIGURES) && exit $$tests

@@ -9,12 +9,12 @@ its time is scaled to 20,000 steps: every step does the same work. All 101 snaps
 import resource
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 
+from benchmarks.options import parser_for
 from groksweep.analysis.coherence.score import spectral_score
 from groksweep.cluster.follow_ups.gcs import GCS, Reference
 from groksweep.cluster.follow_ups.snapshots import Snapshot
@@ -55,8 +55,10 @@ def one_by_one(snapshot: Snapshot, reference: Reference) -> list[float]:
     return scores
 
 
-def main() -> None:
-    settings = replace(STUDY.base, snapshot_every=2)
+def main(*, tiny: bool) -> None:
+    sizes = {"p": 13, "width": 16, "mlp_width": 16, "snapshot_every": 100} if tiny else {}
+    settings = STUDY.base.changed({"snapshot_every": 2} | sizes)
+    usual, large = (GCS(samples=count) for count in ((30, 40) if tiny else (200, 1850)))
     run = Run(settings, seed=0)
     run.advance(Stop(SAME_AGE_EPOCH))  # these are evaluated more often than the others
     seconds, _ = timed(lambda: run.advance(Stop(TIMED_STEPS)))
@@ -69,31 +71,30 @@ def main() -> None:
         return Snapshot(settings.task, settings.model, 0, step, weights)
 
     def score_all() -> Reference:
-        reference = GCS().reference(snapshot(TIMED_STEPS))
+        reference = usual.reference(snapshot(TIMED_STEPS))
         for step in stored:
-            GCS().measure(snapshot(step), reference)
+            usual.measure(snapshot(step), reference)
         return reference
 
     scoring, reference = timed(score_all)
     print(
-        f"{len(stored)} snapshots × 3 flows at N = 200: {scoring:.1f} s, "
+        f"{len(stored)} snapshots × 3 flows at N = {usual.samples}: {scoring:.1f} s, "
         f"{scoring / training:.1%} of the run's {training / 60:.0f} min"
     )
     looped, scores = timed(lambda: one_by_one(snapshot(100), reference))
-    batched = [row["gcs"] for row in GCS().measure(snapshot(100), reference)]
+    batched = [row["gcs"] for row in usual.measure(snapshot(100), reference)]
     torch.testing.assert_close(scores, batched, rtol=0, atol=1e-3)
     print(
         f"a loop of single JVPs: {looped:.1f} s a snapshot, "
         f"{looped * len(stored) / scoring:.0f}× as long"
     )
 
-    large = GCS(samples=1850)
     seconds, _ = timed(lambda: large.measure(snapshot(100), large.reference(snapshot(TIMED_STEPS))))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"N = 1,850: {seconds:.1f} s for the geometry and a snapshot; peak memory {peak:.2f} GB")
+    print(f"N = {large.samples:,}: {seconds:.1f} s for the geometry and a snapshot, {peak:.2f} GB")
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     keep_freed_memory()
-    main()
+    main(**vars(parser_for(__doc__).parse_args()))

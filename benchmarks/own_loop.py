@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from benchmarks.options import parser_for
 from groksweep import Above
 from groksweep.cluster.execution.worker import HEARTBEAT_SECONDS
 from groksweep.trainables.own_loop.settings import LoopSettings
@@ -18,7 +19,6 @@ from groksweep.trainables.own_loop.training import LoopRun
 from groksweep.trainables.progress import Stop
 
 STEP_SECONDS = 0.01
-STEPS = 4_000
 HEARTBEATS_PER_CHECKPOINT = 20
 
 
@@ -39,7 +39,7 @@ def train(run):
     run.log(ratio=(time.perf_counter() - began) / training[0])
 
 
-def added(*, has_kappa: bool) -> float:
+def added(steps: int, *, has_kappa: bool) -> float:
     events = {"never": Above("val_accuracy", 1)}
     run = LoopRun(LoopSettings(train=train).watching(events, has_kappa=has_kappa), seed=0)
     heartbeats = []
@@ -50,11 +50,12 @@ def added(*, has_kappa: bool) -> float:
             run.checkpoint()
         return True
 
-    run.train_to(Stop(STEPS), HEARTBEAT_SECONDS, goes_on)
+    run.train_to(Stop(steps), HEARTBEAT_SECONDS, goes_on)
     return run.checkpoint()[0].summary.after_the_loop["ratio"] - 1
 
 
 if __name__ == "__main__":
-    print(f"Added to {STEPS:,} steps of {1000 * STEP_SECONDS:.0f} ms, each logging three values")
+    steps = 5 if parser_for(__doc__).parse_args().tiny else 4_000
+    print(f"Added to {steps:,} steps of {1000 * STEP_SECONDS:.0f} ms, each logging three values")
     for name, has_kappa in (("with κ", True), ("without κ", False)):
-        print(f"  {name:12}{added(has_kappa=has_kappa):.2%}", flush=True)
+        print(f"  {name:12}{added(steps, has_kappa=has_kappa):.2%}", flush=True)

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.options import TINY, parser_for
+
 ARMS = 25
-SEEDS = (5, 50)
-TINY = ("p=7", "width=8", "heads=2", "mlp_width=16")
 
 
 def measure(seeds: int) -> dict[str, float]:
@@ -26,7 +26,7 @@ def measure(seeds: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as results:
         command = [sys.executable, "-c", "import groksweep; groksweep.main()", "run", "mediation"]
         command += ["--dir", results, "--seeds", str(seeds), "--epochs", "3"]
-        command += [word for change in TINY for word in ("--set", change)]
+        command += [f"--set={name}={value}" for name, value in TINY.items()]
         started, peak = time.perf_counter(), 0
         driver = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         while driver.poll() is None:
@@ -45,7 +45,9 @@ def measure(seeds: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    small, large = map(measure, SEEDS)
-    print(f"{'':34}{ARMS * SEEDS[0]:>6} runs{ARMS * SEEDS[1]:>6} runs   ratio")
+    seeds = (1,) if parser_for(__doc__).parse_args().tiny else (5, 50)
+    figures = list(map(measure, seeds))
+    small, large = figures[0], figures[-1]
+    print(f"{'':34}{ARMS * seeds[0]:>6} runs{ARMS * seeds[-1]:>6} runs   ratio")
     for name in small:
         print(f"{name:34}{small[name]:11.0f}{large[name]:11.0f}{large[name] / small[name]:8.2f}")

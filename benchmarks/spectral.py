@@ -1,55 +1,59 @@
-"""What each spectral method adds to a step, beside the decomposition that it replaces.
+"""What each spectral method adds to a step, beside the decomposition that one would write.
 
-The matrices are those of a baseline run at epoch 30, when some exceed SVB's bound and some do not.
+Each method steps on from its own run at epoch 20.
 
     python -m benchmarks.spectral
 """
 
 from collections.abc import Callable
 from functools import partial
+from statistics import median
 
 import torch
 from torch import Tensor
 
+from benchmarks.options import TINY, parser_for
 from benchmarks.stock_run import PENALTIES, PROJECTIONS
-from benchmarks.turns import in_turns, print_against
+from benchmarks.turns import in_turns
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.numerics.allocator import keep_freed_memory
 from groksweep.trainables.numerics.determinism import repeatable
 from groksweep.trainables.progress import Stop
-from groksweep.trainables.regularizers.built_in import REGULARIZERS
-from groksweep.trainables.regularizers.hooks import Context
+
+METHODS = ("linear_srip", "svb", "spectral_norm", "srip", "nuclear_norm")
 
 
-def on_each(
-    function: Callable[[Tensor], Tensor], matrices: list[Tensor], *, is_penalty: bool
-) -> None:
+def stepping(settings: Settings, epoch: int) -> tuple[Callable[[], object], list[Tensor]]:
+    run = Run(settings, seed=0)
+    run.advance(Stop(epoch))
+    learner, batch = run.learner, run.train.take(slice(settings.batch_size))
+    matrices = [learner.weights[name].clone() for name in settings.matrices]
+    return partial(learner.step, batch, settings.lr), matrices
+
+
+def decomposed(method: str, matrices: list[Tensor]) -> None:
     for matrix in matrices:
-        result = function(matrix.detach().requires_grad_(is_penalty))
-        if is_penalty:
-            result.backward()
+        if method in PENALTIES:
+            PENALTIES[method](matrix.detach().requires_grad_()).backward()
+        else:
+            PROJECTIONS[method](matrix)
 
 
-def main() -> None:
-    run = Run(Settings(), seed=0)
-    run.advance(Stop(30))
-    matrices = [run.learner.weights[name] for name in run.settings.matrices]
-    for method in ("srip", "spectral_norm", "svb", "nuclear_norm"):
-        is_penalty, regularizer = method in PENALTIES, REGULARIZERS[method]()
-        hook = regularizer.penalty if is_penalty else regularizer.project
-        ways = {
-            "groksweep": partial(hook, context=Context("", 0, {}, 0, "")),
-            "a decomposition": (PENALTIES | PROJECTIONS)[method],
-        }
-        work = {
-            k: partial(on_each, way, matrices, is_penalty=is_penalty) for k, way in ways.items()
-        }
-        print(f"{method}, on all eight matrices")
-        print_against(in_turns(work, rounds=15, repeats=2), "groksweep")
+def main(*, tiny: bool) -> None:
+    base, epoch, rounds = (Settings().changed(TINY), 1, 1) if tiny else (Settings(), 20, 40)
+    baseline, _ = stepping(base, epoch)
+    print(f"{'Added to a step':18}{'groksweep':>12}{'plain PyTorch':>16}")
+    for method in METHODS:
+        step, matrices = stepping(base.changed({"method": method}), epoch)
+        work = {"none": baseline, "ours": step, "theirs": partial(decomposed, method, matrices)}
+        none, ours, theirs = in_turns(work, rounds).values()
+        added = median(mine / bare - 1 for mine, bare in zip(ours, none, strict=True))
+        plain = median(other / bare for other, bare in zip(theirs, none, strict=True))
+        print(f"  {method:16}{added:12.0%}{plain:16.0%}   of {median(none):.1f} ms", flush=True)
 
 
 if __name__ == "__main__":
     keep_freed_memory()
     with repeatable(torch.device("cpu")):
-        main()
+        main(**vars(parser_for(__doc__).parse_args()))

@@ -14,6 +14,7 @@ from importlib.util import find_spec
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from benchmarks.options import TINY, parser_for
 from benchmarks.stock_model import LensTransformer
 from benchmarks.stock_run import StockRun
 from benchmarks.turns import in_turns, print_against
@@ -53,13 +54,14 @@ class Products(TorchDispatchMode):
             call()
 
 
-def compare_steps(settings: Settings) -> None:
+def compare_steps(settings: Settings, *, tiny: bool) -> None:
     learner, batch = (
         Learner(settings, 0, CPU),
         settings.task.data_of(0)[0].take(slice(settings.batch_size)),
     )
-    peers = {"plain PyTorch": StockRun(settings, 0), "torch.compile": StockRun(settings, 0)}
-    peers["torch.compile"].forward = torch.compile(peers["torch.compile"].model, dynamic=False)
+    peers = {name: StockRun(settings, 0) for name in ("plain PyTorch", "torch.compile")}
+    compiled = peers["torch.compile"]
+    compiled.forward = torch.compile(compiled.model, dynamic=False, disable=tiny)
     if find_spec("transformer_lens"):
         peers["TransformerLens"] = StockRun(settings, 0, build=LensTransformer)
     else:
@@ -75,12 +77,12 @@ def compare_steps(settings: Settings) -> None:
     rounded = Learner(settings.changed({"precision": "bfloat16"}), 0, CPU)
     steps["limit: its matrix products alone"] = products
     steps["groksweep in bfloat16"] = partial(rounded.step, batch, settings.lr)
-    repeats = max(1, 2048 // batch.size)
-    print_against(in_turns(steps, rounds=15, repeats=repeats), "groksweep")
+    rounds, repeats = (1, 1) if tiny else (15, max(1, 2048 // batch.size))
+    print_against(in_turns(steps, rounds, repeats), "groksweep")
 
 
-def compare_epochs(settings: Settings) -> None:
-    ours, theirs = Run(settings, seed=0), StockRun(settings, seed=0)
+def compare_epochs(settings: Settings, rounds: int) -> None:
+    ours, theirs, bare = Run(settings, seed=0), StockRun(settings, 0), StockRun(settings, 0)
     ours.advance(Stop(10))  # until then, κ is measured every epoch
     theirs.epoch = 10
 
@@ -93,16 +95,27 @@ def compare_epochs(settings: Settings) -> None:
             theirs.train_one_epoch()
         theirs.save(io.BytesIO())
 
-    times = in_turns({"groksweep": our_round, "plain PyTorch": their_round}, rounds=5)
+    def bare_round() -> None:
+        for _ in range(EPOCHS_PER_ROUND):
+            bare.take_steps()
+            bare.scores("val", bare.val)
+
+    ways = {"groksweep": our_round, "plain PyTorch": their_round}
+    times = in_turns(ways | {"the same, validation alone": bare_round}, rounds)
     print_against({k: [t / EPOCHS_PER_ROUND for t in v] for k, v in times.items()}, "groksweep")
 
 
-if __name__ == "__main__":
-    keep_freed_memory()
+def main(*, tiny: bool) -> None:
+    sizes = TINY if tiny else {}
     print(", ".join(conditions(CPU).values()))
     with repeatable(CPU):
         for title, case in CASES.items():
             print(f"A step at {title}")
-            compare_steps(case)
+            compare_steps(case.changed(sizes), tiny=tiny)
         print("An epoch at p = 97, with evaluation, κ and checkpoints")
-        compare_epochs(Settings())
+        compare_epochs(Settings().changed(sizes), rounds=1 if tiny else 5)
+
+
+if __name__ == "__main__":
+    keep_freed_memory()
+    main(**vars(parser_for(__doc__).parse_args()))

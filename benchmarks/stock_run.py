@@ -46,22 +46,30 @@ class StockRun:
         return loss.detach()
 
     def train_one_epoch(self) -> dict[str, float]:
+        self.take_steps()
+        return self.measure()
+
+    def take_steps(self) -> None:
         self.epoch += 1
         order = torch.randperm(self.train.size, generator=generator(self.seed, "order", self.epoch))
         self.model.train()
         for rows in order.to(self.train.inputs.device).split(self.settings.batch_size):
             self.step(*self.train.take(rows))
-        return self.measure()
+
+    @torch.no_grad()
+    def scores(self, name: str, examples: tuple[Tensor, Tensor]) -> dict[str, float]:
+        self.model.eval()
+        inputs, targets = examples
+        batches = inputs.split(_EVALUATION_BATCH) if inputs.is_cpu else [inputs]
+        logits = torch.cat([self.model(batch) for batch in batches])
+        accuracy = (logits.argmax(dim=-1) == targets).float().mean()
+        loss = F.cross_entropy(logits, targets)
+        return {f"{name}_loss": float(loss), f"{name}_accuracy": float(accuracy)}
 
     @torch.no_grad()
     def measure(self) -> dict[str, float]:
-        self.model.eval()
         row = {"weight_norm": float(nn.utils.get_total_norm(self.model.parameters()))}
-        for name, (inputs, targets) in (("train", self.train), ("val", self.val)):
-            batches = inputs.split(_EVALUATION_BATCH) if inputs.is_cpu else [inputs]
-            logits = torch.cat([self.model(batch) for batch in batches])
-            row[f"{name}_loss"] = float(F.cross_entropy(logits, targets))
-            row[f"{name}_accuracy"] = float((logits.argmax(dim=-1) == targets).float().mean())
+        row |= self.scores("train", self.train) | self.scores("val", self.val)
         if CLASSIFICATION.has_kappa(self.epoch):
             kappas = [torch.linalg.cond(matrix.double()) for matrix in self.model.matrices()]
             row["kappa"] = float(torch.stack(kappas).log().mean().exp())

@@ -5,7 +5,6 @@ groksweep's time includes its report. The stock script ends with a CSV file.
     python -m benchmarks.sweep [--epochs 20]
 """
 
-import argparse
 import os
 import subprocess
 import sys
@@ -15,26 +14,41 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.options import parser_for
 from groksweep.cluster.machines.offline import MLFLOW, head_environment
 from groksweep.cluster.machines.slots import usable_cores
 
-SEEDS = 4
 ROOT = Path(__file__).parents[1]
 TIMED_COMPARISON = """
 import sys, time
-from groksweep.trainables import runs
+from functools import partial
+import cloudpickle
+from groksweep.cluster import driver
 from groksweep.sweeps.comparison import STUDY, main
 
 LOG = sys.argv.pop(1)
 
-class TimedRun(runs.Run):
-    def advance(self, *arguments):
+def timed_start(start, seed, **keywords):
+    run = cloudpickle.loads(start)(seed, **keywords)
+    advance = run.advance
+
+    def timed(*arguments):
         started = time.time()
-        super().advance(*arguments)
+        advance(*arguments)
         with open(LOG, "a") as log:
             print(started, time.time(), file=log)
 
-runs.Lineage.start = lambda self, seed, **keywords: TimedRun(self.settings, seed, **keywords)
+    run.advance = timed
+    return run
+
+def timed_recipes(sweep, recipes=driver.Sweep._recipes):
+    from dataclasses import replace
+    return {
+        arm: replace(one, pickled_start=cloudpickle.dumps(partial(timed_start, one.pickled_start)))
+        for arm, one in recipes(sweep).items()
+    }
+
+driver.Sweep._recipes = timed_recipes
 main(STUDY)
 """
 
@@ -48,9 +62,9 @@ def seconds_of(*arguments: object, environment: dict[str, str]) -> float:
     return time.time() - started
 
 
-def main(epochs: int, scratch: Path) -> None:
+def main(seeds: int, epochs: int, scratch: Path) -> None:
     log, began = scratch / "training", time.time()
-    options = "--dir", scratch, "--seeds", SEEDS, "--epochs", epochs, "--address", "local"
+    options = "--dir", scratch, "--seeds", seeds, "--epochs", epochs, "--address", "local"
     ours = seconds_of(
         "-c", TIMED_COMPARISON, log, *options, "--device", "cpu", environment=dict(os.environ)
     )
@@ -58,7 +72,7 @@ def main(epochs: int, scratch: Path) -> None:
     first, last = spans["start"].min(), spans["end"].max()
     busy = (spans["end"] - spans["start"]).sum() / (usable_cores() * (last - first))
     print(
-        f"{5 * SEEDS} runs of {epochs} epochs on {usable_cores()} cores\n"
+        f"{5 * seeds} runs of {epochs} epochs on {usable_cores()} cores\n"
         f"  groksweep     {ours:5.0f} s: {first:.0f} to start, {last - first:.0f} with the workers "
         f"training {busy:.0%} of the time, {ours - last:.0f} for MLflow and the report",
         flush=True,
@@ -66,7 +80,7 @@ def main(epochs: int, scratch: Path) -> None:
 
     environment = head_environment(scratch) | MLFLOW | {"PYTHONPATH": str(ROOT)}
     theirs = seconds_of(
-        "-m", "benchmarks.stock_sweep", scratch / "s", SEEDS, epochs, environment=environment
+        "-m", "benchmarks.stock_sweep", scratch / "s", seeds, epochs, environment=environment
     )
     print(f"  stock script  {theirs:5.0f} s: {theirs / ours:.2f}× as long")
     tables = (pd.read_csv(scratch / name / "runs.csv") for name in ("comparison", "s"))
@@ -78,7 +92,8 @@ def main(epochs: int, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("--epochs", type=int, default=20, help="at most 100")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # Ray's sockets need a short path
-        main(min(parser.parse_args().epochs, 100), Path(folder))
+        main(*((1, 1) if options.tiny else (4, min(options.epochs, 100))), Path(folder))

@@ -35,6 +35,7 @@ class Counting:
 def swept(results, study, *, pack_width=1, trains_on="cpu", **options):
     """Return the `folder`, the `notices`, and how many epochs or steps were `trained`."""
     done = SimpleNamespace(notices=[], trained=0, needed_ray=False)
+    packing = {"pack_width": pack_width} if pack_width > 1 else {}
 
     def train(sweep, work, claim, tracker, watcher):
         store = Store(sweep.folder.live(), claim.token, work.record, dict(work.recipes))
@@ -51,7 +52,7 @@ def swept(results, study, *, pack_width=1, trains_on="cpu", **options):
     with (
         mock.patch.object(life_cycle, "_train", train),
         mock.patch.object(life_cycle, "Tracker", _Untracked),
-        reserved_sweep(study, Options(dir=results, device="cpu", **options)) as sweep,
+        reserved_sweep(study, Options(dir=results, device="cpu", **packing, **options)) as sweep,
     ):
         rehearse_what_is_missing(sweep)
         sweep.run(SimpleNamespace(notice=done.notices.append))

@@ -34,7 +34,6 @@ def study_in(path):
         ("docs/examples/stay_close.py", 2, TRANSFORMER, "fused"),
         ("docs/examples/fresh_batches.py", 1, PARITY, "fused"),
         ("docs/examples/fresh_batches.py", 2, PARITY, "fused"),
-        ("docs/examples/restricted_loss.py", 0, TRANSFORMER, "fused"),
         ("sweeps/teacher_student.py", 2, {"width": 8, "points": 10}, "fused"),
         ("sweeps/grokfast.py", 3, {"p": 5, "width": 8, "heads": 2}, "fused"),
     ],

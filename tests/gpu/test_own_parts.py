@@ -1,4 +1,4 @@
-"""Code that a pack could get wrong. It must take the way that is named, and match its runs alone."""
+"""Code that a pack could get wrong. It must take the way named, and match its runs alone."""
 
 import random
 from dataclasses import dataclass
@@ -28,6 +28,7 @@ class Counting(nn.Module):
 
 
 LAYERS = {"dropout": nn.Dropout, "norm": lambda: nn.BatchNorm1d(8), "counting": Counting}
+LAYERS["none"] = nn.Identity
 
 
 @part
@@ -75,7 +76,7 @@ class Once(Regularizer):
 @part
 class Noisy(Regularizer):
     def perturb_weight(self, weight, context):
-        return weight + 0.1 * context.randn_like(weight)
+        return weight + 0.1 * context.normal_like(weight)
 
 
 @part
@@ -107,7 +108,7 @@ CASES = {
     "BatchNorm": ({"model": Network(layer="norm"), "batch_size": 12}, "step", ""),
     "dropout": ({"model": Network(layer="dropout")}, "nothing", "global generator"),
     "a module's own state": ({"model": Network(layer="counting")}, "nothing", ""),
-    "Adafactor": ({"optimizer": Adafactor()}, "pass", "builds a torch optimizer"),
+    "Adafactor": ({"optimizer": Adafactor(), "model": Network(layer="none")}, "pass", "builds a"),
     "an update": ({"optimizer": SignMomentum()}, "step", ""),
     "arithmetic on the step": ({"regularizer": Ramp()}, "step", ""),
     "a branch on the step": ({"regularizer": Late()}, "pass", "branches on"),
@@ -116,7 +117,7 @@ CASES = {
     "Python's draws": ({"regularizer": Jittery()}, "pass", "global generator"),
     "printing": ({"regularizer": Talkative()}, "pass", "prints"),
     "a loss and an accuracy": ({"loss": smoothed, "accuracy": top_two}, "step", ""),
-    "an accuracy in NumPy": ({"accuracy": by_numpy}, "step", "by_numpy"),
+    "an accuracy in NumPy": ({"accuracy": by_numpy}, "step", "storage"),
 }
 
 

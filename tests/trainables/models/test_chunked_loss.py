@@ -13,12 +13,12 @@ from groksweep.trainables.models.chunked_loss import (
 )
 
 
-def problem(rows, vocabulary, scale=1.0, dtype=torch.float64, device="cpu"):
+def problem(rows, vocabulary, scale=1.0, dtype=torch.float64):
     draws = torch.Generator().manual_seed(rows)
     hidden, unembed = (torch.randn(n, 6, generator=draws, dtype=dtype) for n in (rows, vocabulary))
     targets = torch.randint(vocabulary, (rows,), generator=draws)
     targets[-1] = vocabulary - 1
-    return (scale * hidden).to(device), unembed.to(device), targets.to(device)
+    return scale * hidden, unembed, targets
 
 
 def plain_loss(hidden, unembed, targets):
