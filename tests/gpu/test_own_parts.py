@@ -76,7 +76,7 @@ class Once(Regularizer):
 @part
 class Noisy(Regularizer):
     def perturb_weight(self, weight, context):
-        return weight + 0.1 * context.normal_like(weight)
+        return weight + 0.1 * context.normal(weight)
 
 
 @part
