@@ -167,7 +167,10 @@ def score(runs: pd.DataFrame, tau: float, indirect: Floats, direct: Floats) -> d
     except DataError:
         return scores | {"refused": 1.0}
     by_arm = [effects.indirect for effects in ours.arms.values()]
+    split = [int(arm) - 1 for arm in ours.arms]  # the estimand leaves out arms that never grok
+    indirect, direct = indirect[split], direct[split]
     return scores | {
+        "truth": indirect.mean(),
         "estimate": ours.overall.indirect.value,
         "covers": covers(ours.overall.indirect, indirect.mean()),
         "direct covers": covers(ours.overall.direct, direct.mean()),
@@ -206,7 +209,7 @@ def measure(case: Case, studies: int, rng: np.random.Generator) -> tuple[dict[st
     rates = scores.reindex(columns=list(columns)).astype(float).fillna(0).mean()
     row = {"Arms × seeds": case.name}
     if world.effect:
-        row["True indirect"] = f"{indirect.mean():.1f}"
+        row["True indirect"] = f"{scores['truth'].mean():.1f}"
         row["Mean estimate"] = f"{scores['estimate'].mean():.1f}"
     row |= {title: f"{rates[key]:.1%}" for key, title in columns.items()}
     if case.target is None:

@@ -1,6 +1,6 @@
 """Bring a results folder up to what is asked: train what is missing, and keep MLflow in step."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -10,6 +10,7 @@ from groksweep.cluster.execution.claim import Claim
 from groksweep.cluster.execution.life_cycle import Watcher, Work, drive
 from groksweep.cluster.execution.outlook import Outlook, asked_states
 from groksweep.cluster.execution.recipes import Packed, recipe_of
+from groksweep.cluster.execution.schedule import Schedule
 from groksweep.cluster.execution.store import Order, Recipe
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.snapshots import snapshot_maker
@@ -17,6 +18,7 @@ from groksweep.cluster.follow_ups.stored import standing_follow_ups
 from groksweep.cluster.machines.memory import MemoryNeed
 from groksweep.cluster.machines.slots import Machines, Slots
 from groksweep.cluster.storage.correction import Correction, Wishes
+from groksweep.cluster.storage.deciding import counted_by
 from groksweep.cluster.storage.disk import require_room
 from groksweep.cluster.storage.extension import extended
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
@@ -33,6 +35,7 @@ from groksweep.trainables.custom.code_copy import pickled
 from groksweep.trainables.runs import Lineage, lineages_of
 
 if TYPE_CHECKING:
+    from groksweep.analysis.survival.until_decided import Standing
     from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
     from groksweep.cluster.execution.ray_workers import Crew
     from groksweep.cluster.execution.tune_thread import TuneThread
@@ -42,6 +45,7 @@ class StudyWatcher(Watcher, Protocol):
     def started(
         self, states: list[RunState], slots: Slots, at_once: int, to_train: Mapping[str, Origin]
     ) -> None: ...
+    def looked(self, standing: "Standing", needless: list[str]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -179,26 +183,24 @@ class _StudyWork(Work):
         ages = {run_id: origin.progress.age for run_id, origin in self._origins.items()}
         starts = ForkPoints(claim.folder.path, self.record).starts(self._untrained, ages)
         waits = {run_id: start.waits_for for run_id, start in starts.items() if start.waits_for}
-        if not waits:
+        if not (waits or (self._untrained and self.record.until_decided)):
             yield crew.tuning_of(crew.packs(self._untrained, self.recipes))
             return
         from groksweep.cluster.execution.feed import Feed
 
-        held = [Order(r, self.record.arms[r.arm], self.recipes[r.arm]) for r in self._untrained]
-        back: set[str] = set()
+        def on_look(standing: "Standing", needless: list[str]) -> None:
+            crew.store.drop.remote(needless)
+            tracker.follow(counted_by(standing, self.record))
+            self._watcher.looked(standing, needless)
 
-        def due(returned: Sequence[str]) -> list[Order]:
-            back.update(returned)
-            waiting = {
-                run_id
-                for run_id, (leader, point) in waits.items()
-                if leader not in back and not point.commit_files()
-            }
-            orders = [order for order in held if order.run.run_id not in waiting]
-            held[:] = [order for order in held if order.run.run_id in waiting]
-            return orders
-
-        yield crew.tuning_fed_by(Feed(due(()), due, crew.next_pack, is_known=True), self.most_runs)
+        orders = [Order(r, self.record.arms[r.arm], self.recipes[r.arm]) for r in self._untrained]
+        schedule = Schedule(self._sweep.folder, self.record, orders, waits, on_look)
+        if schedule.standing is not None:
+            self._watcher.looked(schedule.standing, [])
+        feed = Feed(schedule.due(()), schedule.due, crew.next_pack, is_known=True)
+        yield crew.tuning_fed_by(feed, self.most_runs)
+        if feed.failure is not None:
+            raise feed.failure
 
     def _assess(self, states: list[RunState]) -> None:
         sweep, self._states = self._sweep, states

@@ -34,7 +34,7 @@ def test_none_is_left_out():
     programs = {
         path.stem for path in ROOT.glob("benchmarks/*.py") if "__main__" in path.read_text()
     }
-    assert programs == {*LAST_WORDS, "calibration", "driver", "gpu", "stock_sweep"}
+    assert programs == {*LAST_WORDS, "calibration", "driver", "gpu", "stock_sweep", "until_decided"}
 
 
 @pytest.mark.parametrize("name", LAST_WORDS)

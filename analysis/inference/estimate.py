@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import stats
+from scipy import special, stats
 
 from groksweep.analysis.errors import DataError
 
@@ -56,7 +56,9 @@ def chi_square(statistic: float, df: int) -> ChiSquare:
     return ChiSquare(float(statistic), df, float(stats.chi2.sf(statistic, df)))
 
 
-def wald(value: float, se: float, df: float = math.inf, *, scale: float = 0.0) -> Estimate:
+def wald(
+    value: float, se: float, df: float = math.inf, *, scale: float = 0.0, error: float = ALPHA
+) -> Estimate:
     """Give `value` a t interval and a test against 0; the default `df` makes them normal.
 
     Runs that agree exactly do not prove that every run would, so a standard error that is only
@@ -64,8 +66,8 @@ def wald(value: float, se: float, df: float = math.inf, *, scale: float = 0.0) -
     """
     if df <= 0 or not math.isfinite(se) or se <= ROUNDING * max(abs(value), scale):
         return Estimate(float(value))
-    reach = float(stats.t.ppf(1 - ALPHA / 2, df) * se)
-    p = float(2 * stats.t.sf(abs(value) / se, df))
+    reach = float(special.stdtrit(df, 1 - error / 2) * se)
+    p = float(2 * special.stdtr(df, -abs(value) / se))
     return Estimate(float(value), float(value - reach), float(value + reach), p)
 
 
@@ -78,11 +80,11 @@ def exponentiate(log: Estimate) -> Estimate:
     return Estimate(math.exp(log.value), low, high, log.p)
 
 
-def mean(values: Floats, *, scale: float = 0.0) -> Estimate:
+def mean(values: Floats, *, scale: float = 0.0, error: float = ALPHA) -> Estimate:
     """Estimate the mean of independent values, with Student's interval and test against 0."""
     n = len(values)
     se = values.std(ddof=1) / math.sqrt(n) if n > 1 else math.nan
-    return wald(values.mean(), se, n - 1, scale=scale)
+    return wald(values.mean(), se, n - 1, scale=scale, error=error)
 
 
 def geometric_mean(values: ArrayLike) -> Estimate:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import expit
 
 from groksweep.analysis.inference.estimate import Floats
@@ -44,14 +45,18 @@ class Paths:
     b_log_time: Floats
 
 
-def estimate_paths(sample: Sample, resampling: Resampling) -> Paths:
-    """Estimate every path in the data (row 0) and in each resample."""
+def estimate_paths(sample: Sample, resampling: Resampling, is_sure: NDArray[np.bool_]) -> Paths:
+    """Estimate every path in the data (row 0) and in each resample.
+
+    The arms that `is_sure` marks are taken to grok whatever their mediator.
+    """
     size = max(1, BATCH // max(len(sample.time), sample.design.cell.size))
-    batches = [_paths(sample, sample.cluster.expand(seeds)) for seeds in resampling.copies(size)]
+    resamples = (sample.cluster.expand(seeds) for seeds in resampling.copies(size))
+    batches = [_paths(sample, copies, is_sure) for copies in resamples]
     return Paths(*(np.concatenate([getattr(b, f.name) for b in batches]) for f in fields(Paths)))
 
 
-def _paths(sample: Sample, copies: Floats) -> Paths:
+def _paths(sample: Sample, copies: Floats, is_sure: NDArray[np.bool_]) -> Paths:
     design = sample.design
     arm, seed, mediator = design.arm, design.seed, design.columns[0]
     controls = copies * (arm.codes == 0)
@@ -67,6 +72,7 @@ def _paths(sample: Sample, copies: Floats) -> Paths:
         shift = arm.expand(np.nan_to_num(a))
 
     chance, chance_without, b_log_odds = _chance_of_grokking(sample, copies, shift)
+    chance[:, is_sure[arm.codes]] = chance_without[:, is_sure[arm.codes]] = 1
     time, time_without, b_log_time = _time_if_grokked(sample, copies, shift)
     change = chance * (time - sample.tau) - chance_without * (time_without - sample.tau)
     return Paths(

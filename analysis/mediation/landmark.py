@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from groksweep.analysis.caveats import Assumed, Caveat, Doubtful, NotGiven
 from groksweep.analysis.errors import DataError
@@ -100,7 +102,8 @@ def landmark_mediation(
     sample = _sample(runs, arms, [mediator, *adjust], eligible.tau, eligible.paired)
     spread = _within_spread(sample, mediator, adjust)
     resampling = Resampling(sample.cluster.size, resamples, random_seed)
-    paths = estimate_paths(sample, resampling)
+    is_sure = _always_groks_far_away(sample, spread)
+    paths = estimate_paths(sample, resampling, is_sure)
     b_log_odds, b_log_time = (
         None if math.isnan(b[0]) else resampling.estimate(np.nan_to_num(b), scale=1 / sample.unit)
         for b in (paths.b_log_odds, paths.b_log_time)
@@ -130,7 +133,7 @@ def landmark_mediation(
         within_arm_sd=spread,
         warnings=(
             *eligible.warnings,
-            *_outcome_warnings(sample, paths, arms, mediator),
+            *_outcome_warnings(paths, list(compress(arms, is_sure)), mediator),
             *_spread_warnings(by_arm, mediator, spread, sample.unit),
             *_seed_warnings(eligible.seeds, "seed" if eligible.paired else "run"),
             ASSUMPTIONS,
@@ -233,25 +236,30 @@ def _within_spread(sample: Sample, mediator: str, adjust: Sequence[str]) -> floa
     )
 
 
+def _always_groks_far_away(sample: Sample, spread: float) -> NDArray[np.bool_]:
+    """By arm. Its odds of grokking are infinite, and any finite fit of them is the penalty's."""
+    arm, ones = sample.design.arm, np.ones((1, len(sample.time)))
+    rates, means = (arm.mean(one, ones)[0] for one in (sample.grokked, sample.design.columns[0]))
+    is_far = sample.unit * np.abs(means - means[0]) > EXTRAPOLATION * spread
+    return np.asarray((rates == 1) & is_far)
+
+
 def _slope_p(*slopes: Estimate | None) -> float:
     """Test that the mediator has no effect in either part, by Bonferroni's bound."""
     tested = [slope.p for slope in slopes if slope is not None and slope.p is not None]
     return min(1.0, len(tested) * min(tested)) if tested else 1.0
 
 
-def _outcome_warnings(
-    sample: Sample, paths: Paths, arms: list[str], mediator: str
-) -> Iterator[Caveat]:
-    grokked = sample.design.arm.sum(sample.grokked[None])[0]
-    if never := [arm for arm, events in zip(arms[1:], grokked[1:], strict=True) if events == 0]:
-        yield Doubtful(
-            f"No run grokked by τ in {listing(never)}. The total effect there is observed, but its "
-            f"split rests on the other arms: a small indirect effect does not clear {mediator}."
-        )
+def _outcome_warnings(paths: Paths, sure: list[str], mediator: str) -> Iterator[Caveat]:
     if math.isnan(paths.b_log_odds[0]):
         yield NotGiven(
             f"In every arm either all runs grok by τ or none does, so the effect of {mediator} on "
             "whether a run groks cannot be learned. The indirect effect covers only timing."
+        )
+    elif sure:
+        yield NotGiven(
+            f"Every run groks in {listing(sure)}, with {mediator} far from the control's. Whether "
+            "they would without it cannot be learned, so their indirect effect covers only timing."
         )
     if math.isnan(paths.b_log_time[0]):
         yield NotGiven(

@@ -55,12 +55,18 @@ def eligible_runs(
         raise DataError(f"No run of the control arm {control!r} has a finite {listing(columns)}.")
     runs, paired = _pair(runs, control, warnings)
     seeds = _count_units(runs, control, paired)
+    grokking = set(runs.loc[grokked_by(runs, tau), "arm"])
+    if not grokking:
+        raise DataError(f"No usable run grokked by τ = {tau:g}, so there is no effect to mediate.")
     for arm in planned:
         if not seeds.get(arm):
             shares = " and shares a seed with the control" if paired else ""
             refused.setdefault(arm, f"no run has a finite {listing(columns)}{shares}")
+        elif arm not in grokking:
+            # Whether it would grok with the control's mediator, only other arms could say.
+            refused.setdefault(arm, "no run grokked by τ, so its effect cannot be split")
     arms = [arm for arm in planned if arm not in refused]
-    reasons = listing(f"{arm} ({reason})" for arm, reason in refused.items())
+    reasons = _by_reason(refused)
     if not arms:
         raise DataError(f"Every contrast is refused: {reasons}.")
     if refused:
@@ -68,11 +74,16 @@ def eligible_runs(
             LeftOut(f"Refused {count(len(refused), 'contrast')}: {reasons}.", tuple(refused))
         )
     runs = runs[runs["arm"].isin([control, *arms])]
-    if not grokked_by(runs, tau).any():
-        raise DataError(f"No usable run grokked by τ = {tau:g}, so there is no effect to mediate.")
     seeds = {arm: seeds[arm] for arm in arms}
     methods = _methods(runs[runs["arm"] != control], warnings)
     return EligibleRuns(runs, tau, paired, arms, seeds, methods, refused, tuple(warnings))
+
+
+def _by_reason(refused: dict[str, str]) -> str:
+    return listing(
+        f"{listing(arm for arm in refused if refused[arm] == reason)} ({reason})"
+        for reason in dict.fromkeys(refused.values())
+    )
 
 
 def _require_follow_up(runs: pd.DataFrame, landmark: float, tau: float) -> None:
@@ -102,7 +113,7 @@ def _not_yet_grokked(
             f"{MAX_GROKKED_EARLY:.0%} may have. Measure the mediator earlier."
         )
     if len(refused) == runs["arm"].nunique() - 1:
-        reasons = listing(f"{arm} ({reason})" for arm, reason in refused.items())
+        reasons = _by_reason(refused)
         raise DataError(f"Every contrast is refused: {reasons}. Measure the mediator earlier.")
     runs = runs[~runs["arm"].isin(refused)]
     reason = "that had grokked by the landmark"

@@ -2,6 +2,7 @@
 
 from groksweep.analysis.report.language.sections import language_cautions
 from groksweep.analysis.report.results import SAME_AGE, StudyResults
+from groksweep.analysis.report.seeds import seed_cautions
 from groksweep.analysis.runs import name_runs
 from groksweep.analysis.words import count
 
@@ -14,6 +15,7 @@ def cautions(results: StudyResults) -> list[str]:
         _unfinished,
         _crashed,
         _copies,
+        seed_cautions,
         _reduced,
         _reduced_search,
         _changed_settings,
@@ -75,7 +77,7 @@ def _reduced(results: StudyResults) -> list[str]:
     return _reductions(
         "The quick preset reduces the study to" if full["quick"] else "Reduced to",
         (len(results.arms), full["arms"], "arms"),
-        (runs["seed"].nunique(), full["seeds"], "seeds"),
+        (results.most_seeds, full["seeds"], "seeds"),
         (runs["horizon"].min(), full["horizon"], f"{unit} per run"),
     )
 

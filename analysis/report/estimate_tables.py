@@ -7,10 +7,11 @@ from groksweep.analysis.mediation.baron_kenny import BaronKenny
 from groksweep.analysis.mediation.landmark import Effects, LandmarkMediation
 from groksweep.analysis.report.blocks.cells import Cell, Number, P, Percent, Worded
 from groksweep.analysis.report.blocks.document import Table
-from groksweep.analysis.report.blocks.wording import number, p_clause
-from groksweep.analysis.survival.contrasts import SAME_TIMING, TimeContrasts
+from groksweep.analysis.report.blocks.wording import number
+from groksweep.analysis.survival.contrasts import TimeContrasts
 from groksweep.analysis.survival.cox import Cox, CoxTerm
 from groksweep.analysis.survival.kaplan_meier import Survival
+from groksweep.analysis.survival.verdicts import SAME_TIMING
 
 INTERVALS = "Brackets hold 95% intervals; a limit that the data do not give is “?”."
 
@@ -56,28 +57,17 @@ def contrasts_table(contrasts: TimeContrasts) -> Table:
             contrast.rmst_difference,
             contrast.time_ratio,
             P(contrast.permutation.holm_p),
-            P(contrast.logrank.p if contrast.logrank else None),
-            P(contrast.mann_whitney_p),
             contrast.verdict,
         )
         for name, contrast in contrasts.arms.items()
     ]
-    smallest = min(contrast.permutation.smallest_p for contrast in contrasts.arms.values())
-    overall = contrasts.logrank
     return Table(
         f"Each arm against {contrasts.control}",
-        ("arm", "difference", "ratio", "permutation p", "log-rank p", "Mann–Whitney p", "verdict"),
+        ("arm", "difference", "ratio", "permutation p", "verdict"),
         rows,
-        "Difference and ratio are of restricted means, paired where seeds are shared. The verdict "
-        "follows the permutation test, the only one here with Holm's correction (its smallest "
-        f"possible p before that is {smallest:.2g}); “same timing” needs the ratio's interval "
-        f"within {SAME_TIMING[0]} to {SAME_TIMING[1]}."
-        + (
-            f" Log-rank over all arms: χ²({overall.df}) = {number(overall.chi2)}, "
-            f"{p_clause(overall.p)}."
-            if overall
-            else ""
-        ),
+        "The difference and the ratio are of restricted means, paired where seeds are shared. The "
+        "p is corrected for the number of arms. “Same timing” means that the ratio is shown to lie "
+        f"within {SAME_TIMING[0]} to {SAME_TIMING[1]}.",
     )
 
 

@@ -14,6 +14,10 @@ _STATISTICS = {
     "mean time (RMST) to the shortest horizon, and grok rates have exact intervals.",
     "time_contrasts": "Each arm is compared with the control by the difference in RMST, paired "
     "by seed, with within-seed permutation tests and Holm's correction.",
+    "until_decided": "Seeds were added in batches until an arm was sooner, later or equivalent "
+    "(a ratio within 0.8 to 1.25). The tests are group-sequential, with an error of 5% over all "
+    "arms and looks that is spent with the square of the seeds, and the ratios have repeated "
+    "confidence intervals.",
     "kappa_contrasts": "κ is compared at the same age, as the ratio paired by seed, with "
     "permutation tests and Holm's correction.",
     "intervention_effects": "Each edit of κ is compared in the same way with its control, a random "
@@ -28,10 +32,11 @@ def methods_paragraph(results: StudyResults, numbers: Mapping[str, Any]) -> str:
     shared, runs = _shared(results), results.runs
     horizons = " to ".join(dict.fromkeys(f"{n:,}" for n in results.horizons.agg(["min", "max"])))
     varied = dict.fromkeys(k for own in results.settings.values() for k in own if k not in shared)
+    seeds = "up to " * bool(results.standing) + count(runs["seed"].nunique(), "seed")
     sentences = [
         search_methods(results.search) if results.search else "",
         f"We trained {count(len(runs), 'run')}: {count(len(results.arms), 'arm')} on "
-        f"{count(runs['seed'].nunique(), 'seed')}, for at most {horizons} "
+        f"{seeds}, for at most {horizons} "
         f"{'step' if results.language else results.time_unit}s.",
         "Every arm has the same seeds, with which the random generators are seeded at the start."
         if results.is_loop

@@ -15,6 +15,7 @@ from groksweep.analysis.report.blocks.document import Section
 from groksweep.analysis.report.coherence_results import CoherenceResults
 from groksweep.analysis.report.language_results import LanguageResults
 from groksweep.analysis.report.search_results import SearchResults
+from groksweep.analysis.survival.until_decided import Standing
 
 HISTORY_COLUMNS = (
     "epoch",
@@ -104,6 +105,14 @@ class StudyResults:
     """Sentences on arms that were removed, and on code that has changed."""
     invocations: Sequence[Mapping[str, Any]] = ()
     """Each time that the study was run: `at`, `command`, `copy`, `git_commit` and `git_dirty`."""
+    standing: Standing | None = None
+    """If seeds are added until each arm is decided."""
+    finished_with: Sequence[int] = ()
+    """The numbers of seeds with which it had finished, each time that more were added."""
+
+    @property
+    def most_seeds(self) -> int:
+        return self.standing.looks[-1] if self.standing else int(self.runs["seed"].nunique())
 
     @property
     def arms(self) -> list[str]:

@@ -1,7 +1,6 @@
 """The report's section on time to grok."""
 
 from groksweep.analysis.errors import DataError
-from groksweep.analysis.inference.permutation import seeds_needed
 from groksweep.analysis.report.blocks.cells import Number, Worded
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
 from groksweep.analysis.report.blocks.wording import cell, clause, number, p_clause
@@ -14,6 +13,7 @@ from groksweep.analysis.report.memorizing import (
     ordinary_learning,
 )
 from groksweep.analysis.report.results import StudyResults
+from groksweep.analysis.report.seeds import add_decisions, add_power, as_decided
 from groksweep.analysis.survival.contrasts import TimeContrast, TimeContrasts, compare_times
 from groksweep.analysis.survival.kaplan_meier import Survival, survival_by_arm
 from groksweep.analysis.words import count, listing
@@ -69,6 +69,7 @@ def _add_estimates(section: Section, results: StudyResults, survival: Survival) 
         section.blocks.append(survival_table(survival))
         section.note(survival.warnings)
         _add_contrasts(section, results, survival)
+    add_decisions(section, results)
     section.blocks += [kaplan_meier_picture(results, survival), delay_table(results)]
 
 
@@ -120,15 +121,9 @@ def _add_contrasts(section: Section, results: StudyResults, survival: Survival) 
     except DataError as error:
         section.note([f"The arms are not compared. {error}"])
         return
-    section.numbers["time_contrasts"] = contrasts
+    section.numbers["time_contrasts"] = contrasts = as_decided(contrasts, results.standing)
     section.blocks.append(contrasts_table(contrasts))
     section.note(contrasts.warnings)
-    seeds, needed = results.runs["seed"].nunique(), seeds_needed(len(contrasts.arms))
-    if seeds < needed:
-        section.findings.append(
-            f"{count(seeds, 'seed')} cannot confirm any difference. That takes {needed}, for "
-            f"{count(len(contrasts.arms), 'comparison')} with {results.control}: use --seeds."
-        )
     if survival.events == 0:
         section.findings.append(
             "No run grokked, so there is not enough evidence on timing. A larger "
@@ -144,6 +139,7 @@ def _add_contrasts(section: Section, results: StudyResults, survival: Survival) 
         ]
     else:
         section.findings += _grouped_findings(contrasts, survival)
+    add_power(section, results, contrasts)
 
 
 def _arm_finding(

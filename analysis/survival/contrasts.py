@@ -3,7 +3,6 @@
 import math
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -26,12 +25,15 @@ from groksweep.analysis.inference.pairing import Comparison, pair_arms
 from groksweep.analysis.inference.permutation import PermutationTest, holm
 from groksweep.analysis.runs import choose_tau, finished, grokked_by, with_values
 from groksweep.analysis.survival.kaplan_meier import restricted_times, rmst_variance
+from groksweep.analysis.survival.verdicts import (
+    SAME_TIMING,
+    UNDECIDED,
+    Direction,
+    Verdict,
+    direction_of,
+    log_ratios,
+)
 from groksweep.analysis.words import listing
-
-SAME_TIMING = (0.8, 1.25)
-
-Direction = Literal["sooner", "later"]
-Verdict = Literal["sooner", "later", "same timing", "not enough evidence"]
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class TimeContrast:
     `time_ratio` is the ratio of restricted means. `leaning` is the side of 1 on which its interval
     lies, uncorrected; `verdict` says "sooner" or "later" only if the permutation test agrees after
     Holm's correction. `logrank` and `mann_whitney_p` ignore the pairing and are uncorrected.
+    `spread` is what a power calculation needs. It is None unless the runs are paired, and most of
+    each arm's have grokked.
     """
 
     against: str
@@ -52,6 +56,7 @@ class TimeContrast:
     permutation: PermutationTest
     logrank: ChiSquare | None
     mann_whitney_p: float | None
+    spread: float | None
 
 
 @dataclass(frozen=True)
@@ -253,16 +258,14 @@ def _time_contrast(
     leaning: Direction | None = None
     if ratio is not None and ratio.excludes(1):
         leaning = "sooner" if ratio.value < 1 else "later"
-    verdict: Verdict = "not enough evidence"
+    verdict: Verdict = UNDECIDED
     # Two arms that mostly sit at τ have a ratio near 1, whenever they would have grokked.
     comparable = all(len(arm) >= 3 and _mostly_grokked(arm, tau) for arm in (treated, control))
+    has_spread = paired and comparable and ratio is not None and ratio.low is not None
     if ratio is not None and ratio.lies_within(*SAME_TIMING) and comparable:
         verdict = "same timing"
-    elif leaning is not None and test.holm_p <= ALPHA:
-        verdict = leaning
-    elif ratio is not None and ratio.low is None and test.holm_p <= ALPHA:
-        # Every seed gives the same ratio, which leaves no interval and no doubt.
-        verdict = "sooner" if ratio.value < 1 else "later"
+    elif test.holm_p <= ALPHA:
+        verdict = direction_of(ratio)
     return TimeContrast(
         against=against,
         pairs=comparison.pairs,
@@ -273,6 +276,7 @@ def _time_contrast(
         permutation=test,
         logrank=_logrank(pd.concat([treated, control])),
         mann_whitney_p=_mann_whitney(treated, control, tau),
+        spread=float(log_ratios(first, second).std(ddof=1)) if has_spread else None,
     )
 
 

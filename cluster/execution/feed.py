@@ -1,4 +1,4 @@
-"""A searcher for Ray Tune whose trials are the runs that are due: of a search, or waiting forks."""
+"""A searcher for Ray Tune whose trials are the runs that are due: of a search, or on a schedule."""
 
 import time
 from collections.abc import Callable, Sequence

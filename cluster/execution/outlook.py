@@ -13,6 +13,7 @@ from groksweep.cluster.execution.claim import Claim
 from groksweep.cluster.machines.slots import Machines
 from groksweep.cluster.storage.arm_code import OwnInputs
 from groksweep.cluster.storage.correction import Correction, Wishes, corrected
+from groksweep.cluster.storage.deciding import possibly_needed
 from groksweep.cluster.storage.extension import extended
 from groksweep.cluster.storage.fork_points import ForkPoints
 from groksweep.cluster.storage.provenance import Provenance
@@ -91,9 +92,10 @@ class Outlook:
 
 
 def asked_states(folder: FolderReading, record: StudyRecord, asked: StudyRecord) -> list[RunState]:
-    """Pick the runs that were asked for out of the extended study."""
+    """Pick the runs that were asked for out of the extended study, but none of a decided arm's."""
     wanted = {(run.arm, run.seed) for run in asked.runs}
-    return [folder.state(record, run) for run in record.runs if (run.arm, run.seed) in wanted]
+    runs = (run for run in possibly_needed(folder, record) if (run.arm, run.seed) in wanted)
+    return [folder.state(record, run) for run in runs]
 
 
 def _fits(machines: Machines, trained_under: Mapping[str, str]) -> bool:

@@ -144,6 +144,7 @@ class Store:
         """By run: the highest age that it has gone on from or committed in this sweep."""
         self._news = News()
         self._told: set[str] = set()
+        self._dropped: set[str] = set()
         self._stopping = False
         self._fatal: str | None = None
 
@@ -157,7 +158,7 @@ class Store:
         """
         if worker is not None and worker[1] != code_hash():
             self.abort(mismatch(worker[0], f"code {worker[1]}"))
-        if self._fatal:
+        if self._fatal or run_id in self._dropped:
             return None
         if order is not None:
             self._runs[run_id] = order.run
@@ -206,7 +207,7 @@ class Store:
         for run_id, token, progress in beats:
             if (attempt := self._current(run_id, token)) is not None:
                 attempt.progress = progress
-            if attempt is None or self._stopping or self._fatal:
+            if attempt is None or self._stopping or self._fatal or run_id in self._dropped:
                 unwanted.append(token)
         return unwanted
 
@@ -279,6 +280,10 @@ class Store:
         if text not in self._told:
             self._told.add(text)
             self._news.notices.append(text)
+
+    def drop(self, run_ids: list[str]) -> None:
+        """These are not needed after all. Their attempts are asked to commit and end."""
+        self._dropped.update(run_ids)
 
     def abort(self, reason: str) -> None:
         """End the sweep."""

@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 from groksweep.analysis.words import listing
+from groksweep.cluster.storage.deciding import with_its_looks
 from groksweep.cluster.storage.differences import (
     THRESHOLD,
     Differences,
@@ -64,7 +65,7 @@ def extended(folder: StudyFolder, asked: StudyRecord, *, trains: bool = True) ->
         name: one for name, one in earlier_follow_ups.items() if one.is_standing and one.is_gcs
     }
     order = {name: place for place, name in enumerate(arms)}
-    return replace(
+    record = replace(
         asked,
         arms=arms,
         follow_ups=earlier_follow_ups | asked.follow_ups | standing,
@@ -74,6 +75,7 @@ def extended(folder: StudyFolder, asked: StudyRecord, *, trains: bool = True) ->
         versions=stored.versions if trained else asked.versions,
         design=asked.design | {"changes": earlier_changes | asked.design["changes"]},
     )
+    return with_its_looks(folder, stored, record) if trained and not asked.search else record
 
 
 def stored_study(folder: StudyFolder, asked: StudyRecord) -> StudyRecord:

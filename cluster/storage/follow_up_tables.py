@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder, follow_ups_of
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
@@ -30,7 +31,7 @@ def identity(folder: FollowUpFolder) -> dict[str, Any]:
 
 def write_tables(study: StudyFolder, record: StudyRecord) -> None:
     """Write `runs.csv`, and the follow-ups' tables with the runs for which they are complete."""
-    states = study.states(record)
+    states = study.states(counted(study, record))
     write_runs_table(study, record, states)
     complete = [folder for folder in due_follow_ups(study, record, states) if folder.is_complete()]
     for name in record.follow_ups:

@@ -197,6 +197,16 @@ class StudyRecord:
     mediator: str | None = None
     """The measure that takes κ's place in the mediation."""
     invocations: list[Invocation] = field(default_factory=list)
+    until_decided: bool = False
+    """Then `runs` are all that the study may use, and `deciding.py` says which it does."""
+    least_seeds: int = 0
+    """Of the first look, so that the rule leaves out no seed that was reported before."""
+    finished_with: list[int] = field(default_factory=list)
+    """The numbers of seeds with which it had finished, each time that more were added."""
+
+    @property
+    def seeds(self) -> list[int]:
+        return sorted({run.seed for run in self.runs})
 
     @property
     def any_arm(self) -> ArmRecord:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING
 
+from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.tracking.attachments import attach_report
@@ -30,7 +31,7 @@ class Tracker:
         self, folder: StudyFolder, record: StudyRecord, uri: str | None, warn: Callable[[str], None]
     ) -> None:
         self._folder = folder
-        self.record = record
+        self.record = record = counted(folder, record)
         self.report_page: str | None = None
         self._uri = uri
         self._warn = warn
@@ -48,16 +49,20 @@ class Tracker:
 
     def update(self, changed: Iterable[str], running: Collection[str]) -> None:
         with self._changed:
-            self._stale |= dict.fromkeys(changed)
-            self._running = set(running)
+            self._stale |= dict.fromkeys(run_id for run_id in changed if run_id in self._runs)
+            self._running = self._runs.keys() & running
             self._changed.notify()
 
     def follow(self, record: StudyRecord) -> None:
-        """Go by a search's newer record, and update the runs of its changed candidates."""
+        """Go by a newer record, and update its new runs and those of changed candidates."""
         with self._changed:
             before, self.record = self.record, record
-            self._runs = {run.run_id: run for run in record.runs}
-            changed = (r for r in record.runs if record.candidate(r) != before.candidate(r))
+            known, self._runs = self._runs, {run.run_id: run for run in record.runs}
+            changed = (
+                run
+                for run in record.runs
+                if run.run_id not in known or record.candidate(run) != before.candidate(run)
+            )
             self._stale |= dict.fromkeys(run.run_id for run in changed)
             self._changed.notify()
 

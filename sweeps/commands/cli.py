@@ -44,13 +44,21 @@ def list_studies() -> None:
 
 @cli.command()
 @click.argument("study")
+@click.option(
+    "--ratio",
+    type=click.FloatRange(1e-3, 1e3),
+    metavar="R",
+    help="Give the seeds that it takes to see this ratio of times.  [default: 0.8]",
+)
 @_study_options
-def plan(study: str, **options: Any) -> None:
-    """Show what `run` would do, and its time and disk. Starts nothing."""
+def plan(study: str, ratio: float | None, **options: Any) -> None:
+    """Show what `run` would do, its time and disk, and the seeds it needs. Starts nothing."""
     from groksweep.sweeps.commands.plan import show_plan
     from groksweep.sweeps.commands.run import make_sweep
 
-    show_plan(make_sweep(study, Options(**options)))
+    if ratio is not None and not abs(ratio - 1) > 0:
+        raise InputError(f"--ratio {ratio:g} is no difference to see. Try 0.8, for a fifth sooner.")
+    show_plan(make_sweep(study, Options(**options)), ratio)
 
 
 @cli.command()

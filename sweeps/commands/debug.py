@@ -22,7 +22,7 @@ _SECONDS_PER_LINE = 1.0
 def debug_run(study: str, arm: str | None, seed: int | None, options: Options) -> None:
     found = find_study(study)
     arm = arm or found.control_arm
-    found = found if seed is None else replace(found, seeds=[seed])
+    found = replace(found, seeds=found.seeds if seed is None else [seed], until_decided=False)
     with with_their_lines():
         request = make_request(found, replace(options, arms=[arm], seeds=1))
     record = next(run for run in request.record.runs if run.arm == arm)

@@ -8,11 +8,13 @@ from dataclasses import replace
 import torch
 from rich.filesize import decimal
 
+from groksweep.analysis.survival.verdicts import SAME_TIMING
 from groksweep.analysis.words import count, listing
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.machines.free_memory import free_memory
 from groksweep.cluster.machines.memory import WORKER_BYTES
 from groksweep.cluster.machines.slots import START_SECONDS
+from groksweep.cluster.storage.deciding import CountedRecord, counted
 from groksweep.cluster.storage.disk import free_bytes, snapshot_bytes
 from groksweep.cluster.storage.fork_points import ForkPoints
 from groksweep.cluster.storage.restart import Origin
@@ -21,6 +23,7 @@ from groksweep.cluster.storage.study_folder import RunState, at_origins, by_arm
 from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing, with_their_lines
 from groksweep.sweeps.commands.language_cost import history_bytes, time_needed
 from groksweep.sweeps.commands.loop_trial import tried_loop
+from groksweep.sweeps.commands.seed_advice import seed_advice
 from groksweep.sweeps.design.catalog import BUILT_IN, find_study
 from groksweep.sweeps.terminal.output import console, duration, table
 from groksweep.trainables.loop.pace import seconds_per_epoch, timed_arms
@@ -39,7 +42,7 @@ def show_studies() -> None:
     console().print(table(("study", "question", "arms × seeds"), rows, left=2))
 
 
-def show_plan(sweep: Sweep) -> None:
+def show_plan(sweep: Sweep, ratio: float | None = None) -> None:
     sweep.machines.check()
     rehearse_what_is_missing(sweep)
     record, states = sweep.planned
@@ -60,6 +63,12 @@ def show_plan(sweep: Sweep) -> None:
         rows.append((arm, len(own), f"{horizon:,}", *counts))
     header = ("arm", "runs", "horizon", "done", "started", "new", *["taken over"] * bool(taken))
     out.print(table(header, rows))
+    if missing and isinstance(so_far := counted(sweep.folder, record), CountedRecord):
+        out.print(
+            f"\nUntil decided, with looks at {listing(so_far.standing.looks)} seeds. The figures "
+            "here are for all of them, which is the most that it can take.",
+            soft_wrap=True,
+        )
     if notes := sweep.outlook.notes:
         out.print("\n" + "\n".join(notes), soft_wrap=True)
     if record.follow_ups:
@@ -90,6 +99,9 @@ def show_plan(sweep: Sweep) -> None:
             )
         if sweep.memory.most:
             out.print(_memory_needed(sweep), soft_wrap=True)
+    if len(record.arms) > 1 or ratio:
+        advice = seed_advice(record, sweep.folder.states(record), ratio or SAME_TIMING[0])
+        out.print("".join(f"\n{line}" for line in advice), soft_wrap=True)
 
 
 def _ways(sweep: Sweep, missing: list[RunState]) -> Iterator[str]:

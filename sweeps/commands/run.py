@@ -142,6 +142,7 @@ def run_sweep(sweep: Sweep) -> int:
         tell(
             f"{count(len(unfinished), 'run')} did not finish, of which {len(crashed)} crashed. "
             + (f"See {crash_file}. " if crash_file else "")
+            + "A look needs every seed, so their arms stay undecided. " * sweep.asked.until_decided
             + "The same command tries them again."
         )
     if lacking:

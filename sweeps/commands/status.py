@@ -7,6 +7,7 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from groksweep.analysis.words import count
+from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups, problems
 from groksweep.cluster.storage.lock import holder
 from groksweep.cluster.storage.restart import restart_of
@@ -30,7 +31,7 @@ def _show_all(results: Path) -> None:
     out, studies, unreadable = console(), [], []
     for folder in StudyFolder.all_in(results):
         try:
-            record = folder.read()
+            record = counted(folder)
         except InputError as error:
             unreadable.append(str(error))
         else:
@@ -51,7 +52,7 @@ def _show_all(results: Path) -> None:
 
 
 def _show_one(folder: StudyFolder) -> None:
-    record = folder.read()
+    record = counted(folder)
     states = folder.states(record)
     driver, lacking = holder(folder.path), problems(due_follow_ups(folder, record, states))
     done = sum(map(_is_done, states))

@@ -37,7 +37,12 @@ def tune_study(study: str, trials: int | None, objective: str | None, options: O
             "A search's candidates depend on each other, so it cannot be corrected. Begin another "
             "with `groksweep tune` and a new --name."
         )
-    found = find_study(study)
+    if options.until_decided:
+        raise InputError(
+            "A search confirms its winners on a fixed number of seeds. For --until-decided, write "
+            "their settings into a study, and use `groksweep run`."
+        )
+    found = replace(find_study(study), until_decided=False)
     if found.train and found.search and found.search.horizon is USUAL_HORIZON:
         found = replace(found, search=replace(found.search, horizon=found.horizon))
     search = _search_of(found, trials, objective, quick=options.quick)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from groksweep.cluster.errors import SweepError
+from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.lock import holder
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.tracking.client import ARTIFACTS, DATABASE, client_for, local_store
@@ -61,7 +62,7 @@ def _serve(folders: list[StudyFolder], listener: socket.socket) -> None:
 def _catch_up(folder: StudyFolder, site: str) -> list[str]:
     """Return what to say beneath the study's link."""
     try:
-        record = folder.read()
+        record = counted(folder)
     except InputError as error:
         tell(f"Warning: {error}")
         return []

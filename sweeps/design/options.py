@@ -75,6 +75,10 @@ class Options:
     ] = None
     quick: Annotated[bool, Option(None, "A few minutes' preset, as STUDY-quick.")] = False
     seeds: Annotated[Count | None, Option("N", "Use the first N seeds.")] = None
+    until_decided: Annotated[
+        bool,
+        Option(None, "Add seeds until each arm is sooner, later or the same. --seeds is the most."),
+    ] = False
     epochs: Annotated[Count | None, Option("N", "The horizon, in epochs.")] = None
     steps: Annotated[Count | None, Option("N", "The horizon, in steps.")] = None
     arms: Annotated[Sequence[str] | None, Option("A,B", "Use only these arms.", read=_arms)] = None

@@ -10,7 +10,8 @@ from groksweep.cluster.follow_ups.gcs import GCS
 from groksweep.cluster.follow_ups.stored import record_of
 from groksweep.cluster.machines.version import installed_version
 from groksweep.cluster.storage.arm_code import arm_record
-from groksweep.cluster.storage.horizons import rounded_up
+from groksweep.cluster.storage.deciding import comparisons
+from groksweep.cluster.storage.horizons import is_timed, rounded_up
 from groksweep.cluster.storage.record import ForkRecord, RunRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import DamagedStudyError, StudyFolder
 from groksweep.sweeps.corpus.preparation import SOURCES, hashed_base, prepared
@@ -75,8 +76,12 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
         if name not in by_name:
             raise unknown("arm", name, by_name)
     chosen = study.with_parents(options.arms or by_name)
-    refuse_too_many(len(chosen), options.seeds or len(study.seeds))
-    seeds = _first_seeds(study.seeds, options.seeds or len(study.seeds))
+    # A folder keeps its rule: without it, the seeds that were not needed would all be due.
+    goes_on = stored is not None and stored.until_decided
+    until_decided = options.until_decided or goes_on or (study.until_decided and not options.quick)
+    most = options.seeds or max(len(study.seeds), len(stored.seeds) if stored and goes_on else 0)
+    refuse_too_many(len(chosen), most)
+    seeds = _first_seeds(study.seeds, most)
 
     settings = study.arm_settings(options.arms)
     changes = {_meant(key, settings): value for key, value in changes.items()}
@@ -125,8 +130,29 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
         runs=runs,
         follow_ups={name: record_of(one, first) for name, one in follow_ups.items()},
         mediator=study.mediator,
+        until_decided=until_decided,
     )
+    if until_decided and not goes_on:
+        _check_decidable(record)
     return Request(folder_name, record, settings, follow_ups, gcs is not False, lineages)
+
+
+def _check_decidable(record: StudyRecord) -> None:
+    from groksweep.analysis.inference.permutation import seeds_needed
+    from groksweep.analysis.inference.sequential import FIRST_LOOK
+
+    if not all(map(is_timed, record.arms.values())):
+        raise InputError("--until-decided compares times, so every arm needs an event to time.")
+    if not (compared := comparisons(record)):
+        raise InputError(
+            f"--until-decided compares arms with the control, {record.control!r}. Ask for that "
+            "and at least one other."
+        )
+    if len(record.seeds) < (fewest := max(FIRST_LOOK, seeds_needed(len(compared)))):
+        raise InputError(
+            f"With --until-decided, the seeds are the most that an arm may use, and "
+            f"{len(record.seeds)} are too few: the first look takes {fewest}. Try --seeds 40."
+        )
 
 
 def _trained(folder: StudyFolder, *, may_be_damaged: bool) -> StudyRecord | None:

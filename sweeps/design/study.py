@@ -93,6 +93,8 @@ class Study(Checked):
     control: str | None = None
     """The arm that the others are compared with; by default the first."""
     seeds: Sequence[int] = range(5)
+    until_decided: bool = False
+    """Add seeds until each arm is sooner, later or the same. `seeds` are then the most."""
     horizon: Epochs | Steps = field(default_factory=lambda: Epochs(300))
     min_epochs: _Age = SAME_AGE_EPOCH
     """A run that has grokked trains on to this age, so that κ is compared at the same age."""

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from groksweep.analysis.words import count
+from groksweep.cluster.storage.deciding import CountedRecord
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import problems
 from groksweep.cluster.storage.record import ArmRecord, StudyRecord
@@ -85,6 +86,8 @@ def built_files(
         forks=record.forks,
         corrections=list(_corrections(folder, record)),
         invocations=list(map(asdict, record.invocations)),
+        standing=record.standing if isinstance(record, CountedRecord) else None,
+        finished_with=record.finished_with,
         never_logged=never_logged(folder, states),
         mediator=record.mediator,
         cut_short=cut_short,

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from groksweep.cluster.storage.deciding import CountedRecord
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.cluster.storage.tables import histories
@@ -24,6 +25,8 @@ def with_event(record: StudyRecord, event: Event) -> StudyRecord:
         replace(run, stop=replace(run.stop, min_epochs=0, epochs_after_grok=0))
         for run in record.runs
     ]
+    if isinstance(record, CountedRecord):  # its verdicts are on the study's own event
+        record = replace(record, standing=replace(record.standing, decisions={}))
     return replace(record, arms=arms, runs=runs)
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from groksweep.analysis.errors import DataError
 from groksweep.cluster.errors import cannot_write
 from groksweep.cluster.storage.atomic import write_if_changed
+from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups
 from groksweep.cluster.storage.record import StudyRecord
@@ -32,7 +33,7 @@ def write_own_sections(
 
     They are called every time, so no edit of them, or of anything they use, goes unseen.
     """
-    record = folder.read()
+    record = counted(folder)
     own = [name for name in record.analyses if name not in BUILT_IN]
     made = {name: _made(functions[name], folder, settings) for name in own if name in functions}
     try:

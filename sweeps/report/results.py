@@ -11,6 +11,7 @@ from groksweep.analysis.report.results import runs_frame
 from groksweep.analysis.words import count
 from groksweep.cluster.follow_ups.snapshots import Snapshot
 from groksweep.cluster.follow_ups.stored import stored_architecture, stored_loop, stored_snapshot
+from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups, measured_rows
 from groksweep.cluster.storage.job_folder import lasting
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
@@ -35,7 +36,7 @@ class Results:
     def __init__(self, folder: StudyFolder, own: Mapping[str, RunSettings]) -> None:
         self.path = folder.path
         self._folder, self._own = folder.live(), own
-        self._record = folder.read()
+        self._record = counted(folder)
         self._states = folder.states(self._record)
         self.runs = runs_frame(runs_table(self._record, self._states))
 

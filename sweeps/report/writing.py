@@ -10,6 +10,7 @@ from typing import Any
 
 from groksweep.cluster.errors import cannot_write
 from groksweep.cluster.storage.atomic import write_if_changed
+from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups, problems, write_tables
 from groksweep.cluster.storage.record import StudyRecord
@@ -29,7 +30,7 @@ def report_on(folder: StudyFolder, *, rebuild: bool) -> None:
 
 def report_on_event(folder: StudyFolder, event: Event) -> None:
     """It goes into a folder of its own, so that the study's report stays that of its events."""
-    stored = folder.read()
+    stored = counted(folder)
     if not stored.kind.can_grok or stored.search:
         raise InputError(
             f"The report of {folder.name!r} compares no times. In Python, ask "
@@ -73,7 +74,7 @@ def current_report(
     if_unwritable: Callable[[dict[str, Any]], object] = lambda document: None,
 ) -> tuple[dict[str, Any], list[RunState]]:
     """Without `rebuild`, a report that is current is only read."""
-    record = folder.read()
+    record = counted(folder)
     states = folder.states(record)
     due = due_follow_ups(folder, record, states)
     digest, document = _digest(folder, record, states, due), _stored(folder.path)

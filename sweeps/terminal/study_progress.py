@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from statistics import median
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from rich.console import Group
 from rich.live import Live
@@ -19,6 +19,9 @@ from groksweep.cluster.storage.study_folder import RunState, by_arm
 from groksweep.sweeps.terminal.output import console, duration, table
 from groksweep.trainables.kinds import CLASSIFICATION, Kind
 from groksweep.trainables.progress import Outcome, Progress
+
+if TYPE_CHECKING:
+    from groksweep.analysis.survival.until_decided import Standing
 
 _LINE_SECONDS = 10.0
 _REDRAW_SECONDS = 1.0
@@ -35,6 +38,8 @@ class Display:
         self._running: dict[str, Progress] = {}
         self._behind: dict[str, Progress] = {}
         """Of the runs that train again what they have stored."""
+        self._needless: set[str] = set()
+        self._decided: set[str] = set()
         self._follow_up_tasks = 0
         self._device = "CPU"
         self._has_slots = True
@@ -76,12 +81,27 @@ class Display:
         if self._console.is_terminal:
             self._live.start()
 
+    def looked(self, standing: "Standing", needless: list[str]) -> None:
+        """Tune's thread calls this."""
+        self._needless = self._needless | set(needless)
+        for arm, one in standing.decisions.items():
+            if arm not in self._decided:
+                self.notice(f"{arm} against {one.against}, after {one.seeds} seeds: {one.verdict}.")
+        self._decided.update(standing.decisions)
+        if standing.next_look:
+            self.notice(
+                f"Until decided: the next look is at {standing.next_look} seeds, of at most "
+                f"{standing.looks[-1]}. The counts and the time left are for all of those."
+            )
+
     def update(self, news: News) -> None:
-        self._states |= news.changed
+        states = (self._states | news.changed).items()
+        self._states = {run_id: state for run_id, state in states if run_id not in self._needless}
         for run_id, state in news.changed.items():
             if state.outcome.finished:
                 self._behind.pop(run_id, None)
-        self._running, self._follow_up_tasks = news.running, news.follow_up_tasks
+        self._running = {key: one for key, one in news.running.items() if key in self._states}
+        self._follow_up_tasks = news.follow_up_tasks
         for notice in news.notices:
             self.notice(notice)
         self._note_slots(news.slots != 0)

@@ -207,7 +207,7 @@ class Settings(Checked, RunSettings):
     def snapshot_bytes(self) -> int:
         return self._layout.dtype.itemsize * self.parameter_count
 
-    @property
+    @cached_property
     def steps_per_epoch(self) -> int:
         return math.ceil(self.task.train_size / self.batch_size)
 

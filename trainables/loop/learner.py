@@ -56,7 +56,6 @@ class Learner:
         """The step at which its hooks have no state yet."""
         self.scoring = settings.scoring
         self._lr = settings.lr
-        self._steps_per_epoch = settings.steps_per_epoch
         with self._own_code("build"):
             self.network = settings.model.network(settings.task, seed, device)
         initial = self.network.initial_weights(settings.task.vocabulary, seed)
@@ -161,7 +160,7 @@ class Learner:
         settings = self.settings
         for name, tensors in arguments.items():
             state, stream = self.hook_state[state_name(hook, name)], stream_name(hook, name, piece)
-            facts = self._steps_per_epoch, settings.matrices.get(name)
+            facts = settings.steps_per_epoch, settings.matrices.get(name)
             context = Context(name, self.steps, state, self.seed, stream, *facts)
             context.lr, context.weight_decay = self._lr, settings.weight_decay
             context.betas, context.eps = settings.betas, settings.eps

@@ -215,7 +215,9 @@ class Fused:
         return [self.parameters, *self._untrained.values(), *moments, *kept]
 
     def _state_of(self, learner: Learner) -> list[Tensor]:
-        state = [learner.parameters, *learner.network.untrained_state().values()]
+        state = [learner.parameters]
+        if self._untrained:  # walking a module costs a small model a fifth of its step
+            state += learner.network.untrained_state().values()
         if self._way.shares == "pass":
             return state
         moments = learner.optimizer.flat_state() if isinstance(learner.optimizer, AdamW) else ()

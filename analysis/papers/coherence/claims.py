@@ -1,13 +1,18 @@
-"""A claim is a rule applied to each seed's runs. This module turns the readings into verdicts."""
+"""A claim is a rule applied to each seed's runs. This module says in how many it holds."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from scipy import stats
+
+from groksweep.analysis.inference.estimate import Estimate
+from groksweep.analysis.report.blocks.cells import Percent
 from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.coherence.runs import MOVE_RULE, ScoredRun
+from groksweep.analysis.words import count
 
-HOLDS, FAILS, UNKNOWN = "holds", "does not hold", "cannot tell"
+SEEN, NOT_SEEN, UNKNOWN = "seen in this seed", "not seen in this seed", "cannot tell"
 
 
 class Reading(NamedTuple):
@@ -33,73 +38,101 @@ class Verdict:
     readings: dict[int, Reading]
     """By seed."""
 
+    def seeds(self, holds: bool | None) -> list[int]:
+        return [seed for seed, reading in self.readings.items() if reading.holds is holds]
+
     @property
-    def tally(self) -> tuple[int, int]:
-        """In how many seeds the claim holds, and in how many it does not."""
-        said = [reading.holds for reading in self.readings.values()]
-        return said.count(True), said.count(False)
+    def share(self) -> Estimate | None:
+        """Of the seeds that can tell, with Clopper and Pearson's interval. One gives none."""
+        held, failed = len(self.seeds(True)), len(self.seeds(False))
+        if len(self.readings) < 2 or not held + failed:
+            return None
+        test = stats.binomtest(held, held + failed)
+        return Estimate(test.statistic, *map(float, test.proportion_ci()))
 
     @property
     def outcome(self) -> str:
-        """Decided if more than half of the seeds agree, and none says the opposite."""
-        held, failed = self.tally
-        if (held and failed) or 2 * (held + failed) <= len(self.readings):
+        held, failed, unknown = (len(self.seeds(holds)) for holds in (True, False, None))
+        if not held + failed:
             return UNKNOWN
-        return HOLDS if held else FAILS
-
-    def row(self) -> tuple[str, str, str, str]:
-        if not self.readings:
-            return self.claim, self.paper, "an arm has no scored run", self.outcome
-        seed, first = next(iter(self.readings.items()))
         if len(self.readings) == 1:
-            return self.claim, self.paper, first.numbers, self.outcome
-        tally = "{} for, {} against, of {}".format(*self.tally, len(self.readings))
-        return self.claim, self.paper, f"seed {seed}: {first.numbers}", f"{self.outcome} ({tally})"
+            return SEEN if held else NOT_SEEN
+        others = f"; {unknown} cannot tell" * bool(unknown)
+        return f"holds in {held} of {count(held + failed, 'seed')}{others}"
+
+    @property
+    def evidence(self) -> str:
+        """Of several seeds, the first for it and the first against."""
+        if len(self.readings) < 2:
+            return next((one.numbers for one in self.readings.values()), "an arm has no scored run")
+        shown = [*self.seeds(True)[:1], *self.seeds(False)[:1]] or self.seeds(None)[:1]
+        return ". ".join(f"Seed {seed}: {self.readings[seed].numbers}" for seed in shown)
 
 
 def judge(rule: Rule, paper: str, *arms: Sequence[ScoredRun], about: str = "") -> Verdict:
     """Apply `rule` to every seed that all of `arms` have."""
     by_seed = [{run.seed: run for run in runs} for runs in arms]
     seeds = sorted(set.intersection(*map(set, by_seed)))
-    readings = {seed: rule.check(*(runs[seed] for runs in by_seed)) for seed in seeds}
+    found = {seed: rule.check(*(runs[seed] for runs in by_seed)) for seed in seeds}
+    readings = {  # a rule may answer with NumPy's bool
+        seed: Reading(None if holds is None else bool(holds), numbers)
+        for seed, (holds, numbers) in found.items()
+    }
     return Verdict(f"{rule.name} ({about})" if about else rule.name, paper, rule, readings)
 
 
 def add_verdicts(section: Section, name: str, subject: str, verdicts: Sequence[Verdict]) -> None:
     """Add the table of claims with its rules, their finding, and the numbers under `name`."""
     several = any(len(verdict.readings) > 1 for verdict in verdicts)
+    rows = [
+        (one.claim, one.paper, one.evidence, one.outcome, *[Percent(one.share)] * several)
+        for one in verdicts
+    ]
     section.blocks.append(
         Table(
             "The paper's claims",
-            ("claim", "paper", "here", "verdict"),
-            [verdict.row() for verdict in verdicts],
+            ("claim", "paper", "here", "verdict", *["share of seeds"] * several),
+            rows,
             "The paper states its claims in words; the rules below are ours. Three numbers in a "
             f"row are the overall, attention and MLP flows. {MOVE_RULE} "
             + (
-                "A verdict needs more than half of the seeds, and none against it."
+                "Shown are the first seed for a claim and the first against it. A share has its "
+                "exact 95% interval."
                 if several
-                else "Each verdict rests on one seed and one sample of N pairs. Another of either "
-                "can turn a verdict that hangs on a point or two of GCS."
+                else "This describes one seed and one sample of N pairs, and is no verdict on the "
+                "claims. Add seeds with --seeds."
             ),
         )
     )
     section.note(f"{verdict.rule.name}: {verdict.rule.wording}" for verdict in verdicts)
-    claims = {
-        outcome: [verdict.claim for verdict in verdicts if verdict.outcome == outcome]
-        for outcome in (HOLDS, FAILS, UNKNOWN)
-    }
-    failed = f" Not borne out: {'; '.join(claims[FAILS])}." * bool(claims[FAILS])
-    undecided = f" The data cannot tell on {len(claims[UNKNOWN])}." * bool(claims[UNKNOWN])
-    section.findings.append(
-        f"{'The runs bear' if several else 'One seed bears'} out {len(claims[HOLDS])} of the "
-        f"paper's {len(verdicts)} claims on {subject}.{undecided}{failed}"
-    )
+    section.findings.append(_finding(subject, verdicts, several=several))
     section.numbers[name] = [
         {
             "claim": verdict.claim,
             "paper": verdict.paper,
             "verdict": verdict.outcome,
+            "share": verdict.share,
             "seeds": {seed: reading._asdict() for seed, reading in verdict.readings.items()},
         }
         for verdict in verdicts
     ]
+
+
+def _finding(subject: str, verdicts: Sequence[Verdict], *, several: bool) -> str:
+    told = [one for one in verdicts if one.outcome != UNKNOWN]
+    always = [one for one in told if not one.seeds(False)]
+    never = "; ".join(one.claim for one in told if not one.seeds(True))
+    some = "; ".join(
+        f"{one.claim}, {len(one.seeds(True))} of {len(one.seeds(True) + one.seeds(False))}"
+        for one in told
+        if one.seeds(True) and one.seeds(False)
+    )
+    claims = f"{len(always)} of the paper's {len(verdicts)} claims on {subject}"
+    unknown = f" The data cannot tell on {len(verdicts) - len(told)}." * (len(told) < len(verdicts))
+    if not several:
+        return f"This one seed shows {claims}.{unknown}" + f" Not seen: {never}." * bool(never)
+    return (
+        f"Every seed that can tell shows {claims}.{unknown}"
+        + f" Only some seeds show: {some}." * bool(some)
+        + f" No seed shows: {never}." * bool(never)
+    )

@@ -125,7 +125,9 @@ def arms_picture(runs: Sequence[ScoredRun]) -> Picture:
             curves = [run.last.gcs[flow] - run.last.identity for run in own]
             lines = [curve.reset_index().to_numpy() for curve in curves]
             plot.add_collection(LineCollection(lines, colors=colour, linewidths=0.5, alpha=0.35))
-            plot.plot(pd.concat(curves, axis=1).dropna().median(axis=1), color=colour, zorder=3)
+            spread = pd.concat(curves, axis=1).dropna().T.quantile([0.25, 0.5, 0.75]).T
+            plot.fill_between(spread.index, spread[0.25], spread[0.75], fc=colour, alpha=0.2)
+            plot.plot(spread[0.5], color=colour, zorder=3)
             values += [curve.to_numpy() for curve in curves]
         floors.append(float(np.median([run.last.random - run.last.identity for run in own])))
         draw_baselines(plot, 0, floors[-1])
@@ -141,8 +143,8 @@ def arms_picture(runs: Sequence[ScoredRun]) -> Picture:
         figure,
         "gcs_by_arm",
         "The last layer's GCS, less the identity map's score on the same run's geometry. Thin "
-        f"lines are runs (up to {_RUNS_DRAWN} per arm). A thick line is their median, drawn only "
-        f"while all of them are training. {BASELINES}{omitted}",
+        f"lines are runs (up to {_RUNS_DRAWN} per arm). A thick line is their median and a band "
+        f"their middle half, while all of them are training. {BASELINES}{omitted}",
     )
 
 

@@ -76,14 +76,14 @@ def coherence_section(
         )
     )
     section.note([*results.coherence.problems, *_cautions(results, runs)])
+    if len(runs) > 1:
+        section.blocks.append(arms_picture(runs))
     opening = f"Accuracy and loss over the GCS of the last layer's three flows in {first.name}"
     section.blocks.append(
         dynamics_picture({first.name: first}, "gcs", f"{opening} (the paper's Figure 2).")
     )
     if len(first.layers) > 1 and draws_layers:
         section.blocks.append(layers_picture(first, "gcs_layers", f"GCS by layer in {first.name}."))
-    if len(runs) > 1:
-        section.blocks.append(arms_picture(runs))
     section.blocks += [_phases_table(arms), _turning_table(arms), _levels_table(arms)]
     if len(runs) > len(arms) and not results.provisional:
         _add_differences(section, runs, results.control)

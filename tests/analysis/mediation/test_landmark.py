@@ -134,12 +134,13 @@ def test_one_early_run_in_ten_is_left_out_and_two_refuse_the_arm():
     assert says(result, "1 run that had grokked by the landmark: 1 seed 0")
 
 
-def test_an_arm_that_never_groks_keeps_its_observed_total():
+def test_an_arm_that_never_groks_is_not_split_and_moves_no_other_figure():
     runs = noiseless()
     runs.loc[runs["arm"] == "2", ["time", "event"]] = 5000, 0
-    result, base = mediate(runs), runs.loc[runs["arm"] == "0", "time"]
-    assert result.arms["2"].total.value == pytest.approx(5000 - base.mean())
-    assert says(result, "No run grokked by τ in 2")
+    result = mediate(runs)
+    assert list(result.refused) == ["2"]
+    assert says(result, "2 (no run grokked by τ")
+    assert result.overall == mediate(runs[runs["arm"] != "2"]).overall
 
 
 def test_without_seeds_runs_are_resampled():

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from groksweep.analysis import papers
 from groksweep.analysis.papers.coherence import rules
-from groksweep.analysis.papers.coherence.claims import judge
+from groksweep.analysis.papers.coherence.claims import SEEN, judge
 from groksweep.analysis.report import build
 from groksweep.analysis.report.coherence.canvas import broken_axis
 from groksweep.analysis.report.coherence.runs import scored_runs
@@ -158,7 +158,7 @@ def test_a_run_shaped_as_the_paper_describes_meets_every_claim():
     }
     files = build.report_files(study({"relu": run(variants=variants)}, ["paper_coherence"]), "")
     document = json.loads(files["report.json"])
-    assert set(verdicts(document, "paper_coherence").values()) == {"holds"}
+    assert set(verdicts(document, "paper_coherence").values()) == {SEEN}
     assert table(document, "Phases")["relu"] == ["1", "400", "10,000", "11,000"]
     assert table(document, "Turning points")["relu"] == [
         *("80.0 at 0", "57.0 at 400", "75.0 at 10,000", "65.0 at 13,000", "77.0 at 20,000")
@@ -236,26 +236,35 @@ def test_a_run_that_did_not_grok_is_later_only_if_it_trained_as_long(first, seco
 @pytest.mark.parametrize(
     ("changes", "outcome"),
     [
-        ([{}, {}, {"transition": None}], "holds"),
-        ([{}, {}, {"layers": [SWAPPED]}], "cannot tell"),
-        ([{}, {"transition": None}, {"transition": None}], "cannot tell"),
-        ([{"layers": [SWAPPED]}] * 2, "does not hold"),
+        ([{}, {}, {"transition": None}], "holds in 2 of 2 seeds; 1 cannot tell"),
+        ([{}, {}, {"layers": [SWAPPED]}], "holds in 2 of 3 seeds"),
+        ([{"transition": None}] * 2, "cannot tell"),
+        ([{"layers": [SWAPPED]}] * 2, "holds in 0 of 2 seeds"),
+        ([{}], "seen in this seed"),
     ],
 )
-def test_a_verdict_needs_most_seeds_and_none_against(changes, outcome):
+def test_a_verdict_is_a_share_of_seeds_and_one_seed_only_describes(changes, outcome):
     runs = scored_runs(study({"relu": [run(seed=n, **x) for n, x in enumerate(changes)]}))
     assert judge(rules.attention_leads, "", runs).outcome == outcome
+
+
+def test_a_share_of_seeds_has_its_exact_interval(report):
+    runs = [run(seed=n, layers=[SWAPPED if n == 1 else {}]) for n in range(5)]
+    document = report(study({"relu": runs}, ["paper_coherence"]))
+    *_, verdict, share = table(document, "The paper's claims")["Attention leads the rise"]
+    assert (verdict, share) == ("holds in 4 of 5 seeds", "80% [28%, 99%]")  # R's binom.test(4, 5)
+    assert any("Attention leads the rise, 4 of 5" in line for line in document["findings"])
 
 
 def test_arms_are_known_by_their_settings_and_a_missing_one_cannot_tell(report):
     arms = {"a": run(activation="silu", p=71), "b": run(12_000, p=71)}
     document = report(study(arms, ["paper_activations"]))
     found = verdicts(document, "paper_activations")
-    assert found["Groks sooner (ReLU than SiLU)"] == "does not hold"
+    assert found["Groks sooner (ReLU than SiLU)"] == "not seen in this seed"
     assert found["Groks sooner (ReLU than GeLU)"] == found["Three phases (GeLU)"] == "cannot tell"
     assert table(document, "Table 3")["SiLU"][:2] == ["4.5 ± 0.7", "7.6 ± 1.7"]
     assert "p is 71, not 113" in notes(document)
-    assert any("Not borne out: Groks sooner (ReLU than SiLU)." in f for f in document["findings"])
+    assert any("Not seen: Groks sooner (ReLU than SiLU)." in f for f in document["findings"])
 
 
 def test_the_mlp_should_dip_only_for_subtraction_and_division(report):
@@ -264,7 +273,7 @@ def test_the_mlp_should_dip_only_for_subtraction_and_division(report):
         for name in ("add", "subtract", "multiply", "divide")
     }
     found = verdicts(report(study(arms, ["paper_operations"])), "paper_operations")
-    assert [claim for claim, verdict in found.items() if verdict != "holds"] == [
+    assert [claim for claim, verdict in found.items() if verdict != SEEN] == [
         "MLP does not dip in phase III (a × b)",
         "MLP dips in phase III (a ÷ b)",
     ]
@@ -278,7 +287,7 @@ def test_depth_is_tabled_by_layer_and_a_flat_geometry_is_warned_of(report):
     }
     document = report(study(arms, ["paper_depth"]))
     found = verdicts(document, "paper_depth")
-    assert [claim for claim, verdict in found.items() if verdict != "holds"] == [
+    assert [claim for claim, verdict in found.items() if verdict != SEEN] == [
         "Last layer lower with depth (depth 1, 2, 3)",
         "Attention moves (layer 1 of 2)",
     ]
@@ -299,7 +308,7 @@ def test_a_final_model_in_a_spike_is_named(report):
 def test_the_overfit_signature_is_found(report):
     arms = {"relu": run(), "few": run(None, layers=[STATIC], activation="selu", train_fraction=0.1)}
     document = report(study(arms, ["paper_overfit"]))
-    assert set(verdicts(document, "paper_overfit").values()) == {"holds"}
+    assert set(verdicts(document, "paper_overfit").values()) == {SEEN}
     assert table(document, "Phases")["few"] == ["1", "400", "not reached", "not reached"]
     assert table(document, "Turning points")["few"][1:4] == ["not found"] * 3
     assert "had not grokked: few seed 0." in notes(document)
@@ -360,7 +369,7 @@ CONSTANT = {flow: {0: 0, END: 0} for flow in AS_DESCRIBED}
 def test_hard_runs_give_sentences_and_no_nan(report, made):
     document = report(study({"only": made}, BESIDE))
     assert "nan" not in json.dumps(document["sections"])
-    assert verdicts(document, "paper_coherence")["Rise in phase II"] != "holds"
+    assert verdicts(document, "paper_coherence")["Rise in phase II"] != SEEN
 
 
 def test_the_random_line_does_not_flatten_the_curves():

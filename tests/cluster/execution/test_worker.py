@@ -100,7 +100,7 @@ def test_a_run_that_takes_its_process_down_does_not_crash_its_neighbours(tmp_pat
     assert crashed == ["diverging seed 0"]
 
 
-def test_a_users_regularizer_trains_alone_whatever_the_width(tmp_path):
+def test_a_regularizer_that_cannot_be_fused_gives_the_history_of_runs_alone(tmp_path):
     study = tiny_study(Arm("own", regularizer=Restless()))
     with open_store(tmp_path / "packed", study) as (store, folder, record):
         finish(worker_on(store, record))

@@ -59,6 +59,7 @@ def test_defaults_are_those_of_the_first_release():
         "loss": "cross_entropy",
         "accuracy": "auto",
         "label_noise": 0,
+        "tf32": False,
         "init_scale": 1,
         "eps": 1e-8,
         "warmup_steps": 0,

@@ -61,6 +61,17 @@ def test_bfloat16_rounds_the_products_but_not_the_weights_or_the_loss():
     assert 1e-4 < (rounded - exact).norm() / exact.norm() < 0.1
 
 
+def test_without_the_instructions_bfloat16_rounds_as_torch_does(monkeypatch):
+    settings = Settings().changed({"precision": "bfloat16", "p": 23, "width": 32, "mlp_width": 64})
+    found = {}
+    for is_native in (True, False):
+        monkeypatch.setattr(products, "multiplies_bfloat16", lambda _, it=is_native: it)
+        found[is_native] = gradients(settings)[1]
+    exact = gradients(settings.changed({"precision": "float32"}))[1]
+    # Only the order of the sums differs, which now and then tips a rounding.
+    assert (found[False] - found[True]).norm() < 0.3 * (exact - found[True]).norm()
+
+
 def test_an_evaluation_which_folds_scores_as_the_plain_pass_does():
     settings = Settings().changed({"precision": "float64", "init_std": 0.1})
     learner, examples = Learner(settings, 0, CPU), settings.task.examples()

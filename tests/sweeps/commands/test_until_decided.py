@@ -1,0 +1,158 @@
+"""A study that adds seeds until it is decided, on a loop whose times are drawn from its seed."""
+
+import json
+import random
+import runpy
+import signal
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+import groksweep
+from groksweep import Arm, Fork, InputError
+from groksweep.cluster.execution.schedule import Schedule
+from groksweep.cluster.execution.store import Order
+from groksweep.cluster.storage.deciding import counted
+from groksweep.cluster.tracking.client import local_store
+from groksweep.sweeps.commands.plan import show_plan
+from groksweep.sweeps.commands.run import make_sweep
+from groksweep.sweeps.design.options import Options
+from groksweep.sweeps.report.writing import current_report
+from tests.processes import Command, run
+from tests.sweeping import swept
+from tests.tiny import mlflow_contents, open_store, request_for, work
+
+FILE = """import random
+from groksweep import Above, Arm, Steps, Study
+
+def train(run, pace=1.0, noise=0.02):
+    due = 20 * random.Random(run.seed).uniform(0.8, 1.2)
+    luck = random.Random(f"{run.seed} {noise}").lognormvariate(0, noise)
+    for step in run.steps():
+        run.log(done=(step + 1) * pace * luck / due)
+
+STUDY = Study(
+    name="race", train=train, events={"done": Above("done", 1)}, horizon=Steps(100), kappa=False,
+    arms=[Arm("usual"), Arm("quick", pace=2.0), Arm("close", pace=1.2, noise=0.25)], min_epochs=0,
+)
+"""
+DECIDED = {"until_decided": True, "seeds": 30}
+
+
+@pytest.fixture
+def study(tmp_path):
+    (tmp_path / "race.py").write_text(FILE)
+    return runpy.run_path(str(tmp_path / "race.py"))["STUDY"]
+
+
+@pytest.fixture
+def report(monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
+    return lambda folder: current_report(folder, rebuild=True)[0]
+
+
+def scheduled(results, study, workers, seed):
+    """Be Tune, with runs that end in any order. Return the folder, and the most idle workers."""
+    rng, idle, dropped = random.Random(seed), 0, []
+    with open_store(results, study, **DECIDED) as (store, folder, record):
+        runs = sorted(record.runs, key=lambda run: run.seed)
+        orders = [Order(run, record.arms[run.arm], None) for run in runs]
+
+        def on_look(standing, needless):
+            store.drop(needless)
+            dropped.extend(needless)
+
+        schedule = Schedule(folder, record, orders, {}, on_look)
+        waiting, training = schedule.due(()), []
+        while waiting or training:
+            while waiting and len(training) < workers:
+                training.append(waiting.pop(0).run)
+            if schedule.standing.next_look == schedule.standing.looks[0]:
+                idle = max(idle, workers - len(training))
+            work(store, ended := training.pop(rng.randrange(len(training))))
+            waiting += schedule.due([ended.run_id])
+    return folder, idle
+
+
+def test_neither_workers_nor_their_order_change_the_runs_that_count(tmp_path, study):
+    (alone, _), (together, idle) = (scheduled(tmp_path / str(n), study, n, n) for n in (1, 4))
+    runs = [groksweep.load("race", dir=one.results).runs for one in (alone, together)]
+    pd.testing.assert_frame_equal(*runs)
+    sizes = runs[0]["arm"].value_counts()
+    assert sizes["quick"] == 10 < sizes["close"] == sizes["usual"] < 30
+    assert idle == 0
+    trained = [sum(bool(s.commit) for s in one.states(one.read())) for one in (alone, together)]
+    assert len(runs[0]) == trained[0] < trained[1]
+
+
+def test_the_report_has_the_rules_verdicts_and_the_folder_keeps_the_rule(tmp_path, study, report):
+    folder, _ = scheduled(tmp_path, study, 1, 0)
+    document, decisions = report(folder), counted(folder).standing.decisions
+    assert not document["provisional"]
+    for arm, contrast in document["numbers"]["time_contrasts"]["arms"].items():
+        assert (contrast["verdict"], contrast["pairs"]) == ("sooner", decisions[arm].seeds)
+        assert contrast["time_ratio"]["high"] == decisions[arm].time_ratio.high
+    assert any("where 30 seeds for every arm are 90" in line for line in document["findings"])
+    assert not any("Seeds were added after" in line for line in document["cautions"])
+    assert not swept(tmp_path, study).needed_ray
+    assert len(pd.read_csv(folder.path / "runs.csv")) == len(counted(folder).runs)
+
+
+def test_seeds_added_after_a_finished_look_are_named(
+    tmp_path, study, report
+):
+    assert report(swept(tmp_path, study, seeds=12).folder)["cautions"] == []
+    folder = swept(tmp_path, study, **DECIDED).folder
+    assert counted(folder).standing.looks[0] == 12
+    assert "after the study had finished with 12." in report(folder)["cautions"][0]
+
+
+def test_a_fork_is_decided_against_its_parent_which_goes_on_with_it(tmp_path, study):
+    fork = Arm("late", fork=Fork("quick", step=9), noise=0.3)
+    folder = swept(tmp_path, replace(study, arms=[*study.arms[:2], fork]), **DECIDED).folder
+    standing = counted(folder).standing
+    assert standing.against == {"quick": "usual", "late": "quick"}
+    assert standing.seeds_of("quick") == standing.seeds_of("late") > standing.seeds_of("usual")
+
+
+def test_plan_and_the_report_say_how_many_seeds_a_ratio_needs(tmp_path, study, report, capsys):
+    study = replace(study, arms=[*study.arms[:2], Arm("close", noise=0.4)])
+
+    def advice(**ratio):
+        show_plan(make_sweep(study, Options(dir=tmp_path, seeds=8)), **ratio)
+        return capsys.readouterr().out
+
+    assert "Once 3 runs of usual have grokked" in advice()
+    document = report(swept(tmp_path, study, seeds=8).folder)
+    blocks = (block for section in document["sections"] for block in section["blocks"])
+    table = next(one for one in blocks if one.get("title") == "What these seeds could have seen")
+    seeds = table["rows"][1][-1]
+    assert f"close: {seeds}, from 8 paired seeds" in advice()
+    assert f"close: {seeds}," not in advice(ratio=0.9)
+    assert any("In close, these seeds would have shown" in line for line in document["findings"])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({}, "5 are too few"), ({"seeds": 30, "arms": ["quick", "close"]}, "Ask for that")],
+)
+def test_what_cannot_be_decided_is_refused(study, options, message):
+    with pytest.raises(InputError, match=message):
+        request_for(study, until_decided=True, **options)
+
+
+@pytest.mark.slow
+def test_a_killed_sweep_ends_with_the_same_runs_in_its_table_and_in_mlflow(tmp_path, study):
+    arguments = "run", "race.py", "--until-decided", "--seeds=30", "--workers=2"
+    with Command(*arguments, cwd=tmp_path) as first:
+        first.wait_until(lambda: "quick against usual, after 10 seeds: sooner" in first.stderr)
+        first.process.send_signal(signal.SIGKILL)
+    run(*arguments, cwd=tmp_path)
+    expected = groksweep.load(
+        "race", dir=scheduled(tmp_path / "alone", study, 1, 0)[0].results
+    ).runs
+    found = pd.read_csv(tmp_path / "results/race/runs.csv")
+    assert found[["arm", "seed", "time"]].equals(expected[["arm", "seed", "time"]])
+    assert len(mlflow_contents(local_store(tmp_path / "results"), "race")) == len(found)
+    assert not json.loads((tmp_path / "results/race/report.json").read_text())["provisional"]
