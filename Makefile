@@ -17,7 +17,7 @@ install: .venv/.installed
 	@touch $@
 
 demo: install
-	$(BIN)/groksweep run comparison --quick
+	$(BIN)/groksweep run demo
 
 test: install
 	$(PYTEST) -m '$(if $(WITH_SLOW),,not slow and )not long'

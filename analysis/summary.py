@@ -1,7 +1,7 @@
 """Every analysis that a table of runs allows, under the table's own column names."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -58,6 +58,8 @@ class TableAnalysis:
     baron_kenny: BaronKenny | None
     landmark: LandmarkMediation | None
     warnings: tuple[Caveat, ...]
+    runs: pd.DataFrame = field(compare=False, repr=False)
+    """Those that have an outcome, with each role under its own name."""
 
     def as_json(self) -> Json:
         """Return the object that `groksweep analyze --json` prints. It holds no NaN or infinity."""
@@ -148,7 +150,8 @@ def analyze_table(
             paths["tau"] = tau or _followed_to(runs, survival.tau, landmark, warnings)
             headline = attempt("Mediation at the landmark", partial(landmark_mediation, **paths))
     unique = tuple(dict.fromkeys(warnings))
-    return TableAnalysis(control, survival, contrasts, pooled, within_arms, paper, headline, unique)
+    parts = contrasts, pooled, within_arms, paper, headline
+    return TableAnalysis(control, survival, *parts, unique, runs)
 
 
 def _canonical(

@@ -1,18 +1,12 @@
 """Assemble a study's report, as the files that go into its folder."""
 
-import base64
-import json
-from importlib import resources
-from typing import Any
-
-import jinja2
-
-from groksweep.analysis.report.blocks.document import Paragraph, Picture, Section, Table, plain
+from groksweep.analysis.report.assembly import Report, numbers_of
+from groksweep.analysis.report.blocks.document import Paragraph, Section, Table, plain
 from groksweep.analysis.report.blocks.latex import latex
-from groksweep.analysis.report.blocks.table_files import table_files
 from groksweep.analysis.report.blocks.wording import number
 from groksweep.analysis.report.cautions import cautions
 from groksweep.analysis.report.coherence.section import coherence_sections
+from groksweep.analysis.report.estimate_tables import summary_table
 from groksweep.analysis.report.figures.canvas import house_style
 from groksweep.analysis.report.further_events import further_event_sections
 from groksweep.analysis.report.kappa import kappa_section
@@ -21,55 +15,55 @@ from groksweep.analysis.report.methods import (
     methods_paragraph,
     provenance_section,
     settings_section,
+    what_was_run,
 )
 from groksweep.analysis.report.overview import overview_sections
 from groksweep.analysis.report.own_measures import own_sections
+from groksweep.analysis.report.page.explorer import explorer_data
 from groksweep.analysis.report.phase_diagram import phase_diagram_sections
 from groksweep.analysis.report.results import Analysis, StudyResults
 from groksweep.analysis.report.search import candidates_csv, search_sections
-from groksweep.analysis.report.timing import timing_section
+from groksweep.analysis.report.timing import curves_section, provisional_table, timing_section
 from groksweep.analysis.words import count
 
-_LONGEST_ESTIMATE = 36
-"""In characters, with its interval. A longer cell is text, and may wrap."""
 
-
-def report_files(results: StudyResults, digest: str) -> dict[str, bytes]:
-    """Return the report's files by their relative path. `digest` identifies what it is made of."""
+def report_of(results: StudyResults) -> Report:
     with house_style():
         sections = [*([] if results.is_search else _sections(results)), *search_sections(results)]
-    all_cautions = [*cautions(results), *(text for s in sections for text in s.cautions)]
-    numbers = {key: plain(value) for s in sections for key, value in s.numbers.items()}
-    tables = [block for s in sections for block in s.blocks if isinstance(block, Table)]
-    methods = methods_paragraph(results, numbers)
-    sections += [settings_section(results), Section("Methods", [Paragraph(methods)])]
-    sections.append(provenance_section(results))
-    files = table_files(tables) | {"tables/methods.tex": f"{latex(methods)}\n".encode()}
+    methods = methods_paragraph(results, numbers_of(sections))
+    files = {"tables/methods.tex": f"{latex(methods)}\n".encode()}
     if results.search is not None:
         files["tables/candidates.csv"] = candidates_csv(results.search)
-    pictures = [block for s in sections for block in s.blocks if isinstance(block, Picture)]
-    files |= {f"figures/{picture.name}.png": picture.png for picture in pictures}
-    files |= {f"figures/{picture.name}.pdf": picture.pdf for picture in pictures}
-    document = {
-        "name": results.name,
-        "description": results.description,
-        "provisional": results.provisional,
-        "outcomes": plain(results.runs["outcome"].value_counts().to_dict()),
-        "cautions": all_cautions,
-        "findings": [
-            *_meaning_of_grokking(results),
-            _outcome_finding(results),
-            *(f for s in sections for f in s.findings),
+    return Report(
+        name=results.name,
+        description=results.description,
+        design=what_was_run(results),
+        findings=[_outcome_finding(results), *(one for s in sections for one in s.findings)],
+        cautions=[*cautions(results), *(text for s in sections for text in s.cautions)],
+        summary=_summary(results, sections),
+        sections=sections,
+        appendix=[
+            settings_section(results),
+            Section("Methods", [Paragraph(methods)]),
+            provenance_section(results),
         ],
-        "sections": [section.as_json() for section in sections if section.blocks],
-        "numbers": numbers,
-        "files": [*files, "report.html"],
-        "digest": digest,
-    }
-    return files | {
-        "report.html": _page(document, pictures).encode(),
-        "report.json": json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False).encode(),
-    }
+        data=explorer_data(results),
+        facts={
+            "provisional": results.provisional,
+            "outcomes": plain(results.runs["outcome"].value_counts().to_dict()),
+        },
+        further_files=files,
+    )
+
+
+def _summary(results: StudyResults, sections: list[Section]) -> Table | None:
+    numbers = {key: value for section in sections for key, value in section.numbers.items()}
+    if "survival" not in numbers or results.one_seed or not results.has_events:
+        return None
+    if results.provisional:
+        return provisional_table(numbers["survival"])
+    contrasts = None if results.is_a_first_look else numbers.get("time_contrasts")
+    return summary_table(numbers["survival"], contrasts, results.time_unit)
 
 
 def _sections(results: StudyResults) -> list[Section]:
@@ -96,12 +90,12 @@ def _grokking_sections(results: StudyResults) -> list[Section]:
     if results.language:
         return []
     kappa = [kappa_section(results)] if results.has_kappa else []
-    return [timing_section(results), *further_event_sections(results), *kappa]
-
-
-def _meaning_of_grokking(results: StudyResults) -> list[str]:
-    own = results.events[results.arms[0]].awaited
-    return [f"To grok is here to have {own[0]}."] if results.event_names else []
+    return [
+        timing_section(results),
+        curves_section(results),
+        *further_event_sections(results),
+        *kappa,
+    ]
 
 
 def _outcome_finding(results: StudyResults) -> str:
@@ -124,21 +118,3 @@ def _outcome_finding(results: StudyResults) -> str:
         phrases |= {"diverged": "diverged", "completed": "completed"}
     parts = [f"{counts[name]} {phrase}" for name, phrase in phrases.items() if name in counts]
     return f"Of {count(len(runs), 'run')}: {', '.join(parts)}."
-
-
-def _page(document: dict[str, Any], pictures: list[Picture]) -> str:
-    template = (
-        resources.files("groksweep.analysis.report")
-        .joinpath("page.html")
-        .read_text(encoding="utf-8")
-    )
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    images = {picture.name: base64.b64encode(picture.png).decode() for picture in pictures}
-    page = environment.from_string(template)
-    return page.render(report=document, images=images, text_columns=_text_columns)
-
-
-def _text_columns(rows: list[list[str]]) -> set[int]:
-    return {
-        column for row in rows for column, cell in enumerate(row) if len(cell) > _LONGEST_ESTIMATE
-    }

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from groksweep.analysis.inference.estimate import Estimate
 from groksweep.analysis.mediation.baron_kenny import BaronKenny
 from groksweep.analysis.mediation.landmark import Effects, LandmarkMediation
-from groksweep.analysis.report.blocks.cells import Cell, Number, P, Percent, Worded
+from groksweep.analysis.report.blocks.cells import Cell, Count, Number, P, Percent, Worded
 from groksweep.analysis.report.blocks.document import Table
 from groksweep.analysis.report.blocks.wording import number
 from groksweep.analysis.survival.contrasts import TimeContrasts
@@ -69,6 +69,25 @@ def contrasts_table(contrasts: TimeContrasts) -> Table:
         "p is corrected for the number of arms. “Same timing” means that the ratio is shown to lie "
         f"within {SAME_TIMING[0]} to {SAME_TIMING[1]}.",
     )
+
+
+def summary_table(survival: Survival, contrasts: TimeContrasts | None, unit: str) -> Table:
+    """The one table of the first screen."""
+
+    def compared(arm: str) -> tuple[Cell, ...]:
+        if contrasts is None:
+            return ()
+        if (one := contrasts.arms.get(arm)) is None:
+            return None, None, "control" * (arm == contrasts.control)
+        against = f" (against {one.against})" * (one.against != contrasts.control)
+        return one.time_ratio, P(one.permutation.holm_p), one.verdict + against
+
+    rows = [
+        (name, Count(arm.events, arm.n), Number(arm.median, missing="not reached"), *compared(name))
+        for name, arm in survival.arms.items()
+    ]
+    tests = ("times as long", "corrected p", "verdict") if contrasts else ()
+    return Table("At a glance", ("arm", "grokked", f"median {unit}", *tests), rows, INTERVALS)
 
 
 def cox_table(title: str, models: Mapping[str, Cox]) -> Table:

@@ -10,17 +10,15 @@ from groksweep.analysis.report.blocks.cells import Cell, P
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
 from groksweep.analysis.report.blocks.wording import (
     cell,
-    clause,
-    p_clause,
     ratio_of,
 )
 from groksweep.analysis.report.figures.curves import history_picture
 from groksweep.analysis.report.results import LOG_KAPPA, StudyResults, median_of
-from groksweep.analysis.report.timing import ONE_BY_ONE
 from groksweep.analysis.runs import leave_out, name_runs
-from groksweep.analysis.survival.contrasts import ColumnContrast, ColumnContrasts, compare_column
+from groksweep.analysis.survival.contrasts import ColumnContrasts, compare_column
 from groksweep.analysis.words import count, listing
 
+_NAMED = 3
 GROUPS = ("embed", "attn", "mlp", "unembed")
 _MEDIANS = "medians by layer group. A median κ gets a 95% interval from six runs up."
 
@@ -65,12 +63,18 @@ def kappa_section(results: StudyResults) -> Section:
         )
     section.note(notes)
     if np.isfinite(results.histories["kappa"]).any():
-        section.blocks.append(history_picture(results, "kappa", "κ"))
+        section.blocks.append(history_picture(results, "kappa"))
     if contrasts and results.is_a_first_look:
         kappas = (f"{arm} {cell(median)}" for arm, median in medians.items())
         section.findings.append(f"Median κ at {age}, as a first look: {listing(kappas)}.")
     elif contrasts:
         section.findings += _findings(contrasts, age)
+    if not collapsed.empty:
+        warning = (
+            f"Matrices have collapsed in {listing(collapsed['arm'].unique())}. κ leaves out their "
+            "vanished singular values, so there even κ = 1 does not mean well conditioned."
+        )
+        section.findings = [f"{one} {warning}" for one in section.findings] or [warning]
     return section
 
 
@@ -111,26 +115,23 @@ def _kappa_table(
 
 
 def _findings(contrasts: ColumnContrasts, age: str) -> list[str]:
-    ranked = sorted(contrasts.arms.items(), key=lambda item: item[1].difference.value)
-    if len(ranked) < ONE_BY_ONE:
-        return [_finding(arm, contrast, age) for arm, contrast in ranked]
-    return [
-        f"{end} κ of all. {_finding(arm, contrast, age)}"
-        for end, (arm, contrast) in (("Lowest", ranked[0]), ("Highest", ranked[-1]))
-    ]
-
-
-def _finding(arm: str, contrast: ColumnContrast, age: str) -> str:
-    control = contrast.against
-    ratio, p = ratio_of(contrast.difference), contrast.permutation.holm_p
-    if p <= ALPHA and ratio.excludes(1):
-        verdict = f"{arm} {'lowers' if ratio.value < 1 else 'raises'} κ"
-    elif ratio.excludes(1):
-        verdict = f"{arm} leans to a {'lower' if ratio.value < 1 else 'higher'} κ, but there is "
-        verdict += "not enough evidence after correction"
-    else:
-        verdict = f"{arm}: not enough evidence that it changes κ"
-    return (
-        f"{verdict}. At {age} it has {clause(ratio, f' times the κ of {control}')}; "
-        f"corrected {p_clause(p)}."
+    """One sentence, with the extremes of each group if there are many arms."""
+    groups: dict[str, list[str]] = {}
+    for arm, one in sorted(contrasts.arms.items(), key=lambda item: item[1].difference.value):
+        ratio = ratio_of(one.difference)
+        side = "lower" if ratio.value < 1 else "higher"
+        verdict = "not shown to differ"
+        if ratio.excludes(1):
+            verdict = side if one.permutation.holm_p <= ALPHA else f"perhaps {side}"
+        parent = f" of {one.against}'s" * (one.against != contrasts.control)
+        groups.setdefault(verdict, []).append(f"{arm} ({cell(ratio)}{parent})")
+    clauses = (
+        f"{verdict} in {listing(arms)}"
+        if len(arms) <= _NAMED
+        else f"{verdict} in {len(arms)} arms, from {arms[0]} to {arms[-1]}"
+        for verdict, arms in groups.items()
     )
+    return [
+        f"As a multiple of {contrasts.control}'s, with 95% intervals, κ at {age} is "
+        f"{'; '.join(clauses)}."
+    ]

@@ -19,6 +19,7 @@ from groksweep.analysis.report.figures.mediation import (
 from groksweep.analysis.report.results import LOG_KAPPA, StudyResults
 from groksweep.analysis.runs import leave_out
 from groksweep.analysis.survival.cox import Cox, cox
+from groksweep.analysis.words import count
 
 LANDMARK = 10
 OTHER_LANDMARKS = (5, 20)
@@ -30,6 +31,9 @@ def mediation_sections(results: StudyResults) -> list[Section]:
         return []
     name, column = _mediator(results)
     section = Section(f"Does {name} carry the effect?")
+    if not results.has_events:
+        section.blocks.append(Paragraph("No run grokked, so there is no effect to carry."))
+        return [section]
     try:
         headline = _mediate(results, LANDMARK)
     except DataError as error:
@@ -49,7 +53,7 @@ def mediation_sections(results: StudyResults) -> list[Section]:
         )
         section.blocks += [_path_picture(headline, results), landmark_table(headline)]
         section.note(headline.warnings)
-        section.blocks.append(forest_picture(results, headline))
+        section.blocks.append(forest_picture(results, headline, name))
         _add_variants(section, results, headline)
     _add_cox(section, results)
     if results.mediator:
@@ -57,7 +61,7 @@ def mediation_sections(results: StudyResults) -> list[Section]:
     views = {f"κ at {_age(results)}": _at_landmark(results, LANDMARK), "final κ": results.observed}
     caption = (
         "κ against time to grok. A censored run is drawn at its horizon. Final κ is measured "
-        "after grokking, and at different ages."
+        "where each run ended, so at different ages, and after any grokking."
     )
     section.blocks.append(kappa_against_time_picture(results, "kappa_against_time", caption, views))
     return [section]
@@ -96,7 +100,7 @@ def _finding(mediation: LandmarkMediation, results: StudyResults) -> str:
         else f"There is not enough evidence that {name} carries the arms' effect on time to grok"
     )
     return (
-        f"{verdict}. On average an arm changes the restricted mean time by "
+        f"{verdict}. On average over {count(len(overall.arms), 'arm')}, the mean time changes by "
         f"{clause(overall.total, f' {results.epoch_name}s')}, of which "
         f"{clause(overall.indirect)} go through {name} at {_age(results)}."
         + (

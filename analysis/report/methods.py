@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
+from groksweep.analysis.report.measures import in_words
 from groksweep.analysis.report.results import StudyResults
 from groksweep.analysis.report.search import search_methods
+from groksweep.analysis.report.setup_words import setup_sentences, task_in_words
 from groksweep.analysis.words import count
 
 _STATISTICS = {
@@ -38,6 +40,7 @@ def methods_paragraph(results: StudyResults, numbers: Mapping[str, Any]) -> str:
         f"We trained {count(len(runs), 'run')}: {count(len(results.arms), 'arm')} on "
         f"{seeds}, for at most {horizons} "
         f"{'step' if results.language else results.time_unit}s.",
+        *setup_sentences(shared, varied, is_loop=results.is_loop),
         "Every arm has the same seeds, with which the random generators are seeded at the start."
         if results.is_loop
         else "A seed fixes the data split, the initial weights and the batch order in every arm.",
@@ -46,10 +49,6 @@ def methods_paragraph(results: StudyResults, numbers: Mapping[str, Any]) -> str:
         f"The control is {results.control}."
         if len(results.arms) > 1 and not results.is_search
         else "",
-        ""
-        if results.is_loop or any("optimizer" in s for s in results.settings.values())
-        else "The optimizer is AdamW.",
-        f"In every arm, {_written(shared)}.",
         _grokking(results) if results.language is None else "",
         "κ is the geometric mean, over a model's matrices, of the ratio of the largest to the "
         "smallest singular value, computed in float64." * results.has_kappa,
@@ -61,8 +60,26 @@ def methods_paragraph(results: StudyResults, numbers: Mapping[str, Any]) -> str:
         sentences += [text for name, text in _STATISTICS.items() if numbers.get(name)]
         sentences.append("Intervals are 95%.")
     return " ".join(
-        [*filter(None, sentences), f"The study was first run with {_versions(results)}."]
+        [*filter(None, sentences), f"We used {_versions(results, 'groksweep', 'torch')}."]
     )
+
+
+def what_was_run(results: StudyResults) -> str:
+    """For the first screen."""
+    task = "" if results.is_loop else task_in_words(_shared(results))
+    unit = "step" if results.language else results.time_unit
+    seeds = "up to " * bool(results.standing) + count(results.runs["seed"].nunique(), "seed")
+    if results.is_search:
+        arms = f"{count(len(results.arms), 'candidate')} of a search"
+    elif len(results.arms) > 1:
+        arms = f"{len(results.arms):,} arms (variants of the set-up), each"
+    else:
+        arms = "One set-up,"
+    sentence = (
+        f"{arms} trained{f' on {task}' * bool(task)} with {seeds}, for at most "
+        f"{count(int(results.horizons.max()), unit)}."
+    )
+    return sentence if results.language else f"{sentence} {_grokking(results)}".strip()
 
 
 def settings_section(results: StudyResults) -> Section:
@@ -104,15 +121,24 @@ def _forks(results: StudyResults) -> list[str]:
     ] * bool(forks)
 
 
-def _versions(results: StudyResults) -> str:
-    return ", ".join(f"{name} {version}" for name, version in results.versions.items())
+def _versions(results: StudyResults, *only: str) -> str:
+    versions = results.versions.items()
+    return ", ".join(f"{name} {number}" for name, number in versions if name in only or not only)
 
 
 def _grokking(results: StudyResults) -> str:
     events = {own.awaited[0] for own in results.events.values() if own.awaited}
     if len(events) != 1:
         return "A run groks at the first evaluation that reaches its grok_accuracy." * bool(events)
-    return f"A run groks at the first evaluation with {events.pop()}."
+    event = events.pop()
+    is_share = event.measure.endswith("accuracy") and 0 < event.value <= 1
+    level = f"{100 * event.value:g}%" if is_share else f"{event.value:g}"
+    return (
+        f"A run groks when its {in_words(event.measure)} first "
+        f"{'reaches' if event.is_above else 'falls to'} {level}"
+        + f", and stays there for {event.held} evaluations" * (event.held > 1)
+        + "."
+    )
 
 
 def _shared(results: StudyResults) -> dict[str, Any]:

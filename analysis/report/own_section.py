@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -64,7 +65,7 @@ class Section(document.Section):
         drawn = getattr(figure, "figure", figure)
         if not isinstance(drawn, Figure):
             raise DataError(f"figure takes a Matplotlib Figure or Axes, not {figure!r:.60}.")
-        self.blocks.append(picture(drawn, "", _text("caption", caption)))
+        self.blocks.append(replace(picture(drawn, "", _text("caption", caption)), figure=None))
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             pyplot.close(drawn)  # or the next Series.plot() would draw into it
 

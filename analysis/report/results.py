@@ -105,6 +105,8 @@ class StudyResults:
     """Sentences on arms that were removed, and on code that has changed."""
     invocations: Sequence[Mapping[str, Any]] = ()
     """Each time that the study was run: `at`, `command`, `copy`, `git_commit` and `git_dirty`."""
+    code: Mapping[str, str] = field(default_factory=dict)
+    """By each arm that runs code of the user's: a short digest of it."""
     standing: Standing | None = None
     """If seeds are added until each arm is decided."""
     finished_with: Sequence[int] = ()
@@ -164,6 +166,10 @@ class StudyResults:
         """Whether some run has a time to grok, censored or not, and some run a κ if it is due."""
         lacks_kappa = self.has_kappa and self.aged.empty
         return self.language is None and not (lacks_kappa or self.observed.empty)
+
+    @property
+    def has_events(self) -> bool:
+        return bool(self.observed["event"].any())
 
     def has_logged(self, measure: str) -> bool:
         return measure in self.histories and bool(np.isfinite(self.histories[measure]).any())

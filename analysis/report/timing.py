@@ -1,11 +1,14 @@
 """The report's section on time to grok."""
 
+from collections.abc import Mapping
+
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.report.blocks.cells import Number, Worded
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
 from groksweep.analysis.report.blocks.wording import cell, clause, number, p_clause
 from groksweep.analysis.report.estimate_tables import contrasts_table, survival_table
 from groksweep.analysis.report.figures.curves import history_picture, kaplan_meier_picture
+from groksweep.analysis.report.measures import shown_measures
 from groksweep.analysis.report.memorizing import (
     UNOBSERVED,
     definition,
@@ -15,7 +18,7 @@ from groksweep.analysis.report.memorizing import (
 from groksweep.analysis.report.results import StudyResults
 from groksweep.analysis.report.seeds import add_decisions, add_power, as_decided
 from groksweep.analysis.survival.contrasts import TimeContrast, TimeContrasts, compare_times
-from groksweep.analysis.survival.kaplan_meier import Survival, survival_by_arm
+from groksweep.analysis.survival.kaplan_meier import ArmSurvival, Survival, survival_by_arm
 from groksweep.analysis.words import count, listing
 
 ONE_BY_ONE = 7
@@ -46,31 +49,39 @@ def timing_section(results: StudyResults) -> Section:
         else:
             _add_estimates(section, results, survival)
         section.findings += [] if results.provisional else ordinary_learning(results)
-    section.blocks += [history_picture(results, *curve) for curve in _curves(results).items()]
     return section
 
 
-def _curves(results: StudyResults) -> dict[str, str]:
-    """The events' measures, and the accuracies, or else the losses. With their labels."""
-    measures = [event.measure for own in results.events.values() for event in own.awaited]
-    measures += ["val_accuracy" if results.has_logged("val_accuracy") else "val_loss"]
-    twins = [twin for one in measures for twin in (one, one.replace("val_", "train_", 1))]
-    return {
-        one: one.replace("val_", "validation ").replace("train_", "training ")
-        for one in twins
-        if results.has_logged(one) and one != "kappa"
-    }
+def curves_section(results: StudyResults) -> Section:
+    return Section("Curves", [history_picture(results, one) for one in shown_measures(results)])
 
 
 def _add_estimates(section: Section, results: StudyResults, survival: Survival) -> None:
+    if not survival.events:
+        _add_no_event(section, results, survival)
+        return
     if results.provisional:
-        section.blocks.append(_provisional_table(survival))
+        section.blocks.append(provisional_table(survival))
     else:
         section.blocks.append(survival_table(survival))
         section.note(survival.warnings)
         _add_contrasts(section, results, survival)
     add_decisions(section, results)
     section.blocks += [kaplan_meier_picture(results, survival), delay_table(results)]
+
+
+def _add_no_event(section: Section, results: StudyResults, survival: Survival) -> None:
+    if results.provisional:
+        section.blocks.append(Paragraph("No run has grokked so far."))
+        return
+    sentence = (
+        f"No run grokked by {results.time_unit} {number(survival.tau)}, so there is not enough "
+        f"evidence on timing. A larger --{results.epoch_name}s goes on."
+    )
+    section.findings.append(sentence)
+    section.blocks.append(Paragraph(sentence))
+    if results.observed["memorized_epoch"].notna().any():
+        section.blocks.append(delay_table(results))
 
 
 def _add_single_runs(section: Section, results: StudyResults) -> None:
@@ -104,11 +115,7 @@ def _not_by(horizon: float) -> Worded:
 
 
 def _add_contrasts(section: Section, results: StudyResults, survival: Survival) -> None:
-    if (
-        survival.events
-        and not results.is_a_first_look
-        and (control := survival.arms.get(results.control))
-    ):
+    if not results.is_a_first_look and (control := survival.arms.get(results.control)):
         median = control.median
         section.findings.append(
             f"In {results.control}, the median grok {results.time_unit} is "
@@ -124,27 +131,31 @@ def _add_contrasts(section: Section, results: StudyResults, survival: Survival) 
     section.numbers["time_contrasts"] = contrasts = as_decided(contrasts, results.standing)
     section.blocks.append(contrasts_table(contrasts))
     section.note(contrasts.warnings)
-    if survival.events == 0:
-        section.findings.append(
-            "No run grokked, so there is not enough evidence on timing. A larger "
-            f"--{results.epoch_name}s goes on."
-        )
-    elif results.is_a_first_look:
+    if results.is_a_first_look:
         times = (f"{name} {number(arm.rmst.value)}" for name, arm in survival.arms.items())
-        section.findings.append(f"Restricted mean time to grok, as a first look: {listing(times)}.")
-    elif len(contrasts.arms) < ONE_BY_ONE:
-        section.findings += [
-            _arm_finding(arm, contrast, results, survival)
-            for arm, contrast in contrasts.arms.items()
-        ]
+        section.findings.append(
+            f"Mean grok {results.time_unit}, as a first look, with censored runs at the horizon: "
+            f"{listing(times)}."
+        )
     else:
-        section.findings += _grouped_findings(contrasts, survival)
+        forks = {arm: f"{results.time_unit} {at:,}" for arm, (_, at) in results.fork_times.items()}
+        section.findings += timing_findings(contrasts, survival, forks)
     add_power(section, results, contrasts)
 
 
-def _arm_finding(
-    arm: str, contrast: TimeContrast, results: StudyResults, survival: Survival
-) -> str:
+def timing_findings(
+    contrasts: TimeContrasts, survival: Survival, forks: Mapping[str, str]
+) -> list[str]:
+    """`forks` says when each of those arms left its parent."""
+    if len(contrasts.arms) >= ONE_BY_ONE:
+        return _grouped_findings(contrasts, survival)
+    return [
+        _arm_finding(arm, contrast, survival.arms[arm], forks.get(arm))
+        for arm, contrast in contrasts.arms.items()
+    ]
+
+
+def _arm_finding(arm: str, contrast: TimeContrast, own: ArmSurvival, fork: str | None) -> str:
     control = contrast.against
     verdict = {
         "sooner": f"{arm} groks sooner than {control}",
@@ -152,12 +163,11 @@ def _arm_finding(
         "same timing": f"{arm} has the same timing as {control}",
         "not enough evidence": f"{arm}: not enough evidence on its timing against {control}",
     }[contrast.verdict]
-    own = survival.arms[arm]
     censored = f" {own.n - own.events} of its {own.n} runs did not grok." * (own.events < own.n)
-    if arm in results.forks:
+    if fork:
         censored += (
             f" Compared are the {contrast.pairs} of {own.n} seeds that had not grokked by its "
-            f"fork, at {results.time_unit} {results.fork_times[arm][1]:,}."
+            f"fork, at {fork}."
         )
     if contrast.time_ratio is None:
         return f"{verdict}.{censored}"
@@ -200,7 +210,7 @@ def _grouped_findings(contrasts: TimeContrasts, survival: Survival) -> list[str]
     return findings
 
 
-def _provisional_table(survival: Survival) -> Table:
+def provisional_table(survival: Survival) -> Table:
     rows = [
         (name, arm.n, arm.events, Number(arm.median, missing="not reached"))
         for name, arm in survival.arms.items()

@@ -4,6 +4,7 @@ Workers get a run's latest checkpoint from it and send it new ones, so they need
 """
 
 import secrets
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -101,6 +102,8 @@ class _Attempt:
     """The run's own, or its restart."""
     commit: Commit | None
     progress: Progress
+    since: float = field(default_factory=time.monotonic)
+    """Of its start, or its last commit."""
 
 
 _P = ParamSpec("_P")
@@ -223,7 +226,8 @@ class Store:
         run, before = self._runs[run_id], attempt.commit
         if before and self._has_other_bits(run, before.summary, checkpoint.summary):
             checkpoint = replace(checkpoint, summary=replace(checkpoint.summary, is_mixed=True))
-        attempt.commit = attempt.folder.commit(before, checkpoint, trail)
+        since, attempt.since = attempt.since, time.monotonic()
+        attempt.commit = attempt.folder.commit(before, checkpoint, trail, attempt.since - since)
         dead_end = self._forking.note(run, attempt.folder, attempt.commit)
         # A run that starts again after each failure commits the same ages again and again.
         if (age := checkpoint.summary.progress.age) > self._furthest[run_id]:

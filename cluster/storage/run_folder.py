@@ -11,7 +11,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,8 @@ class Commit:
     summary: Summary
     history: Prefix
     tensors_sha256: str
+    seconds: float = field(default=0, compare=False, repr=False)
+    """That its training has taken, by the clock. Formats 1 to 3 do not say."""
 
     @property
     def age(self) -> int:
@@ -141,8 +143,10 @@ class RunFolder:
             leftover.unlink()
         write_json(self.path / "settings.json", settings)
 
-    def commit(self, previous: Commit | None, checkpoint: Checkpoint, trail: Trail) -> Commit:
-        """Publish a checkpoint, with the rows and snapshots since the `previous` commit."""
+    def commit(
+        self, previous: Commit | None, checkpoint: Checkpoint, trail: Trail, seconds: float = 0
+    ) -> Commit:
+        """Publish a checkpoint, with the rows, snapshots and time since the `previous` one."""
         for step, snapshot in trail.snapshots.items():
             self.snapshots.mkdir(exist_ok=True)
             write_atomically(self._snapshot_file(step), snapshot)
@@ -156,7 +160,8 @@ class RunFolder:
             os.fsync(history.fileno())
 
         tensors_sha256 = hashlib.sha256(checkpoint.tensors).hexdigest()
-        commit = Commit(checkpoint.summary, prefix.extended(lines), tensors_sha256)
+        seconds = round(seconds + (previous.seconds if previous else 0), 3)
+        commit = Commit(checkpoint.summary, prefix.extended(lines), tensors_sha256, seconds)
         file = self._commit_file(commit.age)
         write_atomically(file.with_suffix(".safetensors"), checkpoint.tensors)
         write_json(file, _with_checksum(commit))
@@ -254,4 +259,5 @@ def _parse_commit(data: bytes) -> Commit | None:
         Summary(**summary | {"progress": Progress(**progress)}),
         Prefix(**content["history"]),
         content["tensors_sha256"],
+        content.get("seconds", 0),
     )

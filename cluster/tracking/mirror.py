@@ -86,12 +86,15 @@ class Mirror:
         self._set_tags(remote, tags)
 
         status = "RUNNING" if is_running else _STATUS.get(state.outcome, "FINISHED")
-        if remote.status != status:
+        # MLflow shows the end less the start as the duration, so that is made the training time.
+        seconds = state.commit.seconds if state.commit and not is_running else 0
+        end = remote.start_time + round(1000 * seconds) if seconds else None
+        if remote.status != status or end not in (None, remote.end_time):
             if is_running:
                 self._client.update_run(remote.id, status=status)
             else:
-                self._client.set_terminated(remote.id, status)
-            remote.status = status
+                self._client.set_terminated(remote.id, status, end)
+            remote.status, remote.end_time = status, end
 
     def _create(self, state: RunState) -> Remote:
         run = state.run

@@ -44,12 +44,14 @@ class Remote:
     tags: dict[str, str]
     artifact_uri: str
     is_deleted: bool
+    end_time: int | None = None
 
     @classmethod
     def of(cls, run: Run) -> "Remote":
         info, tags = run.info, dict(run.data.tags)
         is_deleted = info.lifecycle_stage == "deleted"
-        return cls(info.run_id, info.start_time, info.status, tags, info.artifact_uri, is_deleted)
+        facts = info.run_id, info.start_time, info.status, tags, info.artifact_uri
+        return cls(*facts, is_deleted, info.end_time)
 
     @property
     def corrections(self) -> int:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import partial
 from itertools import islice
 
 from groksweep.trainables.kinds import Kind
@@ -9,14 +10,29 @@ from groksweep.trainables.kinds import Kind
 PAGE_SIZE = 100
 """The runs that MLflow's page loads, and so charts, until its "Load more" is pressed."""
 
-_MAX_TAG_LENGTH = 20_000
+_MAX_TAG_LENGTH = 5_000  # on older servers
 _VIEW = "byarm"
 _WORKFLOW = "workflowType=machine_learning"
 _SECTION = "groksweep"
+_TITLES = {
+    "kappa": "κ (condition number), by {unit}",
+    "val_accuracy": "Validation accuracy, by {unit}",
+    "val_loss": "Validation loss, by {unit}",
+    "val_perplexity": "Validation perplexity, by {unit}",
+    "time": "Mean {unit}s to grok, at most the horizon",
+    "event": "Share of runs that grokked",
+    "kappa_at_100": "κ at {unit} 100",
+    "final_kappa": "κ at the end of training",
+    "best_perplexity": "Best validation perplexity",
+    "final_perplexity": "Final validation perplexity",
+    "degradation": "Final perplexity over the best",
+}
 
 
-def _chart(metric: str, kind: str, scale: str = "linear") -> dict[str, object]:
+def _chart(metric: str, unit: str, kind: str, scale: str = "linear") -> dict[str, object]:
+    title = _TITLES[metric].format(unit=unit) if metric in _TITLES else f"{metric}, by {unit}"
     return {
+        "displayName": title,
         "uuid": f"{_SECTION}-{metric}",
         "metricSectionId": _SECTION,
         "type": kind,
@@ -53,14 +69,20 @@ def experiment_tags(
             {"uuid": _SECTION, "name": title, "display": True, "isReordered": True, "columns": 2}
         ],
         "compareRunCharts": [
-            *[_chart("kappa", "LINE", scale="log")] * has_kappa,
-            _chart(curve, "LINE", scale="log" if curve.endswith(("loss", "plexity")) else "linear"),
-            *(_chart(result, "BAR") for result in results),
+            *[_chart("kappa", kind.unit, "LINE", scale="log")] * has_kappa,
+            _chart(
+                curve,
+                kind.unit,
+                "LINE",
+                scale="log" if curve.endswith(("loss", "plexity")) else "linear",
+            ),
+            *(_chart(result, kind.unit, "BAR") for result in results),
         ],
     }
     # Folded, the arms are a legend beside the charts. As many as the tag has room for.
     folded = dict.fromkeys((f"param.arm.{arm}" for arm in islice(arms, PAGE_SIZE)), False)
-    while len(view := json.dumps(state | {"groupsExpanded": folded})) > _MAX_TAG_LENGTH:
+    compact = partial(json.dumps, separators=(",", ":"))
+    while len(view := compact(state | {"groupsExpanded": folded})) > _MAX_TAG_LENGTH and folded:
         folded.popitem()
     return {
         f"mlflow.sharedViewState.{_VIEW}": view,

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from groksweep.sweeps.api.functions import prune as prune
     from groksweep.sweeps.api.functions import rm as rm
     from groksweep.sweeps.api.functions import run as run
+    from groksweep.sweeps.api.plotting import plot as plot
     from groksweep.sweeps.commands.cli import main as main
     from groksweep.sweeps.design.forks import Fork as Fork
     from groksweep.sweeps.design.grid import grid as grid
@@ -78,6 +79,7 @@ _HOMES = {
         "sweeps.design.horizon": "Epochs Steps",
         "sweeps.report.results": "Results load",
         "sweeps.api.functions": "analyze prune rm run",
+        "sweeps.api.plotting": "plot",
         "sweeps.design.forks": "Fork",
         "sweeps.design.search": "Range Search",
         "sweeps.design.study": "Arm Quick Study",

@@ -12,7 +12,8 @@ from groksweep.analysis.report.table_summary import summarize
 from groksweep.analysis.summary import TableAnalysis, analyze_table
 from groksweep.analysis.tables import as_label, read_table
 from groksweep.sweeps.commands.table_options import TableOptions
-from groksweep.sweeps.terminal.output import console, print_list, print_section
+from groksweep.sweeps.terminal.output import console, print_list, print_section, tell
+from groksweep.trainables.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,21 @@ def read_and_analyze(table: Path | pd.DataFrame, options: TableOptions) -> Findi
         log10=options.log10,
         tau=options.tau,
     )
-    return Findings(read.warnings, analysis)
+    findings = Findings(read.warnings, analysis)
+    if options.report is not None:
+        name = table.name if isinstance(table, Path) else "A table of runs"
+        _write_report(Path(options.report).expanduser(), name, findings, options.time)
+    return findings
+
+
+def _write_report(folder: Path, name: str, findings: Findings, time: str) -> None:
+    from groksweep.analysis.report.table_report import table_report
+    from groksweep.sweeps.report.files import write_report
+
+    if (folder / "study.json").exists():
+        raise InputError(f"{folder} holds a study, which has a report of its own. Choose another.")
+    cautions = list(map(str, findings.table_warnings))
+    write_report(folder, table_report(name, time, findings.analysis, cautions).files())
 
 
 def show_analysis(table: Path, options: TableOptions, *, as_json: bool) -> None:
@@ -61,3 +76,5 @@ def show_analysis(table: Path, options: TableOptions, *, as_json: bool) -> None:
         # First, since how the table was read bears on every number below.
         print_list(console(), list(map(str, findings.table_warnings)), bullet="!", style="yellow")
         print_section(console(), summarize(findings.analysis).as_json())
+    if options.report is not None:
+        tell(f"Report:  {Path(options.report) / 'report.html'}")

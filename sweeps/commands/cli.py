@@ -161,19 +161,28 @@ def prune(name: str, dir: Path, snapshots: bool, yes: bool) -> None:
 
 @cli.command()
 @click.argument("name")
+@click.argument("others", nargs=-1)
 @_dir_option
 @click.option("--event", metavar="'M>=X'", help="Report on this event, as in 'val_accuracy>=0.9'.")
-def report(name: str, dir: Path, event: str | None) -> None:
-    """Write a study's report and print it. Works on a half-finished study."""
+@click.option("--full", is_flag=True, help="Print every table, and not just one screen.")
+def report(name: str, others: tuple[str, ...], dir: Path, event: str | None, full: bool) -> None:
+    """Write a study's report and print it. Works on a half-finished study.
+
+    With OTHERS, it compares the arms of all these studies with the first one's control.
+    """
     from groksweep.cluster.storage.study_folder import FolderReading
-    from groksweep.sweeps.report.writing import report_on, report_on_event
+    from groksweep.sweeps.report.writing import report_on, report_on_event, report_on_several
     from groksweep.trainables.events import parsed
 
-    folder = FolderReading.existing(dir, name)
-    if event is None:
-        report_on(folder, rebuild=True)
+    if others and event:
+        raise InputError("--event takes one study. Add the event to each study's `events`.")
+    folders = [FolderReading.existing(dir, one) for one in (name, *others)]
+    if others:
+        report_on_several(folders, full=full)
+    elif event is None:
+        report_on(folders[0], rebuild=True, full=full)
     else:
-        report_on_event(folder, parsed(event))
+        report_on_event(folders[0], parsed(event), full=full)
 
 
 @cli.command()

@@ -32,8 +32,9 @@ from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.request import make_request, results_name
 from groksweep.sweeps.design.study import Study
 from groksweep.sweeps.report.own_sections import write_own_sections
-from groksweep.sweeps.report.writing import current_report, print_report
+from groksweep.sweeps.report.writing import current_report
 from groksweep.sweeps.terminal.output import dir_option, tell
+from groksweep.sweeps.terminal.report import print_report
 from groksweep.sweeps.terminal.study_progress import Display
 from groksweep.trainables.progress import Outcome
 
@@ -111,7 +112,7 @@ def run_sweep(sweep: Sweep) -> int:
             f"Nothing to train: {sweep.folder.name} has the {count(len(states), 'run')} asked for."
         )
     document, stored = report()
-    print_report(sweep.folder.path, document)
+    print_report(document, sweep.folder.path)
     for name in list(sweep.follow_ups)[:1]:
         if (table := sweep.folder.path / f"{name}.csv").exists():
             print(f"Scores:  {table}")

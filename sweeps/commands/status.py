@@ -46,7 +46,7 @@ def _show_all(results: Path) -> None:
         ]
         out.print(table(("study", "state", "runs", *shown, "size"), rows, left=2))
     elif not unreadable:
-        out.print(f"{results} holds no results. Start with: groksweep run comparison --quick")
+        out.print(f"{results} holds no results. Start with: groksweep run demo")
     if unreadable:
         raise InputError("\n".join(unreadable))
 

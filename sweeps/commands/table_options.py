@@ -1,8 +1,11 @@
 """The options of `analyze`, which are also the keywords of `groksweep.analyze`."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
+
+import click
 
 from groksweep.sweeps.design.declared_options import Option, as_names
 
@@ -47,6 +50,10 @@ class TableOptions:
         Option("COL", "Take log₁₀ of it first. Repeatable.", parse=",".join, read=as_names),
     ] = ()
     tau: Annotated[float | None, Option("T", "The time that mean times are restricted to.")] = None
+    report: Annotated[
+        str | os.PathLike[str] | None,
+        Option("DIR", "Also write a report with figures there.", read=os.fspath, type=click.Path()),
+    ] = None
 
     @property
     def event_column(self) -> str | None:

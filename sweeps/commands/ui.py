@@ -23,7 +23,7 @@ def serve_ui(results: Path, port: int | None) -> None:
     if not folders:
         raise InputError(
             f"{results} holds no results. Name the right folder with --dir, or start with "
-            "`groksweep run comparison --quick`."
+            "`groksweep run demo`."
         )
     with listen_on(port) as listener:
         _serve(folders, listener)

@@ -14,6 +14,7 @@ from groksweep.trainables.custom.watchdog import exits_as_errors
 from groksweep.trainables.errors import InputError, unknown
 
 BUILT_IN = (
+    "demo",
     "comparison",
     "mediation",
     "lambda_ablation",

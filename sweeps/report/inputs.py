@@ -1,7 +1,7 @@
 """Read a results folder into the tables from which its report is built."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from groksweep.analysis.words import count
@@ -21,24 +21,32 @@ from groksweep.cluster.storage.tables import (
 from groksweep.cluster.storage.trash import dropped
 from groksweep.sweeps.design.analyses import BUILT_IN, built_in
 from groksweep.sweeps.report.own_sections import stored_sections
+from groksweep.trainables.custom.redaction import fingerprint
 from groksweep.trainables.events import Above, Event, Events
 from groksweep.trainables.own_loop.logged_names import is_logged
 from groksweep.trainables.progress import Row
 
 if TYPE_CHECKING:
-    from groksweep.analysis.report.results import Watched
+    from groksweep.analysis.report.assembly import Report
+    from groksweep.analysis.report.results import StudyResults, Watched
     from groksweep.analysis.report.search_results import SearchResults
 
 
-def built_files(
+def study_report(
     folder: StudyFolder,
     record: StudyRecord,
     states: list[RunState],
     due: list[FollowUpFolder],
-    digest: str,
     cut_short: int = 0,
-) -> dict[str, bytes]:
-    from groksweep.analysis.report.build import report_files
+) -> "Report":
+    from groksweep.analysis.report.build import report_of
+
+    return report_of(replace(study_results(folder, record, states, due), cut_short=cut_short))
+
+
+def study_results(
+    folder: StudyFolder, record: StudyRecord, states: list[RunState], due: list[FollowUpFolder]
+) -> "StudyResults":
     from groksweep.analysis.report.language_results import language_results
     from groksweep.analysis.report.results import (
         HISTORY_COLUMNS,
@@ -57,7 +65,8 @@ def built_files(
         return lambda _: stored_sections(folder, record, states, due, name)
 
     own = [one for one in due if not record.follow_ups[one.name].is_gcs]
-    of_events = (event.measure for arm in record.arms.values() for event in arm.events.awaited)
+    of_events = [event.measure for arm in record.arms.values() for event in arm.events.awaited]
+    of_events += [name.replace("val_", "train_", 1) for name in of_events]
     drawn = [*dict.fromkeys([*HISTORY_COLUMNS, *of_events, *filter(None, [record.mediator])])]
     summaries = [state.commit.summary for state in states if state.commit]
     language = None
@@ -66,7 +75,7 @@ def built_files(
         language = language_results(
             runs_table(record, states), kappas, _to_the_end(folder, record, states)
         )
-    results = StudyResults(
+    return StudyResults(
         name=folder.name,
         description=record.description,
         control=record.control,
@@ -86,11 +95,15 @@ def built_files(
         forks=record.forks,
         corrections=list(_corrections(folder, record)),
         invocations=list(map(asdict, record.invocations)),
+        code={
+            name: fingerprint(arm.code + (arm.other_code or ""))[:8]
+            for name, arm in record.arms.items()
+            if arm.code or arm.other_code
+        },
         standing=record.standing if isinstance(record, CountedRecord) else None,
         finished_with=record.finished_with,
         never_logged=never_logged(folder, states),
         mediator=record.mediator,
-        cut_short=cut_short,
         coherence=coherence_results(folder, record, due),
         language=language,
         factors={name: arm.factors for name, arm in record.arms.items()},
@@ -98,7 +111,6 @@ def built_files(
         own_problems=problems(own),
         search=_search_results(record),
     )
-    return report_files(results, digest)
 
 
 def _corrections(folder: StudyFolder, record: StudyRecord) -> Iterator[str]:

@@ -3,7 +3,9 @@
 import os
 import warnings
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -18,11 +20,17 @@ from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.cluster.storage.tables import histories, runs_table, with_the_end
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.study import Study
+from groksweep.sweeps.report.inputs import study_report
 from groksweep.sweeps.report.other_event import times_of
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.events import Event, parsed
 from groksweep.trainables.loop.snapshots import DamagedSnapshotError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from groksweep.analysis.report.assembly import Report
 
 
 class Results:
@@ -45,6 +53,29 @@ class Results:
             f"{n} {name}" for name, n in self.runs["outcome"].value_counts().items()
         )
         return f"<Results in {self.path}: {outcomes}>"
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the report's findings, its table and its curves."""
+        from groksweep.analysis.report.page.render import glance
+
+        report = self._report
+        shown = [one for one in report.pictures if one.name.startswith(("val_", "of_"))]
+        return glance(report.document(), next(iter(shown or report.pictures), None))
+
+    def figures(self) -> dict[str, "Figure"]:
+        """The report's figures by the names of their files, drawn anew for you to restyle."""
+        figures = {one.name: one.figure for one in self._new_report().pictures if one.figure}
+        for figure in figures.values():
+            figure.set_layout_engine("constrained")
+        return figures
+
+    @cached_property
+    def _report(self) -> "Report":
+        return self._new_report()
+
+    def _new_report(self) -> "Report":
+        due = due_follow_ups(self._folder, self._record, self._states)
+        return study_report(self._folder, self._record, self._states, due)
 
     def histories(self) -> pd.DataFrame:
         """One row per run and evaluation, with `run_id`, `arm`, `seed` and every measure."""

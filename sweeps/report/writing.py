@@ -3,32 +3,34 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from groksweep.cluster.errors import cannot_write
-from groksweep.cluster.storage.atomic import write_if_changed
 from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups, problems, write_tables
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.cluster.storage.tables import runs_table, write_table
-from groksweep.sweeps.report.inputs import built_files
+from groksweep.sweeps.report.files import replace_files, stored_document
+from groksweep.sweeps.report.inputs import study_report, study_results
 from groksweep.sweeps.report.other_event import times_of, with_event
 from groksweep.sweeps.report.own_sections import stored_bytes
-from groksweep.sweeps.terminal.output import console, print_list, print_section
+from groksweep.sweeps.terminal.report import print_report
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.events import Event
 
 
-def report_on(folder: StudyFolder, *, rebuild: bool) -> None:
-    print_report(folder.path, current_report(folder, rebuild=rebuild, if_unwritable=_print)[0])
+def report_on(folder: StudyFolder, *, rebuild: bool, full: bool = False) -> None:
+    show = partial(print_report, path=None, full=full)
+    show(current_report(folder, rebuild=rebuild, if_unwritable=show)[0], path=folder.path)
 
 
-def report_on_event(folder: StudyFolder, event: Event) -> None:
+def report_on_event(folder: StudyFolder, event: Event, *, full: bool = False) -> None:
     """It goes into a folder of its own, so that the study's report stays that of its events."""
     stored = counted(folder)
     if not stored.kind.can_grok or stored.search:
@@ -48,23 +50,43 @@ def report_on_event(folder: StudyFolder, event: Event) -> None:
         tuned_by=None,
     )
     states = folder.states(record)
-    files = built_files(folder, record, states, [], digest="", cut_short=cut_short)
+    files = study_report(folder, record, states, [], cut_short).files()
     name = str(event).replace(">=", " above ").replace("<=", " below ")
     path = folder.path / "events" / re.sub(r"[^\w.-]+", "_", name)
+    _publish(path, files, runs_table(record, states), full=full)
+
+
+def report_on_several(folders: Sequence[StudyFolder], *, full: bool) -> None:
+    """It goes into a folder inside the first study's."""
+    from groksweep.analysis.report.build import report_of
+    from groksweep.analysis.report.merging import merged
+
+    if len({folder.name for folder in folders}) < len(folders):
+        raise InputError("A study is named twice. Name each once.")
+    records = list(map(counted, folders))
+    results = merged(
+        [
+            study_results(folder, record, folder.states(record), [])
+            for folder, record in zip(folders, records, strict=True)
+        ]
+    )
+    path = folders[0].path / "against" / "+".join(folder.name for folder in folders[1:])[:100]
+    rows = results.runs.astype(object).where(results.runs.notna(), None).to_dict("records")
+    _publish(path, report_of(results).files(), rows, full=full)
+
+
+def _publish(
+    path: Path, files: dict[str, bytes], runs: list[dict[str, Any]], *, full: bool
+) -> None:
     document = json.loads(files["report.json"])
     try:
         path.mkdir(parents=True, exist_ok=True)
-        _write(path, files, _stored(path).get("files", []))
-        write_table(path / "runs.csv", runs_table(record, states))
+        replace_files(path, files)
+        write_table(path / "runs.csv", runs)
     except OSError as error:
-        _print(document)
+        print_report(document, None, full=full)
         raise cannot_write(error) from None
-    print_report(path, document)
-
-
-def print_report(path: Path, document: dict[str, Any]) -> None:
-    _print(document)
-    print(f"\nReport:  {path / 'report.html'}\nRuns:    {path / 'runs.csv'}")
+    print_report(document, path, full=full)
 
 
 def current_report(
@@ -77,18 +99,17 @@ def current_report(
     record = counted(folder)
     states = folder.states(record)
     due = due_follow_ups(folder, record, states)
-    digest, document = _digest(folder, record, states, due), _stored(folder.path)
-    old_files = document.get("files", [])
-    is_whole = all((folder.path / name).exists() for name in old_files)
+    digest, document = _digest(folder, record, states, due), stored_document(folder.path)
+    is_whole = all((folder.path / name).exists() for name in document.get("files", ()))
     try:
         if rebuild or document.get("digest") != digest or not is_whole:
             # First, since a driver may write newer ones while the figures are drawn.
             failure = _failure_to_write_tables(folder, record)
-            files = built_files(folder, record, states, due, digest)
+            files = study_report(folder, record, states, due).files(digest)
             document = json.loads(files["report.json"])
             if failure:
                 raise failure
-            _write(folder.path, files, old_files)
+            replace_files(folder.path, files)
     except OSError as error:
         if document.get("digest") == digest:
             if_unwritable(document)
@@ -104,14 +125,6 @@ def _failure_to_write_tables(folder: StudyFolder, record: StudyRecord) -> OSErro
     return None
 
 
-def _write(path: Path, files: dict[str, bytes], old_files: list[str]) -> None:
-    for file in (*path.glob("figures/*"), *path.glob("tables/*")):
-        if (name := f"{file.parent.name}/{file.name}") in old_files and name not in files:
-            file.unlink()
-    for name, content in files.items():
-        write_if_changed(path / name, content)
-
-
 def _digest(
     folder: StudyFolder, record: StudyRecord, states: list[RunState], due: list[FollowUpFolder]
 ) -> str:
@@ -119,26 +132,7 @@ def _digest(
     scored = [follow_up.is_complete() for follow_up in due]
     digest = hashlib.sha256(repr((folder.name, record, states, scored, problems(due))).encode())
     digest.update(stored_bytes(folder))
-    for source in sorted((Path(__file__).parents[2] / "analysis").rglob("*.py")):
-        digest.update(source.read_bytes())
+    for source in sorted((Path(__file__).parents[2] / "analysis").rglob("*.*")):
+        if source.suffix in (".py", ".html", ".css", ".js"):
+            digest.update(source.read_bytes())
     return digest.hexdigest()
-
-
-def _stored(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads((path / "report.json").read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return {}
-
-
-def _print(document: dict[str, Any]) -> None:
-    """Print the tables, then the findings: in a terminal, what comes last is read first."""
-    out = console()
-    out.print(document["name"], style="bold")
-    out.print(document["description"])
-    for section in document["sections"]:
-        if section["title"] not in ("Settings", "Methods", "Provenance"):
-            print_section(out, section)
-    out.print("\nFindings", style="bold underline")
-    print_list(out, document["findings"])
-    print_list(out, document["cautions"], bullet="!", style="yellow")

@@ -200,8 +200,9 @@ class Display:
         if trained <= 0:
             return []
         likely = overdue = 0.0
+        of_all = [one.progress.age for one in self._states.values() if one.outcome.finished]
         for states in by_arm(self._states.values()).values():
-            lengths = [state.progress.age for state in states if state.outcome.finished]
+            lengths = [state.progress.age for state in states if state.outcome.finished] or of_all
             for state in (s for s in states if s.outcome is Outcome.PENDING):
                 progress, stop = self._progress(state), state.run.stop
                 last = stop.last_age(progress)

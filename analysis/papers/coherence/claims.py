@@ -7,7 +7,7 @@ from typing import NamedTuple
 from scipy import stats
 
 from groksweep.analysis.inference.estimate import Estimate
-from groksweep.analysis.report.blocks.cells import Percent
+from groksweep.analysis.report.blocks.cells import Cell, Percent
 from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.coherence.runs import MOVE_RULE, ScoredRun
 from groksweep.analysis.words import count
@@ -84,7 +84,7 @@ def judge(rule: Rule, paper: str, *arms: Sequence[ScoredRun], about: str = "") -
 def add_verdicts(section: Section, name: str, subject: str, verdicts: Sequence[Verdict]) -> None:
     """Add the table of claims with its rules, their finding, and the numbers under `name`."""
     several = any(len(verdict.readings) > 1 for verdict in verdicts)
-    rows = [
+    rows: list[Sequence[Cell]] = [
         (one.claim, one.paper, one.evidence, one.outcome, *[Percent(one.share)] * several)
         for one in verdicts
     ]

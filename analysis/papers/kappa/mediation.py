@@ -30,6 +30,9 @@ def mediation_sections(results: StudyResults) -> list[Section]:
     if not results.allows_mediation:
         return []
     section = Section("The paper's analysis, on these runs")
+    if not results.has_events:
+        section.blocks.append(Paragraph("No run grokked, so there is nothing to repeat it on."))
+        return [section]
     runs = with_log_kappa(results.observed)
     section.blocks.append(
         Paragraph(

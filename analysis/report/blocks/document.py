@@ -3,10 +3,13 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from groksweep.analysis.caveats import Caveat
 from groksweep.analysis.report.blocks.cells import Cell, Reference, typed
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class Picture:
     caption: str
     png: bytes
     pdf: bytes
+    figure: "Figure | None" = field(default=None, compare=False)
+    """What they were drawn from, unless they were stored."""
 
 
 Block = Paragraph | Notes | Table | Picture
@@ -78,7 +83,7 @@ class Section:
             self.blocks.append(Notes(new))
 
     def as_json(self) -> dict[str, Any]:
-        return {"title": self.title, "blocks": [_block_json(block) for block in self.blocks]}
+        return {"title": self.title, "blocks": [block_json(block) for block in self.blocks]}
 
 
 def plain(value: Any) -> Any:
@@ -96,8 +101,10 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _block_json(block: Block) -> dict[str, Any]:
-    content = {key: value for key, value in vars(block).items() if not isinstance(value, bytes)}
+def block_json(block: Block) -> dict[str, Any]:
+    content = {
+        key: value for key, value in vars(block).items() if key not in ("png", "pdf", "figure")
+    }
     if isinstance(block, Table):
         header, *rows = block.shown()
         references = [at for at, title in enumerate(block.header) if isinstance(title, Reference)]

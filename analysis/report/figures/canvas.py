@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import cycle
-from typing import Any
+from typing import Any, Protocol
 
 import matplotlib as mpl
 import numpy as np
@@ -20,7 +20,6 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from groksweep.analysis.report.blocks.document import Picture
 from groksweep.analysis.report.blocks.wording import number
-from groksweep.analysis.report.results import StudyResults
 
 WIDTH = 7.0
 MAX_PANELS = 9
@@ -54,6 +53,18 @@ _STYLE: dict[Any, Any] = {
 }
 
 
+class Arms(Protocol):
+    """Of a study, or of a user's table."""
+
+    @property
+    def arms(self) -> list[str]: ...
+    @property
+    def control(self) -> str: ...
+    @property
+    def time_unit(self) -> str: ...
+    def method_of(self, arm: str) -> str: ...
+
+
 @contextmanager
 def house_style() -> Iterator[None]:
     with mpl.rc_context(), warnings.catch_warnings():
@@ -84,7 +95,7 @@ def picture(figure: Figure, name: str, caption: str) -> Picture:
     figure.savefig(png, format="png", dpi=200)
     figure.set_layout_engine("none")  # the layout is done, and takes as long as the drawing
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return Picture(name, caption, png.getvalue(), pdf.getvalue())
+    return Picture(name, caption, png.getvalue(), pdf.getvalue(), figure)
 
 
 def log_scale(axes: Axes, which: str) -> None:
@@ -122,7 +133,7 @@ def omission(drawn: int, total: int, things: str) -> str:
     return f" {drawn} of {total} {things} are drawn." if drawn < total else ""
 
 
-def arms_by_method(results: StudyResults) -> dict[str, list[str]]:
+def arms_by_method(results: Arms) -> dict[str, list[str]]:
     """Group the arms other than the control."""
     methods: dict[str, list[str]] = {}
     for arm in results.arms:
@@ -131,7 +142,7 @@ def arms_by_method(results: StudyResults) -> dict[str, list[str]]:
     return methods
 
 
-def panels(results: StudyResults) -> list[tuple[str, list[str]]]:
+def panels(results: Arms) -> list[tuple[str, list[str]]]:
     """Share the arms out among titled panels that stay legible. Each panel shows the control."""
     if len(results.arms) <= _ARMS_PER_PANEL:
         return [("", results.arms)]
@@ -143,12 +154,12 @@ def panels(results: StudyResults) -> list[tuple[str, list[str]]]:
     ][:MAX_PANELS]
 
 
-def method_colours(results: StudyResults) -> dict[str, str]:
+def method_colours(results: Arms) -> dict[str, str]:
     methods = list(arms_by_method(results))
     return dict(zip(methods, _distinct(methods), strict=True))
 
 
-def arm_colours(results: StudyResults) -> dict[str, str]:
+def arm_colours(results: Arms) -> dict[str, str]:
     """The control is black. Few arms get a hue each; many get shades of their method's hue."""
     methods = arms_by_method(results)
     arms = [arm for arm in results.arms if arm != results.control]

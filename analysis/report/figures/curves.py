@@ -1,6 +1,7 @@
 """Figures over time: Kaplan–Meier curves, accuracy and κ."""
 
 import re
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from matplotlib.ticker import PercentFormatter
 
 from groksweep.analysis.report.blocks.document import Picture
 from groksweep.analysis.report.figures.canvas import (
+    Arms,
     arm_colours,
     grid,
     legend,
@@ -19,23 +21,26 @@ from groksweep.analysis.report.figures.canvas import (
     panels,
     picture,
 )
+from groksweep.analysis.report.measures import in_words, twins
 from groksweep.analysis.report.results import HISTORY_COLUMNS, StudyResults
 from groksweep.analysis.survival.kaplan_meier import Curve, Survival
 
-_RUNS_DRAWN = 20
-_LINEAR_UP_TO = 400
+_RUNS_DRAWN, _BANDS = 20, 5
+LINEAR_UP_TO = 400
 
 
-def kaplan_meier_picture(results: StudyResults, survival: Survival) -> Picture:
+def kaplan_meier_picture(results: Arms, survival: Survival) -> Picture:
     colours, layout = arm_colours(results), panels(results)
     figure, axes = _panel_grid(len(layout))
     end = 1.05 * max(arm.curve.time[-1] for arm in survival.arms.values())
     for plot, (_, arms) in zip(axes, layout, strict=True):
         for arm in (arm for arm in arms if arm in survival.arms):
-            _draw_survival(plot, survival.arms[arm].curve, colours[arm], end, band=len(arms) <= 5)
+            _draw_survival(
+                plot, survival.arms[arm].curve, colours[arm], end, band=len(arms) <= _BANDS
+            )
         plot.set(ylim=(-0.03, 1.03), xlim=(0, end))
         plot.yaxis.set_major_formatter(PercentFormatter(1))
-    if end > _LINEAR_UP_TO:
+    if end > LINEAR_UP_TO:
         first = min(arm.curve.time[1] for arm in survival.arms.values())
         for plot in axes:
             plot.set_xlim(first / 2, end)
@@ -44,32 +49,42 @@ def kaplan_meier_picture(results: StudyResults, survival: Survival) -> Picture:
     return picture(
         figure,
         "kaplan_meier",
-        "Kaplan–Meier estimate of the share of runs that have grokked. A tick marks a censored "
-        f"run, and a band is a 95% interval.{_omitted_arms(results)}",
+        "The share of runs that have grokked (the Kaplan–Meier estimate)."
+        + " A tick marks a censored run." * (survival.events < survival.n)
+        + " A band is a 95% interval." * any(len(arms) <= _BANDS for _, arms in layout)
+        + _omitted_arms(results),
     )
 
 
-def history_picture(results: StudyResults, column: str, label: str) -> Picture:
+def history_picture(results: StudyResults, column: str) -> Picture:
+    """A measure on the validation set is drawn together with that on the training set."""
     colours, layout = arm_colours(results), panels(results)
     figure, axes = _panel_grid(len(layout))
-    rows = _to_the_end(results, column)
-    by_arm = dict(iter(rows.groupby(rows["run_id"].map(results.runs.set_index("run_id")["arm"]))))
+    names, arm_of = twins(results, column), results.runs.set_index("run_id")["arm"]
+    rows = pd.concat(
+        to_the_end(results, name).rename(columns={name: "value"}).assign(measure=name)
+        for name in names
+    )
+    curves = dict(iter(rows.groupby([rows["run_id"].map(arm_of), "measure"])))
     end = max(1, rows["epoch"].max())
     for plot, (_, arms) in zip(axes, layout, strict=True):
-        for arm in (arm for arm in arms if arm in by_arm):
-            draw_history(plot, by_arm[arm], column, colours[arm])
-        plot.set_xlim(1 if end > _LINEAR_UP_TO else 0, 1.02 * end)
-        if end > _LINEAR_UP_TO:
+        for arm, name in (key for key in product(arms, names) if key in curves):
+            style = "-" if name == column else ":"
+            draw_history(plot, curves[arm, name], "value", colours[arm], style=style)
+        plot.set_xlim(1 if end > LINEAR_UP_TO else 0, 1.02 * end)
+        if end > LINEAR_UP_TO:
             log_scale(plot, "x")
-        if column in ("train_accuracy", "val_accuracy"):
+        if column.endswith("accuracy") and rows["value"].between(0, 1).all():
             plot.set_ylim(-0.03, 1.03)
             plot.yaxis.set_major_formatter(PercentFormatter(1))
-        elif rows[column].min() > 0:
-            plot.set_ylim(rows[column].min() / 1.3, rows[column].max() * 1.3)
+        elif rows["value"].min() > 0:
+            plot.set_ylim(rows["value"].min() / 1.3, rows["value"].max() * 1.3)
             log_scale(plot, "y")
         else:
             plot.autoscale(axis="y")
+    label = in_words(column).removeprefix("validation " * (len(names) > 1))
     _label(figure, axes, results, x=results.epoch_name, y=label)
+    splits = ", solid on the validation set and dotted on the training set" * (len(names) > 1)
     lines = (
         "Each line is an arm's one run."
         if results.one_seed
@@ -78,10 +93,10 @@ def history_picture(results: StudyResults, column: str, label: str) -> Picture:
     )
     subject = label[0].upper() + label[1:] if label.isascii() else label
     name = column if column in HISTORY_COLUMNS else f"of_{re.sub(r'[^A-Za-z0-9]+', '_', column)}"
-    return picture(figure, name, f"{subject} over time. {lines}{_omitted_arms(results)}")
+    return picture(figure, name, f"{subject} over time{splits}. {lines}{_omitted_arms(results)}")
 
 
-def _to_the_end(results: StudyResults, column: str) -> pd.DataFrame:
+def to_the_end(results: StudyResults, column: str) -> pd.DataFrame:
     """The finite points of `column`, with the final value of `runs.csv` that a history may lack."""
     columns = ["run_id", "epoch", column]
     rows = results.histories[columns].dropna()
@@ -105,20 +120,22 @@ def _draw_survival(plot: Axes, curve: Curve, colour: str, end: float, *, band: b
 
 
 def draw_history(
-    plot: Axes, rows: pd.DataFrame, column: str, colour: str, by: str = "epoch"
+    plot: Axes, rows: pd.DataFrame, column: str, colour: str, by: str = "epoch", style: str = "-"
 ) -> None:
     wide = rows.pivot(index=by, columns="run_id", values=column)
     runs = [wide[run].dropna().reset_index().to_numpy() for run in wide.columns[:_RUNS_DRAWN]]
-    plot.add_collection(LineCollection(runs, colors=colour, linewidths=0.5, alpha=0.3))
+    plot.add_collection(
+        LineCollection(runs, colors=colour, linewidths=0.5, alpha=0.3, linestyles=style)
+    )
     # Only where every run has a point: between its points, a thinned run is not known.
-    plot.plot(wide.dropna().median(axis=1), color=colour, linewidth=1.8, zorder=3)
+    plot.plot(wide.dropna().median(axis=1), linestyle=style, color=colour, linewidth=1.8, zorder=3)
 
 
 def _panel_grid(count: int) -> tuple[Figure, list[Axes]]:
     return grid(count, columns=2, height=2.9 if count == 1 else 1.9, sharex=True, sharey=True)
 
 
-def _label(figure: Figure, axes: list[Axes], results: StudyResults, *, x: str, y: str) -> None:
+def _label(figure: Figure, axes: list[Axes], results: Arms, *, x: str, y: str) -> None:
     colours = arm_colours(results)
     for plot, (title, arms) in zip(axes, panels(results), strict=True):
         # Under the method's name, "dropout_0.1" reads better as "0.1".
@@ -132,6 +149,6 @@ def _label(figure: Figure, axes: list[Axes], results: StudyResults, *, x: str, y
         figure.supylabel(y, fontsize="medium")
 
 
-def _omitted_arms(results: StudyResults) -> str:
+def _omitted_arms(results: Arms) -> str:
     shown = len({arm for _, arms in panels(results) for arm in arms})
     return omission(shown, len(results.arms), "arms")

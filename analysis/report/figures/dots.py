@@ -11,42 +11,41 @@ from groksweep.analysis.inference.estimate import Estimate
 from groksweep.analysis.report.blocks.document import Picture
 from groksweep.analysis.report.figures.canvas import (
     GREY,
+    Arms,
     arm_colours,
     grid,
     log_scale,
+    omission,
     picture,
     shortened,
 )
-from groksweep.analysis.report.results import StudyResults, median_of
+from groksweep.analysis.report.results import median_of
 
 MAX_ROWS = 60
 
 
-def overview_picture(results: StudyResults) -> Picture:
-    """Time to grok beside κ, a row per arm."""
+def overview_picture(results: Arms, timed: pd.DataFrame, aged: pd.DataFrame, age: str) -> Picture:
+    """Time to grok, if some run has grokked, beside κ at that `age`, if some run has one."""
     arms, colours = results.arms[:MAX_ROWS], arm_colours(results)
-    count = 1 + results.has_kappa
+    has_times, has_kappa = bool(timed["event"].any()), not aged.empty
+    count = has_times + has_kappa
     figure, axes = grid(count, count, height=rows_height(len(arms)), sharey=True)
-    times, timed = axes[0], results.timed
-    strip(times, timed[timed["event"] == 1], "time", arms, colours)
-    strip(times, timed[timed["event"] == 0], "time", arms, colours, marker=">", hollow=True)
-    times.set_xlabel(f"grok {results.time_unit}")
-    for kappas in axes[1:]:
-        strip(kappas, results.aged, "kappa", arms, colours, with_median=True)
-        kappas.set_xlabel(f"κ at {results.epoch_name} {results.age}")
+    caption = "Each dot is a run."
+    if has_times:
+        strip(axes[0], timed[timed["event"] == 1], "time", arms, colours)
+        strip(axes[0], timed[timed["event"] == 0], "time", arms, colours, marker=">", hollow=True)
+        axes[0].set_xlabel(f"grok {results.time_unit}")
+        if (timed["event"] == 0).any():
+            censored_legend(axes[0])
+            caption += " An open triangle is a censored run, which had not grokked by then."
+    if has_kappa:
+        strip(axes[-1], aged, "kappa", arms, colours, with_median=True)
+        axes[-1].set_xlabel(f"κ at {age}")
+        caption += " The bar marks the median κ."
     for plot in axes:
-        if plot.dataLim.x1 > 0:
+        if plot.dataLim.x0 > 0:
             log_scale(plot, "x")
-    if (timed["event"] == 0).any():
-        censored_legend(times)
-    omitted = f" The first {MAX_ROWS} arms are drawn." if len(results.arms) > MAX_ROWS else ""
-    return picture(
-        figure,
-        "overview",
-        "Each dot is a run. An open triangle is a censored run, which had not grokked by then."
-        + " The bar marks the median κ." * results.has_kappa
-        + omitted,
-    )
+    return picture(figure, "overview", caption + omission(len(arms), len(results.arms), "arms"))
 
 
 def strip(

@@ -11,6 +11,7 @@ from groksweep.analysis.mediation.landmark import LandmarkMediation
 from groksweep.analysis.report.blocks.document import Picture
 from groksweep.analysis.report.figures.canvas import (
     GREY,
+    Arms,
     grid,
     log_scale,
     method_colours,
@@ -54,11 +55,12 @@ def path_picture(
     return picture(figure, name, caption)
 
 
-def forest_picture(results: StudyResults, mediation: LandmarkMediation) -> Picture:
+def forest_picture(results: Arms, mediation: LandmarkMediation, through: str) -> Picture:
     colours = method_colours(results)
-    rows = [*list(mediation.methods.items())[:MAX_ROWS], ("all arms together", mediation.overall)]
+    groups = mediation.methods or mediation.arms
+    rows = [*list(groups.items())[:MAX_ROWS], ("all arms together", mediation.overall)]
     figure, axes = grid(3, 3, height=rows_height(len(rows)), sharey=True, sharex=True)
-    through = shortened(results.mediator or "κ")
+    through = shortened(through)
     titles = {"total": "total", "direct": "direct", "indirect": f"indirect, through {through}"}
     for plot, (path, title) in zip(axes, titles.items(), strict=True):
         plot.axvline(0, color=GREY, linewidth=0.8)
@@ -67,12 +69,13 @@ def forest_picture(results: StudyResults, mediation: LandmarkMediation) -> Pictu
             interval_row(plot, place, getattr(effects, path), colours.get(method, "black"), marker)
         plot.set_title(title)
         name_rows(plot, [method for method, _ in rows])
-    label = f"change in the restricted mean time to grok ({results.epoch_name}s)"
+    label = f"change in the mean grok {results.time_unit}"
     figure.supxlabel(label, fontsize="medium")
     return picture(
         figure,
         "forest",
-        f"Each method against {mediation.control}, averaged over its arms, with 95% intervals.",
+        ("Each method, averaged over its arms," if mediation.methods else "Each arm")
+        + f" against {mediation.control}, with 95% intervals.",
     )
 
 

@@ -127,7 +127,7 @@ def study(arms, analyses=(), attention=lambda run_id, step: np.full((2, 5, 5), s
 def report(monkeypatch):
     """The report's JSON. Its figures are built but not rendered, which would take seconds."""
     monkeypatch.setattr(canvas.Figure, "savefig", lambda *arguments, **options: None)
-    return lambda results: json.loads(build.report_files(results, "digest")["report.json"])
+    return lambda results: json.loads(build.report_of(results).files("digest")["report.json"])
 
 
 def blocks(document):
@@ -156,7 +156,7 @@ def test_a_run_shaped_as_the_paper_describes_meets_every_claim():
         (200, 15, 4): {"attention": AS_DESCRIBED["attention"] | {END: 75}},
         (400, 15, 8): {},
     }
-    files = build.report_files(study({"relu": run(variants=variants)}, ["paper_coherence"]), "")
+    files = build.report_of(study({"relu": run(variants=variants)}, ["paper_coherence"])).files("")
     document = json.loads(files["report.json"])
     assert set(verdicts(document, "paper_coherence").values()) == {SEEN}
     assert table(document, "Phases")["relu"] == ["1", "400", "10,000", "11,000"]

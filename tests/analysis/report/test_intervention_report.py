@@ -45,7 +45,7 @@ def intervention(times):
 @pytest.fixture
 def report(monkeypatch):
     monkeypatch.setattr(canvas.Figure, "savefig", lambda *arguments, **options: None)
-    return lambda results: json.loads(build.report_files(results, "digest")["report.json"])
+    return lambda results: json.loads(build.report_of(results).files("digest")["report.json"])
 
 
 def test_only_what_exceeds_its_control_counts_for_an_edit(report):

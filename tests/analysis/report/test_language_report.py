@@ -73,7 +73,7 @@ def study(finals, analyses=("paper_language",), changes=None):
 
 
 def report(results):
-    return json.loads(build.report_files(results, "")["report.json"])
+    return json.loads(build.report_of(results).files("")["report.json"])
 
 
 def tables(document):
@@ -114,7 +114,7 @@ def test_the_papers_runs_average_to_its_means(arm):
 
 
 def test_a_whole_study_has_the_papers_tables_and_figures():
-    files = build.report_files(study(FINALS), "")
+    files = build.report_of(study(FINALS)).files("")
     document, page = json.loads(files["report.json"]), files["report.html"].decode()
     for name in ("Table 3", "Table 7", "Table 8", "Table 9", "Table 10"):
         assert f"{name}:" in page

@@ -111,7 +111,7 @@ def study(times, analyses=(), kappa=None, steps=None):
 def report(monkeypatch):
     """The report's JSON. Its figures are built but not rendered, which would take seconds."""
     monkeypatch.setattr(canvas.Figure, "savefig", lambda *arguments, **options: None)
-    return lambda results: json.loads(build.report_files(results, "digest")["report.json"])
+    return lambda results: json.loads(build.report_of(results).files("digest")["report.json"])
 
 
 def table(document, title):
@@ -280,7 +280,7 @@ def test_hard_data_gives_sentences_and_no_claim(report, times, kappa):
 
 def test_the_page_is_self_contained_and_names_stay_text():
     names = ["baseline", "<script>alert(1)</script>", r"_$\frac$ %'", "=1+1 数"]
-    files = build.report_files(study({name: [20, 35, None] for name in names}), "digest")
+    files = build.report_of(study({name: [20, 35, None] for name in names})).files("digest")
 
     class Page(HTMLParser):
         tags, links, text = set(), [], ""

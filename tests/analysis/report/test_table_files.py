@@ -135,7 +135,7 @@ def reports():
     """The files of each kind of report. Figures are not rendered, which would take a minute."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(canvas.Figure, "savefig", lambda *arguments, **options: None)
-        return {kind: build.report_files(results, "") for kind, results in every_kind().items()}
+        return {kind: build.report_of(results).files("") for kind, results in every_kind().items()}
 
 
 def test_every_report_has_its_numbers_as_numbers_under_telling_names(reports):

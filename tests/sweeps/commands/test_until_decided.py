@@ -99,9 +99,7 @@ def test_the_report_has_the_rules_verdicts_and_the_folder_keeps_the_rule(tmp_pat
     assert len(pd.read_csv(folder.path / "runs.csv")) == len(counted(folder).runs)
 
 
-def test_seeds_added_after_a_finished_look_are_named(
-    tmp_path, study, report
-):
+def test_seeds_added_after_a_finished_look_are_named(tmp_path, study, report):
     assert report(swept(tmp_path, study, seeds=12).folder)["cautions"] == []
     folder = swept(tmp_path, study, **DECIDED).folder
     assert counted(folder).standing.looks[0] == 12

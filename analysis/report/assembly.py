@@ -1,0 +1,65 @@
+"""A report's parts, and the files that are made of them."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from groksweep.analysis.report.blocks.document import Picture, Section, Table, block_json, plain
+from groksweep.analysis.report.blocks.table_files import table_files
+from groksweep.analysis.report.page.render import page
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    name: str
+    description: str
+    design: str
+    """What was run, in plain words."""
+    findings: Sequence[str]
+    cautions: Sequence[str]
+    summary: Table | None
+    sections: Sequence[Section]
+    appendix: Sequence[Section] = ()
+    """Its tables get no files."""
+    data: dict[str, Any]
+    """For the page's script."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """Further keys of `report.json`."""
+    further_files: dict[str, bytes] = field(default_factory=dict)
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return [one for part in self.sections for one in part.blocks if isinstance(one, Picture)]
+
+    @property
+    def _tables(self) -> list[Table]:
+        return [one for part in self.sections for one in part.blocks if isinstance(one, Table)]
+
+    def document(self) -> dict[str, Any]:
+        summary = self.summary or next(iter(self._tables), None)
+        return {
+            "name": self.name,
+            "description": self.description,
+            "design": self.design,
+            **self.facts,
+            "cautions": self.cautions,
+            "findings": self.findings,
+            "summary": summary and block_json(summary),
+            "sections": [one.as_json() for one in (*self.sections, *self.appendix) if one.blocks],
+            "numbers": numbers_of(self.sections),
+        }
+
+    def files(self, digest: str = "") -> dict[str, bytes]:
+        """By their relative path. `digest` identifies what the report is made of."""
+        files = table_files(self._tables) | self.further_files
+        files |= {f"figures/{picture.name}.png": picture.png for picture in self.pictures}
+        files |= {f"figures/{picture.name}.pdf": picture.pdf for picture in self.pictures}
+        document = self.document() | {"files": [*files, "report.html"], "digest": digest}
+        as_json = json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False)
+        as_page = page(document, self.pictures, self.data)
+        return files | {"report.html": as_page.encode(), "report.json": as_json.encode()}
+
+
+def numbers_of(sections: Sequence[Section]) -> dict[str, Any]:
+    return {key: plain(value) for section in sections for key, value in section.numbers.items()}

@@ -1,0 +1,72 @@
+"""Fill the page's template. Jinja escapes all text, and only our own two scripts may run."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from groksweep.analysis.report.blocks.document import Picture
+
+_LONGEST_ESTIMATE = 36
+"""In characters, with its interval. A longer cell is text, and may wrap."""
+_LEADING_CHARACTERS = 900
+"""Of the findings that fit beside the curves."""
+_TERMS = {
+    "censored": "A censored run had not grokked when its training ended. It counts as that slow.",
+    "times as long": "Times are compared by their means, with censored runs at the horizon.",
+    "corrected p": "A corrected p allows for the number of arms; below 0.05, it decides.",
+    "κ": "κ is the weights' condition number: the largest singular value over the smallest.",
+    "GCS": "GCS says how alike the network transforms neighbouring inputs.",
+}
+
+
+def page(document: dict[str, Any], pictures: Sequence[Picture], data: dict[str, Any]) -> str:
+    """`data` has the `runs` for the table, and any `views` of their curves."""
+    scripts = [_plotly()] if data["views"] else []
+    scripts.append(_own("page.js"))
+    digests = (base64.b64encode(hashlib.sha256(one.encode()).digest()).decode() for one in scripts)
+    findings, said = document["findings"], " ".join(document["findings"])
+    lengths = (sum(map(len, findings[:count])) for count in range(1, len(findings) + 1))
+    return _template("page.html").render(
+        report=document,
+        data=data,
+        leading=max(2, sum(length <= _LEADING_CHARACTERS for length in lengths)),
+        terms=[meaning for term, meaning in _TERMS.items() if term in said],
+        images={picture.name: base64.b64encode(picture.png).decode() for picture in pictures},
+        opening=pictures[0] if pictures else None,
+        text_columns=_text_columns,
+        style=Markup(_own("page.css")),
+        scripts=map(Markup, scripts),
+        script_hashes=" ".join(f"'sha256-{digest}'" for digest in digests),
+    )
+
+
+def glance(document: dict[str, Any], picture: Picture | None) -> str:
+    """The first screen without scripts, for a notebook."""
+    image = picture and base64.b64encode(picture.png).decode()
+    return _template("glance.html").render(report=document, picture=picture, image=image)
+
+
+def _template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    return environment.from_string(_own(name))
+
+
+def _own(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _plotly() -> str:
+    from plotly.offline import get_plotlyjs
+
+    return str(get_plotlyjs())
+
+
+def _text_columns(rows: list[list[str]]) -> set[int]:
+    return {
+        column for row in rows for column, cell in enumerate(row) if len(cell) > _LONGEST_ESTIMATE
+    }
