@@ -16,6 +16,8 @@ provider:
   region: us-west-2
   cache_stopped_nodes: false  # a stopped node's disk is still paid for
 
+# Ray gives the head a role with full access to EC2 and S3. To narrow that, name a profile of yours
+# as IamInstanceProfile in the head's node_config.
 auth:
   ssh_user: ubuntu
 

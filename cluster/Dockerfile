@@ -17,4 +17,6 @@ USER 1000
 WORKDIR /home/ray
 # Without this file, Ray's head asks the cloud providers' metadata addresses where it runs.
 RUN echo '{}' > ray_bootstrap_config.yaml
+# GKE mounts the driver here, where the loader does not look.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib PATH=$PATH:/usr/local/nvidia/bin
 ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled:

@@ -2,6 +2,7 @@
 # Build the image with cluster/Dockerfile, put its name in place of IMAGE-YOURS, and:
 #
 #     kubectl apply -f cluster/kuberay.yaml
+#     kubectl wait --for=create --timeout=20m job/groksweep   # it comes once the head is up
 #     kubectl logs -f job/groksweep
 #
 # `kubectl delete rayjob groksweep` keeps the results. `kubectl delete -f` would delete them too.
@@ -24,7 +25,8 @@ spec:
   entrypoint: groksweep run mediation --device cuda --dir /home/ray/results
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 3600  # time to fetch the results through the head
-  backoffLimit: 3  # if the head is lost, a new cluster resumes the study
+  # A retry builds a new cluster, even after bad input. To resume, delete the RayJob and apply again.
+  backoffLimit: 0
   rayClusterSpec:
     rayVersion: "2.61.0"
     authOptions: {mode: token}

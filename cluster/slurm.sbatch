@@ -6,16 +6,21 @@
 #SBATCH --gpus-per-node=4
 #SBATCH --mem=64G
 #SBATCH --time=12:00:00
-#SBATCH --signal=B:TERM@120
+#SBATCH --signal=B:USR1@120
+#SBATCH --requeue
+#SBATCH --no-kill
+#SBATCH --open-mode=append
 
 # A Ray that lasts as long as one Slurm job. With groksweep's environment active:
 #
 #     sbatch cluster/slurm.sbatch mediation --seeds 10
 #
 # The arguments are those of `groksweep run`. Two minutes before the time limit the runs are
-# saved, and the same command goes on from there.
+# saved, and the job queues itself again, up to ten times. If a node other than the first is lost,
+# its runs go on elsewhere.
 
 set -euo pipefail
+trap 'echo "The time is up before the study has begun. Give a longer --time." >&2; exit 1' USR1
 
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 RAY_TMPDIR=$(mktemp -d /tmp/groksweep-XXXXXX)
@@ -49,7 +54,7 @@ done
 RAY_ADDRESS=$(cat "$RAY_TMPDIR/ray/ray_current_cluster")
 export RAY_ADDRESS
 
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=0 \
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=0 --no-kill \
     ray start --block --address="$RAY_ADDRESS" --num-cpus="$SLURM_CPUS_PER_TASK" \
     "${free_ports[@]}" >/dev/null &
 
@@ -67,5 +72,12 @@ END
 
 groksweep run "$@" &
 driver=$!
+is_out_of_time=false
 trap 'kill "$driver"' TERM
-wait "$driver" || wait "$driver" # a signal cuts the first one short
+trap 'is_out_of_time=true; kill "$driver"' USR1
+status=0
+wait "$driver" || wait "$driver" || status=$? # a signal cuts the first one short
+if $is_out_of_time && [ "$status" = 130 ] && [ "${SLURM_RESTART_COUNT:-0}" -lt 10 ]; then
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"

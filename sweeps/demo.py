@@ -1,20 +1,20 @@
 """A small model that groks in seconds, on enough seeds for a verdict."""
 
-from groksweep import Arm, Epochs, Quick, Settings, SpectralNorm, Study, main
+from groksweep import Arm, Epochs, LinearSRIP, Quick, Settings, Study, main
 
 STUDY = Study(
     name="demo",
-    description="Does weight decay bring grokking about, and does a spectral norm hasten it?",
+    description="Does grokking need weight decay, and does a penalty on κ bring it sooner?",
     base=Settings().changed(
-        {"p": 53, "width": 64, "mlp_width": 128, "batch_size": 256, "betas": (0.9, 0.98)}
+        {"p": 67, "width": 64, "mlp_width": 128, "batch_size": 384, "lr": 2e-3, "weight_decay": 2}
     ),
     arms=(
         Arm("baseline"),
         Arm("no_decay", weight_decay=0),
-        Arm("spectral_norm", regularizer=SpectralNorm()),
+        Arm("linear_srip", regularizer=LinearSRIP()),
     ),
     seeds=range(10),
-    horizon=Epochs(200),
+    horizon=Epochs(120),
     quick=Quick(seeds=2),
 )
 

@@ -17,7 +17,7 @@ MEMBERS = {
     "Model": "build loss matrices",
     "Optimizer": "build update",
     "Regularizer": " ".join(HOOKS),
-    "Results": "histories times follow_up snapshot runs path",
+    "Results": "figures histories times follow_up snapshot runs path",
     "Run": "steps log seed device",
     "Section": "text table figure finding",
     "Settings": "changed",

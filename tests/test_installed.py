@@ -7,10 +7,12 @@ import subprocess
 
 import pytest
 
-from tests.clusters import ROOT, machine_environment, script, short_folder, users_folder
+from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.sweeps.design.catalog import find_study
+from tests.clusters import ROOT, machine_environment, short_folder, users_folder
 from tests.environments import environment_with_our_libraries
-from tests.processes import run
-from tests.tiny import SIZES
+from tests.processes import Command, run
+from tests.tiny import SIZES, contents, train
 
 pytestmark = pytest.mark.slow
 
@@ -64,23 +66,53 @@ def test_a_wheel_runs_the_quick_comparison(source, venv, tmp_path):
     assert_installed_copy_has_compared(venv, project)
 
 
+SLOW_STUDY = """import os, time
+import torch
+from groksweep import Steps, Study, grid
+
+def train(run, lr=0.01):
+    model = torch.nn.Linear(4, 4)
+    optimizer = torch.optim.Adam(model.parameters(), lr=lr)
+    for _ in run.steps(model=model, optimizer=optimizer):
+        optimizer.zero_grad()
+        (loss := model(torch.randn(8, 4)).square().mean()).backward()
+        optimizer.step()
+        run.log(loss=loss)
+        time.sleep(0.5 * (os.path.exists(os.path.expanduser("~/slowly"))))
+
+STUDY = Study(name="slow", train=train, arms=grid(lr=[0.01]), seeds=[0, 1], horizon=Steps(400))
+"""
+SLURM = ("git", "ip", "munged", "slurmctld", "slurmd", "unshare")
+
+
 @pytest.mark.long
-@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-def test_a_git_install_runs_the_quick_comparison_as_a_slurm_job(source, venv, tmp_path):
-    """The batch script is the real one. In place of Slurm, `srun` runs its one task here."""
+@pytest.mark.skipif(
+    os.getuid() != 0 or not all(map(shutil.which, SLURM)), reason=f"needs root, and {SLURM}"
+)
+def test_a_slurm_job_of_a_git_install_is_cut_by_its_time_limit_and_requeued(source, venv, tmp_path):
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.org"]
     for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message=Test"]):
         subprocess.run([*git, *command], check=True)
     pip(venv, "install", f"git+file://{source}")
     shutil.rmtree(source)
-    script(venv / "bin/srun", 'while [[ $1 == --* ]]; do shift; done; exec "$@"')
 
     project = users_folder(tmp_path / "project")
+    (project / "slow.py").write_text(SLOW_STUDY)
+    batch = (ROOT / "cluster/slurm.sbatch").read_text()
+    (project / "job.sh").write_text(batch.replace("#SBATCH --gpus-per-node=4\n", ""))
+    small = "--nodes=1", "--cpus-per-task=1", "--time=4", "--signal=B:USR1@120", "--output=log"
+    node = ("unshare", "--net", "--uts", "bash", ROOT / "tests/cluster/machines/slurm_node.sh")
+    log = project / "log"
     with short_folder() as home:
-        job = machine_environment(home) | {"SLURM_JOB_NUM_NODES": "1", "SLURM_CPUS_PER_TASK": "1"}
+        job = machine_environment(home)
         job["PATH"] = f"{venv}/bin{os.pathsep}{job['PATH']}"
-        # This also checks that no process outlives the job.
-        ending = run(*QUICK, program=("bash", ROOT / "cluster/slurm.sbatch"), cwd=project, **job)
-    assert "Training 10 of 10 runs, 1 at a time on the CPU" in ending.stderr
-    assert "From your own machine" in ending.stdout
-    assert_installed_copy_has_compared(venv, project)
+        (home / "slowly").touch()
+        with Command(home, *small, "job.sh", "slow.py", program=node, cwd=project, **job) as slurm:
+            slurm.wait_until(lambda: log.exists() and "Interrupted" in log.read_text())
+            (home / "slowly").unlink()
+            ending = slurm.wait().stdout  # this also checks that no process outlives the job
+    assert "JobState=COMPLETED" in ending, log.read_text()
+    assert "Restarts=1" in ending
+    assert log.read_text().index("Interrupted") < log.read_text().index("resuming 1 from a")
+    unbroken = train(tmp_path / "unbroken", find_study(str(project / "slow.py")))
+    assert contents(StudyFolder(project / "results", "slow")) == contents(unbroken)

@@ -1,6 +1,5 @@
 """What a sweep has in a Ray session: the nodes, the workers' slots on them, and the store."""
 
-import os
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -20,8 +19,6 @@ from groksweep.cluster.machines.nodes import Nodes
 from groksweep.cluster.machines.slots import Machines
 from groksweep.cluster.storage.record import RunRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
-
-COMMIT_SECONDS = 20.0
 
 
 class StoreActor(Store):
@@ -44,8 +41,8 @@ class Crew:
     ) -> None:
         """`runs` is how many could train at once."""
         self._is_ours, self._scratch = machines.address is None, scratch
-        self.deadline = machines.deadline
-        self.nodes = Nodes(is_ours=self._is_ours)
+        self.deadline, self._save_every = machines.deadline, machines.save_every
+        self.nodes = Nodes(is_ours=self._is_ours, patience=machines.patience)
         largest = self.nodes.largest(machines, tell)
         slots, alive = machines.slots(largest, runs), self.nodes.alive
         if self._is_ours:
@@ -110,7 +107,7 @@ class Crew:
     def _config(self, trials: int) -> dict[str, Any]:
         terms = Terms(
             device=self.slots.device,
-            commit_seconds=float(os.environ.get("GROKSWEEP_COMMIT_SECONDS", COMMIT_SECONDS)),
+            commit_seconds=self._save_every,
             pack_width=self.slots.pack_width,
             sharers=max(1, self.slots.workers_per_gpu),
         )

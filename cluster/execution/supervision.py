@@ -58,7 +58,8 @@ class Supervision:
             # Asked before the news, which then holds all that the work has brought.
             had_work = has_work()
             self._crew.nodes.update()
-            if fatal := self._relay().fatal:
+            is_waiting = self._tuning.is_alive() and not self._crew.slots_up
+            if fatal := self._relay(self._crew.nodes.note_wait(is_waiting=is_waiting)).fatal:
                 raise SweepError(fatal)
             if not (had_work or has_work()):
                 return

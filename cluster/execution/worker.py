@@ -41,6 +41,9 @@ HEARTBEAT_SECONDS = 1.0
 """How long a worker trains between heartbeats, and so how soon it notices Ctrl-C."""
 TRAINING_PER_SAVING = 25
 """Train at least this many times as long as the last commits took: saving stays under 5%."""
+USUAL_PAUSE, LONGEST_PAUSE = 20.0, 900.0
+BYTES_PER_SECOND = 10**6
+"""What a worker writes at most, on average. A cloud's file system bills every byte."""
 
 
 class Line(Protocol):
@@ -55,11 +58,18 @@ class Line(Protocol):
 @dataclass(frozen=True, kw_only=True)
 class Terms:
     device: str
-    commit_seconds: float
+    commit_seconds: float | None = None
+    """None leaves it to the checkpoints' size."""
     pack_width: int = 1
     """At most."""
     sharers: int = 1
     """How many workers use this one's GPU."""
+
+    def pause_after(self, written: int) -> float:
+        """Until the next commits, if the last ones had so many bytes."""
+        if self.commit_seconds is not None:
+            return self.commit_seconds
+        return min(LONGEST_PAUSE, max(USUAL_PAUSE, written / BYTES_PER_SECOND))
 
 
 @dataclass(eq=False)
@@ -154,7 +164,7 @@ class Worker:
                 self._report_failure({run_id: assignment.attempt}, error)
         else:
             if not self._open:
-                self._commit_at = time.monotonic() + terms.commit_seconds
+                self._commit_at = time.monotonic() + terms.pause_after(0)
             token, stop = assignment.attempt, assignment.stop
             self._open.append(_Attempt(token, record, run, stop, fuses, assignment.is_suspect))
 
@@ -203,7 +213,7 @@ class Worker:
         return Packs(self._terms.pack_width, memory, attending)
 
     def _train(self, attempts: list[_Attempt]) -> None:
-        seconds, packs = min(HEARTBEAT_SECONDS, self._terms.commit_seconds), self._packs
+        seconds, packs = min(HEARTBEAT_SECONDS, self._terms.pause_after(0)), self._packs
         if packs is None or not attempts[0].is_fused:
             self._train_alone(attempts[0], seconds)
             return
@@ -233,17 +243,19 @@ class Worker:
     def _commit_what_is_due(self) -> None:
         beats = [Heartbeat(one.run_id, one.token, one.run.progress) for one in self._open]
         unwanted, started = self._line.unwanted(beats), time.monotonic()
-        is_time = started >= self._commit_at
+        is_time, written = started >= self._commit_at, 0
         for attempt in self._open[:]:
             is_last = attempt.stop.reached(attempt.run.progress) or attempt.token in unwanted
             if is_last or is_time or attempt.run.trail.is_full:
-                self._commit(attempt, is_last=is_last)
+                size = self._commit(attempt, is_last=is_last)
+                written += 0 if is_last else size
         if is_time:
             now = time.monotonic()
-            pause = max(self._terms.commit_seconds, TRAINING_PER_SAVING * (now - started))
+            pause = max(self._terms.pause_after(written), TRAINING_PER_SAVING * (now - started))
             self._commit_at = now + pause
 
-    def _commit(self, attempt: _Attempt, *, is_last: bool) -> None:
+    def _commit(self, attempt: _Attempt, *, is_last: bool) -> int:
+        """Return the checkpoint's bytes."""
         if self._packs and attempt.can_fuse and not self._packs.can_trust(cast("Run", attempt.run)):
             self._unfused.add(attempt.run_id)
             self._open.remove(attempt)
@@ -253,18 +265,19 @@ class Worker:
                 f"Runs of {attempt.record.arm!r} go back to their last checkpoints and train "
                 "alone: their code has changed something that a pack shares.",
             )
-            return
+            return 0
         try:
             checkpoint, trail = attempt.run.checkpoint()
         except Exception as error:
             self._fail([attempt], error)
-            return
+            return 0
         stored = self._line.ask("commit", attempt.run_id, attempt.token, checkpoint, trail, is_last)
         attempt.is_suspect = False
         if is_last or not stored:
             self._open.remove(attempt)
             if not (stored and attempt.record.stop.reached(attempt.run.progress)):
                 self._waiting.appendleft(attempt.run_id)  # the store knows whether work is left
+        return len(checkpoint.tensors)
 
     def _fail(self, attempts: list[_Attempt], error: Exception) -> None:
         failed = [attempt for attempt in attempts if attempt in self._open]

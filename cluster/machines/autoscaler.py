@@ -1,6 +1,9 @@
 """Which nodes a cluster may yet get. Ray has no call for that, so we read its autoscaler's file."""
 
 import os
+import re
+import subprocess
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,6 +56,18 @@ def outlook(address: str) -> Outlook:
         # A machine keeps the launcher's file when it is later used for another cluster.
         return found if file or not found.listed_machines else Outlook()
     return Outlook()
+
+
+def autoscaler_report(address: str) -> str:
+    """What `ray status` says of nodes that are starting, or have failed to."""
+    command = [sys.executable, "-m", "ray.scripts.scripts", "status", f"--address={address}"]
+    try:
+        status = subprocess.run(command, capture_output=True, text=True, timeout=30).stdout
+    except subprocess.TimeoutExpired:
+        return "`ray status` does not answer."
+    parts = re.findall(r"^(Pending|Recent failures):\n((?: .*\n)+)", status, re.M)
+    said = "; ".join(f"{title.lower()}: {' '.join(lines.split())}" for title, lines in parts)
+    return f"The autoscaler reports {said}" if said else "No autoscaler reports on this cluster."
 
 
 def capacity(resources: dict[str, Any]) -> Capacity:

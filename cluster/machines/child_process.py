@@ -67,7 +67,8 @@ def end_descendants() -> None:
     family = set(me.children(recursive=True))
     for process in psutil.process_iter():  # those whose parent has died keep our session
         with suppress(OSError):
-            if process != me and os.getsid(process.pid) == me.pid:
+            # macOS lists the kernel as process 0, which `getsid` takes to mean the caller.
+            if process != me and process.pid and os.getsid(process.pid) == me.pid:
                 family.add(process)
     for process in family:
         with suppress(psutil.Error):

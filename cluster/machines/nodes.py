@@ -10,21 +10,25 @@ from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from groksweep.cluster.errors import SweepError
-from groksweep.cluster.machines.autoscaler import capacity, outlook
-from groksweep.cluster.machines.slots import Capacity, Machines
+from groksweep.cluster.machines.autoscaler import autoscaler_report, capacity, outlook
+from groksweep.cluster.machines.slots import USUAL_PATIENCE, Capacity, Machines
 from groksweep.cluster.machines.version import code_hash, mismatch
 from groksweep.trainables.errors import InputError
 
 _LOOK_SECONDS = 2.0
 _FIRST_CHECK_SECONDS = 60.0
+_FIRST_REPORT_SECONDS, _REPORT_SECONDS = 60.0, 300.0
 _UNSEEN_GPUS = 8
 """How many the runs are shared out for, where the autoscaler's limit cannot be read."""
 
 
 class Nodes:
-    def __init__(self, *, is_ours: bool) -> None:
+    def __init__(self, *, is_ours: bool, patience: float = USUAL_PATIENCE) -> None:
         """`is_ours`: this process started the one node, which then needs no watching."""
         self._is_ours = is_ours
+        self._patience = patience
+        self._waiting_since: float | None = None
+        self._report_at = _FIRST_REPORT_SECONDS
         self._checked: set[str] = set()
         self._probes: dict[Any, str] = {}
         self._looked_at = 0.0
@@ -73,6 +77,29 @@ class Nodes:
             self._look()
             self._read_probes(0)
 
+    def note_wait(self, *, is_waiting: bool) -> list[str]:
+        """Return what to tell now, while there is work and no node for it.
+
+        Raises:
+            SweepError: once that has lasted too long. The head costs money meanwhile.
+        """
+        if not is_waiting:
+            self._waiting_since, self._report_at = None, _FIRST_REPORT_SECONDS
+            return []
+        self._waiting_since = self._waiting_since or time.monotonic()
+        waited = time.monotonic() - self._waiting_since
+        if waited < min(self._report_at, self._patience):
+            return []
+        report = autoscaler_report(ray.get_runtime_context().gcs_address)
+        if waited >= self._patience:
+            raise SweepError(
+                f"No node to train on has come in {self._patience / 60:.3g} min. {report}\n"
+                "A new cloud account's quota for GPUs is often 0. Raise it, or wait longer with "
+                "--wait. The cluster is still up, and the same command goes on."
+            )
+        self._report_at = waited + _REPORT_SECONDS
+        return [f"Still waiting for a node, for up to {self._patience / 60:.3g} min. {report}"]
+
     def _await_machines(self, listed: int, machines: Machines, tell: Callable[[str], None]) -> None:
         told = 0
         while (up := len(self.alive)) < listed and not _suffice(self.alive, machines):
@@ -83,8 +110,11 @@ class Nodes:
                     f"Waiting for the cluster's machines, which may have GPUs: {up} of {listed} "
                     f"are up. `ray monitor` shows how their setup goes.{hint}"
                 )
+            for notice in self.note_wait(is_waiting=True):
+                tell(notice)
             time.sleep(_LOOK_SECONDS)
             self.update()
+        self.note_wait(is_waiting=False)
 
     def _look(self) -> None:
         self._looked_at = time.monotonic()

@@ -3,6 +3,7 @@
 import math
 import os
 import socket
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from groksweep.cluster.machines.memory import MemoryNeed
 
 MAX_PACK_WIDTH = 256
+USUAL_PATIENCE = 30 * 60
 START_SECONDS = 20
 """About how long a sweep takes to start and to report."""
 
@@ -82,6 +84,10 @@ class Machines:
     threads: int = 1
     deadline: float = math.inf
     """When the sweep is to stop, by `time.monotonic`."""
+    save_every: float | None = None
+    """In seconds, if that is not left to the checkpoints' size."""
+    patience: float = USUAL_PATIENCE
+    """The seconds for which it waits for a node to train on."""
 
     @property
     def may_pack(self) -> bool:
@@ -176,7 +182,8 @@ def usable_cores() -> int:
 
 def _address_of_own_node() -> str | None:
     """`ray start` leaves the address in a file, which outlives a Ray that was killed."""
-    temp = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
+    usual = os.environ.get("TMPDIR") if sys.platform == "linux" else None  # as Ray has it
+    temp = os.environ.get("RAY_TMPDIR") or usual or "/tmp"
     try:
         address = Path(temp, "ray", "ray_current_cluster").read_text().strip()
     except OSError:

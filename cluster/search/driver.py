@@ -75,7 +75,8 @@ class _SearchWork(Work):
                 self._database = None
                 self._watcher.notice(
                     f"Warning: {claim.folder.path / DATABASE} is behind: "
-                    f"{str(error).splitlines()[0]}. The next `groksweep tune` catches it up."
+                    f"{str(error).splitlines()[0]}. Once that cause is gone, `groksweep tune` "
+                    "catches it up."
                 )
 
     @contextmanager

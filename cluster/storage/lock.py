@@ -11,6 +11,7 @@ import json
 import os
 import secrets
 import socket
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -118,6 +119,8 @@ def _locked(path: Path, wait: float) -> Iterator[bool]:
                     time.sleep(0.02)
                     continue
                 is_ours = False
+            except OSError as error:
+                raise InputError(_no_locks(path.parents[2], error)) from None
             else:
                 is_ours = True
             break
@@ -125,6 +128,23 @@ def _locked(path: Path, wait: float) -> Iterator[bool]:
             yield is_ours
         finally:
             fcntl.flock(file, fcntl.LOCK_UN)  # a process that the user's code forked shares it
+
+
+def check_locks(folder: Path) -> None:
+    """Refuse a folder on a file system without locks."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            raise InputError(_no_locks(folder, error)) from None
+
+
+def _no_locks(folder: Path, error: OSError) -> str:
+    return (
+        f"The file system of {folder} has no locks (flock gives error {error.errno}), so two "
+        "commands could spoil a study there. Give --dir on another, such as your centre's "
+        "scratch or a local disk. Lustre has them when it is mounted with `-o flock`."
+    )
 
 
 def _identity(study: Path) -> dict[str, object]:

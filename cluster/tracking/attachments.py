@@ -11,7 +11,8 @@ from urllib.parse import unquote
 
 from groksweep.cluster.storage.atomic import write_if_changed
 from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.cluster.tracking.client import ARTIFACTS, client_for, local_store
+from groksweep.cluster.tracking.client import ARTIFACTS, client_for
+from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.view import page_of_report
 
 if TYPE_CHECKING:

@@ -1,15 +1,12 @@
 """Reach MLflow's tracking store: the results folder's own SQLite file, or the user's server."""
 
+import importlib
 import logging
 import os
 import re
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote, urlsplit
-
-from filelock import FileLock
+from urllib.parse import quote, unquote, urlsplit
 
 from groksweep.cluster.machines.offline import MLFLOW
 from groksweep.cluster.tracking.uri_secrets import escaped
@@ -26,8 +23,16 @@ RUN_ID = "groksweep.run_id"
 _IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
 
 
-def checked_uri(uri: str) -> str:
-    """Also make a database's path absolute: the working folder changes while Ray starts.
+def checked_uri(uri: str | None, results: Path = Path("results")) -> str | None:
+    """None stands for the database in `results`, also if the URI names that."""
+    uri = _absolute(uri) if uri else None
+    database = database_of(uri) if uri else None
+    is_own = database and database.resolve() == (results.expanduser() / DATABASE).resolve()
+    return None if is_own else uri
+
+
+def _absolute(uri: str) -> str:
+    """Check it, and make a database's path absolute: the working folder changes while Ray starts.
 
     A refusal does not quote the URI: where it cannot be read, its secrets cannot be told apart.
     """
@@ -52,34 +57,34 @@ def sqlite_uri(database: Path) -> str:
     return "sqlite:///" + re.sub(r"[?%]", lambda match: quote(match[0]), str(database))
 
 
-def client_for(uri: str) -> "MlflowClient":
+def database_of(uri: str) -> Path | None:
+    """If the URI names a file."""
+    is_file = uri.startswith("sqlite:///")
+    return Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])) if is_file else None
+
+
+def experiment_name(uri: str | None, study: str) -> str:
+    """Databricks takes only a path in its workspace."""
+    if uri is None or uri.partition(":")[0] != "databricks":
+        return study
+    from databricks.sdk import WorkspaceClient
+
+    workspace = WorkspaceClient(profile=urlsplit(uri).netloc.partition(":")[0] or None)
+    return f"/Users/{workspace.current_user.me().user_name}/{study}"
+
+
+def import_mlflow() -> None:
+    """Offline, impatient and quiet."""
     os.environ.update(MLFLOW | {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"})
     for name, value in _IMPATIENT.items():  # by default, MLflow retries for minutes
         os.environ.setdefault(name, value)
-    from mlflow import MlflowClient
-
+    importlib.import_module("mlflow")
     for name in ("mlflow", "alembic", "urllib3", "sqlalchemy"):  # their logs quote the URI
         logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+def client_for(uri: str) -> "MlflowClient":
+    import_mlflow()
+    from mlflow import MlflowClient
+
     return MlflowClient(tracking_uri=uri)
-
-
-def local_store(results: Path) -> str:
-    """Return the URI of the folder's own database, after creating it if there is none."""
-    database = results / DATABASE
-    with FileLock(results / f".{DATABASE}.lock"):
-        if not database.exists():
-            _create(database)
-    # MLflow would retry an unreadable file for minutes.
-    with closing(sqlite3.connect(database, timeout=30)) as connection:
-        connection.execute("SELECT version_num FROM alembic_version")
-    return sqlite_uri(database)
-
-
-def _create(database: Path) -> None:
-    """Build it under another name: MLflow cannot open a database whose creation was cut short."""
-    journals = [database.with_name(f"{DATABASE}-{kind}") for kind in ("journal", "wal", "shm")]
-    for leftover in [*journals, *database.parent.glob(f".{DATABASE}.*.partial*")]:
-        leftover.unlink(missing_ok=True)
-    partial = database.with_name(f".{DATABASE}.{os.urandom(4).hex()}.partial")
-    client_for(sqlite_uri(partial)).search_experiments()
-    partial.replace(database)

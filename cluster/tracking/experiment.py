@@ -11,7 +11,7 @@ from mlflow.entities import Experiment, ViewType
 
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.cluster.tracking.client import RUN_ID
+from groksweep.cluster.tracking.client import ARTIFACTS, RUN_ID, database_of, experiment_name
 from groksweep.cluster.tracking.owner import ids_in_use, owner_of
 from groksweep.cluster.tracking.remote_run import OWNER, Remote, runs_in
 from groksweep.cluster.tracking.view import experiment_tags
@@ -35,7 +35,7 @@ class StudyExperiment:
         return [remote for remote in runs_in(self._client, self.id) if self._is_own(remote)]
 
     def _open(self) -> str:
-        client, name = self._client, self._folder.name
+        client, name = self._client, experiment_name(self._client.tracking_uri, self._folder.name)
         named = client.get_experiment_by_name(name)
         experiment = self._find(named)
         is_another = named and (not experiment or named.experiment_id != experiment.experiment_id)
@@ -51,6 +51,8 @@ class StudyExperiment:
             # No path of this machine, so the folder can be moved; no sign that a URL would read.
             plain = re.sub(r"[^A-Za-z0-9-]", "_", name)
             location = f"mlflow-artifacts:/{plain}" if self._owns_store else None
+            if not self._owns_store and (database := database_of(client.tracking_uri)):
+                location = (database.parent / ARTIFACTS / plain).as_uri()  # or else ./mlruns
             return str(client.create_experiment(name, location, tags))
         if named is None and (self._owns_store or self._is_alone_in(experiment)):
             self._rename(experiment, name)

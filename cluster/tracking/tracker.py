@@ -8,7 +8,8 @@ from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.tracking.attachments import attach_report
-from groksweep.cluster.tracking.client import DATABASE, client_for, local_store
+from groksweep.cluster.tracking.client import DATABASE, client_for
+from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.uri_secrets import without_password, without_secrets_of
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ class Tracker:
         while True:
             is_last_try = self._closing
             try:
-                mirror = open_mirror(self._folder, self.record, self._uri)
+                mirror = open_mirror(self._folder, self.record, self._uri, self._warn)
                 mirror.on_progress = self._count_progress
                 self._sync_until_closed(mirror)
                 if self._wants_report and not self._abandoned:
@@ -129,17 +130,22 @@ class Tracker:
     def _warn_once(self, cause: str) -> None:
         if not self._warned:
             self._warned = True
-            hint = "" if self._uri else " If the file is damaged, delete it: it is rebuilt."
+            hint = "" if self._uri else " If the file is damaged, move it away: it is rebuilt."
             message = (
                 f"Warning: MLflow at {self._uri or self._folder.results / DATABASE} is behind: "
-                f"{cause.rstrip('.')}. The results are safe, and the next "
+                f"{cause.rstrip('.')}. The results are safe. Once that cause is gone, "
                 f"`groksweep {self.record.command}` catches it up.{hint}"
             )
             self._warn(without_password(message))
 
 
-def open_mirror(folder: StudyFolder, record: StudyRecord, uri: str | None) -> "Mirror":
-    client = client_for(uri or local_store(folder.results))
+def open_mirror(
+    folder: StudyFolder,
+    record: StudyRecord,
+    uri: str | None,
+    tell: Callable[[str], None] = lambda text: None,
+) -> "Mirror":
+    client = client_for(uri or local_store(folder.results, tell))
     from groksweep.cluster.tracking.mirror import Mirror
 
     return Mirror(client, folder, record, owns_store=uri is None)

@@ -236,6 +236,15 @@ def ui(dir: Path, port: int | None) -> None:
     serve_ui(dir, port)
 
 
+@cli.command()
+@command_options(Options, "dir", "address", "tracking_uri")
+def doctor(**options: Any) -> int:
+    """Check this machine, its GPU, the results folder, MLflow and the cluster."""
+    from groksweep.sweeps.commands.doctor import check_up
+
+    return check_up(Options(**options))
+
+
 def main(study: "Study | None" = None) -> NoReturn:
     """Run the command line and exit. Given a study, act as `groksweep run` on it."""
     collect_garbage_rarely()

@@ -24,7 +24,7 @@ def score_study(name: str, sizes: Mapping[str, int | None], options: Options) ->
 
 def _scoring_sweep(folder: FolderReading, gcs: GCS, options: Options) -> Sweep:
     machines = Machines(chosen_address(options.address), options.workers, "cpu")
-    tracking_uri = checked_uri(options.tracking_uri) if options.tracking_uri else None
+    tracking_uri = checked_uri(options.tracking_uri, folder.results)
     name, record = folder.name, folder.read()
     if any(arm.is_loop or {"task", "model"} & arm.settings.keys() for arm in record.arms.values()):
         raise InputError(

@@ -37,7 +37,7 @@ def remove(
 ) -> None:
     if not arms and from_seed is None:
         raise InputError("Say what to take out, with --arms A,B or --from-seed N.")
-    uri = checked_uri(uri) if uri else None
+    uri = checked_uri(uri, results)
     with reserved(FolderReading.existing(results, name)) as folder:
         _chosen(folder, arms, from_seed)
         with claimed(folder) as claim:

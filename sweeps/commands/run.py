@@ -13,7 +13,7 @@ from typing import Any
 from groksweep.analysis.words import count, listing
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.execution.claim import reserved
-from groksweep.cluster.machines.slots import Machines, chosen_address
+from groksweep.cluster.machines.slots import USUAL_PATIENCE, Machines, chosen_address
 from groksweep.cluster.storage.correction import Wishes
 from groksweep.cluster.storage.follow_up_tables import problem
 from groksweep.cluster.storage.provenance import Provenance
@@ -51,7 +51,7 @@ def reserved_sweep(study: Study | str, options: Options) -> Iterator[Sweep]:
 
 def make_sweep(study: Study | str, options: Options, folder: FolderReading | None = None) -> Sweep:
     began = time.monotonic()
-    tracking_uri = checked_uri(options.tracking_uri) if options.tracking_uri else None
+    tracking_uri = checked_uri(options.tracking_uri, Path(options.dir))
     study = find_study(study) if isinstance(study, str) else study
     folder = folder or _folder_of(study, options)
     with with_their_lines():
@@ -66,6 +66,8 @@ def make_sweep(study: Study | str, options: Options, folder: FolderReading | Non
         usual_sharers=min(settings.runs_per_gpu for settings in every),
         threads=max(settings.threads for settings in every),
         deadline=began + float(options.time_limit or math.inf),
+        save_every=float(options.save_every) if options.save_every else None,
+        patience=float(options.wait or USUAL_PATIENCE),
     ).with_usable_device(tell)
     return Sweep(
         folder,
@@ -86,7 +88,7 @@ def provenance_of(command: str, study: Study, options: Options) -> Provenance:
     file = study._file
     is_built_in = study.name in BUILT_IN and file and file.resolve().parent == _BUILT_IN_FOLDER
     subject = file.name if file and not is_built_in else study.name
-    left_out = ("dir", "address", "tracking_uri", "time_limit")
+    left_out = ("dir", "address", "tracking_uri", "time_limit", "save_every", "wait")
     words = as_typed(options, Options, left_out=left_out)
     return Provenance.of(file, shlex.join(["groksweep", command, subject, *words]))
 

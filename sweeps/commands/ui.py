@@ -10,7 +10,8 @@ from groksweep.cluster.errors import SweepError
 from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.lock import holder
 from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.cluster.tracking.client import ARTIFACTS, DATABASE, client_for, local_store
+from groksweep.cluster.tracking.client import ARTIFACTS, DATABASE, client_for
+from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.tracker import Tracker
 from groksweep.cluster.tracking.ui_server import HOST, listen_on, mlflow_server
 from groksweep.cluster.tracking.view import PAGE_SIZE, page_by_arm
@@ -35,11 +36,11 @@ def _serve(folders: list[StudyFolder], listener: socket.socket) -> None:
     site = f"http://{HOST}:{listener.getsockname()[1]}/?token={token}"
     tell("Starting MLflow...")
     try:
-        uri = local_store(results)
+        uri = local_store(results, tell)
     except Exception as error:
         raise SweepError(
             f"Cannot open {results / DATABASE}: {error}. "
-            "If it is damaged, delete it: it is rebuilt."
+            "If it is damaged, move it away: it is rebuilt."
         ) from None
 
     with mlflow_server(uri, results / ARTIFACTS, listener, token) as wait:

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from groksweep.sweeps.corpus.files import LOCAL_OPTION
 from groksweep.sweeps.terminal.output import tell
@@ -13,6 +14,11 @@ SPLIT_FILES = {
     "validation": "wikitext-2-raw-v1/validation-00000-of-00001.parquet",
 }
 TOKENIZER = "openai-community/gpt2"
+REVISIONS = {
+    DATASET: "b08601e04326c79dfdd32d625aee71d232d685c3",
+    TOKENIZER: "607a30d783dfa663caf39e06633721c8d4cfcd7e",
+}
+"""A branch may move, and the runs' ids hold the files' digests."""
 
 _PATIENCE_SECONDS = 10
 
@@ -35,15 +41,16 @@ def _fetch(repository: str, kind: str, name: str, way_out: str, again: bool) -> 
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # read on import
     import huggingface_hub as hub
 
-    cached = hub.try_to_load_from_cache(repository, name, repo_type=kind)
+    where: dict[str, Any] = {"repo_type": kind, "revision": REVISIONS[repository]}
+    cached = hub.try_to_load_from_cache(repository, name, **where)
     if isinstance(cached, str) and not again:
         return Path(cached)
     try:
         # Asked once beforehand: without a network, a download retries for half a minute.
-        url = hub.hf_hub_url(repository, name, repo_type=kind)
+        url = hub.hf_hub_url(repository, name, **where)
         hub.get_hf_file_metadata(url, timeout=_PATIENCE_SECONDS)
         tell(f"Downloading {name} of {repository} from the Hugging Face hub.")
-        return Path(hub.hf_hub_download(repository, name, repo_type=kind, force_download=again))
+        return Path(hub.hf_hub_download(repository, name, force_download=again, **where))
     except Exception as error:  # the client passes on those of whichever HTTP library it uses
         cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
         raise InputError(

@@ -54,7 +54,7 @@ def _seconds(given: str | float) -> float:
     text = f"{given}s" if isinstance(given, int | float) else given.strip().lower()
     parts = re.findall(_DURATION, text) if re.fullmatch(f"(?:{_DURATION})+", text) else []
     if not (seconds := sum(float(number) * _SECONDS[unit] for number, unit in parts)):
-        raise InputError(f"--for {given} is no length of time. Write it as 90s, 45m, 1h30m or 2d.")
+        raise InputError(f"{given} is no length of time. Write it as 90s, 45m, 1h30m or 2d.")
     return seconds
 
 
@@ -100,6 +100,25 @@ class Options:
             "TIME",
             "Save and stop after this long, as in 2h or 1h30m.",
             flag="--for",
+            read=_seconds,
+            type=str,
+        ),
+    ] = None
+    save_every: Annotated[
+        str | float | None,
+        Option(
+            "TIME",
+            "The time between checkpoints.  [default: 20s, and more for large ones]",
+            read=_seconds,
+            type=str,
+            envvar="GROKSWEEP_SAVE_EVERY",
+        ),
+    ] = None
+    wait: Annotated[
+        str | float | None,
+        Option(
+            "TIME",
+            "Give up if a cluster has no node to train on for this long.  [default: 30m]",
             read=_seconds,
             type=str,
         ),

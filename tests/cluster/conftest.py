@@ -2,7 +2,8 @@ import shutil
 
 import pytest
 
-from groksweep.cluster.tracking.client import DATABASE, local_store
+from groksweep.cluster.tracking.client import DATABASE
+from groksweep.cluster.tracking.own_database import local_store
 
 
 @pytest.fixture(scope="session")

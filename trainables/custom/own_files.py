@@ -14,7 +14,7 @@ from typing import Any
 
 from groksweep.trainables.custom.user_code import is_users_file, users_lines
 
-_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/")
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/", "/System/", "/private/etc/")
 _CODE = (".py", ".pyc")
 _NATIVE_READERS = (".safetensors", ".parquet", ".feather", ".arrow", ".h5", ".hdf5", ".onnx")
 """Their libraries open them without Python's knowledge."""

@@ -126,4 +126,4 @@ def test_sbatch_accepts_the_slurm_scripts_options(tmp_path):
         "SelectType=select/cons_tres\n"
     )
     assert "--the-end" in first_complaint(SLURM.read_text())
-    assert "--signal" in first_complaint(SLURM.read_text().replace("B:TERM", "B:TREM"))
+    assert "--signal" in first_complaint(SLURM.read_text().replace("B:USR1", "B:URS1"))

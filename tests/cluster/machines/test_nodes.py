@@ -116,7 +116,7 @@ class TestAHeadAndWorkers:
             *("study.py", "--set", "gcs=true"),
             program=(sys.executable,),
             cwd=project,
-            GROKSWEEP_COMMIT_SECONDS="0",
+            GROKSWEEP_SAVE_EVERY="0.001s",
         )
         study.wait_until(lambda: len(list(signs.glob("* waits"))) == 2)
         doomed.__exit__()

@@ -13,7 +13,7 @@ import torch
 import groksweep
 from groksweep import Arm, InputError
 from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.cluster.tracking.client import local_store
+from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.tracker import Tracker
 from groksweep.sweeps.report.writing import report_on
 from tests.tiny import EASY, TINY, history, mlflow_contents, tiny_study, train

@@ -1,7 +1,6 @@
 """What `groksweep ui` links to, in a real browser, on more runs than MLflow loads at once."""
 
 import re
-import shutil
 from urllib.parse import urlsplit
 
 import pytest
@@ -9,22 +8,17 @@ import requests
 
 import groksweep
 from groksweep.cluster.tracking.client import client_for
-from groksweep.cluster.tracking.view import PAGE_SIZE
+from groksweep.cluster.tracking.view import PAGE_SIZE, page_by_arm
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.search import Range
 from groksweep.sweeps.design.study import Arm
 from groksweep.sweeps.report.writing import current_report
 from tests import searches
+from tests.browsing import MARKS, PATIENCE_MS, chromium, expect
 from tests.processes import Command
 from tests.tiny import tiny_study, train
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-
-CHROMIUM = next(
-    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-)
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")]
+pytestmark = MARKS
 
 ARMS = ("baseline", "λ <b>1</b>", "easy")
 STUDY = tiny_study(
@@ -35,7 +29,6 @@ STUDY = tiny_study(
     seeds=range(36),
     horizon=Epochs(2),
 )
-PATIENCE_MS = 120_000
 
 
 @pytest.fixture(scope="module")
@@ -54,18 +47,14 @@ def ui(results):
 
 @pytest.fixture(scope="module")
 def browser():
-    loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    expect.set_options(timeout=PATIENCE_MS)
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(
-            executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic", loopback_only]
-        )
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture
 def page(browser, ui):
     """A first visit to the printed link."""
-    with browser.new_context(viewport={"width": 1600, "height": 1000}) as context:
+    with browser.new_context(viewport={"width": 1280, "height": 1000}) as context:
         context.set_default_timeout(PATIENCE_MS)
         requested = []
         context.on("request", lambda request: requested.append(request.url))
@@ -103,7 +92,7 @@ def test_the_link_opens_kappa_by_arm_and_all_runs_can_be_reached(page, ui, resul
         expect(group(page, arm).get_by_role("status")).to_have_text("36")
 
     chart = page.get_by_test_id("experiment-view-compare-runs-card").first
-    expect(chart.get_by_role("heading")).to_have_text("kappa")
+    expect(chart.get_by_role("heading")).to_have_text("κ (condition number), by epoch")
     expect(chart.locator(".js-plotly-plot")).to_be_in_viewport()
     means = results.histories().pivot_table("kappa", index="epoch", columns="arm")
     page.wait_for_function(
@@ -119,6 +108,35 @@ def test_the_link_opens_kappa_by_arm_and_all_runs_can_be_reached(page, ui, resul
     page.get_by_role("link", name="easy seed 9").click()
     run_id = results.runs.set_index(["arm", "seed"]).loc[("easy", 9), "run_id"]
     expect(page.get_by_text(run_id).first).to_be_visible()
+
+
+def assert_view_outlasts_reload_and_back(page):
+    def assert_is_by_arm():
+        expect(group(page, "easy")).to_be_visible()
+        expect(page.get_by_role("heading", name="κ (condition number), by epoch")).to_be_visible()
+
+    page.reload()
+    assert_is_by_arm()
+    unfold(page, "baseline")
+    page.get_by_role("link", name="baseline seed 0", exact=True).click()
+    expect(page.get_by_role("tab", name="Model metrics")).to_be_visible()
+    page.go_back()
+    assert_is_by_arm()
+
+
+def test_the_view_outlasts_reload_and_back(page):
+    assert_view_outlasts_reload_and_back(page)
+
+
+def test_on_another_server_it_does_once_it_is_saved(browser, ui):
+    """Without our first page, which fills the browser's storage, this is any MLflow server."""
+    site, token = site_and_token(ui)
+    bearer = {"Authorization": f"Bearer {token}"}
+    with browser.new_context(extra_http_headers=bearer) as context:
+        context.set_default_timeout(PATIENCE_MS)
+        (page := context.new_page()).goto(f"{site}/{page_by_arm('1')}")
+        page.get_by_role("button", name="Override saved view").click()
+        assert_view_outlasts_reload_and_back(page)
 
 
 def test_a_browser_needs_the_link_once_and_is_left_on_its_page(page, browser, ui):
@@ -193,6 +211,10 @@ def test_the_report_is_attached_with_its_tables_and_figures(page, ui, results):
     page = opened.value
     expect(page.frame_locator("iframe").get_by_text("Of 108 runs")).to_be_visible()
     assert page.url in re.sub(r"\?token=\w+", "", ui.stderr)
+    report = page.frame_locator("iframe")
+    expect(report.locator("#curves .js-line").first).to_be_attached()
+    report.get_by_text("Condition number κ", exact=True).click()
+    expect(report.get_by_role("heading", name="κ at epoch 2")).to_be_visible()
 
     page.get_by_text("figures", exact=True).click()
     page.get_by_text("kaplan_meier.png", exact=True).click()
@@ -213,6 +235,7 @@ def test_long_text_in_a_reports_table_wraps_and_numbers_do_not(browser, tmp_path
     with browser.new_context(viewport={"width": 800, "height": 600}) as context:
         page = context.new_page()
         page.goto((folder.path / "report.html").as_uri())
-        frame = page.locator(".scroll").filter(has_text="epochs trained")
+        page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
+        frame = page.locator(".scroll").filter(has_text="epochs trained").first
         assert frame.evaluate("frame => frame.scrollWidth - frame.clientWidth") == 0
         expect(frame.get_by_role("cell").nth(1)).to_have_css("white-space", "nowrap")

@@ -167,7 +167,7 @@ def test_a_study_crashes_recovers_is_extended_and_then_rests(project, tmp_path):
 def test_a_signal_to_the_whole_group_saves_the_running_runs(project, number, cli):
     arguments = ("run", "study.py", "--arms", "own", "--epochs", 100_000, "--device", "cpu")
     # With no commit on a timer, whatever is stored was saved because of the signal.
-    with Command(*arguments, cwd=project, GROKSWEEP_COMMIT_SECONDS="1000") as command:
+    with Command(*arguments, cwd=project, GROKSWEEP_SAVE_EVERY="1000s") as command:
         command.wait_until(lambda: list(results(project).path.glob("runs/*/settings.json")))
         assert "is being run by process" in run(*arguments, cwd=project, status=2).stderr
         assert command.family("raylet")
@@ -235,7 +235,7 @@ def small_disk(project):
 @pytest.mark.slow
 def test_a_full_or_read_only_disk_is_an_error_and_nothing_is_lost(project, small_disk):
     arguments = ("run", "study.py", "--arms=own", "--device=cpu", "--workers=1", "--epochs")
-    with Command(*arguments, 100_000, cwd=project, GROKSWEEP_COMMIT_SECONDS="0.1") as command:
+    with Command(*arguments, 100_000, cwd=project, GROKSWEEP_SAVE_EVERY="0.1s") as command:
         command.wait_until(lambda: epochs_stored(project))
         stored = epochs_stored(project)
         with (small_disk / "ballast").open("wb", buffering=0) as ballast:

@@ -1,4 +1,4 @@
-"""Kill real processes at random moments. `FAULT_KILLS=24` gives the long form."""
+"""Kill real processes at random moments. `FAULT_KILLS=50` kills each study that often."""
 
 import os
 import random
@@ -10,14 +10,13 @@ import psutil
 import pytest
 
 from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.cluster.tracking.client import local_store
-from groksweep.trainables.regularizers.built_in import REGULARIZERS
+from groksweep.cluster.tracking.own_database import local_store
 from tests.processes import Command, run
+from tests.sweeping import swept
 from tests.tiny import SIZES, contents, mlflow_contents
 
 KILLS = int(os.environ.get("FAULT_KILLS", "4"))
-EPOCHS = 30 * KILLS
-ARMS = 7 + len(REGULARIZERS)
+EPOCHS = min(30 * KILLS, 600)
 VICTIMS = ("driver", "worker", "store", "driver while starting", "worker", "driver")
 TITLES = {"worker": "Trainable", "store": "ray::Store"}
 
@@ -93,21 +92,57 @@ STUDY = Study(
     min_epochs={EPOCHS},
 )
 """
+LOOP_FILE = f"""
+import random, time
+import torch
+from groksweep import Arm, Fork, Steps, Study
+
+def train(run, lr=0.01, decay=1.0, since=0):
+    model, average = torch.nn.Linear(4, 4), 0.0
+    optimizer = torch.optim.Adam(model.parameters(), lr=lr)
+    for step in run.steps(model=model, optimizer=optimizer):
+        optimizer.zero_grad()
+        (loss := model(torch.randn(8, 4) + random.random()).square().mean()).backward()
+        optimizer.step()
+        model.weight.data *= decay if step >= since else 1
+        average = 0.9 * average + loss.item()
+        run.log(average=average)
+        time.sleep(0.02)
+
+STUDY = Study(
+    name="faults", train=train, seeds=[0], horizon=Steps({EPOCHS}),
+    arms=[
+        Arm("baseline"), Arm("hidden", lr=0.02),
+        Arm("same", fork=Fork("hidden", step=40)), Arm("same again", fork=Fork("same", step=70)),
+        Arm("fork", fork=Fork("baseline", step=60), decay=0.99),
+        Arm("by itself", decay=0.99, since=60),
+    ],
+)
+"""
 
 
-@pytest.mark.slow
-def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path):
-    (tmp_path / "study.py").write_text(STUDY_FILE)
+@pytest.mark.parametrize(
+    "study",
+    [
+        pytest.param(STUDY_FILE, id="parts", marks=pytest.mark.slow),
+        pytest.param(LOOP_FILE, id="loop", marks=pytest.mark.long),
+    ],
+)
+def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path, study):
+    (tmp_path / "study.py").write_text(study)
+    shorter = {"epochs" if study is STUDY_FILE else "steps": 5, "arms": ["baseline", "hidden"]}
+    swept(tmp_path / "stormy", str(tmp_path / "study.py"), name="to share", **shorter)
     arguments = ("run", "study.py", "--device", "cpu")
     run(*arguments, "--dir", "calm", "--workers", 1, cwd=tmp_path)
     calm, stormy = (StudyFolder(tmp_path / name, "faults") for name in ("calm", "stormy"))
+    arms = len(calm.read().arms)
 
     def start():
-        return Command(*arguments, "--dir", "stormy", cwd=tmp_path, GROKSWEEP_COMMIT_SECONDS="0.05")
+        return Command(*arguments, "--dir", "stormy", cwd=tmp_path, GROKSWEEP_SAVE_EVERY="0.05s")
 
     def share_done():
         states = stormy.states(stormy.read()) if stormy.exists() else []
-        return sum(state.progress.epoch for state in states) / (ARMS * EPOCHS)
+        return sum(state.progress.age for state in states) / (arms * EPOCHS)
 
     def kills_one(title):
         with suppress(IndexError, psutil.NoSuchProcess):  # none is there just now
@@ -151,4 +186,4 @@ def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path):
     assert not list(stormy.path.rglob("*.partial"))
     tracked = mlflow_contents(local_store(stormy.results), "faults")
     assert tracked == mlflow_contents(local_store(calm.results), "faults")
-    assert [run["status"] for run in tracked.values()] == ["FINISHED"] * ARMS
+    assert [run["status"] for run in tracked.values()] == ["FINISHED"] * arms

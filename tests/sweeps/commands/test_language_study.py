@@ -194,7 +194,7 @@ def test_the_full_model_trains_on_wikitext_in_4_gb_and_resumes_to_the_bit(tmp_pa
     for _ in range(2):
         for last_commit in folder.path.rglob("000000002.json"):
             last_commit.unlink()
-        with Command(*arguments, cwd=tmp_path, GROKSWEEP_COMMIT_SECONDS="0.01") as command:
+        with Command(*arguments, cwd=tmp_path, GROKSWEEP_SAVE_EVERY="0.01s") as command:
             peaks.append(peak_bytes(command))
         ends.append(contents(folder))
     assert "resuming 1 from a checkpoint" in command.stderr

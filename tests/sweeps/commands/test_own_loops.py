@@ -247,7 +247,7 @@ def test_a_killed_sweep_ends_with_the_same_bits(cli, tmp_path, script, word):
     Path("mine.py").write_text("import os, time\n" + script.read_text().replace("run.log", delay))
     folder, arms = StudyFolder(tmp_path / "results", study.name), [study.control_arm]
     command = "run", "mine.py", "--seeds=1", "--steps=60", f"--arms={arms[0]}"
-    with Command(*command, cwd=tmp_path, GROKSWEEP_COMMIT_SECONDS="0.05", DELAY="1") as first:
+    with Command(*command, cwd=tmp_path, GROKSWEEP_SAVE_EVERY="0.05s", DELAY="1") as first:
         first.wait_until(lambda: folder.exists() and folder.states(folder.read())[0].commit)
         first.process.kill()
         first.assert_all_gone()

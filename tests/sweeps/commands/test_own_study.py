@@ -84,7 +84,7 @@ def test_an_own_module_and_optimizer_resume_to_the_bit_after_a_kill(tmp_path, mo
     def has_begun_the_own_optimizer():
         return folder.exists() and folder.states(folder.read())[1].progress.epoch > 0
 
-    with Command(*command, cwd=tmp_path, GROKSWEEP_COMMIT_SECONDS="0.05", DELAY="0.1") as first:
+    with Command(*command, cwd=tmp_path, GROKSWEEP_SAVE_EVERY="0.05s", DELAY="0.1") as first:
         first.wait_until(has_begun_the_own_optimizer)
         first.process.kill()
         first.assert_all_gone()

@@ -201,7 +201,7 @@ def test_a_study_stops_when_its_time_is_up_and_goes_on_beside_one_that_shares_it
     swept(Path("results"), "slow.py", epochs=2)
     stopped = run(*command, "--for=1s", status=130, cwd=Path(), DELAY="0.2")
     assert "The time is up" in stopped.stderr
-    with Command(*command, cwd=Path(), DELAY="0.01", GROKSWEEP_COMMIT_SECONDS="0.05") as first:
+    with Command(*command, cwd=Path(), DELAY="0.01", GROKSWEEP_SAVE_EVERY="0.05s") as first:
         first.wait_until(lambda: folder.states(folder.read())[0].progress.age > 20)
         second = swept(Path("results"), "slow.py", name="second")
         first.wait()

@@ -14,7 +14,7 @@ from groksweep import Arm, Fork, InputError
 from groksweep.cluster.execution.schedule import Schedule
 from groksweep.cluster.execution.store import Order
 from groksweep.cluster.storage.deciding import counted
-from groksweep.cluster.tracking.client import local_store
+from groksweep.cluster.tracking.own_database import local_store
 from groksweep.sweeps.commands.plan import show_plan
 from groksweep.sweeps.commands.run import make_sweep
 from groksweep.sweeps.design.options import Options

@@ -10,14 +10,15 @@ from pathlib import Path
 
 import pytest
 
+from groksweep.sweeps.corpus.hub import DATASET, REVISIONS, TOKENIZER
 from tests.processes import run
 from tests.tiny_corpus import TRAIN, VALID, parquet, set_options, tokenizer_json
 
-WIKITEXT = "/datasets/Salesforce/wikitext/resolve/main/wikitext-2-raw-v1"
+WIKITEXT = f"/datasets/Salesforce/wikitext/resolve/{REVISIONS[DATASET]}/wikitext-2-raw-v1"
 FILES = {
     f"{WIKITEXT}/train-00000-of-00001.parquet": parquet(TRAIN),
     f"{WIKITEXT}/validation-00000-of-00001.parquet": parquet(VALID),
-    "/openai-community/gpt2/resolve/main/tokenizer.json": tokenizer_json().encode(),
+    f"/{TOKENIZER}/resolve/{REVISIONS[TOKENIZER]}/tokenizer.json": tokenizer_json().encode(),
 }
 
 
@@ -26,7 +27,7 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append((self.command, self.path, self.headers["User-Agent"]))
         content = self.server.files.get(self.path, b"")
         self.send_response(200 if content else 404)
-        self.send_header("X-Repo-Commit", "1" * 40)
+        self.send_header("X-Repo-Commit", self.path.partition("/resolve/")[2][:40])
         self.send_header("ETag", f'"{hashlib.sha256(content).hexdigest()}"')
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
