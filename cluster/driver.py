@@ -46,6 +46,8 @@ class StudyWatcher(Watcher, Protocol):
         self, states: list[RunState], slots: Slots, at_once: int, to_train: Mapping[str, Origin]
     ) -> None: ...
     def looked(self, standing: "Standing", needless: list[str]) -> None: ...
+    def tracked(self, page: str) -> None:
+        """Gets the study's page in MLflow's UI."""
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,11 @@ class Sweep:
         self, watcher: StudyWatcher, report: Callable[[], object] = lambda: None
     ) -> tuple[list[RunState], list[FollowUpFolder]]:
         """Return the states of the runs that were asked for, and their unfinished follow-ups."""
-        record = drive(self, partial(_StudyWork, self, watcher), watcher, report).record
-        states = self.states_in(record)
-        return states, self.missing_follow_ups(record, states)
+        work = drive(self, partial(_StudyWork, self, watcher), watcher, report)
+        if work.mlflow_page:
+            watcher.tracked(work.mlflow_page)
+        states = self.states_in(work.record)
+        return states, self.missing_follow_ups(work.record, states)
 
     @property
     def outlook(self) -> Outlook:

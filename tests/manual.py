@@ -6,6 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
+API, TUTORIAL = ROOT / "docs/api.md", ROOT / "docs/tutorial.md"
 PAGES = [README, *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = sorted(ROOT.glob("docs/examples/*.py"))
 

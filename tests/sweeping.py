@@ -68,6 +68,8 @@ def without_views():
 
 
 class _Untracked:
+    page = None
+
     def __init__(self, folder, record, *others):
         self.record = record
 

@@ -14,7 +14,17 @@ from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.search_rules import search_rules
-from tests.manual import EXAMPLES, PAGES, README, ROOT, block_commands, blocks, commands, text
+from tests.manual import (
+    EXAMPLES,
+    PAGES,
+    README,
+    ROOT,
+    TUTORIAL,
+    block_commands,
+    blocks,
+    commands,
+    text,
+)
 from tests.processes import run
 from tests.tiny import SIZES, contents, train
 
@@ -25,9 +35,10 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 @pytest.fixture
 def checkout(tmp_path, monkeypatch):
-    """The folder that the manual's commands are run in, with the README's study saved in it."""
+    """The folder that the manual's commands are run in, with its studies saved in it."""
     shutil.copytree(ROOT / "docs", tmp_path / "docs")
-    (tmp_path / "stay_close.py").write_text(blocks(README, "python")[-1])
+    shutil.copy(ROOT / "docs/examples/stay_close.py", tmp_path)
+    (tmp_path / "start.py").write_text(blocks(TUTORIAL, "python")[0])
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     return tmp_path
@@ -45,7 +56,12 @@ def test_each_arm_of_an_example_trains_another_model(example, tmp_path, monkeypa
 
 
 def test_the_code_on_the_pages_is_that_of_the_examples():
-    shown = [block for page in PAGES if page != NOTEBOOK for block in blocks(page, "python")]
+    shown = [
+        block
+        for page in PAGES
+        if page not in (NOTEBOOK, TUTORIAL)
+        for block in blocks(page, "python")
+    ]
     files = [*EXAMPLES, *ROOT.glob("sweeps/*.py")]
     assert shown
     assert [block for block in shown if not any(block in text(file) for file in files)] == []
@@ -59,6 +75,21 @@ def test_the_notebooks_code_runs(tmp_path):
     assert run("-c", script, program=(sys.executable,), cwd=tmp_path).stdout.endswith(
         "(2, 2) 12 True\n"
     )
+
+
+@pytest.mark.slow
+def test_the_tutorial_leads_to_a_verdict_and_a_figure(checkout):
+    study, figure = blocks(TUTORIAL, "python")
+    small = {"p": 7, "width": 8, "mlp_width": 8, "grok_accuracy": 0.1}
+    (checkout / "start.py").write_text(study.replace("Epochs(150)", "Epochs(3)"))
+    printed = ""
+    for _, name, *arguments in block_commands(TUTORIAL)[2:]:
+        arguments += [f"--set={key}={value}" for key, value in small.items()] * (name != "report")
+        printed += run(name, *arguments, cwd=checkout).stdout
+    for fact in ("90 to train", "Seeds were added until each arm was decided", "When each arm was"):
+        assert fact in printed
+    run("-c", figure, program=(sys.executable,), cwd=checkout)
+    assert (checkout / "start.pdf").read_bytes().startswith(b"%PDF")
 
 
 @each_page
@@ -90,7 +121,7 @@ def assert_understood(name, arguments, corpus):
     if arguments[0].startswith("benchmarks/"):
         arguments = [str(ROOT / arguments[0]), *arguments[1:]]
     given = command.make_context(name, list(arguments)).params
-    shared = {k: v for k, v in given.items() if k not in ("study", "trials", "objective")}
+    shared = {k: v for k, v in given.items() if k not in ("study", "trials", "objective", "ratio")}
     sweep = make_sweep(given["study"], Options(**shared))
     if name == "tune":
         study = find_study(arguments[0])
@@ -99,16 +130,15 @@ def assert_understood(name, arguments, corpus):
 
 @pytest.mark.long
 def test_the_readmes_commands_run_in_their_order(checkout):
-    """But for `tune` and `ui`, which test_tune.py and test_browser.py run."""
+    """But for `ui`, which test_browser.py runs."""
     small = ["--epochs=2", *(f"--set={key}={value}" for key, value in SIZES.items())]
     printed = ""
     for program, name, *arguments in block_commands(README):
-        if program == "groksweep" and name not in ("tune", "ui"):
-            arguments += [*small, "--workers=1"] * (name in ("plan", "run"))
-            arguments += ["--arms=baseline"] * (name == "run" and "comparison" in arguments)
+        if program == "groksweep" and name != "ui":
+            arguments += small * (name in ("plan", "run"))
             ended = run(name, *arguments, cwd=checkout)
             printed += ended.stderr + ended.stdout
-    for fact in ("100 to train", "Training 10 of 30 runs", "Of 6 runs", "100 runs, 100 events"):
+    for fact in ("100 to train", "Training 100 of 100 runs", "100 runs, 100 events"):
         assert fact in printed
 
 

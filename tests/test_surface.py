@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 
 import groksweep
-from tests.manual import PAGES, text
+from tests.api_page import page
+from tests.manual import API, PAGES, text
 from tests.surface import surface
 
 PINNED = (Path(__file__).parent / "fixtures/surface.txt").read_text(encoding="utf-8").splitlines()
@@ -21,12 +22,17 @@ def test_nothing_is_offered_by_accident():
 
 
 def test_the_manual_names_all_that_is_pinned():
-    words = set(re.findall(r"--[\w-]+|\w+", " ".join(map(text, PAGES))))
+    words = set(re.findall(r"--[\w-]+|\w+", " ".join(map(text, set(PAGES) - {API}))))
     words |= {word[2:].replace("-", "_") for word in words if word.startswith("--")}  # keywords
     lines = [line.partition(":")[0] if line.startswith("study ") else line for line in PINNED]
     patterns = (r"^(?:class |study |groksweep )?(\w+)", r": (\w+)=", r"^\w+\.(\w+)", r" (--[\w-]+)")
     pinned = {word for line in lines for one in patterns for word in re.findall(one, line)}
     assert pinned - words == set()
+
+
+def test_the_python_reference_is_current():
+    """python -m tests.api_page > docs/api.md"""
+    assert text(API) == page()
 
 
 def test_a_type_checker_sees_the_names_that_python_finds():

@@ -44,7 +44,9 @@ def table_report(name: str, time: str, analysis: TableAnalysis, cautions: list[s
     details.title, details.numbers = "Estimates", analysis.as_json()
     if survival.events:
         findings += timing_findings(contrasts, survival, {}) if contrasts else []
-        dots = runs.assign(seed=runs.groupby("arm").cumcount())
+        dots = runs.assign(
+            arm=runs["arm"].astype(str), seed=runs.groupby("arm", observed=True).cumcount()
+        )
         with house_style():
             figures.blocks += [
                 kaplan_meier_picture(arms, survival),

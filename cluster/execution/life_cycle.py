@@ -58,6 +58,7 @@ class Work(ABC):
     most_runs: int
     """How many could train at once."""
     can_all_fuse: bool = False
+    mlflow_page: str | None = None
     recipes: Mapping[str, Recipe] = {}
     """By arm, unless each run brings its own."""
     follow_ups: Mapping[tuple[str, str], Packed] = {}
@@ -100,6 +101,7 @@ def drive(
                 finally:
                     folder.forget_runs()  # a store that was restarted has lost its latest news
             report()
+        work.mlflow_page = tracker.page
     return work
 
 

@@ -11,6 +11,7 @@ from groksweep.cluster.tracking.attachments import attach_report
 from groksweep.cluster.tracking.client import DATABASE, client_for
 from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.uri_secrets import without_password, without_secrets_of
+from groksweep.cluster.tracking.view import page_by_arm
 
 if TYPE_CHECKING:
     from groksweep.cluster.tracking.mirror import Mirror
@@ -25,6 +26,7 @@ class Tracker:
     """Starts by catching up on every run, then follows the runs that `update` names.
 
     Attributes:
+        page: where the UI shows the study, once MLflow has answered.
         report_page: where the UI shows the report, once `close` has attached it.
     """
 
@@ -33,6 +35,7 @@ class Tracker:
     ) -> None:
         self._folder = folder
         self.record = record = counted(folder, record)
+        self.page: str | None = None
         self.report_page: str | None = None
         self._uri = uri
         self._warn = warn
@@ -97,6 +100,7 @@ class Tracker:
             try:
                 mirror = open_mirror(self._folder, self.record, self._uri, self._warn)
                 mirror.on_progress = self._count_progress
+                self.page = page_by_arm(mirror.experiment.id)
                 self._sync_until_closed(mirror)
                 if self._wants_report and not self._abandoned:
                     self.report_page = attach_report(self._folder, mirror, self._uri)

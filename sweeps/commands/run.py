@@ -31,7 +31,7 @@ from groksweep.sweeps.design.declared_options import as_typed
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.request import make_request, results_name
 from groksweep.sweeps.design.study import Study
-from groksweep.sweeps.report.own_sections import write_own_sections
+from groksweep.sweeps.report.own_functions import write_own_sections
 from groksweep.sweeps.report.writing import current_report
 from groksweep.sweeps.terminal.output import dir_option, tell
 from groksweep.sweeps.terminal.report import print_report
@@ -119,7 +119,9 @@ def run_sweep(sweep: Sweep) -> int:
         if (table := sweep.folder.path / f"{name}.csv").exists():
             print(f"Scores:  {table}")
     ui = f"groksweep ui{dir_option(sweep.folder.results)}"
-    print(f"MLflow:  {without_password(sweep.tracking_uri) if sweep.tracking_uri else ui}")
+    print(
+        f"MLflow:  {_link(sweep.tracking_uri, display.mlflow_page) if sweep.tracking_uri else ui}"
+    )
 
     asked, in_file = {state.run.run_id for state in states}, sweep.wishes.arms_in_file
     others = (state for state in stored if state.run.run_id not in asked)
@@ -163,6 +165,13 @@ def run_sweep(sweep: Sweep) -> int:
     if sweep.machines.address is not None:
         _print_way_home(sweep)
     return 1 if unfinished or lacking or mistakes else 0
+
+
+def _link(uri: str, page: str | None) -> str:
+    shown = without_password(uri)
+    return (
+        f"{shown.rstrip('/')}/{page}" if page and shown == uri and uri.startswith("http") else shown
+    )
 
 
 def _options_for(waiting: Sequence[RunRecord], stored: Sequence[RunState]) -> str:

@@ -32,6 +32,7 @@ class Display:
     def __init__(self, kind: Kind = CLASSIFICATION) -> None:
         self._kind = kind
         self.has_worked = False
+        self.mlflow_page: str | None = None
         self._console = console(stderr=True)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._states: dict[str, RunState] = {}
@@ -80,6 +81,9 @@ class Display:
         self._shown_at = time.monotonic()
         if self._console.is_terminal:
             self._live.start()
+
+    def tracked(self, page: str) -> None:
+        self.mlflow_page = page
 
     def looked(self, standing: "Standing", needless: list[str]) -> None:
         """Tune's thread calls this."""

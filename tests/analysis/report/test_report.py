@@ -153,7 +153,7 @@ def test_findings_say_what_the_data_support(report):
     assert "srip has the same timing as baseline" in findings
     assert "l2 groks later than baseline. It takes 2.5 times as long (95% interval" in findings
     assert "dropout: not enough evidence on its timing" in findings
-    assert "dropout lowers κ" in findings
+    assert "κ at epoch 100 is lower in 4 arms, from dropout (0.2" in findings
     assert document["cautions"] == ["The quick preset reduces the study to 10 of 20 seeds."]
 
     assert table(document, "Time to grok by arm")["l2"][:6] == [
@@ -175,12 +175,12 @@ def test_with_many_arms_the_findings_are_grouped(report):
     times = {"baseline": base, "l2_never": [None] * 5, "l2_slow": [t + 38 for t in base]}
     times |= {f"dropout_{n}": base[n % 4 + 1 :] + base[: n % 4 + 1] for n in range(9)}
     findings = report(study(times))["findings"]
-    assert findings[3].startswith("No run grokked in 1 arm (95% interval")
+    assert findings[2].startswith("No run grokked in 1 arm (95% interval")
     assert (
         "leaning later than baseline (ratio of times and its 95% interval): l2_slow 1.76 ["
-        in findings[4]
+        in findings[3]
     )
-    assert findings[5] == "On the timing of 9 arms there is not enough evidence."
+    assert findings[4] == "On the timing of 9 arms there is not enough evidence."
 
 
 def test_a_half_finished_study_is_censored_marked_and_untested(report):
@@ -274,7 +274,7 @@ def test_hard_data_gives_sentences_and_no_claim(report, times, kappa):
     document = report(study(times, EVERY_ANALYSIS, kappa))
     text = json.dumps([document["findings"], document["sections"]], ensure_ascii=False)
     assert document["findings"][0].startswith(f"Of {sum(map(len, times.values()))} runs: ")
-    for claim in ("nan", "groks sooner", "groks later", "lowers κ", "κ carries part"):
+    for claim in ("nan", "groks sooner", "groks later", "is lower in", "κ carries part"):
         assert claim not in text
 
 
@@ -294,10 +294,11 @@ def test_the_page_is_self_contained_and_names_stay_text():
 
     page = Page()
     page.feed(files["report.html"].decode())
-    assert not page.tags & {"script", "b", "link"}
+    assert not page.tags & {"b", "link"}
+    assert names[1].encode() not in files["report.html"]
     assert all(name in page.text for name in [*names, "<b>name</b>"])
     assert all(link.startswith(("#", "data:image/png")) for link in page.links)
-    for name in ("overview", "kaplan_meier", "val_accuracy", "train_accuracy", "kappa"):
+    for name in ("overview", "kaplan_meier", "val_accuracy", "val_loss", "kappa"):
         assert files[f"figures/{name}.png"].startswith(b"\x89PNG")
         assert files[f"figures/{name}.pdf"].startswith(b"%PDF")
 
@@ -340,6 +341,13 @@ def test_rounding_never_turns_nearly_into_exactly():
 
 def test_two_seeds_are_a_first_look_that_says_how_many_are_needed(report):
     findings = report(study({"baseline": [30, 50], "fast": [10, 20]}))["findings"]
-    assert "That takes 6, for 1 comparison" in findings[1]
-    assert findings[2] == "Restricted mean time to grok, as a first look: baseline 40, fast 15."
+    assert findings[1].endswith("with censored runs at the horizon: baseline 40, fast 15.")
+    assert "That takes at least 6, for 1 comparison" in findings[2]
     assert not [finding for finding in findings if "interval" in finding]
+
+
+def test_a_finding_on_kappa_says_that_matrices_have_collapsed(report):
+    results = study({"baseline": [20, 30, 40], "l2": [25, 30, 45]})
+    results.runs.loc[results.runs["arm"] == "l2", "kappa_dropped"] = 127
+    (finding,) = (line for line in report(results)["findings"] if "κ at epoch 100" in line)
+    assert "Matrices have collapsed in l2." in finding

@@ -63,7 +63,7 @@ def drawn(tmp_path_factory):
     return plots, [state.commit.summary.kappa["kappa"] for state in states]
 
 
-@pytest.mark.parametrize("plot", ["validation accuracy", "own"])
+@pytest.mark.parametrize("plot", ["accuracy", "own"])
 def test_runs_and_their_median_keep_their_spikes_and_ends(drawn, plot):
     thin, thick = drawn[0][plot]
     for seed, line in enumerate(sorted(thin, key=lambda line: line[-1, 0])):

@@ -16,7 +16,7 @@ from groksweep.sweeps.commands.export import export_study
 from groksweep.sweeps.design.analyses import own_functions
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.horizon import Epochs
-from groksweep.sweeps.report.own_sections import write_own_sections
+from groksweep.sweeps.report.own_functions import write_own_sections
 from groksweep.sweeps.report.writing import current_report
 from tests.tiny import SIZES, contents, tiny_study, train
 
