@@ -28,7 +28,7 @@ GROUPS = {
 }
 OPENING = """# Python reference
 
-All that `import groksweep` offers. This page is generated from the code, by `python -m tests.api_page`.
+All that `import groksweep` offers. It is generated from the code, by `python -m tests.api_page`.
 [Your own study](own-study.md) and [notebooks](topics/python.md) show these names in use.
 """
 KEYWORDS = {"run": Options, "analyze": TableOptions}

@@ -20,7 +20,6 @@ class Kind:
     """The measure that is charted beside κ."""
     headline: ClassVar[tuple[str, ...]]
     """The results that are charted, by their names in MLflow."""
-    title: ClassVar[str]
 
     def __reduce__(self) -> str:
         return type(self).__name__.upper()  # there is one of each, also in a worker
@@ -48,7 +47,6 @@ class Classification(Kind):
     is_quickly_evaluated = True
     curve = "val_accuracy"
     headline = ("time", "event", "kappa_at_100", "final_kappa")
-    title = "κ and grokking, where “Step” is the epoch"
 
     def steps_per_unit(self, steps_per_epoch: int) -> int:
         return steps_per_epoch
@@ -74,7 +72,6 @@ class Language(Kind):
     is_quickly_evaluated = False
     curve = "val_perplexity"
     headline = ("best_perplexity", "final_perplexity", "degradation", "final_kappa")
-    title = "κ and perplexity"
 
     def steps_per_unit(self, steps_per_epoch: int) -> int:
         return 1
@@ -95,7 +92,6 @@ class Loop(Classification):
     unit = "step"
     longest_horizon = 10 * MAX_EPOCHS
     is_quickly_evaluated = False
-    title = "κ and grokking"
 
     def has_kappa(self, age: int) -> bool:
         """Every step to 10, every 10th to 100, and so on: a step is shorter than an epoch."""

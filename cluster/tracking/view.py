@@ -29,12 +29,17 @@ _TITLES = {
 }
 
 
-def _chart(metric: str, unit: str, kind: str, scale: str = "linear") -> dict[str, object]:
+def _section(metric: str, unit: str) -> dict[str, object]:
+    """This page heads a chart with its metric's key, so each gets a section to say what it is."""
     title = _TITLES[metric].format(unit=unit) if metric in _TITLES else f"{metric}, by {unit}"
+    name = f"{_SECTION}-{metric}"
+    return {"uuid": name, "name": title, "display": True, "isReordered": True, "columns": 1}
+
+
+def _chart(metric: str, kind: str, scale: str = "linear") -> dict[str, object]:
     return {
-        "displayName": title,
-        "uuid": f"{_SECTION}-{metric}",
-        "metricSectionId": _SECTION,
+        "uuid": f"{_SECTION}-chart-{metric}",
+        "metricSectionId": f"{_SECTION}-{metric}",
         "type": kind,
         "metricKey": metric,
         "selectedMetricKeys": [metric],
@@ -50,9 +55,13 @@ def experiment_tags(
     kind: Kind, arms: Iterable[str], curve: str | None = None, *, has_kappa: bool = True
 ) -> dict[str, str]:
     """`curve` is the measure to chart, if not the kind's usual one."""
-    title = kind.title if has_kappa else kind.title.replace("κ and ", "").capitalize()
     curve = curve or kind.curve
     results = [result for result in kind.headline if has_kappa or "kappa" not in result]
+    charts = [
+        _chart(curve, "LINE", scale="log" if curve.endswith(("loss", "plexity")) else "linear"),
+        *[_chart("kappa", "LINE", scale="log")] * (has_kappa and curve != "kappa"),
+        *(_chart(result, "BAR") for result in results),
+    ]
     state: dict[str, object] = {
         "groupBy": {
             "aggregateFunction": "average",
@@ -65,19 +74,8 @@ def experiment_tags(
         "selectedColumns": ["tags.`outcome`", *(f"metrics.`{result}`" for result in results)],
         # Left to itself, MLflow would put the sixteen charts of single matrices first.
         "isAccordionReordered": True,
-        "compareRunSections": [
-            {"uuid": _SECTION, "name": title, "display": True, "isReordered": True, "columns": 2}
-        ],
-        "compareRunCharts": [
-            *[_chart("kappa", kind.unit, "LINE", scale="log")] * has_kappa,
-            _chart(
-                curve,
-                kind.unit,
-                "LINE",
-                scale="log" if curve.endswith(("loss", "plexity")) else "linear",
-            ),
-            *(_chart(result, kind.unit, "BAR") for result in results),
-        ],
+        "compareRunSections": [_section(str(one["metricKey"]), kind.unit) for one in charts],
+        "compareRunCharts": charts,
     }
     # Folded, the arms are a legend beside the charts. As many as the tag has room for.
     folded = dict.fromkeys((f"param.arm.{arm}" for arm in islice(arms, PAGE_SIZE)), False)

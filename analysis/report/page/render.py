@@ -16,7 +16,7 @@ _LONGEST_ESTIMATE = 36
 _LEADING_CHARACTERS = 900
 """Of the findings that fit beside the curves."""
 _TERMS = {
-    "censored": "A censored run had not grokked when its training ended. It counts as that slow.",
+    "censored": "A censored run had not grokked when its training ended. It still counts.",
     "times as long": "Times are compared by their means, with censored runs at the horizon.",
     "corrected p": "A corrected p allows for the number of arms; below 0.05, it decides.",
     "κ": "κ is the weights' condition number: the largest singular value over the smallest.",

@@ -91,8 +91,9 @@ def test_the_link_opens_kappa_by_arm_and_all_runs_can_be_reached(page, ui, resul
     for arm in ARMS:
         expect(group(page, arm).get_by_role("status")).to_have_text("36")
 
-    chart = page.get_by_test_id("experiment-view-compare-runs-card").first
-    expect(chart.get_by_role("heading")).to_have_text("κ (condition number), by epoch")
+    chart = page.get_by_test_id("experiment-view-compare-runs-card").nth(1)
+    expect(chart.get_by_role("heading")).to_have_text("kappa")
+    chart.scroll_into_view_if_needed()
     expect(chart.locator(".js-plotly-plot")).to_be_in_viewport()
     means = results.histories().pivot_table("kappa", index="epoch", columns="arm")
     page.wait_for_function(
@@ -113,7 +114,7 @@ def test_the_link_opens_kappa_by_arm_and_all_runs_can_be_reached(page, ui, resul
 def assert_view_outlasts_reload_and_back(page):
     def assert_is_by_arm():
         expect(group(page, "easy")).to_be_visible()
-        expect(page.get_by_role("heading", name="κ (condition number), by epoch")).to_be_visible()
+        expect(page.get_by_text("Validation accuracy, by epoch")).to_be_visible()
 
     page.reload()
     assert_is_by_arm()
@@ -195,6 +196,14 @@ def test_two_runs_can_be_compared(page, results):
         page.get_by_role("row").filter(has_text=f"{arm} seed 0").get_by_role(
             "checkbox"
         ).first.click()
+    curves = results.histories().query("seed == 0").pivot_table("val_accuracy", "epoch", "arm")
+    page.wait_for_function(
+        """curves => Object.entries(curves).every(([arm, ys]) =>
+            document.querySelector('.js-plotly-plot')?.data?.some(line =>
+            line.uuid == `param.arm.${arm}` && ys.every((y, i) => Math.abs(line.y[i] - y) < 1e-9)
+        ))""",
+        arg=curves.to_dict("list"),
+    )
     page.get_by_role("button", name="Compare", exact=True).click()
     expect(page.get_by_text("Comparing 2 Runs").first).to_be_visible()
 
