@@ -123,12 +123,21 @@ def draw_history(
     plot: Axes, rows: pd.DataFrame, column: str, colour: str, by: str = "epoch", style: str = "-"
 ) -> None:
     wide = rows.pivot(index=by, columns="run_id", values=column)
-    runs = [wide[run].dropna().reset_index().to_numpy() for run in wide.columns[:_RUNS_DRAWN]]
+    ages, values = wide.index.to_numpy(float), wide.to_numpy(float)
+    runs = [np.column_stack([ages, own])[~np.isnan(own)] for own in values.T[:_RUNS_DRAWN]]
     plot.add_collection(
         LineCollection(runs, colors=colour, linewidths=0.5, alpha=0.3, linestyles=style)
     )
     # Only where every run has a point: between its points, a thinned run is not known.
-    plot.plot(wide.dropna().median(axis=1), linestyle=style, color=colour, linewidth=1.8, zorder=3)
+    is_common = ~np.isnan(values).any(axis=1)
+    plot.plot(
+        ages[is_common],
+        np.median(values[is_common], axis=1),
+        linestyle=style,
+        color=colour,
+        linewidth=1.8,
+        zorder=3,
+    )
 
 
 def _panel_grid(count: int) -> tuple[Figure, list[Axes]]:

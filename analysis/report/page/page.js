@@ -3,7 +3,7 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const [plot, view, logX, logY] = ["curves", "view", "log-x", "log-y"].map(
   id => document.getElementById(id));
 const hidden = new Set();
-let chosen = null;
+let [chosen, figure, figureView, sources] = [null, null, null, []];
 
 function element(tag, text, parent) {
   const made = parent.appendChild(document.createElement(tag));
@@ -11,75 +11,97 @@ function element(tag, text, parent) {
   return made;
 }
 
-// Plotly reads tags in its labels, and %{...} in its templates.
-const literal = text => text.replace(/[&<>%]/g, sign => `&#${sign.charCodeAt(0)};`);
 const floats = text => new Float32Array(Uint8Array.from(atob(text), c => c.charCodeAt(0)).buffer);
 const nameOf = run => `${data.runs.rows[run][0]}, seed ${data.runs.rows[run][1]}`;
 
 function curvesOf(measure) {
-  if (!measure.curves) {
-    const [x, y] = [floats(measure.x), floats(measure.y)];
-    let start = 0;
-    measure.curves = measure.runs.map((run, place) => {
-      const range = [start, (start += measure.sizes[place])];
-      return { run, x: x.subarray(...range), y: y.subarray(...range) };
-    });
-  }
-  return measure.curves;
+  const onAxis = (values, box) => (box.checked ? values.map(one => (one > 0 ? one : NaN)) : values);
+  const [x, y] = [onAxis(floats(measure.x), logX), onAxis(floats(measure.y), logY)];
+  let start = 0;
+  return measure.runs.map((run, place) => {
+    const range = [start, (start += measure.sizes[place])];
+    const part = all => (range[1] - range[0] > 1 ? all.subarray(...range) : [all[range[0]], all[range[0]]]);
+    const arm = data.arms.find(one => one.name === data.runs.rows[run][0]);
+    return { run, arm, x: part(x), y: part(y), isDot: measure.sizes[place] === 1 };
+  });
 }
 
-// One trace for all runs of an arm, with gaps between them, draws many times faster.
-function trace(measure, arm, curves, width, opacity) {
-  const [x, y, customdata] = [[], [], []];
-  for (const curve of curves) {
-    const point = [literal(nameOf(curve.run)), curve.run];
-    curve.x.forEach((at, place) => {
-      x.push(at), y.push(curve.y[place]), customdata.push(point);
-    });
-    x.push(null), y.push(null), customdata.push(point);
-  }
-  return {
-    x, y, customdata, opacity,
-    mode: curves.some(curve => curve.x.length > 1) ? "lines" : "markers",
-    line: { color: arm.colour, width, dash: measure.is_training ? "2px,2px" : "solid" },
-    hovertemplate: `%{customdata[0]}<br>${literal(measure.label)} %{y} at %{x:,}<extra></extra>`,
-  };
-}
-
-function draw() {
-  const shown = data.views[view.value];
+// It leaves the axes alone, so that a zoom stays.
+function restyle() {
   const usual = chosen === null ? Math.max(0.45, 1 - data.runs.rows.length / 60) : 0.12;
-  const [traces, inFront] = [[], []];
-  for (const measure of shown.measures) {
-    for (const arm of data.arms.filter(one => !hidden.has(one))) {
-      const own = curvesOf(measure).filter(curve => data.runs.rows[curve.run][0] === arm.name);
-      traces.push(trace(measure, arm, own, 1.2, usual * (measure.is_training ? 0.7 : 1)));
-      const picked = own.filter(curve => curve.run === chosen);
-      if (picked.length) inFront.push(trace(measure, arm, picked, 2.5, 1));
-    }
+  for (const { source, curves, measure } of sources) {
+    const shown = curves.filter(curve => !hidden.has(curve.arm));
+    shown.sort((a, b) => (a.run === chosen) - (b.run === chosen));
+    const column = value => shown.map(value);
+    source.data = {
+      xs: column(curve => curve.x), ys: column(curve => curve.y),
+      run: column(curve => curve.run), colour: column(curve => curve.arm.colour),
+      name: column(curve => nameOf(curve.run)), label: column(() => measure.label),
+      alpha: column(curve => (curve.run === chosen ? 1 : usual)),
+      width: column(curve => (curve.isDot ? 6 : curve.run === chosen ? 2.6 : 1.3)),
+    };
   }
-  const axis = (title, box) => ({
-    title: { text: literal(title), standoff: 6 }, type: box.checked ? "log" : "linear",
-    automargin: true, zeroline: false, gridcolor: "#eee", exponentformat: "power", minexponent: 5,
-    uirevision: `${view.value} ${box.checked}`,
-  });
-  const formats = shown.is_share ? { tickformat: "~%", hoverformat: ".1%" } : { hoverformat: ".4~g" };
-  document.getElementById("splits").hidden = shown.measures.length < 2;
   document.getElementById("chosen").textContent = chosen === null ? "" : `Bold: ${nameOf(chosen)}.`;
-  return Plotly.react(plot, [...traces, ...inFront], {
-    xaxis: axis(shown.x, logX), yaxis: { ...axis(shown.label, logY), ...formats },
-    margin: { l: 10, r: 10, t: 28, b: 10 }, showlegend: false, hovermode: "closest",
-    font: { family: "system-ui, sans-serif", size: 13 },
-    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger scrolls the page
-  }, {
-    responsive: true, displaylogo: false,
-    modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+}
+
+function axesOf(shown) {
+  const scale = box => (box.checked ? "log" : "linear");
+  const made = Bokeh.Plotting.figure({
+    sizing_mode: "stretch_both", toolbar_location: "above", tools: "box_zoom,pan,reset,save",
+    x_axis_type: scale(logX), y_axis_type: scale(logY), outline_line_color: null,
   });
+  made.toolbar.logo = null;
+  // A finger scrolls the page.
+  made.toolbar.active_drag = matchMedia("(pointer: coarse)").matches ? null : made.toolbar.tools[0];
+  made.x_range.range_padding = made.y_range.range_padding = 0.04;
+  for (const [axis, text] of [[made.xaxes[0], shown.x], [made.yaxes[0], shown.label]]) {
+    axis.axis_label = new Bokeh.PlainText({ text }); // a plain string could be read as TeX
+    axis.setv({ axis_label_text_font_style: "normal", major_label_text_font_size: "12px" });
+  }
+  if (!logX.checked) made.xaxes[0].formatter = new Bokeh.NumeralTickFormatter({ format: "0,0.[00]" });
+  if (shown.is_share && !logY.checked) {
+    made.yaxes[0].formatter = new Bokeh.NumeralTickFormatter({ format: "0.[00]%" });
+  }
+  return made;
+}
+
+async function draw() {
+  const shown = data.views[view.value];
+  figure = axesOf(shown);
+  sources = shown.measures.map(measure => (
+    { measure, curves: curvesOf(measure), source: new Bokeh.ColumnDataSource() }));
+  restyle();
+  const renderers = sources.map(({ source, measure }) => {
+    source.selected.properties.indices.change.connect(() => {
+      const place = source.selected.indices.at(-1);
+      if (place === undefined) return;
+      const run = source.data.run[place];
+      source.selected.indices = [];
+      choose(run);
+    });
+    const lines = figure.multi_line({
+      source, xs: { field: "xs" }, ys: { field: "ys" }, line_color: { field: "colour" },
+      line_alpha: { field: "alpha" }, line_width: { field: "width" },
+      line_dash: { value: measure.is_training ? [2, 3] : [] },
+      line_cap: measure.is_training ? "butt" : "round",
+    });
+    lines.setv({ selection_glyph: null, nonselection_glyph: null });
+    return lines;
+  });
+  const tooltips = [["run", "@name"], [shown.x, "$snap_x{0,0}"], ["value", "$snap_y (@label)"]];
+  figure.add_tools(
+    new Bokeh.HoverTool({ renderers, tooltips, limit: 1, line_policy: "nearest", visible: false }),
+    new Bokeh.TapTool({ renderers, visible: false }));
+  document.getElementById("splits").hidden = shown.measures.length < 2;
+  const frame = document.createElement("div");
+  plot.replaceChildren(frame);
+  figureView?.then(old => old.remove());
+  await (figureView = Bokeh.Plotting.show(figure, frame));
 }
 
 function choose(run) {
-  chosen = run === chosen ? null : run;
-  draw();
+  chosen = run;
+  restyle();
 }
 
 function startExplorer() {
@@ -91,7 +113,7 @@ function startExplorer() {
     button.onclick = () => {
       if (!hidden.delete(arm)) hidden.add(arm);
       button.ariaPressed = String(!hidden.has(arm));
-      draw();
+      restyle();
     };
   }
   view.onchange = () => {
@@ -99,7 +121,8 @@ function startExplorer() {
     return draw();
   };
   logX.onchange = logY.onchange = draw;
-  view.onchange().then(() => plot.on("plotly_click", ({ points }) => choose(points[0].customdata[1])));
+  plot.ondblclick = () => (choose(null), figure.reset.emit());
+  view.onchange();
 }
 
 const written = value =>
@@ -128,7 +151,6 @@ function fillTable(column, sign) {
     rows[run].forEach(value => element("td", written(value), row));
     row.onclick = () => {
       if (!plot) return;
-      chosen = null;
       choose(run);
       document.getElementById("explorer").scrollIntoView();
     };

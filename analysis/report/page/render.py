@@ -1,9 +1,9 @@
-"""Fill the page's template. Jinja escapes all text, and only our own two scripts may run."""
+"""Fill the page's template. Jinja escapes all text, and only the scripts named here may run."""
 
 import base64
 import hashlib
 from collections.abc import Sequence
-from importlib import resources
+from importlib import metadata, resources
 from typing import Any
 
 import jinja2
@@ -26,7 +26,7 @@ _TERMS = {
 
 def page(document: dict[str, Any], pictures: Sequence[Picture], data: dict[str, Any]) -> str:
     """`data` has the `runs` for the table, and any `views` of their curves."""
-    scripts = [_plotly()] if data["views"] else []
+    scripts = list(map(_of_bokeh, ("bokeh", "bokeh-api"))) if data["views"] else []
     scripts.append(_own("page.js"))
     digests = (base64.b64encode(hashlib.sha256(one.encode()).digest()).decode() for one in scripts)
     findings, said = document["findings"], " ".join(document["findings"])
@@ -60,10 +60,10 @@ def _own(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
-def _plotly() -> str:
-    from plotly.offline import get_plotlyjs
-
-    return str(get_plotlyjs())
+def _of_bokeh(script: str) -> str:
+    """Found without importing it, which takes a second."""
+    file = metadata.distribution("bokeh").locate_file(f"bokeh/server/static/js/{script}.min.js")
+    return file.read_text(encoding="utf-8")
 
 
 def _text_columns(rows: list[list[str]]) -> set[int]:

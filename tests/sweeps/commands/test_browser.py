@@ -221,7 +221,7 @@ def test_the_report_is_attached_with_its_tables_and_figures(page, ui, results):
     expect(page.frame_locator("iframe").get_by_text("Of 108 runs")).to_be_visible()
     assert page.url in re.sub(r"\?token=\w+", "", ui.stderr)
     report = page.frame_locator("iframe")
-    expect(report.locator("#curves .js-line").first).to_be_attached()
+    expect(report.locator("#curves canvas").first).to_be_attached()
     report.get_by_text("Condition number κ", exact=True).click()
     expect(report.get_by_role("heading", name="κ at epoch 2")).to_be_visible()
 

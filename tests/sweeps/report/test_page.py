@@ -38,14 +38,14 @@ def page(browser, results):
         page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
         page.goto(address := (results.path / "report.html").as_uri())
-        expect(page.locator("#curves .js-line").first).to_be_attached()
+        expect(page.locator("#curves canvas").first).to_be_attached()
         yield page
         assert page.evaluate("typeof hit") == "undefined"
     assert ([url for url in requested if not url.startswith("data:")], errors) == ([address], [])
 
 
 def plotted(page, what):
-    return page.evaluate(f"document.getElementById('curves').{what}")
+    return page.evaluate(f"Array.from(sources.at(-1).source.data.{what})")
 
 
 def test_a_run_is_found_in_the_table_and_named_on_its_curve(page, results):
@@ -58,19 +58,27 @@ def test_a_run_is_found_in_the_table_and_named_on_its_curve(page, results):
     rows.nth(1).click()
     expect(page.locator("#chosen")).to_have_text(f"Bold: {HOSTILE}, seed 2.")
     own = results.histories().query("arm == @HOSTILE and seed == 2")
-    assert plotted(page, "data.at(-1).y")[:-1] == pytest.approx(list(own["val_loss"]), rel=1e-6)
+    assert plotted(page, "ys.at(-1)") == pytest.approx(list(own["val_loss"]), rel=1e-6)
 
-    page.evaluate("Plotly.Fx.hover('curves', [{curveNumber: 5, pointNumber: 3}])")
-    expect(page.locator("#curves .hovertext")).to_contain_text(f"{HOSTILE}, seed 2")
+    page.get_by_role("button", name="baseline").click()
+    place = page.evaluate("""async () => {
+        const [{ frame, canvas_view }, { xs, ys }] = [await figureView, sources.at(-1).source.data];
+        const { left, top } = canvas_view.el.getBoundingClientRect();
+        const [x, y] = [xs.at(-1)[11], ys.at(-1)[11]];
+        return [left + frame.x_scale.compute(x), top + frame.y_scale.compute(y)];
+    }""")
+    page.mouse.move(*place, steps=3)
+    expect(page.locator(".bk-tooltip-content").last).to_contain_text(f"{HOSTILE}, seed 2")
 
 
 def test_axes_turn_logarithmic_and_an_arm_can_be_hidden(page):
     page.get_by_label("log x").check()
     page.get_by_label("log y").check()
-    assert plotted(page, "layout.xaxis.type") == plotted(page, "layout.yaxis.type") == "log"
-    assert plotted(page, "data.length") == 4
+    assert page.evaluate("[figure.x_scale.type, figure.y_scale.type]") == ["LogScale"] * 2
+    expect(page.locator("#curves > *")).to_have_count(1)
+    assert len(plotted(page, "name")) == 6
     page.get_by_role("button", name="baseline").click()
-    assert plotted(page, "data.length") == 2
+    assert plotted(page, "name") == [f"{HOSTILE}, seed {seed}" for seed in range(3)]
 
 
 def test_nothing_is_wider_than_a_phone(page):
