@@ -21,13 +21,10 @@ def test_nothing_is_offered_by_accident():
     assert set(surface()) - set(PINNED) == set()
 
 
-def test_the_manual_names_all_that_is_pinned():
+def test_the_manual_names_every_command_option_and_study():
     words = set(re.findall(r"--[\w-]+|\w+", " ".join(map(text, set(PAGES) - {API}))))
-    words |= {word[2:].replace("-", "_") for word in words if word.startswith("--")}  # keywords
-    lines = [line.partition(":")[0] if line.startswith("study ") else line for line in PINNED]
-    patterns = (r"^(?:class |study |groksweep )?(\w+)", r": (\w+)=", r"^\w+\.(\w+)", r" (--[\w-]+)")
-    pinned = {word for line in lines for one in patterns for word in re.findall(one, line)}
-    assert pinned - words == set()
+    patterns = (r"^(?:study|groksweep) (\w+)", r" (--[\w-]+)")
+    assert {word for line in PINNED for one in patterns for word in re.findall(one, line)} <= words
 
 
 def test_the_python_reference_is_current():

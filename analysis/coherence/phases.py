@@ -65,12 +65,9 @@ def find_phases(
     return Phases(memorized, int(time[later][rise[later].argmax()]), grokked)
 
 
-def extrema(
-    values: ArrayLike, prominence: float = PROMINENCE
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Return the places of a curve's prominent valleys, and of its peaks. The ends are neither."""
-    curve = normalized(values)
-    return find_peaks(-curve, prominence=prominence)[0], find_peaks(curve, prominence=prominence)[0]
+def find_valleys(values: ArrayLike, prominence: float) -> NDArray[np.intp]:
+    """Return the places of a curve's prominent valleys. Its ends are none."""
+    return np.asarray(find_peaks(-normalized(values), prominence=prominence)[0])
 
 
 def turning_points(
@@ -82,7 +79,7 @@ def turning_points(
     the lowest before and after it. Without a peak, the lowest valley counts as the first.
     """
     time, curve = np.asarray(steps), _finite(gcs)
-    valleys, _ = extrema(curve, prominence)
+    valleys = find_valleys(curve, prominence)
     peaks, properties = find_peaks(normalized(curve), prominence=prominence)
     candidates = peaks > (valleys[0] if len(valleys) else len(curve))
     peak = None

@@ -28,10 +28,10 @@ class Comparison:
         second = pd.Series(control).groupby(self.control["seed"].to_numpy()).mean()
         return first.to_numpy(), second[first.index].to_numpy()
 
-    def test(self, values: Floats, random_seed: int) -> PermutationTest:
+    def test(self, values: Floats) -> PermutationTest:
         """Test `values`, the treated runs' followed by the control's."""
         first, second = self.units(values[: len(self.treated)], values[len(self.treated) :])
-        rng = np.random.default_rng(random_seed)
+        rng = np.random.default_rng(0)
         return paired_test(first - second, rng) if self.pairs else unpaired_test(first, second, rng)
 
     @property

@@ -50,7 +50,6 @@ def baron_kenny(
     control: str,
     horizon: float = math.inf,
     resamples: int = 5_000,
-    random_seed: int = 0,
 ) -> BaronKenny:
     """Regress time, capped at `horizon`, as if no run were censored.
 
@@ -87,7 +86,7 @@ def baron_kenny(
         b=b,
         c=c,
         c_prime=c_prime,
-        indirect=_bootstrap(product, x, m, y, resamples, np.random.default_rng(random_seed)),
+        indirect=_bootstrap(product, x, m, y, resamples, np.random.default_rng(0)),
         sobel=wald(product, math.hypot(a.value * b_se, b.value * a_se), scale=y.std()),
         proportion_mediated=product / c.value if c.excludes(0) else None,
         r_squared=float(np.corrcoef(m, y)[0, 1] ** 2),

@@ -101,6 +101,11 @@ def _differences(studies: Sequence[StudyResults]) -> Section:
     section.findings.append(
         f"{among} differ in {listing(clauses)}." if rows else f"{among} have the same settings."
     )
+    if len(horizons := {int(study.horizons.min()) for study in studies}) > 1:
+        section.cautions.append(
+            f"The horizons differ, so all times are cut at the shortest, {min(horizons):,}. "
+            "That pulls the ratios toward 1."
+        )
     if rows:
         header = ("setting", *(study.name for study in studies))
         section.blocks.append(Table("Settings that differ", header, rows))

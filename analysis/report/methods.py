@@ -34,14 +34,14 @@ def methods_paragraph(results: StudyResults, numbers: Mapping[str, Any]) -> str:
     shared, runs = _shared(results), results.runs
     horizons = " to ".join(dict.fromkeys(f"{n:,}" for n in results.horizons.agg(["min", "max"])))
     varied = dict.fromkeys(k for own in results.settings.values() for k in own if k not in shared)
-    seeds = "up to " * bool(results.standing) + count(runs["seed"].nunique(), "seed")
+    seeds = _seeds(results)
     sentences = [
         search_methods(results.search) if results.search else "",
         f"We trained {count(len(runs), 'run')}: {count(len(results.arms), 'arm')} on "
         f"{seeds}, for at most {horizons} "
         f"{'step' if results.language else results.time_unit}s.",
         *setup_sentences(shared, varied, is_loop=results.is_loop),
-        "Every arm has the same seeds, with which the random generators are seeded at the start."
+        "A seed sets the random generators at the start, in every arm alike."
         if results.is_loop
         else "A seed fixes the data split, the initial weights and the batch order in every arm.",
         f"The arms differ in {', '.join(varied)}." if varied else "",
@@ -68,7 +68,7 @@ def what_was_run(results: StudyResults) -> str:
     """For the first screen."""
     task = "" if results.is_loop else task_in_words(_shared(results))
     unit = "step" if results.language else results.time_unit
-    seeds = "up to " * bool(results.standing) + count(results.runs["seed"].nunique(), "seed")
+    seeds = _seeds(results)
     if results.is_search:
         arms = f"{count(len(results.arms), 'candidate')} of a search"
     elif len(results.arms) > 1:
@@ -107,6 +107,11 @@ def provenance_section(results: StudyResults) -> Section:
     ]
     header = ("when", "command", "git commit", "the study's file")
     return Section("Provenance", [Table("Each time that it was run", header, rows)] * bool(rows))
+
+
+def _seeds(results: StudyResults) -> str:
+    fewest, most = results.runs.groupby("arm")["seed"].nunique().agg(["min", "max"])
+    return f"{fewest} to " * bool(fewest < most) + count(most, "seed")
 
 
 def _forks(results: StudyResults) -> list[str]:

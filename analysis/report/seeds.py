@@ -19,8 +19,11 @@ _WORTH_A_CAUTION = 3
 
 
 def as_decided(contrasts: TimeContrasts, standing: Standing | None) -> TimeContrasts:
-    """Put the rule's verdicts and intervals in the place of those for fixed seeds."""
-    if standing is None or not standing.decisions:
+    """Put the rule's verdicts and intervals in the place of those for fixed seeds.
+
+    An arm that is still open is not compared: that would be a look outside the rule.
+    """
+    if standing is None or not standing.against:
         return contrasts
     arms = {
         arm: _overruled(contrast, standing.decisions[arm])
@@ -28,7 +31,7 @@ def as_decided(contrasts: TimeContrasts, standing: Standing | None) -> TimeContr
         if arm in standing.decisions
     }
     warnings = tuple(one for one in contrasts.warnings if not isinstance(one, LeftOut))
-    return replace(contrasts, arms=arms or contrasts.arms, logrank=None, warnings=warnings)
+    return replace(contrasts, arms=arms, logrank=None, warnings=warnings)
 
 
 def _overruled(contrast: TimeContrast, decision: Decision) -> TimeContrast:
@@ -68,7 +71,8 @@ def add_decisions(section: Section, results: StudyResults) -> None:
             rows,
             f"The looks are at {listing(standing.looks)} seeds. An arm goes on for as long as "
             "another is compared with it. The chance of any false verdict, over all arms and "
-            "looks, is at most 5%. The ratios' intervals allow for the looks.",
+            "looks, is at most 5%, if the most seeds were set in advance. The ratios' intervals "
+            "allow for the looks.",
         )
     )
     if standing.next_look is None:
@@ -136,13 +140,20 @@ def seed_cautions(results: StudyResults) -> list[str]:
     if earlier := [n for n in results.finished_with if _WORTH_A_CAUTION <= n < results.most_seeds]:
         cautions.append(
             f"Seeds were added after the study had finished with {listing(earlier)}. If its "
-            "results led to that, the chance of a false verdict is above 5%. --until-decided "
-            "from the start avoids this."
+            "results led to that, the chance of a false verdict is above 5%."
+            + " --until-decided from the start avoids this."
+            * (standing is None)
+        )
+    if standing is not None and standing.next_look and not results.provisional:
+        waiting = [arm for arm in standing.against if arm not in standing.decisions]
+        cautions.append(
+            f"The look at {standing.next_look} seeds waits for runs that have crashed or were "
+            f"removed, so there is no verdict yet on {listing(waiting)}."
         )
     if standing is not None and standing.next_look is None:
         exempt = "Only the verdicts, ratios and differences in time to grok allow for that. Other"
         cautions.append(
             "How many seeds an arm has depends on its results. "
-            f"{exempt if standing.decisions else 'These'} intervals and tests take them as fixed."
+            f"{exempt if standing.against else 'These'} intervals and tests take them as fixed."
         )
     return cautions

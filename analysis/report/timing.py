@@ -1,6 +1,7 @@
 """The report's section on time to grok."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.report.blocks.cells import Number, Worded
@@ -78,6 +79,10 @@ def _add_no_event(section: Section, results: StudyResults, survival: Survival) -
         f"No run grokked by {results.time_unit} {number(survival.tau)}, so there is not enough "
         f"evidence on timing. A larger --{results.epoch_name}s goes on."
     )
+    with suppress(DataError):
+        section.numbers["time_contrasts"] = as_decided(
+            _compared(results, survival), results.standing
+        )
     section.findings.append(sentence)
     section.blocks.append(Paragraph(sentence))
     if results.observed["memorized_epoch"].notna().any():
@@ -114,6 +119,11 @@ def _not_by(horizon: float) -> Worded:
     return Worded(f"not by {number(horizon)}", None, {"not by": horizon})
 
 
+def _compared(results: StudyResults, survival: Survival) -> TimeContrasts:
+    control, forks = results.control, results.fork_times
+    return compare_times(results.timed, control=control, tau=survival.tau, forks=forks)
+
+
 def _add_contrasts(section: Section, results: StudyResults, survival: Survival) -> None:
     if not results.is_a_first_look and (control := survival.arms.get(results.control)):
         median = control.median
@@ -122,13 +132,13 @@ def _add_contrasts(section: Section, results: StudyResults, survival: Survival) 
             f"{clause(median) if median else 'not reached'}."
         )
     try:
-        contrasts = compare_times(
-            results.timed, control=results.control, tau=survival.tau, forks=results.fork_times
-        )
+        contrasts = _compared(results, survival)
     except DataError as error:
         section.note([f"The arms are not compared. {error}"])
         return
-    section.numbers["time_contrasts"] = contrasts = as_decided(contrasts, results.standing)
+    if not (contrasts := as_decided(contrasts, results.standing)).arms:
+        return
+    section.numbers["time_contrasts"] = contrasts
     section.blocks.append(contrasts_table(contrasts))
     section.note(contrasts.warnings)
     if results.is_a_first_look:

@@ -95,7 +95,6 @@ def compare_times(
     *,
     control: str,
     tau: float | None = None,
-    random_seed: int = 0,
     forks: Mapping[str, tuple[str, float]] | None = None,
 ) -> TimeContrasts:
     """Compare each arm's time to grok with the control's, paired by seed where seeds are shared.
@@ -119,7 +118,7 @@ def compare_times(
             comparisons[arm], controls[arm] = comparison, parent
     if not comparisons:
         raise DataError(" ".join(map(str, warnings)))
-    arms = _time_contrasts(runs, comparisons, controls, tau, random_seed, warnings, forks)
+    arms = _time_contrasts(runs, comparisons, controls, tau, warnings, forks)
     overall = _logrank(unforked) if has_others else None
     if overall is None and has_others:
         warnings.append(
@@ -150,7 +149,7 @@ def _after_fork(
 
 
 def compare_pairs(
-    runs: pd.DataFrame, *, controls: Mapping[str, str], tau: float, random_seed: int = 0
+    runs: pd.DataFrame, *, controls: Mapping[str, str], tau: float
 ) -> tuple[dict[str, TimeContrast], list[Caveat]]:
     """`compare_times` for arms that each have a control of their own, with any warnings."""
     warnings: list[Caveat] = []
@@ -165,7 +164,7 @@ def compare_pairs(
             comparisons |= pair_arms(runs[runs["arm"].isin([arm, control])], control, warnings)
     if not comparisons:
         raise DataError("No arm has a finished run beside its control.")
-    return _time_contrasts(runs, comparisons, controls, tau, random_seed, warnings), warnings
+    return _time_contrasts(runs, comparisons, controls, tau, warnings), warnings
 
 
 def compare_column(
@@ -173,7 +172,6 @@ def compare_column(
     *,
     column: str,
     control: str,
-    random_seed: int = 0,
     parents: Mapping[str, str] | None = None,
 ) -> ColumnContrasts:
     """Compare each arm's mean of `column` with the control's, paired by seed where possible.
@@ -191,9 +189,7 @@ def compare_column(
             comparisons |= pair_arms(pair, parent, warnings)
     if not comparisons:
         raise DataError("No arm has a value beside its control.")
-    tests = holm(
-        [c.test(c.runs[column].to_numpy(float), random_seed) for c in comparisons.values()]
-    )
+    tests = holm([c.test(c.runs[column].to_numpy(float)) for c in comparisons.values()])
     arms = {}
     for (arm, c), test in zip(comparisons.items(), tests, strict=True):
         first, second = c.units(
@@ -212,13 +208,12 @@ def _time_contrasts(
     comparisons: Mapping[str, Comparison],
     controls: Mapping[str, str],
     tau: float,
-    random_seed: int,
     warnings: list[Caveat],
     forks: Container[str] = (),
 ) -> dict[str, TimeContrast]:
     """One family of tests, which share Holm's correction."""
     # Pseudo-values of the pooled runs do not depend on the labels, so they may be permuted.
-    tests = holm([c.test(restricted_times(c.runs, tau), random_seed) for c in comparisons.values()])
+    tests = holm([c.test(restricted_times(c.runs, tau)) for c in comparisons.values()])
     by_arm = dict(iter(runs.groupby("arm")))
     arms = {}
     for (arm, c), test in zip(comparisons.items(), tests, strict=True):

@@ -3,7 +3,7 @@
 import math
 from typing import Final, Literal
 
-from groksweep.analysis.inference.estimate import ALPHA, Estimate, Floats, exponentiate, mean
+from groksweep.analysis.inference.estimate import Estimate, Floats, exponentiate, mean
 
 SAME_TIMING = (0.8, 1.25)
 UNDECIDED: Final = "not enough evidence"
@@ -18,7 +18,7 @@ def log_ratios(own: Floats, theirs: Floats) -> Floats:
     return shares + math.log(own.mean() / theirs.mean())
 
 
-def paired_ratio(own: Floats, theirs: Floats, error: float = ALPHA) -> Estimate | None:
+def paired_ratio(own: Floats, theirs: Floats, error: float) -> Estimate | None:
     if own.mean() <= 0 or theirs.mean() <= 0:
         return None
     return exponentiate(mean(log_ratios(own, theirs), scale=1.0, error=error))

@@ -81,10 +81,10 @@ class Supervision:
         # Signals within a moment are one request: `timeout` signals its child, then its group.
         return last - first > 0.3 or time.monotonic() > deadline
 
-    def _relay(self, notices: list[str] | None = None) -> News:
+    def _relay(self, notices: list[str]) -> News:
         news = self._ask_for_news()
         self._follow_ups.update(news.changed.values())
-        news.notices += notices or []
+        news.notices += notices
         news.follow_up_tasks = len(self._follow_ups)
         news.slots = self._crew.slots_up
         self._tell(news)

@@ -75,18 +75,18 @@ def standing(record: StudyRecord, states: Iterable[RunState]) -> "Standing":
     tau = min((run.stop.horizon * scales[run.arm] for run in timed), default=math.inf)
     times = {arm: np.full(len(places), np.nan) for arm in record.arms}
     is_inherited = {arm: np.zeros(len(places), dtype=bool) for arm in record.arms}
-    finished = dict.fromkeys(record.arms, len(places))
+    unfinished = {arm: set(range(len(places) + 1)) for arm in record.arms}
     for state in states:
         arm, place, facts = state.run.arm, places[state.run.seed], RunFacts(record, state)
-        if not state.outcome.finished:
-            finished[arm] = min(finished[arm], place)
-        elif facts.time and is_timed(facts.arm):
+        if state.outcome.finished:
+            unfinished[arm].discard(place)
+        if facts.time and is_timed(facts.arm):
             times[arm][place] = min(facts.time * scales[arm], tau)
             is_inherited[arm][place] = bool(facts.was_decided_before_its_fork)
 
     def pairs(arm: str, other: str) -> Pairs:
         own = np.where(is_inherited[arm], np.nan, times[arm])
-        return Pairs(other, own, times[other], tau, min(finished[arm], finished[other]))
+        return Pairs(other, own, times[other], tau, min(unfinished[arm] | unfinished[other]))
 
     arms = {arm: pairs(arm, other) for arm, other in comparisons(record).items()}
     return standing_of(arms, looks_for(len(places), len(arms), record.least_seeds))
@@ -109,4 +109,8 @@ def with_its_looks(folder: StudyFolder, stored: StudyRecord, record: StudyRecord
         if all(state.outcome.finished for state in states):
             earlier = sorted({*earlier, len(stored.seeds)})
     least = stored.least_seeds if stored.until_decided else max(earlier, default=0)
+    if earlier != stored.finished_with and isinstance(
+        so_far := counted(folder, stored), CountedRecord
+    ):
+        least = so_far.standing.looks[0]
     return replace(record, finished_with=earlier, least_seeds=least * record.until_decided)

@@ -46,6 +46,11 @@ def extended(folder: StudyFolder, asked: StudyRecord, *, trains: bool = True) ->
     staying = {name: arm for name, arm in stored.arms.items() if name not in replaced}
     arms = {name: _watched_alike(arm, stored, asked) for name, arm in staying.items()}
     arms |= {name: arm.accepting_as(staying.get(name, arm)) for name, arm in asked.arms.items()}
+    if asked.until_decided and (left_out := [name for name in arms if name not in asked.arms]):
+        raise InputError(
+            f"The arms of {folder.name!r} are decided together, so ask for {listing(left_out)} "
+            "too. Or take that out with `groksweep rm`, or use another --name."
+        )
     kept = [state for state in states.values() if state.run.arm not in replaced]
     runs = _joined_runs(kept, asked)
     if trains and asked.search is None:  # a search's candidates are not compared in steps

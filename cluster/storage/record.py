@@ -200,7 +200,7 @@ class StudyRecord:
     until_decided: bool = False
     """Then `runs` are all that the study may use, and `deciding.py` says which it does."""
     least_seeds: int = 0
-    """Of the first look, so that the rule leaves out no seed that was reported before."""
+    """Of the first look, so that it is none that an earlier report has gone beyond."""
     finished_with: list[int] = field(default_factory=list)
     """The numbers of seeds with which it had finished, each time that more were added."""
 

@@ -44,8 +44,9 @@ def check_up(options: Options) -> int:
     for name, check in checks.items():
         try:
             verdict, text = "ok", check()
-        except (InputError, SweepError) as problem:
-            verdict, text, problems = "PROBLEM", str(problem), problems + 1
+        except (InputError, SweepError, OSError) as problem:
+            way_out = ". Choose another --dir." * isinstance(problem, OSError)
+            verdict, text, problems = "PROBLEM", f"{problem}{way_out}", problems + 1
         print(f"{verdict:8}{name:10}{text}", flush=True)
     return int(problems > 0)
 
@@ -103,12 +104,7 @@ def _folder(results: Path) -> str:
     existing = next(path for path in (results, *results.parents) if path.exists())
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         raise InputError(f"Cannot write to {existing}. Choose another --dir.")
-    try:
-        check_locks(existing)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {existing}: {error.strerror}. Choose another --dir."
-        ) from None
+    check_locks(existing)
     if (free := free_bytes(existing)) < _LEAST_DISK:
         raise InputError(f"{existing} has only {decimal(free)} free. Make room, or use --dir.")
     return f"{results} has locks, and {decimal(free)} free"

@@ -11,6 +11,7 @@ from rich.filesize import decimal
 from groksweep.analysis.words import count, listing
 from groksweep.cluster.execution.claim import claimed, reserved
 from groksweep.cluster.storage import trash
+from groksweep.cluster.storage.deciding import comparisons
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups
 from groksweep.cluster.storage.record import ArmRecord, StudyRecord
 from groksweep.cluster.storage.restart import discard
@@ -44,6 +45,9 @@ def remove(
             folder.forget()
             before, leaving = folder.read(), _chosen(folder, arms, from_seed)
             record = _without(before, leaving)
+            if record.until_decided and not comparisons(record):  # no rule is left to ask for more
+                trained = [state.run for state in folder.states(record) if state.commit]
+                record = replace(record, runs=trained or record.runs, until_decided=False)
             with claim.writing():
                 for arm, states in by_arm(leaving).items():
                     trash.throw_away(folder, trash.Entry.of(before.arms[arm], states, "removed"))

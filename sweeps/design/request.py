@@ -79,9 +79,11 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
     # A folder keeps its rule: without it, the seeds that were not needed would all be due.
     goes_on = stored is not None and stored.until_decided
     until_decided = options.until_decided or goes_on or (study.until_decided and not options.quick)
-    most = options.seeds or max(len(study.seeds), len(stored.seeds) if stored and goes_on else 0)
+    most = options.seeds or len(study.seeds)
     refuse_too_many(len(chosen), most)
     seeds = _first_seeds(study.seeds, most)
+    if stored and until_decided:  # every arm may use every seed
+        seeds = list(dict.fromkeys([*seeds, *stored.seeds]))
 
     settings = study.arm_settings(options.arms)
     changes = {_meant(key, settings): value for key, value in changes.items()}

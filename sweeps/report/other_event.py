@@ -26,7 +26,9 @@ def with_event(record: StudyRecord, event: Event) -> StudyRecord:
         for run in record.runs
     ]
     if isinstance(record, CountedRecord):  # its verdicts are on the study's own event
-        record = replace(record, standing=replace(record.standing, decisions={}))
+        record = replace(
+            record, standing=replace(record.standing, against={}, decisions={}, next_look=None)
+        )
     return replace(record, arms=arms, runs=runs)
 
 

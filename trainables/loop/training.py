@@ -75,7 +75,8 @@ class Run:
                     self.learner.load(saved)
                 self.learner.files.resume(resume.summary.files)
                 self.objectives = list(saved.get(_OBJECTIVES, ()))
-                self.progress = resume.summary.progress
+                # Format 1 counted only epochs.
+                self.progress = replace(resume.summary.progress, step=self.learner.steps)
 
     def train_to(self, stop: Stop, seconds: float, goes_on: Callable[[], bool]) -> None:
         """Train to `stop`, and ask every `seconds` whether to go on. Checkpoints are taken then."""

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from groksweep.analysis.coherence.phases import extrema
+from groksweep.analysis.coherence.phases import find_valleys
 from groksweep.analysis.papers.coherence.claims import Reading, Rule
 from groksweep.analysis.report.blocks.wording import percent
 from groksweep.analysis.report.coherence.runs import FLOWS, ScoredRun, correlations
@@ -147,7 +147,7 @@ def _late_dip(flow: str, expected: bool, run: ScoredRun) -> Reading:
     curve, end = run.last.gcs[flow], run.phases.transition or 0
     if len(curve.loc[end:]) < 3:
         return Reading(None, "too few snapshots in phase III")
-    valleys = curve.index[extrema(curve, run.last.prominence(flow))[0]]
+    valleys = curve.index[find_valleys(curve, run.last.prominence(flow))]
     if not len(again := valleys[1:]):
         return Reading(not expected, "no second valley")
     step = curve[again[again > end]].idxmin() if again[-1] > end else again[-1]
@@ -270,7 +270,7 @@ def attention_in_layer(number: int, *, moves: bool) -> Rule:
 def cycles(run: ScoredRun) -> Reading:
     if run.phases.grokked is None:
         return _NOT_GROKKED
-    valleys = [len(extrema(run.last.gcs[flow], run.last.prominence(flow))[0]) for flow in FLOWS]
+    valleys = [len(find_valleys(run.last.gcs[flow], run.last.prominence(flow))) for flow in FLOWS]
     return Reading(min(valleys) >= 2, f"{' / '.join(map(str, valleys))} valleys")
 
 

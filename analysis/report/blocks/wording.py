@@ -39,10 +39,10 @@ def p_clause(p: float | None) -> str:
     return f"p {text}" if text.startswith("<") else f"p = {text}"
 
 
-def cell(estimate: Estimate | None, write: Format = number, missing: str = NONE) -> str:
+def cell(estimate: Estimate | None, write: Format = number) -> str:
     """Write "value [low, high]" for a table."""
     if estimate is None:
-        return missing
+        return NONE
     if estimate.low is None and estimate.high is None:
         return write(estimate.value)
     low, high = _limits(estimate, write)

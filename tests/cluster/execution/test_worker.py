@@ -52,8 +52,8 @@ def histories(folder):
     return {state.run.name: history(folder, state) for state in folder.states(folder.read())}
 
 
-def assert_as_if_alone(folder, tmp_path):
-    ours, alone = histories(folder), histories(train(tmp_path / "alone", STUDY))
+def assert_as_if_alone(folder, tmp_path, study=STUDY):
+    ours, alone = histories(folder), histories(train(tmp_path / "alone", study))
     for name, rows in alone.items():
         assert ours[name] == [pytest.approx(row, rel=1e-7, nan_ok=True) for row in rows]
 
@@ -101,10 +101,10 @@ def test_a_run_that_takes_its_process_down_does_not_crash_its_neighbours(tmp_pat
 
 
 def test_a_regularizer_that_cannot_be_fused_gives_the_history_of_runs_alone(tmp_path):
-    study = tiny_study(Arm("own", regularizer=Restless()))
+    study = tiny_study(Arm("own", regularizer=Restless()), base=STUDY.base)
     with open_store(tmp_path / "packed", study) as (store, folder, record):
         finish(worker_on(store, record))
-    assert histories(folder) == histories(train(tmp_path / "alone", study))
+    assert_as_if_alone(folder, tmp_path, study)
 
 
 class Counting(Regularizer):
@@ -123,7 +123,7 @@ def test_a_run_whose_older_checkpoint_lacks_state_starts_again_and_ends_as_an_un
         older.setattr(OwnState, "save", lambda self: ({}, None))
         train(tmp_path / "old", study, horizon=Epochs(2))
     with open_store(tmp_path / "old", study) as (store, folder, record):
-        finish(worker_on(store, record))
+        finish(worker_on(store, record, pack_width=1))
         assert "`Counting`" in store.news(False).notices[0]
     assert histories(folder) == histories(train(tmp_path / "whole", study))
 

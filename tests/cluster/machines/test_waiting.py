@@ -25,7 +25,7 @@ def test_the_autoscalers_failures_are_passed_on(monkeypatch):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_study_gives_up_on_a_gpu_that_does_not_come():
     with Cluster() as cluster:
         cluster.start_head()

@@ -1,6 +1,7 @@
 """A run that starts again loses nothing of what it had stored."""
 
 import os
+import re
 import shutil
 from dataclasses import replace
 
@@ -39,7 +40,8 @@ def without_weights(results):
 
 def stored(path):
     files = (file for file in path.rglob("*") if file.is_file() and file.name != "settings.json")
-    return {file.relative_to(path).as_posix(): file.read_bytes() for file in files}
+    timed = re.compile(rb'"(seconds|sha256)": .*')  # a commit's training time, and its checksum
+    return {file.relative_to(path).as_posix(): timed.sub(b"", file.read_bytes()) for file in files}
 
 
 def read(folder):

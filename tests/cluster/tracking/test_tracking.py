@@ -12,9 +12,9 @@ from groksweep.cluster.tracking.client import (
     DATABASE,
     checked_uri,
     client_for,
-    local_store,
     sqlite_uri,
 )
+from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.tracker import Tracker, open_mirror
 from groksweep.cluster.tracking.ui_server import listen_on, mlflow_server
 from groksweep.cluster.tracking.view import experiment_tags

@@ -105,7 +105,7 @@ def test_the_statistics_on_a_frame_are_those_of_the_command(folder, cli):
 
 
 def test_awkward_names_stay_text_everywhere(folder):
-    assert "<script>" not in (page := (folder.path / "report.html").read_text())
+    assert (page := (folder.path / "report.html").read_text()).count("<script>") == 3  # its own
     assert "&lt;script&gt;" in page
     for file in [folder.path / "runs.csv", *folder.path.glob("tables/*.csv")]:
         cells = {cell for row in csv.reader(file.read_text().splitlines()) for cell in row}
@@ -121,7 +121,7 @@ def test_the_methods_paragraph_states_the_settings_versions_and_only_the_statist
     text = (folder.path / "tables/methods.tex").read_text()
     for fact in (
         "12 runs: 4 arms on 3 seeds",
-        "lr=0.001",
+        "learning rate 0.001",
         f"torch {torch.__version__[:4]}",
         "Holm",
     ):

@@ -108,6 +108,7 @@ def test_a_second_driver_is_refused(cli):
 def test_the_built_in_studies_have_the_papers_sizes(cli):
     studies = {name: find_study(name) for name in BUILT_IN}
     assert {name: len(study.arms) * len(study.seeds) for name, study in studies.items()} == {
+        "demo": 30,
         "comparison": 100,
         "mediation": 125,
         "lambda_ablation": 30,

@@ -87,7 +87,7 @@ def test_status_and_report_count_in_steps_while_half_finished(cli, corpus):
     status = cli("status", "language_model").out
     assert "weak seed 42 has a checkpoint at step 7." in status
     assert "grokked" not in status
-    report = cli("report", "language_model").out
+    report = cli("report", "language_model", "--full").out
     assert "pending at step 7" in report
     assert "Provisional: 5 of 6 runs" in report
 
@@ -141,7 +141,7 @@ def test_a_study_runs_on_ray_and_reaches_mlflow(tmp_path, corpus):
     command = run("run", "language_model", *options, cwd=tmp_path, GROKSWEEP_CACHE="relative")
     assert "--quick" in command.stderr
     assert "grokked" not in command.stderr + command.stdout
-    assert "The paper's Table 3" in command.stdout
+    assert "The paper's Table 3" in (tmp_path / "results/language_model/report.json").read_text()
 
     folder = StudyFolder(tmp_path / "results", "language_model")
     assert contents(folder) == contents(train_as_the_command_does(tmp_path / "here", corpus, 12))

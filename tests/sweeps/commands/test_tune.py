@@ -89,7 +89,7 @@ def test_an_arm_with_nothing_to_search_stays_as_the_control(cli, tmp_path):
     rules = folder.read().search
     assert [len(rules.of(arm)) for arm in ("baseline", "l2")] == [1, 3]
     assert confirmation(*searching(arms=None, **options), rules)[0].control == "baseline#0"
-    assert "baseline has no setting in the search space" in cli("report", folder.name).out
+    assert "baseline has no setting in the search space" in cli("report", folder.name, "--full").out
     with closing(Database(tmp_path)) as database:
         database.sync(rules)
     assert len(optuna.get_all_study_names(sqlite_uri(tmp_path / "optuna.db"))) == 2
@@ -137,10 +137,10 @@ def test_the_comparison_ships_a_space_for_each_method():
 def test_the_report_on_a_search_estimates_nothing_from_its_runs(cli, tmp_path):
     folder = search(tmp_path / "results", turns=9)
     assert "groksweep tune" in cli("status", folder.name).out
-    assert "Provisional" in cli("report", folder.name).out
+    assert "Provisional" in cli("report", folder.name, "--full").out
     rules = search(tmp_path / "results").read().search
     assert "finished, 14 of 14 runs done" in cli("status", folder.name).out
-    printed = cli("report", folder.name).out
+    printed = cli("report", folder.name, "--full").out
     report = json.loads((folder.path / "report.json").read_text())
     assert list(report["numbers"]) == ["search"]
     spared = sum(candidate.spared_epochs for candidate in rules.candidates)

@@ -20,7 +20,7 @@ from groksweep.sweeps.commands.run import make_sweep
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.report.writing import current_report
 from tests.processes import Command, run
-from tests.sweeping import swept
+from tests.sweeping import swept, without_views
 from tests.tiny import mlflow_contents, open_store, request_for, work
 
 FILE = """import random
@@ -104,6 +104,20 @@ def test_seeds_added_after_a_finished_look_are_named(tmp_path, study, report):
     folder = swept(tmp_path, study, **DECIDED).folder
     assert counted(folder).standing.looks[0] == 12
     assert "after the study had finished with 12." in report(folder)["cautions"][0]
+
+
+def test_a_look_that_lacks_a_run_gives_no_verdict(tmp_path, study, report):
+    folder = swept(tmp_path, study, **DECIDED).folder
+    with pytest.raises(InputError, match="ask for close too"):
+        swept(tmp_path, study, arms=["usual", "quick"])
+    with without_views():
+        groksweep.rm("race", arms=["close"], from_seed=9, dir=tmp_path)
+    document = report(folder)
+    assert "time_contrasts" not in document["numbers"]
+    assert any("The look at 10 seeds waits" in line for line in document["cautions"])
+    with without_views():
+        groksweep.rm("race", arms=["close", "quick"], dir=tmp_path)
+    assert not folder.read().until_decided
 
 
 def test_a_fork_is_decided_against_its_parent_which_goes_on_with_it(tmp_path, study):

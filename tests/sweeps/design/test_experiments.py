@@ -110,7 +110,7 @@ def test_it_is_checked_trained_extended_to_the_bit_and_reported(name, tmp_path, 
     files = current_report(folder, rebuild=True)[0]["files"]
     has_accuracy = name not in ("regression", "partial_loss", "lbfgs")
     assert ("val_accuracy" in rows) == ("figures/val_accuracy.png" in files) == has_accuracy
-    assert ("figures/val_loss.png" in files) != has_accuracy
+    assert "figures/val_loss.png" in files
 
 
 def test_an_example_with_several_tokens_is_right_only_if_all_are():

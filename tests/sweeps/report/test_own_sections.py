@@ -90,7 +90,7 @@ def test_a_section_is_in_every_file_and_outlives_its_code(tmp_path):
     assert rebuilt(folder) == first
 
     page = (folder.path / "report.html").read_text()
-    assert "<script" not in page
+    assert page.count("<script") == 4  # the data, Bokeh's two, and ours
     assert "&lt;script" in page
     row = pd.read_csv(folder.path / "tables/means.csv", dtype={"code": str}).iloc[0].to_dict()
     mean = pd.read_csv(folder.path / "runs.csv")["val_accuracy"].mean()
