@@ -73,7 +73,7 @@ END
 groksweep run "$@" &
 driver=$!
 is_out_of_time=false
-trap 'kill "$driver"' TERM
+trap 'kill "$driver" 2>/dev/null || true' TERM
 trap 'is_out_of_time=true; kill "$driver"' USR1
 status=0
 wait "$driver" || wait "$driver" || status=$? # a signal cuts the first one short

@@ -156,7 +156,7 @@ def test_a_damaged_database_gives_one_warning_and_a_deleted_one_is_rebuilt(tmp_p
     folder = train(tmp_path, STUDY)
     (tmp_path / DATABASE).write_text("not a database, but long enough to look like one" * 9)
     (warning,) = catch_up(folder)
-    assert "If the file is damaged, delete it" in warning
+    assert "If the file is damaged, move it away" in warning
     backup = (tmp_path / DATABASE).rename(tmp_path / f"{DATABASE}-old")
     assert synced(folder) == expected[1]
     assert backup.exists()
@@ -194,7 +194,7 @@ def test_a_server_that_is_down_gives_one_warning_without_the_password(expected, 
         closed.bind(("127.0.0.1", 0))
         uri = checked_uri("http://" + form.format(f"127.0.0.1:{closed.getsockname()[1]}"))
         (warning,) = catch_up(expected[0], uri)
-    assert "the next `groksweep run` catches it up" in warning
+    assert "Once that cause is gone, `groksweep run` catches it up" in warning
     assert "secret" not in warning
 
 
