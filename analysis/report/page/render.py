@@ -4,6 +4,7 @@ import base64
 import hashlib
 from collections.abc import Sequence
 from importlib import metadata, resources
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -63,7 +64,7 @@ def _own(name: str) -> str:
 def _of_bokeh(script: str) -> str:
     """Found without importing it, which takes a second."""
     file = metadata.distribution("bokeh").locate_file(f"bokeh/server/static/js/{script}.min.js")
-    return file.read_text(encoding="utf-8")
+    return Path(str(file)).read_text(encoding="utf-8")
 
 
 def _text_columns(rows: list[list[str]]) -> set[int]:
