@@ -47,5 +47,5 @@ GPU_PYTHON := PYTHONPATH=src $(if $(wildcard .venv/.installed),$(BIN)/python,$(P
 FIGURES ?= gpu-figures.json
 gpu-check:
 	@$(GPU_PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no GPU here. `make test` runs these tests under a stand-in.")'
-	$(GPU_PYTHON) -m pytest --quiet --confcutdir=tests/gpu -m 'not slow' tests/gpu; tests=$$?; \
+	$(GPU_PYTHON) -m pytest --quiet --confcutdir=tests/gpu tests/gpu; tests=$$?; \
 		$(GPU_PYTHON) -m benchmarks.gpu --out $(FIGURES) && exit $$tests

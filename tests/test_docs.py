@@ -67,7 +67,7 @@ def test_the_code_on_the_pages_is_that_of_the_examples():
     assert [block for block in shown if not any(block in text(file) for file in files)] == []
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_notebooks_code_runs(tmp_path):
     (code,) = blocks(NOTEBOOK, "python")
     check = "print(curves.shape, times['n'], float(accuracy) < 0.1)"

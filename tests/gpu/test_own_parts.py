@@ -121,7 +121,13 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+RARER = ("a set of steps", "Python's draws", "printing", "an update", "a loss and an accuracy")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=[pytest.mark.long] * (case in RARER)) for case in CASES]
+)
 def test_it_gives_the_results_of_runs_alone(gpu, in_float64, case):
     changes, shares, reason = CASES[case]
     way = way_of(settings := EXACT.changed(changes | {"eps": 1e-4}), gpu)

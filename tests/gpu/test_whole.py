@@ -32,6 +32,7 @@ def assert_as_on_a_cpu(study, tmp_path):
     return packed
 
 
+@pytest.mark.slow
 def test_a_worker_packs_own_parts_forks_and_an_intervention(gpu, tmp_path):
     study = tiny_study(
         Arm("baseline"),

@@ -181,6 +181,7 @@ class TestAHeadAndWorkers:
         assert not list(cluster.home.glob("results/comparison/runs/*"))
 
 
+@pytest.mark.long
 def test_gpus_are_asked_for_and_runs_are_spread_evenly_over_them(tmp_path):
     """Ray's own autoscaler starts the nodes, as processes, with GPUs that are only declared."""
     provider = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"

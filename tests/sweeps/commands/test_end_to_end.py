@@ -162,7 +162,7 @@ def test_a_study_crashes_recovers_is_extended_and_then_rests(project, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.long)]
 )
 def test_a_signal_to_the_whole_group_saves_the_running_runs(project, number, cli):
     arguments = ("run", "study.py", "--arms", "own", "--epochs", 100_000, "--device", "cpu")

@@ -142,7 +142,7 @@ def test_classes_without_a_file_run_twice_in_one_process_beside_an_own_analysis_
     assert sum(first["spectrum"]["share"]) == pytest.approx(6 * 4)
     folder = StudyFolder(tmp_path / "results", "fourier")
     widths = [s.commit.summary.conditions.get("pack_width") for s in folder.states(folder.read())]
-    assert [width is not None for width in widths] == [False] * 2 + [True] * 4
+    assert [width is not None for width in widths] == [True] * 6
     for tracked in mlflow_contents(sqlite_uri(folder.results / "mlflow.db"), "fourier").values():
         assert tracked["points"]["scaled/steps"] == [(s, repr(2.0 * s)) for s in (0, 9, 18, 27)]
     assert (folder.path / "figures/own_measures.png").exists()
