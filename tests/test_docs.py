@@ -153,7 +153,7 @@ def test_the_command_on_the_page_about_analyze_gives_the_published_mediation(che
     )
 
 
-@pytest.mark.parametrize("study", ["comparison", "comparison_tuned", "poor_start"])
+@pytest.mark.parametrize("study", ["comparison", "comparison_tuned", "poor_start", "layer_timing"])
 def test_the_published_time_ratios_are_those_of_the_published_runs(study):
     runs = pd.read_csv(ROOT / f"docs/results/{study}.csv")
     control = runs["arm"][0]

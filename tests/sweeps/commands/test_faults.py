@@ -98,15 +98,15 @@ import torch
 from groksweep import Arm, Fork, Steps, Study
 
 def train(run, lr=0.01, decay=1.0, since=0):
-    model, average = torch.nn.Linear(4, 4), 0.0
+    model = torch.nn.Linear(4, 4)
+    model.register_buffer("average", torch.zeros(()))
     optimizer = torch.optim.Adam(model.parameters(), lr=lr)
     for step in run.steps(model=model, optimizer=optimizer):
         optimizer.zero_grad()
         (loss := model(torch.randn(8, 4) + random.random()).square().mean()).backward()
         optimizer.step()
         model.weight.data *= decay if step >= since else 1
-        average = 0.9 * average + loss.item()
-        run.log(average=average)
+        run.log(average=model.average.lerp_(loss.detach(), 0.1))
         time.sleep(0.02)
 
 STUDY = Study(
