@@ -164,7 +164,7 @@ def landmark_table(result: LandmarkMediation) -> Table:
     return effects_table(
         f"Mediation at the landmark, {number(result.landmark)}",
         "method" if by_method else "arm",
-        {**(result.methods or result.arms), "all arms together": result.overall},
+        {**(result.methods or result.arms), "these arms together": result.overall},
         f"Effects on the mean time to grok, restricted to τ = {number(result.tau)}, against "
         f"{result.control}; negative means sooner. "
         + (

@@ -116,7 +116,7 @@ def _path_picture(mediation: LandmarkMediation, results: StudyResults) -> Pictur
     slopes = {"time ×": mediation.b_time_ratio, "log odds of grokking": mediation.b_log_odds}
     return path_picture(
         "paths",
-        f"The paths, averaged over all arms, with 95% intervals. The effect of {name} is per "
+        f"The paths, averaged over the split arms, with 95% intervals. The effect of {name} is per "
         f"{per}, within arms and seeds.",
         nodes=(
             f"an arm, against\n{mediation.control}",
@@ -150,7 +150,9 @@ def _add_variants(section: Section, results: StudyResults, headline: LandmarkMed
         new = (warning for warning in result.warnings if warning not in headline.warnings)
         notes += [f"With {label}: {w}" for w in new if isinstance(w, LeftOut)]
     section.numbers["mediation_variants"] = effects
-    caption = "All arms together. “Adjusted” holds validation loss and log₁₀ weight norm fixed."
+    caption = (
+        "The split arms together. “Adjusted” holds validation loss and log₁₀ weight norm fixed."
+    )
     section.blocks.append(
         effects_table("Other landmarks, and adjusted", "mediator", effects, caption)
     )

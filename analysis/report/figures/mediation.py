@@ -58,7 +58,7 @@ def path_picture(
 def forest_picture(results: Arms, mediation: LandmarkMediation, through: str) -> Picture:
     colours = method_colours(results)
     groups = mediation.methods or mediation.arms
-    rows = [*list(groups.items())[:MAX_ROWS], ("all arms together", mediation.overall)]
+    rows = [*list(groups.items())[:MAX_ROWS], ("these arms together", mediation.overall)]
     figure, axes = grid(3, 3, height=rows_height(len(rows)), sharey=True, sharex=True)
     through = shortened(through)
     titles = {"total": "total", "direct": "direct", "indirect": f"indirect, through {through}"}

@@ -237,7 +237,7 @@ def test_a_planted_effect_through_kappa_is_found(report):
     assert list(table(document, "Mediation at the landmark")) == [
         "l2",
         "dropout",
-        "all arms together",
+        "these arms together",
     ]
     assert len(table(document, "Other landmarks")) == 4
     assert table(document, "Table 2")["concordance"][1] == "0.67"
