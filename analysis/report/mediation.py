@@ -150,9 +150,7 @@ def _add_variants(section: Section, results: StudyResults, headline: LandmarkMed
         new = (warning for warning in result.warnings if warning not in headline.warnings)
         notes += [f"With {label}: {w}" for w in new if isinstance(w, LeftOut)]
     section.numbers["mediation_variants"] = effects
-    caption = (
-        "The split arms together. “Adjusted” holds validation loss and log₁₀ weight norm fixed."
-    )
+    caption = "The split arms. “Adjusted” holds validation loss and log₁₀ weight norm fixed."
     section.blocks.append(
         effects_table("Other landmarks, and adjusted", "mediator", effects, caption)
     )
