@@ -105,7 +105,7 @@ def train(run, lr=0.01, decay=1.0, since=0):
         optimizer.zero_grad()
         (loss := model(torch.randn(8, 4) + random.random()).square().mean()).backward()
         optimizer.step()
-        model.weight.data *= decay if step >= since else 1
+        model.weight.data *= decay if step > since else 1
         run.log(average=model.average.lerp_(loss.detach(), 0.1))
         time.sleep(0.02)
 
