@@ -1,7 +1,6 @@
 """The system's Chromium, which can reach nothing but loopback."""
 
 import shutil
-from contextlib import contextmanager
 
 import pytest
 
@@ -15,8 +14,8 @@ MARKS = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs Chromi
 PATIENCE_MS = 120_000
 
 
-@contextmanager
-def chromium():
+@pytest.fixture(scope="module")
+def browser():
     loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     expect.set_options(timeout=PATIENCE_MS)
     with playwright.sync_playwright() as driver:

@@ -42,7 +42,7 @@ class Schedule:
     def due(self, returned: Sequence[str]) -> list[Order]:
         """Take back the runs of these ids."""
         self._over.update(returned)
-        if self.standing is not None and self._awaited:
+        if self._awaited:
             self._note(returned)
         orders = [order for order in self._held if self._is_due(order.run.run_id)]
         taken = {order.run.run_id for order in orders}

@@ -104,13 +104,13 @@ def with_its_looks(folder: StudyFolder, stored: StudyRecord, record: StudyRecord
     is_another_look = set(record.seeds) > set(stored.seeds) or (
         record.until_decided > stored.until_decided
     )
+    least = stored.least_seeds
     if is_another_look and stored.runs and len(stored.arms) > 1:
-        states = folder.states(counted(folder, stored))
-        if all(state.outcome.finished for state in states):
-            earlier = sorted({*earlier, len(stored.seeds)})
-    least = stored.least_seeds if stored.until_decided else max(earlier, default=0)
-    if earlier != stored.finished_with and isinstance(
-        so_far := counted(folder, stored), CountedRecord
-    ):
-        least = so_far.standing.looks[0]
+        so_far = counted(folder, stored)
+        is_finished = all(state.outcome.finished for state in folder.states(so_far))
+        if is_finished and len(stored.seeds) not in earlier:
+            earlier = sorted([*earlier, len(stored.seeds)])
+            least = so_far.standing.looks[0] if isinstance(so_far, CountedRecord) else least
+    if not stored.until_decided:
+        least = max(earlier, default=0)
     return replace(record, finished_with=earlier, least_seeds=least * record.until_decided)

@@ -13,8 +13,8 @@ from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.search import Range
 from groksweep.sweeps.design.study import Arm
 from groksweep.sweeps.report.writing import current_report
-from tests import searches
-from tests.browsing import MARKS, PATIENCE_MS, chromium, expect
+from tests import browsing, searches
+from tests.browsing import MARKS, PATIENCE_MS, expect
 from tests.processes import Command
 from tests.tiny import tiny_study, train
 
@@ -45,10 +45,7 @@ def ui(results):
         yield command
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
+browser = browsing.browser
 
 
 @pytest.fixture

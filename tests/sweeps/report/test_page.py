@@ -5,7 +5,8 @@ import pytest
 import groksweep
 from groksweep import Arm, Epochs
 from groksweep.sweeps.report.writing import current_report
-from tests.browsing import MARKS, chromium, expect
+from tests import browsing
+from tests.browsing import MARKS, expect
 from tests.tiny import tiny_study, train
 
 pytestmark = MARKS
@@ -23,10 +24,7 @@ def results(tmp_path_factory):
     return groksweep.load(STUDY, dir=folder.results)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
+browser = browsing.browser
 
 
 @pytest.fixture
