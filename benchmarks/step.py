@@ -31,6 +31,7 @@ COHERENCE |= {"layer_norm": False, "attention_bias": False, "init_std": 128**-0.
 CASES = {
     "p = 97, batch 512": Settings(),
     "p = 113, full batch, no LayerNorm": Settings().changed(COHERENCE),
+    "p = 97, batch 512, two blocks": Settings().changed({"depth": 2}),
 }
 EPOCHS_PER_ROUND = 5
 """With one κ and one checkpoint in them."""

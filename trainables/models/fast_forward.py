@@ -62,7 +62,7 @@ def attention_tables(
 
     normed = norm(weights, "0.attention_norm", inputs)
     query = linear(weights, "0.query", normed[..., -1:, :])
-    scores = _scores(model, query, linear(weights, "0.key", normed))
+    scores = head_scores(model, query, linear(weights, "0.key", normed))
     return equals, entries, scores, linear(weights, "0.value", normed)
 
 
@@ -84,10 +84,10 @@ def _attend_from_equals(
         linear(weights, f"{layer}.{name}", normed).unflatten(-2, (-1, POSITIONS)).transpose(-3, -2)
         for name in ("key", "value")
     )
-    return at_equals(stream), _scores(model, query, keys), values
+    return at_equals(stream), head_scores(model, query, keys), values
 
 
-def _scores(model: Shape, query: Tensor, keys: Tensor) -> Tensor:
+def head_scores(model: Shape, query: Tensor, keys: Tensor) -> Tensor:
     products = (query * keys).unflatten(-1, (model.heads, -1))
     scores: Tensor = products.sum(dim=-1) / products.size(-1) ** 0.5
     return scores

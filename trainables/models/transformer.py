@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.models.activations import InspectableTransformer
+from groksweep.trainables.models.deep_forward import deep_logits
 from groksweep.trainables.models.fast_forward import fast_logits
 from groksweep.trainables.models.folded_forward import folded_logits
 from groksweep.trainables.models.forward import POSITIONS
@@ -65,7 +66,9 @@ class Transformer(Architecture, Network):
 
     @property
     def numerics_version(self) -> int:
-        return 1 + (self.depth == 1 and not self.layer_norm) + (self.precision == "bfloat16")
+        if self.depth > 1:
+            return 2
+        return 1 + (not self.layer_norm) + (self.precision == "bfloat16")
 
     @property
     def dtype(self) -> torch.dtype:
@@ -128,6 +131,8 @@ class Transformer(Architecture, Network):
         with fastest_products(), rounding:
             if perturb is unchanged and self._folds(operands):
                 logits = folded_logits(self, weights, operands)
+            elif perturb is unchanged and self._goes_by_position(weights, operands):
+                logits = deep_logits(self, weights, operands)
             else:
                 logits = fast_logits(self, weights, operands, perturb)
         return logits.to(
@@ -172,10 +177,16 @@ class Transformer(Architecture, Network):
         rows = POSITIONS * (self.depth - 1) + 1
         return max(batch, _EVALUATION_BATCH) * (rows * per_row + 8 * self.width + 6 * vocabulary)
 
+    def _has_short_cuts(self, operands: Tensor) -> bool:
+        # A GPU has products to spare, and would be stalled by sorting and by many small operations.
+        return operands.is_cpu and operands.dim() == 2 and self.precision != "bfloat16"
+
+    def _goes_by_position(self, weights: Weights, operands: Tensor) -> bool:
+        has_more_examples_than_tokens = len(operands) >= len(weights["embed"])
+        return self.depth > 1 and self._has_short_cuts(operands) and has_more_examples_than_tokens
+
     def _folds(self, operands: Tensor) -> bool:
-        # A GPU has products to spare, and folding sorts and counts, which would stall it.
-        is_one_run_on_a_cpu = operands.is_cpu and operands.dim() == 2
-        if not is_one_run_on_a_cpu or self.depth > 1 or self.precision == "bfloat16":
+        if self.depth > 1 or not self._has_short_cuts(operands):
             return False
         # Through a LayerNorm less can be folded, which pays only on the many rows of an evaluation.
         return not self.layer_norm or not torch.is_grad_enabled()

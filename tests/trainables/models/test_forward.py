@@ -1,3 +1,4 @@
+from functools import partial
 from itertools import product
 
 import pytest
@@ -6,9 +7,11 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.stock_model import StockTransformer
 from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.models.deep_forward import deep_logits
 from groksweep.trainables.models.fast_forward import fast_logits
 from groksweep.trainables.models.folded_forward import folded_logits
 from groksweep.trainables.models.forward import plain_logits
@@ -94,8 +97,38 @@ def test_folded_path_has_the_plain_logits_and_gradients(
     assert_close(ours, plain, rtol=0, atol=1e-9)
 
 
-def test_a_model_that_could_fold_still_perturbs_its_sublayers():
-    model = small(layer_norm=False)
+@given(
+    seed=st.integers(0, 1000),
+    p=st.integers(2, 13),
+    batch=st.integers(1, 40),
+    heads=st.integers(1, 4),
+    options=st.sampled_from([one for one in OPTIONS if one["depth"] > 1]),
+)
+def test_deep_path_has_the_plain_logits_and_gradients(seed, p, batch, heads, options):
+    def deep(model, weights, operands, perturb):
+        return deep_logits(model, weights, operands)
+
+    model = small(heads=heads, **options)
+    problem = model, *random_problem(model, seed, p=p, batch=batch)
+    assert_close(
+        *(logits_and_gradients(f, *problem) for f in (deep, plain_logits)), rtol=0, atol=1e-9
+    )
+
+
+@pytest.mark.parametrize(("p", "batch", "most"), [(7, 300, 0.7), (300, 7, 1)])
+def test_a_deep_model_saves_products_and_never_tabulates_more_than_it_reads(p, batch, most):
+    def operations(forward):
+        with FlopCounterMode(display=False) as counter:
+            forward(*random_problem(model, seed=0, p=p, batch=batch))
+        return counter.get_total_flops()
+
+    model = small(depth=3)
+    assert operations(model.logits) <= most * operations(partial(fast_logits, model))
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_model_with_a_short_cut_still_perturbs_its_sublayers(depth):
+    model = small(layer_norm=False, depth=depth)
     weights, operands = random_problem(model, seed=1)
     silenced = model.logits(weights, operands, lambda output, sublayer: 0 * output)
     assert_close(silenced, silenced[:1].expand_as(silenced))
