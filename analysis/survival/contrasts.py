@@ -26,12 +26,13 @@ from groksweep.analysis.inference.permutation import PermutationTest, holm
 from groksweep.analysis.runs import choose_tau, finished, grokked_by, with_values
 from groksweep.analysis.survival.kaplan_meier import restricted_times, rmst_variance
 from groksweep.analysis.survival.verdicts import (
-    SAME_TIMING,
-    UNDECIDED,
     Direction,
     Verdict,
-    direction_of,
+    is_informative,
+    leaning_of,
     log_ratios,
+    paired_ratio,
+    verdict_on,
 )
 from groksweep.analysis.words import listing
 
@@ -243,36 +244,29 @@ def _time_contrast(
         restricted_times(comparison.treated, tau), restricted_times(comparison.control, tau)
     )
     paired = comparison.pairs > 0
-    ratio = None
-    if first.mean() > 0 and second.mean() > 0:
-        # The delta method: a run moves the log of its arm's mean by its value over that mean.
-        log_ratio = math.log(first.mean() / second.mean())
-        ratio = exponentiate(
-            _difference(first / first.mean() + log_ratio, second / second.mean(), paired)
-        )
-    leaning: Direction | None = None
-    if ratio is not None and ratio.excludes(1):
-        leaning = "sooner" if ratio.value < 1 else "later"
-    verdict: Verdict = UNDECIDED
-    # Two arms that mostly sit at τ have a ratio near 1, whenever they would have grokked.
-    comparable = all(len(arm) >= 3 and _mostly_grokked(arm, tau) for arm in (treated, control))
+    ratio = paired_ratio(first, second) if paired else _unpaired_ratio(first, second)
+    comparable = all(is_informative(grokked_by(arm, tau).to_numpy()) for arm in (treated, control))
     has_spread = paired and comparable and ratio is not None and ratio.low is not None
-    if ratio is not None and ratio.lies_within(*SAME_TIMING) and comparable:
-        verdict = "same timing"
-    elif test.holm_p <= ALPHA:
-        verdict = direction_of(ratio)
     return TimeContrast(
         against=against,
         pairs=comparison.pairs,
         rmst_difference=_difference(first, second, paired),
         time_ratio=ratio,
-        verdict=verdict,
-        leaning=leaning,
+        verdict=verdict_on(ratio, p=test.holm_p, equivalence=ratio if comparable else None),
+        leaning=leaning_of(ratio),
         permutation=test,
         logrank=_logrank(pd.concat([treated, control])),
         mann_whitney_p=_mann_whitney(treated, control, tau),
         spread=float(log_ratios(first, second).std(ddof=1)) if has_spread else None,
     )
+
+
+def _unpaired_ratio(first: Floats, second: Floats) -> Estimate | None:
+    if first.mean() <= 0 or second.mean() <= 0:
+        return None
+    # The delta method, as in `log_ratios`.
+    shares = first / first.mean() + math.log(first.mean() / second.mean()), second / second.mean()
+    return exponentiate(_difference(*shares, paired=False))
 
 
 def _difference(first: Floats, second: Floats, paired: bool) -> Estimate:
@@ -293,10 +287,6 @@ def _welch(first: Floats, second: Floats, scale: float) -> Estimate:
     variances = np.array([first.var(ddof=1), second.var(ddof=1)]) / sizes
     df = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
     return wald(difference, math.sqrt(variances.sum()), df, scale=scale)
-
-
-def _mostly_grokked(runs: pd.DataFrame, tau: float) -> bool:
-    return bool(grokked_by(runs, tau).mean() > 0.5)
 
 
 def _logrank(runs: pd.DataFrame) -> ChiSquare | None:

@@ -8,11 +8,11 @@ import numpy as np
 from groksweep.analysis.inference.estimate import ALPHA, Estimate, Floats, mean
 from groksweep.analysis.inference.sequential import SignFlips, nominal_errors, spent
 from groksweep.analysis.survival.verdicts import (
-    SAME_TIMING,
     UNDECIDED,
     Verdict,
-    direction_of,
+    is_informative,
     paired_ratio,
+    verdict_on,
 )
 
 
@@ -108,11 +108,7 @@ def _judged(
         nominal_errors(looks, total)[looks.index(seeds)] for total in (ALPHA, ALPHA / comparisons)
     )
     ratio, widest = paired_ratio(own, theirs, error), paired_ratio(own, theirs, of_all)
-    is_comparable = len(own) >= 3 and all((one < pairs.tau).mean() > 0.5 for one in (own, theirs))
-    verdict: Verdict = UNDECIDED
-    if widest and widest.lies_within(*SAME_TIMING) and is_comparable:
-        verdict = "same timing"
-    elif p <= ALPHA:
-        verdict = direction_of(ratio)
+    is_comparable = all(is_informative(one < pairs.tau) for one in (own, theirs))
+    verdict = verdict_on(ratio, p=p, equivalence=widest if is_comparable else None)
     difference = mean(own - theirs, scale=float(theirs.max()), error=error)
     return Decision(pairs.against, seeds, verdict, ratio, difference, p)

@@ -3,7 +3,10 @@
 import math
 from typing import Final, Literal
 
-from groksweep.analysis.inference.estimate import Estimate, Floats, exponentiate, mean
+import numpy as np
+from numpy.typing import NDArray
+
+from groksweep.analysis.inference.estimate import ALPHA, Estimate, Floats, exponentiate, mean
 
 SAME_TIMING = (0.8, 1.25)
 UNDECIDED: Final = "not enough evidence"
@@ -18,14 +21,31 @@ def log_ratios(own: Floats, theirs: Floats) -> Floats:
     return shares + math.log(own.mean() / theirs.mean())
 
 
-def paired_ratio(own: Floats, theirs: Floats, error: float) -> Estimate | None:
+def paired_ratio(own: Floats, theirs: Floats, error: float = ALPHA) -> Estimate | None:
     if own.mean() <= 0 or theirs.mean() <= 0:
         return None
     return exponentiate(mean(log_ratios(own, theirs), scale=1.0, error=error))
 
 
-def direction_of(ratio: Estimate | None) -> Verdict:
-    """Once a test has rejected. If every seed gives one ratio, there is no interval or doubt."""
-    if ratio is None or not (ratio.low is None or ratio.excludes(1)):
-        return UNDECIDED
+def is_informative(grokked: NDArray[np.bool_]) -> bool:
+    """Of an arm's runs. Two arms that mostly sit at τ have a ratio near 1, whenever they grok."""
+    return len(grokked) >= 3 and bool(grokked.mean() > 0.5)
+
+
+def leaning_of(ratio: Estimate | None) -> Direction | None:
+    """The side of 1 on which its interval lies."""
+    return _side(ratio) if ratio is not None and ratio.excludes(1) else None
+
+
+def verdict_on(ratio: Estimate | None, *, p: float, equivalence: Estimate | None) -> Verdict:
+    """`p` is corrected, and `equivalence` is the ratio's interval, if that may show sameness."""
+    if equivalence is not None and equivalence.lies_within(*SAME_TIMING):
+        return "same timing"
+    # If every seed gives one ratio, there is no interval, and no doubt of its side.
+    if p <= ALPHA and ratio is not None and (ratio.low is None or ratio.excludes(1)):
+        return _side(ratio)
+    return UNDECIDED
+
+
+def _side(ratio: Estimate) -> Direction:
     return "sooner" if ratio.value < 1 else "later"
