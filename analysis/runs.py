@@ -108,6 +108,11 @@ def has_seeds(runs: pd.DataFrame) -> bool:
     return "seed" in runs.columns and bool(runs["seed"].notna().any())
 
 
+def seed_keys(runs: pd.DataFrame) -> pd.Series:
+    """Sort alike as numbers and as text, so that a study and its table get the same draws."""
+    return runs["seed"].astype(str).str.rjust(len(str(2**64)))
+
+
 def repeated_seeds(runs: pd.DataFrame) -> pd.DataFrame:
     """Return the runs whose seed occurs more than once in their arm."""
     return runs[runs.duplicated(["arm", "seed"], keep=False) & runs["seed"].notna()]

@@ -8,7 +8,7 @@ import pandas as pd
 from groksweep.analysis.caveats import Assumed, Caveat, LeftOut
 from groksweep.analysis.inference.estimate import Floats
 from groksweep.analysis.inference.permutation import PermutationTest, paired_test, unpaired_test
-from groksweep.analysis.runs import has_seeds, name_runs, repeated_seeds, treated_arms
+from groksweep.analysis.runs import has_seeds, name_runs, repeated_seeds, seed_keys, treated_arms
 from groksweep.analysis.words import count, listing
 
 
@@ -24,8 +24,8 @@ class Comparison:
         """Reduce values per run to independent units: when paired, one per seed, aligned."""
         if not self.pairs:
             return treated, control
-        first = pd.Series(treated).groupby(self.treated["seed"].to_numpy()).mean()
-        second = pd.Series(control).groupby(self.control["seed"].to_numpy()).mean()
+        first = pd.Series(treated).groupby(seed_keys(self.treated).to_numpy()).mean()
+        second = pd.Series(control).groupby(seed_keys(self.control).to_numpy()).mean()
         return first.to_numpy(), second[first.index].to_numpy()
 
     def test(self, values: Floats) -> PermutationTest:

@@ -16,7 +16,7 @@ from groksweep.analysis.inference.fixed_effects import Design, Factor, LeastSqua
 from groksweep.analysis.inference.resampling import BOOTSTRAP_FROM, MIN_SEEDS, Resampling, Scheme
 from groksweep.analysis.mediation.g_formula import Paths, Sample, estimate_paths
 from groksweep.analysis.mediation.landmark_runs import eligible_runs
-from groksweep.analysis.runs import grokked_by
+from groksweep.analysis.runs import grokked_by, seed_keys
 from groksweep.analysis.words import count, listing
 
 EXTRAPOLATION = 5  # within-arm standard deviations
@@ -203,7 +203,8 @@ def _sample(
     units = np.where(np.ptp(values, axis=1) > 0, values.std(axis=1), 1.0)
     standardized = (values - values.mean(axis=1, keepdims=True)) / units[:, None]
     arm = Factor(pd.Index(arms).get_indexer(runs["arm"]))
-    cluster = Factor(pd.factorize(runs["seed"], sort=True)[0] if paired else np.arange(len(runs)))
+    places = pd.factorize(seed_keys(runs), sort=True)[0] if paired else np.arange(len(runs))
+    cluster = Factor(places)
     seed = cluster if paired else Factor(np.zeros(len(runs), dtype=np.intp))
     return Sample(
         design=Design(arm, seed, standardized),

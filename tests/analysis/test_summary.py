@@ -1,4 +1,5 @@
 import json
+from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -8,9 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lifelines import CoxPHFitter
 
+import groksweep
 from groksweep.analysis.caveats import Assumed, NotGiven
 from groksweep.analysis.errors import DataError
+from groksweep.analysis.mediation.landmark import landmark_mediation
 from groksweep.analysis.summary import analyze_table
+from groksweep.analysis.survival.contrasts import compare_times
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -155,3 +159,17 @@ def test_any_table_gives_strict_json_with_honest_intervals(rows, seed, logarithm
     result = in_full(table, seed=seed, log10=["κ"] if logarithm else []).as_json()
     assert json.loads(json.dumps(result, allow_nan=False)) == result
     assert all(low < high for low, high in intervals(result))
+
+
+def test_a_table_gets_the_draws_of_the_study_that_wrote_it():
+    """A study's seeds are numbers and a table's are text, in which 10 would sort before 2."""
+    rng = np.random.default_rng(0)
+    runs = pd.DataFrame({"arm": np.repeat(["a", "b"], 20), "seed": [*range(20)] * 2, "event": 1})
+    runs = runs.assign(time=rng.integers(20, 90, 40), kappa=rng.normal(size=40))
+    asked = {"control": "a", "mediator": "kappa", "landmark": 10}
+    found = groksweep.analyze(runs, arm="arm", seed="seed", **asked)
+    indirect = landmark_mediation(runs, **asked).overall.indirect
+    assert found["mediation"]["landmark"]["overall"]["indirect"] == pytest.approx(asdict(indirect))
+    test = compare_times(runs, control="a").arms["b"].permutation
+    assert not test.exact
+    assert found["contrasts"]["b"]["permutation"]["p"] == test.p
