@@ -145,7 +145,7 @@ def test_the_readmes_commands_run_in_their_order(checkout):
 def test_the_command_on_the_page_about_analyze_gives_the_published_mediation(checkout):
     ((_, _, table, *options),) = block_commands(ROOT / "docs/topics/analyze.md")
     (checkout / table).parent.mkdir(parents=True)
-    shutil.copy(ROOT / "docs/results/mediation.csv", table)
+    shutil.copy(ROOT / "docs/results/mediation_timing.csv", table)
     found = json.loads(run("analyze", table, *options, "--json", cwd=checkout).stdout)
     indirect = found["mediation"]["landmark"]["overall"]["indirect"]
     assert "{value:.1f} [{low:.1f}, {high:.1f}]".format(**indirect).replace("-", "−") in text(
