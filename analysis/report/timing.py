@@ -24,6 +24,7 @@ from groksweep.analysis.words import count, listing
 
 ONE_BY_ONE = 7
 """With more arms than this, the findings group them."""
+_VERDICT_ORDER = ("sooner", "later", "same timing", "not enough evidence")
 
 
 def survival_of(results: StudyResults) -> Survival:
@@ -197,7 +198,9 @@ def _grouped_findings(contrasts: TimeContrasts, survival: Survival) -> list[str]
         )
     groups: dict[str, list[str]] = {}
     undecided = 0
-    for name, contrast in contrasts.arms.items():
+    # Only the first findings are in view, and a verdict matters more than a leaning.
+    ranked = sorted(contrasts.arms.items(), key=lambda item: _VERDICT_ORDER.index(item[1].verdict))
+    for name, contrast in ranked:
         if name in never:
             continue
         if contrast.verdict == "not enough evidence" and contrast.leaning is None:

@@ -183,6 +183,19 @@ def test_with_many_arms_the_findings_are_grouped(report):
     assert findings[4] == "On the timing of 9 arms there is not enough evidence."
 
 
+def test_grouped_findings_give_the_verdicts_before_the_leanings(report):
+    base = [30, 44, 60, 80, 36, 52, 41, 67, 33, 58]
+    times = {"baseline": base, "l2_leans": [t + 40 * (n > 4) for n, t in enumerate(base)]}
+    times |= {f"dropout_{n}": [2 * t + n for t in base] for n in range(10)}
+    times["svb"] = [t // 2 for t in base]
+    findings = report(study(times))["findings"]
+    assert [one.partition(" than ")[0] for one in findings if "(ratio of times" in one] == [
+        "Grokking sooner",
+        "Grokking later",
+        "Not enough evidence after correction, but leaning later",
+    ]
+
+
 def test_a_half_finished_study_is_censored_marked_and_untested(report):
     times = {"baseline": [20, ("pending", 60), ("pending", 50), ("pending", 0)], "svb": [30, 40]}
     document = report(study(times, EVERY_ANALYSIS))
