@@ -70,7 +70,7 @@ def _attend(model: Shape, query: Tensor, keys: list[Tensor], values: list[Tensor
     scores = torch.broadcast_tensors(*(head_scores(model, query, key) for key in keys))
     shares = torch.stack(scores).softmax(dim=0).unsqueeze(-1).unbind()  # each (batch, heads, 1)
     first, *others = (value.unflatten(-1, (model.heads, -1)) for value in values)
-    mixed = shares[0] * first
+    mixed: Tensor = shares[0] * first
     for share, value in zip(shares[1:], others, strict=True):
         mixed.addcmul_(share, value)
     return mixed.flatten(-2)
