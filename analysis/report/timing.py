@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import get_args
 
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.report.blocks.cells import Number, Worded
@@ -20,11 +21,11 @@ from groksweep.analysis.report.results import StudyResults
 from groksweep.analysis.report.seeds import add_decisions, add_power, as_decided
 from groksweep.analysis.survival.contrasts import TimeContrast, TimeContrasts, compare_times
 from groksweep.analysis.survival.kaplan_meier import ArmSurvival, Survival, survival_by_arm
+from groksweep.analysis.survival.verdicts import Verdict
 from groksweep.analysis.words import count, listing
 
 ONE_BY_ONE = 7
 """With more arms than this, the findings group them."""
-_VERDICT_ORDER = ("sooner", "later", "same timing", "not enough evidence")
 
 
 def survival_of(results: StudyResults) -> Survival:
@@ -199,7 +200,8 @@ def _grouped_findings(contrasts: TimeContrasts, survival: Survival) -> list[str]
     groups: dict[str, list[str]] = {}
     undecided = 0
     # Only the first findings are in view, and a verdict matters more than a leaning.
-    ranked = sorted(contrasts.arms.items(), key=lambda item: _VERDICT_ORDER.index(item[1].verdict))
+    order = get_args(Verdict)
+    ranked = sorted(contrasts.arms.items(), key=lambda item: order.index(item[1].verdict))
     for name, contrast in ranked:
         if name in never:
             continue

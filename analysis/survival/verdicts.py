@@ -13,6 +13,7 @@ UNDECIDED: Final = "not enough evidence"
 
 Direction = Literal["sooner", "later"]
 Verdict = Literal["sooner", "later", "same timing", "not enough evidence"]
+"""In the order in which a report gives them."""
 
 
 def log_ratios(own: Floats, theirs: Floats) -> Floats:
