@@ -6,9 +6,14 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from groksweep.trainables.credentials import without_secrets
+
 
 class InputError(ValueError):
     """A study, setting or option cannot be used. The message names the cause and the way out."""
+
+    def __str__(self) -> str:
+        return without_secrets(super().__str__())
 
 
 class LastingError(InputError):

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 
 from groksweep.cluster.errors import cannot_write
 from groksweep.cluster.storage.atomic import remove_leftovers
+from groksweep.cluster.storage.cleaning import clean, needs_cleaning
 from groksweep.cluster.storage.lock import can_reserve, hold_study, reserve_study, writing
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
+from groksweep.cluster.tracking.cleaning import clean_databases
 from groksweep.trainables.errors import InputError
 
 
@@ -58,6 +60,9 @@ def claimed(folder: StudyFolder) -> Iterator[Claim]:
             remove_leftovers(folder.path)
             with writing(folder.path, token):
                 folder.finish_swaps()
+                if needs_cleaning(folder):
+                    clean_databases(folder)
+                    clean(folder)
         yield Claim(folder, token)
 
 

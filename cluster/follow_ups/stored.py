@@ -9,16 +9,23 @@ from groksweep.cluster.follow_ups.dry_run import files_read_by
 from groksweep.cluster.follow_ups.gcs import GCS
 from groksweep.cluster.follow_ups.snapshots import Snapshot, snapshot_maker
 from groksweep.cluster.storage.arm_code import arm_record, details_of, fingerprint_of
-from groksweep.cluster.storage.differences import code_differences, comparable, detail_differences
+from groksweep.cluster.storage.differences import (
+    code_differences,
+    comparable,
+    detail_differences,
+    is_same,
+)
 from groksweep.cluster.storage.record import ArmRecord, FollowUpRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.trainables.config.names import as_stored
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.credentials import revealed
 from groksweep.trainables.custom.code_text import CodeText
 from groksweep.trainables.custom.redaction import fingerprint
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.snapshots import weights_at
+from groksweep.trainables.own_loop.keywords import from_stored
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.part import snake_case
 
@@ -29,7 +36,7 @@ def record_of(
     """A user's own is tried on the `arm`, for the files that it reads."""
     settings = {f.name: as_stored(f.name, getattr(follow_up, f.name)) for f in fields(follow_up)}
     code = CodeText(follow_up)
-    identity = fingerprint(f"{code.unmasked}\n{settings}") if code.text else ""
+    identity = fingerprint(f"{code.unmasked}\n{revealed(settings)}") if code.text else ""
     files = files_read_by(follow_up, arm) if code.text and arm else {}
     identity += fingerprint_of(code.details | {name: f"<{one}>" for name, one in files.items()})
     return FollowUpRecord(type(follow_up).__name__, settings, is_standing, identity)
@@ -62,7 +69,7 @@ def stored_architecture(arm: ArmRecord, own: RunSettings | None = None) -> Setti
         values = stored | {name: tuple(stored[name]) for name in lists}
         if is_own:  # a key is stored as its digest
             given = {name: getattr(getattr(own, part), name) for name in values}
-            values |= {n: value for n, value in given.items() if as_stored(n, value) == stored[n]}
+            values |= {n: v for n, v in given.items() if is_same(stored[n], as_stored(n, v))}
         parts[part] = cls(**values)
         if is_own and not _is_as_stored(CodeText(parts[part]), arm):
             raise InputError(
@@ -81,9 +88,8 @@ def stored_loop(arm: ArmRecord, own: RunSettings | None) -> RunSettings:
             "weights, give groksweep.load the study in place of its name."
         )
     now = own.flat()
-    settings = own.changed(
-        {k: v for k, v in arm.settings.items() if now.get(k, v) != v and k in own.values}
-    )
+    others = {k: v for k, v in arm.settings.items() if k in own.values and not is_same(v, now[k])}
+    settings = own.changed({k: from_stored(v, own.values[k]) for k, v in others.items()})
     if code_differences(arm, arm_record(settings, {})):
         raise InputError(
             "The loop's code has changed since the run was trained. Restore it to load the model: "

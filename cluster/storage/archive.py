@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from groksweep.cluster.storage.atomic import as_json, replacing
-from groksweep.cluster.storage.follow_up_folder import with_other_texts
+from groksweep.cluster.storage.cleaning import cleaned_file, needs_cleaning
 from groksweep.cluster.storage.provenance import SOURCES
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.storage.trash import MANIFEST, TRASH
-from groksweep.trainables.custom.redaction import without_home, without_secrets
+from groksweep.trainables.custom.redaction import without_home
 
 _DERIVED = ("*.csv", "report.html", "report.json", "sections.json", "figures/*", "tables/*")
 _KEPT = (f"{SOURCES}/*", f"{TRASH}/*/{MANIFEST}")
@@ -25,9 +25,9 @@ def write_archive(folder: StudyFolder, file: Path, root: str) -> None:
 def _files(folder: StudyFolder) -> Iterator[tuple[str, bytes]]:
     record = folder.read()
     yield "study.json", as_json(record.as_json())
-    for file in (
-        file for pattern in _DERIVED + _KEPT for file in sorted(folder.path.glob(pattern))
-    ):
+    # A folder that could not be written to still has its old figures.
+    patterns = _KEPT if needs_cleaning(folder) else _DERIVED + _KEPT
+    for file in (file for pattern in patterns for file in sorted(folder.path.glob(pattern))):
         if file.is_file() and not file.name.startswith("."):
             yield file.relative_to(folder.path).as_posix(), file.read_bytes()
     for state in folder.states(record):
@@ -37,13 +37,7 @@ def _files(folder: StudyFolder) -> Iterator[tuple[str, bytes]]:
 
 def _fit_to_share(name: str, content: bytes) -> bytes:
     """Take out home paths and keys, which tracebacks, settings and a user's rows may hold."""
-
-    def cleaned(text: str) -> str:
-        return without_home(without_secrets(text))
-
     path = PurePosixPath(name)
     if path.suffix in (".png", ".pdf", ".jsonl") or path.parent.name == "checkpoints":
         return content
-    if "follow_ups" in path.parts and path.suffix == ".json":
-        return with_other_texts(content, cleaned)
-    return cleaned(content.decode(errors="replace")).encode()
+    return cleaned_file(path, content, without_home)

@@ -7,6 +7,7 @@ from groksweep.cluster.storage.record import ArmRecord
 from groksweep.trainables.checkpoint import Summary
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.credentials import without_secrets
 from groksweep.trainables.custom.code_text import CodeText
 from groksweep.trainables.custom.own_files import OwnFiles
 from groksweep.trainables.custom.redaction import fingerprint, masked
@@ -26,11 +27,12 @@ def arm_record(settings: RunSettings, factors: Mapping[str, str]) -> ArmRecord:
         regularizer, others = [], [CodeText(code) for code in settings.code]
         parts, details = {}, {"torch's defaults": ", ".join(map(str, settings.torch_defaults))}
     details |= details_of([*regularizer, *others])
+    recorded = recorded_settings(settings)  # first, so that their credentials are known
     text = "".join(c.unmasked for c in regularizer) + "\n".join(c.unmasked for c in others)
     return ArmRecord(
-        code="".join(code.text for code in regularizer),
-        other_code="\n".join(code.text for code in others),
-        details=details,
+        code=without_secrets("".join(code.text for code in regularizer)),
+        other_code=without_secrets("\n".join(code.text for code in others)),
+        details={without_secrets(key): without_secrets(text) for key, text in details.items()},
         fingerprint=fingerprint(text) + fingerprint_of(details),
         unit=settings.kind.unit,
         is_loop=isinstance(settings, LoopSettings),
@@ -38,7 +40,7 @@ def arm_record(settings: RunSettings, factors: Mapping[str, str]) -> ArmRecord:
         factors=dict(factors),
         named_events={name: str(event) for name, event in settings.named_events.items()},
         has_kappa=settings.has_kappa,
-        **recorded_settings(settings),
+        **recorded,
     )
 
 

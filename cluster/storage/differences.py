@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from groksweep.cluster.storage.record import ArmRecord
 from groksweep.cluster.storage.upgrades import is_same_fingerprint, without_caches
-from groksweep.trainables.custom.redaction import in_every_text, masked, without_home
+from groksweep.trainables.credentials import revealed, stands_for
+from groksweep.trainables.custom import lambdas
+from groksweep.trainables.custom.redaction import masked, without_home
 
 THRESHOLD = "grok_accuracy"
 """An event, and so read from the histories: it may change."""
@@ -51,20 +53,32 @@ def is_same_computation(stored: ArmRecord, asked: ArmRecord) -> bool:
     for name, value in theirs.items():
         if ours.get(name, value) != value and name != THRESHOLD and isinstance(value, int | float):
             return False
+    if any(f": {lambdas.DETAIL}" in name for name in asked.details.keys() - stored.details.keys()):
+        return False  # it does not say which of a line's lambdas it was trained with
     return stored.method == asked.method and not arm_differences(stored, asked)
 
 
 def setting_differences(stored: dict[str, Any], asked: dict[str, Any]) -> list[str]:
     # A setting that only `asked` has is at its default, or came with new code of the user's.
-    # An export has no home paths.
     return [
         f"{name}: stored {value!r}, now {asked[name]!r}"
         for name, value in stored.items()
-        if name in asked
-        and name != THRESHOLD
-        and value != asked[name]
-        and value != in_every_text(without_home, asked[name])
+        if name in asked and name != THRESHOLD and not is_same(value, asked[name])
     ]
+
+
+def is_same(stored: Any, asked: Any) -> bool:
+    """Which credentials are hidden depends on the environment, and an export has no home paths."""
+    if stored == asked:
+        return True
+    if isinstance(stored, list) and isinstance(asked, list):
+        return len(stored) == len(asked) and all(map(is_same, stored, asked))
+    if isinstance(stored, dict) and isinstance(asked, dict):
+        return stored.keys() == asked.keys() and all(is_same(stored[k], asked[k]) for k in stored)
+    if not (isinstance(stored, str) and isinstance(asked, str)):
+        return False
+    real = revealed(asked)
+    return stands_for(stored, real) or stands_for(stored, without_home(real))
 
 
 def has_fingerprint(arm: ArmRecord, stored: str) -> bool:
@@ -99,7 +113,7 @@ def detail_differences(stored: Mapping[str, str], asked: Mapping[str, str]) -> l
 
 def comparable(code: str) -> str:
     """The same whether or not its values were masked, and whether or not it was exported."""
-    return without_home(masked(code))
+    return without_home(masked(revealed(code)))
 
 
 def _changed_lines(before: str, now: str) -> list[str]:
@@ -109,7 +123,7 @@ def _changed_lines(before: str, now: str) -> list[str]:
     )
     lines = []
     for kind, old_start, old_end, new_start, new_end in matcher.get_opcodes():
-        if kind != "equal":
-            lines += [f"-{line}" for line in old[old_start:old_end]]
-            lines += [f"+{line}" for line in new[new_start:new_end]]
+        removed, added = old[old_start:old_end], new[new_start:new_end]
+        if kind != "equal" and not is_same(removed, added):
+            lines += [*(f"-{line}" for line in removed), *(f"+{line}" for line in added)]
     return lines[:_SHOWN_LINES]

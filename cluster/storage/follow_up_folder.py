@@ -16,7 +16,8 @@ from groksweep.cluster.storage.atomic import write_atomically
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.cluster.storage.upgrades import upgraded_step
-from groksweep.trainables.custom.redaction import in_every_text, without_secrets
+from groksweep.trainables.credentials import without_secrets
+from groksweep.trainables.custom.redaction import in_every_text
 
 _REFERENCE = "reference.json"
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from groksweep.cluster.storage.atomic import write_if_changed
 from groksweep.cluster.storage.record import Invocation, StudyRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.trainables.custom.redaction import fingerprint, without_secrets
+from groksweep.trainables.credentials import without_secrets
+from groksweep.trainables.custom.redaction import fingerprint
 
 SOURCES = "sources"
 _GIT_SECONDS = 10

@@ -15,7 +15,7 @@ from groksweep.cluster.storage.atomic import as_json, write_atomically, write_if
 from groksweep.cluster.storage.record import FORMAT_VERSION, RunRecord, StudyRecord
 from groksweep.cluster.storage.restart import Origin, finish_swap, origin_of
 from groksweep.cluster.storage.run_folder import PASSED, Commit, RunFolder
-from groksweep.cluster.storage.upgrades import upgraded_progress
+from groksweep.cluster.storage.upgrades import cleaned, has_secrets, upgraded_progress
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.events import Events
 from groksweep.trainables.progress import Outcome, Progress, outcome
@@ -89,7 +89,7 @@ class StudyFolder:
             content = json.loads(self._record_bytes().decode("utf-8-sig"))
             version = content["format_version"]
             if version <= FORMAT_VERSION:
-                return StudyRecord.from_json(content)
+                return StudyRecord.from_json(cleaned(content) if has_secrets(content) else content)
         except OSError as error:
             raise InputError(f"Cannot read {self._record_file}: {error.strerror}.") from None
         except (ValueError, KeyError, TypeError, AttributeError):

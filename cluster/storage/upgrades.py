@@ -3,15 +3,17 @@
 Only their tensors are read elsewhere, by `old_checkpoints`: that takes torch.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from groksweep.trainables.custom.redaction import in_every_text, masked, without_secrets
+from groksweep.trainables.credentials import hidden, note_secrets, without_secrets
+from groksweep.trainables.custom.redaction import in_every_text, masked
 from groksweep.trainables.progress import Progress
 
 _Content = dict[str, Any]
 
+_CODE = ("code", "other_code", "details")
 _SINCE_FORMAT_2 = {
     "schedule": "constant",
     "warmup_fraction": 0.0,
@@ -33,6 +35,38 @@ def upgraded_study(content: _Content) -> _Content:
     for upgrade in _STEPS[content["format_version"] - 1 :]:
         content = upgrade(content)
     return content
+
+
+def has_secrets(content: Any) -> bool:
+    """Whether a stored record has credentials, which are then hidden wherever they turn up."""
+    found = []
+
+    def note(name: str, text: str) -> str:
+        found.append(note_secrets(text, name, is_code=name in _CODE))
+        return text
+
+    _in_every_entry(note, {**content, "runs": []})  # they are many, and only repeat arms' names
+    return any(found)
+
+
+def cleaned(content: Any) -> Any:
+    """Hide the credentials in a stored record. Earlier releases recognized fewer."""
+    return _in_every_entry(
+        lambda name, text: without_secrets(text) if name in _CODE else hidden(text, name), content
+    )
+
+
+def _in_every_entry(change: Callable[[str, str], str], content: Any, name: str = "") -> Any:
+    """`change` gets each text with its key. An arm's name is a key itself."""
+    if isinstance(content, dict):
+        inherited = name if name in _CODE else ""
+        return {
+            change(inherited, key): _in_every_entry(change, value, inherited or key)
+            for key, value in content.items()
+        }
+    if isinstance(content, list):
+        return [_in_every_entry(change, item, name) for item in content]
+    return change(name, content) if isinstance(content, str) else content
 
 
 def upgraded_progress(progress: Progress, steps_per_epoch: int) -> Progress:

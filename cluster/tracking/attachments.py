@@ -7,11 +7,11 @@ go to the folder's first run, and the experiment's description links to them.
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import unquote
 
 from groksweep.cluster.storage.atomic import write_if_changed
 from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.cluster.tracking.client import ARTIFACTS, client_for
+from groksweep.cluster.tracking.cleaning import artifacts_in
+from groksweep.cluster.tracking.client import client_for
 from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.view import page_of_report
 
@@ -37,7 +37,7 @@ def attach_report(folder: StudyFolder, mirror: "Mirror", uri: str | None) -> str
     mark = f"{run.id} {report['digest']}"
     is_new = experiment.tags.get(mirror.experiment.report_tag) != mark
     if uri is None:
-        _copy(folder, names, _place_in(folder.results, run.artifact_uri))
+        _copy(folder, names, artifacts_in(folder.results, run.artifact_uri))
     elif is_new:
         for name in names:
             client.log_artifact(run.id, str(folder.path / name), name.rpartition("/")[0] or None)
@@ -49,11 +49,6 @@ def attach_report(folder: StudyFolder, mirror: "Mirror", uri: str | None) -> str
             client.set_experiment_tag(experiment.experiment_id, _DESCRIPTION, f"{_LINK}({page})")
         client.set_experiment_tag(experiment.experiment_id, mirror.experiment.report_tag, mark)
     return page
-
-
-def _place_in(results: Path, artifact_uri: str) -> Path:
-    """Where `groksweep ui` serves from. MLflow's client could write there only through a server."""
-    return results / ARTIFACTS / unquote(artifact_uri.removeprefix("mlflow-artifacts:/"))
 
 
 def _copy(folder: StudyFolder, names: list[str], place: Path) -> None:

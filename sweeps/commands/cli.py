@@ -170,6 +170,8 @@ def report(name: str, others: tuple[str, ...], dir: Path, event: str | None, ful
 
     With OTHERS, it compares the arms of all these studies with the first one's control.
     """
+    from groksweep.cluster.execution.claim import claimed
+    from groksweep.cluster.storage.cleaning import needs_cleaning
     from groksweep.cluster.storage.study_folder import FolderReading
     from groksweep.sweeps.report.writing import report_on, report_on_event, report_on_several
     from groksweep.trainables.events import parsed
@@ -177,6 +179,9 @@ def report(name: str, others: tuple[str, ...], dir: Path, event: str | None, ful
     if others and event:
         raise InputError("--event takes one study. Add the event to each study's `events`.")
     folders = [FolderReading.existing(dir, one) for one in (name, *others)]
+    for folder in filter(needs_cleaning, folders):
+        with suppress(InputError), claimed(folder):  # which cleans it, unless it is read-only
+            pass
     if others:
         report_on_several(folders, full=full)
     elif event is None:

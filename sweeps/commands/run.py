@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ from groksweep.sweeps.design.analyses import own_functions
 from groksweep.sweeps.design.catalog import BUILT_IN, find_study
 from groksweep.sweeps.design.declared_options import as_typed
 from groksweep.sweeps.design.options import Options
-from groksweep.sweeps.design.request import make_request, results_name
+from groksweep.sweeps.design.request import as_texts, make_request, results_name
 from groksweep.sweeps.design.study import Study
 from groksweep.sweeps.report.own_functions import write_own_sections
 from groksweep.sweeps.report.writing import current_report
@@ -89,7 +90,7 @@ def provenance_of(command: str, study: Study, options: Options) -> Provenance:
     is_built_in = study.name in BUILT_IN and file and file.resolve().parent == _BUILT_IN_FOLDER
     subject = file.name if file and not is_built_in else study.name
     left_out = ("dir", "address", "tracking_uri", "time_limit", "save_every", "wait")
-    words = as_typed(options, Options, left_out=left_out)
+    words = as_typed(replace(options, set=as_texts(options.changes)), Options, left_out=left_out)
     return Provenance.of(file, shlex.join(["groksweep", command, subject, *words]))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 
 from groksweep.trainables.config.run_settings import RunSettings
+from groksweep.trainables.credentials import hidden
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.parts.fields import Checked, Count
 
@@ -19,6 +20,7 @@ class Fork(Checked):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "parent", hidden(self.parent))  # as an arm's name is
         if (self.epoch is None) == (self.step is None):
             raise InputError(
                 f"A fork needs one age, as in Fork({self.parent!r}, epoch=20), or step=."

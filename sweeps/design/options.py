@@ -16,7 +16,7 @@ from groksweep.cluster.machines.slots import MAX_PACK_WIDTH
 from groksweep.cluster.storage.job_folder import lasting
 from groksweep.sweeps.design.declared_options import Option, as_names
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.parts.fields import Bounds, Count
+from groksweep.trainables.parts.fields import Bounds, Count, Typed
 
 if TYPE_CHECKING:
     from groksweep.sweeps.design.horizon import Epochs, Steps
@@ -33,20 +33,13 @@ def _arms(given: str | Sequence[str]) -> list[str]:
 
 
 def _pairs(texts: Sequence[str]) -> dict[str, str]:
-    pairs = {}
+    pairs: dict[str, str] = {}
     for text in texts:
         key, equals, value = text.partition("=")
         if not equals or not key.strip():
             raise InputError(f"--set {text} is not of the form KEY=VALUE, as in --set lr=0.002.")
-        pairs[key] = value
+        pairs[key.strip()] = Typed(value.strip())
     return pairs
-
-
-def _as_typed(changes: Mapping[str, Any]) -> dict[str, str]:
-    def text(value: object) -> str:
-        return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-
-    return {str(key).strip(): text(value).strip() for key, value in changes.items()}
 
 
 def _seconds(given: str | float) -> float:
@@ -84,9 +77,7 @@ class Options:
     arms: Annotated[Sequence[str] | None, Option("A,B", "Use only these arms.", read=_arms)] = None
     set: Annotated[
         Mapping[str, Any] | None,
-        Option(
-            "KEY=VALUE", "Change a setting in every arm. Repeatable.", parse=_pairs, read=_as_typed
-        ),
+        Option("KEY=VALUE", "Change a setting in every arm. Repeatable.", parse=_pairs, read=dict),
     ] = None
     replace: Annotated[
         bool, Option(None, "Move arms that have changed to the trash, and train them anew.")

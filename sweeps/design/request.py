@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.gcs import GCS
 from groksweep.cluster.follow_ups.stored import record_of
@@ -20,8 +22,10 @@ from groksweep.sweeps.design.forks import fork_ages, impossible
 from groksweep.sweeps.design.limits import horizons, inherited
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.study import Study, refuse_too_many
+from groksweep.trainables.config.names import name_of
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.credentials import hidden, note_secrets
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.parts.fields import convert
 from groksweep.trainables.progress import Stop
@@ -60,6 +64,7 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
         preset = {part: getattr(study.quick, part) for part in ("base", "follow_ups")}
         study = replace(study, **{part: new for part, new in preset.items() if new is not None})
     changes = dict(options.changes)
+    note_secrets(changes)
     start = study.base_settings
     keywords = start.part_settings if study.train else ()
     of_study = {
@@ -72,6 +77,7 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
     limits = {key: max(getattr(one, key) for one in earlier) for key in left_open}
 
     by_name = {arm.name: arm for arm in study.arms}
+    options = replace(options, arms=hidden(list(options.arms or ())))
     for name in options.arms or ():
         if name not in by_name:
             raise unknown("arm", name, by_name)
@@ -116,7 +122,7 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
         runs += [RunRecord(arm.run_id(name, seed, horizon), name, seed, stop) for seed in seeds]
     record = StudyRecord(
         study=study.name,
-        description=study.description,
+        description=hidden(study.description),
         control=study.control_arm,
         analyses=list(analyses.by_name(study.analyses)),
         design={
@@ -124,7 +130,7 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
             "arms": len(study.arms),
             "seeds": len(study.seeds),
             "horizon": min(map(study.horizon.age, settings.values())),
-            "changes": {key: str(value) for key, value in changes.items()},
+            "changes": as_texts(changes),
         },
         versions=_versions(),
         base=base,
@@ -137,6 +143,16 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
     if until_decided and not goes_on:
         _check_decidable(record)
     return Request(folder_name, record, settings, follow_ups, gcs is not False, lineages)
+
+
+def as_texts(changes: Mapping[str, Any]) -> dict[str, str]:
+    """Changes as one would type them, but without credentials."""
+
+    def text(value: Any) -> str:
+        is_flat = isinstance(value, list | tuple) and all(map(np.isscalar, value))
+        return ",".join(map(str, value)) if is_flat else str(name_of(value))
+
+    return {key: hidden(text(value), key) for key, value in changes.items()}
 
 
 def _check_decidable(record: StudyRecord) -> None:

@@ -73,10 +73,10 @@ def _check(space: object) -> None:
         raise InputError(f"{space!r} is no search space. Write one as in {EXAMPLE}.")
     for name, values in space.items():
         # A tuple is refused, because (low, high) would be taken for two choices.
-        if not isinstance(values, Range | list | range):
+        if not isinstance(values, Range | list | range) and getattr(values, "ndim", 0) != 1:
             raise InputError(
                 f"The search space gives {values!r} for {name}. Write Range(low, high), or a "
                 "[list] of choices."
             )
-        if not values:
+        if not isinstance(values, Range) and len(values) == 0:
             raise InputError(f"The search space has no value for {name}. List at least one.")

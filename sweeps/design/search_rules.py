@@ -16,6 +16,7 @@ from groksweep.trainables.config.names import as_stored
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.own_loop.keywords import is_plain
+from groksweep.trainables.parts.fields import unwrapped
 
 FIRST_SEED = 1_000_000
 MAX_CHOICES = 1_000
@@ -146,6 +147,7 @@ def _dimension(name: str, values: Values, start: RunSettings) -> Dimension:
     if not isinstance(values, Range):
         if len(values) > MAX_CHOICES:
             raise InputError(f"{name} has over {MAX_CHOICES:,} choices. Use a Range.")
+        values = list(map(unwrapped, values))
         if not all(map(is_plain, values)):
             raise InputError(
                 f"The choices for {name} must be numbers or text. Make arms of others."

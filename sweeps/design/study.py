@@ -16,8 +16,10 @@ from groksweep.sweeps.design.horizon import MAX_EPOCHS, Epochs, Steps
 from groksweep.sweeps.design.search import Search
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.credentials import hidden, note_secrets, revealed
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.events import Event
+from groksweep.trainables.own_loop.keywords import FROM_THE_RUN
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.fields import Bounds, Checked, Count, convert
 from groksweep.trainables.progress import SAME_AGE_EPOCH
@@ -44,13 +46,14 @@ class Arm:
         # A part may have a field of this name.
         fork = changes.pop("fork") if isinstance(changes.get("fork"), Fork) else None
         object.__setattr__(self, "fork", fork)
+        note_secrets(changes)
         is_text = isinstance(name, str) and name.isprintable() and name == name.strip()
-        if not is_text or "," in name or not 0 < len(name) <= MAX_ARM_NAME:
+        if not is_text or "," in name or not name or not fits_an_arm(name):
             raise InputError(
                 f"{name!r} cannot name an arm. Use 1 to {MAX_ARM_NAME} printable characters, with "
                 "no space at either end and no comma, which separates the names in --arms."
             )
-        object.__setattr__(self, "name", name)
+        object.__setattr__(self, "name", hidden(str(name)))
         object.__setattr__(self, "changes", changes)
         object.__setattr__(self, "factors", {})
 
@@ -60,6 +63,11 @@ class Arm:
         except InputError as error:
             hint = ' Write fork=Fork("arm", epoch=20).' * ("fork" in self.changes)
             raise InputError(f"In the arm {self.name!r}: {error}{hint}") from None
+
+
+def fits_an_arm(name: str) -> bool:
+    """A digest may be longer than the credential that it hides."""
+    return min(len(name), len(revealed(name))) <= MAX_ARM_NAME
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,10 +140,12 @@ class Study(Checked):
         self._check_analyses()
         names = [arm.name for arm in self.arms]
         _require_each_once("arm", names)
+        if self.train:
+            _refuse_arms_by_seed(arms)
         _require_each_once("seed", self.seeds)
         if self.follow_ups:
             _require_each_once("follow-up", [one.name for one in self.follow_ups])
-        for name in (self.control_arm, *(self.quick.arms or ())):
+        for name in (self.control_arm, *hidden(list(self.quick.arms or ()))):
             if name not in names:
                 raise unknown("arm", name, names)
         for horizon in (self.horizon, self.quick.horizon or self.horizon):
@@ -186,7 +196,7 @@ class Study(Checked):
 
     @property
     def control_arm(self) -> str:
-        return self.control or self.arms[0].name
+        return str(hidden(self.control or self.arms[0].name))
 
 
 def refuse_too_many(arms: int, seeds: int) -> None:
@@ -195,6 +205,16 @@ def refuse_too_many(arms: int, seeds: int) -> None:
             f"{arms:,} arms × {seeds:,} seeds are {arms * seeds:,} runs, and the limit is "
             f"{MAX_RUNS:,} per study. Use fewer, or split them with --arms and --name."
         )
+
+
+def _refuse_arms_by_seed(arms: Sequence[Arm]) -> None:
+    """All may name the same seed or device, as `**vars(args)` does. The run's takes its place."""
+    for name in FROM_THE_RUN:
+        if len({str(arm.changes.get(name)) for arm in arms if not arm.fork}) > 1:
+            raise InputError(
+                f"The arms differ in {name}, which is no setting: the study gives it to each run. "
+                "Leave it out, and use Study(seeds=...) or --device."
+            )
 
 
 def _check_events(events: object) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, fields
 from typing import Any
 
-from groksweep.trainables.custom.redaction import in_every_text, without_secrets
+from groksweep.trainables.credentials import hidden, note_secrets
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.parts.fields import Checked
 from groksweep.trainables.parts.part import Part, is_built_in
@@ -75,10 +75,18 @@ def name_of(value: Any) -> Any:
     return getattr(named, "__name__", type(named).__name__) if callable(value) else value
 
 
+def listed(value: Any) -> Any:
+    """For `json.dumps`, which does not know NumPy's numbers and arrays."""
+    if not hasattr(value, "tolist"):
+        raise TypeError(type(value).__name__)
+    return value.tolist()
+
+
 def as_stored(name: str, value: object) -> Any:
     """Return the value as it comes back from JSON, so that it equals the stored one."""
+    note_secrets(value, name)
     try:
-        return in_every_text(without_secrets, json.loads(json.dumps(value, allow_nan=False)))
+        return hidden(json.loads(json.dumps(value, allow_nan=False, default=listed)), name)
     except (TypeError, ValueError):
         raise InputError(
             f"{name} is {value!r}, which cannot be stored. "

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
 
+from groksweep.trainables.config.names import listed
+from groksweep.trainables.credentials import revealed
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.events import Event, Events
 from groksweep.trainables.kinds import Kind
@@ -166,5 +168,7 @@ class RunSettings:
 
 
 def run_id_of(identity: Mapping[str, Any]) -> str:
-    canonical = json.dumps({k: v for k, v in identity.items() if v != {}}, sort_keys=True)
+    """It is made of the real values: which of them are hidden depends on the environment."""
+    given = {name: value for name, value in identity.items() if value != {}}
+    canonical = json.dumps(revealed(json.loads(json.dumps(given, sort_keys=True, default=listed))))
     return hashlib.sha256(canonical.encode()).hexdigest()[:16]

@@ -132,6 +132,8 @@ class Settings(Checked, RunSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.accuracy == "none":
+            object.__setattr__(self, "accuracy", None)
         self.model.check(self.task)
         check_measures(self.measures)
         if isinstance(self.model, Model) and "perturb_output" in defined_hooks(

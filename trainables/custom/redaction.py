@@ -1,14 +1,13 @@
-"""Keep keys, and values that are not in a user's source, out of files and messages."""
+"""Keep home paths, and values that are not in a user's source, out of files and messages."""
 
 import hashlib
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASS(WORD|WD)?|CREDENTIALS?|AUTH)(_|$)", re.I)
-_SHORTEST_SECRET = 8
+from groksweep.trainables.credentials import without_secrets as without_secrets
+
 _HOME = re.compile(r"(?<![\w./~-])(/home/[\w.@-]+|/Users/[\w.@-]+|/root)(?![\w.-])")
 _TRACEBACK_FOLDER = re.compile(r"(File (?:\\?\"|&#34;))/[^\"&\n]*/")
 _LITERAL = re.compile(
@@ -21,13 +20,6 @@ _LITERAL = re.compile(
 
 def fingerprint(text: str) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
-
-
-def without_secrets(text: str) -> str:
-    """Put digests in the place of the keys, tokens and passwords in the environment."""
-    for secret in _secrets():
-        text = text.replace(secret, _digest(secret))
-    return text
 
 
 def in_every_text(change: Callable[[str], str], content: Any) -> Any:
@@ -62,9 +54,3 @@ def masked(code: str, is_shown: Callable[[str], bool] = lambda literal: False) -
 
 def _digest(value: str) -> str:
     return f"<#{fingerprint(value)[:12]}>"
-
-
-def _secrets() -> list[str]:
-    values = (os.environ[name] for name in os.environ if _SECRET_NAME.search(name))
-    # A short word could as well be a setting's value, such as "baseline".
-    return [value for value in values if len(value) >= _SHORTEST_SECRET * (1 + value.isalpha())]

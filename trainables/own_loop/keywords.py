@@ -2,15 +2,16 @@
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
 from groksweep.trainables.config.names import as_stored, name_of
+from groksweep.trainables.credentials import HoldsSettings, hidden, note_secrets, revealed
 from groksweep.trainables.custom.redaction import fingerprint
 from groksweep.trainables.errors import InputError, located
-from groksweep.trainables.parts.fields import convert
+from groksweep.trainables.parts.fields import Typed, convert, unwrapped
 
 REQUIRED = inspect.Parameter.empty
 FROM_THE_RUN = ("seed", "device")
@@ -20,7 +21,7 @@ _TAKEN = ("arm", "grok_accuracy")
 _PLAIN = bool | int | float | str | None
 
 
-class Keywords:
+class Keywords(HoldsSettings):
     """Attributes:
     defaults: of the settings, by name; `REQUIRED` where there is none.
     takes_any: whether it has `**keywords`.
@@ -50,6 +51,7 @@ class Keywords:
         self.takes_any = any(one.kind is one.VAR_KEYWORD for one in others)
         self.from_the_run = [one.name for one in named if one.name in FROM_THE_RUN]
         self.defaults = {one.name: one.default for one in named if one.name not in FROM_THE_RUN}
+        note_secrets(self.defaults)
         self._hints = {one.name: one.annotation for one in named if one.annotation is not REQUIRED}
         for name in self.defaults.keys() & _TAKEN:
             raise InputError(
@@ -57,19 +59,28 @@ class Keywords:
             )
 
     def converted(self, name: str, value: Any) -> Any:
-        """Text is read as the annotation says, or else as the default suggests."""
-        if name in (*FROM_THE_RUN, *_TAKEN):
+        """Only `Typed` text is read: as the annotation says, or else as the default suggests."""
+        if name in _TAKEN:
             raise InputError(f"{name} is no setting: the study gives it to each run.")
         default, hint = self.defaults.get(name, REQUIRED), self._hints.get(name)
-        if isinstance(value, str):
-            value = _read(name, value, hint, default)
-        elif hint in (int, float, bool) and value is not None:
-            value = convert(name, value, hint)
-        if hasattr(value, "item") and getattr(value, "ndim", None) == 0:
-            value = value.item()
-        if type(default) is float and type(value) is int:
+        if isinstance(value, Typed):
+            return self._in_usual_form(name, _read(name, value, hint, default))
+        value = unwrapped(value)
+        return convert(name, value, int) if hint is int and isinstance(value, float) else value
+
+    def shown(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Every setting as the results list it. What an object is made of is stored as code."""
+        values = self.defaults | {name: self._in_usual_form(name, given[name]) for name in given}
+        return {name: None if v is REQUIRED else _shown(name, v) for name, v in values.items()}
+
+    def _in_usual_form(self, name: str, value: Any) -> Any:
+        """So that `lr=1` and `lr=1.0` are one run, as are `[1, 2]` and `(1, 2)`."""
+        kinds = type(self.defaults.get(name)), self._hints.get(name)
+        if type(value) is int and float in kinds:
             return float(value)
-        return tuple(value) if type(default) is tuple and type(value) is list else value
+        if type(value) is int and value in (0, 1) and kinds[1] is bool:
+            return bool(value)
+        return tuple(value) if type(value) is list and kinds[0] is tuple else value
 
 
 def is_plain(value: object) -> bool:
@@ -81,8 +92,15 @@ def is_plain(value: object) -> bool:
     )
 
 
-def shown(name: str, value: Any) -> Any:
-    """As the results list it. What an object is made of is stored with the code."""
+def from_stored(value: Any, like: object) -> Any:
+    """Undo what storing did to a value, given another value of the same setting."""
+    value = revealed(value)
+    if isinstance(like, PurePath) and isinstance(value, str):
+        return type(like)(value)
+    return tuple(value) if isinstance(like, tuple) and isinstance(value, list) else value
+
+
+def _shown(name: str, value: Any) -> Any:
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     elif hasattr(value, "tolist"):
@@ -96,13 +114,13 @@ def shown(name: str, value: Any) -> Any:
     try:
         return as_stored(name, value)
     except InputError:  # JSON has no infinity
-        return repr(value)
+        return hidden(repr(value), name)
 
 
-def _read(name: str, text: str, hint: Any, default: Any) -> Any:
+def _read(name: str, text: Typed, hint: Any, default: Any) -> Any:
     kind = type(default) if hint is None else hint
     if isinstance(kind, type) and issubclass(kind, PurePath):
-        return kind(text)
+        return kind(str(text))
     if hint is not None or kind in (bool, str, tuple, list):
         return convert(name, text, kind)
     value = convert(name, text, Any)

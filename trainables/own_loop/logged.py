@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import lru_cache
+from pathlib import PurePath
 from typing import Any
 
 from groksweep.trainables.config.measures import KEY, KEY_RULE
@@ -27,6 +28,14 @@ def numbers_of(values: Mapping[str, Any], prefix: str = "") -> Row:
         elif value is not None and name != "step":
             row[_stored_name(name)] = _number(name, value)
     return row
+
+
+def only_numbers(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Print the text and the lists among them, which a dict such as `vars(args)` has."""
+    others = {k: v for k, v in values.items() if isinstance(v, str | PurePath | list | tuple)}
+    if others:
+        print(", ".join(f"{name}={value}" for name, value in others.items()))
+    return {name: value for name, value in values.items() if name not in others}
 
 
 @lru_cache(maxsize=4096)

@@ -3,6 +3,8 @@
 import ast
 import math
 import operator
+import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
@@ -10,6 +12,7 @@ from numbers import Integral, Real
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
+from groksweep.trainables.credentials import HoldsSettings, note_secrets
 from groksweep.trainables.errors import InputError, unknown
 
 
@@ -39,23 +42,39 @@ NonNegative = Annotated[float, Bounds(at_least=0)]
 Fraction = Annotated[float, Bounds(at_least=0, below=1)]
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_QUOTED = "'[^']*'" + '|"[^"]*"'
+
+
+class Typed(str):
+    """Text from the command line, which has no other way to give a number, None or a list."""
 
 
 @dataclass(frozen=True)
-class Checked:
-    """Converts each field to its annotated type, so `1`, `1.0` and `"1"` mean the same run."""
+class Checked(HoldsSettings):
+    """Converts each field to its annotated type, so `1` and `1.0` mean the same run."""
 
     def __post_init__(self) -> None:
+        note_secrets(vars(self))
         hints = get_type_hints(type(self), include_extras=True)
         for field in fields(self):
             value, hint = getattr(self, field.name), hints[field.name]
             if hint in (Any, object) and isinstance(field.default, str):
-                continue  # text, whatever it looks like
+                value = str(value) if isinstance(value, Typed) else value
             object.__setattr__(self, field.name, convert(field.name, value, hint))
 
 
+def unwrapped(value: Any) -> Any:
+    """Return Python's own number or text for one of NumPy's or torch's, and else the value."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
 def convert(name: str, value: Any, hint: Any) -> Any:
-    """Return `value` as the type `hint`. Text, as it comes from the command line, is parsed."""
+    """Return `value` as the type `hint`. Text is parsed if it is `Typed`, or no value of `hint`."""
+    value = unwrapped(value)
+    if isinstance(value, str) and not isinstance(value, Typed):
+        if _takes(hint, value):
+            return value
+        value = Typed(value)
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is Annotated:
         value = convert(name, value, arguments[0])
@@ -77,16 +96,30 @@ def convert(name: str, value: Any, hint: Any) -> Any:
         return list(items) if list in (hint, origin) else items
     if hint in (Any, object):
         return _literal(value) if isinstance(value, str) else value
+    if hint is str and isinstance(value, os.PathLike):
+        return os.fspath(value)
     if hint is bool:
         if str(value).lower() not in _TRUTH:
             raise InputError(f"{name} is {value!r}, but must be true or false.")
         return _TRUTH[str(value).lower()]
     if hint in (int, float):
         return _number(name, value, hint)
+    value = str(value) if isinstance(value, Typed) else value
     is_class = origin is None and isinstance(hint, type)
     if is_class and not isinstance(value, hint):
         raise InputError(f"{name} is {value!r}, but must be an instance of {hint.__name__}.")
     return value
+
+
+def _takes(hint: Any, text: str) -> bool:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return _takes(arguments[0], text)
+    if origin in (Union, UnionType):
+        return any(_takes(one, text) for one in arguments)
+    if origin is Literal:
+        return text in arguments
+    return hint is Any or (hint in type(text).__mro__)
 
 
 def _one_of(name: str, value: Any, hints: tuple[Any, ...]) -> Any:
@@ -109,16 +142,37 @@ def _one_of(name: str, value: Any, hints: tuple[Any, ...]) -> Any:
 
 
 def _literal(text: str) -> Any:
-    """Return the number, truth value, None or tuple that it spells, or else the text."""
+    """Return the number, truth value, None, list or quoted text that it spells, or else itself."""
     with suppress(ValueError, SyntaxError):
         value = ast.literal_eval(text.capitalize() if text.isalpha() else text)
-        return value if isinstance(value, int | float | tuple | list | None) else text
-    return text
+        if isinstance(value, int | float | str | tuple | list | None):
+            return value
+    return str(text)
+
+
+def _items(text: str) -> list[str]:
+    """Read a list, with or without its brackets. An item in quotes is text, and not `Typed`."""
+    items = _split(text)
+    if len(items) == 1 and text.startswith(("(", "[")) and text.endswith((")", "]")):
+        items = _split(text[1:-1])
+    return [item[1:-1] if re.fullmatch(_QUOTED, item) else Typed(item) for item in items if item]
+
+
+def _split(text: str) -> list[str]:
+    """Split it at the commas outside of brackets and quotes."""
+    items, depth = [""], 0
+    for token in re.findall(f"{_QUOTED}|.", text, re.S):
+        depth += (token in ("(", "[")) - (token in (")", "]"))
+        if token == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += token
+    return [item.strip() for item in items]
 
 
 def _tuple(name: str, value: Any, hints: tuple[Any, ...]) -> tuple[Any, ...]:
     if isinstance(value, str):
-        value = [item.strip() for item in value.strip("()[]").split(",") if item.strip()]
+        value = _items(value.strip())
     value = value.tolist() if hasattr(value, "tolist") else value  # an array or a tensor
     items = tuple(value) if isinstance(value, list | tuple | range) else (value,)
     if hints[-1] is Ellipsis:

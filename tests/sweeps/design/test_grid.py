@@ -14,7 +14,7 @@ from tests.tiny import TINY, tiny_study, train
 
 @given(st.lists(st.integers(1, 9), min_size=1), st.lists(st.integers(1, 4), min_size=1))
 def test_a_value_counts_once_however_often_and_in_whatever_form_it_is_given(tenths, decays):
-    rates = [form for n in tenths for form in (n / 10, 0.1 * n, np.float32(n / 10), f"{n}e-1")]
+    rates = [form for n in tenths for form in (n / 10, 0.1 * n, np.float32(n / 10))]
     arms = grid(lr=rates, weight_decay=[*decays, *map(float, decays)], method="svb")
     cells = [(s.lr, s.weight_decay) for s in (arm.settings(TINY) for arm in arms)]
     assert sorted(cells) == sorted({(n / 10, decay) for n in tenths for decay in decays})

@@ -44,7 +44,7 @@ def test_one_field_makes_an_option_and_a_keyword():
 
 def test_typed_and_passed_values_come_out_alike():
     words = ["--dir=x", "--name=none", "--seeds=3", "--arms=a, b", "--set=betas = 0.9,0.98"]
-    keywords = {"seeds": np.int64(3), "arms": ("a", "b"), "set": {"betas": (0.9, 0.98)}}
+    keywords = {"seeds": np.int64(3), "arms": ("a", "b"), "set": {"betas": "0.9,0.98"}}
     options = typed(Options, *words)
     assert options == passed(Options, dir=Path("x"), name="none", **keywords)
     assert (options.name, options.changes) == ("none", {"betas": "0.9,0.98"})

@@ -12,6 +12,7 @@ from torch import nn
 from groksweep import Below, InputError, Settings
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.own_loop.training import LoopRun
+from groksweep.trainables.parts.fields import Typed
 from groksweep.trainables.progress import Outcome, Stop, outcome
 
 FIT = {"fit": Below("val_loss", 0.1)}
@@ -214,14 +215,15 @@ def typed(
 @pytest.mark.parametrize(
     ("name", "given", "value"),
     [
-        *[("lr", "1e-3", 1e-3), ("lr", 1, 1.0), ("lr", np.float64(0.5), 0.5)],
+        *[("lr", "1e-3", 1e-3), ("lr", 1, 1), ("lr", np.float64(0.5), 0.5)],
         *[("decay", "0.5", 0.5), ("decay", "2", 2), ("name", "8", "8"), ("wide", "yes", True)],
-        *[("betas", "0.5,0.6", (0.5, 0.6)), ("betas", [1, 2], (1, 2)), ("clip", "none", None)],
+        *[("betas", "0.5,0.6", (0.5, 0.6)), ("betas", [1, 2], [1, 2]), ("clip", "none", None)],
         *[("layer", nn.GELU, nn.GELU), ("depth", 2.0, 2), ("data", "b", Path("b"))],
         ("threads", "4", 4),
     ],
 )
 def test_a_keyword_gets_the_type_that_its_default_suggests(name, given, value):
+    given = Typed(given) if isinstance(given, str) else given
     loop = LoopSettings(train=typed).changed({name: given})
     assert (loop.values[name], type(loop.values[name])) == (value, type(value))
     assert loop.threads == 1
@@ -232,9 +234,9 @@ def test_a_keyword_gets_the_type_that_its_default_suggests(name, given, value):
     ("changes", "message"),
     [
         ({"lrr": 1}, "Did you mean 'lr'"),
-        ({"lr": "fast"}, "finite number"),
+        ({"lr": Typed("fast")}, "finite number"),
         ({"depth": 1.5}, "whole number"),
-        ({"layer": "GELU"}, "must be an instance"),
+        ({"layer": Typed("GELU")}, "must be an instance"),
     ],
 )
 def test_a_value_that_does_not_fit_is_refused(changes, message):
