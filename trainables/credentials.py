@@ -28,7 +28,8 @@ _LIKELY_NAME = re.compile(
     r"((?<![a-z])(key|pass|auth|sig)|token|secret|credential|signature)s?$", re.I
 )
 """These also name ordinary settings, such as `pad_token` and `sort_key`, so the value decides."""
-_ORDINARY_VALUE = re.compile(r"[<\[].*[>\]]|[a-z_]{,15}")
+_WORD = re.compile(r"[a-z_]{,15}")
+_ORDINARY_VALUE = re.compile(rf"[<\[].*[>\]]|{_WORD.pattern}")
 
 _HOST = r"(?:[\w.%-]*|\[[\w:.%]+\])(?::\d*)?(?:[/?#\s'\",;)]|$)"
 _USER = r"(?P<user>[^\s:/'\"]{0,2000})"
@@ -95,7 +96,7 @@ def hidden(content: Any, name: str = "") -> Any:
         return content
     if _is_named_secret(name, content):
         return _digest(content)
-    if _ORDINARY_VALUE.fullmatch(content) and content.isidentifier():
+    if _WORD.fullmatch(content) and not (name and _is_telltale(content)):
         return content  # "baseline" stays a method, even if it is somebody's password too
     return _without_shapes(without_known_secrets(content), _SHAPES_IN_VALUES)
 

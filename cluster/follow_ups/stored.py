@@ -8,7 +8,12 @@ from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.dry_run import files_read_by
 from groksweep.cluster.follow_ups.gcs import GCS
 from groksweep.cluster.follow_ups.snapshots import Snapshot, snapshot_maker
-from groksweep.cluster.storage.arm_code import arm_record, details_of, fingerprint_of
+from groksweep.cluster.storage.arm_code import (
+    arm_record,
+    code_in_fields,
+    details_of,
+    fingerprint_of,
+)
 from groksweep.cluster.storage.differences import (
     code_differences,
     comparable,
@@ -39,6 +44,9 @@ def record_of(
     identity = fingerprint(f"{code.unmasked}\n{revealed(settings)}") if code.text else ""
     files = files_read_by(follow_up, arm) if code.text and arm else {}
     identity += fingerprint_of(code.details | {name: f"<{one}>" for name, one in files.items()})
+    identity += "".join(
+        fingerprint(one.unmasked) + fingerprint_of(one.details) for one in code_in_fields(follow_up)
+    )
     return FollowUpRecord(type(follow_up).__name__, settings, is_standing, identity)
 
 
@@ -71,7 +79,8 @@ def stored_architecture(arm: ArmRecord, own: RunSettings | None = None) -> Setti
             given = {name: getattr(getattr(own, part), name) for name in values}
             values |= {n: v for n, v in given.items() if is_same(stored[n], as_stored(n, v))}
         parts[part] = cls(**values)
-        if is_own and not _is_as_stored(CodeText(parts[part]), arm):
+        codes = [CodeText(parts[part]), *code_in_fields(parts[part])] if is_own else []
+        if not all(_is_as_stored(code, arm) for code in codes):
             raise InputError(
                 f"The code or the examples of the {part} {arm.settings[part]} have changed since "
                 "the run was trained. Restore them to load it: study.json holds the code as it was."

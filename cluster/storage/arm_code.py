@@ -1,6 +1,8 @@
 """An arm's own code as `study.json` holds it, and the files that the code reads."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from functools import partial
 from typing import Any
 
 from groksweep.cluster.storage.record import ArmRecord
@@ -13,7 +15,7 @@ from groksweep.trainables.custom.own_files import OwnFiles
 from groksweep.trainables.custom.redaction import fingerprint, masked
 from groksweep.trainables.loop.used_settings import used_in_place_of
 from groksweep.trainables.own_loop.settings import LoopSettings
-from groksweep.trainables.parts.part import is_built_in
+from groksweep.trainables.parts.part import Part, is_built_in
 from groksweep.trainables.runs import Lineage
 
 
@@ -21,6 +23,7 @@ def arm_record(settings: RunSettings, factors: Mapping[str, str]) -> ArmRecord:
     if isinstance(settings, Settings):
         regularizer = [CodeText(settings.regularizer)]
         others = [CodeText(part) for part in settings.own_parts if part is not settings.regularizer]
+        others += (code for part in settings.own_parts for code in code_in_fields(part))
         parts, details = {"task": settings.task, "model": settings.model}, {}
     else:
         assert isinstance(settings, LoopSettings)
@@ -42,6 +45,18 @@ def arm_record(settings: RunSettings, factors: Mapping[str, str]) -> ArmRecord:
         has_kappa=settings.has_kappa,
         **recorded,
     )
+
+
+def code_in_fields(part: object) -> list[CodeText]:
+    """Of the functions and classes that a part was given. Its settings have only their names."""
+    given = {f.name: getattr(part, f.name) for f in fields(part)} if isinstance(part, Part) else {}
+    found = {name: value for name, value in given.items() if _holds_code(value)}
+    return [CodeText(partial(dict, **{type(part).__name__: found}))] if found else []
+
+
+def _holds_code(value: object) -> bool:
+    items = list(value.values()) if isinstance(value, dict) else value
+    return any(map(_holds_code, items)) if isinstance(items, list | tuple) else callable(value)
 
 
 def recorded_settings(settings: RunSettings) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from groksweep.trainables.progress import Progress
 _Content = dict[str, Any]
 
 _CODE = ("code", "other_code", "details")
+_ARM_NAMES = ("arm", "control", "name")
+_NO_SETTINGS = ("named_events", "analyses", "mediator", "objective", "classes", "versions", "copy")
 _SINCE_FORMAT_2 = {
     "schedule": "constant",
     "warmup_fraction": 0.0,
@@ -46,7 +48,8 @@ def has_secrets(content: Any) -> bool:
         return text
 
     _in_every_entry(note, {**content, "runs": []})  # they are many, and only repeat arms' names
-    return any(found)
+    names = [*content.get("arms", ()), content.get("name", "")]
+    return any(found) or hidden(names) != names
 
 
 def cleaned(content: Any) -> Any:
@@ -58,6 +61,8 @@ def cleaned(content: Any) -> Any:
 
 def _in_every_entry(change: Callable[[str, str], str], content: Any, name: str = "") -> Any:
     """`change` gets each text with its key. An arm's name is a key itself."""
+    if name in _NO_SETTINGS:
+        return content
     if isinstance(content, dict):
         inherited = name if name in _CODE else ""
         return {
@@ -66,6 +71,7 @@ def _in_every_entry(change: Callable[[str, str], str], content: Any, name: str =
         }
     if isinstance(content, list):
         return [_in_every_entry(change, item, name) for item in content]
+    name = "" if name in _ARM_NAMES else name  # as where it is a key
     return change(name, content) if isinstance(content, str) else content
 
 

@@ -81,7 +81,7 @@ def _levels(name: str, values: Iterable[Any]) -> dict[str, Any]:
         others[place : place + 1] = [value]
     if not alike:
         raise InputError(f"The grid has no value for {name}. List at least one.")
-    levels = {}
+    levels: dict[str, Any] = {}
     for label, own in alike.items():
         levels |= _told_apart(name, label, own) if own[1:] else {label: _rounded(own[0])}
     return levels
@@ -146,7 +146,7 @@ def _full_label(value: Any) -> str:
     """A function is told from its like by the values that it was made with."""
     if is_plain(value):
         return repr(value)
-    given = {}
+    given: dict[Any, Any] = {}
     if isinstance(value, partial):
         given = dict(enumerate(value.args)) | value.keywords
     elif inspect.isfunction(value):

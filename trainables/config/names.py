@@ -76,7 +76,9 @@ def name_of(value: Any) -> Any:
 
 
 def listed(value: Any) -> Any:
-    """For `json.dumps`, which does not know NumPy's numbers and arrays."""
+    """For `json.dumps`, which does not know NumPy's numbers and arrays, or functions."""
+    if callable(value):
+        return name_of(value)
     if not hasattr(value, "tolist"):
         raise TypeError(type(value).__name__)
     return value.tolist()
@@ -90,5 +92,5 @@ def as_stored(name: str, value: object) -> Any:
     except (TypeError, ValueError):
         raise InputError(
             f"{name} is {value!r}, which cannot be stored. "
-            "A setting is a number, a string, a bool, None or a tuple of those."
+            "A setting is a number, a string, a bool, None, a function or a tuple of those."
         ) from None

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from groksweep import Arm, InputError, grid
 from groksweep.cluster.storage.cleaning import needs_cleaning
 from groksweep.cluster.storage.differences import is_same
+from groksweep.cluster.storage.upgrades import cleaned
 from groksweep.cluster.tracking.tracker import Tracker
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.request import make_request
@@ -192,6 +193,13 @@ def test_ids_and_runs_do_not_depend_on_the_environment(tmp_path, monkeypatch):
     monkeypatch.delenv("CACHE_KEY")
     assert not (done := swept(tmp_path, study())).trained
     assert [run.run_id for run in done.folder.read().runs] == plain
+
+
+def test_a_variable_hides_a_plain_value_and_spoils_no_event(monkeypatch):
+    monkeypatch.setenv("SOME_KEY", "val_loss")
+    record = cleaned({"settings": {"val_loss": "val_loss"}, "named_events": {"a": "val_loss<=1"}})
+    assert re.fullmatch(r"<#\w+>", record["settings"]["val_loss"])
+    assert record["named_events"] == {"a": "val_loss<=1"}
 
 
 def test_a_new_study_has_them_in_no_file_or_message(cli, monkeypatch):

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,18 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from groksweep import Arm, Below, InputError, Search, Settings, Steps, Study, grid
+from groksweep import (
+    Arm,
+    Below,
+    Epochs,
+    InputError,
+    Regularizer,
+    Search,
+    Settings,
+    Steps,
+    Study,
+    grid,
+)
 from groksweep.cluster.search.arms import settings_of
 from groksweep.cluster.storage.arm_code import arm_record
 from groksweep.cluster.storage.differences import is_same_computation
@@ -25,7 +37,7 @@ from groksweep.sweeps.design.request import make_request
 from groksweep.sweeps.design.search_rules import _dimension
 from tests.sweeping import swept
 from tests.sweeps.design.test_options import passed, typed
-from tests.tiny import TINY, Restless
+from tests.tiny import TINY, Restless, tiny_study
 
 
 def train(run, lr=0.1, sizes=(1, 2), tag: str | None = None, scale=float, **others):
@@ -158,6 +170,28 @@ def test_each_function_trains_its_own_arm_under_a_lasting_id(tmp_path):
     root = Path(__file__).parents[3]
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True)
     assert all(run.run_id in printed for run in runs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shrink(Regularizer):
+    how: Callable = abs
+
+    def project(self, weight, context):
+        return self.how(weight)
+
+
+@pytest.mark.parametrize("pack_width", [1, 2])
+def test_a_part_trains_with_the_function_in_its_field(tmp_path, pack_width):
+    def weights(folder, *functions, **options):
+        study = tiny_study(*grid(regularizer=Shrink(), how=functions), seeds=[0], horizon=Epochs(1))
+        folder = swept(tmp_path / folder, study, pack_width=pack_width, **options).folder
+        return [state.commit.summary.weights_sha256 for state in folder.states(folder.read())]
+
+    half, most = weights("both", times(0.5), times(0.9))
+    assert half != most
+    assert weights("one", times(0.9)) == [most]
+    with pytest.raises(InputError, match=r"factor = 0\.5"):
+        weights("one", times(0.5))
 
 
 def test_results_that_do_not_say_which_lambda_they_had_are_given_to_none():

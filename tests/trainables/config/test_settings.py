@@ -167,7 +167,7 @@ def test_a_regularizers_setting_cannot_hide_another():
 def test_a_setting_that_cannot_be_stored_is_refused():
     @dataclass(frozen=True, kw_only=True)
     class Holding(Restless):
-        function: object = len
+        thing: object = object()
 
-    with pytest.raises(InputError, match=r"function is .* cannot be stored"):
+    with pytest.raises(InputError, match=r"thing is .* cannot be stored"):
         Settings(regularizer=Holding())
