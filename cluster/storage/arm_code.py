@@ -12,6 +12,7 @@ from groksweep.trainables.custom.own_files import OwnFiles
 from groksweep.trainables.custom.redaction import fingerprint, masked
 from groksweep.trainables.loop.used_settings import used_in_place_of
 from groksweep.trainables.own_loop.settings import LoopSettings
+from groksweep.trainables.own_loop.switches import DTYPE, MATMUL_PRECISION, departures
 from groksweep.trainables.parts.part import is_built_in
 from groksweep.trainables.runs import Lineage
 
@@ -24,14 +25,18 @@ def arm_record(settings: RunSettings, factors: Mapping[str, str]) -> ArmRecord:
     else:
         assert isinstance(settings, LoopSettings)
         regularizer, others = [], [CodeText(code) for code in settings.code]
-        parts, details = {}, {"torch's defaults": ", ".join(map(str, settings.torch_defaults))}
+        defaults = (str(settings.switches[name]) for name in (DTYPE, MATMUL_PRECISION))
+        parts, details = {}, {"torch's defaults": ", ".join(defaults)}
     details |= details_of([*regularizer, *others])
     text = "".join(c.unmasked for c in regularizer) + "\n".join(c.unmasked for c in others)
+    digest = fingerprint(text) + fingerprint_of(details)
+    if isinstance(settings, LoopSettings):  # compared, but no part of the runs' stored fingerprint
+        details["torch's switches"] = departures(settings.switches) or "as usual"
     return ArmRecord(
         code="".join(code.text for code in regularizer),
         other_code="\n".join(code.text for code in others),
         details=details,
-        fingerprint=fingerprint(text) + fingerprint_of(details),
+        fingerprint=digest,
         unit=settings.kind.unit,
         is_loop=isinstance(settings, LoopSettings),
         classes={name: type(part).__name__ for name, part in parts.items() if is_built_in(part)},

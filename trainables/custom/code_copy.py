@@ -1,6 +1,7 @@
 """Serialize values with the user's code in them: for workers, and for a fresh copy of that code."""
 
 import functools
+import importlib
 import io
 import marshal
 import pickle
@@ -74,6 +75,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, ModuleType) and self._ownership.has_module(value):
             names = {k: v for k, v in vars(value).items() if not k.startswith("__")}
             return _same, (self._module_of(vars(value)),), names
+        if isinstance(value, ModuleType) and sys.modules.get(value.__name__) is value:
+            return importlib.import_module, (value.__name__,)  # cloudpickle misses subclasses
         if isinstance(value, FunctionType | type):
             self._send_by_value(sys.modules.get(value.__module__))
         if isinstance(value, FunctionType) and self._is_own(value):

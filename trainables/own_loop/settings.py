@@ -29,21 +29,13 @@ from groksweep.trainables.numerics.random_streams import seed_global_generators
 from groksweep.trainables.own_loop.handed import check_handed, weights_of
 from groksweep.trainables.own_loop.handle import Leave, Run
 from groksweep.trainables.own_loop.keywords import REQUIRED, Keywords, is_plain, shown
+from groksweep.trainables.own_loop.switches import switched_to, torch_switches
 from groksweep.trainables.parts.fields import Checked, Count
 from groksweep.trainables.parts.interfaces import Architecture
 
 _OURS = ("grok_accuracy", "snapshot_every", "snapshots_per_decade", "threads")
 _LOGS_BEFORE_STEPS = 20
 """A function that has logged more often than this is taken not to call `run.steps`."""
-
-
-def _torch_defaults() -> tuple[torch.dtype, str]:
-    return torch.get_default_dtype(), torch.get_float32_matmul_precision()
-
-
-def _set_torch_defaults(dtype: torch.dtype, precision: str) -> None:
-    torch.set_default_dtype(dtype)
-    torch.set_float32_matmul_precision(precision)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,8 +47,8 @@ class LoopSettings(Checked, RunSettings):
     snapshot_every: Count | None = None
     snapshots_per_decade: PerDecade | None = None
     threads: Threads = 1
-    torch_defaults: Any = field(default_factory=_torch_defaults)
-    """A script may set them at its top, which no worker runs."""
+    switches: Any = field(default_factory=torch_switches)
+    """torch's. A script may set them at its top, which no worker runs."""
     _events: tuple[tuple[str, Event], ...] = ()
     _has_kappa: bool = True
 
@@ -173,16 +165,14 @@ class LoopSettings(Checked, RunSettings):
 
     @contextmanager
     def _as_in_its_script(self, device: torch.device) -> Iterator[None]:
-        """The function may change torch's state, which must not reach the worker's next run."""
-        before = _torch_defaults()
         if device.type == "cuda":
             torch.cuda.init()  # or else it would not be seeded
-        _set_torch_defaults(*self.torch_defaults)
-        try:
-            with repeatable(device, self.threads, flushes=False), torch.enable_grad():
-                yield
-        finally:
-            _set_torch_defaults(*before)
+        with (
+            switched_to(self.switches),
+            repeatable(device, self.threads, flushes=False),
+            torch.enable_grad(),
+        ):
+            yield
 
 
 class _Opening:

@@ -11,6 +11,7 @@ from torch import nn
 
 from groksweep import Below, InputError, Settings
 from groksweep.trainables.own_loop.settings import LoopSettings
+from groksweep.trainables.own_loop.switches import departures, switched_to, torch_switches
 from groksweep.trainables.own_loop.training import LoopRun
 from groksweep.trainables.progress import Outcome, Stop, outcome
 
@@ -193,15 +194,26 @@ def test_a_fault_of_the_workers_passes_the_functions_handlers():
         LoopRun(LoopSettings(train=train), 0).train_to(Stop(5), 0, lambda: 1 / 0)
 
 
-def test_torchs_defaults_are_those_of_the_script_and_do_not_outlast_a_run():
+def test_torchs_switches_are_those_of_the_script_and_do_not_outlast_a_run():
     def train(run):
-        run.log(bytes=torch.ones(1).element_size())
+        run.log(bytes=torch.ones(1).element_size(), benchmark=torch.backends.cudnn.benchmark)
         torch.set_default_dtype(torch.float16)
+        torch.backends.cudnn.deterministic = True
+        torch.backends.mkldnn.enabled = False
+        torch.backends.fp32_precision = "tf32"
+        torch.use_deterministic_algorithms(True)
 
-    loop = LoopSettings(train=train, torch_defaults=(torch.float64, "highest"))
+    usual = torch_switches()
+    with switched_to({}):
+        torch.set_default_dtype(torch.float64)
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cuda.matmul.fp32_precision = "tf32"
+        loop = LoopSettings(train=train)
     (run := LoopRun(loop, 0)).train_to(Stop(1), 0, lambda: True)
-    assert run.trail.rows == [{"step": 1, "bytes": 8}]
-    assert torch.get_default_dtype() is torch.float32
+    assert run.trail.rows == [{"step": 1, "bytes": 8, "benchmark": 1}]
+    assert torch_switches() == usual
+    assert departures(usual) == ""
+    assert "cudnn.benchmark True" in departures(loop.switches)
 
 
 def typed(
