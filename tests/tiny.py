@@ -1,6 +1,5 @@
 """Studies that train in milliseconds, and ways to run them with and without Ray."""
 
-import json
 import pickle
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -98,8 +97,7 @@ def train(results, study, **options):
 
 
 def history(folder, state):
-    lines = folder.run_folder(state.run).history_bytes(state.commit).splitlines()
-    return [json.loads(line) for line in lines]
+    return list(folder.run_folder(state.run).history(state.commit))
 
 
 def contents(folder):
@@ -109,7 +107,7 @@ def contents(folder):
             state.outcome,
             state.commit.summary.weights_sha256,
             state.commit.tensors_sha256,
-            folder.run_folder(state.run).history_bytes(state.commit),
+            b"".join(folder.run_folder(state.run).history(state.commit).blocks()),
         )
         for state in folder.states(folder.read())
     }

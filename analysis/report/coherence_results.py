@@ -7,6 +7,8 @@ from typing import Any
 import pandas as pd
 from numpy.typing import NDArray
 
+from groksweep.analysis.coherence.phases import Phases
+
 
 @dataclass(frozen=True)
 class CoherenceResults:
@@ -20,7 +22,10 @@ class CoherenceResults:
     default: tuple[int, int, int]
     """The study's main (samples, neighbours, dims)."""
     curves: pd.DataFrame
-    """run_id, step, train_loss, train_accuracy, val_loss, val_accuracy; not thinned."""
+    """run_id, step, train_loss, train_accuracy, val_loss, val_accuracy. They are thinned, so a
+    row may lack any measure."""
+    phases: dict[str, Phases]
+    """By run id."""
     attention: Callable[[str, int], NDArray[Any] | None]
     """From a run's id and a step to the last layer's attention from "=" to a, indexed
     [head, a, b], with NaN where the pair does not exist. None if the snapshot is not there."""

@@ -19,7 +19,7 @@ KAPPAS = (
     "kappa_arithmetic_mlp",
     "kappa_fused_qkv",
 )
-_CURVES = ("step", "train_loss", "val_perplexity", "kappa", "kappa_arithmetic")
+CURVES = ("step", "train_loss", "val_perplexity", "kappa", "kappa_arithmetic")
 BY_SEED = ("best_perplexity", "final_perplexity", "kappa_arithmetic", "degradation")
 
 
@@ -52,7 +52,7 @@ class LanguageResults:
     runs: pd.DataFrame
     """A row per run, with its perplexities and every κ of its latest weights."""
     curves: pd.DataFrame
-    """A row per run and validation, with the run's `arm` and `outcome`."""
+    """A row per run and validation, thinned, with the run's `arm` and `outcome`."""
     paper: Paper | None = None
 
     @property
@@ -79,8 +79,6 @@ def language_results(
             measured.reindex(columns=list(dict.fromkeys([*KAPPAS, *measured]))).astype(float),
         ]
     )
-    points = [(run_id, *map(row.get, _CURVES)) for run_id, own in histories for row in own]
-    curves = pd.DataFrame(points, columns=["run_id", *_CURVES]).astype(
-        dict.fromkeys(_CURVES, float)
-    )
+    points = [(run_id, *map(row.get, CURVES)) for run_id, own in histories for row in own]
+    curves = pd.DataFrame(points, columns=["run_id", *CURVES]).astype(dict.fromkeys(CURVES, float))
     return LanguageResults(runs, curves.merge(runs[["run_id", "arm", "outcome"]], on="run_id"))

@@ -2,8 +2,9 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from statistics import fmean, median
 
 from groksweep.cluster.storage.search_record import Candidate, SearchRecord
@@ -17,7 +18,7 @@ def judged(
     search: SearchRecord,
     candidate: Candidate,
     states: Sequence[RunState],
-    histories: Sequence[Sequence[Row]],
+    histories: Sequence[Iterable[Row]],
 ) -> Candidate:
     """Only what the runs had done by the pause counts, should they have gone further."""
     epoch, events = candidate.pause or search.horizon, states[0].progress.events
@@ -66,20 +67,20 @@ def next_pause(search: SearchRecord, candidate: Candidate) -> int | None:
     return next((epoch for epoch in later if epoch >= earliest), None)
 
 
-def _until(epoch: int, progress: Progress, rows: Sequence[Row]) -> Progress:
-    then = Progress.of(progress.unit, progress.events, (row for row in rows if _age(row) <= epoch))
+def _until(epoch: int, progress: Progress, rows: Iterable[Row]) -> Progress:
+    then = Progress.of(progress.unit, progress.events, _rows_until(epoch, rows))
     return replace(then, has_returned=progress.has_returned and progress.age <= epoch)
 
 
-def _age(row: Row) -> float:
-    return row["epoch" if "epoch" in row else "step"]
+def _rows_until(epoch: int, rows: Iterable[Row]) -> Iterable[Row]:
+    return takewhile(lambda row: row["epoch" if "epoch" in row else "step"] <= epoch, rows)
 
 
 def _completed(
     search: SearchRecord,
     candidate: Candidate,
     runs: Sequence[Progress],
-    histories: Sequence[Sequence[Row]],
+    histories: Sequence[Iterable[Row]],
     mean_time: float,
 ) -> Candidate:
     grokked = sum(run.grok_epoch is not None for run in runs)
@@ -96,7 +97,7 @@ def _completed(
 def _is_hopeless(
     search: SearchRecord,
     candidate: Candidate,
-    histories: Sequence[Sequence[Row]],
+    histories: Sequence[Iterable[Row]],
     epoch: int,
     mean_time: float,
 ) -> bool:
@@ -117,14 +118,15 @@ def _objectives(search: SearchRecord, candidate: Candidate) -> list[float]:
     return [rival.objective for rival in known if rival.objective is not None]
 
 
-def _kappa(search: SearchRecord, histories: Sequence[Sequence[Row]], epoch: int) -> float:
+def _kappa(search: SearchRecord, histories: Sequence[Iterable[Row]], epoch: int) -> float:
     """The geometric mean over the runs."""
     kappas = _last_measured("kappa", histories, min(epoch, search.kappa_epoch))
     return math.exp(fmean(map(math.log, kappas)))
 
 
-def _last_measured(name: str, histories: Sequence[Sequence[Row]], by: int) -> list[float]:
-    return [
-        next((row[name] for row in reversed(rows) if name in row and _age(row) <= by), math.nan)
-        for rows in histories
-    ]
+def _last_measured(name: str, histories: Sequence[Iterable[Row]], by: int) -> list[float]:
+    last = [math.nan] * len(histories)
+    for run, rows in enumerate(histories):
+        for row in _rows_until(by, rows):
+            last[run] = row.get(name, last[run])
+    return last

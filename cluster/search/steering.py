@@ -19,7 +19,7 @@ from groksweep.cluster.search.sampling import proposal
 from groksweep.cluster.storage.record import RunRecord, StudyRecord
 from groksweep.cluster.storage.search_record import Candidate, SearchRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.cluster.storage.tables import histories, never_logged
+from groksweep.cluster.storage.tables import history_of, never_logged
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.progress import Outcome
@@ -73,8 +73,8 @@ class Steering:
             return None
         if lacking := never_logged(self._folder, states):
             raise InputError(lacking[0])
-        rows = [rows for _, rows in histories(self._folder, states)]
-        return judged(self.search, candidate, states, rows)
+        histories = [history_of(self._folder, state) for state in states]
+        return judged(self.search, candidate, states, histories)
 
     def _drawn(self, arm: str) -> Candidate | None:
         search, start = self.search, self._starts[arm]

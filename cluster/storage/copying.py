@@ -5,7 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from groksweep.cluster.storage.atomic import replacing, write_atomically
+from groksweep.cluster.storage.atomic import replacing
 from groksweep.cluster.storage.restart import discard, restart_of, swap
 from groksweep.cluster.storage.run_folder import Commit, RunFolder
 from groksweep.trainables.checkpoint import Checkpoint, Trail
@@ -16,9 +16,9 @@ def copy_record(source: RunFolder, commit: Commit, target: RunFolder) -> bool:
 
     The files are copied, not linked, so that damage to one study cannot reach another.
     """
-    history, tensors = source.history_bytes(commit), source.tensors(commit)
+    history, tensors = source.history(commit), source.tensors(commit)
     is_whole = hashlib.sha256(tensors).hexdigest() == commit.tensors_sha256
-    if not (is_whole and commit.history.begins(history)):
+    if not (is_whole and history.is_whole()):
         return False
     target.checkpoints.mkdir(parents=True, exist_ok=True)
     try:
@@ -27,7 +27,10 @@ def copy_record(source: RunFolder, commit: Commit, target: RunFolder) -> bool:
                 _copy(file, target.snapshots / file.name)
     except FileNotFoundError:
         return False
-    write_atomically(target.history_file, history)
+    history.copy_to(target.history_file)
+    if not target.history(commit).is_whole():  # the source was replaced meanwhile
+        target.history_file.unlink()
+        return False
     target.commit(commit, Checkpoint(commit.summary, tensors), Trail())
     return True
 

@@ -10,9 +10,12 @@ cut short anywhere and done again. An old record that the new one does not repea
 import hashlib
 import shutil
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
+from typing import BinaryIO
 
 from groksweep.cluster.storage.atomic import move, write_atomically
+from groksweep.cluster.storage.history_file import StoredHistory
 from groksweep.cluster.storage.run_folder import PASSED, Commit, RunFolder
 from groksweep.trainables.checkpoint import Checkpoint, Trail
 from groksweep.trainables.events import Events
@@ -77,7 +80,7 @@ def prepare(folder: RunFolder, origin: Origin) -> tuple[RunFolder, Checkpoint | 
         return folder, checkpoint
     restart.checkpoints.mkdir(parents=True)
     if commit:
-        write_atomically(restart.history_file, folder.history_bytes(commit))
+        folder.history(commit).copy_to(restart.history_file)
     if checkpoint:
         restart.commit(commit, checkpoint, Trail())
     return restart, checkpoint
@@ -92,9 +95,8 @@ def swap(folder: RunFolder) -> Path | None:
 def finish_swap(folder: RunFolder) -> Path | None:
     passed, kept = RunFolder(folder.path / PASSED), None
     if (commit := passed.latest_commit()) is not None:
-        history = passed.history_bytes(commit)
-        kept = _retire(folder, passed, commit, history)
-        write_atomically(folder.history_file, history)
+        kept = _retire(folder, passed, commit)
+        passed.history(commit).copy_to(folder.history_file)
         for snapshot in passed.snapshot_files():
             move(snapshot, folder.snapshots / snapshot.name)
         folder.checkpoints.mkdir(exist_ok=True)
@@ -105,15 +107,18 @@ def finish_swap(folder: RunFolder) -> Path | None:
     return kept
 
 
-def _retire(old: RunFolder, new: RunFolder, commit: Commit, history: bytes) -> Path | None:
+def _retire(old: RunFolder, new: RunFolder, commit: Commit) -> Path | None:
     """Clear the old record away. Its history goes last, since all is decided from that."""
     progress = commit.summary.progress
-    old_history = old.history_file.read_bytes() if old.history_file.exists() else b""
+    with old.history_file.open("rb") if old.history_file.exists() else BytesIO() as old_history:
+        digest = hashlib.file_digest(old_history, "sha256").hexdigest()
+        old_history.seek(0)
+        is_repeated = _repeats(new.history(commit), old_history)
     went_further = any(int(file.stem) > progress.age for file in old.commit_files())
-    if old_history and history.startswith(old_history) and not went_further:
+    if is_repeated and not went_further:
         discard(old.checkpoints)
         return None
-    kept = old.path / EARLIER / hashlib.sha256(old_history).hexdigest()[:8]
+    kept = old.path / EARLIER / digest[:8]
     # The snapshots from before a checkpoint that the run fell back to belong to both records.
     snapshots = [
         file
@@ -124,6 +129,12 @@ def _retire(old: RunFolder, new: RunFolder, commit: Commit, history: bytes) -> P
     for file in filter(Path.exists, snapshots + rest):
         move(file, kept / file.relative_to(old.path))
     return kept if kept.exists() else None
+
+
+def _repeats(new: StoredHistory, old: BinaryIO) -> bool:
+    """Whether the old history has anything, and the new one begins with all of it."""
+    agrees = all(block.startswith(old.read(len(block))) for block in new.blocks())
+    return agrees and old.tell() > 0 and not old.read(1)
 
 
 def _newest_usable(folder: RunFolder, events: Events) -> Origin:

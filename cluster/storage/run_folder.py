@@ -8,7 +8,6 @@ import hashlib
 import json
 import os
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from groksweep.cluster.storage.atomic import as_json, write_atomically, write_json
+from groksweep.cluster.storage.history_file import Prefix, StoredHistory
 from groksweep.cluster.storage.upgrades import without_old_events
 from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
 from groksweep.trainables.events import Events, Sighting
@@ -28,20 +28,6 @@ _COMMIT = re.compile(r"\d{9}\.json")
 _CUT = b"[Earlier output was dropped.]\n"
 PASSED = "passed"
 """Holds the record while it takes an older one's place: see `groksweep.cluster.storage.restart`."""
-
-
-@dataclass(frozen=True)
-class Prefix:
-    """The beginning of a history file."""
-
-    size: int = 0
-    crc32: int = 0
-
-    def extended(self, data: bytes) -> "Prefix":
-        return Prefix(self.size + len(data), zlib.crc32(data, self.crc32))
-
-    def begins(self, history: bytes) -> bool:
-        return Prefix().extended(history[: self.size]) == self
 
 
 @dataclass(frozen=True)
@@ -88,11 +74,10 @@ class RunFolder:
 
     def commits(self) -> Iterator[tuple[Path, Commit | None, bool]]:
         """Newest first: the file, its commit unless damaged, and whether its history is whole."""
-        files = self.commit_files()
-        history = _read(self.history_file) if files else b""
-        for file in files:
+        for file in self.commit_files():
             commit = _parse_commit(_read(file))
-            yield file, commit, commit is not None and commit.history.begins(history)
+            history = commit and StoredHistory((self.history_file,), commit.history)
+            yield file, commit, history is not None and history.is_whole()
 
     def commit_at(self, age: int) -> Commit | None:
         """Its history and tensors are not checked."""
@@ -101,19 +86,19 @@ class RunFolder:
     def has_tensors(self, commit: Commit) -> bool:
         return self._commit_file(commit.age).with_suffix(".safetensors").exists()
 
-    def history_bytes(self, commit: Commit) -> bytes:
-        return self._history_to(commit.history)
+    def history(self, commit: Commit) -> StoredHistory:
+        files = (self.path / PASSED / self.history_file.name, self.history_file)
+        return StoredHistory(files, commit.history)
 
-    def _history_to(self, prefix: Prefix) -> bytes:
-        history = self._current(self.history_file)[: prefix.size]
-        return history[: history.rfind(b"\n") + 1]  # whole rows, even if a swap has come between
+    def history_bytes(self, commit: Commit) -> bytes:
+        return b"".join(self.history(commit).blocks())
 
     def watched(self, commit: Commit, events: Events) -> Commit:
         """The commit as if its run had been watched for these events from its start."""
         progress = commit.summary.progress
         if progress.events == events:
             return commit
-        seen = _folded(self.path, commit.history, progress.unit, events)
+        seen = _folded(self.history(commit), progress.unit, events)
         progress = replace(progress, sightings=seen.sightings, memorizing=seen.memorizing)
         return replace(commit, summary=replace(commit.summary, progress=progress))
 
@@ -222,10 +207,8 @@ class RunFolder:
 
 
 @lru_cache(maxsize=10_000)
-def _folded(run: Path, history: Prefix, unit: Unit, events: Events) -> Progress:
-    return Progress.of(
-        unit, events, map(json.loads, RunFolder(run)._history_to(history).splitlines())
-    )
+def _folded(history: StoredHistory, unit: Unit, events: Events) -> Progress:
+    return Progress.of(unit, events, history)
 
 
 def _read(path: Path) -> bytes:

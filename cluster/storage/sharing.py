@@ -133,7 +133,7 @@ class Market:
         commit = donor.folder.commit_at(age)
         if commit is None or commit.summary.is_mixed or not self._fits(commit.summary.conditions):
             return None
-        if not commit.history.begins(donor.folder.history_bytes(commit)):
+        if not donor.folder.history(commit).is_whole():
             return None
         watched = donor.folder.watched(commit, self._record.arms[state.run.arm].events)
         return run_state(self._record, state.run, watched, crashed=False).commit
@@ -179,7 +179,7 @@ def _is_whole(donor: _Donor, commit: Commit, arm: ArmRecord) -> bool:
     if not donor.folder.has_tensors(commit):
         return False
     kept = {int(file.stem) for file in donor.folder.snapshot_files()} if arm.snapshots else set()
-    has_had_kappa = b'"kappa"' in donor.folder.history_bytes(commit).partition(b"\n")[0]
+    has_had_kappa = "kappa" in next(donor.folder.history(commit).rows(), {})
     return (
         kept.issuperset(arm.snapshots.before(commit.summary.progress.step))
         and has_had_kappa <= arm.has_kappa

@@ -1,7 +1,6 @@
 """The run folders as tables: one row per run, and one row per run and epoch."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from groksweep.analysis.csv_text import csv_bytes
 from groksweep.analysis.words import count
 from groksweep.cluster.storage.atomic import write_if_changed
 from groksweep.cluster.storage.columns import RunFacts, columns_of
+from groksweep.cluster.storage.history_file import StoredHistory
 from groksweep.cluster.storage.record import ArmRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.trainables.own_loop.logged_names import is_logged, unlogged
@@ -52,16 +52,9 @@ def write_table(path: Path, rows: list[dict[str, Any]]) -> None:
     write_if_changed(path, csv_bytes([columns, *(map(row.get, columns) for row in rows)]))
 
 
-def histories(folder: StudyFolder, states: list[RunState]) -> Iterator[tuple[str, list[Row]]]:
-    """Yield the id and the committed history of each run that has one."""
-    for state in states:
-        if state.commit is not None:
-            history = folder.run_folder(state.run).history_bytes(state.commit)
-            yield state.run.run_id, all_rows(history)
-
-
-def all_rows(history: bytes) -> list[Row]:
-    return [json.loads(line) for line in history.splitlines()]
+def history_of(folder: StudyFolder, state: RunState) -> StoredHistory:
+    """The run's committed history. It has no rows if there is no commit."""
+    return folder.run_folder(state.run).history(state.commit) if state.commit else StoredHistory()
 
 
 def final_row(arm: ArmRecord, state: RunState) -> Row:
@@ -76,12 +69,18 @@ def final_row(arm: ArmRecord, state: RunState) -> Row:
     return {"epoch": progress.epoch, "step": progress.step, **measured, **summary.kappa}
 
 
-def with_the_end(rows: list[Row], state: RunState) -> list[Row]:
+def with_the_end(rows: Iterable[Row], state: RunState) -> Iterator[Row]:
     """Add what a finished run of a user's function logged after its loop."""
     if not (state.commit and state.outcome.finished and state.commit.summary.after_the_loop):
-        return rows
+        yield from rows
+        return
     end = {"step": state.progress.step, **state.commit.summary.after_the_loop}
-    return [*rows[:-1], rows[-1] | end] if rows[-1]["step"] == end["step"] else [*rows, end]
+    for row in rows:
+        if row["step"] == end["step"]:
+            end = row | end
+        else:
+            yield row
+    yield end
 
 
 def never_logged(folder: StudyFolder, states: list[RunState]) -> list[str]:
@@ -92,7 +91,7 @@ def never_logged(folder: StudyFolder, states: list[RunState]) -> list[str]:
             lacking.setdefault(sighting.event.measure, []).append(state)
     lines = []
     for measure, (first, *others) in lacking.items():
-        logged = {name for _, rows in histories(folder, [first]) for row in rows for name in row}
+        logged = {name for row in history_of(folder, first) for name in row}
         who = first.run.name + f" and {count(len(others), 'other run')}" * bool(others)
         names = sorted(name for name in logged if is_logged(name))
         lines.append(

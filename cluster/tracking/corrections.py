@@ -30,8 +30,7 @@ def corrections(
     wanted: Curves = {}
     for name, value, step in points:
         wanted.setdefault(name, {})[step] = value
-    rows = run.unthinned()
-    measures = set().union(*rows.values())
+    rows, measures = run.unthinned({step for curve in held.values() for step in curve})
     settled = max((max(wanted[name]) for name in measures & wanted.keys()), default=-1)
 
     found = Corrections()

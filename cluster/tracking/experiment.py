@@ -110,7 +110,7 @@ class StudyExperiment:
         # The lock dates from the folder's first run, and is never written to.
         files = (*self._folder.path.glob(".locks/driver.lock"), *folder.path.glob("[!.]*"))
         is_older = min(file.stat().st_mtime for file in files) * 1000 <= remote.start_time
-        return is_older and remote.sending.history.begins(folder.history_bytes(commit))
+        return is_older and folder.history(commit).begins_with(remote.sending.history)
 
     def _is_alone_in(self, experiment: Experiment) -> bool:
         remotes = runs_in(self._client, experiment.experiment_id)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from mlflow import MlflowClient
 from mlflow.entities import Param, RunTag
 
+from groksweep.cluster.storage.history_file import Prefix
 from groksweep.cluster.storage.record import Invocation, StudyRecord
-from groksweep.cluster.storage.run_folder import Prefix
 from groksweep.cluster.storage.search_record import Candidate
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.cluster.storage.trash import entries
@@ -77,7 +77,7 @@ class Mirror:
             self._client.log_batch(remote.id, params=self._params(state), synchronous=True)
 
         points = RunPoints(self._folder, self.record, state)
-        extent = str(Extent(state.commit.history if state.commit else Prefix(), points.conclusions))
+        extent = str(Extent(points.history.prefix, points.conclusions))
         tags = _tags(state, self.record.candidate(state.run))
         if state.run.invocation is not None:
             tags |= _source_tags(self.record.invocations[state.run.invocation])
@@ -106,7 +106,7 @@ class Mirror:
     def _send(self, remote: Remote, points: RunPoints, extent: str) -> dict[str, str]:
         """Return the tags that say what the run holds now."""
         held = remote.sending
-        is_same_history = held.history.begins(points.history)
+        is_same_history = points.history.begins_with(held.history)
         is_whole = remote.tags.get(SENDING) == remote.tags.get(SENT, _NOTHING)
         if is_whole and is_same_history and held.conclusions == "":
             self._set_tags(remote, {SENDING: extent})

@@ -2,14 +2,15 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cached_property
+from itertools import pairwise
 
 from groksweep.cluster.storage.columns import RunFacts, columns_of
 from groksweep.cluster.storage.follow_up_folder import follow_ups_of
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.cluster.storage.tables import all_rows, final_row
+from groksweep.cluster.storage.tables import final_row, history_of
 from groksweep.cluster.storage.thinning import AGES, Thinning
 from groksweep.cluster.tracking.bulk_metrics import Point
 from groksweep.trainables.progress import Outcome, Row
@@ -24,17 +25,12 @@ class RunPoints:
     """
 
     def __init__(self, folder: StudyFolder, record: StudyRecord, state: RunState) -> None:
-        self._folder, self._state = folder, state
+        self.history = history_of(folder, state)
         self._thinning = Thinning.of(record.arms[state.run.arm], state.progress)
         self._follow_ups = [f for f in follow_ups_of(folder, record, state) if f.is_complete()]
         self.has_ended = state.outcome.finished or state.outcome is Outcome.PRUNED
         self._end = final_row(record.arms[state.run.arm], state)
         self._results = _results(record, state)
-
-    @cached_property
-    def history(self) -> bytes:
-        commit = self._state.commit
-        return self._folder.run_folder(self._state.run).history_bytes(commit) if commit else b""
 
     @cached_property
     def conclusions(self) -> str:
@@ -47,16 +43,9 @@ class RunPoints:
 
     def after(self, size: int) -> list[Point]:
         """What a run lacks that holds no conclusions, and the history's first `size` bytes."""
-        earlier: list[Row] = []
-        for row in map(json.loads, reversed(self.history[:size].splitlines())):
-            if earlier and self._thinning.is_anchor(earlier[-1], row):
-                break
-            earlier.append(row)
-        rows = [*reversed(earlier), *all_rows(self.history[size:])]
-        kept = self._thinning.kept(rows, has_ended=self.has_ended)[bool(earlier) :]
-        held = set(earlier[-1]) if earlier else set()
+        kept, held = self._kept_after(size)
         end = self._end
-        if end and earlier and earlier[-1]["step"] == end["step"]:
+        if end and held.get("step") == end["step"]:
             end = {name: value for name, value in end.items() if name in AGES or name not in held}
         # Keyed, since the final row may repeat values of the history's last.
         curves = {(name, age): value for name, value, age in self._points([*kept, end])}
@@ -71,9 +60,31 @@ class RunPoints:
             ),
         ]
 
-    def unthinned(self) -> dict[int, Row]:
-        """The whole history, by age."""
-        return {int(row[self._thinning.kind.unit]): row for row in all_rows(self.history)}
+    def unthinned(self, ages: Container[int]) -> tuple[dict[int, Row], set[str]]:
+        """Return the whole rows at these ages, and the names that any row has."""
+        rows, names = {}, set[str]()
+        for row in self.history:
+            names.update(row)
+            if (age := int(row[self._thinning.kind.unit])) in ages:
+                rows[age] = row
+        return rows, names
+
+    def _kept_after(self, size: int) -> tuple[list[Row], Row]:
+        """Return what remains after the last anchor of the first `size` bytes, and that anchor."""
+        if not size:
+            return self._thinning.kept(self.history, has_ended=self.has_ended), {}
+        is_anchor = self._thinning.is_anchor
+        earlier = self.history.rows_before(size)
+        start, anchor = next(earlier, (0, {}))
+        # A stretch can take many commits. It is read only by the one that ends it.
+        new = pairwise(self.history.rows(start))
+        if not (self.has_ended or any(is_anchor(row, previous) for previous, row in new)):
+            return [], {}
+        for place, previous in earlier:
+            if is_anchor(anchor, previous):
+                break
+            start, anchor = place, previous
+        return self._thinning.kept(self.history.rows(start), has_ended=self.has_ended)[1:], anchor
 
     def _points(self, rows: Iterable[Row]) -> list[Point]:
         return [

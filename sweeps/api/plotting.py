@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from groksweep.analysis.report.figures.canvas import GREY, PALETTE, WIDTH
 from groksweep.analysis.report.figures.curves import draw_history
 from groksweep.analysis.report.measures import in_words
-from groksweep.cluster.storage.tables import histories
+from groksweep.cluster.storage.tables import history_of
 from groksweep.sweeps.report.curves import thinned_histories
 from groksweep.sweeps.report.results import Results
 from groksweep.trainables.errors import InputError, unknown
@@ -92,7 +92,8 @@ def _curves(studies: list[Results], names: list[str]) -> dict[str, pd.DataFrame]
         raise InputError("No run has a history yet. Run the study first.")
     for name in names:
         if not any(rows[name].notna().any() for rows in arms.values()):
-            firsts = (next(histories(s._folder, s._states), ("", []))[1] for s in studies)
+            begun = ((s._folder, [one for one in s._states if one.commit]) for s in studies)
+            firsts = (history_of(folder, states[0]) for folder, states in begun if states)
             logged = {key for rows in firsts for row in rows for key in row} - {"epoch", "step"}
             raise unknown("measure", name, sorted(logged))
     return arms

@@ -2,15 +2,18 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from groksweep.analysis.coherence.phases import Phases, find_phases
 from groksweep.analysis.report.coherence_results import CoherenceResults
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import identity, measured_rows, problems
 from groksweep.cluster.storage.record import StudyRecord
-from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.cluster.storage.tables import histories
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.cluster.storage.tables import history_of
+from groksweep.sweeps.report.curves import thinned_histories
 
 _SIZES = ("samples", "neighbours", "dims")
 _RUN = ("run_id", "arm", "seed", *_SIZES)
@@ -57,9 +60,10 @@ def coherence_results(
         for folder in complete
         for row in folder.description() or []
     ]
+    scored = list(states.values())
     curves = [
-        {"run_id": run_id, **{name: row[name] for name in _CURVES[1:]}}
-        for run_id, rows in histories(study, list(states.values()))
+        {"run_id": run_id, **row}
+        for run_id, rows in thinned_histories(study, record, scored, _CURVES.__contains__)
         for row in rows
     ]
     samples, neighbours, dims = (sizes.get("gcs", next(iter(sizes.values())))[s] for s in _SIZES)
@@ -68,6 +72,16 @@ def coherence_results(
         geometry=pd.DataFrame(geometry, columns=_GEOMETRY),
         default=(samples, neighbours, dims),
         curves=pd.DataFrame(curves, columns=_CURVES),
+        phases={state.run.run_id: _phases(study, record, state) for state in scored},
         attention=attention,
         problems=problems(due),
     )
+
+
+def _phases(study: StudyFolder, record: StudyRecord, state: RunState) -> Phases:
+    """They depend on every row. At the longest horizon, the three columns take 24 MB."""
+    rows = history_of(study, state)
+    points = ((row["step"], row["train_accuracy"], row["val_accuracy"]) for row in rows)
+    steps, train, val = np.fromiter(points, np.dtype((float, 3))).T
+    threshold = record.arms[state.run.arm].settings.get("grok_accuracy") or 0.99
+    return find_phases(steps, train, val, threshold)

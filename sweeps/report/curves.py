@@ -1,15 +1,26 @@
 """The runs' histories, thinned for the report's figures."""
 
+import heapq
 import math
 from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import groupby
+from operator import itemgetter
+from statistics import median
+from typing import cast
 
-import pandas as pd
-
-from groksweep.cluster.storage.record import StudyRecord
+from groksweep.cluster.storage.record import ArmRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
-from groksweep.cluster.storage.tables import histories, with_the_end
-from groksweep.cluster.storage.thinning import AGES, Thinning
+from groksweep.cluster.storage.tables import history_of, with_the_end
+from groksweep.cluster.storage.thinning import AGES, Thinner, Thinning
 from groksweep.trainables.progress import Row
+
+
+class _Median(float):
+    """Through the thinning, it keeps the values that it is the median of."""
+
+    __slots__ = ("of_runs",)
+    of_runs: list[float]
 
 
 def thinned_histories(
@@ -23,36 +34,50 @@ def thinned_histories(
     A run also keeps the points that its arm's median keeps. So the median over the points that all
     the runs have is exact, and has its own extremes and its end.
     """
+    is_read = cache(lambda name: name in (*AGES, "kappa") or is_wanted(name))  # anchors go by κ
     for name, own in by_arm(states).items():
-        arm, by_id = record.arms[name], {state.run.run_id: state for state in own}
-        kept: dict[str, dict[float, Row]] = {}
-        whole: dict[str, pd.DataFrame] = {}
-        has_thinned = False
-        for run_id, rows in histories(folder, own):
-            if arm.is_loop:  # the report counts in epochs
-                rows = [row | {"epoch": row["step"]} for row in with_the_end(rows, by_id[run_id])]
-            # Anchors go by κ.
-            names = {*AGES, "kappa", *filter(is_wanted, set().union(*rows))}
-            rows = [{key: row[key] for key in row if key in names} for row in rows]
-            thinned = Thinning.of(arm, by_id[run_id].progress).kept(rows, has_ended=True)
-            has_thinned |= thinned != rows
-            kept[run_id] = {row["step"]: row for row in thinned}
-            whole[run_id] = pd.DataFrame(rows).set_index("step", drop=False)
-        if has_thinned and len(whole) > 1:
-            of_median = Thinning.of(arm).kept(_medians(list(whole.values())), has_ended=True)
-            for run_id, frame in whole.items():
-                at_steps = frame.loc[[row["step"] for row in of_median]].to_dict("records")
-                for wanted, row in zip(of_median, at_steps, strict=True):
-                    kept[run_id].setdefault(row["step"], {}).update({k: row[k] for k in wanted})
-        for run_id, by_step in kept.items():
-            yield run_id, [by_step[step] for step in sorted(by_step)]
+        arm, begun = record.arms[name], [state for state in own if state.commit]
+        thinners = [Thinner(Thinning.of(arm, state.progress)) for state in begun]
+        runs = [
+            _passed_through(thinner, _rows(folder, arm, state, is_read))
+            for state, thinner in zip(begun, thinners, strict=True)
+        ]
+        of_median = Thinning.of(arm).kept(_medians(runs), has_ended=True)
+        for place, (state, thinner) in enumerate(zip(begun, thinners, strict=True)):
+            by_step = {row["step"]: row for row in thinner.end()}
+            for row in of_median:
+                values = {key: cast(_Median, row[key]).of_runs[place] for key in row}
+                by_step.setdefault(values["step"], {}).update(values)
+            yield state.run.run_id, [by_step[step] for step in sorted(by_step)]
 
 
-def _medians(runs: list[pd.DataFrame]) -> list[Row]:
-    """Of each measure, at the steps at which all runs have it."""
-    by_step = pd.concat(runs).groupby(level=0)
-    medians = by_step.median().where(by_step.count() == len(runs)).dropna(subset="step")
-    return [
-        {name: value for name, value in row.items() if not math.isnan(value)}
-        for row in medians.to_dict("records")
-    ]
+def _rows(
+    folder: StudyFolder, arm: ArmRecord, state: RunState, is_read: Callable[[str], bool]
+) -> Iterator[Row]:
+    is_loop = arm.is_loop
+    for whole in with_the_end(history_of(folder, state), state):
+        row = {name: value for name, value in whole.items() if is_read(name)}
+        if is_loop:  # the report counts in epochs
+            row["epoch"] = row["step"]
+        yield row
+
+
+def _passed_through(thinner: Thinner, rows: Iterator[Row]) -> Iterator[Row]:
+    for row in rows:
+        thinner.add(row)
+        yield row
+
+
+def _medians(runs: list[Iterator[Row]]) -> Iterator[Row]:
+    """Of each measure, at the steps at which all runs have it. The runs are read to their ends."""
+    step_of = itemgetter("step")
+    for _, group in groupby(heapq.merge(*runs, key=step_of), step_of):
+        rows = list(group)  # in the order of the runs, since the merge is stable
+        if len(rows) == len(runs) > 1:
+            medians: Row = {}
+            for name in rows[0]:
+                values = [row.get(name, math.nan) for row in rows]
+                if not any(map(math.isnan, values)):
+                    medians[name] = middle = _Median(median(values))
+                    middle.of_runs = values
+            yield medians

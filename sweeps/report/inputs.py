@@ -13,7 +13,6 @@ from groksweep.cluster.storage.search_record import RANDOM_TRIALS
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
 from groksweep.cluster.storage.tables import (
     final_row,
-    histories,
     never_logged,
     results_table,
     runs_table,
@@ -146,9 +145,12 @@ def _described(events: Events) -> "Watched":
 def _to_the_end(
     folder: StudyFolder, record: StudyRecord, states: list[RunState]
 ) -> Iterator[tuple[str, list[Row]]]:
-    """The whole histories, with the final measures of a run that stopped between two rows."""
+    """The thinned curves, with the final measures of a run that stopped between two rows."""
+    from groksweep.analysis.report.language_results import CURVES
+    from groksweep.sweeps.report.curves import thinned_histories
+
     ends = {state.run.run_id: final_row(record.arms[state.run.arm], state) for state in states}
-    for run_id, rows in histories(folder, states):
+    for run_id, rows in thinned_histories(folder, record, states, CURVES.__contains__):
         is_later = ends[run_id].get("step", 0) > rows[-1]["step"]
         yield run_id, [*rows, ends[run_id]] if is_later else rows
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from groksweep.cluster.storage.deciding import CountedRecord
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.cluster.storage.tables import histories
+from groksweep.cluster.storage.tables import history_of
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.events import Event, Events
 from groksweep.trainables.progress import Outcome, Progress
@@ -41,10 +41,12 @@ def times_of(
     another event, which says much about this one.
     """
     seen, logged = {}, set[str]()
-    for run_id, rows in histories(folder, states):
-        unit = states[0].progress.unit
-        (seen[run_id],) = Progress.of(unit, Events((event,)), rows).sightings
-        logged.update(*rows)
+    for state in (state for state in states if state.commit):
+        progress = Progress.of(state.progress.unit, Events((event,)))
+        for row in history_of(folder, state):
+            progress = progress.after(row)
+            logged.update(row)
+        (seen[state.run.run_id],) = progress.sightings
     if seen and event.measure not in logged:
         problem = unknown("measure", event.measure, sorted(logged - {"epoch", "step"}))
         raise InputError(f"The event is on a measure that was never logged. {problem}")

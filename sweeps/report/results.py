@@ -17,7 +17,7 @@ from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups, measured_rows
 from groksweep.cluster.storage.job_folder import lasting
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.cluster.storage.tables import histories, runs_table, with_the_end
+from groksweep.cluster.storage.tables import history_of, runs_table, with_the_end
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.study import Study
 from groksweep.sweeps.report.inputs import study_report
@@ -80,9 +80,11 @@ class Results:
     def histories(self) -> pd.DataFrame:
         """One row per run and evaluation, with `run_id`, `arm`, `seed` and every measure."""
         frames = [
-            pd.DataFrame(with_the_end(rows, state)).assign(run_id=run_id)
+            pd.DataFrame(with_the_end(history_of(self._folder, state), state)).assign(
+                run_id=state.run.run_id
+            )
             for state in self._states
-            for run_id, rows in histories(self._folder, [state])
+            if state.commit
         ]
         rows = pd.concat(frames) if frames else pd.DataFrame(columns=["run_id", "epoch", "step"])
         return self.runs[["run_id", "arm", "seed"]].merge(rows, on="run_id")

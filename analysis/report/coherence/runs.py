@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,6 @@ from groksweep.analysis.coherence.phases import (
     PROMINENCE,
     Phases,
     Point,
-    find_phases,
     turning_points,
 )
 from groksweep.analysis.report.results import StudyResults
@@ -76,6 +74,7 @@ class ScoredRun:
     settings: dict[str, Any]
     curves: pd.DataFrame
     """Losses and accuracies, by step."""
+    phases: Phases
     default: Sizes
     variants: dict[Sizes, list[Layer]]
 
@@ -90,13 +89,6 @@ class ScoredRun:
     @property
     def last(self) -> Layer:
         return self.layers[-1]
-
-    @cached_property
-    def phases(self) -> Phases:
-        curves, threshold = self.curves, self.settings.get("grok_accuracy") or 0.99
-        return find_phases(
-            curves.index, curves["train_accuracy"], curves["val_accuracy"], threshold
-        )
 
     def varying(self, size: str) -> dict[int, Layer]:
         """The last layer at each value of one of the `Sizes`, the others being the default."""
@@ -130,6 +122,7 @@ def scored_runs(results: StudyResults) -> list[ScoredRun]:
             int(seed),
             results.settings[arm],
             curves.get(run_id, measures.iloc[:0]),
+            coherence.phases[run_id],
             default,
             variants[run_id],
         )

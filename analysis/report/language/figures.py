@@ -116,7 +116,10 @@ def _draw_curves(
     for arm, own in curves.groupby("arm", sort=False):
         for _, run in own.groupby("run_id"):
             axes.plot(run["step"], run[column], color=colours[arm], linewidth=0.6, alpha=0.3)
-        median = own.groupby("step")[column].median()
+        by_step, ends = own.groupby("step")[column], own.groupby("run_id")["step"].max()
+        # Between its points, a thinned run is not known.
+        has_all = by_step.size() == [(ends >= step).sum() for step in by_step.groups]
+        median = by_step.median()[has_all]
         axes.plot(median, color=colours[arm], marker="." if len(median) < 3 else "", zorder=3)
     axes.set(xlabel="step", ylabel=label)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))

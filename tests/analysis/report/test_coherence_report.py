@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from scipy.special import expit
 
 from groksweep.analysis import papers
+from groksweep.analysis.coherence.phases import find_phases
 from groksweep.analysis.papers.coherence import rules
 from groksweep.analysis.papers.coherence.claims import SEEN, judge
 from groksweep.analysis.report import build
@@ -117,6 +118,10 @@ def study(arms, analyses=(), attention=lambda run_id, step: np.full((2, 5, 5), s
             geometry=pd.DataFrame([geometry for _, geometry in scored]),
             default=DEFAULT,
             curves=pd.concat(curves.values()),
+            phases={
+                run_id: find_phases(curve["step"], curve["train_accuracy"], curve["val_accuracy"])
+                for run_id, curve in curves.items()
+            },
             attention=attention,
             problems=[],
         ),

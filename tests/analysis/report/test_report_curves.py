@@ -1,6 +1,5 @@
 """The lines of the report's figures, from stored histories with planted spikes."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -39,13 +38,12 @@ def drawn(tmp_path_factory):
     for state in folder.states(folder.read()):
         first, end = history(folder, state)[0], ENDS[state.run.seed]
         rest = {name: value for name, value in first.items() if "kappa" not in name}
-        stored[state.run.run_id] = "\n".join(
-            json.dumps(
-                (rest if epoch % 100 else first)
-                | {"epoch": epoch, "step": epoch, "val_accuracy": value, "own": value}
-            )
+        rows = [
+            (rest if epoch % 100 else first)
+            | {"epoch": epoch, "step": epoch, "val_accuracy": value, "own": value}
             for epoch, value in enumerate(planted(state.run.seed))
-        ).encode()
+        ]
+        stored[state.run.run_id] = rows
         progress = replace(state.progress, epoch=end, step=end)
         summary = replace(state.commit.summary, progress=progress)
         states.append(replace(state, commit=replace(state.commit, summary=summary)))
@@ -58,7 +56,7 @@ def drawn(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(canvas.Figure, "savefig", look)
         patch.setattr(StudyFolder, "states", lambda self, record: states)
-        patch.setattr(RunFolder, "history_bytes", lambda self, commit: stored[self.path.name])
+        patch.setattr(RunFolder, "history", lambda self, commit: stored[self.path.name])
         current_report(folder, rebuild=True)
     return plots, [state.commit.summary.kappa["kappa"] for state in states]
 

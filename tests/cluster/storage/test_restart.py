@@ -49,7 +49,8 @@ def read(folder):
     (state,) = folder.states(folder.read())
     run_folder, commit = folder.run_folder(state.run), state.commit
     steps = range(0, state.progress.step, 4)
-    return commit, run_folder.history_bytes(commit), [run_folder.weights(commit, s) for s in steps]
+    history = b"".join(run_folder.history(commit).blocks())
+    return commit, history, [run_folder.weights(commit, s) for s in steps]
 
 
 def train_otherwise(store, run, lr, epochs):

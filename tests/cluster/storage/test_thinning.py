@@ -1,11 +1,14 @@
 import math
+from itertools import pairwise
+from unittest.mock import patch
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from groksweep.cluster.storage.thinning import Thinning
+from groksweep.cluster.storage import thinning as module
+from groksweep.cluster.storage.thinning import MOST_BETWEEN, Thinning
 from groksweep.trainables.events import Above
-from groksweep.trainables.kinds import KINDS
+from groksweep.trainables.kinds import KINDS, LOOP
 
 
 def rows_of(**curves):
@@ -58,3 +61,54 @@ def test_any_window_between_anchors_keeps_its_extremes_and_growth_only_adds(chan
         assert (min(shown), max(shown)) == (min(whole), max(whole))
     so_far = curve(thinning.kept(rows[: chance.randint(1, size)], has_ended=False), "own")
     assert so_far == {age: value for age, value in kept.items() if age <= max(so_far)}
+
+
+def stretch_of(values):
+    """From one anchor of a loop's history up to the next."""
+    return [{"step": 1_000_000 + step, "own": value} for step, value in enumerate(values)]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(
+    pieces=st.lists(
+        st.tuples(st.lists(st.floats() | st.floats(-1, 1), min_size=1), st.integers(1, 60)),
+        min_size=1,
+        max_size=5,
+    ),
+    held_rows=st.sampled_from([3, 7, 50, 1024]),
+)
+def test_a_stretch_of_any_values_keeps_few_points_and_all_that_matter(pieces, held_rows):
+    values = [value for pattern, times in pieces for value in pattern * times]
+    event = Above("own", 0.5, held=2)
+    with patch.object(module, "_HELD_ROWS", held_rows):
+        rows = Thinning(LOOP, awaited=[event]).kept(stretch_of(values), has_ended=True)
+    kept = [row["step"] - 1_000_000 for row in rows]
+    assert len(kept) <= MOST_BETWEEN + 2
+    assert all(row["own"] is values[place] for row, place in zip(rows, kept, strict=True))
+
+    if finite := list(filter(math.isfinite, values)):
+        assert {min(finite), max(finite)} <= {row["own"] for row in rows}
+    gaps = [place for place, value in enumerate(values) if not math.isfinite(value)]
+    turns = list(enumerate(pairwise(map(event.holds, values)), start=1))
+    falls = [place for place, turn in turns if turn == (True, False)]
+    rises = [place for place, turn in turns if turn == (False, True)]
+    assert {0, len(values) - 1, *gaps[:1], *falls[:1], *rises[-1:]} <= set(kept)
+
+
+def test_an_oscillation_keeps_its_outline_all_along_a_long_stretch():
+    rows = Thinning(LOOP).kept(stretch_of(step % 7 for step in range(100_000)), has_ended=True)
+    for start in range(1_000_000, 1_100_000, 25_000):
+        assert {0, 6} <= {row["own"] for row in rows if start <= row["step"] < start + 25_000}
+
+
+def test_a_few_spikes_in_a_long_stretch_are_all_kept():
+    spikes = {1023: 9, 1024: 9.5, 30_000: 7, 30_500: 8, 99_000: 10}
+    values = [spikes.get(step, 1 + step % 3 / 10) for step in range(100_000)]
+    kept = curve(Thinning(LOOP).kept(stretch_of(values), has_ended=True), "own")
+    assert {1_001_024, 1_030_000, 1_030_500, 1_099_000} <= kept.keys()
+
+
+def test_the_longest_loop_has_551_anchors():
+    ages = sorted({0, *range(1, 2000), *range(2000, LOOP.longest_horizon + 1, 50)})
+    rows = Thinning(LOOP).kept(({"step": age} for age in ages), has_ended=True)
+    assert len(rows) == 551

@@ -178,7 +178,7 @@ def test_older_formats_are_shared_from(tmp_path, version, study):
         done = swept(tmp_path / "results", study, name="new", epochs=state.progress.age + 1)
     assert done.trained == 1
     (history,) = (one[3] for one in contents(done.folder).values())
-    assert history.startswith(old.run_folder(state.run).history_bytes(state.commit))
+    assert history.startswith(b"".join(old.run_folder(state.run).history(state.commit).blocks()))
 
 
 SLOW = f"""
