@@ -37,8 +37,10 @@ def timed_arms(arms: Mapping[str, Settings], pace: Callable[[Settings], _T]) -> 
 
 def work_of(settings: Settings) -> str:
     """What decides a step's time and memory."""
-    sizes = (settings.batch_size, settings.micro_batch_size)
-    return repr((settings.task, settings.model, sizes, settings.regularizer.method))
+    sizes = settings.batch_size, settings.micro_batch_size, settings.evaluate_every
+    regularizer = settings.regularizer.method, settings.regularizer.layers
+    arithmetic = settings.loss, settings.accuracy, settings.tf32, settings.threads
+    return repr((settings.task, settings.model, settings.optimizer, regularizer, sizes, arithmetic))
 
 
 def seconds_per_epoch(settings: Settings) -> float:
