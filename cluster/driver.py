@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Protocol
 from groksweep.cluster.execution.claim import Claim
 from groksweep.cluster.execution.life_cycle import Watcher, Work, drive
 from groksweep.cluster.execution.outlook import Outlook, asked_states
-from groksweep.cluster.execution.recipes import Packed, recipe_of
+from groksweep.cluster.execution.recipes import Packed, packed, recipe_of
 from groksweep.cluster.execution.schedule import Schedule
 from groksweep.cluster.execution.store import Order, Recipe
 from groksweep.cluster.follow_ups.definition import FollowUp
-from groksweep.cluster.follow_ups.snapshots import snapshot_maker
 from groksweep.cluster.follow_ups.stored import standing_follow_ups
 from groksweep.cluster.machines.memory import MemoryNeed
 from groksweep.cluster.machines.slots import Machines, Slots
@@ -31,7 +30,6 @@ from groksweep.cluster.storage.study_folder import FolderReading, RunState, at_o
 from groksweep.cluster.tracking.tracker import Tracker
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.custom.code_copy import pickled
 from groksweep.trainables.runs import Lineage, lineages_of
 
 if TYPE_CHECKING:
@@ -151,13 +149,9 @@ class Sweep:
     def _packed(self, record: StudyRecord) -> dict[tuple[str, str], Packed]:
         """After `_recipes`, since which the tasks hold their splits."""
         return {
-            (arm, name): Packed(
-                pickled((follow_up, snapshot_maker(settings)), own, f"The follow-up {name}"),
-                settings.snapshot_bytes,
-            )
+            (arm, name): packed(name, follow_up, settings)
             for name, follow_up in self._follow_ups_in(record).items()
             for arm, settings in self.settings.items()
-            for own in [[follow_up, *settings.own_parts]]
         }
 
 

@@ -27,6 +27,14 @@ class Summary:
     """Whether an earlier stretch had other numerics or conditions. Then it is not shared."""
     after_the_loop: Row = field(default_factory=dict)
     """What a user's function logged then. A longer run would not, so it is not in the history."""
+    written: dict[str, str] = field(default_factory=dict)
+    """The digest of each file that the run has written to its working folder."""
+    horizon: int | None = None
+    """If a user's loop has read it."""
+
+    def holds_for(self, horizon: int) -> bool:
+        """A schedule that was made for another horizon makes it another run."""
+        return self.horizon in (None, horizon)
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,8 @@ class Checkpoint:
     summary: Summary
     tensors: bytes
     """Weights, optimizer and the state of the user's code, in the safetensors format."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """The content of the `written` files. A worker sends only those that have changed."""
 
 
 @dataclass

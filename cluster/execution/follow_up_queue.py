@@ -8,6 +8,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import ray
@@ -73,7 +74,10 @@ class FollowUpQueue:
             steps = folder.missing_steps()
             size = max(1, min(_SNAPSHOTS_PER_TASK, _BYTES_PER_TASK // packed.snapshot_bytes))
             waiting = deque(steps[start : start + size] for start in range(0, len(steps), size))
-            subject = Subject(packed.pickled_parts, run.seed, commit.summary)
+            ask = partial(_ask, self._store)
+            subject = Subject(
+                packed.pickled_parts, run.seed, commit.summary, packed.command_folder, ask
+            )
             self._jobs.append(_Job(folder, subject, waiting))
 
     def update(self, changed: Iterable[RunState]) -> None:
@@ -137,3 +141,7 @@ class FollowUpQueue:
         if not job.waiting and not job.running:
             self._jobs.remove(job)
             self._store.end_follow_up.remote(job.folder.state.run.run_id)
+
+
+def _ask(store: Any, method: str, *arguments: object) -> Any:
+    return ray.get(getattr(store, method).remote(*arguments))

@@ -3,11 +3,16 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from groksweep.cluster.execution.store import Recipe
+from groksweep.cluster.follow_ups.definition import FollowUp
+from groksweep.cluster.follow_ups.snapshots import snapshot_maker
+from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.custom.code_copy import pickled
 from groksweep.trainables.packs.trial import way_of
 from groksweep.trainables.packs.ways import pack_key
+from groksweep.trainables.parts.part import is_built_in
 from groksweep.trainables.runs import Lineage
 
 
@@ -17,6 +22,16 @@ class Packed:
 
     pickled_parts: bytes
     snapshot_bytes: int
+    command_folder: Path | None
+
+
+def packed(name: str, follow_up: FollowUp, settings: RunSettings) -> Packed:
+    parts = [follow_up, *settings.own_parts]
+    return Packed(
+        pickled((follow_up, snapshot_maker(settings)), parts, f"The follow-up {name}"),
+        settings.snapshot_bytes,
+        None if is_built_in(follow_up) and not settings.own_parts else Path.cwd(),
+    )
 
 
 def recipe_of(
@@ -29,4 +44,5 @@ def recipe_of(
         lineage.settings.numerics_version,
         cached_files,
         pack_key(lineage.settings, way_of(lineage.settings)) if may_pack else None,
+        Path.cwd() if lineage.own_parts else None,
     )

@@ -7,6 +7,7 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import wraps
@@ -32,6 +33,7 @@ from groksweep.cluster.storage.run_folder import Commit, RunFolder
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, run_state
 from groksweep.trainables.cache import cache_folder
 from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
+from groksweep.trainables.custom.folder_listing import Listing
 from groksweep.trainables.progress import Progress, Stop
 
 MAX_ATTEMPTS = 3
@@ -48,6 +50,8 @@ class Recipe:
     numerics_version: int
     cached_files: tuple[str, ...] = ()
     pack_key: str | None = None
+    command_folder: Path | None = None
+    """Which the working folders show, if the arm has code of the user's."""
     cache: Path = field(default_factory=cache_folder)
     """The driver's. On a cluster, the store has another environment."""
 
@@ -71,6 +75,7 @@ class Assignment:
     """The run's own, with a pause at the next fork."""
     is_suspect: bool = False
     """Its last attempt is made alone, so that one run's fault cannot crash a whole pack."""
+    listing: Listing | None = None
 
 
 class Heartbeat(NamedTuple):
@@ -145,6 +150,7 @@ class Store:
         self._failures: Counter[str] = Counter()
         self._furthest: dict[str, int] = {}
         """By run: the highest age that it has gone on from or committed in this sweep."""
+        self._listings: dict[Path, Listing] = {}
         self._news = News()
         self._told: set[str] = set()
         self._dropped: set[str] = set()
@@ -183,9 +189,10 @@ class Store:
 
         arm, recipe = self._record.arms[run.arm], self._recipes[run.arm]
         folder.start(run.identity(arm))
-        origin = origin_of(folder, arm.events)
+        origin = origin_of(folder, arm.events, run.stop.horizon)
         if arm.fork and self._forking.take_point(run, folder, origin.progress.age):
-            origin, state = origin_of(folder, arm.events), self._folder.state(self._record, run)
+            origin = origin_of(folder, arm.events, run.stop.horizon)
+            state = self._folder.state(self._record, run)
             if state.is_at_rest:
                 self._announce(run, state.commit, crashed=False)
                 return None
@@ -198,7 +205,19 @@ class Store:
         self._announce(run, state.commit, crashed=False)
         is_suspect = self._failures[run_id] >= _SUSPECT_AFTER
         stop = self._forking.stop_of(run, progress.age)
-        return Assignment(attempt.token, run, recipe, checkpoint, stop, is_suspect)
+        listing = self.listing(recipe.command_folder) if recipe.command_folder else None
+        return Assignment(attempt.token, run, recipe, checkpoint, stop, is_suspect, listing)
+
+    def listing(self, folder: Path) -> Listing:
+        if folder not in self._listings:
+            self._listings[folder] = Listing.of(folder)
+        return self._listings[folder]
+
+    def listed_file(self, file: Path) -> bytes | None:
+        """Hand one of the command's folder to a node that lacks it. None if it is gone."""
+        with suppress(OSError):
+            return file.read_bytes()
+        return None
 
     def cached_file(self, name: str) -> bytes:
         """Hand prepared data to a node that does not have it."""
@@ -251,6 +270,12 @@ class Store:
     def fail(self, run_id: str, token: str, traceback: str) -> None:
         if self._current(run_id, token) is not None:
             self._count_failure(self._runs[run_id], traceback)
+
+    @_writes
+    def died(self, run_id: str, fatal_error: str) -> None:
+        """A worker has found why the one before it died."""
+        if run_id in self._attempts:
+            self._count_failure(self._runs[run_id], fatal_error)
 
     def withdraw(self, run_id: str, token: str) -> None:
         """End an attempt with no commit, and no failure."""

@@ -2,6 +2,7 @@
 
 import time
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -29,7 +30,8 @@ class PackTrainable(tune.Trainable):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         # Tune does not retry a failure here, so all that can fail waits for `step`.
         line = _ActorLine(new_config["store"], new_config["workers"])
-        self._worker = Worker(line, new_config["pack"], new_config["terms"], new_config["orders"])
+        runs, terms, orders = (new_config[name] for name in ("pack", "terms", "orders"))
+        self._worker = Worker(line, runs, terms, orders, scratch=Path(self.logdir))
         return True
 
     def step(self) -> dict[str, Any]:

@@ -9,14 +9,16 @@ import sys
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from groksweep.cluster.execution.printed import caught
+from groksweep.cluster.execution.printed import caught, fatal_error_in, left_at
 from groksweep.cluster.execution.store import Assignment, Heartbeat, Order
+from groksweep.cluster.machines.children import end_children, ending_children
 from groksweep.cluster.machines.version import code_hash
 from groksweep.cluster.storage.atomic import write_atomically
 from groksweep.cluster.storage.record import RunRecord
@@ -33,6 +35,7 @@ from groksweep.trainables.errors import (
 from groksweep.trainables.progress import Stop
 
 if TYPE_CHECKING:
+    from groksweep.trainables.custom.working_folder import WorkingFolder
     from groksweep.trainables.loop.training import Run
     from groksweep.trainables.packs.packs import Packs
     from groksweep.trainables.runs import AnyRun
@@ -82,6 +85,8 @@ class _Attempt:
     can_fuse: bool
     is_suspect: bool
     """Until it has committed again."""
+    folder: "WorkingFolder | None"
+    """Built-in parts need none."""
 
     @property
     def run_id(self) -> str:
@@ -94,9 +99,16 @@ class _Attempt:
 
 class Worker:
     def __init__(
-        self, line: Line, run_ids: Iterable[str], terms: Terms, orders: Iterable[Order] = ()
+        self,
+        line: Line,
+        run_ids: Iterable[str],
+        terms: Terms,
+        orders: Iterable[Order] = (),
+        scratch: Path | None = None,
     ) -> None:
-        self._line = line
+        """In `scratch`, a worker that dies leaves what it printed to the one that replaces it."""
+        self._line, self._scratch = line, scratch
+        self._children = ExitStack()
         self._orders = {order.run.run_id: order for order in orders}
         self._terms = terms
         self._waiting = deque(run_ids)
@@ -115,12 +127,16 @@ class Worker:
         while self._waiting and self._has_room():
             self._begin(self._waiting.popleft())
         training = [attempt for attempt in self._open if not attempt.is_fused][:1] or self._open[:]
-        if not training:
-            return
+        if training:
+            self._train_and_commit(training)
+        if not self._open:
+            self._children.close()
+
+    def _train_and_commit(self, training: list[_Attempt]) -> None:
         try:
             self._train(training)
         except CannotResumeError as error:  # a user's own loop finds that out only now
-            self._open.remove(training[0])
+            self._close(training[0])
             self._start_again(training[0].run_id, training[0].token, error)
         except Exception as error:
             self._fail(training, error)
@@ -136,6 +152,7 @@ class Worker:
         return self._packs.has_room([cast("Run", attempt.run) for attempt in self._open])
 
     def _begin(self, run_id: str) -> None:
+        self._report_a_death(run_id)
         worker, order = (socket.gethostname(), code_hash()), self._orders.get(run_id)
         assignment: Assignment | None = self._line.ask("begin", run_id, worker, order)
         if assignment is None:
@@ -146,9 +163,12 @@ class Worker:
         fuses &= run_id not in self._unfused
         try:
             self._fetch(recipe.cached_files)
-            start = pickle.loads(recipe.pickled_start)
-            with self._attending(record):
-                resume = assignment.checkpoint
+            folder, resume = self._working_folder(assignment), assignment.checkpoint
+            if folder and not self._open:
+                self._children.close()
+                self._children.enter_context(ending_children(self._mark))
+            with self._attending(record, folder):
+                start = pickle.loads(recipe.pickled_start)
                 run = start(record.seed, device=terms.device, resume=resume, is_for_a_pack=fuses)
                 if fuses:
                     self._packs = self._packs or self._new_packs(run)
@@ -165,8 +185,37 @@ class Worker:
         else:
             if not self._open:
                 self._commit_at = time.monotonic() + terms.pause_after(0)
-            token, stop = assignment.attempt, assignment.stop
-            self._open.append(_Attempt(token, record, run, stop, fuses, assignment.is_suspect))
+            token, stop, is_suspect = assignment.attempt, assignment.stop, assignment.is_suspect
+            self._open.append(_Attempt(token, record, run, stop, fuses, is_suspect, folder))
+
+    def _close(self, attempt: _Attempt) -> None:
+        self._open.remove(attempt)
+        if attempt.folder:
+            attempt.folder.give_back()
+
+    def _working_folder(self, assignment: Assignment) -> "WorkingFolder | None":
+        from groksweep.trainables.custom.folder_mirror import Source
+        from groksweep.trainables.custom.working_folder import WorkingFolder
+
+        if assignment.listing is None:
+            return None
+        sharers = self._terms.pack_width if assignment.recipe.pack_key else 1
+        source = Source(assignment.listing, partial(self._line.ask, "listed_file"), sharers)
+        return WorkingFolder(source, assignment.checkpoint and assignment.checkpoint.files)
+
+    @property
+    def _mark(self) -> str | None:
+        return str(self._scratch) if self._scratch else None
+
+    def _printed_file(self, run_id: str) -> Path | None:
+        return self._scratch and self._scratch / f"{run_id}.printed"
+
+    def _report_a_death(self, run_id: str) -> None:
+        if (file := self._printed_file(run_id)) and self._mark and file.exists():
+            end_children(self._mark)
+            self._line.ask("log_output", run_id, printed := left_at(file))
+            if fatal_error := fatal_error_in(printed):
+                self._line.ask("died", run_id, fatal_error)
 
     def _withdraw(self, run_id: str, token: str) -> None:
         self._line.ask("withdraw", run_id, token)
@@ -198,16 +247,22 @@ class Worker:
         listeners.slow = lambda text: self._line.ask("notice", f"{run.name} is slow: {text}")
         listeners.unresponsive = end_the_process
 
-    def _attending(self, run: RunRecord) -> AbstractContextManager[Callable[[], None]]:
-        """In here, what the user's code prints, or gets stuck in, is put down to this run."""
+    @contextmanager
+    def _attending(
+        self, run: RunRecord, folder: "WorkingFolder | None"
+    ) -> Iterator[Callable[[], None]]:
+        """In here, what the user's code prints, writes or gets stuck in is put down to this run."""
         self._listen_for(run)
-        return caught(partial(self._line.ask, "log_output", run.run_id))
+        keep = partial(self._line.ask, "log_output", run.run_id)
+        with caught(keep, self._printed_file(run.run_id)) as keep_output, _inside(folder):
+            yield keep_output
 
     def _new_packs(self, first: "Run") -> "Packs":
         from groksweep.trainables.packs.packs import Packs, usable_bytes
 
         def attending(run: "Run") -> AbstractContextManager[object]:
-            return self._attending(next(one.record for one in self._open if one.run is run))
+            attempt = next(one for one in self._open if one.run is run)
+            return self._attending(attempt.record, attempt.folder)
 
         memory = usable_bytes(first.device, self._terms.sharers)
         return Packs(self._terms.pack_width, memory, attending)
@@ -219,7 +274,9 @@ class Worker:
             return
         by_run = {cast("Run", attempt.run): attempt for attempt in attempts}
         if not any(attempt.stop.reached(attempt.run.progress) for attempt in attempts):
-            packs.advance({run: attempt.stop for run, attempt in by_run.items()}, seconds)
+            # Code that they share may read files, but never writes any.
+            with _inside(next(filter(None, (attempt.folder for attempt in attempts)), None)):
+                packs.advance({run: attempt.stop for run, attempt in by_run.items()}, seconds)
         while packs.notices:
             self._line.ask("notice", packs.notices.pop(0))
         while packs.failures:
@@ -227,7 +284,7 @@ class Worker:
             self._fail([by_run[run]], error)
 
     def _train_alone(self, attempt: _Attempt, seconds: float) -> None:
-        with self._attending(attempt.record) as keep_output:
+        with self._attending(attempt.record, attempt.folder) as keep_output:
 
             def goes_on() -> bool:
                 keep_output()
@@ -258,7 +315,7 @@ class Worker:
         """Return the checkpoint's bytes."""
         if self._packs and attempt.can_fuse and not self._packs.can_trust(cast("Run", attempt.run)):
             self._unfused.add(attempt.run_id)
-            self._open.remove(attempt)
+            self._close(attempt)
             self._withdraw(attempt.run_id, attempt.token)
             self._line.ask(
                 "notice",
@@ -267,21 +324,27 @@ class Worker:
             )
             return 0
         try:
-            checkpoint, trail = attempt.run.checkpoint()
+            with _inside(attempt.folder):
+                checkpoint, trail = attempt.run.checkpoint()
+            if attempt.folder:
+                written, files = attempt.folder.collect()
+                summary = replace(checkpoint.summary, written=written)
+                checkpoint = replace(checkpoint, summary=summary, files=files)
         except Exception as error:
             self._fail([attempt], error)
             return 0
         stored = self._line.ask("commit", attempt.run_id, attempt.token, checkpoint, trail, is_last)
         attempt.is_suspect = False
         if is_last or not stored:
-            self._open.remove(attempt)
+            self._close(attempt)
             if not (stored and attempt.record.stop.reached(attempt.run.progress)):
                 self._waiting.appendleft(attempt.run_id)  # the store knows whether work is left
-        return len(checkpoint.tensors)
+        return len(checkpoint.tensors) + sum(map(len, checkpoint.files.values()))
 
     def _fail(self, attempts: list[_Attempt], error: Exception) -> None:
         failed = [attempt for attempt in attempts if attempt in self._open]
-        self._open = [attempt for attempt in self._open if attempt not in failed]
+        for attempt in failed:
+            self._close(attempt)
         self._report_failure({attempt.run_id: attempt.token for attempt in failed}, error)
 
     def _report_failure(self, tokens: dict[str, str], error: Exception) -> None:
@@ -302,3 +365,7 @@ class Worker:
             if not file.exists():
                 file.parent.mkdir(parents=True, exist_ok=True)
                 write_atomically(file, self._line.ask("cached_file", file.name))
+
+
+def _inside(folder: "WorkingFolder | None") -> AbstractContextManager[None]:
+    return folder.entered() if folder else nullcontext()

@@ -10,6 +10,7 @@ from groksweep.cluster.follow_ups.snapshots import Snapshot, initial_weights, sn
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.custom.code_copy import fresh_copy
 from groksweep.trainables.custom.own_files import OwnFiles
+from groksweep.trainables.custom.working_folder import in_a_working_folder
 from groksweep.trainables.errors import InputError, located
 from groksweep.trainables.numerics.determinism import repeatable
 from groksweep.trainables.numerics.random_streams import seed_global_generators
@@ -46,7 +47,7 @@ def _last_rows(follow_up: FollowUp, settings: RunSettings, steps: list[int]) -> 
         seed_global_generators(step)
         return make(0, step, weights)
 
-    with repeatable(_CPU):
+    with in_a_working_folder(), repeatable(_CPU):
         reference = reference_of(follow_up, snapshot(0))
         return [rows_of(follow_up, snapshot(step), reference) for step in steps][-1]
 

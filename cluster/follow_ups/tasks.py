@@ -1,16 +1,22 @@
-"""What a follow-up's Ray tasks compute. They get weights as bytes, and touch no folder."""
+"""What a follow-up's Ray tasks compute. They get weights as bytes, and touch no run's folder."""
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from groksweep.cluster.follow_ups.definition import FollowUp, Rows, reference_of, rows_of
 from groksweep.cluster.follow_ups.snapshots import Snapshot, SnapshotMaker
+from groksweep.cluster.machines.children import ending_children
 from groksweep.cluster.storage.follow_up_folder import Measured
 from groksweep.trainables.checkpoint import Summary
+from groksweep.trainables.custom.folder_mirror import Source
+from groksweep.trainables.custom.working_folder import throwaway
 from groksweep.trainables.loop.snapshots import weights_at
 from groksweep.trainables.numerics.allocator import keep_freed_memory
 from groksweep.trainables.numerics.determinism import repeatable
@@ -27,6 +33,21 @@ class Subject:
     """The follow-up, and its `SnapshotMaker`."""
     seed: int
     final: Summary
+    command_folder: Path | None
+    """Which its working folder shows, if any of the code is the user's."""
+    ask_the_store: Callable[..., Any]
+
+    @contextmanager
+    def surroundings(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if self.command_folder:
+                listing = self.ask_the_store("listing", self.command_folder)
+                stack.enter_context(
+                    throwaway(Source(listing, partial(self.ask_the_store, "listed_file")))
+                )
+                stack.enter_context(ending_children())
+            stack.enter_context(repeatable(_CPU))
+            yield
 
     def unpacked(self) -> tuple[FollowUp, Callable[[int, bytes], Snapshot]]:
         parts: tuple[FollowUp, SnapshotMaker] = pickle.loads(self.pickled_parts)
@@ -39,8 +60,8 @@ class Subject:
 
 
 def build_reference(subject: Subject, weights: dict[int, bytes]) -> tuple[Any, Rows]:
-    follow_up, snapshot = subject.unpacked()
-    with repeatable(_CPU):
+    with subject.surroundings():
+        follow_up, snapshot = subject.unpacked()
         seed_global_generators(stream_seed(subject.seed, "reference"))
         reference = reference_of(follow_up, snapshot(*weights.popitem()))
         return reference, follow_up._describe(reference)
@@ -50,9 +71,9 @@ def measure_snapshots(
     subject: Subject, reference: Any, weights: dict[int, bytes]
 ) -> list[Measured]:
     keep_freed_memory()
-    follow_up, snapshot = subject.unpacked()
     measured = []
-    with repeatable(_CPU):
+    with subject.surroundings():
+        follow_up, snapshot = subject.unpacked()
         for step, data in weights.items():
             seed_global_generators(stream_seed(subject.seed, follow_up.name, step))
             rows = rows_of(follow_up, snapshot(step, data), reference)

@@ -1,6 +1,5 @@
 """Give a run the record of another that has computed the same, up to one of its commits."""
 
-import hashlib
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from groksweep.cluster.storage.atomic import replacing
 from groksweep.cluster.storage.restart import discard, restart_of, swap
 from groksweep.cluster.storage.run_folder import Commit, RunFolder
-from groksweep.trainables.checkpoint import Checkpoint, Trail
+from groksweep.trainables.checkpoint import Trail
 
 
 def copy_record(source: RunFolder, commit: Commit, target: RunFolder) -> bool:
@@ -16,9 +15,8 @@ def copy_record(source: RunFolder, commit: Commit, target: RunFolder) -> bool:
 
     The files are copied, not linked, so that damage to one study cannot reach another.
     """
-    history, tensors = source.history(commit), source.tensors(commit)
-    is_whole = hashlib.sha256(tensors).hexdigest() == commit.tensors_sha256
-    if not (is_whole and history.is_whole()):
+    history, checkpoint = source.history(commit), source.checkpoint(commit)
+    if not (checkpoint and history.is_whole()):
         return False
     target.checkpoints.mkdir(parents=True, exist_ok=True)
     try:
@@ -31,7 +29,7 @@ def copy_record(source: RunFolder, commit: Commit, target: RunFolder) -> bool:
     if not target.history(commit).is_whole():  # the source was replaced meanwhile
         target.history_file.unlink()
         return False
-    target.commit(commit, Checkpoint(commit.summary, tensors), Trail())
+    target.commit(commit, checkpoint, Trail())
     return True
 
 

@@ -71,7 +71,9 @@ class ForkPoints:
                 if max(start, after) < int(path.name) <= end and (commit := point.latest_commit()):
                     commit = point.watched(commit, ours.events)
                     progress = commit.summary.progress
-                    is_usable = run.stop.ends(progress) or origin_of(point, ours.events).commit
+                    horizon = run.stop.horizon
+                    has_ended = run.stop.ends(progress) and commit.summary.holds_for(horizon)
+                    is_usable = has_ended or origin_of(point, ours.events, horizon).commit
                     if is_usable and progress.age <= run.stop.last_age(progress):
                         return point, commit
         return None

@@ -9,7 +9,7 @@ cut short anywhere and done again. An old record that the new one does not repea
 
 import hashlib
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
@@ -17,6 +17,7 @@ from typing import BinaryIO
 from groksweep.cluster.storage.atomic import move, write_atomically
 from groksweep.cluster.storage.history_file import StoredHistory
 from groksweep.cluster.storage.run_folder import PASSED, Commit, RunFolder
+from groksweep.cluster.storage.written_files import FILES
 from groksweep.trainables.checkpoint import Checkpoint, Trail
 from groksweep.trainables.events import Events
 from groksweep.trainables.progress import Progress
@@ -35,6 +36,8 @@ class Origin:
     damaged: tuple[str, ...] = ()
     unsaved: str | None = None
     """What a later commit lacks of the state of the user's code."""
+    outdated: str | None = None
+    """Why a later commit, though whole, is no place to go on from."""
     is_in_restart: bool = False
 
     @property
@@ -44,6 +47,8 @@ class Origin:
     @property
     def obstacle(self) -> str | None:
         """Why the run cannot go on from its latest commit."""
+        if self.outdated:
+            return self.outdated
         if self.unsaved:
             return f"its checkpoint lacks {self.unsaved}"
         if self.damaged:
@@ -51,14 +56,14 @@ class Origin:
         return "its checkpoint has no weights" if self.missing else None
 
 
-def origin_of(folder: RunFolder, events: Events) -> Origin:
+def origin_of(folder: RunFolder, events: Events, horizon: int) -> Origin:
     """Find the furthest commit that training can go on from. Nothing is written."""
     passed = RunFolder(folder.path / PASSED)
-    old = _newest_usable(passed if passed.commit_files() else folder, events)
-    new = _newest_usable(restart_of(folder), events) if old.obstacle else Origin()
+    old = _newest_usable(passed if passed.commit_files() else folder, events, horizon)
+    new = _newest_usable(restart_of(folder), events, horizon) if old.obstacle else Origin()
     if new.commit is None or new.progress.age < old.progress.age:
         return old
-    return Origin(new.commit, old.missing, old.damaged, old.unsaved, is_in_restart=True)
+    return replace(old, commit=new.commit, is_in_restart=True)
 
 
 def restart_of(folder: RunFolder) -> RunFolder:
@@ -69,7 +74,10 @@ def prepare(folder: RunFolder, origin: Origin) -> tuple[RunFolder, Checkpoint | 
     """Return the folder that the attempt commits to, and the checkpoint that it goes on from."""
     restart, commit = restart_of(folder), origin.commit
     source = restart if origin.is_in_restart else folder
-    checkpoint = Checkpoint(commit.summary, source.tensors(commit)) if commit else None
+    source.settle_files()
+    checkpoint = source.checkpoint(commit) if commit else None
+    if commit and not checkpoint:
+        raise OSError(0, "it has changed while it was being read", str(source.path))
     if origin.is_in_restart:
         for file in restart.commit_files():
             if int(file.stem) > origin.progress.age:
@@ -94,6 +102,7 @@ def swap(folder: RunFolder) -> Path | None:
 
 def finish_swap(folder: RunFolder) -> Path | None:
     passed, kept = RunFolder(folder.path / PASSED), None
+    folder.settle_files()
     if (commit := passed.latest_commit()) is not None:
         kept = _retire(folder, passed, commit)
         passed.history(commit).copy_to(folder.history_file)
@@ -115,10 +124,11 @@ def _retire(old: RunFolder, new: RunFolder, commit: Commit) -> Path | None:
         old_history.seek(0)
         is_repeated = _repeats(new.history(commit), old_history)
     went_further = any(int(file.stem) > progress.age for file in old.commit_files())
-    if is_repeated and not went_further:
+    kept, is_needless = old.path / EARLIER / digest[:8], is_repeated and not went_further
+    _swap_files(old, new, commit, kept, is_needless=is_needless)
+    if is_needless:
         discard(old.checkpoints)
-        return None
-    kept = old.path / EARLIER / digest[:8]
+        return kept if (kept / FILES).exists() else None
     # The snapshots from before a checkpoint that the run fell back to belong to both records.
     snapshots = [
         file
@@ -131,30 +141,49 @@ def _retire(old: RunFolder, new: RunFolder, commit: Commit) -> Path | None:
     return kept if kept.exists() else None
 
 
+def _swap_files(
+    old: RunFolder, new: RunFolder, commit: Commit, kept: Path, *, is_needless: bool
+) -> None:
+    new.settle_files()
+    if commit.summary.written and not new.files.path.exists():
+        return  # that was done before a kill
+    written = next((one.summary.written for _, one, _ in old.commits() if one), {})
+    if not (is_needless and old.files.holds_only(written)):
+        for file in filter(Path.is_file, list(old.files.path.rglob("*"))):
+            move(file, kept / file.relative_to(old.path))
+    discard(old.files.path)
+    if new.files.path.exists():
+        move(new.files.path, old.files.path)
+
+
 def _repeats(new: StoredHistory, old: BinaryIO) -> bool:
     """Whether the old history has anything, and the new one begins with all of it."""
     agrees = all(block.startswith(old.read(len(block))) for block in new.blocks())
     return agrees and old.tell() > 0 and not old.read(1)
 
 
-def _newest_usable(folder: RunFolder, events: Events) -> Origin:
+def _newest_usable(folder: RunFolder, events: Events, horizon: int) -> Origin:
     missing: list[str] = []
     damaged: list[str] = []
-    found, unsaved = None, None
+    found, unsaved, outdated = None, None, None
     for file, commit, has_history in folder.commits():
         tensors = file.with_suffix(".safetensors")
         if commit is None or not has_history:
             damaged.append(folder.history_file.name if commit else file.name)
+        elif not commit.summary.holds_for(horizon):
+            outdated = f"it has read run.horizon, which was {commit.summary.horizon:,}"
         elif commit.summary.unsaved:
             unsaved = unsaved or commit.summary.unsaved
         elif not tensors.exists():
             missing.append(tensors.name)
         elif hashlib.sha256(folder.tensors(commit)).hexdigest() != commit.tensors_sha256:
             damaged.append(tensors.name)
+        elif name := folder.files.first_lacking(commit.summary.written):
+            outdated = outdated or f"its {FILES}/{name} is not as it was at its checkpoint"
         else:
             found = folder.watched(commit, events)
             break
-    return Origin(found, tuple(missing), tuple(dict.fromkeys(damaged)), unsaved)
+    return Origin(found, tuple(missing), tuple(dict.fromkeys(damaged)), unsaved, outdated)
 
 
 def discard(path: Path) -> None:

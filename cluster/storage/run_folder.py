@@ -18,6 +18,7 @@ from typing import Any
 from groksweep.cluster.storage.atomic import as_json, write_atomically, write_json
 from groksweep.cluster.storage.history_file import Prefix, StoredHistory
 from groksweep.cluster.storage.upgrades import without_old_events
+from groksweep.cluster.storage.written_files import FILES, WrittenFiles
 from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
 from groksweep.trainables.events import Events, Sighting
 from groksweep.trainables.progress import Progress, Unit
@@ -47,6 +48,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoints = path / "checkpoints"
+        self.files = WrittenFiles(path)
 
     @property
     def crash_file(self) -> Path:
@@ -105,6 +107,25 @@ class RunFolder:
     def tensors(self, commit: Commit) -> bytes:
         return self._current(self._commit_file(commit.age).with_suffix(".safetensors"))
 
+    def checkpoint(self, commit: Commit) -> Checkpoint | None:
+        """None unless its tensors and files are as they were committed."""
+        tensors, files = self.tensors(commit), {}
+        for name, digest in commit.summary.written.items():
+            for place in (WrittenFiles(self.path / PASSED), self.files):
+                if (content := place.read(name, digest)) is not None:
+                    files[name] = content
+                    break
+            else:
+                return None
+        is_whole = hashlib.sha256(tensors).hexdigest() == commit.tensors_sha256
+        return Checkpoint(commit.summary, tensors, files) if is_whole else None
+
+    def settle_files(self) -> None:
+        """Complete what a killed store had begun."""
+        if self.files.incoming.exists():
+            written = [commit.summary.written for _, commit, _ in self.commits() if commit]
+            self.files.settle(*[*written, {}, {}][:2])
+
     def weights(self, commit: Commit, step: int) -> bytes:
         """Return a snapshot, or at the commit's own step its tensors. Empty if there is none."""
         if step == commit.summary.progress.step:
@@ -125,7 +146,8 @@ class RunFolder:
         self.checkpoints.mkdir(parents=True, exist_ok=True)
         self.crash_file.unlink(missing_ok=True)
         for leftover in self.path.rglob(".*.partial"):
-            leftover.unlink()
+            if FILES not in leftover.relative_to(self.path).parts:
+                leftover.unlink()
         write_json(self.path / "settings.json", settings)
 
     def commit(
@@ -149,7 +171,12 @@ class RunFolder:
         commit = Commit(checkpoint.summary, prefix.extended(lines), tensors_sha256, seconds)
         file = self._commit_file(commit.age)
         write_atomically(file.with_suffix(".safetensors"), checkpoint.tensors)
+        written, before = commit.summary.written, previous.summary.written if previous else {}
+        if has_files := bool(checkpoint.files) or written != before:
+            self.files.stage(written, checkpoint.files)
         write_json(file, _with_checksum(commit))
+        if has_files:
+            self.files.settle(written, before)
         self._prune()
         return commit
 

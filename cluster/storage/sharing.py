@@ -175,8 +175,10 @@ def _is_as_recorded(donor: _Donor) -> bool:
 
 
 def _is_whole(donor: _Donor, commit: Commit, arm: ArmRecord) -> bool:
-    """An export has no weights, snapshots can be pruned, and κ may have been switched off."""
+    """An export has no weights, snapshots and files can be pruned, and κ can be switched off."""
     if not donor.folder.has_tensors(commit):
+        return False
+    if donor.folder.files.first_lacking(commit.summary.written):
         return False
     kept = {int(file.stem) for file in donor.folder.snapshot_files()} if arm.snapshots else set()
     has_had_kappa = "kappa" in next(donor.folder.history(commit).rows(), {})

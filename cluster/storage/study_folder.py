@@ -16,6 +16,7 @@ from groksweep.cluster.storage.record import FORMAT_VERSION, RunRecord, StudyRec
 from groksweep.cluster.storage.restart import Origin, finish_swap, origin_of
 from groksweep.cluster.storage.run_folder import PASSED, Commit, RunFolder
 from groksweep.cluster.storage.upgrades import upgraded_progress
+from groksweep.cluster.storage.written_files import INCOMING
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.events import Events
 from groksweep.trainables.progress import Outcome, Progress, outcome
@@ -123,8 +124,9 @@ class StudyFolder:
 
     def finish_swaps(self) -> None:
         """Complete what a killed store had begun."""
-        for passed in list(self.path.glob(f"runs/*/{PASSED}")):
-            finish_swap(RunFolder(passed.parent))
+        for name in (PASSED, INCOMING):
+            for unfinished in list(self.path.glob(f"runs/*/{name}")):
+                finish_swap(RunFolder(unfinished.parent))
 
     def live(self) -> "StudyFolder":
         """The same folder, for whoever has to see each write of the store's."""
@@ -139,7 +141,7 @@ class StudyFolder:
         return folder.latest_commit(), folder.crash_file.exists()
 
     def _origin(self, run: RunRecord, events: Events) -> Origin:
-        return origin_of(self.run_folder(run), events)
+        return origin_of(self.run_folder(run), events, run.stop.horizon)
 
 
 class FolderReading(StudyFolder):
@@ -237,6 +239,7 @@ def run_state(
 ) -> RunState:
     """The commit must be one that was watched for the record's events."""
     arm = record.arms[run.arm]
+    commit = commit if commit and commit.summary.holds_for(run.stop.horizon) else None
     start = _start(arm.unit, arm.events)
     progress = upgraded_progress(commit.summary.progress if commit else start, arm.steps_per_epoch)
     if commit and progress != commit.summary.progress:

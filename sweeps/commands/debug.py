@@ -11,6 +11,7 @@ from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.request import make_request
 from groksweep.sweeps.terminal.output import tell
 from groksweep.trainables.checkpoint import Trail
+from groksweep.trainables.custom.working_folder import in_the_users_folder
 from groksweep.trainables.own_loop.logged_names import unlogged
 from groksweep.trainables.own_loop.training import LoopRun
 from groksweep.trainables.progress import Row, outcome
@@ -37,8 +38,9 @@ def debug_run(study: str, arm: str | None, seed: int | None, options: Options) -
         return True
 
     lineage = request.lineages[arm]
-    run = train_through(lineage, record.seed, record.stop, device, _SECONDS_PER_LINE, goes_on)
-    summary = run.checkpoint()[0].summary
+    with in_the_users_folder():
+        run = train_through(lineage, record.seed, record.stop, device, _SECONDS_PER_LINE, goes_on)
+        summary = run.checkpoint()[0].summary
     ending = outcome(summary.progress, record.stop, crashed=False)
     at = f" at {run.progress.unit} {age:,}" if (age := run.progress.grok_epoch) else ""
     weights = f" weights_sha256 {summary.weights_sha256}" * bool(summary.weights_sha256)

@@ -12,6 +12,7 @@ import torch
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.dry_run import rehearse_follow_up
+from groksweep.cluster.machines.children import ending_children
 from groksweep.cluster.storage.record import ArmRecord, RunRecord
 from groksweep.sweeps.commands.loop_trial import check_loop, silently
 from groksweep.sweeps.commands.trial_process import Attempt, trying_on
@@ -42,7 +43,7 @@ def with_their_lines() -> Iterator[None]:
 
 
 def rehearse_what_is_missing(sweep: Sweep) -> None:
-    with trying_on(_trial_device(sweep)[0]) as attempt:
+    with ending_children(), trying_on(_trial_device(sweep)[0]) as attempt:
         _rehearse(sweep, attempt)
 
 

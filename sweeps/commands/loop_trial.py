@@ -8,6 +8,7 @@ import torch
 
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.execution.printed import caught
+from groksweep.cluster.machines.children import ending_children
 from groksweep.cluster.storage.record import RunRecord
 from groksweep.sweeps.terminal.output import tell
 from groksweep.trainables.errors import InputError
@@ -55,7 +56,7 @@ def silently() -> Iterator[None]:
     """A trial's output is dropped, so nobody would see a debugger's prompt."""
     hook, sys.breakpointhook = sys.breakpointhook, lambda *arguments, **keywords: None
     try:
-        with caught(lambda printed: None):
+        with caught(lambda printed: None), ending_children():
             yield
     finally:
         sys.breakpointhook = hook

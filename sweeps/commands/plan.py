@@ -121,7 +121,8 @@ def _restarts(missing: list[RunState], origins: Mapping[str, Origin]) -> Iterato
     by_cause = defaultdict(list)
     for state in missing:
         if (origin := origins[state.run.run_id]).obstacle:
-            by_cause[origin.unsaved, bool(origin.damaged), origin.commit is None].append(state)
+            cause = origin.outdated or origin.unsaved or bool(origin.damaged)
+            by_cause[cause, origin.commit is None].append(state)
     for first, *others in by_cause.values():
         origin = origins[first.run.run_id]
         how = f"trains again from {origin.progress.position}" if origin.commit else "starts again"

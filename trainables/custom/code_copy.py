@@ -7,12 +7,14 @@ import marshal
 import pickle
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import cloudpickle
 
-from groksweep.trainables.custom.user_code import Ownership
+from groksweep.trainables.custom import working_folder
+from groksweep.trainables.custom.user_code import Ownership, installed_in
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.numerics.random_streams import GLOBAL_GENERATORS
 
@@ -27,7 +29,8 @@ def pickled(value: object, parts: Iterable[object], what: str) -> bytes:
     buffer = io.BytesIO()
     pickler = _Pickler(buffer, Ownership(parts))
     try:
-        pickler.dump(value)
+        pickler.dump(_Call(_last, _Call(_add_paths, *_users_paths()), value))
+        pickler.dump(pickler.definitions)
     except Exception as error:
         raise InputError(
             f"{what} cannot be sent to the workers: {error}. "
@@ -41,9 +44,14 @@ def pickled(value: object, parts: Iterable[object], what: str) -> bytes:
 
 def fresh_copy(value: _T, parts: list[object]) -> _T:
     """Whatever the copy's code changes, the original's does not see."""
+    return fresh_copy_with_definitions(value, parts)[0]
+
+
+def fresh_copy_with_definitions(value: _T, parts: list[object]) -> tuple[_T, list[Any]]:
+    """Also return the copies of the user's classes and functions."""
     names = ", ".join(getattr(part, "__name__", type(part).__name__) for part in parts)
-    copy: _T = pickle.loads(pickled(value, parts, f"The code of {names}"))
-    return copy
+    unpickler = pickle.Unpickler(io.BytesIO(pickled(value, parts, f"The code of {names}")))
+    return unpickler.load(), unpickler.load()
 
 
 class _Call:
@@ -60,6 +68,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, ownership: Ownership) -> None:
         super().__init__(file)
         self.registered: list[ModuleType] = []
+        self.definitions: list[Any] = []
         self._ownership = ownership
         self._modules: dict[int, _Call] = {}
 
@@ -74,7 +83,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, ModuleType) and self._ownership.has_module(value):
             names = {k: v for k, v in vars(value).items() if not k.startswith("__")}
-            return _same, (self._module_of(vars(value)),), names
+            return _last, (self._module_of(vars(value)),), names
         if isinstance(value, ModuleType) and sys.modules.get(value.__name__) is value:
             return importlib.import_module, (value.__name__,)  # cloudpickle misses subclasses
         if isinstance(value, FunctionType | type):
@@ -84,6 +93,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             module = self._module_of(value.__globals__)
             self.globals_ref.setdefault(id(value.__globals__), _Call(vars, module))
         reduced = super().reducer_override(value)
+        if isinstance(value, FunctionType | type) and isinstance(reduced, tuple):
+            module = sys.modules.get(value.__module__)
+            if value.__module__ and (module is None or self._ownership.has_module(module)):
+                self.definitions.append(value)
         if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced[1]) > 5:
             # Without its tracking id, a class is not merged with a copy that the process has.
             return reduced[0], (*reduced[1][:-2], None, reduced[1][-1]), *reduced[2:]
@@ -118,5 +131,35 @@ def _global_generator(place: int) -> object:
     return GLOBAL_GENERATORS[place]
 
 
-def _same(value: object) -> object:
-    return value
+def _last(*values: object) -> object:
+    return values[-1]
+
+
+def _users_paths() -> tuple[list[str], list[str]]:
+    """Those of `sys.path` that a worker should search before its libraries, and after them.
+
+    Before them come only folders that pip has filled. A user's `tokenizers.py` would hide one.
+    """
+    first, last, is_past_the_libraries = [], [], False
+    for entry in sys.path:
+        path = Path(entry).absolute()
+        is_past_the_libraries |= path.name == "site-packages"
+        if not any(map(path.is_relative_to, (sys.prefix, sys.base_prefix))):
+            is_first = installed_in(Path(entry)) and not is_past_the_libraries
+            (first if is_first else last).append(str(path))
+    return first, last
+
+
+def _add_paths(first: list[str], last: list[str]) -> None:
+    """On a node that lacks one of them, the working folder may have it."""
+    folder, known = working_folder.current(), {str(Path(one).absolute()) for one in sys.path}
+
+    def missing(paths: list[str]) -> list[str]:
+        places = (
+            str(folder.mirror.place_of(Path(one))) if folder and not Path(one).exists() else one
+            for one in paths
+            if one not in known
+        )
+        return [place for place in places if place not in known]
+
+    sys.path[:] = [*missing(first), *sys.path, *missing(last)]

@@ -12,6 +12,7 @@ from pathlib import Path
 from threading import local
 from typing import Any
 
+from groksweep.trainables.custom import working_folder
 from groksweep.trainables.custom.user_code import is_users_file, users_lines
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/", "/System/", "/private/etc/")
@@ -27,6 +28,7 @@ class OwnFiles:
 
     def __init__(self, parts: Iterable[object]) -> None:
         self._folder = _folder_of(parts)
+        self.has_written = False
         self._digests: dict[str, str] = {}
         self._written: set[str] = set()
         self._opened: set[tuple[str, bool]] = set()
@@ -35,10 +37,6 @@ class OwnFiles:
     def read(self) -> dict[str, str]:
         """The digest of each when it was first read. One that the code also writes is output."""
         return {name: d for name, d in sorted(self._digests.items()) if name not in self._written}
-
-    @property
-    def has_written(self) -> bool:
-        return bool(self._written)
 
     def resume(self, read: Mapping[str, str]) -> None:
         self._digests |= read
@@ -56,10 +54,16 @@ class OwnFiles:
         """Count the files that these values name, if a library would read them unseen."""
         for value in values:
             if isinstance(value, str | Path) and str(value).endswith(_NATIVE_READERS):
-                self._note(str(value), is_written=False)
+                self._note(Path(value), is_written=False)
 
-    def _note(self, file: str, *, is_written: bool) -> None:
-        path = Path(os.path.normpath(self._folder / file))
+    def _note(self, file: Path, *, is_written: bool) -> None:
+        path = opened = Path(os.path.normpath(file.absolute()))
+        if (folder := working_folder.current()) and folder.mirror.has(opened):
+            # What is written there leaves the user's file as it is, and so an input.
+            self.has_written |= is_written
+            if is_written or (original := folder.mirror.original_of(opened)) is None:
+                return
+            path = original
         name = self._name_of(path)
         # Hidden folders hold the caches and credentials of libraries.
         is_a_cache = any(
@@ -72,8 +76,9 @@ class OwnFiles:
             return
         if is_written:
             self._written.add(name)
+            self.has_written = True
         elif name not in self._digests:
-            self._hash(name, path)
+            self._hash(name, opened)
 
     def _hash(self, name: str, path: Path) -> None:
         with suppress(OSError):
@@ -124,4 +129,4 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     if users_lines(traceback.walk_stack(sys._getframe())):
         files._opened.add(key)
         with noted_by(None):  # hashing opens it too
-            files._note(str(Path(os.fsdecode(file)).absolute()), is_written=key[1])
+            files._note(Path(os.fsdecode(file)), is_written=key[1])

@@ -15,6 +15,8 @@ from groksweep.trainables.custom.redaction import without_secrets
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.parts.part import is_built_in
 
+STUDY_MODULE = "groksweep_study_"
+"""Begins the name of the module that a study's file is run as."""
 _LENDERS = ("torch", "functools")
 """A loss may be one of theirs, or a `partial`."""
 
@@ -60,11 +62,11 @@ def is_users_file(module_name: str, file: str) -> bool:
     is_installed = "site-packages" in path.parts or path.suffix == ".so"
     if is_installed or any(map(path.is_relative_to, libraries)):
         return False
-    return not any(child.name in _installed_in(child.parent) for child in (path, *path.parents))
+    return not any(child.name in installed_in(child.parent) for child in (path, *path.parents))
 
 
 @cache
-def _installed_in(folder: Path) -> frozenset[str]:
+def installed_in(folder: Path) -> frozenset[str]:
     """What pip has put there, as with `--target`. An editable install's source has no RECORD."""
     records = folder.glob("*.dist-info/RECORD") if str(folder) in sys.path else ()
     lines = (line for record in records for line in record.read_text("utf-8").splitlines())

@@ -130,11 +130,11 @@ def _watch() -> None:
         _has_call.clear()
         if _call is None:
             _has_call.wait()
-        call, used = _call, time.process_time()
+        call, used = _call, _cpu_seconds()
         pause = call.patience / _POLLS_PER_PATIENCE if call else pause
         time.sleep(pause)
         if call is not None and call is _call:
-            is_idle = time.process_time() - used < _IDLE_SHARE * pause and not _has_busy_child()
+            is_idle = abs(_cpu_seconds() - used) < _IDLE_SHARE * pause
             with suppress(Exception):  # a listener that fails must not end the watch
                 _judge(call, is_idle)
 
@@ -168,8 +168,13 @@ def _judge(call: _Call, is_idle: bool) -> None:
         listeners.slow(f"{lines[0]} has not returned for {seconds:,.0f} s.")
 
 
-def _has_busy_child() -> bool:
-    """A program that the code waits for may be computing in its place."""
-    with suppress(ChildProcessError, AttributeError):  # none, or no `waitid` on this system
-        return os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None
-    return False
+def _cpu_seconds() -> float:
+    """With its children's: a program that the code waits for may be computing in its place."""
+    seconds = sum(os.times()[:4])
+    with suppress(ImportError):  # `make gpu-check` does without
+        import psutil
+
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                seconds += sum(child.cpu_times()[:4])
+    return seconds

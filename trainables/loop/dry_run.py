@@ -1,11 +1,13 @@
 """Try a user's own parts on a few examples, so that a mistake shows before anything is started."""
 
 import math
+from contextlib import nullcontext
 from itertools import count
 
 import torch
 
 from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.custom.working_folder import in_a_working_folder
 from groksweep.trainables.errors import InputError, located, unknown
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.numerics.determinism import repeatable
@@ -17,7 +19,7 @@ _TOKENS = 512
 
 def rehearse(settings: Settings, device: torch.device, mediator: str | None = None) -> Learner:
     """Take a step, an evaluation and the measures. Return the learner that took them."""
-    with repeatable(device):
+    with repeatable(device), in_a_working_folder() if settings.own_parts else nullcontext():
         train, val = (part.to(device) for part in settings.data_of(0))
         rows = settings.task._examples_in(_TOKENS)
         part_size = settings.micro_batch_size or settings.batch_size

@@ -3,7 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,8 +13,10 @@ from torch import Tensor
 from groksweep.trainables.config.measures import measured
 from groksweep.trainables.config.names import name_of
 from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.custom import working_folder
 from groksweep.trainables.custom.own_files import OwnFiles
 from groksweep.trainables.custom.own_state import OwnState, has_own_state
+from groksweep.trainables.custom.script import Script
 from groksweep.trainables.custom.user_code import Ownership
 from groksweep.trainables.custom.watchdog import watched
 from groksweep.trainables.errors import InputError
@@ -49,7 +52,8 @@ class Learner:
 
     def __init__(self, settings: Settings, seed: int, device: torch.device) -> None:
         self.files = OwnFiles(settings.own_parts)
-        self.settings = settings = settings.with_fresh_code()
+        self._script = Script(settings, settings.own_parts)
+        self.settings = settings = self._script.value
         self.seed = seed
         self.steps = 0
         self.began_at = 0
@@ -262,7 +266,8 @@ class Learner:
         state = OwnState(
             [*roots.items(), *named], Ownership(parts), self.parameters.device, weights
         )
-        self.files.note_named(state.values())
+        with self._in_a_working_folder():
+            self.files.note_named(state.values())
         return state
 
     @contextmanager
@@ -271,8 +276,18 @@ class Learner:
             yield
             return
         seed_global_generators(stream_seed(self.seed, stream, self.steps + ahead))
-        with watched(), self.files.noting():
+        with self._in_a_working_folder(), self._script.running(), watched(), self.files.noting():
             yield
+
+    def _in_a_working_folder(self) -> AbstractContextManager[None]:
+        return nullcontext() if working_folder.is_settled() else self._throwaway.entered()
+
+    @cached_property
+    def _throwaway(self) -> working_folder.WorkingFolder:
+        """For a learner that is only a trial. Several may share one."""
+        folder = working_folder.WorkingFolder()
+        folder.give_back()
+        return folder
 
     def _has_diverged(self) -> bool:
         return not self.parameters.square().sum().isfinite()

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
 from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.custom import working_folder
 from groksweep.trainables.custom.own_state import has_own_state
 from groksweep.trainables.errors import CannotResumeError
 from groksweep.trainables.loop.dry_run import rehearse
@@ -74,6 +75,8 @@ class Run:
                         self._refuse_incomplete_checkpoint()
                     self.learner.load(saved)
                 self.learner.files.resume(resume.summary.files)
+                if folder := working_folder.current():
+                    folder.restore()
                 self.objectives = list(saved.get(_OBJECTIVES, ()))
                 # Format 1 counted only epochs.
                 self.progress = replace(resume.summary.progress, step=self.learner.steps)

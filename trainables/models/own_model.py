@@ -2,9 +2,12 @@
 
 import copy
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +15,8 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from groksweep.trainables.errors import InputError, due_to, located
+from groksweep.trainables.custom.working_folder import in_a_working_folder
+from groksweep.trainables.errors import InputError, LastingError, due_to, located
 from groksweep.trainables.numerics.products import fastest_products
 from groksweep.trainables.numerics.random_streams import globally_seeded, stream_seed
 from groksweep.trainables.parts.interfaces import (
@@ -66,7 +70,7 @@ class Model(Architecture):
 
     def network(self, task: Dataset, seed: int, device: torch.device) -> Network:
         assert isinstance(task, Task)
-        with globally_seeded(stream_seed(seed, "init")):
+        with in_a_working_folder(), globally_seeded(stream_seed(seed, "init")):
             module = self.build(task)
         if not isinstance(module, nn.Module):
             raise InputError(f"{located(self.build)} must return an nn.Module, not {module!r}.")
@@ -74,22 +78,27 @@ class Model(Architecture):
 
 
 class _ModuleNetwork(Network):
-    """The module lends its forward pass and keeps its buffers. Its parameters are passed in."""
+    """A run calls its module as a script would, after copying the weights into its parameters.
+
+    Only a pack puts other tensors in the parameters' places, which not every module survives. So a
+    pack's trial compares that with this.
+    """
 
     def __init__(self, model: Model, module: nn.Module) -> None:
         self._model, self._module = model, module
-        self._initial = _trained(module)
+        self._parameters = _trained(module)
         self._untrained_of_runs: Weights | None = None
-        if any(map(nn.parameter.is_lazy, self._initial.values())):
+        if any(map(nn.parameter.is_lazy, self._parameters.values())):
             raise InputError(f"{located(model.build)} has lazy layers. Give them their sizes.")
-        dtypes = {parameter.dtype for parameter in self._initial.values()}
+        dtypes = {parameter.dtype for parameter in self._parameters.values()}
         if dtypes not in ({torch.float32}, {torch.float64}):
             raise InputError(
                 f"{located(model.build)} must give parameters to train, all float32 or all "
                 f"float64, and gives {', '.join(map(str, dtypes)) or 'none'}."
             )
+        _refuse_shared_memory(model, self._parameters)
         self._matrices = model.matrices(module)
-        possible = [name for name, parameter in self._initial.items() if parameter.dim() == 2]
+        possible = [name for name, parameter in self._parameters.items() if parameter.dim() == 2]
         is_sound = self._matrices.keys() <= {*possible} and {*self._matrices.values()} <= {*GROUPS}
         if not is_sound:
             raise InputError(
@@ -99,30 +108,38 @@ class _ModuleNetwork(Network):
             )
 
     @property
+    def numerics_version(self) -> int:
+        return 2
+
+    @property
     def dtype(self) -> torch.dtype:
-        return next(iter(self._initial.values())).dtype
+        return next(iter(self._parameters.values())).dtype
 
     @property
     def module(self) -> nn.Module:
         return self._module
 
     def shapes(self, vocabulary: int) -> dict[str, tuple[int, ...]]:
-        return {name: tuple(parameter.shape) for name, parameter in self._initial.items()}
+        return {name: tuple(parameter.shape) for name, parameter in self._parameters.items()}
 
     def matrices(self) -> dict[str, Group]:
         return self._matrices
 
     def initial_weights(self, vocabulary: int, seed: int) -> dict[str, Tensor]:
-        return {name: parameter.detach() for name, parameter in self._initial.items()}
+        return {name: one.detach().clone() for name, one in self._parameters.items()}
 
     def outputs(self, weights: Weights, inputs: Tensor, perturb: Perturb = unchanged) -> Tensor:
-        parameters = {name: weights[name] for name in self._initial}
         if (untrained := self._untrained_of_runs) is not None:
+            parameters = {name: weights[name] for name in self._parameters}
             with _plain_attention():
-                outputs: Tensor = torch.vmap(self._call)({**parameters, **untrained}, inputs)
+                outputs: Tensor = torch.vmap(self._call_with)({**parameters, **untrained}, inputs)
             return outputs
+        self._copy_in(weights)
         with fastest_products():
-            return self._call(parameters, inputs)
+            outputs = self._checked(self._module(inputs), inputs)
+        for name, parameter in self._parameters.items():
+            weights[name].data.copy_(parameter.data)  # a layer may have clipped its own
+        return outputs
 
     def of_runs(self, untrained: Weights) -> Network:
         network = copy.copy(self)
@@ -138,7 +155,12 @@ class _ModuleNetwork(Network):
     ) -> Tensor:
         self._module.train()
         with due_to(self._model.build):
-            return super().loss(weights, batch, perturb, scoring)
+            loss = super().loss(weights, batch, perturb, scoring)
+        if self._untrained_of_runs is not None:
+            return loss
+        trained = (weights[name] for name in self._parameters)
+        linked: Tensor = _Link.apply(loss.detach(), partial(self._gradients, loss), *trained)
+        return linked
 
     def scores(self, weights: Weights, examples: Examples, scoring: Scoring = USUAL) -> Tensor:
         self._module.eval()
@@ -153,10 +175,40 @@ class _ModuleNetwork(Network):
         _assign(self._module, state)
 
     def as_module(self, weights: Weights) -> nn.Module:
-        return _assign(copy.deepcopy(self._module), weights).eval()
+        self._copy_in(weights)  # for whatever views of its parameters the module holds
+        # torch does not copy a tensor that has a graph, as `weight_norm` leaves one.
+        held = (value for layer in self._module.modules() for value in vars(layer).values())
+        computed = (one for one in held if isinstance(one, Tensor) and not one.is_leaf)
+        copied = copy.deepcopy(self._module, {id(one): one.detach().clone() for one in computed})
+        return _assign(copied, weights).eval()
 
-    def _call(self, parameters: dict[str, Tensor], inputs: Tensor) -> Tensor:
-        outputs = functional_call(self._module, parameters, (inputs,))
+    @torch.no_grad()
+    def _copy_in(self, weights: Weights) -> None:
+        for name, parameter in self._parameters.items():
+            parameter.copy_(weights[name])
+
+    def _gradients(self, loss: Tensor, scale: Tensor) -> list[Tensor | None]:
+        """Take them off the parameters after a plain backward pass, which runs their hooks."""
+        with due_to(self._model.build):
+            loss.backward(scale)
+        for name, parameter in self._module.named_parameters():
+            if parameter.grad is not None and parameter is not self._parameters.get(name):
+                raise LastingError(
+                    f"{located(self._model.build)} gives a module that makes, replaces or "
+                    f"unfreezes its parameter {name} while it runs. The parameters to train are "
+                    "fixed once it is built: make it there, and use .detach() to hold it still."
+                )
+        gradients = [parameter.grad for parameter in self._parameters.values()]
+        for parameter in self._parameters.values():
+            parameter.grad = None
+        return [None if gradient is None else gradient.to_dense() for gradient in gradients]
+
+    def _call_with(self, parameters: dict[str, Tensor], inputs: Tensor) -> Tensor:
+        # With cuDNN, a recurrent layer points the tensors that it is given at a buffer of its own.
+        views = {name: tensor.view_as(tensor) for name, tensor in parameters.items()}
+        return self._checked(functional_call(self._module, views, (inputs,)), inputs)
+
+    def _checked(self, outputs: object, inputs: Tensor) -> Tensor:
         if not isinstance(outputs, Tensor) or outputs.shape[:1] != inputs.shape[:1]:
             found = (
                 f"shape {tuple(outputs.shape)}" if isinstance(outputs, Tensor) else type(outputs)
@@ -166,6 +218,41 @@ class _ModuleNetwork(Network):
                 f"{len(inputs)} examples. It must return their outputs: ({len(inputs)}, ...)."
             )
         return outputs
+
+
+class _Link(torch.autograd.Function):
+    """Gives the weights the gradients that their copies get."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, loss: Tensor, gradients: Callable[[Tensor], object], *weights: Tensor
+    ) -> Tensor:
+        ctx.gradients = gradients
+        return loss.clone()
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *ctx.gradients(scale)
+
+
+def _refuse_shared_memory(model: Model, parameters: Mapping[str, Tensor]) -> None:
+    """Plain torch would add both updates to that memory, and our two weights would part."""
+    by_storage: defaultdict[int, list[str]] = defaultdict(list)
+    for name, parameter in parameters.items():
+        by_storage[parameter.untyped_storage().data_ptr()].append(name)
+    for names in (names for names in by_storage.values() if len(names) > 1):
+        one = parameters[names[0]]
+        users = torch.full((one.untyped_storage().nbytes() // one.element_size(),), -1)
+        for number, name in enumerate(names):
+            one = parameters[name]
+            own = users.as_strided(one.shape, one.stride(), one.storage_offset())
+            if own.numel() and (earlier := int(own.max())) >= 0:
+                raise InputError(
+                    f"{located(model.build)} gives a module whose parameters {names[earlier]} and "
+                    f"{name} share their memory. To tie them, use the one parameter in both "
+                    "places, as in F.linear(x, self.encoder.weight.T). Or else .clone() one."
+                )
+            own.fill_(number)
 
 
 @contextmanager

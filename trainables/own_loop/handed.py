@@ -1,10 +1,14 @@
 """What a loop hands to `run.steps`, and the weights and κ of its `model`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import chain
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
+from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from groksweep.trainables.errors import LastingError
 from groksweep.trainables.models.own_model import usual_matrices
@@ -48,19 +52,42 @@ def kappa_of(model: Model) -> dict[str, float]:
     return measure_kappa(weights_of(model), {"weight": "mlp"}) if is_matrix else {}
 
 
-def finite_parameters(handed: Mapping[str, Any]) -> list[torch.Tensor]:
-    """Those by which a divergence shows: the model's, or else any module's. A mask may be −∞."""
-    model = handed.get("model")
-    modules = [
-        one
-        for one in ([model] if model is not None else handed.values())
-        if isinstance(one, nn.Module)
-    ]
-    parameters = (
-        [model]
-        if isinstance(model, torch.Tensor)
-        else [p for one in modules for p in one.parameters()]
-    )
+class Parameters:
+    """Those by which a divergence shows: the model's, and those of each optimizer that steps.
+
+    One that is not finite from the start, as a mask of −∞ is, does not count.
+    """
+
+    def __init__(self) -> None:
+        self._handed: list[torch.Tensor] = []
+        self._stepped: WeakKeyDictionary[Optimizer, list[torch.Tensor]] = WeakKeyDictionary()
+
+    def add_handed(self, handed: Mapping[str, Any]) -> None:
+        """Without a `model`, any module counts."""
+        model = handed.get("model")
+        holders = handed.values() if model is None else [model]
+        modules = (one for one in holders if isinstance(one, nn.Module))
+        found = [parameter for module in modules for parameter in module.parameters()]
+        self._handed = _finite([model] if isinstance(model, torch.Tensor) else found)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """In here optimizers are found as they step, whether or not they were handed over."""
+
+        def note(optimizer: Optimizer, *arguments: object) -> None:
+            if optimizer not in self._stepped:
+                groups = optimizer.param_groups
+                self._stepped[optimizer] = _finite(one for g in groups for one in g["params"])
+
+        with register_optimizer_step_pre_hook(note):
+            yield
+
+    def are_finite(self) -> bool:
+        distinct = {id(one): one for one in chain(self._handed, *self._stepped.values())}
+        return all(one.isfinite().all() for one in distinct.values())
+
+
+def _finite(parameters: Iterable[torch.Tensor]) -> list[torch.Tensor]:
     return [one for one in parameters if not nn.parameter.is_lazy(one) and one.isfinite().all()]
 
 

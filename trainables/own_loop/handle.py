@@ -17,6 +17,8 @@ class Leave(BaseException):
 class Keeper(Protocol):
     """Whoever called the function."""
 
+    def read_horizon(self) -> int: ...
+
     def hand_over(self, state: dict[str, Any]) -> None: ...
 
     def next_step(self, caller: FrameType, *, is_direct: bool) -> int | None: ...
@@ -38,6 +40,14 @@ class Run:
         self.seed = seed
         self.device = device
         self._keeper = keeper
+
+    @property
+    def horizon(self) -> int:
+        """The study's, in steps, as a schedule needs it. A run that has read it is not extended.
+
+        With another horizon, it starts again.
+        """
+        return self._keeper.read_horizon()
 
     def steps(self, **state: Any) -> Iterator[int]:
         """Count 1, 2, ... to the horizon or the study's events, or go on from a checkpoint.

@@ -20,7 +20,9 @@ from groksweep.trainables.config.run_settings import (
     run_id_of,
 )
 from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.custom.script import Script, leaving_no_trace
 from groksweep.trainables.custom.watchdog import watched
+from groksweep.trainables.custom.working_folder import throwaway
 from groksweep.trainables.errors import InputError, located, unknown
 from groksweep.trainables.events import Event
 from groksweep.trainables.kinds import LOOP, Kind
@@ -51,6 +53,8 @@ class LoopSettings(Checked, RunSettings):
     """torch's. A script may set them at its top, which no worker runs."""
     _events: tuple[tuple[str, Event], ...] = ()
     _has_kappa: bool = True
+    _horizon: int = 1
+    """For a call that only builds the model. A run has its own."""
 
     evaluate_every: ClassVar[int] = 1
 
@@ -84,7 +88,7 @@ class LoopSettings(Checked, RunSettings):
 
     @property
     def numerics_version(self) -> int:
-        return 1
+        return 2
 
     @property
     def runs_per_gpu(self) -> int:
@@ -146,10 +150,13 @@ class LoopSettings(Checked, RunSettings):
 
     def handed_over(self, seed: int) -> dict[str, Any]:
         """Run the function on the CPU as far as `run.steps`, and return what it hands to that."""
-        opening = _Opening()
-        with suppress(Leave):
-            self.with_fresh_code().call(Run(seed, torch.device("cpu"), opening))
+        opening, script = _Opening(self._horizon), Script(self, self.own_parts)
+        with throwaway(), script.running(), suppress(Leave):
+            script.value.call(Run(seed, torch.device("cpu"), opening))
         return opening.handed
+
+    def to_horizon(self, horizon: int) -> Self:
+        return self._with(_horizon=horizon)
 
     @cached_property
     def _keywords(self) -> Keywords:
@@ -168,6 +175,7 @@ class LoopSettings(Checked, RunSettings):
         if device.type == "cuda":
             torch.cuda.init()  # or else it would not be seeded
         with (
+            leaving_no_trace(),
             switched_to(self.switches),
             repeatable(device, self.threads, flushes=False),
             torch.enable_grad(),
@@ -176,9 +184,12 @@ class LoopSettings(Checked, RunSettings):
 
 
 class _Opening:
-    def __init__(self) -> None:
+    def __init__(self, horizon: int) -> None:
         self.handed: dict[str, Any] = {}
-        self._logs = 0
+        self._horizon, self._logs = horizon, 0
+
+    def read_horizon(self) -> int:
+        return self._horizon
 
     def hand_over(self, state: dict[str, Any]) -> None:
         check_handed(state)

@@ -16,7 +16,9 @@ from torch import Tensor
 
 from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
 from groksweep.trainables.config.measures import MAX_VALUES
+from groksweep.trainables.custom import working_folder
 from groksweep.trainables.custom.own_files import OwnFiles, noted_by
+from groksweep.trainables.custom.script import Script
 from groksweep.trainables.custom.user_code import described
 from groksweep.trainables.custom.watchdog import note_sign_of_life, unwatched
 from groksweep.trainables.errors import AfterTheLoopError, CannotResumeError, LastingError, located
@@ -54,7 +56,10 @@ class LoopRun:
         parent: LoopSettings | None = None,
     ) -> None:
         """With a `parent`, the checkpoint is one that those settings have made."""
-        self._parents_build = LoopRun(parent, seed, device=device)._built() if parent else None
+        self._parent = parent
+        self._parents_build: LoopState | None = None
+        self._parents_files: dict[str, bytes] = {}
+        self._horizon_read = resume.summary.horizon if resume else None
         self.settings, self.seed, self.device = settings, seed, usable(device)
         start = resume.summary.progress if resume else Progress.of("step", settings.events)
         self._history = History(start)
@@ -68,7 +73,7 @@ class LoopRun:
         self._handle = Run(seed, self.device, self)
         self._handed: dict[str, Any] | None = None
         self._model: handed.Model = None
-        self._parameters: list[Tensor] = []
+        self._parameters = handed.Parameters()
         self._state: LoopState | None = None
         self._step = 0
         """That of `_row`, which is open until the next step begins."""
@@ -97,22 +102,20 @@ class LoopRun:
         self._finishes = finishes
         self._stop, self._seconds, self._goes_on = stop, seconds, goes_on
         self._pause_at = time.monotonic() + seconds
-        self._code = self.settings.with_fresh_code()
-        function = inspect.unwrap(getattr(self._code.train, "func", self._code.train))
-        self._made_earlier = list(getattr(function, "__globals__", {}).values())
-        is_resumed = self._resume is not None
-        try:
-            with suppress(Leave), self._files.noting():
-                self._code.call(self._handle)
-        except Exception as error:
-            if is_resumed and isinstance(error, NameError):
-                cause = f"a variable that one step leaves to a later one ({described(error)})"
-                raise CannotResumeError(cause) from error
-            if self._last is not None:
-                raise AfterTheLoopError(described(error)) from error
-            raise
-        if self._fault:
-            raise self._fault
+        with working_folder.in_a_working_folder():
+            if self._parent:
+                self._build_the_parent(self._parent)
+            if folder := working_folder.current():
+                folder.restore()
+            try:
+                self._call()
+            except Exception:
+                # Its set-up may not expect its own files, as `mkdir` does not.
+                if not (self._resume and folder and folder.withhold()):
+                    raise
+                self._handed, self._state, self._step, self._row = None, None, 0, {}
+                self._has_left, self._fault, self._is_past_the_loop = False, None, False
+                self._call()
         if self._last is None and not self._has_left:
             self._after_an_early_return()
 
@@ -124,6 +127,10 @@ class LoopRun:
         return replace(checkpoint, summary=summary), trail
 
     # What follows is called by the function, through its `run`.
+
+    def read_horizon(self) -> int:
+        self._horizon_read = self._stop.horizon
+        return self._horizon_read
 
     def hand_over(self, state: dict[str, Any]) -> None:
         if self._handed is not None:
@@ -186,16 +193,41 @@ class LoopRun:
             )
         self._row |= row
 
-    def _built(self) -> LoopState | None:
-        """Call the function only until its loop begins."""
-        self._only_builds = True
-        self.train_to(Stop(1), 0, lambda: False)
-        return self._state
+    def _call(self) -> None:
+        script = Script(self.settings, self.settings.own_parts)
+        self._code, is_resumed = script.value, self._resume is not None
+        function = inspect.unwrap(getattr(self._code.train, "func", self._code.train))
+        self._made_earlier = list(getattr(function, "__globals__", {}).values())
+        try:
+            with (
+                suppress(Leave),
+                script.running(),
+                self._parameters.watching(),
+                self._files.noting(),
+            ):
+                self._code.call(self._handle)
+        except Exception as error:
+            if is_resumed and isinstance(error, NameError):
+                cause = f"a variable that one step leaves to a later one ({described(error)})"
+                raise CannotResumeError(cause) from error
+            if self._last is not None:
+                raise AfterTheLoopError(described(error)) from error
+            raise
+        if self._fault:
+            raise self._fault
+
+    def _build_the_parent(self, settings: LoopSettings) -> None:
+        """Call its function only until the loop begins."""
+        parent = LoopRun(settings, self.seed, device=self.device)
+        parent._only_builds = True
+        with working_folder.throwaway() as folder:
+            parent.train_to(self._stop, 0, lambda: False)
+            self._parents_build, self._parents_files = parent._state, folder.collect()[1]
 
     def _begin(self, caller: FrameType) -> None:
         assert self._handed is not None
         self.first_draws = GlobalGenerators.now(self.device).tensors()
-        self._parameters = handed.finite_parameters(self._handed)
+        self._parameters.add_handed(self._handed)
         with unwatched():
             self._state = LoopState(
                 self._code.train,
@@ -216,6 +248,8 @@ class LoopRun:
                 self._restore(self._state, saved, self._resume.summary)
             except Exception as error:
                 self._leave(error)
+            if folder := working_folder.current():
+                folder.restore(self._parents_files)  # the set-up may have begun a log anew
         states = {k.removeprefix(_RANDOM): v for k, v in saved.items() if k.startswith(_RANDOM)}
         GlobalGenerators.of(states).restore(self.device)
         self._files.resume(self._resume.summary.files)
@@ -227,9 +261,10 @@ class LoopRun:
             state.objects.load(saved)
             return
         state.objects.take_over(self._parents_build.objects, saved)
-        self._parents_build, weights = None, handed.weights_of(self._model)
+        weights = handed.weights_of(self._model)
         if weights and weights_sha256(weights) != summary.weights_sha256:
             raise CannotResumeError("the fork's settings build another model")
+        self._parents_build = None
 
     def _count(self, given: Any, row: Row) -> None:
         """Find the step of a function that only logs, and close the row before it."""
@@ -282,7 +317,7 @@ class LoopRun:
             row |= handed.kappa_of(model)
         if step >= self._looks_at:
             self._looks_at = self._next_look()
-        if has_broken_off or not all(one.isfinite().all() for one in self._parameters):
+        if has_broken_off or not self._parameters.are_finite():
             row[DIVERGED] = 1
 
     def _next_look(self) -> int:
@@ -342,6 +377,7 @@ class LoopRun:
             conditions=conditions(self.device),
             unsaved=unsaved,
             files=self._files.read,
+            horizon=self._horizon_read,
         )
         return Checkpoint(summary, serialized(state))
 

@@ -35,7 +35,7 @@ def follow_up(results, limit=None, **options):
     with open_store(results, STUDY, **options) as (store, folder, _):
         (one,) = due(folder)
         parts = pickle.dumps((SIZES, snapshot_maker(SETTINGS)))
-        subject = Subject(parts, 0, one.state.commit.summary)
+        subject = Subject(parts, 0, one.state.commit.summary, None, None)
         reference, description = build_reference(subject, store.weights(one.state, one.steps[-1:]))
         store.start_follow_up(one, description)
         steps = one.missing_steps()[:limit]

@@ -88,7 +88,7 @@ def test_the_old_record_is_read_until_the_new_one_has_passed_it(tmp_path):
         assert read(folder) == before
         assert files.items() <= stored(path).items()
         assert (
-            origin_of(folder.run_folder(record.runs[0]), record.any_arm.events).progress.epoch
+            origin_of(folder.run_folder(record.runs[0]), record.any_arm.events, 9).progress.epoch
             == epochs
         )
     train(folder.results, STUDY, **LONGER)

@@ -29,7 +29,7 @@ def write(path, steps):
 
 
 def finish(folder, steps):
-    origin = origin_of(folder, TINY.events)
+    origin = origin_of(folder, TINY.events, 9)
     folder.start({})
     target, checkpoint = prepare(folder, origin)
     commit, done = origin.commit, origin.progress.epoch

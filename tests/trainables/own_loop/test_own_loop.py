@@ -258,3 +258,19 @@ def test_a_base_cannot_set_what_the_loop_would_never_see():
     assert LoopSettings.of(typed, Settings(snapshot_every=5)).snapshots.every == 5
     with pytest.raises(InputError, match="sets lr"):
         LoopSettings.of(typed, Settings(lr=0.5))
+
+
+@pytest.mark.parametrize("hands_over", ["the optimizer", "nothing", "no steps"])
+def test_a_run_has_diverged_once_its_optimizers_parameters_are_not_finite(hands_over):
+    def train(run):
+        weight, mask = torch.randn(4, requires_grad=True), torch.full((2,), -math.inf)
+        optimizer = torch.optim.SGD([weight, mask], lr=0.01)
+        handed = {"optimizer": optimizer} if hands_over == "the optimizer" else {}
+        for step in range(1, 31) if hands_over == "no steps" else run.steps(**handed):
+            optimizer.zero_grad()
+            (loss := 1 + weight.square().sum() * (math.nan if step > 12 else 1)).backward()
+            optimizer.step()
+            run.log(val_loss=loss)
+
+    ending, _, summary = finished(train, 30)
+    assert (ending, summary.progress.diverged_at) == (Outcome.DIVERGED, 13)
