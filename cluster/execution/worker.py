@@ -201,7 +201,7 @@ class Worker:
             return None
         sharers = self._terms.pack_width if assignment.recipe.pack_key else 1
         source = Source(assignment.listing, partial(self._line.ask, "listed_file"), sharers)
-        return WorkingFolder(source, assignment.checkpoint and assignment.checkpoint.files)
+        return WorkingFolder(source, assignment.checkpoint.files if assignment.checkpoint else None)
 
     @property
     def _mark(self) -> str | None:

@@ -94,8 +94,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.globals_ref.setdefault(id(value.__globals__), _Call(vars, module))
         reduced = super().reducer_override(value)
         if isinstance(value, FunctionType | type) and isinstance(reduced, tuple):
-            module = sys.modules.get(value.__module__)
-            if value.__module__ and (module is None or self._ownership.has_module(module)):
+            home = sys.modules.get(value.__module__)
+            if value.__module__ and (home is None or self._ownership.has_module(home)):
                 self.definitions.append(value)
         if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced[1]) > 5:
             # Without its tracking id, a class is not merged with a copy that the process has.
@@ -140,7 +140,9 @@ def _users_paths() -> tuple[list[str], list[str]]:
 
     Before them come only folders that pip has filled. A user's `tokenizers.py` would hide one.
     """
-    first, last, is_past_the_libraries = [], [], False
+    first: list[str] = []
+    last: list[str] = []
+    is_past_the_libraries = False
     for entry in sys.path:
         path = Path(entry).absolute()
         is_past_the_libraries |= path.name == "site-packages"

@@ -30,6 +30,8 @@ _spare: list[Mirror] = []
 class WorkingFolder:
     """Files are named by their path from it. An empty folder's name ends in a slash."""
 
+    mirror: Mirror
+
     def __init__(
         self, source: Source | None = None, files: Mapping[str, bytes] | None = None
     ) -> None:
