@@ -170,11 +170,11 @@ def _judge(call: _Call, is_idle: bool) -> None:
 
 def _cpu_seconds() -> float:
     """With its children's: a program that the code waits for may be computing in its place."""
-    seconds = sum(os.times()[:4])
+    of_children = sum(os.times()[2:4])
     with suppress(ImportError):  # `make gpu-check` does without
         import psutil
 
         for child in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
-                seconds += sum(child.cpu_times()[:4])
-    return seconds
+                of_children += sum(child.cpu_times()[:4])
+    return of_children + time.process_time() - time.thread_time()  # less the watchdog's own

@@ -103,9 +103,10 @@ class LoopRun:
         self._stop, self._seconds, self._goes_on = stop, seconds, goes_on
         self._pause_at = time.monotonic() + seconds
         with working_folder.in_a_working_folder():
+            folder = working_folder.current()
             if self._parent:
                 self._build_the_parent(self._parent)
-            if folder := working_folder.current():
+            elif folder:
                 folder.restore()
             try:
                 self._call()

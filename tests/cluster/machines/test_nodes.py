@@ -6,6 +6,7 @@ import json
 import shutil
 import sys
 from collections import Counter
+from contextlib import chdir
 from unittest import mock
 
 import pytest
@@ -60,11 +61,17 @@ from torch import nn
 from groksweep import *
 
 {function}
+
+def noted(run, **settings):
+    with open("notes.txt", "a") as notes:
+        notes.write(" and " + open("data/word.txt").read())
+    descent(run, **settings)
+
 AT = Fork("parent", step=3)
 FORKS = Arm("same", fork=AT), Arm("fork", fork=AT, lr=0.2, decay=0)
 STUDY = Study(
     name="loop",
-    train=descent,
+    train=noted,
     arms=[Arm("parent"), *FORKS, Arm("alone", switch_at=4)],
     seeds=[0],
     horizon=Steps(10),
@@ -140,9 +147,14 @@ class TestAHeadAndWorkers:
     def test_an_own_loop_and_its_forks_give_what_they_give_at_home(self, cluster, tmp_path):
         project = users_folder(cluster.home / "loop")
         (project / "loop.py").write_text(LOOP_FILE.format(function=inspect.getsource(descent)))
+        (project / "notes.txt").write_text("mine")
+        (project / "data").mkdir()
+        (project / "data/word.txt").write_text("theirs")
         finished(cluster.command("run", "loop.py", cwd=project))
+        kept = [file.read_text() for file in project.glob("results/loop/runs/*/files/notes.txt")]
+        assert (kept, (project / "notes.txt").read_text()) == (["mine and theirs"] * 4, "mine")
         found = contents(StudyFolder(project / "results", "loop"))
-        with mock.patch.object(sys, "path", list(sys.path)):
+        with mock.patch.object(sys, "path", list(sys.path)), chdir(project):
             assert found == contents(swept(tmp_path, str(project / "loop.py")).folder)
         weights = {name.removesuffix(" seed 0"): one[1] for name, one in found.items()}
         assert weights["same"] == weights["parent"] != weights["fork"] == weights["alone"]

@@ -1,5 +1,7 @@
 """Ordinary own parts are read as they are meant."""
 
+import subprocess
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, make_dataclass, replace
@@ -226,3 +228,14 @@ def test_code_that_exits_or_never_returns_fails_with_its_line(how, monkeypatch):
     assert described(failure.value).startswith("test_own_readings.py, line ")
     assert isinstance(failure.value, watchdog.StuckError) == (how != "exit")
     assert told or how == "exit"
+
+
+def test_a_hang_is_found_beside_an_idle_child_and_a_busy_child_counts_as_work(monkeypatch):
+    monkeypatch.setenv(watchdog.PATIENCE, "1")
+    busy = "import time\nwhile time.process_time() < 1.5: pass"
+    with watchdog.watched():
+        subprocess.run([sys.executable, "-c", busy], check=True)
+    with subprocess.Popen(["sleep", "30"]) as idle:
+        with pytest.raises(watchdog.StuckError), watchdog.watched():
+            idle.wait()
+        idle.kill()
