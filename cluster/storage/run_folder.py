@@ -76,7 +76,7 @@ class RunFolder:
         """Newest first: the file, its commit unless damaged, and whether its history is whole."""
         for file in self.commit_files():
             commit = _parse_commit(_read(file))
-            history = commit and StoredHistory((self.history_file,), commit.history)
+            history = StoredHistory((self.history_file,), commit.history) if commit else None
             yield file, commit, history is not None and history.is_whole()
 
     def commit_at(self, age: int) -> Commit | None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 from groksweep.analysis.inference.welch import Sample, welch
@@ -197,3 +198,12 @@ def test_it_says_what_was_reduced_and_whether_it_overfit(undrawn):
 
 def test_a_users_study_is_not_compared_with_the_paper(undrawn):
     assert "paper" not in json.dumps(report(study(FINALS, analyses=())))
+
+
+def test_a_median_is_drawn_only_where_no_run_is_thinned_away():
+    results = study({"baseline": [100, 104, "pending"]})
+    curves = results.language.curves
+    thinned = curves[(curves["run_id"] != "baseline42") | (curves["step"] != 200)]
+    axes = Figure().subplots()
+    figures._draw_curves(axes, results, thinned, "val_perplexity", "perplexity")
+    assert axes.lines[-1].get_xydata().tolist() == [[0, 1000], [100, 50], [300, 102]]
