@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from groksweep.trainables.progress import Progress, Row
 
 MAX_SNAPSHOT_BYTES = 64 << 20
+MAX_ROW_VALUES = 500_000
+"""They take about 40 MB."""
 
 
 @dataclass(frozen=True)
@@ -57,4 +59,6 @@ class Trail:
     @property
     def is_full(self) -> bool:
         """Then the run commits ahead of time."""
-        return sum(map(len, self.snapshots.values())) >= MAX_SNAPSHOT_BYTES
+        if sum(map(len, self.snapshots.values())) >= MAX_SNAPSHOT_BYTES:
+            return True
+        return sum(map(len, self.rows)) >= MAX_ROW_VALUES

@@ -107,6 +107,8 @@ class _Attempt:
     """The run's own, or its restart."""
     commit: Commit | None
     progress: Progress
+    recorded_age: int
+    """That of the run's record as it began. A restart has to pass it."""
     since: float = field(default_factory=time.monotonic)
     """Of its start, or its last commit."""
 
@@ -199,7 +201,9 @@ class Store:
         target, checkpoint = prepare(folder, origin)
         self._explain(run, origin, recipe)
         progress = origin.progress if origin.commit else state.start
-        attempt = _Attempt(secrets.token_hex(8), target, origin.commit, progress)
+        attempt = _Attempt(
+            secrets.token_hex(8), target, origin.commit, progress, state.progress.age
+        )
         self._attempts[run_id] = attempt
         self._furthest.setdefault(run_id, progress.age)
         self._announce(run, state.commit, crashed=False)
@@ -387,8 +391,7 @@ class Store:
         folder = self._folder.run_folder(run)
         if attempt.folder.path == folder.path:
             return True
-        old = self._folder.state(self._record, run).progress
-        if progress.age < old.age and not run.stop.reached(progress):
+        if progress.age < attempt.recorded_age and not run.stop.reached(progress):
             return False
         attempt.folder = folder
         if kept := swap(folder):

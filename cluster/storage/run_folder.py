@@ -92,9 +92,6 @@ class RunFolder:
         files = (self.path / PASSED / self.history_file.name, self.history_file)
         return StoredHistory(files, commit.history)
 
-    def history_bytes(self, commit: Commit) -> bytes:
-        return b"".join(self.history(commit).blocks())
-
     def watched(self, commit: Commit, events: Events) -> Commit:
         """The commit as if its run had been watched for these events from its start."""
         progress = commit.summary.progress
@@ -132,13 +129,13 @@ class RunFolder:
             return self.tensors(commit)
         return self._current(self._snapshot_file(step))
 
-    def without_weights(self, commit: Commit | None) -> Iterator[tuple[str, bytes]]:
+    def without_weights(self, commit: Commit | None) -> Iterator[tuple[str, bytes | StoredHistory]]:
         """Yield the files that say what a run's result is, by their path in its folder."""
         for pattern in ("settings.json", self.crash_file.name, "follow_ups/*/*/[!.]*"):
             for file in sorted(self.path.glob(pattern)):
                 yield file.relative_to(self.path).as_posix(), _read(file)
         if commit is not None:
-            yield self.history_file.name, self.history_bytes(commit)
+            yield self.history_file.name, self.history(commit)
             file = self._commit_file(commit.age)
             yield file.relative_to(self.path).as_posix(), as_json(_with_checksum(commit))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Run, ViewType
 
-from groksweep.cluster.storage.run_folder import Prefix
+from groksweep.cluster.storage.history_file import Prefix
 from groksweep.cluster.tracking.bulk_metrics import Point
 from groksweep.cluster.tracking.client import RUN_ID
 
