@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from groksweep.trainables.progress import Progress, Row
 
 MAX_SNAPSHOT_BYTES = 64 << 20
+MAX_ROW_VALUES = 500_000
+"""They take about 40 MB."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,14 @@ class Summary:
     """Whether an earlier stretch had other numerics or conditions. Then it is not shared."""
     after_the_loop: Row = field(default_factory=dict)
     """What a user's function logged then. A longer run would not, so it is not in the history."""
+    written: dict[str, str] = field(default_factory=dict)
+    """The digest of each file that the run has written to its working folder."""
+    horizon: int | None = None
+    """If a user's loop has read it."""
+
+    def holds_for(self, horizon: int) -> bool:
+        """A schedule that was made for another horizon makes it another run."""
+        return self.horizon in (None, horizon)
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,8 @@ class Checkpoint:
     summary: Summary
     tensors: bytes
     """Weights, optimizer and the state of the user's code, in the safetensors format."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """The content of the `written` files. A worker sends only those that have changed."""
 
 
 @dataclass
@@ -47,4 +59,6 @@ class Trail:
     @property
     def is_full(self) -> bool:
         """Then the run commits ahead of time."""
-        return sum(map(len, self.snapshots.values())) >= MAX_SNAPSHOT_BYTES
+        if sum(map(len, self.snapshots.values())) >= MAX_SNAPSHOT_BYTES:
+            return True
+        return sum(map(len, self.rows)) >= MAX_ROW_VALUES

@@ -20,7 +20,9 @@ from groksweep.trainables.config.run_settings import (
     run_id_of,
 )
 from groksweep.trainables.config.settings import Settings
+from groksweep.trainables.custom.script import Script, leaving_no_trace
 from groksweep.trainables.custom.watchdog import watched
+from groksweep.trainables.custom.working_folder import throwaway
 from groksweep.trainables.errors import InputError, located, unknown
 from groksweep.trainables.events import Event
 from groksweep.trainables.kinds import LOOP, Kind
@@ -29,21 +31,13 @@ from groksweep.trainables.numerics.random_streams import seed_global_generators
 from groksweep.trainables.own_loop.handed import check_handed, weights_of
 from groksweep.trainables.own_loop.handle import Leave, Run
 from groksweep.trainables.own_loop.keywords import REQUIRED, Keywords, is_plain, shown
+from groksweep.trainables.own_loop.switches import switched_to, torch_switches
 from groksweep.trainables.parts.fields import Checked, Count
 from groksweep.trainables.parts.interfaces import Architecture
 
 _OURS = ("grok_accuracy", "snapshot_every", "snapshots_per_decade", "threads")
 _LOGS_BEFORE_STEPS = 20
 """A function that has logged more often than this is taken not to call `run.steps`."""
-
-
-def _torch_defaults() -> tuple[torch.dtype, str]:
-    return torch.get_default_dtype(), torch.get_float32_matmul_precision()
-
-
-def _set_torch_defaults(dtype: torch.dtype, precision: str) -> None:
-    torch.set_default_dtype(dtype)
-    torch.set_float32_matmul_precision(precision)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,10 +49,12 @@ class LoopSettings(Checked, RunSettings):
     snapshot_every: Count | None = None
     snapshots_per_decade: PerDecade | None = None
     threads: Threads = 1
-    torch_defaults: Any = field(default_factory=_torch_defaults)
-    """A script may set them at its top, which no worker runs."""
+    switches: Any = field(default_factory=torch_switches)
+    """torch's. A script may set them at its top, which no worker runs."""
     _events: tuple[tuple[str, Event], ...] = ()
     _has_kappa: bool = True
+    _horizon: int = 1
+    """For a call that only builds the model. A run has its own."""
 
     evaluate_every: ClassVar[int] = 1
 
@@ -92,7 +88,7 @@ class LoopSettings(Checked, RunSettings):
 
     @property
     def numerics_version(self) -> int:
-        return 1
+        return 2
 
     @property
     def runs_per_gpu(self) -> int:
@@ -154,10 +150,13 @@ class LoopSettings(Checked, RunSettings):
 
     def handed_over(self, seed: int) -> dict[str, Any]:
         """Run the function on the CPU as far as `run.steps`, and return what it hands to that."""
-        opening = _Opening()
-        with suppress(Leave):
-            self.with_fresh_code().call(Run(seed, torch.device("cpu"), opening))
+        opening, script = _Opening(self._horizon), Script(self, self.own_parts)
+        with throwaway(), script.running(), suppress(Leave):
+            script.value.call(Run(seed, torch.device("cpu"), opening))
         return opening.handed
+
+    def to_horizon(self, horizon: int) -> Self:
+        return self._with(_horizon=horizon)
 
     @cached_property
     def _keywords(self) -> Keywords:
@@ -173,22 +172,24 @@ class LoopSettings(Checked, RunSettings):
 
     @contextmanager
     def _as_in_its_script(self, device: torch.device) -> Iterator[None]:
-        """The function may change torch's state, which must not reach the worker's next run."""
-        before = _torch_defaults()
         if device.type == "cuda":
             torch.cuda.init()  # or else it would not be seeded
-        _set_torch_defaults(*self.torch_defaults)
-        try:
-            with repeatable(device, self.threads, flushes=False), torch.enable_grad():
-                yield
-        finally:
-            _set_torch_defaults(*before)
+        with (
+            leaving_no_trace(),
+            switched_to(self.switches),
+            repeatable(device, self.threads, flushes=False),
+            torch.enable_grad(),
+        ):
+            yield
 
 
 class _Opening:
-    def __init__(self) -> None:
+    def __init__(self, horizon: int) -> None:
         self.handed: dict[str, Any] = {}
-        self._logs = 0
+        self._horizon, self._logs = horizon, 0
+
+    def read_horizon(self) -> int:
+        return self._horizon
 
     def hand_over(self, state: dict[str, Any]) -> None:
         check_handed(state)

@@ -11,6 +11,7 @@ from torch import nn
 
 from groksweep import Below, InputError, Settings
 from groksweep.trainables.own_loop.settings import LoopSettings
+from groksweep.trainables.own_loop.switches import departures, switched_to, torch_switches
 from groksweep.trainables.own_loop.training import LoopRun
 from groksweep.trainables.parts.fields import Typed
 from groksweep.trainables.progress import Outcome, Stop, outcome
@@ -194,15 +195,26 @@ def test_a_fault_of_the_workers_passes_the_functions_handlers():
         LoopRun(LoopSettings(train=train), 0).train_to(Stop(5), 0, lambda: 1 / 0)
 
 
-def test_torchs_defaults_are_those_of_the_script_and_do_not_outlast_a_run():
+def test_torchs_switches_are_those_of_the_script_and_do_not_outlast_a_run():
     def train(run):
-        run.log(bytes=torch.ones(1).element_size())
+        run.log(bytes=torch.ones(1).element_size(), benchmark=torch.backends.cudnn.benchmark)
         torch.set_default_dtype(torch.float16)
+        torch.backends.cudnn.deterministic = True
+        torch.backends.mkldnn.enabled = False
+        torch.backends.fp32_precision = "tf32"
+        torch.use_deterministic_algorithms(True)
 
-    loop = LoopSettings(train=train, torch_defaults=(torch.float64, "highest"))
+    usual = torch_switches()
+    with switched_to({}):
+        torch.set_default_dtype(torch.float64)
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cuda.matmul.fp32_precision = "tf32"
+        loop = LoopSettings(train=train)
     (run := LoopRun(loop, 0)).train_to(Stop(1), 0, lambda: True)
-    assert run.trail.rows == [{"step": 1, "bytes": 8}]
-    assert torch.get_default_dtype() is torch.float32
+    assert run.trail.rows == [{"step": 1, "bytes": 8, "benchmark": 1}]
+    assert torch_switches() == usual
+    assert departures(usual) == ""
+    assert "cudnn.benchmark True" in departures(loop.switches)
 
 
 def typed(
@@ -248,3 +260,19 @@ def test_a_base_cannot_set_what_the_loop_would_never_see():
     assert LoopSettings.of(typed, Settings(snapshot_every=5)).snapshots.every == 5
     with pytest.raises(InputError, match="sets lr"):
         LoopSettings.of(typed, Settings(lr=0.5))
+
+
+@pytest.mark.parametrize("hands_over", ["the optimizer", "nothing", "no steps"])
+def test_a_run_has_diverged_once_its_optimizers_parameters_are_not_finite(hands_over):
+    def train(run):
+        weight, mask = torch.randn(4, requires_grad=True), torch.full((2,), -math.inf)
+        optimizer = torch.optim.SGD([weight, mask], lr=0.01)
+        handed = {"optimizer": optimizer} if hands_over == "the optimizer" else {}
+        for step in range(1, 31) if hands_over == "no steps" else run.steps(**handed):
+            optimizer.zero_grad()
+            (loss := 1 + weight.square().sum() * (math.nan if step > 12 else 1)).backward()
+            optimizer.step()
+            run.log(val_loss=loss)
+
+    ending, _, summary = finished(train, 30)
+    assert (ending, summary.progress.diverged_at) == (Outcome.DIVERGED, 13)
