@@ -66,12 +66,16 @@ class HoldsSettings:
 
 def note_secrets(value: object, name: str = "", *, is_code: bool = False) -> bool:
     """Hide the credentials in a setting from now on, and say whether it has any."""
-    shapes = _SHAPES_IN_TEXT if is_code else _SHAPES_IN_VALUES
-    found = {one for own, text in _texts(name, value) for one in _secrets_of(own, text, shapes)}
+    found = secrets_in(value, name, is_code=is_code)
     for secret in found:
         _known.update((secret, unquote(secret), quote(secret, safe="", errors="replace")))
         _known.add(repr(secret)[1:-1])
     return bool(found)
+
+
+def secrets_in(value: object, name: str = "", *, is_code: bool = False) -> set[str]:
+    shapes = _SHAPES_IN_TEXT if is_code else _SHAPES_IN_VALUES
+    return {one for own, text in _texts(name, value) for one in _secrets_of(own, text, shapes)}
 
 
 def without_secrets(text: str) -> str:
@@ -135,7 +139,7 @@ def _texts(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, str]
     elif isinstance(value, list | tuple | set | frozenset):
         for item in value:
             yield from _texts(name, item, depth + 1)
-    elif is_dataclass(value) or isinstance(value, SimpleNamespace | Namespace):
+    elif is_dataclass(value) or isinstance(value, HoldsSettings | SimpleNamespace | Namespace):
         yield from _texts(name, getattr(value, "__dict__", {}), depth + 1)
 
 

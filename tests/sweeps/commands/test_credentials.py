@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groksweep import Arm, InputError, grid
+from groksweep.cluster.execution.recipes import recipe_of
 from groksweep.cluster.storage.cleaning import needs_cleaning
 from groksweep.cluster.storage.differences import is_same
 from groksweep.cluster.storage.upgrades import cleaned
@@ -24,6 +25,7 @@ from groksweep.sweeps.design.request import make_request
 from groksweep.trainables import credentials
 from groksweep.trainables.config.names import as_stored
 from groksweep.trainables.credentials import hidden, revealed, without_secrets
+from groksweep.trainables.runs import Lineage
 from tests.sweeping import swept, without_views
 from tests.sweeps.design.test_values import Tagged, loop
 from tests.tiny import TINY
@@ -170,6 +172,16 @@ def test_a_worker_learns_them_from_what_it_is_sent():
     assert without_secrets("sesame1 sesame2") == "sesame1 sesame2"
     sent.with_fresh_code(), pickle.loads(part)
     assert "sesame" not in without_secrets("sesame1 sesame2")
+
+
+def test_the_store_learns_them_for_the_output_of_a_worker_that_died():
+    def train(run, dsn="Pwd=sesame3"):
+        pass
+
+    recipe = pickle.dumps(recipe_of("a", Lineage(loop([Arm("a")], train).base_settings)))
+    forget()
+    pickle.loads(recipe)
+    assert "sesame" not in without_secrets("sesame3")
 
 
 def test_a_refusal_does_not_quote_one():
