@@ -41,13 +41,14 @@ def upgraded_study(content: _Content) -> _Content:
 
 def has_secrets(content: Any) -> bool:
     """Whether a stored record has credentials, which are then hidden wherever they turn up."""
-    found = []
+    texts = set()
 
-    def note(name: str, text: str) -> str:
-        found.append(note_secrets(text, name, is_code=name in _CODE))
+    def collect(name: str, text: str) -> str:
+        texts.add((name, text))
         return text
 
-    _in_every_entry(note, {**content, "runs": []})  # they are many, and only repeat arms' names
+    _in_every_entry(collect, {**content, "runs": []})  # they are many, and only repeat arms' names
+    found = [note_secrets(text, name, is_code=name in _CODE) for name, text in texts]
     names = [*content.get("arms", ()), content.get("name", "")]
     return any(found) or hidden(names) != names
 

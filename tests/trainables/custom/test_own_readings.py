@@ -19,6 +19,7 @@ from groksweep.trainables.custom import watchdog
 from groksweep.trainables.custom.user_code import described
 from groksweep.trainables.loop.dry_run import rehearse
 from groksweep.trainables.loop.used_settings import used_in_place_of
+from groksweep.trainables.parts.fields import Typed
 from tests.tiny import TINY
 from tests.trainables.custom.test_own_parts import CPU, until
 
@@ -182,7 +183,7 @@ def test_an_optimizer_with_modes_is_measured_after_eval_and_trains_on_undisturbe
 )
 def test_text_from_the_command_line_becomes_what_the_field_holds(hint, text, value):
     cls = make_dataclass("Mine", [("knob", hint, None)], bases=(Side,), frozen=True, kw_only=True)
-    assert repr(cls(knob=text).knob) == repr(value)
+    assert repr(cls(knob=Typed(text)).knob) == repr(value)
 
 
 @pytest.mark.parametrize("seeds", [np.arange(3), torch.arange(3), [np.int64(0), 1, 2], {0, 1, 2}])
