@@ -9,6 +9,7 @@ from groksweep.cluster.execution.store import Recipe
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.snapshots import snapshot_maker
 from groksweep.trainables.config.run_settings import RunSettings
+from groksweep.trainables.credentials import secrets_in
 from groksweep.trainables.custom.code_copy import pickled
 from groksweep.trainables.packs.trial import way_of
 from groksweep.trainables.packs.ways import pack_key
@@ -45,4 +46,5 @@ def recipe_of(
         cached_files,
         pack_key(lineage.settings, way_of(lineage.settings)) if may_pack else None,
         Path.cwd() if lineage.own_parts else None,
+        frozenset(secrets_in(lineage)),
     )

@@ -33,6 +33,7 @@ from groksweep.cluster.storage.run_folder import Commit, RunFolder
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, run_state
 from groksweep.trainables.cache import cache_folder
 from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
+from groksweep.trainables.credentials import HoldsSettings, without_secrets
 from groksweep.trainables.custom.folder_listing import Listing
 from groksweep.trainables.progress import Progress, Stop
 
@@ -42,7 +43,7 @@ _SUSPECT_AFTER = 2
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(HoldsSettings):
     """How an arm is trained. The store needs no torch, so it leaves the settings packed."""
 
     pickled_start: bytes
@@ -52,6 +53,8 @@ class Recipe:
     pack_key: str | None = None
     command_folder: Path | None = None
     """Which the working folders show, if the arm has code of the user's."""
+    passwords: frozenset[str] = field(default=frozenset(), repr=False)
+    """The settings' credentials. A worker that finds a dead one's output does not know them yet."""
     cache: Path = field(default_factory=cache_folder)
     """The driver's. On a cluster, the store has another environment."""
 
@@ -306,7 +309,7 @@ class Store:
 
     @_writes
     def log_output(self, run_id: str, text: str) -> None:
-        self._folder.run_folder(self._runs[run_id]).log_output(text)
+        self._folder.run_folder(self._runs[run_id]).log_output(without_secrets(text))
 
     def notice(self, text: str) -> None:
         """Tell the user once, however many workers or tasks have the same to say."""

@@ -25,6 +25,7 @@ from uuid import UUID
 
 import torch
 
+from groksweep.trainables.custom import lambdas
 from groksweep.trainables.custom.redaction import fingerprint, masked
 from groksweep.trainables.custom.source_files import literals_in, source_of, statements_about
 from groksweep.trainables.custom.user_code import Ownership, is_users_module
@@ -117,6 +118,8 @@ class CodeText:
             case FunctionType() if self._follows(value):
                 if name.rpartition(".")[2] != value.__name__:
                     self._details[name].add(f"<{fingerprint(source_of(value))}>")
+                if own := lambdas.own_source(value.__code__):
+                    self._details[lambdas.DETAIL + name].add(f"<{fingerprint(own)}>")
                 if self._is_new(value):
                     self._visit_function(value)
             case type() | FunctionType() | BuiltinFunctionType():

@@ -8,6 +8,7 @@ from typing import Any, Protocol, Self
 import torch
 
 from groksweep.trainables.own_loop.bytecode import begins_a_for
+from groksweep.trainables.own_loop.logged import only_numbers
 
 
 class Leave(BaseException):
@@ -63,7 +64,7 @@ class Run:
 
         Without `steps`, give the `step` too. Or else a new step begins when a name comes again.
         """
-        self._keeper.log({**values, **more} if values else more)
+        self._keeper.log(only_numbers(values) | more if values else more)
 
 
 class Steps:

@@ -30,7 +30,7 @@ from groksweep.trainables.numerics.determinism import repeatable
 from groksweep.trainables.numerics.random_streams import seed_global_generators
 from groksweep.trainables.own_loop.handed import check_handed, weights_of
 from groksweep.trainables.own_loop.handle import Leave, Run
-from groksweep.trainables.own_loop.keywords import REQUIRED, Keywords, is_plain, shown
+from groksweep.trainables.own_loop.keywords import FROM_THE_RUN, REQUIRED, Keywords, is_plain
 from groksweep.trainables.own_loop.switches import switched_to, torch_switches
 from groksweep.trainables.parts.fields import Checked, Count
 from groksweep.trainables.parts.interfaces import Architecture
@@ -51,6 +51,8 @@ class LoopSettings(Checked, RunSettings):
     threads: Threads = 1
     switches: Any = field(default_factory=torch_switches)
     """torch's. A script may set them at its top, which no worker runs."""
+    _asked_for: tuple[str, ...] = ()
+    """Those of `FROM_THE_RUN` that an arm has named, and that go to its `**keywords`."""
     _events: tuple[tuple[str, Event], ...] = ()
     _has_kappa: bool = True
     _horizon: int = 1
@@ -110,24 +112,27 @@ class LoopSettings(Checked, RunSettings):
         return [self.train, partial(dict, **found)] if found else [self.train]
 
     def flat(self) -> dict[str, Any]:
-        own = {k: None if v is REQUIRED else shown(k, v) for k, v in self.values.items()}
+        own = self._keywords.shown(self.given)
         ours = {flat_name: getattr(self, name) for flat_name, name in self._our_names().items()}
         return {"train": name_of(self.train)} | own | ours | {"grok_accuracy": self._grok_accuracy}
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         given, ours, our_names = dict(self.given), {}, self._our_names()
+        asked_for = self._asked_for
         for name, value in changes.items():
             if name in our_names:
                 ours[our_names[name]] = value
-            elif name in self.values or self._keywords.takes_any or name in self._from_the_run:
+            elif name in FROM_THE_RUN:  # as in Arm(name, **vars(args)): it gets the run's
+                asked_for += (name,) * self._keywords.takes_any
+            elif name in self.values or self._keywords.takes_any:
                 given[name] = self._keywords.converted(name, value)
             else:
                 raise unknown("setting", name, [*self.values, *our_names])
-        return self._with(given=given, **ours)
+        return self._with(given=given, _asked_for=asked_for, **ours)
 
     def run_id(self, arm: str, seed: int, horizon: int | None = None) -> str:
         ours = {n: getattr(self, n) for n in _OURS if getattr(self, n) != getattr(LoopSettings, n)}
-        own = {name: shown(name, value) for name, value in self.values.items()}
+        own = self._keywords.shown(self.given)
         return run_id_of({"arm": arm, "seed": seed, "keywords": own, **ours})
 
     def why_not_tunable(self, name: str) -> str | None:
@@ -164,7 +169,7 @@ class LoopSettings(Checked, RunSettings):
 
     @property
     def _from_the_run(self) -> list[str]:
-        return self._keywords.from_the_run
+        return [*self._keywords.from_the_run, *self._asked_for]
 
     def _our_names(self) -> dict[str, str]:
         """By flat name. A keyword keeps its name, and ours then gets a prefix."""
