@@ -1,10 +1,12 @@
-"""The real driver, store and worker in this process, without Ray and MLflow."""
+"""The real driver, scheduler, store and worker in this process, without Ray and MLflow."""
 
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
 from groksweep.cluster.execution import life_cycle
+from groksweep.cluster.execution.scheduler import Scheduler, packs
 from groksweep.cluster.execution.store import Store
 from groksweep.cluster.execution.worker import Terms, Worker
 from groksweep.sweeps.commands import removing
@@ -39,13 +41,18 @@ def swept(results, study, *, pack_width=1, trains_on="cpu", **options):
 
     def train(sweep, work, claim, tracker, watcher):
         store = Store(sweep.folder.live(), claim.token, work.record, dict(work.recipes))
-        runs = sorted(work._untrained, key=lambda run: sweep.lineages[run.arm].age)
         line = Counting(store)
         terms = Terms(device=trains_on, commit_seconds=60, pack_width=pack_width)
-        for arm in dict.fromkeys(run.arm for run in runs):
-            worker = Worker(line, [run.run_id for run in runs if run.arm == arm], terms)
+        crew = SimpleNamespace(slots=None, slots_up=1, drop=store.drop)
+        policy = work.policy(crew, mock.Mock(), claim, tracker)
+        scheduler = Scheduler(policy, partial(packs, slots=1, merges=trains_on == "cuda"))
+        while pack := scheduler.next_pack():
+            worker = Worker(line, [order.run.run_id for order in pack], terms)
             while not worker.is_done:
                 worker.work()
+            scheduler.take_back(pack)
+        assert scheduler.is_finished
+        assert scheduler.failure is None
         done.trained, done.needed_ray = line.trained, True
         done.notices += store.news(False).notices
 
@@ -55,7 +62,7 @@ def swept(results, study, *, pack_width=1, trains_on="cpu", **options):
         reserved_sweep(study, Options(dir=results, device="cpu", **packing, **options)) as sweep,
     ):
         rehearse_what_is_missing(sweep)
-        sweep.run(SimpleNamespace(notice=done.notices.append))
+        sweep.run(mock.Mock(notice=done.notices.append))
     done.folder = sweep.folder.live()
     return done
 
@@ -71,6 +78,9 @@ class _Untracked:
     page = None
 
     def __init__(self, folder, record, *others):
+        self.record = record
+
+    def follow(self, record):
         self.record = record
 
     def close(self, *, in_a_hurry):

@@ -3,14 +3,15 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, Self, TypeVar
 
 from groksweep.cluster.errors import cannot_write
 from groksweep.cluster.execution.claim import Claim, Reservation, claimed
 from groksweep.cluster.execution.recipes import Packed
+from groksweep.cluster.execution.scheduler import Policy, Scheduler
 from groksweep.cluster.execution.store import News, Recipe
 from groksweep.cluster.machines.connection import ray_session
 from groksweep.cluster.machines.memory import MemoryNeed
@@ -23,7 +24,6 @@ from groksweep.cluster.tracking.tracker import Tracker
 if TYPE_CHECKING:
     from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
     from groksweep.cluster.execution.ray_workers import Crew
-    from groksweep.cluster.execution.tune_thread import TuneThread
 
 _WORK_PER_TABLE_WRITE = 20
 
@@ -68,18 +68,20 @@ class Work(ABC):
         claim.store(self.record)
 
     @abstractmethod
-    def tuning(
+    def decided_again(self) -> Self:
+        """From a new reading of the folder."""
+
+    @abstractmethod
+    def policy(
         self, crew: "Crew", queue: "FollowUpQueue", claim: Claim, tracker: Tracker
-    ) -> AbstractContextManager["TuneThread"]:
-        """Hand the runs to Tune. The block ends when they and their follow-ups have."""
+    ) -> Policy:
+        """Call it once, when training begins."""
 
 
 _Work = TypeVar("_Work", bound=Work)
 
 
-def drive(
-    where: Destination, decide: Callable[[], _Work], watcher: Watcher, report: Callable[[], object]
-) -> _Work:
+def drive(where: Destination, work: _Work, watcher: Watcher, report: Callable[[], object]) -> _Work:
     """`report` writes the report once the work is done, in time for MLflow to get it.
 
     Raises:
@@ -87,12 +89,12 @@ def drive(
     """
     folder = where.folder
     where.machines.check()
-    if (work := decide()).is_due:
+    if work.is_due:
         where.memory.require_room(where.machines)
     with claimed(folder) as claim:
         if not isinstance(folder, Reservation):  # so another driver may have come between
             folder.forget()
-            work = decide()
+            work = work.decided_again()
         work.store(claim)
         with _kept_current(where, work.record, watcher) as tracker:
             if work.is_due:
@@ -126,8 +128,10 @@ def _train(
         crew = Crew(machines, work.most_runs, where.memory, scratch, watcher.notice)
         crew.start_store(live, claim.token, work.record, dict(work.recipes))
         queue = FollowUpQueue(crew.store, live, work.record, work.follow_ups)
-        with work.tuning(crew, queue, claim, tracker) as tuning:
-            Supervision(crew, tuning, queue, tell).run()
+        scheduler = Scheduler(work.policy(crew, queue, claim, tracker), crew.packs)
+        Supervision(crew, crew.tuning(scheduler), queue, tell).run()
+        if scheduler.failure is not None:
+            raise scheduler.failure
 
 
 @contextmanager

@@ -19,34 +19,48 @@ from groksweep.cluster.storage.fork_points import ForkPoints
 from groksweep.cluster.storage.provenance import Provenance
 from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.sharing import Market, Offer
-from groksweep.cluster.storage.study_folder import FolderReading, RunState
+from groksweep.cluster.storage.study_folder import (
+    FolderReading,
+    PlannedFolder,
+    RunState,
+    StudyFolder,
+)
 from groksweep.trainables.numerics.determinism import conditions
 from groksweep.trainables.runs import Lineage
 
 
 @dataclass(frozen=True)
 class Outlook:
-    """Making one writes nothing. The folder's reading assumes it until it is carried out."""
+    """What is asked, less what is stored. Making one writes nothing, and may end in a refusal.
 
+    Attributes:
+        folder: as it will read before anything is trained.
+        states: of the runs that were asked for, in that folder. The unfinished are to train.
+        correction: the arms that retire to the trash, and the runs that come back from it.
+        offers: the runs that are copied from other runs.
+    """
+
+    folder: StudyFolder
     record: StudyRecord
     states: list[RunState]
-    """Of the runs that were asked for."""
     correction: Correction
     offers: list[Offer]
 
     @classmethod
     def of(
         cls,
-        folder: FolderReading,
+        stored: StudyFolder,
         asked: StudyRecord,
         lineages: Mapping[str, Lineage],
         wishes: Wishes,
         machines: Machines,
     ) -> "Outlook":
         inputs = {arm: OwnInputs(lineage) for arm, lineage in lineages.items()}
-        correction = corrected(folder, asked, wishes, inputs)
+        correction = corrected(stored, asked, wishes, inputs)
+        folder = correction.folder
         record, offers = extended(folder, asked), []
-        if unfinished := [s for s in asked_states(folder, record, asked) if not s.outcome.finished]:
+        states = asked_states(folder, record, asked)
+        if unfinished := [state for state in states if not state.outcome.finished]:
             offers = Market(folder, record, partial(_fits, machines)).offers(unfinished, inputs)
             points = ForkPoints(folder.path, record)
             correction.outdates_points |= any(
@@ -54,9 +68,17 @@ class Outlook:
                 for run in (state.run for state in unfinished if lineages[state.run.arm].own_parts)
                 for commit in points.commits(run)
             )
-        for offer in offers:
-            folder.assume_commit(offer.run, offer.source, offer.commit)
-        return cls(record, asked_states(folder, record, asked), correction, offers)
+        if offers:
+            places = {offer.run.run_id: offer.source.path for offer in offers}
+            commits = {offer.run.run_id: offer.commit for offer in offers}
+            folder = PlannedFolder(folder, record, places, commits)
+            states = asked_states(folder, record, asked)
+        return cls(folder, record, states, correction, offers)
+
+    @classmethod
+    def without_training(cls, stored: StudyFolder, asked: StudyRecord) -> "Outlook":
+        record = extended(stored, asked, trains=False)
+        return cls(stored, record, asked_states(stored, record, asked), Correction(stored), [])
 
     @property
     def notes(self) -> list[str]:
@@ -79,7 +101,7 @@ class Outlook:
         """Return the record as it is stored."""
         due = {state.run.run_id for state in self.states if not state.outcome.finished}
         due |= {offer.run.run_id for offer in self.offers}
-        if folder.has_assumptions:
+        if self.notes:
             folder.forget()
         with claim.writing():
             record = self.record
@@ -91,7 +113,7 @@ class Outlook:
         return record
 
 
-def asked_states(folder: FolderReading, record: StudyRecord, asked: StudyRecord) -> list[RunState]:
+def asked_states(folder: StudyFolder, record: StudyRecord, asked: StudyRecord) -> list[RunState]:
     """Pick the runs that were asked for out of the extended study, but none of a decided arm's."""
     wanted = {(run.arm, run.seed) for run in asked.runs}
     runs = (run for run in possibly_needed(folder, record) if (run.arm, run.seed) in wanted)

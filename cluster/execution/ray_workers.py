@@ -1,24 +1,26 @@
 """What a sweep has in a Ray session: the nodes, the workers' slots on them, and the store."""
 
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import ray
-from ray import cloudpickle, tune
-from ray.tune.search import Searcher
+from ray import cloudpickle
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from groksweep.cluster.execution.packing import packs
+from groksweep.cluster.execution.scheduler import Scheduler, packs
 from groksweep.cluster.execution.store import Order, Recipe, Store
 from groksweep.cluster.execution.tune_thread import TuneThread
 from groksweep.cluster.execution.worker import Terms
 from groksweep.cluster.machines.memory import MemoryNeed
 from groksweep.cluster.machines.nodes import Nodes
 from groksweep.cluster.machines.slots import Machines
-from groksweep.cluster.storage.record import RunRecord, StudyRecord
+from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
+
+_WAITING_TRIALS = 200
+"""As many as Tune lets wait by itself."""
 
 
 class StoreActor(Store):
@@ -40,7 +42,7 @@ class Crew:
         tell: Callable[[str], None],
     ) -> None:
         """`runs` is how many could train at once."""
-        self._is_ours, self._scratch = machines.address is None, scratch
+        self._is_ours, self._scratch, self._runs = machines.address is None, scratch, runs
         self.deadline, self._save_every = machines.deadline, machines.save_every
         self.nodes = Nodes(is_ours=self._is_ours, patience=machines.patience)
         largest = self.nodes.largest(machines, tell)
@@ -73,43 +75,37 @@ class Crew:
             max_restarts=-1,
             max_task_retries=-1,
         )
+        self._known_arms = set(recipes)
         self._arguments = ray.put((folder, token, record, recipes))
         self.store = actor.remote(cloudpickle.dumps(self._arguments))
 
-    def packs(self, runs: Sequence[RunRecord], recipes: Mapping[str, Recipe]) -> list[list[str]]:
-        width = self.slots.pack_width
-        keys = {arm: recipe.pack_key if width > 1 else None for arm, recipe in recipes.items()}
+    def drop(self, run_ids: list[str]) -> None:
+        self.store.drop.remote(run_ids)
+
+    def packs(self, orders: list[Order]) -> list[list[Order]]:
+        if (width := self.slots.pack_width) == 1:
+            return [[order] for order in orders]
         # On a cluster, runs that have to wait do so in lists that a new node can take.
-        spare = 0 if self._is_ours else len(runs) // (2 * width)
-        return packs(runs, keys, max(self._most_packing, spare), merges=self.slots.device == "cuda")
+        spare = 0 if self._is_ours else len(orders) // (2 * width)
+        return packs(orders, max(self._most_packing, spare), merges=self.slots.device == "cuda")
 
-    def next_pack(self, orders: Sequence[Order]) -> list[str]:
-        recipes = {order.run.arm: order.recipe for order in orders}
-        return self.packs([order.run for order in orders], recipes)[0]
-
-    def tuning_of(self, packs: list[list[str]]) -> TuneThread:
-        """A trial for each list of runs."""
-        config = self._config(len(packs)) | {"pack": tune.grid_search(packs)}
-        return TuneThread(config if packs else None, self.slots, self._at_once, self._scratch)
-
-    def tuning_fed_by(self, searcher: Searcher, most: int) -> TuneThread:
-        """Trials as the searcher suggests them, of which at most `most` are ever due."""
-        # Without a limit, Tune lets a searcher have only one trial that waits for room.
-        return TuneThread(
-            self._config(most), self.slots, self._at_once or most, self._scratch, searcher
-        )
-
-    @property
-    def _at_once(self) -> int | None:
-        """On a cluster, trials that wait for room are what makes an autoscaler add nodes."""
-        return self.slots_up if self._is_ours else self.slots.limit
-
-    def _config(self, trials: int) -> dict[str, Any]:
+    def tuning(self, scheduler: Scheduler) -> TuneThread:
         terms = Terms(
             device=self.slots.device,
             commit_seconds=self._save_every,
             pack_width=self.slots.pack_width,
             sharers=max(1, self.slots.workers_per_gpu),
         )
-        workers = min(trials, self._most_slots)
-        return {"store": self._store_name, "terms": terms, "workers": workers, "orders": ()}
+        workers = min(self._runs, self._most_slots)
+
+        def config_of(pack: list[Order]) -> dict[str, Any]:
+            # A worker brings the store word of the arms that have come since the store began.
+            new = tuple(order for order in pack if order.run.arm not in self._known_arms)
+            ids = [order.run.run_id for order in pack]
+            facts = {"store": self._store_name, "terms": terms, "workers": workers}
+            return facts | {"pack": ids, "orders": new}
+
+        # On a cluster, trials that wait for room are what makes an autoscaler add nodes.
+        limit = self.slots_up if self._is_ours else self.slots.limit
+        at_once = limit or self._most_slots + _WAITING_TRIALS
+        return TuneThread(scheduler, config_of, self.slots, at_once, self._scratch)

@@ -1,12 +1,15 @@
 """Hand packs of runs to Ray Tune."""
 
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ray import tune
 from ray.tune.search import Searcher
 
+from groksweep.cluster.execution.scheduler import Scheduler
+from groksweep.cluster.execution.store import Order
 from groksweep.cluster.execution.trial import PackTrainable
 from groksweep.cluster.machines.slots import Slots
 
@@ -24,24 +27,23 @@ class TuneThread(threading.Thread):
 
     def __init__(
         self,
-        config: dict[str, Any] | None,
+        scheduler: Scheduler,
+        config_of: Callable[[list[Order]], dict[str, Any]],
         slots: Slots,
-        at_once: int | None,
+        at_once: int,
         scratch: Path,
-        searcher: Searcher | None = None,
     ) -> None:
-        """Without a `config` there is nothing to train."""
+        """`config_of` makes a trial's config from its pack."""
         super().__init__(name="tune", daemon=True)
         self.errors: dict[str, str] = {}
         self.failure: BaseException | None = None
         self._stopper = _Switch()
-        self._has_packs = config is not None
+        self._scheduler = scheduler
         self._tuner = tune.Tuner(
             tune.with_resources(PackTrainable, slots.resources),
-            param_space=config,
             tune_config=tune.TuneConfig(
-                search_alg=searcher,
-                num_samples=1 if searcher is None else -1,
+                search_alg=_Feed(scheduler, config_of),
+                num_samples=-1,
                 reuse_actors=True,
                 max_concurrent_trials=at_once,
                 trial_dirname_creator=lambda trial: str(trial.trial_id),
@@ -57,7 +59,7 @@ class TuneThread(threading.Thread):
         )
 
     def run(self) -> None:
-        if not self._has_packs:
+        if self._scheduler.is_finished:
             return
         try:
             results = self._tuner.fit()
@@ -69,6 +71,31 @@ class TuneThread(threading.Thread):
 
     def stop(self) -> None:
         self._stopper.is_on = True
+
+
+class _Feed(Searcher):
+    """The scheduler, as Tune's searcher."""
+
+    def __init__(
+        self, scheduler: Scheduler, config_of: Callable[[list[Order]], dict[str, Any]]
+    ) -> None:
+        super().__init__(metric="done", mode="max")  # Tune wants both, and we use neither
+        self._scheduler, self._config_of = scheduler, config_of
+        self._packs: dict[str, list[Order]] = {}
+
+    def suggest(self, trial_id: str) -> Any:
+        if (pack := self._scheduler.next_pack()) is None:
+            return Searcher.FINISHED if self._scheduler.is_finished else None
+        self._packs[trial_id] = pack
+        return self._config_of(pack)
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        self._scheduler.take_back(self._packs.pop(trial_id), is_lost=error)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its searcher for a restore that we never ask for
 
 
 class _Switch(tune.Stopper):

@@ -1,14 +1,15 @@
 """Bring a search's folder up to its budget, and keep Optuna's database and MLflow in step."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
 from groksweep.cluster.execution.claim import Claim
 from groksweep.cluster.execution.life_cycle import Watcher, Work, drive
 from groksweep.cluster.execution.recipes import recipe_of
+from groksweep.cluster.execution.scheduler import Policy
 from groksweep.cluster.execution.store import Order
 from groksweep.cluster.machines.memory import MemoryNeed
 from groksweep.cluster.machines.slots import Machines, Slots
@@ -24,7 +25,6 @@ from groksweep.trainables.runs import Lineage
 if TYPE_CHECKING:
     from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
     from groksweep.cluster.execution.ray_workers import Crew
-    from groksweep.cluster.execution.tune_thread import TuneThread
 
 
 class SearchWatcher(Watcher, Protocol):
@@ -44,8 +44,8 @@ class SearchSweep:
     def run(self, watcher: SearchWatcher, report: Callable[[], object]) -> SearchRecord:
         """Return the search as it ends."""
         with closing(Database(self.folder.path)) as database:
-            decide = partial(_SearchWork, self, database, watcher)
-            return drive(self, decide, watcher, report).steering.search
+            work = _SearchWork(self, database, watcher)
+            return drive(self, work, watcher, report).steering.search
 
     @cached_property
     def memory(self) -> MemoryNeed:
@@ -55,11 +55,11 @@ class SearchSweep:
 class _SearchWork(Work):
     """Stores each decision of the steering before any run acts on it."""
 
-    def __init__(self, sweep: SearchSweep, database: Database, watcher: SearchWatcher) -> None:
+    def __init__(
+        self, sweep: SearchSweep, database: Database | None, watcher: SearchWatcher
+    ) -> None:
         self.steering = Steering(sweep.folder, sweep.asked, sweep.starts)
-        self._database: Database | None = database
-        self._folder, self._watcher = sweep.folder, watcher
-        self._may_pack = sweep.machines.may_pack
+        self._sweep, self._database, self._watcher = sweep, database, watcher
         self._first = self._advance(())
         self.can_all_fuse = all(order.recipe.pack_key for order in self._first)
         self.is_due, search = bool(self._first), self.steering.search
@@ -79,38 +79,29 @@ class _SearchWork(Work):
                     "catches it up."
                 )
 
-    @contextmanager
-    def tuning(
-        self, crew: "Crew", queue: "FollowUpQueue", claim: Claim, tracker: Tracker
-    ) -> Iterator["TuneThread"]:
-        from groksweep.cluster.execution.feed import Feed
+    def decided_again(self) -> "_SearchWork":
+        return _SearchWork(self._sweep, self._database, self._watcher)
 
-        def advance(returned: Sequence[str]) -> list[Order]:
-            before, orders = self.record, self._advance(returned)
+    def policy(
+        self, crew: "Crew", queue: "FollowUpQueue", claim: Claim, tracker: Tracker
+    ) -> Policy:
+        def due(returned: Sequence[str]) -> list[Order]:
+            before, orders = self.record, self._first + self._advance(returned)
+            self._first = []
             if self.record is not before:
                 self.store(claim)
                 tracker.follow(self.record)
             return orders
 
-        feed = Feed(self._first, advance, crew.next_pack)
         self._watcher.started(crew.slots, min(self.most_runs, crew.slots_up))
-        yield crew.tuning_fed_by(feed, self.most_runs)
-        if feed.failure is not None:
-            raise feed.failure
+        return due
 
     def _advance(self, returned: Sequence[str]) -> list[Order]:
         runs, self.record = self.steering.advance(returned), self.steering.record
-        self._folder.watch(runs)  # they are judged as soon as Tune has them back
-        return [
-            Order(
-                run,
-                self.record.arms[run.arm],
-                recipe_of(
-                    run.arm,
-                    Lineage(self.steering.settings(run)),
-                    [run.seed],
-                    may_pack=self._may_pack,
-                ),
-            )
-            for run in runs
-        ]
+        self._sweep.folder.watch(runs)  # they are judged as soon as Tune has them back
+        orders, may_pack = [], self._sweep.machines.may_pack
+        for run in runs:
+            lineage = Lineage(self.steering.settings(run))
+            recipe = recipe_of(run.arm, lineage, [run.seed], may_pack=may_pack)
+            orders.append(Order(run, self.record.arms[run.arm], recipe))
+        return orders

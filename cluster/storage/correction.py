@@ -1,7 +1,6 @@
 """Bring a stored study in line with its file: rename, replace, accept new code, or bring back.
 
-Deciding writes nothing. The folder's reading then assumes the result, so that `plan` and `run` go
-by the same.
+Deciding writes nothing, and changes nothing that it is given.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -21,8 +20,9 @@ from groksweep.cluster.storage.record import ArmRecord, ForkRecord, RunRecord, S
 from groksweep.cluster.storage.run_folder import RunFolder
 from groksweep.cluster.storage.study_folder import (
     DamagedStudyError,
-    FolderReading,
+    PlannedFolder,
     RunState,
+    StudyFolder,
     by_arm,
 )
 
@@ -46,6 +46,8 @@ class _Return(NamedTuple):
 
 @dataclass
 class Correction:
+    folder: StudyFolder
+    """As it will read afterwards."""
     notes: list[str] = field(default_factory=list)
     """What the user should be told."""
     outdates_points: bool = False
@@ -57,8 +59,8 @@ class Correction:
     def __bool__(self) -> bool:
         return bool(self.notes)
 
-    def carry_out(self, folder: FolderReading, record: StudyRecord) -> None:
-        """Under the lock, with no assumptions. It also writes the `record`."""
+    def carry_out(self, folder: StudyFolder, record: StudyRecord) -> None:
+        """Call it under the lock. It also writes the `record`."""
         if self._is_damaged:
             move(folder.path / "study.json", trash.new_place(folder) / "study.json")
         places = {id(entry): trash.throw_away(folder, entry) for entry in self._leaving}
@@ -75,7 +77,7 @@ class Correction:
 
 
 def corrected(
-    folder: FolderReading, asked: StudyRecord, wishes: Wishes, inputs: Mapping[str, OwnInputs]
+    folder: StudyFolder, asked: StudyRecord, wishes: Wishes, inputs: Mapping[str, OwnInputs]
 ) -> Correction:
     """`inputs` are by asked arm. Changes that no wish covers are refused."""
     return _Decision(folder, asked, wishes, inputs).correction
@@ -84,18 +86,18 @@ def corrected(
 class _Decision:
     def __init__(
         self,
-        folder: FolderReading,
+        folder: StudyFolder,
         asked: StudyRecord,
         wishes: Wishes,
         inputs: Mapping[str, OwnInputs],
     ) -> None:
         self._folder, self._asked, self._wishes, self._inputs = folder, asked, wishes, inputs
-        self.correction = Correction()
+        self.correction = Correction(folder)
         self._stored = self._read()
         if self._stored.search:
             return  # `extended` refuses it
         self._arms = dict(self._stored.arms)
-        self._states = by_arm(folder.states(self._stored))
+        self._states = by_arm(self._folder.states(self._stored))
         self._runs = {(run.arm, run.seed): run for run in self._stored.runs}
         self._places: dict[str, Path] = {}
         self._trash = [(entry, place / "runs") for place, entry in trash.entries(folder).items()]
@@ -104,8 +106,8 @@ class _Decision:
         self._rename()
         self._bring_back()
         if self.correction:
-            runs = list(self._runs.values())
-            folder.assume(replace(self._stored, arms=self._arms, runs=runs), self._places)
+            record = replace(self._stored, arms=self._arms, runs=list(self._runs.values()))
+            self.correction.folder = PlannedFolder(folder, record, self._places)
 
     def _read(self) -> StudyRecord:
         try:
@@ -113,7 +115,7 @@ class _Decision:
         except DamagedStudyError:
             if not self._wishes.replace:
                 raise
-        self._folder.assume(None, {})
+        self._folder = PlannedFolder(self._folder, None)
         self.correction._is_damaged = True
         self.correction.notes.append("study.json is damaged, and goes to the trash. Its runs stay.")
         return stored_study(self._folder, self._asked)

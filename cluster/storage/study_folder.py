@@ -154,41 +154,13 @@ class FolderReading(StudyFolder):
     def __init__(self, results: Path, name: str) -> None:
         super().__init__(results, name)
         self._mutex = threading.Lock()
-        self.readings = 0
-        """How often it has begun anew."""
         self.forget()
 
     def forget(self) -> None:
         """Others may have written."""
         self._bytes: bytes | None = None
         self._record: StudyRecord | None = None
-        self._places: dict[str, Path] = {}
-        self._is_there: bool | None = None
-        self.readings += 1
         self.forget_runs()
-
-    def assume(self, record: StudyRecord | None, places: Mapping[str, Path]) -> None:
-        """Until `forget`, read it as if it held this record, and the runs at these places."""
-        self._record, self._is_there = record, record is not None
-        self._places |= places
-        with self._mutex:
-            for run_id in places:
-                self._latests.pop(run_id, None)
-
-    def assume_commit(self, run: RunRecord, source: RunFolder, commit: Commit) -> None:
-        self._places[run.run_id] = source.path
-        self._latests[run.run_id], self._origins[run.run_id] = (commit, False), Origin(commit)
-
-    @property
-    def has_assumptions(self) -> bool:
-        return bool(self._places) or self._is_there is not None
-
-    def exists(self) -> bool:
-        return super().exists() if self._is_there is None else self._is_there
-
-    def run_folder(self, run: RunRecord) -> RunFolder:
-        place = self._places.get(run.run_id)
-        return RunFolder(place) if place else super().run_folder(run)
 
     def forget_runs(self) -> None:
         with self._mutex:
@@ -232,6 +204,43 @@ class FolderReading(StudyFolder):
         if run.run_id not in self._origins:
             self._origins[run.run_id] = super()._origin(run, events)
         return self._origins[run.run_id]
+
+
+class PlannedFolder(StudyFolder):
+    """How a folder will read once a plan is carried out. It is never written to."""
+
+    def __init__(
+        self,
+        stored: StudyFolder,
+        record: StudyRecord | None,
+        places: Mapping[str, Path] = {},
+        commits: Mapping[str, Commit] = {},
+    ) -> None:
+        """By run id: where the runs that are to come lie now, and the commits that are copied."""
+        super().__init__(stored.results, stored.name)
+        self._stored, self._record, self._places, self._commits = stored, record, places, commits
+
+    def exists(self) -> bool:
+        return self._record is not None
+
+    def read(self) -> StudyRecord:
+        assert self._record is not None
+        return self._record
+
+    def run_folder(self, run: RunRecord) -> RunFolder:
+        place = self._places.get(run.run_id)
+        return RunFolder(place) if place else self._stored.run_folder(run)
+
+    def _latest(self, run: RunRecord) -> tuple[Commit | None, bool]:
+        if commit := self._commits.get(run.run_id):
+            return commit, False
+        return super()._latest(run) if run.run_id in self._places else self._stored._latest(run)
+
+    def _origin(self, run: RunRecord, events: Events) -> Origin:
+        if commit := self._commits.get(run.run_id):
+            return Origin(commit)
+        is_elsewhere = run.run_id in self._places
+        return super()._origin(run, events) if is_elsewhere else self._stored._origin(run, events)
 
 
 def run_state(

@@ -7,7 +7,6 @@ Emptying the trash keeps each `arm.json`, since the report names what was remove
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import date
 from pathlib import Path
@@ -18,6 +17,7 @@ from groksweep.cluster.storage.differences import is_same_computation
 from groksweep.cluster.storage.record import FORMAT_VERSION, ArmRecord, RunRecord, StudyRecord
 from groksweep.cluster.storage.run_folder import Commit
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.trainables.errors import InputError
 
 TRASH, MANIFEST = "trash", "arm.json"
 FORK_POINTS = "fork_points"
@@ -46,12 +46,18 @@ def entries(folder: StudyFolder) -> dict[Path, Entry]:
     """By their folders, the latest first."""
     found = {}
     for file in sorted(folder.path.glob(f"{TRASH}/*/{MANIFEST}"), reverse=True):
-        with suppress(OSError, ValueError, KeyError, TypeError):
+        try:
             content = json.loads(file.read_bytes())
-            del content["format_version"]
+            if (version := content.pop("format_version")) > FORMAT_VERSION:
+                raise ValueError(f"it is in format {version}, which is newer than this groksweep")
             content["arm"] = ArmRecord.from_json(content["arm"])
             content["runs"] = list(map(RunRecord.from_json, content["runs"]))
             found[file.parent] = Entry(**content)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(
+                f"Cannot read {file}: {error}. It says which runs were taken out of the study. "
+                f"Restore it, or move {file.parent} elsewhere to go on without them."
+            ) from None
     return found
 
 

@@ -49,7 +49,7 @@ def rehearse_what_is_missing(sweep: Sweep) -> None:
 
 def _rehearse(sweep: Sweep, attempt: Attempt) -> None:
     with with_their_lines():
-        record, states = sweep.planned
+        folder, record, states = sweep.outlook.folder, sweep.outlook.record, sweep.outlook.states
     untrained = {state.run.arm for state in states if not state.outcome.finished}
     _rehearse_forks(sweep, untrained, attempt)
     follow_ups = [one for one in sweep.follow_ups.values() if not is_built_in(type(one))]
@@ -66,7 +66,7 @@ def _rehearse(sweep: Sweep, attempt: Attempt) -> None:
     begun = {state.run.arm for state in states if state.commit}
     _refuse_idle_differences({arm: record.arms[arm] for arm in sweep.settings}, begun)
     _tell_of_unused_settings({arm: record.arms[arm] for arm in sweep.settings if arm in untrained})
-    if untrained or sweep.missing_follow_ups(record, states):
+    if untrained or sweep.missing_follow_ups(folder, record, states):
         for follow_up in follow_ups:
             _rehearse_follow_up(follow_up, next(iter(sweep.settings.values())))
 

@@ -53,7 +53,7 @@ def warn_of_cpu(sweep: Sweep) -> None:
     asked, machines = sweep.asked, sweep.machines
     if asked.kind.can_grok or asked.design["quick"] or machines.address is not None:
         return
-    states = sweep.planned[1]
+    states = sweep.outlook.states
     missing = [state for state in states if not state.outcome.finished]
     if missing and machines.here(len(missing), sweep.memory)[0] == "cpu":
         tell(time_needed(sweep, at_origins(missing, sweep.folder.origins(missing))))

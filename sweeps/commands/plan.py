@@ -45,7 +45,7 @@ def show_studies() -> None:
 def show_plan(sweep: Sweep, ratio: float | None = None) -> None:
     sweep.machines.check()
     rehearse_what_is_missing(sweep)
-    record, states = sweep.planned
+    folder, record, states = sweep.outlook.folder, sweep.outlook.record, sweep.outlook.states
     missing = [state for state in states if not state.outcome.finished]
     taken = Counter(offer.run.arm for offer in sweep.outlook.offers)
     out = console()
@@ -63,7 +63,7 @@ def show_plan(sweep: Sweep, ratio: float | None = None) -> None:
         rows.append((arm, len(own), f"{horizon:,}", *counts))
     header = ("arm", "runs", "horizon", "done", "started", "new", *["taken over"] * bool(taken))
     out.print(table(header, rows))
-    if missing and isinstance(so_far := counted(sweep.folder, record), CountedRecord):
+    if missing and isinstance(so_far := counted(folder, record), CountedRecord):
         out.print(
             f"\nUntil decided, with looks at {listing(so_far.standing.looks)} seeds. The figures "
             "here are for all of them, which is the most that it can take.",
@@ -72,14 +72,14 @@ def show_plan(sweep: Sweep, ratio: float | None = None) -> None:
     if notes := sweep.outlook.notes:
         out.print("\n" + "\n".join(notes), soft_wrap=True)
     if record.follow_ups:
-        waiting = len(sweep.missing_follow_ups(record, states))
+        waiting = len(sweep.missing_follow_ups(folder, record, states))
         out.print(
             f"\nFollow-ups after each run, beyond the time below: {', '.join(record.follow_ups)}."
             + (f" Finished runs lack {waiting:,} of them." if waiting else ""),
             soft_wrap=True,
         )
     if missing:
-        origins = sweep.folder.origins(missing)
+        origins = folder.origins(missing)
         for line in _restarts(missing, origins):
             out.print(f"\n{line}", soft_wrap=True)
         missing = _at_their_forks(sweep, at_origins(missing, origins))
@@ -100,7 +100,7 @@ def show_plan(sweep: Sweep, ratio: float | None = None) -> None:
         if sweep.memory.most:
             out.print(_memory_needed(sweep), soft_wrap=True)
     if len(record.arms) > 1 or ratio:
-        advice = seed_advice(record, sweep.folder.states(record), ratio or SAME_TIMING[0])
+        advice = seed_advice(record, folder.states(record), ratio or SAME_TIMING[0])
         out.print("".join(f"\n{line}" for line in advice), soft_wrap=True)
 
 
@@ -136,7 +136,9 @@ def _restarts(missing: list[RunState], origins: Mapping[str, Origin]) -> Iterato
 def _at_their_forks(sweep: Sweep, missing: list[RunState]) -> list[RunState]:
     """A fork that starts from another run's state has that much less to train."""
     ages = {state.run.run_id: state.progress.age for state in missing}
-    starts = ForkPoints(sweep.folder.path, sweep.planned[0]).starts([s.run for s in missing], ages)
+    starts = ForkPoints(sweep.folder.path, sweep.outlook.record).starts(
+        [s.run for s in missing], ages
+    )
     return [
         replace(state, start=replace(state.start, epoch=age, step=age * per_unit), commit=None)
         if (age := starts[state.run.run_id].age) > state.progress.age

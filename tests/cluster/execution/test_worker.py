@@ -4,20 +4,16 @@ import re
 from contextlib import suppress
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from groksweep import Epochs, Regularizer
-from groksweep.cluster.execution.packing import packs
 from groksweep.cluster.execution.worker import Terms, Worker
-from groksweep.cluster.storage.record import RunRecord
 from groksweep.sweeps.design.study import Arm
 from groksweep.trainables.custom.own_state import OwnState
 from groksweep.trainables.custom.watchdog import PATIENCE
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.packs.fused import Fused
 from groksweep.trainables.packs.packs import Packs
-from groksweep.trainables.progress import Outcome, Stop
+from groksweep.trainables.progress import Outcome
 from tests.tiny import EASY, TINY, Restless, history, open_store, tiny_study, train
 from tests.trainables.custom.test_own_readings import Stopping
 
@@ -137,22 +133,3 @@ def test_a_stuck_run_crashes_at_once_with_its_line_and_the_others_go_on(tmp_path
     assert [state.outcome for state in folder.states(record)] == ["crashed", "censored"]
     for notice in (slow, crashed):
         assert re.match(r"stuck seed 0 .* test_own_readings.py, line \d+", notice)
-
-
-@given(arms=st.lists(st.sampled_from("abcd"), max_size=700), slots=st.integers(0, 9))
-def test_lists_hold_every_run_once_share_a_key_and_leave_no_slot_empty(arms, slots):
-    keys = {"a": "one", "b": "one", "c": "other", "d": None}
-    runs = {str(n): RunRecord(str(n), arm, n, Stop(1)) for n, arm in enumerate(arms)}
-    lists = packs(list(runs.values()), keys, slots)
-    assert sorted(run_id for ids in lists for run_id in ids) == sorted(runs)
-    assert all(len({keys[runs[i].arm] or i for i in ids}) == 1 for ids in lists)
-    assert len(lists) >= min(slots, len(runs))
-    assert all(len(ids) <= 256 for ids in lists)
-
-
-def test_a_gpu_gets_one_list_with_all_its_packs_whatever_trains_alone():
-    runs = [RunRecord(f"{arm}{n}", arm, n, Stop(1)) for n in range(5) for arm in "abc"]
-    keys = {"a": "x", "b": "y", "c": None}
-    first, *others = packs(runs, keys, slots=1, merges=True)
-    assert ("".join(run_id[0] for run_id in first), len(others)) == ("aaaaabbbbb", 5)
-    assert [len(ids) for ids in packs(runs, keys, slots=2, merges=True)[:3]] == [5, 5, 1]

@@ -10,8 +10,6 @@ from hypothesis import strategies as st
 
 import groksweep
 from groksweep import Below, load
-from groksweep.cluster.execution.feed import MAX_LOST_TRIALS, Feed
-from groksweep.cluster.execution.store import Order
 from groksweep.cluster.search.confirmation import confirmation
 from groksweep.cluster.search.database import DATABASE, Database
 from groksweep.cluster.search.sampling import draws
@@ -355,17 +353,6 @@ def test_an_arm_that_was_begun_and_then_left_out_is_not_the_control(tmp_path):
     rules = search(tmp_path, arms=["l2"], trials=3).read().search
     record, _ = confirmation(*searching(arms=["l2"]), rules)
     assert (record.control, list(record.arms)) == ("l2#0", ["l2#0", rules.winner("l2").name])
-
-
-def test_the_runs_of_a_trial_that_tune_gave_up_on_are_handed_out_again(searched):
-    record, returned = searched.read(), []
-    run = record.runs[0]
-    orders = [Order(run, record.arms[run.arm], recipe=None)]
-    feed = Feed(orders, lambda ids: returned.extend(ids) or [], lambda _: [run.run_id])
-    for trial in range(MAX_LOST_TRIALS + 1):
-        assert (feed.suggest(trial)["pack"], returned) == ([run.run_id], [])
-        feed.on_trial_complete(trial, error=True)
-    assert (feed.suggest("last"), returned) == (feed.FINISHED, [run.run_id])
 
 
 def test_it_aims_at_a_held_event_on_the_loss_and_prunes_no_winner(tmp_path):

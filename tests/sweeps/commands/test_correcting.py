@@ -349,3 +349,13 @@ def test_a_length_of_time_is_read(text, seconds):
 @pytest.mark.parametrize("text", ["120", "2:00", "0s", "soon"])
 def test_one_without_a_unit_is_refused(cli, text):
     assert "1h30m" in cli("run", "comparison", f"--for={text}", status=2).err
+
+
+def test_a_record_in_the_trash_that_cannot_be_read_is_named_and_nothing_is_pruned(cli):
+    folder = swept(Path("results"), tiny_study()).folder
+    with without_views():
+        cli("rm", "tiny", "--arms", "svb")
+    (record,) = folder.path.glob("trash/*/arm.json")
+    record.write_text("{")
+    assert f"Cannot read {record}" in cli("prune", "tiny", "--yes", status=2).err
+    assert len(list(record.parent.glob("runs/*/history.jsonl"))) == 2

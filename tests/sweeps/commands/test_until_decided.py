@@ -11,7 +11,7 @@ import pytest
 
 import groksweep
 from groksweep import Arm, Fork, InputError
-from groksweep.cluster.execution.schedule import Schedule
+from groksweep.cluster.execution.scheduler import Scheduler, StudyPolicy
 from groksweep.cluster.execution.store import Order
 from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.tracking.own_database import local_store
@@ -54,24 +54,25 @@ def report(monkeypatch):
 
 def scheduled(results, study, workers, seed):
     """Be Tune, with runs that end in any order. Return the folder, and the most idle workers."""
-    rng, idle, dropped = random.Random(seed), 0, []
+    rng, idle, looks = random.Random(seed), 0, []
     with open_store(results, study, **DECIDED) as (store, folder, record):
         runs = sorted(record.runs, key=lambda run: run.seed)
         orders = [Order(run, record.arms[run.arm], None) for run in runs]
 
         def on_look(standing, needless):
             store.drop(needless)
-            dropped.extend(needless)
+            looks.append(standing)
 
-        schedule = Schedule(folder, record, orders, {}, on_look)
-        waiting, training = schedule.due(()), []
-        while waiting or training:
-            while waiting and len(training) < workers:
-                training.append(waiting.pop(0).run)
-            if schedule.standing.next_look == schedule.standing.looks[0]:
+        policy = StudyPolicy(folder, record, orders, {}, on_look)
+        scheduler, training = Scheduler(policy, lambda due: [[one] for one in due]), []
+        while not scheduler.is_finished:
+            while len(training) < workers and (pack := scheduler.next_pack()):
+                training.append(pack)
+            if len(looks) == 1:
                 idle = max(idle, workers - len(training))
-            work(store, ended := training.pop(rng.randrange(len(training))))
-            waiting += schedule.due([ended.run_id])
+            work(store, (ended := training.pop(rng.randrange(len(training))))[0].run)
+            scheduler.take_back(ended)
+        assert scheduler.failure is None
     return folder, idle
 
 
