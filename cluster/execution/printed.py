@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from groksweep.cluster.storage.run_folder import MAX_OUTPUT_BYTES
-from groksweep.trainables.custom.redaction import without_secrets
+from groksweep.trainables.credentials import without_secrets
 from groksweep.trainables.custom.user_code import is_users_file
 
 _STREAMS = (1, 2)

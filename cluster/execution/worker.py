@@ -23,7 +23,7 @@ from groksweep.cluster.machines.version import code_hash
 from groksweep.cluster.storage.atomic import write_atomically
 from groksweep.cluster.storage.record import RunRecord
 from groksweep.trainables.cache import cache_folder
-from groksweep.trainables.custom.redaction import without_secrets
+from groksweep.trainables.credentials import without_secrets
 from groksweep.trainables.custom.user_code import described, users_lines, users_place
 from groksweep.trainables.custom.watchdog import listeners
 from groksweep.trainables.errors import (

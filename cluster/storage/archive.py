@@ -11,14 +11,19 @@ from groksweep.cluster.storage.history_file import StoredHistory
 from groksweep.cluster.storage.provenance import SOURCES
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.storage.trash import MANIFEST, TRASH
+from groksweep.cluster.storage.written_files import FILES
 from groksweep.trainables.custom.redaction import without_home
+
+MAX_FILE_BYTES = 10**6
+"""Of one that a run has written. Larger ones are mostly weights."""
 
 _DERIVED = ("*.csv", "report.html", "report.json", "sections.json", "figures/*", "tables/*")
 _KEPT = (f"{SOURCES}/*", f"{TRASH}/*/{MANIFEST}")
 
 
-def write_archive(folder: StudyFolder, file: Path, root: str) -> None:
-    """It is safe beside a running study, of which it holds what is committed."""
+def write_archive(folder: StudyFolder, file: Path, root: str) -> int:
+    """Return how many written files it leaves out. Of a running study, it has what is committed."""
+    left_out = 0
     with replacing(file) as out, zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in _files(folder):
             member = f"{root}/{folder.name}/{name}"
@@ -29,6 +34,12 @@ def write_archive(folder: StudyFolder, file: Path, root: str) -> None:
                     history.writelines(content.blocks())
             else:
                 archive.writestr(member, _fit_to_share(name, content))
+        for name, written in _written_files(folder):
+            if written is None:
+                left_out += 1
+            else:
+                archive.writestr(f"{root}/{folder.name}/{name}", written)
+    return left_out
 
 
 def _files(folder: StudyFolder) -> Iterator[tuple[str, bytes | StoredHistory]]:
@@ -42,6 +53,19 @@ def _files(folder: StudyFolder) -> Iterator[tuple[str, bytes | StoredHistory]]:
     for state in folder.states(record):
         for name, content in folder.run_folder(state.run).without_weights(state.commit):
             yield f"runs/{state.run.run_id}/{name}", content
+
+
+def _written_files(folder: StudyFolder) -> Iterator[tuple[str, bytes | None]]:
+    """Without content if it is large, or holds what cannot be taken out of a binary file."""
+    for state in folder.states(folder.read()):
+        files = folder.run_folder(state.run).files
+        for name, digest in state.commit.summary.written.items() if state.commit else ():
+            if not (file := files.path / name).is_file():
+                continue
+            content = files.read(name, digest) if file.stat().st_size <= MAX_FILE_BYTES else None
+            cleaned = content and cleaned_file(PurePosixPath(), content, without_home)
+            is_spoilt = content is not None and cleaned != content and b"\0" in content
+            yield f"runs/{state.run.run_id}/{FILES}/{name}", None if is_spoilt else cleaned
 
 
 def _fit_to_share(name: str, content: bytes) -> bytes:

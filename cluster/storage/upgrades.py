@@ -135,5 +135,10 @@ def _to_format_4(content: _Content) -> _Content:
     return content | dict(in_every_text(without_secrets, texts | {"arms": arms}))
 
 
-_STEPS = (_to_format_2, _to_format_3, _to_format_4)
+def _to_format_5(content: _Content) -> _Content:
+    """Only commits have changed: they may list written files, and the horizon that a loop read."""
+    return content
+
+
+_STEPS = (_to_format_2, _to_format_3, _to_format_4, _to_format_5)
 FORMAT_VERSION = len(_STEPS) + 1

@@ -64,11 +64,15 @@ def rm(
 
 
 def prune(
-    name: Study | str, *, snapshots: bool = False, dir: str | os.PathLike[str] = "results"
+    name: Study | str,
+    *,
+    snapshots: bool = False,
+    files: bool = False,
+    dir: str | os.PathLike[str] = "results",
 ) -> int:
     """Do what `groksweep prune --yes` does, and return the bytes that were freed."""
     return removing.prune(
-        lasting(Path(dir)), _name_of(name), snapshots=snapshots, agrees=lambda: True
+        lasting(Path(dir)), _name_of(name), snapshots=snapshots, files=files, agrees=lambda: True
     )
 
 

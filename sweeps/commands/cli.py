@@ -146,8 +146,9 @@ def rm(
 @click.argument("name")
 @_dir_option
 @click.option("--snapshots", is_flag=True, help="Also delete finished runs' snapshots.")
+@click.option("--files", is_flag=True, help="Also delete the files that finished runs wrote.")
 @click.option("--yes", is_flag=True, help="Do not ask.")
-def prune(name: str, dir: Path, snapshots: bool, yes: bool) -> None:
+def prune(name: str, dir: Path, snapshots: bool, files: bool, yes: bool) -> None:
     """Empty a study's trash, after saying what goes. No other command deletes results."""
     from groksweep.sweeps.commands import removing
 
@@ -156,7 +157,7 @@ def prune(name: str, dir: Path, snapshots: bool, yes: bool) -> None:
             return yes or click.confirm("Go ahead?", err=True)
         return False
 
-    removing.prune(dir, name, snapshots=snapshots, agrees=agrees)
+    removing.prune(dir, name, snapshots=snapshots, files=files, agrees=agrees)
 
 
 @cli.command()

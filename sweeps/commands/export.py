@@ -8,8 +8,9 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
+from groksweep.analysis.words import count
 from groksweep.cluster.execution.claim import claimed
-from groksweep.cluster.storage.archive import write_archive
+from groksweep.cluster.storage.archive import MAX_FILE_BYTES, write_archive
 from groksweep.cluster.storage.lock import holder
 from groksweep.cluster.storage.study_folder import FolderReading
 from groksweep.sweeps.report.writing import current_report
@@ -28,13 +29,18 @@ def export_study(name: str, results: Path, output: Path | None) -> None:
         current_report(folder, rebuild=False)
     try:
         # A driver may have replaced a run's history while the figures were drawn.
-        write_archive(folder.live() if holder(folder.path) else folder, file, root)
+        left_out = write_archive(folder.live() if holder(folder.path) else folder, file, root)
     except OSError as error:
         raise InputError(
             f"Cannot write {file}: {error.strerror}. Choose another --output."
         ) from None
+    print(f"{file} ({decimal(file.stat().st_size)}) holds all of the study but its weights.")
+    if left_out:
+        print(
+            f"It leaves out {count(left_out, 'file')} that runs have written: those over "
+            f"{decimal(MAX_FILE_BYTES)}, and binary ones that hold a credential or a home path."
+        )
     print(
-        f"{file} ({decimal(file.stat().st_size)}) holds all of the study but its weights.\n"
         "Once it is unzipped:\n"
         f"  Report:  {root}/{name}/report.html\n"
         f"  MLflow:  groksweep ui --dir {shlex.quote(root)}"

@@ -115,7 +115,9 @@ def _without(record: StudyRecord, leaving: list[RunState]) -> StudyRecord:
     return replace(record, arms=arms, runs=runs, control=control)
 
 
-def prune(results: Path, name: str, *, snapshots: bool, agrees: Callable[[], bool]) -> int:
+def prune(
+    results: Path, name: str, *, snapshots: bool, files: bool, agrees: Callable[[], bool]
+) -> int:
     """Return the bytes that were freed."""
     with reserved(FolderReading.existing(results, name)) as folder, claimed(folder) as claim:
         folder.forget()
@@ -124,6 +126,8 @@ def prune(results: Path, name: str, *, snapshots: bool, agrees: Callable[[], boo
         groups = {f"the trash{_in_the_trash(folder, rubbish)}": rubbish}
         if snapshots:
             groups |= _snapshots(folder, record)
+        if files:
+            groups |= _written_files(folder, record)
         sizes = {what: sum(map(size_of, paths)) for what, paths in groups.items() if paths}
         if not sizes:
             print(f"{name} has nothing to prune.")
@@ -151,6 +155,12 @@ def _snapshots(folder: StudyFolder, record: StudyRecord) -> dict[str, list[Path]
         f"the snapshots of {count(len(found), 'run')}, which no later follow-up can measure": found,
         "the states that forks start from": list(folder.path.glob(trash.FORK_POINTS)),
     }
+
+
+def _written_files(folder: StudyFolder, record: StudyRecord) -> dict[str, list[Path]]:
+    finished = (state.run for state in folder.states(record) if state.outcome.finished)
+    found = [path for run in finished if (path := folder.run_folder(run).files.path).exists()]
+    return {f"the files of {count(len(found), 'run')}, which start again if extended": found}
 
 
 def _in_the_trash(folder: StudyFolder, paths: list[Path]) -> str:

@@ -107,11 +107,12 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
     forks = fork_ages({arm.name: arm.fork for arm in chosen if arm.fork}, settings)
     for name, (parent, age) in forks.items():
         arms[name] = replace(arms[name], fork=ForkRecord(parent, age, arms[parent]))
-    lineages = lineages_of(settings, forks)
     if stored and options.horizon is None:
         by_arm = inherited(usual, study.horizon, arms, stored)
     else:
         by_arm = horizons(options.horizon or usual, (stored.arms if stored else {}) | arms)
+    settings = {name: one.to_horizon(by_arm[name]) for name, one in settings.items()}
+    first, lineages = next(iter(settings.values())), lineages_of(settings, forks)
     runs = []
     for name, arm in lineages.items():
         if arm.age >= (horizon := by_arm[name]):

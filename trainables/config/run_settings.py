@@ -142,9 +142,9 @@ class RunSettings:
             raise InputError(f"grok_accuracy is set, but {reason}. Use `events` alone.")
         return settings
 
-    def with_fresh_code(self) -> Self:
-        """A copy whose own code shares no global, class or object with this one's."""
-        return self._fresh(self)
+    def to_horizon(self, horizon: int) -> Self:
+        """A loop may need it to build its model."""
+        return self
 
     def as_searched(self) -> Self:
         """A candidate keeps no snapshots, and waits for no other event."""

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from groksweep.trainables.credentials import without_secrets as without_secrets
-
 _HOME = re.compile(r"(?<![\w./~-])(/home/[\w.@-]+|/Users/[\w.@-]+|/root)(?![\w.-])")
 _TRACEBACK_FOLDER = re.compile(r"(File (?:\\?\"|&#34;))/[^\"&\n]*/")
 _LITERAL = re.compile(

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from types import FrameType, FunctionType, ModuleType
 
-from groksweep.trainables.custom.redaction import without_secrets
+from groksweep.trainables.credentials import without_secrets
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.parts.part import is_built_in
 

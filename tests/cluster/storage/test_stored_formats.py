@@ -17,8 +17,9 @@ from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.study import Arm
 from groksweep.sweeps.report.writing import report_on
 from groksweep.trainables.errors import InputError
-from tests.fixtures import format_2, format_4
+from tests.fixtures import format_2, format_4, format_5
 from tests.searches import search
+from tests.sweeping import swept
 from tests.tiny import EASY, TINY, Restless, contents, history, tiny_study, train
 from tests.trainables.custom.test_own_parts import Chosen
 
@@ -78,6 +79,14 @@ def test_it_is_resumed_and_extended_from_its_checkpoints(stored, tmp_path, versi
     # To within rounding, since the fixture may come from another kind of processor.
     for ours, theirs in zip(*(f.states(f.read()) for f in (folder, anew)), strict=True):
         assert history(folder, ours)[-1] == pytest.approx(history(anew, theirs)[-1], rel=0.01)
+
+
+def test_a_loop_goes_on_with_its_files_or_starts_again_for_its_schedule(stored, monkeypatch):
+    folder = stored(5)
+    monkeypatch.chdir(folder.results.parent)
+    assert swept(folder.results, format_5.STUDY, steps=5).trained == (5 - 3) + 5
+    logs = [file.read_text() for file in folder.path.glob("runs/*/files/steps.txt")]
+    assert logs == ["1\n2\n3\n4\n5\n"] * 2
 
 
 def test_a_search_is_extended(stored):

@@ -25,6 +25,7 @@ from groksweep.sweeps.design.request import make_request
 from groksweep.trainables import credentials
 from groksweep.trainables.config.names import as_stored
 from groksweep.trainables.credentials import hidden, revealed, without_secrets
+from groksweep.trainables.custom.code_copy import fresh_copy
 from groksweep.trainables.runs import Lineage
 from tests.sweeping import swept, without_views
 from tests.sweeps.design.test_values import Tagged, loop
@@ -170,7 +171,7 @@ def test_a_worker_learns_them_from_what_it_is_sent():
     sent = arm.settings(loop([arm], train).base_settings)
     forget()
     assert without_secrets("sesame1 sesame2") == "sesame1 sesame2"
-    sent.with_fresh_code(), pickle.loads(part)
+    fresh_copy(sent, sent.own_parts), pickle.loads(part)
     assert "sesame" not in without_secrets("sesame1 sesame2")
 
 
