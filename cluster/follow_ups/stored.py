@@ -1,7 +1,7 @@
 """Rebuild follow-ups, settings and snapshots from a results folder, without the study's file."""
 
 import importlib
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any
 
 from groksweep.cluster.follow_ups.definition import FollowUp
@@ -85,8 +85,7 @@ def stored_architecture(arm: ArmRecord, own: RunSettings | None = None) -> Setti
                 f"The code or the examples of the {part} {arm.settings[part]} have changed since "
                 "the run was trained. Restore them to load it: study.json holds the code as it was."
             )
-    settings = Settings(**parts, grok_accuracy=None)
-    return replace(settings, label_noise=arm.settings.get(settings.flat_name("label_noise"), 0))
+    return Settings(**parts, grok_accuracy=None, label_noise=arm.settings.get("label_noise", 0))
 
 
 def stored_loop(arm: ArmRecord, own: RunSettings | None) -> RunSettings:

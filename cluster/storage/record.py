@@ -8,7 +8,7 @@ from typing import Any
 
 from groksweep.cluster.storage.search_record import Candidate, SearchRecord
 from groksweep.cluster.storage.upgrades import FORMAT_VERSION as FORMAT_VERSION
-from groksweep.cluster.storage.upgrades import upgraded_study
+from groksweep.cluster.storage.upgrades import upgraded_arm, upgraded_study
 from groksweep.trainables.events import Events, parsed
 from groksweep.trainables.kinds import KINDS, LOOP, Kind
 from groksweep.trainables.progress import Stop, Unit, depends_on_horizon
@@ -60,6 +60,7 @@ class ArmRecord:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "ArmRecord":
+        content = upgraded_arm(content)
         if not (fork := content.get("fork")):
             return cls(**content)
         parent = cls.from_json(fork["parent"])

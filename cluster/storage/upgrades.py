@@ -5,6 +5,7 @@ Only their tensors are read elsewhere, by `old_checkpoints`: that takes torch.
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from groksweep.trainables.credentials import hidden, note_secrets, without_secrets
@@ -30,6 +31,12 @@ _CLASSES_OF_FORMAT_3 = {
     "epoch": {"task": "ModularArithmetic", "model": "Transformer"},
     "step": {"task": "Corpus", "model": "LanguageModel"},
 }
+_YIELDED = (
+    *("loss", "accuracy", "label_noise", "init_scale", "eps", "warmup_steps"),
+    "snapshots_per_decade",
+)
+"""Format 4 brought these settings, and `tf32` last. They left their names to a part's field."""
+_OPTIONAL_PARTS = ("optimizer", "measures")
 
 
 def upgraded_study(content: _Content) -> _Content:
@@ -37,6 +44,44 @@ def upgraded_study(content: _Content) -> _Content:
     for upgrade in _STEPS[content["format_version"] - 1 :]:
         content = upgrade(content)
     return content
+
+
+def upgraded_arm(arm: _Content) -> _Content:
+    """Give its settings today's names. An arm in the trash does not say which format it has."""
+    names = {} if arm.get("is_loop") else _new_names(arm["settings"], arm["code"])
+    keys = arm.keys() & {"settings", "unused", "defaults"}
+    return arm | {key: _renamed(arm[key], names) for key in keys}
+
+
+def _new_names(settings: _Content, regularizers_code: str) -> dict[str, list[str]]:
+    """Up to format 4, a part's field could take a name of ours, which became `settings.NAME`."""
+    named_parts = list(takewhile(lambda name: name != "lr", settings))
+    is_before_format_4 = not settings.keys() >= set(_YIELDED)
+    names = {}
+    for name in settings.keys() & {*_YIELDED, "tf32", *_OPTIONAL_PARTS} - set(named_parts):
+        if has_ours := f"settings.{name}" in settings:
+            names[f"settings.{name}"] = [name]
+        if has_ours or is_before_format_4 or name in _OPTIONAL_PARTS:
+            parts = [part for part in _parts_near(name, settings) if part in named_parts]
+            is_regularizers = f"self.{name}" in regularizers_code and parts == ["optimizer"]
+            parts = ["regularizer"] if is_regularizers or not parts else parts
+            names[name] = [f"{part}.{name}" for part in parts]
+    return names
+
+
+def _parts_near(name: str, settings: _Content) -> list[str]:
+    """Only its place says whose field it is: a task's and a model's come before `layers`.
+
+    If both are the user's, both get the value. A name that no part has is never compared.
+    """
+    order = list(settings)
+    layers = order.index("regularizer.layers" if "regularizer.layers" in order else "layers")
+    parts = ["task", "model"] if order.index(name) < layers else ["optimizer"]
+    return [part for part in parts if f"{part}.{name}" not in settings]
+
+
+def _renamed(values: _Content, names: Mapping[str, list[str]]) -> _Content:
+    return {new: value for old, value in values.items() for new in names.get(old, [old])}
 
 
 def has_secrets(content: Any) -> bool:
@@ -136,8 +181,27 @@ def _to_format_4(content: _Content) -> _Content:
 
 
 def _to_format_5(content: _Content) -> _Content:
-    """Only commits have changed: they may list written files, and the horizon that a loop read."""
-    return content
+    """Settings have one rule for their names. Commits may also list files, and a loop's horizon."""
+    arms = content["arms"]
+    if any(arm.get("is_loop") for arm in arms.values()) or not arms:
+        return content
+    by_arm = {name: _new_names(arm["settings"], arm["code"]) for name, arm in arms.items()}
+    of_any = {old: new for names in by_arm.values() for old, new in names.items()}
+    for search in filter(None, (content["search"], content["tuned_by"])):
+        for arm, space in search["spaces"].items():
+            found = by_arm.get(arm, by_arm.get(f"{arm}#0", of_any))
+            names = {old: new[-1:] for old, new in found.items()}  # no task's field is searched
+            search["spaces"][arm] = _renamed(space, names)
+            for candidate in (one for one in search["candidates"] if one["arm"] == arm):
+                candidate["values"] = _renamed(candidate["values"], names)
+    base, design = content["base"], content["design"]
+    code = "".join(
+        arm["code"] for arm in arms.values() if arm["settings"]["method"] == base["method"]
+    )
+    return content | {
+        "base": _renamed(base, _new_names(base, code)),
+        "design": design | {"changes": _renamed(design["changes"], of_any)},
+    }
 
 
 _STEPS = (_to_format_2, _to_format_3, _to_format_4, _to_format_5)

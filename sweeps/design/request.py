@@ -66,7 +66,7 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
     changes = dict(options.changes)
     note_secrets(changes)
     start = study.base_settings
-    keywords = start.part_settings if study.train else ()
+    keywords = start.flat() if study.train else ()
     of_study = {
         k: changes.pop(k) for k in ("gcs", *_STOP_SETTINGS) if k in changes and k not in keywords
     }
@@ -92,7 +92,6 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
         seeds = list(dict.fromkeys([*seeds, *stored.seeds]))
 
     settings = study.arm_settings(options.arms)
-    changes = {_meant(key, settings): value for key, value in changes.items()}
     _check_changes(changes, settings)
     settings = _changed(settings, changes)
     settings = {name: _watching(name, arm, study) for name, arm in settings.items()}
@@ -238,12 +237,8 @@ def _first_seeds(seeds: Sequence[int], count: int) -> list[int]:
     return [*seeds[:count], *more]
 
 
-def _meant(key: str, arms: Mapping[str, RunSettings]) -> str:
-    return max((arm.meant_by(key) for arm in arms.values()), key=len)
-
-
 def _check_changes(changes: Mapping[str, Any], arms: Mapping[str, RunSettings]) -> None:
-    flats = list(settable(arms).values())
+    flats = [arm.flat() for arm in arms.values()]
     if _has_new_regularizer(changes, arms):
         if len({repr(arm.regularizer) for arm in arms.values() if isinstance(arm, Settings)}) > 1:
             raise _would_erase("their regularizer")
@@ -267,15 +262,6 @@ def _would_erase(difference: str) -> InputError:
     )
 
 
-def settable(arms: Mapping[str, RunSettings]) -> dict[str, dict[str, Any]]:
-    """Each arm's flat settings, but for those whose names stand for a part's field in another."""
-    of_parts = frozenset().union(*(arm.part_settings for arm in arms.values()))
-    return {
-        name: {k: v for k, v in arm.flat().items() if k in arm.part_settings or k not in of_parts}
-        for name, arm in arms.items()
-    }
-
-
 def _watching(arm: str, settings: RunSettings, study: Study) -> RunSettings:
     try:
         return settings.watching(study.events, has_kappa=study.kappa)
@@ -287,9 +273,10 @@ def _changed(arms: dict[str, RunSettings], changes: Mapping[str, Any]) -> dict[s
     """Apply to each arm those of the changes that it has a setting for."""
     if _has_new_regularizer(changes, arms):
         arms = {name: arm.changed({"method": changes["method"]}) for name, arm in arms.items()}
+    flats = {name: arm.flat() for name, arm in arms.items()}
     return {
-        name: arms[name].changed({key: value for key, value in changes.items() if key in known})
-        for name, known in settable(arms).items()
+        name: arm.changed({key: value for key, value in changes.items() if key in flats[name]})
+        for name, arm in arms.items()
     }
 
 

@@ -1,7 +1,7 @@
 """Turn a study's `Search` into the rules that are stored, and refuse what cannot be searched."""
 
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
@@ -9,7 +9,7 @@ from groksweep.cluster.search.arms import problem_with
 from groksweep.cluster.search.sampling import draws
 from groksweep.cluster.storage.record import MAX_RUNS, StudyRecord
 from groksweep.cluster.storage.search_record import Dimension, SearchRecord, Space
-from groksweep.sweeps.design.request import evaluated, settable
+from groksweep.sweeps.design.request import evaluated
 from groksweep.sweeps.design.search import Range, Search, Values
 from groksweep.sweeps.design.study import MAX_ARM_NAME, Study
 from groksweep.trainables.config.names import as_stored
@@ -31,7 +31,7 @@ def search_rules(
     study: Study, search: Search, asked: StudyRecord, starts: Mapping[str, RunSettings]
 ) -> SearchRecord:
     """`asked` and `starts` are the study with the options applied."""
-    flats = settable(study.arm_settings())
+    flats = {arm: settings.flat() for arm, settings in study.arm_settings().items()}
     _check_names(search, flats)
     for arm, settings in starts.items():
         if asked.arms[arm].fork:
@@ -56,9 +56,7 @@ def search_rules(
             f"study seeds below {FIRST_SEED:,}."
         )
     shared = [name for name in search.space if all(name in flat for flat in flats.values())]
-    spaces = {
-        arm: _space(search, shared, arm, starts[arm], own) for arm, own in settable(starts).items()
-    }
+    spaces = {arm: _space(search, shared, arm, start) for arm, start in starts.items()}
     if not any(spaces.values()):
         raise _empty(next(iter(spaces)))
     _refuse_to_erase_differences(spaces, starts)
@@ -114,10 +112,8 @@ def _refuse_to_erase_differences(
             )
 
 
-def _space(
-    search: Search, shared: list[str], arm: str, start: RunSettings, own: Container[str]
-) -> Space:
-    declared = {**search.space, **search.by_arm.get(arm, {})}
+def _space(search: Search, shared: list[str], arm: str, start: RunSettings) -> Space:
+    declared, own = {**search.space, **search.by_arm.get(arm, {})}, start.flat()
     # What all arms have is drawn first, and so from the same random numbers.
     names = sorted(declared, key=lambda name: name not in shared)
     try:

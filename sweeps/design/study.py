@@ -42,9 +42,9 @@ class Arm:
     fork: Fork | None = field(repr=False)
     """Then its changes are to its parent's settings, and hold from that age on."""
 
-    def __init__(self, name: str, /, **changes: Any) -> None:
-        # A part may have a field of this name.
-        fork = changes.pop("fork") if isinstance(changes.get("fork"), Fork) else None
+    def __init__(self, name: str, /, *, fork: Fork | None = None, **changes: Any) -> None:
+        if not isinstance(fork, Fork | None):
+            raise InputError(f'fork is {fork!r}. Write fork=Fork("arm", epoch=20).')
         object.__setattr__(self, "fork", fork)
         note_secrets(changes)
         is_text = isinstance(name, str) and name.isprintable() and name == name.strip()
@@ -61,8 +61,7 @@ class Arm:
         try:
             return base.changed(self.changes)
         except InputError as error:
-            hint = ' Write fork=Fork("arm", epoch=20).' * ("fork" in self.changes)
-            raise InputError(f"In the arm {self.name!r}: {error}{hint}") from None
+            raise InputError(f"In the arm {self.name!r}: {error}") from None
 
 
 def fits_an_arm(name: str) -> bool:

@@ -1,7 +1,7 @@
 """The flat names by which `--set`, arms, `runs.csv` and MLflow know the settings of all parts."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import MISSING, fields
 from typing import Any
 
@@ -13,39 +13,27 @@ from groksweep.trainables.parts.part import Part, is_built_in
 PARTS = ("task", "model", "regularizer")
 OPTIONAL = ("optimizer", "measures")
 """Named among the settings only where they are used."""
-_KEEP_THEIR_NAMES = (
-    *("lr", "weight_decay", "betas", "batch_size", "grok_accuracy"),
-    *("operation", "p", "train_fraction", "depth", "width", "heads", "mlp_width", "activation"),
-    *("layer_norm", "attention_bias", "init_std", "rotary_fraction"),
-    *("data", "tokenizer", "context", "train_tokens", "val_tokens", "top_tokens"),
-)
-"""Any other built-in name yields to a regularizer's field, so a new setting changes no study."""
 
 Places = dict[str, tuple[str, str]]
 """By flat name: the part, which is "" for `Settings` itself, and its field."""
 
 
-def places_of(settings: Checked, parts: Mapping[str, Part], taken: Iterable[str]) -> Places:
-    """A name that is taken gets its part as a prefix."""
+def places_of(settings: Checked, parts: Mapping[str, Part]) -> Places:
+    """A part's field whose name is taken gets the part as a prefix, as in `regularizer.p`."""
     own = [f.name for f in fields(settings) if not f.name.startswith("_")]
-    last_of_the_first = own.index(OPTIONAL[-1])
-    places = {name: ("", name) for name in own[:last_of_the_first] if name not in PARTS + OPTIONAL}
-    reserved = (*PARTS, *taken, "method", "arm", "seed")
+    taken = {*own, "method", "arm", "seed"}
+    of_parts: Places = {}
     for holder, part in parts.items():
         for name in (f.name for f in fields(part) if f.name not in part._unused_fields):
-            is_taken = name in places or name in reserved
-            places[f"{holder}.{name}" if is_taken else name] = (holder, name)
-    for name in own[last_of_the_first + 1 :]:
-        places[f"settings.{name}" if name in places else name] = ("", name)
+            is_taken = name in taken or name in of_parts
+            of_parts[f"{holder}.{name}" if is_taken else name] = (holder, name)
+    places: Places = {}
+    for name in own:
+        if name == "optimizer":  # the last part, after which all their fields are listed
+            places |= of_parts
+        elif name not in PARTS + OPTIONAL:
+            places[name] = ("", name)
     return places
-
-
-def meant_by(name: str, places: Places, parts: Mapping[str, Part]) -> str:
-    """Return the flat name of the setting that a change of `name` goes to."""
-    own, part = f"regularizer.{name}", places.get(name, ("", ""))[0]
-    is_built_in_name = name in places and (not part or is_built_in(parts[part]))
-    yields = is_built_in_name and name not in _KEEP_THEIR_NAMES
-    return own if yields and own in places else name
 
 
 def departures(settings: Checked, places: Places) -> dict[str, Any]:

@@ -53,11 +53,6 @@ class RunSettings:
         raise NotImplementedError
 
     @property
-    def part_settings(self) -> frozenset[str]:
-        """The flat names that stand for a field of a part, or for a keyword of a loop."""
-        raise NotImplementedError
-
-    @property
     def numerics_version(self) -> int:
         raise NotImplementedError
 
@@ -103,10 +98,6 @@ class RunSettings:
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         raise NotImplementedError
-
-    def meant_by(self, name: str) -> str:
-        """Return the flat name of the setting that a change of `name` goes to."""
-        return name
 
     def departures(self) -> dict[str, Any]:
         """The defaults of the built-in settings that have another value, by their flat names."""

@@ -16,7 +16,6 @@ from groksweep.trainables.config.names import (
     PARTS,
     as_stored,
     departures,
-    meant_by,
     name_of,
     places_of,
     without_defaults,
@@ -109,7 +108,6 @@ class Settings(Checked, RunSettings):
     """In place of the built-in AdamW."""
     measures: tuple[Measure, ...] = ()
     """Functions of (model, train, val), whose values are logged with every evaluation."""
-    # A setting from here on leaves its name to any part that has a field of that name.
     loss: str | Score = USUAL_LOSS
     """A name, or a function of (outputs, targets)."""
     accuracy: str | Score | None = AUTO
@@ -272,7 +270,7 @@ class Settings(Checked, RunSettings):
         if len(layouts) > 1:
             return "its model has another class, other shapes or another precision."
         ours, theirs = self.flat(), parent.flat()
-        for name in (self.flat_name("init_scale"), *["init_std"] * is_built_in(self.model)):
+        for name in ("init_scale", *["init_std"] * is_built_in(self.model)):
             if ours.get(name) != theirs.get(name):
                 return f"{name} acts only at the start. Set it in the parent."
         return super().why_no_fork_of(parent)
@@ -293,18 +291,14 @@ class Settings(Checked, RunSettings):
         }
         values["grok_accuracy"] = self._grok_accuracy
         if self._has_models_loss:
-            values[self.flat_name("loss")] = f"{type(self.model).__name__}.loss"
-        scores = (self.flat_name("loss"), self.flat_name("accuracy"))
-        values |= {name: name_of(values[name]) for name in scores}
+            values["loss"] = f"{type(self.model).__name__}.loss"
+        values |= {name: name_of(values[name]) for name in ("loss", "accuracy")}
         stored = {name: as_stored(name, value) for name, value in values.items()}
         return {"method": self.regularizer.method} | self._part_names() | stored
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """Change whole parts first (`model=...`, `method=...`), then flat names (`p=...`)."""
-        # A regularizer may have a field that is called like an optional part.
-        regularizer = changes.get("regularizer", self.regularizer)
-        whole = [*PARTS, *(name for name in OPTIONAL if not hasattr(regularizer, name))]
-        parts = {name: changes[name] for name in whole if name in changes}
+        parts = {name: changes[name] for name in (*PARTS, *OPTIONAL) if name in changes}
         if isinstance(parts.get("task"), Dataset):
             parts["task"] = parts["task"]._taking_over(self.task)
         if "method" in changes:
@@ -316,25 +310,14 @@ class Settings(Checked, RunSettings):
         places = settings._places()
         by_part: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         for name, value in changes.items():
-            if (name := settings.meant_by(name)) in places:
+            if name in places:
                 part, attribute = places[name]
                 by_part[part][attribute] = value
-            elif name not in (*whole, "method"):
+            elif name not in (*parts, "method"):
                 raise unknown("setting", name, settings.flat())
         own = by_part.pop("", {})
         own |= {part: replace(getattr(settings, part), **new) for part, new in by_part.items()}
         return replace(settings, **own) if own else settings
-
-    def meant_by(self, name: str) -> str:
-        return meant_by(name, self._places(), self._parts())
-
-    def flat_name(self, field: str) -> str:
-        """Of one of this class's own fields."""
-        return next(name for name, place in self._places().items() if place == ("", field))
-
-    @cached_property
-    def part_settings(self) -> frozenset[str]:
-        return frozenset(name for name, (part, _) in self._places().items() if part)
 
     def departures(self) -> dict[str, Any]:
         return departures(self, self._places())
@@ -387,4 +370,4 @@ class Settings(Checked, RunSettings):
         return names | ({"measures": [m.__name__ for m in self.measures]} if self.measures else {})
 
     def _places(self) -> dict[str, tuple[str, str]]:
-        return places_of(self, self._parts(), self._part_names())
+        return places_of(self, self._parts())

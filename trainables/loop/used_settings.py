@@ -22,7 +22,7 @@ def used_in_place_of(settings: Settings) -> dict[str, Any]:
     if settings.optimizer is None:
         return {}
     if is_built_in(settings.optimizer):
-        return dict.fromkeys(map(settings.flat_name, settings.optimizer._ignores))
+        return dict.fromkeys(settings.optimizer._ignores)
     used, asked, code = {}, settings.flat(), CodeText(settings.optimizer)
     source = "\n".join([code.text, *code.details.values()])
     # The trial reports a mistake, and knows whether this machine is like the workers.
@@ -30,11 +30,11 @@ def used_in_place_of(settings: Settings) -> dict[str, Any]:
         optimizer = Learner(settings, 0, _CPU).optimizer
         groups = optimizer.groups if isinstance(optimizer, OwnOptimizer) else []
         for name in (*SHARED_SETTINGS, "eps"):
-            values, flat_name = _values_of(name, groups), settings.flat_name(name)
+            values = _values_of(name, groups)
             # Without a group's option, it may keep the value under a name of its own.
             is_named = re.search(rf"\b{name}\b", source)
-            if not (asked[flat_name] in values if values else is_named):
-                used[flat_name] = max(values, default=None)
+            if not (asked[name] in values if values else is_named):
+                used[name] = max(values, default=None)
     return used
 
 

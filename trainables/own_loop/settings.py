@@ -85,10 +85,6 @@ class LoopSettings(Checked, RunSettings):
         return [self.train]
 
     @property
-    def part_settings(self) -> frozenset[str]:
-        return frozenset(self.values)
-
-    @property
     def numerics_version(self) -> int:
         return 2
 

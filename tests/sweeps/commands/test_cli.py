@@ -138,16 +138,16 @@ def test_a_quick_preset_keeps_the_control_and_for_kappa_the_problem(name):
     assert ("gcs" in quick.follow_ups) == ("gcs" in full.follow_ups) == name.startswith("coherence")
 
 
-def test_a_regularizers_own_setting_keeps_a_name_that_we_took_later():
+def test_a_taken_name_is_ours_and_the_regularizers_field_has_a_prefix():
     @dataclass(frozen=True, kw_only=True)
     class Scheduled(Restless):
         schedule: str = "none"
 
-    study = tiny_study(Arm("plain"), Arm("own", regularizer=Scheduled(), schedule="linear"))
-    for changes, expected in (({}, "linear"), ({"schedule": "steps"}, "steps")):
-        arms = make_request(study, Options(set=changes)).settings
-        assert arms["own"].regularizer.schedule == expected
-        assert arms["own"].schedule == arms["plain"].schedule == "constant"
+    study = tiny_study(Arm("plain"), Arm("own", regularizer=Scheduled()))
+    changes = {"schedule": "cosine", "regularizer.schedule": "steps"}
+    arms = make_request(study, Options(set=changes)).settings
+    assert arms["own"].regularizer.schedule == "steps"
+    assert arms["own"].schedule == arms["plain"].schedule == "cosine"
 
 
 def test_a_horizon_is_rounded_up_to_an_evaluation():

@@ -156,14 +156,14 @@ def test_a_losss_arguments_count_as_its_code():
     assert len({arm_record(replace(TINY, loss=loss), {}).fingerprint for loss in losses}) == 2
 
 
-def test_a_part_keeps_the_name_of_a_setting_that_came_later(tmp_path):
+def test_a_parts_field_with_a_taken_name_is_set_with_its_prefix(tmp_path):
     @dataclass(frozen=True, kw_only=True)
     class Mine(Signs):
         eps: float = 0.5
 
     study = tiny_study(Arm("plain"), Arm("mine", optimizer=Mine()), seeds=[0])
-    arms = train(tmp_path, study, changes={"eps": 0.25}).read().arms
-    assert (arms["plain"].settings["eps"], arms["mine"].settings["eps"]) == (1e-8, 0.25)
+    arms = train(tmp_path, study, changes={"optimizer.eps": 0.25}).read().arms
+    assert (arms["plain"].settings["eps"], arms["mine"].settings["optimizer.eps"]) == (1e-8, 0.25)
 
 
 def test_the_restricted_loss_with_every_frequency_is_that_of_the_sums_means(tmp_path, monkeypatch):
