@@ -1,9 +1,11 @@
-"""The kinds of task, and all that depends on which it is. Nothing here needs torch."""
+"""The kinds of run, and all that depends on which it is. Nothing here needs torch."""
 
 import math
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
-from groksweep.trainables.progress import SAME_AGE_EPOCH, Unit
+from groksweep.trainables.checkpoint import Summary
+from groksweep.trainables.progress import SAME_AGE_EPOCH, Progress, Row, Unit, depends_on_horizon
 
 MAX_EPOCHS = 1_000_000
 
@@ -20,6 +22,11 @@ class Kind:
     """The measure that is charted beside κ."""
     headline: ClassVar[tuple[str, ...]]
     """The results that are charted, by their names in MLflow."""
+    results: ClassVar[tuple[str, ...]] = ()
+    """The columns of `runs.csv` that it has beside those of every kind."""
+    has_open_settings: ClassVar[bool] = False
+    """Whether an arm may have settings of any name, so that one more is a difference."""
+    name_of_code: ClassVar[str] = "its own parts' code"
 
     def __reduce__(self) -> str:
         return type(self).__name__.upper()  # there is one of each, also in a worker
@@ -38,6 +45,19 @@ class Kind:
     def is_always_drawn(self, age: int, before: int, evaluate_every: int) -> bool:
         """Whether a thinned curve keeps the whole row of this age. `before` is the last row's."""
         raise NotImplementedError
+
+    def evaluate_every(self, settings: Mapping[str, Any]) -> int:
+        """Read it from an arm's stored settings."""
+        return int(settings["evaluate_every"])
+
+    def depends_on_horizon(self, settings: Mapping[str, Any]) -> bool:
+        return depends_on_horizon(settings["schedule"], settings["warmup_fraction"])
+
+    def final_row(self, progress: Progress, summary: Summary) -> Row:
+        """What was measured where a run stopped, and its history may lack."""
+        row = {"val_accuracy": progress.val_accuracy, "val_perplexity": progress.perplexity}
+        measured = {name: value for name, value in row.items() if value is not None}
+        return {"epoch": progress.epoch, "step": progress.step, **measured, **summary.kappa}
 
 
 class Classification(Kind):
@@ -72,6 +92,7 @@ class Language(Kind):
     is_quickly_evaluated = False
     curve = "val_perplexity"
     headline = ("best_perplexity", "final_perplexity", "degradation", "final_kappa")
+    results = ("steps_trained", "best_perplexity", "best_step", "final_perplexity", "degradation")
 
     def steps_per_unit(self, steps_per_epoch: int) -> int:
         return 1
@@ -92,6 +113,9 @@ class Loop(Classification):
     unit = "step"
     longest_horizon = 10 * MAX_EPOCHS
     is_quickly_evaluated = False
+    results = ("steps_trained",)
+    has_open_settings = True  # with `**keywords`
+    name_of_code = "its code"
 
     def has_kappa(self, age: int) -> bool:
         """Every step to 10, every 10th to 100, and so on: a step is shorter than an epoch."""
@@ -100,6 +124,15 @@ class Loop(Classification):
     def is_always_drawn(self, age: int, before: int, evaluate_every: int) -> bool:
         """The first row at or after each round age, since a loop logs whenever it likes."""
         return bool(age - age % 10 ** max(0, len(str(age)) - 2) > before)
+
+    def evaluate_every(self, settings: Mapping[str, Any]) -> int:
+        return 1
+
+    def depends_on_horizon(self, settings: Mapping[str, Any]) -> bool:
+        return False
+
+    def final_row(self, progress: Progress, summary: Summary) -> Row:
+        return {"step": progress.step, **summary.kappa, **summary.after_the_loop}
 
 
 CLASSIFICATION, LANGUAGE, LOOP = Classification(), Language(), Loop()

@@ -10,7 +10,6 @@ from groksweep.cluster.follow_ups.gcs import GCS
 from groksweep.cluster.follow_ups.snapshots import Snapshot, snapshot_maker
 from groksweep.cluster.storage.arm_code import (
     arm_record,
-    code_in_fields,
     details_of,
     fingerprint_of,
 )
@@ -30,9 +29,8 @@ from groksweep.trainables.custom.code_text import CodeText
 from groksweep.trainables.custom.redaction import fingerprint
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.snapshots import weights_at
-from groksweep.trainables.own_loop.keywords import from_stored
 from groksweep.trainables.own_loop.settings import LoopSettings
-from groksweep.trainables.parts.part import snake_case
+from groksweep.trainables.parts.part import code_in_fields, snake_case
 
 
 def record_of(
@@ -44,9 +42,8 @@ def record_of(
     identity = fingerprint(f"{code.unmasked}\n{revealed(settings)}") if code.text else ""
     files = files_read_by(follow_up, arm) if code.text and arm else {}
     identity += fingerprint_of(code.details | {name: f"<{one}>" for name, one in files.items()})
-    identity += "".join(
-        fingerprint(one.unmasked) + fingerprint_of(one.details) for one in code_in_fields(follow_up)
-    )
+    for given in map(CodeText, code_in_fields(follow_up)):
+        identity += fingerprint(given.unmasked) + fingerprint_of(given.details)
     return FollowUpRecord(type(follow_up).__name__, settings, is_standing, identity)
 
 
@@ -79,8 +76,8 @@ def stored_architecture(arm: ArmRecord, own: RunSettings | None = None) -> Setti
             given = {name: getattr(getattr(own, part), name) for name in values}
             values |= {n: v for n, v in given.items() if is_same(stored[n], as_stored(n, v))}
         parts[part] = cls(**values)
-        codes = [CodeText(parts[part]), *code_in_fields(parts[part])] if is_own else []
-        if not all(_is_as_stored(code, arm) for code in codes):
+        codes = [parts[part], *code_in_fields(parts[part])] if is_own else []
+        if not all(_is_as_stored(CodeText(code), arm) for code in codes):
             raise InputError(
                 f"The code or the examples of the {part} {arm.settings[part]} have changed since "
                 "the run was trained. Restore them to load it: study.json holds the code as it was."
@@ -97,7 +94,7 @@ def stored_loop(arm: ArmRecord, own: RunSettings | None) -> RunSettings:
         )
     now = own.flat()
     others = {k: v for k, v in arm.settings.items() if k in own.values and not is_same(v, now[k])}
-    settings = own.changed({k: from_stored(v, own.values[k]) for k, v in others.items()})
+    settings = own.restored(others)
     if code_differences(arm, arm_record(settings, {})):
         raise InputError(
             "The loop's code has changed since the run was trained. Restore it to load the model: "

@@ -12,20 +12,13 @@ from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.custom.user_code import described, users_place
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.own_loop.keywords import from_stored
-from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.progress import Stop
 
 _RULES = ("objective", "seeds", "horizon", "kappa_epoch", "prune_at")
 
 
 def settings_of(candidate: Candidate, starts: Mapping[str, RunSettings]) -> RunSettings:
-    return _changed(starts[candidate.arm], candidate.values)
-
-
-def _changed(start: RunSettings, stored: Mapping[str, Any]) -> RunSettings:
-    like = start.values if isinstance(start, LoopSettings) else {}
-    return start.changed({name: from_stored(stored[name], like.get(name)) for name in stored})
+    return starts[candidate.arm].restored(candidate.values)
 
 
 def starting_point(search: SearchRecord, arm: str, start: RunSettings) -> Candidate:
@@ -35,7 +28,7 @@ def starting_point(search: SearchRecord, arm: str, start: RunSettings) -> Candid
 def problem_with(start: RunSettings, values: Mapping[str, Any]) -> str | None:
     """Say why an arm cannot have these values, be it by our checks or by the user's own code."""
     try:
-        _changed(start, values)
+        start.restored(values)
     except Exception as error:
         if not isinstance(error, InputError) and users_place(error) is None:
             raise

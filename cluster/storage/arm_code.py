@@ -1,8 +1,6 @@
 """An arm's own code as `study.json` holds it, and the files that the code reads."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
-from functools import partial
 from typing import Any
 
 from groksweep.cluster.storage.record import ArmRecord
@@ -13,55 +11,32 @@ from groksweep.trainables.credentials import without_secrets
 from groksweep.trainables.custom.code_text import CodeText
 from groksweep.trainables.custom.own_files import OwnFiles
 from groksweep.trainables.custom.redaction import fingerprint, masked
+from groksweep.trainables.kinds import LOOP
 from groksweep.trainables.loop.used_settings import used_in_place_of
-from groksweep.trainables.own_loop.settings import LoopSettings
-from groksweep.trainables.own_loop.switches import DTYPE, MATMUL_PRECISION, departures
-from groksweep.trainables.parts.part import Part, is_built_in
 from groksweep.trainables.runs import Lineage
 
 
 def arm_record(settings: RunSettings, factors: Mapping[str, str]) -> ArmRecord:
-    if isinstance(settings, Settings):
-        regularizer = [CodeText(settings.regularizer)]
-        others = [CodeText(part) for part in settings.own_parts if part is not settings.regularizer]
-        others += (code for part in settings.own_parts for code in code_in_fields(part))
-        parts, details = {"task": settings.task, "model": settings.model}, {}
-    else:
-        assert isinstance(settings, LoopSettings)
-        regularizer, others = [], [CodeText(code) for code in settings.code]
-        defaults = (str(settings.switches[name]) for name in (DTYPE, MATMUL_PRECISION))
-        parts, details = {}, {"torch's defaults": ", ".join(defaults)}
-    details |= details_of([*regularizer, *others])
+    own = settings.code
+    regularizer, others = list(map(CodeText, own.regularizer)), list(map(CodeText, own.others))
+    details = own.details | details_of([*regularizer, *others])
     recorded = recorded_settings(settings)  # first, so that their credentials are known
     text = "".join(c.unmasked for c in regularizer) + "\n".join(c.unmasked for c in others)
     digest = fingerprint(text) + fingerprint_of(details)
-    if isinstance(settings, LoopSettings):  # compared, but no part of the runs' stored fingerprint
-        details["torch's switches"] = departures(settings.switches) or "as usual"
+    details |= own.notes
     return ArmRecord(
         code=without_secrets("".join(code.text for code in regularizer)),
         other_code=without_secrets("\n".join(code.text for code in others)),
         details={without_secrets(key): without_secrets(text) for key, text in details.items()},
         fingerprint=digest,
         unit=settings.kind.unit,
-        is_loop=isinstance(settings, LoopSettings),
-        classes={name: type(part).__name__ for name, part in parts.items() if is_built_in(part)},
+        is_loop=settings.kind is LOOP,
+        classes=own.classes,
         factors=dict(factors),
         named_events={name: str(event) for name, event in settings.named_events.items()},
         has_kappa=settings.has_kappa,
         **recorded,
     )
-
-
-def code_in_fields(part: object) -> list[CodeText]:
-    """Of the functions and classes that a part was given. Its settings have only their names."""
-    given = {f.name: getattr(part, f.name) for f in fields(part)} if isinstance(part, Part) else {}
-    found = {name: value for name, value in given.items() if _holds_code(value)}
-    return [CodeText(partial(dict, **{type(part).__name__: found}))] if found else []
-
-
-def _holds_code(value: object) -> bool:
-    items = list(value.values()) if isinstance(value, dict) else value
-    return any(map(_holds_code, items)) if isinstance(items, list | tuple) else callable(value)
 
 
 def recorded_settings(settings: RunSettings) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from typing import Any
 from groksweep.cluster.storage.record import ArmRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import RunState
 from groksweep.trainables.checkpoint import Summary
-from groksweep.trainables.kinds import CLASSIFICATION, LANGUAGE, LOOP, Kind
 from groksweep.trainables.progress import LANDMARK_EPOCH, SAME_AGE_EPOCH, Outcome
 
 
@@ -139,20 +138,13 @@ _OF_EVERY_KIND = (
     *(_kappa(f"kappa_{of}") for of in ("arithmetic", "embed", "attn", "mlp", "unembed", "dropped")),
     Column("weights_sha256", lambda run: (run.final and run.final.weights_sha256) or None),
 )
-_STEPS_TRAINED = Column("steps_trained", lambda run: run.progress.step)
-
-_OF_KINDS: dict[Kind, tuple[Column, ...]] = {
-    CLASSIFICATION: _OF_EVERY_KIND,
-    LOOP: (*_OF_EVERY_KIND, _STEPS_TRAINED),
-    LANGUAGE: (
-        *_OF_EVERY_KIND,
-        _STEPS_TRAINED,
-        Column("best_perplexity", lambda run: run.best[0], true_at=_age),
-        Column("best_step", lambda run: run.best[1], true_at=_age),
-        Column("final_perplexity", lambda run: run.final_perplexity, true_at=_age),
-        Column("degradation", lambda run: run.degradation, true_at=_age),
-    ),
-}
+_OF_SOME_KINDS = (
+    Column("steps_trained", lambda run: run.progress.step),
+    Column("best_perplexity", lambda run: run.best[0], true_at=_age),
+    Column("best_step", lambda run: run.best[1], true_at=_age),
+    Column("final_perplexity", lambda run: run.final_perplexity, true_at=_age),
+    Column("degradation", lambda run: run.degradation, true_at=_age),
+)
 _OF_FORKS = (
     Column("fork_of", lambda run: run.arm.fork and run.arm.fork.arm),
     Column("fork_age", lambda run: run.arm.fork and run.arm.fork.age),
@@ -161,7 +153,7 @@ _OF_FORKS = (
 
 
 def columns_of(record: StudyRecord) -> list[Column]:
-    columns = list(_OF_KINDS[record.kind])
+    columns = [*_OF_EVERY_KIND, *(one for one in _OF_SOME_KINDS if one.name in record.kind.results)]
     columns += _OF_FORKS if record.forks else ()
     for place, name in enumerate(record.any_arm.named_events):
         time = partial(RunFacts.time_of, place=place)

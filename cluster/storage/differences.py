@@ -25,9 +25,9 @@ class Differences(NamedTuple):
 
 
 def arm_differences(stored: ArmRecord, asked: ArmRecord) -> Differences:
-    # These are named only if they are own. A loop with `**keywords` may be given any.
+    # These are named only if they are own.
     absent = dict.fromkeys(("task", "model", "optimizer", "measures"))
-    if asked.is_loop:
+    if asked.kind.has_open_settings:
         absent = dict.fromkeys((*stored.settings, *asked.settings))
     before = absent | asked.defaults | stored.asked_settings
     settings = setting_differences(before, absent | asked.asked_settings)
@@ -90,11 +90,7 @@ def code_differences(stored: ArmRecord, asked: ArmRecord) -> list[str]:
     differences = []
     for whose, before, now in (
         ("the regularizer's code", stored.code, asked.code),
-        (
-            "its code" if asked.is_loop else "its own parts' code",
-            stored.other_code,
-            asked.other_code,
-        ),
+        (asked.kind.name_of_code, stored.other_code, asked.other_code),
     ):
         if before is not None and now is not None:
             before = before if stored.details else without_caches(before, asked.details)

@@ -11,7 +11,7 @@ from groksweep.cluster.storage.upgrades import FORMAT_VERSION as FORMAT_VERSION
 from groksweep.cluster.storage.upgrades import upgraded_arm, upgraded_study
 from groksweep.trainables.events import Events, parsed
 from groksweep.trainables.kinds import KINDS, LOOP, Kind
-from groksweep.trainables.progress import Stop, Unit, depends_on_horizon
+from groksweep.trainables.progress import Stop, Unit
 from groksweep.trainables.snapshot_schedule import SnapshotSchedule
 
 MAX_RUNS = 10_000
@@ -87,17 +87,15 @@ class ArmRecord:
 
     @property
     def snapshots(self) -> SnapshotSchedule:
-        every, per_decade = ("snapshot_every", "snapshots_per_decade")
-        if self.is_loop:
-            every, per_decade = (
-                f"settings.{name}" if f"settings.{name}" in self.settings else name
-                for name in (every, per_decade)
-            )
-        return SnapshotSchedule(self.settings[every], self.settings.get(per_decade))
+        every, per_decade = (
+            self.settings.get(f"settings.{name}", self.settings.get(name))  # a keyword may have it
+            for name in ("snapshot_every", "snapshots_per_decade")
+        )
+        return SnapshotSchedule(every, per_decade)
 
     @property
     def evaluate_every(self) -> int:
-        return 1 if self.is_loop else int(self.settings["evaluate_every"])
+        return self.kind.evaluate_every(self.settings)
 
     @property
     def method(self) -> str:
@@ -120,9 +118,7 @@ class ArmRecord:
     def depends_on_horizon(self) -> bool:
         if self.fork and self.fork.parent.depends_on_horizon:
             return True
-        return not self.is_loop and depends_on_horizon(
-            self.settings["schedule"], self.settings["warmup_fraction"]
-        )
+        return self.kind.depends_on_horizon(self.settings)
 
 
 @dataclass(frozen=True)

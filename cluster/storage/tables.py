@@ -61,12 +61,7 @@ def final_row(arm: ArmRecord, state: RunState) -> Row:
     """What was measured where a finished run stopped, and its history may lack. Else empty."""
     if state.commit is None or not state.outcome.finished:
         return {}
-    progress, summary = state.progress, state.commit.summary
-    if arm.is_loop:
-        return {"step": progress.step, **summary.kappa, **summary.after_the_loop}
-    row = {"val_accuracy": progress.val_accuracy, "val_perplexity": progress.perplexity}
-    measured = {name: value for name, value in row.items() if value is not None}
-    return {"epoch": progress.epoch, "step": progress.step, **measured, **summary.kappa}
+    return arm.kind.final_row(state.progress, state.commit.summary)
 
 
 def with_the_end(rows: Iterable[Row], state: RunState) -> Iterator[Row]:
@@ -92,7 +87,9 @@ def never_logged(folder: StudyFolder, states: list[RunState]) -> list[str]:
     lines = []
     for measure, (first, *others) in lacking.items():
         logged = {name for row in history_of(folder, first) for name in row}
-        who = first.run.name + f" and {count(len(others), 'other run')}" * bool(others)
+        who = first.run.name
+        if others:
+            who += f" and {count(len(others), 'other run')}"
         names = sorted(name for name in logged if is_logged(name))
         lines.append(
             f"Without a time, and not counted as censored: {who}. {unlogged(measure, names)}"

@@ -121,7 +121,7 @@ def _as_confirmed(search: Search, untuned: Sweep) -> Search:
         return search
     before, now = (one.design.get("search", {}).get("horizon") for one in (earlier, untuned.asked))
     age = earlier.tuned_by.horizon
-    horizon = Steps(age) if earlier.any_arm.is_loop else Epochs(age)
+    horizon = Steps(age) if earlier.unit == "step" else Epochs(age)
     return replace(search, horizon=horizon) if before == now else search
 
 

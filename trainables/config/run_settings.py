@@ -4,23 +4,61 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
+from enum import Enum, auto
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self, TypeVar, get_type_hints
 
 from groksweep.trainables.config.names import listed
 from groksweep.trainables.credentials import revealed
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.events import Event, Events
 from groksweep.trainables.kinds import Kind
-from groksweep.trainables.parts.fields import Bounds
+from groksweep.trainables.parts.fields import Bounds, Count
 from groksweep.trainables.snapshot_schedule import SnapshotSchedule
 
 USUAL_GROK_ACCURACY = 0.99
 OTHER_PROBLEM = "it would change the problem, or how it is measured"
 
-Share = Annotated[float, Bounds(above=0, at_most=1)]
-Threads = Annotated[int, Bounds(at_least=1, at_most=256)]
-PerDecade = Annotated[int, Bounds(at_least=1, at_most=1_000)]
+
+class Trait(Enum):
+    """A fact about a setting, which stands in its annotation. A part's holds for all its fields."""
+
+    TUNABLE = auto()
+    """A search may vary it: it changes neither the problem nor how that is measured."""
+    PER_RUN = auto()
+    """The runs of one pack may differ in it."""
+    SETS_THE_PACE = auto()
+    """It decides a step's time and memory."""
+    WHOLE_HISTORY = auto()
+    """It holds for a run's whole history, so a fork cannot change it."""
+    START_ONLY = auto()
+    """It acts only on the initial weights, so a fork cannot change it."""
+
+
+TUNABLE, PER_RUN, SETS_THE_PACE, WHOLE_HISTORY, START_ONLY = Trait
+
+# The settings that every kind of run has.
+GrokAccuracy = Annotated[
+    Annotated[float, Bounds(above=0, at_most=1)] | None, PER_RUN, WHOLE_HISTORY
+]
+SnapshotEvery = Annotated[Count | None, PER_RUN, WHOLE_HISTORY]
+PerDecade = Annotated[Annotated[Count, Bounds(at_most=1_000)] | None, PER_RUN, WHOLE_HISTORY]
+Threads = Annotated[Count, Bounds(at_most=256), SETS_THE_PACE]
+
 _T = TypeVar("_T")
+
+
+class OwnCode(NamedTuple):
+    """What `study.json` holds of an arm's code."""
+
+    regularizer: list[object]
+    others: list[object]
+    details: dict[str, str]
+    """What else it computes with."""
+    notes: dict[str, str]
+    """Like the details, they are compared. But they are no part of the runs' fingerprint."""
+    classes: dict[str, str]
+    """The names of the task and the model, where they are built in."""
 
 
 class RunSettings:
@@ -43,6 +81,12 @@ class RunSettings:
         @property
         def _has_kappa(self) -> bool: ...
 
+    @classmethod
+    @cache
+    def fields_with(cls, trait: Trait) -> tuple[str, ...]:
+        hints = get_type_hints(cls, include_extras=True).items()
+        return tuple(name for name, hint in hints if trait in getattr(hint, "__metadata__", ()))
+
     @property
     def kind(self) -> Kind:
         raise NotImplementedError
@@ -50,6 +94,10 @@ class RunSettings:
     @property
     def own_parts(self) -> list[object]:
         """The classes' instances and the functions that the user wrote."""
+        raise NotImplementedError
+
+    @property
+    def code(self) -> OwnCode:
         raise NotImplementedError
 
     @property
@@ -99,6 +147,10 @@ class RunSettings:
     def changed(self, changes: Mapping[str, Any]) -> Self:
         raise NotImplementedError
 
+    def restored(self, stored: Mapping[str, Any]) -> Self:
+        """Change settings to values that come from `study.json`."""
+        return self.changed({name: revealed(value) for name, value in stored.items()})
+
     def departures(self) -> dict[str, Any]:
         """The defaults of the built-in settings that have another value, by their flat names."""
         return {}
@@ -112,7 +164,7 @@ class RunSettings:
 
     def why_no_fork_of(self, parent: Self) -> str | None:
         """Say why a run of the `parent` cannot go on with these settings."""
-        for name in ("grok_accuracy", "snapshot_every", "snapshots_per_decade"):
+        for name in self.fields_with(WHOLE_HISTORY):
             if getattr(self, name) != getattr(parent, name):
                 return f"{name} holds for a run's whole history. Set it in the parent."
         return None

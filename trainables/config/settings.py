@@ -22,10 +22,16 @@ from groksweep.trainables.config.names import (
 )
 from groksweep.trainables.config.run_settings import (
     OTHER_PROBLEM,
+    PER_RUN,
+    SETS_THE_PACE,
+    START_ONLY,
+    TUNABLE,
     USUAL_GROK_ACCURACY,
+    GrokAccuracy,
+    OwnCode,
     PerDecade,
     RunSettings,
-    Share,
+    SnapshotEvery,
     Threads,
     run_id_of,
 )
@@ -47,7 +53,7 @@ from groksweep.trainables.parts.fields import (
     Positive,
 )
 from groksweep.trainables.parts.interfaces import Architecture, Dataset, Examples, Group
-from groksweep.trainables.parts.part import Part, is_built_in, snake_case
+from groksweep.trainables.parts.part import Part, code_in_fields, is_built_in, snake_case
 from groksweep.trainables.parts.scoring import AUTO, USUAL_LOSS, Scoring
 from groksweep.trainables.progress import depends_on_horizon
 from groksweep.trainables.regularizers.built_in import REGULARIZERS, Baseline
@@ -61,12 +67,6 @@ MAX_PARAMETERS = 50_000_000
 
 _UNNAMED = (ModularArithmetic, Transformer, Corpus, LanguageModel)
 """Run ids leave these classes out. Any other task or model is named, built in or not."""
-
-_OTHER_PROBLEMS = (
-    *("grok_accuracy", "evaluate_every", "snapshot_every", "snapshots_per_decade", "threads"),
-    *("batch_size", "label_noise", "loss", "accuracy", "tf32"),
-)
-"""With another batch size an epoch has other steps, and the report would compare in those."""
 
 _ON_MATRICES = {"perturb_weight", "penalty", "project"}
 
@@ -82,50 +82,52 @@ class _Layout(NamedTuple):
 class Settings(Checked, RunSettings):
     """The defaults are the set-up of the κ studies. Changing a default would change run ids."""
 
-    task: Dataset = field(default_factory=ModularArithmetic)
-    model: Architecture = field(default_factory=Transformer)
-    regularizer: Regularizer = field(default_factory=Baseline)
-    lr: Positive = 1e-3
-    weight_decay: NonNegative = 1.0
-    betas: tuple[Fraction, Fraction] = (0.9, 0.999)
-    batch_size: Count = 512
+    task: Annotated[Dataset, PER_RUN, SETS_THE_PACE] = field(default_factory=ModularArithmetic)
+    model: Annotated[Architecture, TUNABLE, PER_RUN, SETS_THE_PACE] = field(
+        default_factory=Transformer
+    )
+    regularizer: Annotated[Regularizer, TUNABLE, PER_RUN] = field(default_factory=Baseline)
+    lr: Annotated[Positive, TUNABLE, PER_RUN] = 1e-3
+    weight_decay: Annotated[NonNegative, TUNABLE, PER_RUN] = 1.0
+    betas: Annotated[tuple[Fraction, Fraction], TUNABLE] = (0.9, 0.999)
+    batch_size: Annotated[Count, SETS_THE_PACE] = 512
     """An epoch's last batch holds what is left; a size beyond the training set is full batch."""
-    grok_accuracy: Share | None = USUAL_GROK_ACCURACY
+    grok_accuracy: GrokAccuracy = USUAL_GROK_ACCURACY
     """The validation accuracy that counts as grokking. With None, runs train to the horizon."""
-    schedule: Literal["constant", "cosine"] = "constant"
+    schedule: Annotated[Literal["constant", "cosine"], TUNABLE, PER_RUN] = "constant"
     """With "cosine", the learning rate falls to 0 at the horizon."""
-    warmup_fraction: Fraction = 0.0
+    warmup_fraction: Annotated[Fraction, TUNABLE, PER_RUN] = 0.0
     """The share of the horizon over which the learning rate rises from 0."""
-    micro_batch_size: Count | None = None
+    micro_batch_size: Annotated[Count | None, TUNABLE, SETS_THE_PACE] = None
     """Add a batch's gradient up over parts of this size, so that it needs less memory."""
-    evaluate_every: Count = 1
+    evaluate_every: Annotated[Count, PER_RUN, SETS_THE_PACE] = 1
     """In the unit of the task. The first 100 epochs, and those where κ is due, always count."""
-    snapshot_every: Count | None = None
+    snapshot_every: SnapshotEvery = None
     """Keep the weights every so many steps, for follow-ups such as GCS."""
     threads: Threads = 1
     """CPU cores per run, for a study with fewer runs than cores. It can change the rounding."""
-    optimizer: Optimizer | None = None
+    optimizer: Annotated[Optimizer | None, TUNABLE, PER_RUN, SETS_THE_PACE] = None
     """In place of the built-in AdamW."""
-    measures: tuple[Measure, ...] = ()
+    measures: Annotated[tuple[Measure, ...], PER_RUN] = ()
     """Functions of (model, train, val), whose values are logged with every evaluation."""
-    loss: str | Score = USUAL_LOSS
+    loss: Annotated[str | Score, SETS_THE_PACE] = USUAL_LOSS
     """A name, or a function of (outputs, targets)."""
-    accuracy: str | Score | None = AUTO
+    accuracy: Annotated[str | Score | None, SETS_THE_PACE] = AUTO
     """A name, or a function of (outputs, targets) that says which examples are right."""
-    label_noise: Fraction = 0.0
+    label_noise: Annotated[Fraction, PER_RUN] = 0.0
     """The share of the training labels that get another class."""
-    init_scale: Positive = 1.0
+    init_scale: Annotated[Positive, TUNABLE, PER_RUN, START_ONLY] = 1.0
     """Multiplies every trained parameter at the start."""
-    eps: Positive = 1e-8
+    eps: Annotated[Positive, TUNABLE] = 1e-8
     """Adam's ε."""
-    warmup_steps: Annotated[int, Bounds(at_least=0)] = 0
+    warmup_steps: Annotated[int, Bounds(at_least=0), TUNABLE, PER_RUN] = 0
     """Over so many steps the learning rate rises from 0, whatever the horizon is."""
-    snapshots_per_decade: PerDecade | None = None
+    snapshots_per_decade: PerDecade = None
     """Keep the weights at steps that are spaced logarithmically."""
-    tf32: bool = False
+    tf32: Annotated[bool, SETS_THE_PACE] = False
     """Let a GPU round the factors of the model's float32 products to 10 bits, which is faster."""
-    _events: tuple[tuple[str, Event], ...] = ()
-    _has_kappa: bool = True
+    _events: Annotated[tuple[tuple[str, Event], ...], PER_RUN] = ()
+    _has_kappa: Annotated[bool, PER_RUN] = True
     """Both are the study's. They say what is watched, and so are no part of a run's id."""
 
     def __post_init__(self) -> None:
@@ -180,6 +182,14 @@ class Settings(Checked, RunSettings):
         parts = self._parts().values()
         scores = (score for score in (self.loss, self.accuracy) if callable(score))
         return [*(part for part in parts if not is_built_in(type(part))), *self.measures, *scores]
+
+    @property
+    def code(self) -> OwnCode:
+        others = [part for part in self.own_parts if part is not self.regularizer]
+        others += (code for part in self.own_parts for code in code_in_fields(part))
+        parts = {"task": self.task, "model": self.model}
+        classes = {name: type(part).__name__ for name, part in parts.items() if is_built_in(part)}
+        return OwnCode([self.regularizer], others, details={}, notes={}, classes=classes)
 
     @cached_property
     def scoring(self) -> Scoring:
@@ -257,11 +267,8 @@ class Settings(Checked, RunSettings):
         return self.task._digest_of(seed)
 
     def why_not_tunable(self, name: str) -> str | None:
-        part, _ = self._places().get(name, ("", ""))
-        is_other = name in _OTHER_PROBLEMS and not part
-        if is_other or part == "task" or name in ("method", "task", "model", *OPTIONAL):
-            return OTHER_PROBLEM
-        return None
+        part, attribute = self._places().get(name, ("", ""))
+        return None if (part or attribute) in self.fields_with(TUNABLE) else OTHER_PROBLEM
 
     def why_no_fork_of(self, parent: Self) -> str | None:
         if self.task != parent.task or self.steps_per_epoch != parent.steps_per_epoch:
@@ -270,7 +277,8 @@ class Settings(Checked, RunSettings):
         if len(layouts) > 1:
             return "its model has another class, other shapes or another precision."
         ours, theirs = self.flat(), parent.flat()
-        for name in ("init_scale", *["init_std"] * is_built_in(self.model)):
+        of_the_model = ["init_std"] if is_built_in(self.model) else []
+        for name in (*self.fields_with(START_ONLY), *of_the_model):
             if ours.get(name) != theirs.get(name):
                 return f"{name} acts only at the start. Set it in the parent."
         return super().why_no_fork_of(parent)

@@ -13,9 +13,11 @@ from groksweep.trainables.config.names import name_of
 from groksweep.trainables.config.run_settings import (
     OTHER_PROBLEM,
     USUAL_GROK_ACCURACY,
+    GrokAccuracy,
+    OwnCode,
     PerDecade,
     RunSettings,
-    Share,
+    SnapshotEvery,
     Threads,
     run_id_of,
 )
@@ -30,12 +32,23 @@ from groksweep.trainables.numerics.determinism import repeatable
 from groksweep.trainables.numerics.random_streams import seed_global_generators
 from groksweep.trainables.own_loop.handed import check_handed, weights_of
 from groksweep.trainables.own_loop.handle import Leave, Run
-from groksweep.trainables.own_loop.keywords import FROM_THE_RUN, REQUIRED, Keywords, is_plain
-from groksweep.trainables.own_loop.switches import switched_to, torch_switches
-from groksweep.trainables.parts.fields import Checked, Count
+from groksweep.trainables.own_loop.keywords import (
+    FROM_THE_RUN,
+    REQUIRED,
+    Keywords,
+    from_stored,
+    is_plain,
+)
+from groksweep.trainables.own_loop.switches import (
+    DTYPE,
+    MATMUL_PRECISION,
+    departures,
+    switched_to,
+    torch_switches,
+)
+from groksweep.trainables.parts.fields import Checked
 from groksweep.trainables.parts.interfaces import Architecture
 
-_OURS = ("grok_accuracy", "snapshot_every", "snapshots_per_decade", "threads")
 _LOGS_BEFORE_STEPS = 20
 """A function that has logged more often than this is taken not to call `run.steps`."""
 
@@ -45,9 +58,9 @@ class LoopSettings(Checked, RunSettings):
     train: Callable[..., object]
     given: Mapping[str, Any] = field(default_factory=dict)
     """The keywords that an arm or an option has set."""
-    grok_accuracy: Share | None = USUAL_GROK_ACCURACY
-    snapshot_every: Count | None = None
-    snapshots_per_decade: PerDecade | None = None
+    grok_accuracy: GrokAccuracy = USUAL_GROK_ACCURACY
+    snapshot_every: SnapshotEvery = None
+    snapshots_per_decade: PerDecade = None
     threads: Threads = 1
     switches: Any = field(default_factory=torch_switches)
     """torch's. A script may set them at its top, which no worker runs."""
@@ -102,10 +115,17 @@ class LoopSettings(Checked, RunSettings):
         return self._keywords.defaults | dict(self.given)
 
     @property
-    def code(self) -> list[object]:
-        """For `CodeText`: the function, and the given values that are more than their text."""
+    def code(self) -> OwnCode:
+        """The function, and the given values that are more than their text."""
         found = {name: value for name, value in self.given.items() if not is_plain(value)}
-        return [self.train, partial(dict, **found)] if found else [self.train]
+        defaults = (str(self.switches[name]) for name in (DTYPE, MATMUL_PRECISION))
+        return OwnCode(
+            regularizer=[],
+            others=[self.train, partial(dict, **found)] if found else [self.train],
+            details={"torch's defaults": ", ".join(defaults)},
+            notes={"torch's switches": departures(self.switches) or "as usual"},
+            classes={},
+        )
 
     def flat(self) -> dict[str, Any]:
         own = self._keywords.shown(self.given)
@@ -125,6 +145,10 @@ class LoopSettings(Checked, RunSettings):
             else:
                 raise unknown("setting", name, [*self.values, *our_names])
         return self._with(given=given, _asked_for=asked_for, **ours)
+
+    def restored(self, stored: Mapping[str, Any]) -> Self:
+        like = self.values
+        return self.changed({name: from_stored(stored[name], like.get(name)) for name in stored})
 
     def run_id(self, arm: str, seed: int, horizon: int | None = None) -> str:
         ours = {n: getattr(self, n) for n in _OURS if getattr(self, n) != getattr(LoopSettings, n)}
@@ -182,6 +206,10 @@ class LoopSettings(Checked, RunSettings):
             torch.enable_grad(),
         ):
             yield
+
+
+_OURS = [f.name for f in fields(LoopSettings) if hasattr(Settings, f.name) and f.name[0] != "_"]
+"""The settings that a loop has beside its keywords."""
 
 
 class _Opening:

@@ -5,6 +5,7 @@ import re
 import weakref
 from collections.abc import Collection
 from dataclasses import MISSING, dataclass, fields, replace
+from functools import partial
 from typing import Self
 
 from groksweep.trainables.errors import InputError, located
@@ -77,3 +78,15 @@ def snake_case(cls: type) -> str:
 def is_built_in(part: object) -> bool:
     """`part` is a class, an instance or a function. Those of a built-in study are like a user's."""
     return part.__module__.startswith(("groksweep.trainables.", "groksweep.cluster."))
+
+
+def code_in_fields(part: object) -> list[object]:
+    """The functions and classes that a part was given. Its settings have only their names."""
+    given = {f.name: getattr(part, f.name) for f in fields(part)} if isinstance(part, Part) else {}
+    found = {name: value for name, value in given.items() if _holds_code(value)}
+    return [partial(dict, **{type(part).__name__: found})] if found else []
+
+
+def _holds_code(value: object) -> bool:
+    items = list(value.values()) if isinstance(value, dict) else value
+    return any(map(_holds_code, items)) if isinstance(items, list | tuple) else callable(value)
