@@ -10,9 +10,12 @@ from groksweep.trainables.checkpoint import Checkpoint
 from groksweep.trainables.config.run_settings import RunSettings, run_id_of
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import CannotResumeError
+from groksweep.trainables.loop.old_checkpoints import lacks_own_state
 from groksweep.trainables.loop.training import Run
+from groksweep.trainables.numerics.determinism import usable
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.own_loop.training import LoopRun
+from groksweep.trainables.probe import first_step
 from groksweep.trainables.progress import Stop
 
 AnyRun = Run | LoopRun
@@ -73,6 +76,11 @@ class Lineage:
             return LoopRun(self.settings, seed, device=device, resume=resume, parent=parent)
         assert isinstance(self.settings, Settings)
         assert isinstance(parent, Settings | None)
+        if resume and not parent and self.settings.own_parts and lacks_own_state(resume.tensors):
+            # One of formats 1 to 3 does not say whether it is whole, so a trial has to.
+            learner = first_step(self.settings, usable(device))
+            if lacking := learner.beyond_old_formats():
+                raise CannotResumeError(lacking)
         return Run(
             self.settings,
             seed,

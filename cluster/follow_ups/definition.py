@@ -1,16 +1,24 @@
-"""What a follow-up is: settings, a reference from the final model, and a measure of a snapshot."""
+"""What a follow-up is, how it measures a snapshot, and how a user's own is checked."""
 
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from groksweep.cluster.follow_ups.snapshots import Snapshot
+import torch
+
+from groksweep.cluster.follow_ups.snapshots import Snapshot, initial_weights, snapshot_maker
 from groksweep.trainables.config.measures import KEY, KEY_RULE
 from groksweep.trainables.config.run_settings import RunSettings
+from groksweep.trainables.custom.code_copy import fresh_copy
+from groksweep.trainables.custom.own_files import OwnFiles
 from groksweep.trainables.custom.watchdog import watched
+from groksweep.trainables.custom.working_folder import in_a_working_folder
 from groksweep.trainables.errors import InputError, located
+from groksweep.trainables.numerics.determinism import repeatable
+from groksweep.trainables.numerics.random_streams import seed_global_generators
 from groksweep.trainables.parts.part import Part, snake_case
 
 Rows = list[dict[str, Any]]
@@ -89,3 +97,42 @@ def rows_of(follow_up: FollowUp, snapshot: Snapshot, reference: Any) -> Rows:
         raise InputError(
             f"{source} must return single numbers or text. For several, return a list of rows."
         ) from None
+
+
+def check_follow_up(follow_up: FollowUp, settings: RunSettings) -> None:
+    """Try a user's own on initial weights, so that a mistake shows before anything is trained."""
+    alone = _last_rows(follow_up, settings, [0])
+    if not settings.snapshots or _is_same(alone, _last_rows(follow_up, settings, [1, 0])):
+        return
+    if _is_same(alone, _last_rows(follow_up, settings, [0])):  # or else it is random anyway
+        raise InputError(
+            f"{located(follow_up.measure)} depends on the snapshots that it has measured before. "
+            "They are shared out among processes, so return what each one has, and compare the "
+            "rows in the table."
+        )
+
+
+def files_read_by(follow_up: FollowUp, settings: RunSettings) -> dict[str, str]:
+    files = OwnFiles([follow_up])
+    with suppress(Exception), files.noting():  # its check reports a mistake
+        _last_rows(follow_up, settings, [0])
+    return files.read
+
+
+def _last_rows(follow_up: FollowUp, settings: RunSettings, steps: list[int]) -> Rows:
+    """Each step's snapshot has the initial weights of another seed."""
+    own = [follow_up, *settings.own_parts]
+    follow_up, make = fresh_copy((follow_up, snapshot_maker(settings)), own)
+
+    def snapshot(step: int) -> Snapshot:
+        weights = initial_weights(settings, step)
+        seed_global_generators(step)
+        return make(0, step, weights)
+
+    with in_a_working_folder(), repeatable(torch.device("cpu")):
+        reference = reference_of(follow_up, snapshot(0))
+        return [rows_of(follow_up, snapshot(step), reference) for step in steps][-1]
+
+
+def _is_same(one: Rows, other: Rows) -> bool:
+    return json.dumps(one) == json.dumps(other)  # NaN too

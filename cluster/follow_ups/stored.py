@@ -4,8 +4,7 @@ import importlib
 from dataclasses import fields
 from typing import Any
 
-from groksweep.cluster.follow_ups.definition import FollowUp
-from groksweep.cluster.follow_ups.dry_run import files_read_by
+from groksweep.cluster.follow_ups.definition import FollowUp, files_read_by
 from groksweep.cluster.follow_ups.gcs import GCS
 from groksweep.cluster.follow_ups.snapshots import Snapshot, snapshot_maker
 from groksweep.cluster.storage.arm_code import (

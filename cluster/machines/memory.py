@@ -12,8 +12,7 @@ from groksweep.cluster.machines.slots import Capacity, Machines, Slots
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.loop.memory import footprint
-from groksweep.trainables.loop.pace import work_of
+from groksweep.trainables.probe import probe, stand_ins
 
 WORKER_BYTES = 500_000_000
 """Python, torch and Ray in a worker, with the freed memory that it keeps."""
@@ -25,19 +24,17 @@ _MARGIN = 1.2
 
 @dataclass(frozen=True)
 class MemoryNeed:
-    arms: Mapping[str, Settings]
+    arms: Mapping[str, RunSettings]
     tensors: Mapping[str, int]
-    """Bytes of a run, by arm."""
+    """The bytes of a run, by arm. They are 0 where they are not known, as for a loop."""
 
     @classmethod
-    def of(cls, asked: Mapping[str, RunSettings]) -> "MemoryNeed":
-        """What a user's own loop needs is not known."""
-        arms = {arm: one for arm, one in asked.items() if isinstance(one, Settings)}
+    def of(cls, arms: Mapping[str, RunSettings]) -> "MemoryNeed":
         tensors = {}
-        for arm, settings in _one_of_a_kind(arms).items():
+        for arm in dict.fromkeys(stand_ins(arms).values()):
             # Own code that fails is reported with its line by its check, or by its run.
             with suppress(Exception):
-                tensors[arm] = _tensor_bytes(settings)
+                tensors[arm] = _tensor_bytes(arms[arm])
         return cls(arms, tensors)
 
     @property
@@ -108,17 +105,14 @@ class MemoryNeed:
         )
 
 
-def _one_of_a_kind(arms: Mapping[str, Settings]) -> dict[str, Settings]:
-    kinds = {work_of(settings): arm for arm, settings in reversed(list(arms.items()))}
-    return {arm: arms[arm] for arm in kinds.values()}
+def _tensor_bytes(settings: RunSettings) -> int:
+    return round(_MARGIN * probe(settings).memory)
 
 
-def _tensor_bytes(settings: Settings) -> int:
-    return round(_MARGIN * footprint(settings).peak)
-
-
-def _fitting_part(settings: Settings, size: int, room: int) -> int:
+def _fitting_part(settings: RunSettings, size: int, room: int) -> int:
     """A power of two that fits, or 0. It leaves room to spare if it can: free memory varies."""
+    if not isinstance(settings, Settings):
+        return 0
     rows = min(settings.batch_size, settings.task.train_size, settings.micro_batch_size or 2**62)
     part = 1 << max(1, rows * max(0, room) // (2 * size)).bit_length() >> 1
     while part and _tensor_bytes(replace(settings, micro_batch_size=part)) > room:

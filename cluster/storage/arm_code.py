@@ -6,13 +6,12 @@ from typing import Any
 from groksweep.cluster.storage.record import ArmRecord
 from groksweep.trainables.checkpoint import Summary
 from groksweep.trainables.config.run_settings import RunSettings
-from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.credentials import without_secrets
 from groksweep.trainables.custom.code_text import CodeText
 from groksweep.trainables.custom.own_files import OwnFiles
 from groksweep.trainables.custom.redaction import fingerprint, masked
 from groksweep.trainables.kinds import LOOP
-from groksweep.trainables.loop.used_settings import used_in_place_of
+from groksweep.trainables.probe import probe
 from groksweep.trainables.runs import Lineage
 
 
@@ -42,7 +41,7 @@ def arm_record(settings: RunSettings, factors: Mapping[str, str]) -> ArmRecord:
 def recorded_settings(settings: RunSettings) -> dict[str, Any]:
     """The fields of an `ArmRecord` that follow from the values of the settings."""
     asked = settings.flat()
-    used = used_in_place_of(settings) if isinstance(settings, Settings) else {}
+    used = probe(settings).optimizer_settings
     return {
         "settings": asked | used,
         "unused": {name: asked[name] for name in used},

@@ -1,32 +1,28 @@
 """Find the mistakes in a user's own code before Ray starts, and name their lines."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import sys
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 import torch
 
 from groksweep.cluster.driver import Sweep
-from groksweep.cluster.follow_ups.definition import FollowUp
-from groksweep.cluster.follow_ups.dry_run import rehearse_follow_up
+from groksweep.cluster.execution.printed import caught
+from groksweep.cluster.follow_ups.definition import FollowUp, check_follow_up
 from groksweep.cluster.machines.children import ending_children
 from groksweep.cluster.storage.record import ArmRecord, RunRecord
-from groksweep.sweeps.commands.loop_trial import check_loop, silently
 from groksweep.sweeps.commands.trial_process import Attempt, trying_on
 from groksweep.sweeps.design.forks import impossible
 from groksweep.sweeps.terminal.output import tell
 from groksweep.trainables.config.run_settings import RunSettings
-from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.custom.user_code import described, users_place
 from groksweep.trainables.custom.watchdog import exits_as_errors
 from groksweep.trainables.errors import CannotResumeError, InputError
-from groksweep.trainables.loop.dry_run import has_batch_of_one, rehearse
-from groksweep.trainables.models.own_model import Model
-from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.part import is_built_in
+from groksweep.trainables.probe import Cost, Findings, Trial, probe, stand_ins
 from groksweep.trainables.runs import Lineage, train_through
 
 
@@ -42,36 +38,52 @@ def with_their_lines() -> Iterator[None]:
         raise InputError(described(error)) from None
 
 
-def rehearse_what_is_missing(sweep: Sweep) -> None:
+@contextmanager
+def silently() -> Iterator[None]:
+    """A trial's output is dropped, so nobody would see a debugger's prompt."""
+    hook, sys.breakpointhook = sys.breakpointhook, lambda *arguments, **keywords: None
+    try:
+        with caught(lambda printed: None), ending_children():
+            yield
+    finally:
+        sys.breakpointhook = hook
+
+
+def rehearse_what_is_missing(sweep: Sweep, *, is_timed: bool = False) -> dict[str, Cost]:
+    """With `is_timed`, return the costs that the checks could find on their way, by arm."""
     with ending_children(), trying_on(_trial_device(sweep)[0]) as attempt:
-        _rehearse(sweep, attempt)
+        return _rehearse(sweep, attempt, is_timed)
 
 
-def _rehearse(sweep: Sweep, attempt: Attempt) -> None:
+def _rehearse(sweep: Sweep, attempt: Attempt, is_timed: bool) -> dict[str, Cost]:
     with with_their_lines():
         folder, record, states = sweep.outlook.folder, sweep.outlook.record, sweep.outlook.states
-    untrained = {state.run.arm for state in states if not state.outcome.finished}
+    untrained = {s.run.arm: sweep.settings[s.run.arm] for s in states if not s.outcome.finished}
     _rehearse_forks(sweep, untrained, attempt)
     follow_ups = [one for one in sweep.follow_ups.values() if not is_built_in(type(one))]
-    is_plain = not follow_ups and not sweep.asked.mediator
-    if is_plain and not any(map(_trial_of, sweep.settings.values())):
-        return
+    probes = {arm: probe(settings) for arm, settings in sweep.settings.items()}
+    if not (follow_ups or sweep.asked.mediator or any(one.code_key for one in probes.values())):
+        return {}
     with with_their_lines():
-        for arm, settings in sweep.of_parts.items():
-            for seed in sweep.seeds_of(arm) if settings.split_digest(0) else ():
-                settings.data_of(seed)
+        for arm, one in probes.items():
+            one.check_data(sweep.seeds_of(arm))
     # Runs at their horizon need no training for a new event, whose measure may be misspelt.
-    is_watched = not record.any_arm.is_loop and (record.any_arm.named_events or record.mediator)
-    _rehearse_parts(sweep, set(sweep.settings) if is_watched else untrained, attempt)
+    is_watched = bool(record.any_arm.named_events or record.mediator)
+    arms = [
+        a for a, one in probes.items() if a in untrained or (is_watched and one.sees_all_measures)
+    ]
+    timed = set(stand_ins(untrained).values() if is_timed else ())
+    costs = _rehearse_arms(sweep, arms, timed, attempt)
     begun = {state.run.arm for state in states if state.commit}
     _refuse_idle_differences({arm: record.arms[arm] for arm in sweep.settings}, begun)
     _tell_of_unused_settings({arm: record.arms[arm] for arm in sweep.settings if arm in untrained})
     if untrained or sweep.missing_follow_ups(folder, record, states):
         for follow_up in follow_ups:
             _rehearse_follow_up(follow_up, next(iter(sweep.settings.values())))
+    return costs
 
 
-def _rehearse_forks(sweep: Sweep, arms: set[str], attempt: Attempt) -> None:
+def _rehearse_forks(sweep: Sweep, arms: Container[str], attempt: Attempt) -> None:
     """Whether own code can hand its state over shows only in a trial: a fork after one unit."""
     (device, is_like_workers), tried = _trial_device(sweep), []
     for arm, lineage in sweep.lineages.items() if is_like_workers else ():
@@ -79,13 +91,14 @@ def _rehearse_forks(sweep: Sweep, arms: set[str], attempt: Attempt) -> None:
             continue
         parent, child = lineage.parent.settings, lineage.settings
         changed = [name for name, value in child.flat().items() if parent.flat().get(name) != value]
-        if (trial := (_trial_of(parent), _trial_of(child), changed)) in tried:
+        if (trial := (probe(parent).code_key, probe(child).code_key, changed)) in tried:
             continue
         tried.append(trial)
         early, run = Lineage(child, Lineage(parent), age=1), sweep.runs_of(arm)[0]
         fork = sweep.asked.arms[arm].fork
         assert fork is not None
-        if problem := attempt(partial(_fork, early, run, fork.arm, device), early.own_parts):
+        problem = attempt(partial(_fork, early, run, fork.arm, device), early.own_parts)
+        if isinstance(problem, str):
             raise InputError(problem)
 
 
@@ -106,36 +119,36 @@ def _trial_device(sweep: Sweep) -> tuple[torch.device, bool]:
     return torch.device("cuda" if has_gpu else "cpu"), is_like_workers
 
 
-def _trial_of(settings: RunSettings) -> list[object]:
-    """What decides whether an arm's parts fit together. Empty if they surely do."""
-    if not isinstance(settings, Settings):
-        # Numbers seldom decide which lines run, and a grid has many of them.
-        return [[value for value in settings.flat().values() if type(value) not in (int, float)]]
-    kinds: list[object] = [getattr(part, "__name__", type(part)) for part in settings.own_parts]
-    is_usual = settings.scoring.is_usual and not isinstance(settings.model, Model)
-    if is_usual and not (kinds or settings.named_events or settings.optimizer):
-        return []
-    scores, parts = (settings.loss, settings.accuracy), (settings.task, settings.model)
-    return [*kinds, *scores, settings.shapes, *map(type, parts), has_batch_of_one(settings)]
-
-
-def _rehearse_parts(sweep: Sweep, arms: set[str], attempt: Attempt) -> None:
+def _rehearse_arms(
+    sweep: Sweep, arms: list[str], timed: Container[str], attempt: Attempt
+) -> dict[str, Cost]:
     """Try one arm of each combination of the user's classes and functions."""
-    (device, is_like_workers), tried = _trial_device(sweep), []
-    for arm, settings in sweep.settings.items():
-        trial = _trial_of(settings)
-        if not (trial or sweep.asked.mediator) or arm not in arms or trial in tried:
+    (device, is_like_workers), mediator = _trial_device(sweep), sweep.asked.mediator
+    tried, costs = [], {}
+    for arm in arms:
+        settings, run = sweep.settings[arm], sweep.runs_of(arm)[0]
+        key = probe(settings).code_key
+        if not (key or mediator) or key in tried:
             continue
-        tried.append(trial)
-        if isinstance(settings, LoopSettings):
-            work: Callable[..., object] = partial(check_loop, settings, sweep.runs_of(arm)[0])
-        else:
-            work = partial(rehearse, cast(Settings, settings))
-        if problem := attempt(partial(work, device, sweep.asked.mediator), settings.own_parts):
-            problem += f"\nThat was in a check of the arm {arm!r}."
-            if is_like_workers:
-                raise InputError(problem) from None
-            tell(f"Warning: {problem}")
+        tried.append(key)
+        work = partial(_check, settings, Trial(run.seed, run.stop, device), mediator, arm in timed)
+        found = attempt(work, settings.own_parts)
+        if isinstance(found, Findings):
+            for warning in found.warnings:
+                tell(warning)
+            if found.cost:
+                costs[arm] = found.cost
+            continue
+        problem = f"{found}\nThat was in a check of the arm {arm!r}."
+        if is_like_workers:
+            raise InputError(problem)
+        tell(f"Warning: {problem}")
+    return costs
+
+
+def _check(settings: RunSettings, trial: Trial, mediator: str | None, is_timed: bool) -> Findings:
+    with silently() if probe(settings).prints else nullcontext():
+        return probe(settings).check(trial, mediator, is_timed=is_timed)
 
 
 def _refuse_idle_differences(arms: Mapping[str, ArmRecord], begun: set[str]) -> None:
@@ -165,7 +178,7 @@ def _tell_of_unused_settings(arms: Mapping[str, ArmRecord]) -> None:
 
 def _rehearse_follow_up(follow_up: FollowUp, settings: RunSettings) -> None:
     try:
-        rehearse_follow_up(follow_up, settings)
+        check_follow_up(follow_up, settings)
     except Exception as error:
         raise InputError(
             f"{described(error)}\nThat was in a check of {follow_up.name} on initial weights."

@@ -23,8 +23,8 @@ from groksweep.cluster.storage.study_folder import FolderReading, RunState
 from groksweep.cluster.storage.tables import never_logged
 from groksweep.cluster.tracking.client import checked_uri
 from groksweep.cluster.tracking.uri_secrets import without_password
+from groksweep.sweeps.commands.costs import warn_of_cpu
 from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing, with_their_lines
-from groksweep.sweeps.commands.language_cost import warn_of_cpu
 from groksweep.sweeps.commands.removing import rm_command
 from groksweep.sweeps.design.analyses import own_functions
 from groksweep.sweeps.design.catalog import BUILT_IN, find_study

@@ -39,9 +39,8 @@ def _load(work: bytes) -> str | None:
     return _problem_with(pickle.loads(work))
 
 
-def _problem_with(work: Callable[[], object]) -> str | None:
+def _problem_with(work: Callable[[], object]) -> object:
     try:
-        work()
+        return work()
     except Exception as error:
         return described(error)
-    return None

@@ -9,7 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from groksweep.trainables.custom.own_state import has_own_state
 from groksweep.trainables.parts.interfaces import Network, Weights
+
+
+def lacks_own_state(tensors: bytes) -> bool:
+    """Only the header of the safetensors file is read."""
+    length = int.from_bytes(tensors[:8], "little")
+    return not has_own_state(json.loads(tensors[8 : 8 + length]))
 
 
 def steps_of(saved: Weights) -> int:

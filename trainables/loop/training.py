@@ -13,9 +13,6 @@ from torch import Tensor
 from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.custom import working_folder
-from groksweep.trainables.custom.own_state import has_own_state
-from groksweep.trainables.errors import CannotResumeError
-from groksweep.trainables.loop.dry_run import rehearse
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.snapshots import serialized, snapshot_of, weights_sha256
 from groksweep.trainables.numerics.determinism import conditions, repeatable, usable
@@ -71,8 +68,6 @@ class Run:
                 if parent is not None:
                     self.learner.take_over(Learner(parent, seed, self.device), saved)
                 else:
-                    if settings.own_parts and not has_own_state(saved):
-                        self._refuse_incomplete_checkpoint()
                     self.learner.load(saved)
                 self.learner.files.resume(resume.summary.files)
                 if folder := working_folder.current():
@@ -236,11 +231,6 @@ class Run:
             order = self.epoch_order().to(self.device)
             self._batches = epoch, order.split(self.settings.batch_size)
         return self.train.take(self._batches[1][place])
-
-    def _refuse_incomplete_checkpoint(self) -> None:
-        """One of formats 1 to 3 does not say whether it is whole, so a trial has to."""
-        if lacking := rehearse(self.settings, self.device).beyond_old_formats():
-            raise CannotResumeError(lacking)
 
     def _count_edits(self) -> list[int]:
         return [tensor._version for tensor in (*self.train, *self.val)]

@@ -14,8 +14,9 @@ from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop import memory as estimation
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.memory import footprint
-from groksweep.trainables.loop.pace import seconds_per_epoch
 from groksweep.trainables.models.own_model import Model
+from groksweep.trainables.probe import Trial, probe
+from groksweep.trainables.progress import Stop
 from tests.tiny import TINY
 from tests.tiny_corpus import language_study, write_corpus
 
@@ -77,7 +78,7 @@ def test_a_huge_batch_is_refused_and_timed_without_being_taken(monkeypatch):
     machines, need = Machines(device="cpu"), MemoryNeed.of({"small": TINY, "huge": HUGE})
     with pytest.raises(InputError, match="'huge'") as refusal:
         need.require_room(machines)
-    seconds_per_epoch(HUGE)
+    probe(HUGE).cost(Trial(0, Stop(1), torch.device("cpu")))
     assert max(batches) < HUGE.task.train_size / 100
 
     part = int(re.search(r"micro_batch_size=(\d+)", str(refusal.value))[1])

@@ -13,12 +13,14 @@ from groksweep.cluster.execution.store import MAX_ATTEMPTS, Store
 from groksweep.cluster.machines.slots import START_SECONDS, Machines, Slots
 from groksweep.cluster.storage.restart import origin_of
 from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
+from groksweep.sweeps.commands import costs
 from groksweep.sweeps.commands import plan as planning
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.request import Options, make_request
 from groksweep.sweeps.design.study import Arm
 from groksweep.sweeps.terminal.study_progress import Display
 from groksweep.trainables.loop.training import Run
+from groksweep.trainables.probe import Cost, PartsProbe
 from groksweep.trainables.progress import Stop
 from tests.searches import search
 from tests.tiny import TINY, contents, open_store, tiny_study, train, work
@@ -208,8 +210,8 @@ def test_only_runs_with_a_usable_checkpoint_are_said_to_resume(tmp_path, capsys)
 
 def test_plan_names_a_restart_and_counts_its_time(tmp_path, monkeypatch, capsys):
     folder, request = without_weights(tmp_path), make_request(STUDY, Options(epochs=6))
-    monkeypatch.setattr(planning, "seconds_per_epoch", lambda settings: 1000)
-    monkeypatch.setattr(planning, "duration", lambda seconds: f"{seconds - START_SECONDS:.0f} s")
+    monkeypatch.setattr(PartsProbe, "cost", lambda probe, trial: Cost(1000, 0, 0))
+    monkeypatch.setattr(costs, "duration", lambda seconds: f"{seconds - START_SECONDS:.0f} s")
     machines = Machines(device="cpu")
     reading = FolderReading(folder.results, folder.name)
     planning.show_plan(Sweep(reading, request.record, request.settings, {}, machines, None))

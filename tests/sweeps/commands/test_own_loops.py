@@ -14,7 +14,7 @@ from torch import nn
 
 import groksweep
 from groksweep import Arm, Below, FollowUp, Settings, Steps, Study, grid
-from groksweep.cluster.follow_ups.dry_run import rehearse_follow_up
+from groksweep.cluster.follow_ups.definition import check_follow_up
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.tracking.client import sqlite_uri
 from groksweep.sweeps.design.catalog import find_study
@@ -232,7 +232,7 @@ class Size(FollowUp):
 def test_a_follow_up_needs_the_model():
     study = replace(DESCENT, train=lambda run, lr=1: run.steps())
     with pytest.raises(groksweep.InputError, match="has no model"):
-        rehearse_follow_up(Size(), study.base_settings)
+        check_follow_up(Size(), study.base_settings)
 
 
 @pytest.mark.slow

@@ -17,8 +17,8 @@ from groksweep.cluster.follow_ups.definition import reference_of, rows_of
 from groksweep.cluster.storage.arm_code import arm_record
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.report.writing import current_report
-from groksweep.trainables.loop.dry_run import rehearse
 from groksweep.trainables.loop.training import Run
+from groksweep.trainables.probe import first_step
 from groksweep.trainables.progress import Stop
 from tests.manual import ROOT
 from tests.tiny import SIZES, TINY, contents, tiny_study, train
@@ -92,7 +92,7 @@ EXPERIMENTS = {
 def test_it_is_checked_trained_extended_to_the_bit_and_reported(name, tmp_path, monkeypatch):
     monkeypatch.setattr(canvas.Figure, "savefig", lambda *arguments, **options: None)
     study = tiny_study(Arm("a", **EXPERIMENTS[name]), seeds=[3], horizon=Epochs(2))
-    rehearse(study.arms[0].settings(study.base), torch.device("cpu"))
+    first_step(study.arms[0].settings(study.base), torch.device("cpu"))
     train(tmp_path, study)
     folder = train(tmp_path, study, horizon=Epochs(4))
     assert contents(folder) == contents(train(tmp_path / "anew", study, horizon=Epochs(4)))
@@ -275,4 +275,4 @@ def test_fresh_batches_that_are_all_the_same_are_refused():
             return super().fresh_batch(size, seed)
 
     with pytest.raises(InputError, match="the same batch at every step"):
-        rehearse(Settings(task=Reseeded(), model=NET), torch.device("cpu"))
+        first_step(Settings(task=Reseeded(), model=NET), torch.device("cpu"))

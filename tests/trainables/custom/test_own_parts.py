@@ -11,10 +11,10 @@ from torch import nn
 from torch.testing import assert_close
 
 from groksweep import Dropout, InputError, LinearSRIP, Model, Optimizer, Settings, Task
-from groksweep.trainables.loop.dry_run import rehearse
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.models.forward import plain_logits
 from groksweep.trainables.numerics.random_streams import generator
+from groksweep.trainables.probe import first_step
 from groksweep.trainables.progress import Stop
 from tests.tiny import TINY
 
@@ -246,4 +246,4 @@ def several(model, train, val):
 )
 def test_a_mistake_is_named(changes, message):
     with pytest.raises(InputError, match=message):
-        rehearse(replace(TINY, **changes()), CPU)
+        first_step(replace(TINY, **changes()), CPU)

@@ -17,9 +17,8 @@ from torch.testing import assert_close
 from groksweep import Arm, InputError, Model, Optimizer, Regularizer, Settings, Study, Task
 from groksweep.trainables.custom import watchdog
 from groksweep.trainables.custom.user_code import described
-from groksweep.trainables.loop.dry_run import rehearse
-from groksweep.trainables.loop.used_settings import used_in_place_of
 from groksweep.trainables.parts.fields import Typed
+from groksweep.trainables.probe import first_step, probe
 from tests.tiny import TINY
 from tests.trainables.custom.test_own_parts import CPU, until
 
@@ -69,7 +68,7 @@ def test_too_few_outputs_for_an_accuracy_are_refused():
             return logits.square().mean()
 
     with pytest.raises(InputError, match="2 outputs"):
-        rehearse(replace(TINY, model=Narrow()), CPU)
+        first_step(replace(TINY, model=Narrow()), CPU)
 
 
 class Normed(Model):
@@ -84,7 +83,7 @@ class Normed(Model):
 def test_a_last_batch_of_one_is_tried_and_the_size_that_is_offered_trains(name, size, better):
     settings = replace(TINY, model=Normed())
     with pytest.raises(InputError, match=f"{name}={size} .* Try {name}={better}"):
-        rehearse(replace(settings, **{name: size}), CPU)
+        first_step(replace(settings, **{name: size}), CPU)
     assert until(replace(settings, **{name: better}), 1).progress.epoch == 1
 
 
@@ -125,7 +124,7 @@ def stock_adamw(parameters, settings):
     ],
 )
 def test_the_settings_that_an_optimizer_really_has_are_found(make, used):
-    assert used_in_place_of(replace(TINY, optimizer=optimizer_of(make))) == used
+    assert probe(replace(TINY, optimizer=optimizer_of(make))).optimizer_settings == used
 
 
 class Averaging(torch.optim.SGD):

@@ -14,9 +14,9 @@ from groksweep.sweeps.design.catalog import find_study
 from groksweep.trainables.custom.own_state import OwnState
 from groksweep.trainables.custom.user_code import Ownership
 from groksweep.trainables.errors import CannotResumeError
-from groksweep.trainables.loop.dry_run import rehearse
 from groksweep.trainables.loop.snapshots import serialized
 from groksweep.trainables.loop.training import Run
+from groksweep.trainables.probe import first_step
 from groksweep.trainables.progress import Stop
 from tests.tiny import SIZES
 
@@ -178,7 +178,7 @@ def until(settings, epoch, resume=None):
 def test_state_is_saved_and_no_run_sees_anothers(settings_of, kind):
     settings = settings_of(SAVED[kind])
     whole, trail = until(settings, 5)
-    rehearse(settings, torch.device("cpu"))
+    first_step(settings, torch.device("cpu"))
     checkpoint, rows = None, []
     for epoch in (0, 2, 3, 5):
         checkpoint, part = until(settings, epoch, checkpoint)
@@ -199,7 +199,7 @@ def test_a_dict_at_the_top_of_the_file_trains_as_context_state_does(settings_of)
     in_context = hook("", "return context.state.setdefault('start', weight.clone())")
     ends = []
     for source in (SAVED["a dict"], in_context):
-        rehearse(settings := settings_of(source), torch.device("cpu"))
+        first_step(settings := settings_of(source), torch.device("cpu"))
         ends.append(until(settings, 3)[0].summary.weights_sha256)
     assert ends[0] == ends[1]
 
