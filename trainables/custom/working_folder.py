@@ -5,7 +5,7 @@ import hashlib
 import io
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -62,9 +62,10 @@ class WorkingFolder:
 
     def collect(self) -> tuple[dict[str, str], dict[str, bytes]]:
         """Return each written file's digest, and the content of those that have changed since."""
-        for file in self._open_files():
-            file.flush()
-        changes = {self._name_of(*one): one for one in sorted(self.mirror.changes().items())}
+        found = self.mirror.changes()
+        if _flushed(found):
+            found = self.mirror.changes()
+        changes = {self._name_of(*one): one for one in sorted(found.items())}
         _require_room({name: stamp[0] if stamp else 0 for name, (_, stamp) in changes.items()})
         earlier, self._collected, self._restored = self._collected, {}, {}
         contents, settled_before = {}, time.time_ns() - _CLOCK_GRAIN
@@ -82,9 +83,7 @@ class WorkingFolder:
 
         A fork gives the files of its parent's set-up. Where those are unchanged, its own stay.
         """
-        open_files = self._open_files() if self._restored else []
-        for file in open_files:
-            file.flush()
+        open_files = _flushed(self.mirror.changes()) if self._restored else []
         for name, content in self._restored.items():
             path = self._path_of(name)
             if of_the_set_up and of_the_set_up.get(name) == content and path.exists():
@@ -118,19 +117,6 @@ class WorkingFolder:
                 "command where you ran it before."
             )
         return path
-
-    def _open_files(self) -> list[Any]:
-        """Those that the run is writing. What Python has buffered for them is not on the disk."""
-        written = {_identity(path) for path in self.mirror.changes()} - {None}
-        descriptors = map(int, os.listdir("/dev/fd")) if written else ()  # noqa: PTH208
-        if not (numbers := {number for number in descriptors if _identity(number) in written}):
-            return []
-        found = []
-        for file in (one for one in gc.get_objects() if type(one) in _WRITERS):
-            with suppress(ValueError, OSError):  # it is closed, or has no descriptor
-                if file.fileno() in numbers and file.writable():
-                    found.append(file)
-        return found
 
 
 def current() -> WorkingFolder | None:
@@ -170,6 +156,22 @@ def _counting_as_entered(folder: WorkingFolder | None) -> Iterator[None]:
         yield
     finally:
         _entered.pop()
+
+
+def _flushed(paths: Iterable[Path]) -> list[Any]:
+    """Flush the file objects that are writing to these paths, and return them."""
+    written = set(map(_identity, paths)) - {None}
+    descriptors = map(int, os.listdir("/dev/fd")) if written else ()  # noqa: PTH208
+    if not (numbers := {number for number in descriptors if _identity(number) in written}):
+        return []
+    found = []
+    for file in (one for one in gc.get_objects() if type(one) in _WRITERS):
+        with suppress(ValueError, OSError):  # it is closed, or has no descriptor
+            if file.fileno() in numbers and file.writable():
+                found.append(file)
+    for file in found:
+        file.flush()
+    return found
 
 
 def _require_room(sizes: Mapping[str, int]) -> None:

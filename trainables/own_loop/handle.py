@@ -35,6 +35,7 @@ class Run:
     Attributes:
         seed: the global generators of torch, NumPy and Python have just been seeded with it.
         device: the CPU, or the GPU that the run may use.
+        horizon: the study's, in steps. A run that has read it starts again if it changes.
     """
 
     def __init__(self, seed: int, device: torch.device, keeper: Keeper) -> None:
@@ -44,10 +45,6 @@ class Run:
 
     @property
     def horizon(self) -> int:
-        """The study's, in steps, as a schedule needs it. A run that has read it is not extended.
-
-        With another horizon, it starts again.
-        """
         return self._keeper.read_horizon()
 
     def steps(self, **state: Any) -> Iterator[int]:
