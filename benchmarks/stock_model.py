@@ -11,7 +11,7 @@ _QKV = ("query", "key", "value")
 
 
 class StockTransformer(nn.Module):
-    """Starts from a copy of `weights`, so it computes the function of `plain_logits`."""
+    """Starts from a copy of `weights`, so it computes the function of our transformer."""
 
     def __init__(self, model: Transformer, weights: Weights) -> None:
         super().__init__()

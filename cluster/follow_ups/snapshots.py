@@ -16,7 +16,7 @@ from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.own_loop.handed import weights_of
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.interfaces import Architecture, Dataset, Examples, Weights
-from groksweep.trainables.tasks.label_noise import noisy_data
+from groksweep.trainables.tasks.task import noisy_data
 
 
 @dataclass(frozen=True)

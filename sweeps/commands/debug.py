@@ -43,7 +43,7 @@ def debug_run(study: str, arm: str | None, seed: int | None, options: Options) -
         summary = run.checkpoint()[0].summary
     ending = outcome(summary.progress, record.stop, crashed=False)
     at = f" at {run.progress.unit} {age:,}" if (age := run.progress.grok_epoch) else ""
-    weights = f" weights_sha256 {summary.weights_sha256}" * bool(summary.weights_sha256)
+    weights = f" weights_sha256 {summary.weights_sha256}" if summary.weights_sha256 else ""
     print(f"{record.name}: {ending}{at}.{weights}")
     for sighting in (one for one in summary.progress.sightings if not one.is_measured):
         tell(unlogged(sighting.event.measure, run.names if isinstance(run, LoopRun) else ()))

@@ -124,7 +124,7 @@ def _rehearse_arms(
 ) -> dict[str, Cost]:
     """Try one arm of each combination of the user's classes and functions."""
     (device, is_like_workers), mediator = _trial_device(sweep), sweep.asked.mediator
-    tried, costs = [], {}
+    tried, costs = [], dict[str, Cost]()
     for arm in arms:
         settings, run = sweep.settings[arm], sweep.runs_of(arm)[0]
         key = probe(settings).code_key

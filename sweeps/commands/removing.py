@@ -52,12 +52,12 @@ def remove(
                 for arm, states in by_arm(leaving).items():
                     trash.throw_away(folder, trash.Entry.of(before.arms[arm], states, "removed"))
                 folder.write(record)
+            has_new_control = record.control != before.control
             print(
                 f"Moved {count(len(leaving), 'run')} of {listing(by_arm(leaving))} to the trash. "
                 "Asking for them again brings them back, until "
                 f"`groksweep prune {shlex.quote(name)}{dir_option(folder.results)}`."
-                + f" The control is now {record.control}."
-                * (record.control != before.control)
+                + (f" The control is now {record.control}." if has_new_control else "")
             )
             tracker = Tracker(folder, record, uri, tell)
             try:
@@ -81,11 +81,9 @@ def _chosen(
     names = list(arms or record.arms)
     forks = [n for n, arm in record.arms.items() if n not in names and _parents(arm) & {*names}]
     if forks:
-        options = [
-            "--arms",
-            ",".join([*names, *forks]),
-            *(["--from-seed", str(from_seed)] * bool(from_seed)),
-        ]
+        options = ["--arms", ",".join([*names, *forks])]
+        if from_seed:
+            options += ["--from-seed", str(from_seed)]
         raise InputError(
             f"Forks are compared with their parent, and {listing(forks)} would have none. Take "
             f"them out too: `{rm_command(folder, *options)}`."

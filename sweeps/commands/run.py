@@ -145,18 +145,19 @@ def run_sweep(sweep: Sweep) -> int:
     crashed = [state for state in unfinished if state.outcome is Outcome.CRASHED]
     if unfinished:
         crash_file = sweep.folder.run_folder(crashed[0].run).crash_file if crashed else None
+        undecided = "A look needs every seed, so their arms stay undecided. "
         tell(
             f"{count(len(unfinished), 'run')} did not finish, of which {len(crashed)} crashed. "
             + (f"See {crash_file}. " if crash_file else "")
-            + "A look needs every seed, so their arms stay undecided. " * sweep.asked.until_decided
+            + (undecided if sweep.asked.until_decided else "")
             + "The same command tries them again."
         )
     if lacking:
+        way_out = " `groksweep run` leaves GCS out with --set gcs=false."
         tell(
             f"{count(len(lacking), 'follow-up')} did not finish. {problem(lacking[0])} "
             "The training is kept, and the same command tries them again."
-            + " `groksweep run` leaves GCS out with --set gcs=false."
-            * lacking[0].name.startswith("gcs")
+            + (way_out if lacking[0].name.startswith("gcs") else "")
         )
     # Without `events`, a loop need not log an accuracy. The report then says so.
     if sweep.asked.any_arm.named_events:

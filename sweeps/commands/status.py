@@ -60,7 +60,7 @@ def _show_one(folder: StudyFolder) -> None:
     out.print(
         f"{folder.name}: {_state(folder, states, lacking)}{f' ({driver})' if driver else ''}, "
         f"{done:,} of {count(len(states), 'run')} done, {decimal(size_of(folder.path))}"
-        + f", of which {decimal(in_trash)} in the trash" * bool(in_trash)
+        + (f", of which {decimal(in_trash)} in the trash" if in_trash else "")
         + "\n"
     )
     has_grokking = record.kind.can_grok

@@ -19,7 +19,7 @@ from groksweep.cluster.storage.study_folder import DamagedStudyError, StudyFolde
 from groksweep.sweeps.corpus.preparation import SOURCES, hashed_base, prepared
 from groksweep.sweeps.design import analyses
 from groksweep.sweeps.design.forks import fork_ages, impossible
-from groksweep.sweeps.design.limits import horizons, inherited
+from groksweep.sweeps.design.horizon import horizons, inherited
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.study import Study, refuse_too_many
 from groksweep.trainables.config.names import name_of
@@ -50,7 +50,9 @@ class Request:
 
 
 def results_name(study: Study, name: str | None, *, quick: bool) -> str:
-    return study.name + "-quick" * quick if name is None else name
+    if name is not None:
+        return name
+    return f"{study.name}-quick" if quick else study.name
 
 
 def make_request(study: Study, options: Options, folder: StudyFolder | None = None) -> Request:

@@ -40,7 +40,7 @@ class SearchDisplay:
             self.notice(notice)
         if self._search and time.monotonic() - self._spoke_at >= _QUIET_SECONDS:
             judged = sum(candidate.state != "open" for candidate in self._search.candidates)
-            waiting = ", and no node that is up can take one" * (news.slots == 0)
+            waiting = ", and no node that is up can take one" if news.slots == 0 else ""
             training = count(len(news.running), "run")
             self.notice(f"{count(judged, 'candidate')} judged, {training} training{waiting}")
 
@@ -59,5 +59,6 @@ def _verdict(search: SearchRecord, candidate: Candidate, unit: str) -> str:
         if candidate.objective is not None:
             measure = "mean time" if search.objective == "time" else "κ"
             result += f", {measure} {candidate.objective:.4g}"
-            result += ", the best so far" * (search.winner(candidate.arm) == candidate)
+            if search.winner(candidate.arm) == candidate:
+                result += ", the best so far"
     return f"{candidate.name} ({values or 'as it is'}): {result}"

@@ -70,10 +70,10 @@ class Display:
         pace = f"{min(at_once, len(to_train))} at a time" if at_once else "as nodes come up,"
         self.notice(
             f"Training {len(to_train):,} of {count(len(states), 'run')}, "
-            + "in packs, " * (slots.pack_width > 1)
+            + ("in packs, " if slots.pack_width > 1 else "")
             + f"{pace} on the {self._device}"
-            + f"; resuming {resumed:,} from a checkpoint" * bool(resumed)
-            + f"; starting {again:,} again" * bool(again)
+            + (f"; resuming {resumed:,} from a checkpoint" if resumed else "")
+            + (f"; starting {again:,} again" if again else "")
             + f". {self._horizon([s for s in states if s.run.run_id in to_train])}"
             if to_train
             else f"Nothing to train. Scoring stored snapshots, {max(1, at_once)} at a time."
@@ -134,7 +134,9 @@ class Display:
     def _note_slots(self, has_slots: bool) -> None:
         is_pending = (state.outcome is Outcome.PENDING for state in self._states.values())
         if self._has_slots and not has_slots and any(is_pending):
-            instead = " To train on CPUs instead, use --device cpu." * (self._device == "GPU")
+            instead = (
+                " To train on CPUs instead, use --device cpu." if self._device == "GPU" else ""
+            )
             self.notice(
                 f"Waiting for a {self._device}: no node that is up offers one. Ray has the "
                 f"request, and `ray status` shows what its autoscaler does about it.{instead}"

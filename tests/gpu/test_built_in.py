@@ -5,7 +5,7 @@ from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.models.mlp import MLP
 from groksweep.trainables.numerics.counted_draws import counted
-from groksweep.trainables.optimizers.built_in import OPTIMIZERS
+from groksweep.trainables.optimizers.built_in import SGD, Adam, Muon
 from groksweep.trainables.packs.packs import Packs, bytes_per_run, usable_bytes
 from groksweep.trainables.progress import Stop
 from groksweep.trainables.regularizers.built_in import REGULARIZERS
@@ -27,7 +27,7 @@ def test_a_captured_pack_matches_a_run_alone_on_a_cpu_and_resumes(gpu, method):
 @pytest.mark.parametrize(
     "changes",
     [
-        *({"optimizer": optimizer(), "eps": 1e-4} for optimizer in OPTIMIZERS),
+        *({"optimizer": optimizer(), "eps": 1e-4} for optimizer in (SGD, Adam, Muon)),
         {"model": MLP(width=8, precision="float64"), "loss": "mse", "snapshot_every": 3},
         {"depth": 2, "schedule": "cosine", "label_noise": 0.1},
         {"regularizer": Intervention(edit="raise_tail", at_random=True, at_epoch=3)},

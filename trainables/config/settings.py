@@ -60,8 +60,7 @@ from groksweep.trainables.regularizers.built_in import REGULARIZERS, Baseline
 from groksweep.trainables.regularizers.hooks import Regularizer, defined_hooks
 from groksweep.trainables.tasks.built_in import ModularArithmetic
 from groksweep.trainables.tasks.corpus import Corpus
-from groksweep.trainables.tasks.label_noise import noisy_data
-from groksweep.trainables.tasks.task import largest_token
+from groksweep.trainables.tasks.task import largest_token, noisy_data
 
 MAX_PARAMETERS = 50_000_000
 

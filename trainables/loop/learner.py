@@ -41,8 +41,7 @@ from groksweep.trainables.parts.interfaces import Examples, by_name
 from groksweep.trainables.parts.part import Part
 from groksweep.trainables.parts.scoring import USUAL
 from groksweep.trainables.progress import Row
-from groksweep.trainables.tasks.label_noise import with_noise
-from groksweep.trainables.tasks.task import Task, checked
+from groksweep.trainables.tasks.task import Task, checked, with_noise
 
 _ITERATE, _HOOKS = "iterate", "hooks/"
 

@@ -55,8 +55,7 @@ def called(part: Part, hook: str, tensors: tuple[Tensor, ...], context: Context)
         raise InputError(
             f"{located(method)} returned {found} for {context.name!r}, "
             f"but must return a tensor of shape {tuple(expected)}."
-            + " That is one number, as .sum() gives."
-            * (not expected)
+            + ("" if expected else " That is one number, as .sum() gives.")
         )
     return result
 

@@ -1,4 +1,4 @@
-"""The forward pass that training uses: the function of `plain_logits`, at a third of the work.
+"""The forward pass that training uses: what `block` computes, at a third of the work.
 
 Only "=" reaches the loss, so the last block needs its query, output map and MLP there alone.
 When that block is also the first, its input is one of 2p + 1 vectors, so its attention scores and

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from groksweep.trainables.numerics.products import multiplied, product
-from groksweep.trainables.parts.interfaces import Perturb, Weights, unchanged
+from groksweep.trainables.parts.interfaces import Perturb, Weights
 
 POSITIONS = 3
 
@@ -24,16 +24,6 @@ class Shape(Protocol):
     def heads(self) -> int: ...
     @property
     def activation(self) -> str: ...
-
-
-def plain_logits(
-    model: Shape, weights: Weights, operands: Tensor, perturb: Perturb = unchanged
-) -> Tensor:
-    """Map operands (..., batch, 2) to the logits at "=" (..., batch, vocabulary), the long way."""
-    stream = embed(weights, operands)
-    for layer in range(model.depth):
-        stream = block(model, weights, layer, stream, perturb)
-    return at_equals(unembed(weights, stream))
 
 
 def embed(weights: Weights, operands: Tensor) -> Tensor:

@@ -82,6 +82,3 @@ def _averaged(name: str, value: Tensor, decay: float, context: Context) -> Tenso
     before: Tensor = context.state[name] if name in context.state else torch.zeros_like(value)
     context.state[name] = average = before.lerp(value, 1 - decay)
     return average
-
-
-OPTIMIZERS = (SGD, Adam, Muon)

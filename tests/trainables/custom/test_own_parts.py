@@ -12,10 +12,10 @@ from torch.testing import assert_close
 
 from groksweep import Dropout, InputError, LinearSRIP, Model, Optimizer, Settings, Task
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.models.forward import plain_logits
 from groksweep.trainables.numerics.random_streams import generator
 from groksweep.trainables.probe import first_step
 from groksweep.trainables.progress import Stop
+from tests.plain_forward import plain_logits
 from tests.tiny import TINY
 
 CPU = torch.device("cpu")

@@ -21,8 +21,9 @@ from groksweep import (
 )
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.numerics.losses import LOSSES
-from groksweep.trainables.optimizers.built_in import OPTIMIZERS
+from groksweep.trainables.optimizers.own_optimizer import Optimizer
 from groksweep.trainables.packs.packs import Packs
+from groksweep.trainables.parts.part import is_built_in
 from groksweep.trainables.progress import Stop
 from tests.tiny import TINY
 from tests.trainables.packs.test_pack import assert_as_if_alone, finish, key_of
@@ -165,7 +166,9 @@ def test_it_trains_in_a_pack_as_it_does_alone(case):
 
 def test_every_optimizer_and_loss_is_among_the_cases():
     cases = [EXACT.changed(changes) for changes in CASES.values()]
-    assert {type(one.optimizer) for one in cases} >= set(OPTIMIZERS)
+    assert {type(one.optimizer) for one in cases} >= set(
+        filter(is_built_in, Optimizer.__subclasses__())
+    )
     assert {one.loss for one in cases} == set(LOSSES)
 
 

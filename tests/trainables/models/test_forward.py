@@ -14,9 +14,9 @@ from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.models.deep_forward import deep_logits
 from groksweep.trainables.models.fast_forward import fast_logits
 from groksweep.trainables.models.folded_forward import folded_logits
-from groksweep.trainables.models.forward import plain_logits
 from groksweep.trainables.models.transformer import Transformer
 from groksweep.trainables.parts.interfaces import unchanged
+from tests.plain_forward import plain_logits
 
 P = 7
 OPTIONS = [

@@ -6,9 +6,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.models.forward import plain_logits
 from groksweep.trainables.numerics import products
 from groksweep.trainables.progress import Stop
+from tests.plain_forward import plain_logits
 
 CPU = torch.device("cpu")
 
