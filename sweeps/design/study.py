@@ -42,8 +42,8 @@ class Arm:
     fork: Fork | None = field(repr=False)
     """Then its changes are to its parent's settings, and hold from that age on."""
 
-    def __init__(self, name: str, /, *, fork: Fork | None = None, **changes: Any) -> None:
-        if not isinstance(fork, Fork | None):
+    def __init__(self, name: str, /, **changes: Any) -> None:
+        if not isinstance(fork := changes.pop("fork", None), Fork | None):
             raise InputError(f'fork is {fork!r}. Write fork=Fork("arm", epoch=20).')
         object.__setattr__(self, "fork", fork)
         note_secrets(changes)
