@@ -15,10 +15,11 @@ from groksweep.cluster.errors import SweepError
 from groksweep.cluster.machines.child_process import last_words, tethered
 from groksweep.cluster.machines.offline import LOCAL_RAY, RAY, head_environment
 from groksweep.cluster.machines.signals import keeping_handlers
-from groksweep.cluster.machines.slots import usable_cores
+from groksweep.cluster.machines.slots import this_machine
 from groksweep.trainables.cache import cache_folder
 from groksweep.trainables.custom.watchdog import PATIENCE
 from groksweep.trainables.errors import InputError
+from groksweep.trainables.packs.trial import TRUST_GPU
 
 _DRIVER_ENVIRONMENT = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
@@ -33,6 +34,7 @@ _WORKER_ENVIRONMENT = {
     "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # makes cuBLAS repeatable
     "PYTHONHASHSEED": "0",  # or a user's `enumerate(set(text))` would differ between workers
 }
+_PASSED_ON = (PATIENCE, TRUST_GPU)
 _SETTLING_SECONDS = 0.5
 _LONGEST_TEMP_PATH = 22
 """Ray's socket paths add over 80 characters to it, and may have 103 in all."""
@@ -48,7 +50,7 @@ def ray_session(address: str | None) -> Iterator[Path]:
         )
     os.environ.update(_DRIVER_ENVIRONMENT | (RAY if address else LOCAL_RAY))
     worker_environment = dict(_WORKER_ENVIRONMENT)
-    worker_environment |= {name: os.environ[name] for name in [PATIENCE] if name in os.environ}
+    worker_environment |= {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     runtime: dict[str, object] = {"env_vars": worker_environment}
     with ExitStack() as stack:
         if address:
@@ -104,8 +106,9 @@ def _local_head() -> Iterator[tuple[Path, str]]:
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH else "/tmp"
     scratch = Path(tempfile.mkdtemp(prefix="groksweep-", dir=parent))
     environment = head_environment(scratch)
+    cores, gpus, _ = this_machine()
     with tethered(
-        "groksweep.cluster.machines.local_head", [str(usable_cores())], scratch, environment
+        "groksweep.cluster.machines.local_head", [str(cores), str(gpus)], scratch, environment
     ) as head:
         import ray.tune  # noqa: F401 (takes seconds, which pass while the head starts)
 

@@ -16,7 +16,8 @@ _SYSTEM_CONFIG = {
 }
 
 
-def main(cores: int) -> None:
+def main(cores: int, gpus: int = 0) -> None:
+    """Left to itself, Ray would also count GPUs that torch cannot use, such as Apple's."""
     end_with_parent()
     # Ray's processes inherit our standard streams, and must not hold the parent's pipe open.
     address_pipe = os.fdopen(os.dup(1), "w")
@@ -28,6 +29,7 @@ def main(cores: int) -> None:
         ray.init(
             address="local",
             num_cpus=cores,
+            num_gpus=gpus,
             include_dashboard=False,
             log_to_driver=False,
             _system_config=_SYSTEM_CONFIG,
@@ -53,4 +55,4 @@ def _leave_out_unused_helpers() -> None:
 
 
 if __name__ == "__main__":
-    main(cores=int(sys.argv[1]))
+    main(*map(int, sys.argv[1:]))

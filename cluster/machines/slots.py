@@ -95,7 +95,7 @@ class Machines:
         return bool(may_have_gpus) or (self.pack_width or 1) > 1
 
     def with_usable_device(self, tell: Callable[[str], None]) -> "Machines":
-        """Ray would count this machine's GPUs even if torch cannot use them."""
+        """torch counts a GPU even if the driver or the GPU itself is too old for it."""
         from groksweep.trainables.numerics.determinism import why_gpus_are_unusable
 
         if self.address or self.device == "cpu" or not (cause := why_gpus_are_unusable()):

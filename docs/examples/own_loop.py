@@ -1,6 +1,7 @@
 """An ordinary training script, with a DataLoader and a scheduler, swept over weight decay.
 
-Three lines differ from the script alone. Each says what it was.
+Three lines differ from the script alone. Each says what it was. The keyword `device` receives the
+run's.
 """
 
 import torch
@@ -11,13 +12,14 @@ from torch.utils.data import DataLoader, TensorDataset
 from groksweep import Above, Steps, Study, grid
 
 
-def train(run, p=23, width=128, lr=0.01, weight_decay=1.0):  # was: without `run`
+def train(run, p=23, width=128, lr=0.01, weight_decay=1.0, device="cpu"):  # was: without `run`
     pairs = torch.cartesian_prod(torch.arange(p), torch.arange(p))[torch.randperm(p * p)]
+    pairs = pairs.to(device)
     inputs, labels = F.one_hot(pairs, p).flatten(1).float(), pairs.sum(dim=1) % p
     cut = int(0.8 * p * p)
     loader = DataLoader(TensorDataset(inputs[:cut], labels[:cut]), batch_size=128, shuffle=True)
 
-    model = nn.Sequential(nn.Linear(2 * p, width), nn.ReLU(), nn.Linear(width, p))
+    model = nn.Sequential(nn.Linear(2 * p, width), nn.ReLU(), nn.Linear(width, p)).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=lr, weight_decay=weight_decay)
     warmup = torch.optim.lr_scheduler.LinearLR(optimizer, start_factor=0.1, total_iters=20)
 

@@ -4,7 +4,7 @@ from groksweep import Below, Steps, Study, grid
 
 
 def train(run, lr=0.01):  # the keywords are the settings
-    model, x = torch.nn.Linear(8, 8), torch.randn(64, 8)
+    model, x = torch.nn.Linear(8, 8).to(run.device), torch.randn(64, 8).to(run.device)
     optimizer = torch.optim.Adam(model.parameters(), lr=lr)
     for _ in run.steps(model=model, optimizer=optimizer):  # was: range(2000)
         optimizer.zero_grad()

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import shutil
 import sqlite3
 from collections.abc import Callable
 from importlib import metadata
@@ -77,27 +76,27 @@ def _machine() -> str:
 
 
 def _gpu() -> str:
+    """Each GPU takes the check that a worker makes, with the default settings."""
     import torch
 
-    from groksweep.trainables.numerics.determinism import why_gpus_are_unusable
+    from groksweep.trainables.config.settings import Settings
+    from groksweep.trainables.numerics.determinism import usable, why_gpus_are_unusable
+    from groksweep.trainables.packs.trial import check_gpu
 
     if cause := why_gpus_are_unusable():
-        raise InputError(cause)
-    if torch.cuda.is_available():
+        raise InputError(f"{cause} Until then, runs train on the CPU.")
+    if not torch.cuda.is_available():
+        return "none with CUDA, so runs train on the CPU"
+    for index in range(torch.cuda.device_count()):
         try:
-            float(torch.ones(2, device="cuda").sum())
+            with torch.cuda.device(index):
+                notice = check_gpu(Settings(), usable(torch.device("cuda", index)))
         except RuntimeError as error:
-            raise InputError(
-                f"torch cannot compute on it: {str(error).splitlines()[0]}. Install a build of "
-                "torch that supports this GPU, or use --device cpu."
-            ) from None
-        names = map(torch.cuda.get_device_name, range(torch.cuda.device_count()))
-        return f"{listing(names)}, whose driver runs CUDA {torch.version.cuda}"
-    if shutil.which("nvidia-smi") and not torch.version.cuda:
-        raise InputError(
-            "NVIDIA's driver is here, but this torch has no CUDA. Install one that has."
-        )
-    return "none with CUDA, so runs train on the CPU"
+            raise InputError(f"GPU {index}: {str(error).splitlines()[0]}") from None
+        if notice:
+            raise InputError(f"{notice} That is slower, and gives the same results.")
+    names = map(torch.cuda.get_device_name, range(torch.cuda.device_count()))
+    return f"{listing(names)}, with CUDA {torch.version.cuda}; a trial gave the CPU's results"
 
 
 def _folder(results: Path) -> str:

@@ -2,18 +2,20 @@
 
 Tensors stay in the CPU's memory, and their storages are marked. It refuses what CUDA refuses: mixed
 devices, a generator of the wrong device, and waits during a capture. A graph records operators with
-their tensors, and replays only those. It cannot see races between streams, memory, which kernels
+their tensors, and replays only those. Freeing one spoils the others of its stream, and a recurrent
+layer moves its weights as cuDNN does. It cannot see races between streams, memory, which kernels
 CUDA has, their rounding, or speed.
 """
 
 import sys
 import warnings
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
 from unittest import mock
 
 import torch
+import torch.backends.cudnn.rnn
 from torch import Tensor
 from torch._C import _functorch
 from torch.overrides import TorchFunctionMode
@@ -70,7 +72,7 @@ class StandIn:
     """`counts` has the "waits", and the "launches" outside graphs, with replays and copies."""
 
     def __init__(self):
-        self.counts, self.graphs = Counter(), []
+        self.counts, self.graphs, self.allocations = Counter(), [], 0
         self.capturing, self.sync_mode, self.is_moving = None, 0, False
         self.makes_on_the_gpu = False
         """Where a tensor goes that is made from none, inside torch."""
@@ -102,6 +104,7 @@ class StandIn:
         if _is_marked(tensor) == to_the_gpu:
             return tensor.to(dtype or tensor.dtype, copy=copy)
         self.transfer()
+        self.allocations += to_the_gpu
         with self.moving():
             return _mark(tensor.to(dtype or tensor.dtype, copy=True), to_the_gpu)
 
@@ -120,7 +123,7 @@ class StandIn:
 
 class Stream:
     def __init__(self, device=None):
-        pass
+        self.workspace = object()  # of cuBLAS
 
     def wait_stream(self, other):
         pass
@@ -132,7 +135,13 @@ class Stream:
 class Graph:
     def __init__(self, gpu):
         self._gpu, self.operations, self._before = gpu, [], {}
-        gpu.graphs.append(self)
+        self._stream = self._workspace = None
+        gpu.graphs.append(SimpleNamespace(operations=self.operations))
+
+    def __del__(self):
+        """As `CUDAGraph::reset` does, also after a capture that failed."""
+        if self._stream is not None:
+            self._stream.workspace = object()
 
     def note(self, operator, args, kwargs):
         """Run an operator, so that the capture can go on, and remember how to undo that."""
@@ -154,6 +163,7 @@ class Graph:
         gpu = self._gpu
         if stream is gpu.default_stream:
             raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
+        self._stream, self._workspace = stream, stream.workspace
         gpu.capturing, draws = self, gpu.generator.get_state()
         try:
             yield
@@ -165,6 +175,8 @@ class Graph:
                     storage.fill_(255) if before is None else storage.copy_(before)
 
     def replay(self):
+        if self._workspace is not self._stream.workspace:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
         self._gpu.counts["launches"] += 1
         with _unobserved():
             for operator, args, kwargs, outputs in self.operations:
@@ -255,6 +267,7 @@ class _Operators(TorchDispatchMode):
             with _unobserved():
                 return _mark(gpu.capturing.note(operator, args, kwargs))
         gpu.counts["launches"] += _kernels(name, args)
+        gpu.allocations += 1
         return _mark(gpu.run(operator, args, kwargs))
 
     def _check(self, operator, name, tensors, on_host):
@@ -280,6 +293,25 @@ def _kernels(name, args):
     return name not in _NO_KERNEL
 
 
+def _flatten_weights(weights, *sizes):
+    """As `_cudnn_rnn_flatten_weight`: copy them to a new buffer, and point each at its part."""
+    buffer = torch.cat([weight.flatten() for weight in weights])
+    with torch._C._AutoDispatchBelowADInplaceOrView():  # as in a kernel, autograd sees none of it
+        for weight, part in zip(weights, buffer.split([w.numel() for w in weights]), strict=True):
+            weight.set_(part.view(weight.shape))
+
+
+def _with_cudnn():
+    """Just enough for `nn.RNNBase.flatten_parameters` to run as it does on a GPU."""
+    return [
+        mock.patch.object(torch.backends.cudnn, "is_acceptable", _is_marked),
+        mock.patch.object(torch.backends.cudnn.rnn, "get_cudnn_mode", str),
+        mock.patch.object(torch.cuda, "device_of", nullcontext),
+        mock.patch.object(torch, "_use_cudnn_rnn_flatten_weight", return_value=True),
+        mock.patch.object(torch, "_cudnn_rnn_flatten_weight", _flatten_weights),
+    ]
+
+
 @contextmanager
 def stand_in():
     gpu, autocast = StandIn(), torch.autocast.__init__
@@ -299,11 +331,13 @@ def stand_in():
     cuda = {
         **dict.fromkeys(["is_available", "is_initialized"], is_ours),
         **dict.fromkeys(["init", "empty_cache"], lambda: None),
+        "device": nullcontext,
         "device_count": lambda: 1,
         "synchronize": lambda device=None: gpu.wait("synchronize"),
         "get_device_name": lambda device=None: "a stand-in for CUDA",
         "get_device_properties": lambda device: SimpleNamespace(total_memory=MEMORY),
         "mem_get_info": lambda device=None: (MEMORY, MEMORY),
+        "memory_stats": lambda device: {"allocation.all.allocated": gpu.allocations},
         "is_bf16_supported": lambda including_emulation=True: True,
         "Stream": Stream,
         "stream": on_stream,
@@ -318,6 +352,8 @@ def stand_in():
     }
     with ExitStack() as stack:
         stack.enter_context(mock.patch.multiple(torch.cuda, **cuda))
+        for patch in _with_cudnn():
+            stack.enter_context(patch)
         # The CPU's autocast takes the place of CUDA's.
         as_cpu = lambda self, device_type, *args, **kw: autocast(self, "cpu", *args, **kw)  # noqa: E731
         stack.enter_context(mock.patch.object(torch.autocast, "__init__", as_cpu))

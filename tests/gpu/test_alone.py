@@ -1,32 +1,20 @@
 """What trains outside packs: the language model, and a loop of the user's."""
 
 import math
+import warnings
 
 import pytest
 import torch
 from torch import nn
 
-from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.events import Below
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.models.language_model import LanguageModel
+from groksweep.trainables.numerics.attention import make_strict
+from groksweep.trainables.numerics.determinism import conditions, repeatable
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.own_loop.training import LoopRun
 from groksweep.trainables.progress import Stop
-from groksweep.trainables.tasks.corpus import Corpus
-from groksweep.trainables.tasks.token_file import write_tokens
-
-
-@pytest.fixture
-def language(tmp_path, monkeypatch):
-    monkeypatch.setenv("GROKSWEEP_CACHE", str(tmp_path))
-    corpus = Corpus(data="sha256:" + "0" * 16, tokenizer="sha256:" + "1" * 16, context=8)
-    corpus.token_file.parent.mkdir(exist_ok=True)
-    with corpus.token_file.open("w+b") as file:
-        write_tokens(file, 37, [[n % 37 for n in range(400)]], [[n % 37 for n in range(5, 90)]])
-    model = LanguageModel(depth=2, width=32, heads=2, mlp_width=32)
-    settings = Settings(task=corpus, model=model, lr=0.01, batch_size=6, grok_accuracy=None)
-    return settings.changed({"method": "linear_srip", "evaluate_every": 4})
+from tests.gpu.test_examples import study_in
 
 
 def test_a_language_model_learns_as_on_a_cpu_and_resumes_to_the_bit(gpu, language):
@@ -68,3 +56,65 @@ def test_a_loop_that_draws_on_the_gpu_resumes_to_the_bit(gpu):
     assert resumed.summary.weights_sha256 == whole.summary.weights_sha256
     assert first.rows + rest.rows == trail.rows
     assert trail.rows[-1]["is_on_the_gpu"] == 1
+
+
+@pytest.mark.parametrize("hands_over", [True, False])
+@pytest.mark.parametrize("uses_it", [True, False])
+def test_a_loop_is_recorded_under_the_device_that_it_used(gpu, hands_over, uses_it):
+    def train(run):
+        model = nn.Linear(2, 2).to(run.device if uses_it else "cpu")
+        for _ in run.steps(model=model) if hands_over else range(3):
+            run.log(loss=model.weight.sum())
+
+    run = LoopRun(LoopSettings(train=train), 0, device=gpu)
+    run.train_to(Stop(2), math.inf, lambda: True)
+    used = gpu if uses_it else torch.device("cpu")
+    assert run.checkpoint()[0].summary.conditions == conditions(used)
+
+
+@pytest.mark.parametrize("example", ["short_loop", "own_loop"])
+def test_the_shipped_loops_train_on_the_gpu(gpu, example):
+    settings = LoopSettings(train=study_in(f"docs/examples/{example}.py").train)
+    run = LoopRun(settings, 0, device=gpu)
+    run.train_to(Stop(5), math.inf, lambda: True)
+    assert run.checkpoint()[0].summary.conditions == conditions(gpu)
+
+
+def test_the_backward_pass_of_attention_is_strict_where_determinism_only_warns():
+    """With the CPU's kernel in the place of CUDA's, under one that notes the mode."""
+    name, modes = "_scaled_dot_product_flash_attention_for_cpu_backward", []
+    kernel = torch.library.get_kernel(f"aten::{name}", "CPU")
+
+    def noting(*arguments, **keywords):
+        modes.append(torch.get_deterministic_debug_mode())
+        return kernel.call_boxed(*arguments, **keywords)
+
+    def gradient():
+        heads = torch.arange(24.0).sin().view(1, 2, 3, 4).requires_grad_()
+        mixed = nn.functional.scaled_dot_product_attention(heads, heads, heads, scale=0.3)
+        return torch.autograd.grad(mixed.square().sum(), heads)[0]
+
+    plain, spy = gradient(), torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings(action="ignore"):
+        spy.impl(name, noting, "CPU", with_keyset=True)
+    strict = make_strict.__wrapped__(name, "CPU")
+    try:
+        with repeatable(torch.device("cuda")):
+            assert gradient().equal(plain)
+            assert torch.is_deterministic_algorithms_warn_only_enabled()
+            assert not torch.backends.cuda.cudnn_sdp_enabled()
+        gradient()
+    finally:
+        strict._destroy(), spy._destroy()
+    assert modes == [2, 0]
+
+
+def test_attention_repeats_to_the_bit(real_gpu):
+    def gradient(dtype):
+        heads = torch.arange(2.0**19, device=real_gpu).sin().to(dtype).view(1, 2, -1, 64)
+        mixed = nn.functional.scaled_dot_product_attention(*[heads.requires_grad_()] * 3)
+        return torch.autograd.grad(mixed.square().sum(), heads)[0]
+
+    with repeatable(real_gpu):
+        for dtype in (torch.float32, torch.float16):
+            assert all(gradient(dtype).equal(gradient(dtype)) for _ in range(5))

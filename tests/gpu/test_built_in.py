@@ -6,6 +6,7 @@ from groksweep.trainables.loop.training import Run
 from groksweep.trainables.models.mlp import MLP
 from groksweep.trainables.numerics.counted_draws import counted
 from groksweep.trainables.optimizers.built_in import OPTIMIZERS
+from groksweep.trainables.packs.pack import OTHER_WIDTH
 from groksweep.trainables.packs.packs import Packs, bytes_per_run, usable_bytes
 from groksweep.trainables.progress import Stop
 from groksweep.trainables.regularizers.built_in import REGULARIZERS
@@ -67,6 +68,15 @@ def test_packs_side_by_side_give_the_bits_of_one_after_another(gpu):
         trained(arm, 5)
     in_turn = [run for arm in apart for run in arm]
     assert [run.checkpoint() for run in together] == [run.checkpoint() for run in in_turn]
+
+
+@pytest.mark.parametrize(("left", "room", "width"), [(3, 8, 5), (1, 8, 1), (3, 4, 3)])
+def test_a_resumed_pack_has_the_width_of_its_checkpoints_or_says_so(gpu, left, room, width):
+    trained(runs := [Run(SMALL, seed, device=gpu) for seed in range(5)], 1)
+    resumed = [Run(SMALL, r.seed, device=gpu, resume=r.checkpoint()[0]) for r in runs[:left]]
+    (packs := Packs(room)).advance(dict.fromkeys(resumed, Stop(2)))
+    assert {run.pack_width for run in resumed} == {width}
+    assert packs.notices == ([] if width == 5 else [OTHER_WIDTH])
 
 
 def counts_of(counting, method, width):

@@ -1,5 +1,7 @@
 """Each test plants a fault that a GPU would show, and that the stand-in must show too."""
 
+import gc
+
 import pytest
 import torch
 
@@ -73,6 +75,32 @@ def test_a_capture_that_fails_has_done_nothing(counting):
 
     results, is_captured, (warning,) = replayed(work, total.device)
     assert (results, is_captured, "not permitted" in warning) == ([1, 2, 3, 4, 5], False, True)
+
+
+def test_a_capture_that_fails_leaves_the_other_graphs_of_its_stream_whole(counting):
+    total, calls = torch.zeros((), device="cuda"), []
+
+    def failing():
+        calls.append(None)
+        return float(total) if len(calls) == 3 else total
+
+    with Lane(total.device) as lane, lane.current():
+        good, bad = (Replayed(work, total.device, str) for work in (lambda: total.add_(1), failing))
+        for _ in range(4):
+            good(), bad()
+            gc.collect()
+        assert (float(total), good.is_captured, bad.is_captured) == (4, True, False)
+        del bad
+        with pytest.raises(RuntimeError, match="illegal memory access"):
+            good()
+
+
+def test_a_recurrent_layer_moves_the_weights_that_it_is_handed(gpu):
+    layer = torch.nn.GRU(2, 2).to(gpu)
+    weights = {name: weight.detach().clone() for name, weight in layer.named_parameters()}
+    places = [weight.data_ptr() for weight in weights.values()]
+    torch.func.functional_call(layer, weights, torch.ones(1, 2, device=gpu))
+    assert set(places).isdisjoint(weight.data_ptr() for weight in weights.values())
 
 
 def test_launches_are_counted_but_not_views(counting):

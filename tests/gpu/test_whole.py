@@ -8,11 +8,21 @@ import torch
 
 pytest.importorskip("ray")
 
+from click.testing import CliRunner
+
 from groksweep import Arm, Epochs, Fork, InputError, Regularizer
+from groksweep.cluster.execution.store import Store
+from groksweep.cluster.machines.gpus import prepare_worker
 from groksweep.cluster.machines.slots import Machines
+from groksweep.sweeps.commands import doctor
+from groksweep.sweeps.commands.cli import cli
 from groksweep.sweeps.commands.trial_process import trying_on
+from groksweep.trainables.errors import MachineError
+from groksweep.trainables.loop.training import Run
+from groksweep.trainables.packs import trial
 from groksweep.trainables.regularizers.intervention import Intervention
 from tests.gpu.comparing import EXACT
+from tests.gpu.test_check import a_replay_that_does_nothing, no_kernel, spoil
 from tests.gpu.test_own_parts import Late, Ramp
 from tests.sweeping import swept
 from tests.tiny import history, tiny_study
@@ -92,3 +102,85 @@ def test_code_is_tried_for_a_gpu_in_another_process_which_may_die():
         assert "ZeroDivisionError" in attempt(lambda: 1 / 0, [])
         with pytest.raises(InputError, match="ended its process"):
             attempt(lambda: os._exit(1), [])
+
+
+def test_a_worker_says_which_way_it_takes_and_stops_if_none_is_left(
+    counting, untried, monkeypatch, tmp_path
+):
+    a_replay_that_does_nothing(monkeypatch)
+    study = tiny_study(Arm("a"), base=EXACT, horizon=Epochs(4))
+    (notice,) = assert_as_on_a_cpu(study, tmp_path).notices
+    assert notice.startswith("On a stand-in for CUDA, some runs train fused, without CUDA graphs")
+
+    spoil(monkeypatch, {"mm", "addmm"}, lambda product: product.mul_(2))
+    monkeypatch.setattr(Store, "abort", lambda store, why: pytest.fail(why))
+    with pytest.raises(pytest.fail.Exception, match="does not train this run as the CPU does"):
+        swept(tmp_path / "wrong", tiny_study(Arm("a", micro_batch_size=4)), trains_on="cuda")
+
+
+def test_runs_that_resume_outside_their_packs_say_that_their_bits_may_differ(tmp_path):
+    assert not swept(tmp_path, tiny_study(Arm("a"), horizon=Epochs(1)), pack_width=2).notices
+    (notice,) = swept(tmp_path, tiny_study(Arm("a"), horizon=Epochs(2))).notices
+    assert "bits may differ" in notice
+
+
+def test_doctor_makes_the_same_check(counting, untried, monkeypatch):
+    assert "a trial gave the CPU's results" in doctor._gpu()
+    trial._found.clear()
+    spoil(monkeypatch, {"mm", "addmm"}, lambda product: product.mul_(2))
+    with pytest.raises(InputError, match=r"GPU 0: .* differed from the CPU's"):
+        doctor._gpu()
+
+
+def test_a_gpu_that_is_too_old_for_torch_is_left_out_or_stops_the_study(counting, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_100", "compute_120"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (7, 5))
+    assert Machines().with_usable_device(pytest.fail).device == "auto"
+
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (7, 0))
+    spoil(monkeypatch, {"ones"}, no_kernel)
+    told, cause = [], "capability 7.5 or more, and a stand-in for CUDA has 7.0"
+    assert Machines().with_usable_device(told.append).device == "cpu"
+    assert cause in told[0]
+    with pytest.raises(InputError, match=cause):
+        doctor._gpu()
+    with pytest.raises(MachineError, match=cause):
+        Run(EXACT, 0, device="cuda")
+
+
+PICKING_ITS_DEVICE = """
+import torch
+from groksweep import Arm, Below, Steps, Study
+
+AT_THE_TOP = torch.cuda.is_available()
+
+def train(run):
+    assert not (AT_THE_TOP or torch.cuda.is_available() or torch.cuda.device_count()), "CUDA"
+    for _ in run.steps():
+        run.log(loss=torch.rand(()))
+
+STUDY = Study(
+    name="picking", train=train, arms=[Arm("a")], horizon=Steps(2), events={"e": Below("loss", 0)}
+)
+"""
+
+
+@pytest.mark.parametrize("command", ["debug", "plan"])
+def test_device_cpu_hides_cuda_from_a_script_while_the_command_lasts(
+    gpu, tmp_path, monkeypatch, command
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "picking.py").write_text(PICKING_ITS_DEVICE)
+    before = os.environ.get("CUDA_VISIBLE_DEVICES")
+    result = CliRunner().invoke(cli, [command, "picking.py", "--device=cpu"])
+    assert result.exit_code == 0, result.exception
+    assert (torch.cuda.is_available(), os.environ.get("CUDA_VISIBLE_DEVICES")) == (True, before)
+    assert "CUDA" in str(CliRunner().invoke(cli, [command, "picking.py"]).exception)
+
+
+def test_and_in_the_trial_before_a_sweep_and_in_a_worker(gpu, monkeypatch):
+    with trying_on(torch.device("cpu")) as attempt:
+        assert "ZeroDivisionError" in attempt(lambda: 1 / torch.cuda.is_available(), [])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    prepare_worker("cpu")
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == ""

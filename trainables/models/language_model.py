@@ -9,7 +9,6 @@ from typing import Annotated, ClassVar
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.models.chunked_loss import chunked_cross_entropy, score
@@ -40,11 +39,6 @@ from groksweep.trainables.tasks.corpus import PADDING, Corpus
 _ROTARY_BASE = 10_000
 _EVALUATED_TOKENS = {"cpu": 1024, "cuda": 32_768}  # at a time
 _QKV = ("query", "key", "value")
-_REPEATABLE_ATTENTION = [
-    SDPBackend.FLASH_ATTENTION,
-    SDPBackend.EFFICIENT_ATTENTION,
-    SDPBackend.MATH,
-]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,9 +179,7 @@ class LanguageModel(Architecture, Network):
         query, key, value = (linear(weights, f"{layer}.{n}", normed).view(shape) for n in _QKV)
         parts = (_turned(query, turns), _turned(key, turns), value)
         query, key, value = (part.transpose(1, 2) for part in parts)
-        with sdpa_kernel(_REPEATABLE_ATTENTION):
-            mixed = F.scaled_dot_product_attention(query, key, value, is_causal=True)
-        _keep_backward_repeatable(mixed)
+        mixed = F.scaled_dot_product_attention(query, key, value, is_causal=True)
         return linear(
             weights, f"{layer}.attention_out", mixed.transpose(1, 2).reshape(stream.shape)
         )
@@ -207,17 +199,6 @@ def _turned(heads: Tensor, turns: Tensor) -> Tensor:
     pairs = turns.size(-1)
     x, y, rest = heads.split([pairs, pairs, heads.size(-1) - 2 * pairs], dim=-1)
     return torch.cat([x * cos - y * sin, y * cos + x * sin, rest], dim=-1)
-
-
-def _keep_backward_repeatable(mixed: Tensor) -> None:
-    """Fused attention sums its gradients in a fixed order only while determinism is strict.
-
-    A run on a GPU merely warns, for the sake of users' hooks, so it is strict for this node alone.
-    """
-    if mixed.grad_fn is not None and torch.is_deterministic_algorithms_warn_only_enabled():
-        determine = torch.use_deterministic_algorithms
-        mixed.grad_fn.register_prehook(lambda *_: determine(True))
-        mixed.grad_fn.register_hook(lambda *_: determine(True, warn_only=True))
 
 
 def _precision(device: torch.device) -> torch.autocast:

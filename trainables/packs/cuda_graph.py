@@ -27,10 +27,16 @@ class Replayed(Generic[_T]):
     """
 
     def __init__(
-        self, work: Callable[[], _T], device: torch.device, warn: Callable[[str], None]
+        self,
+        work: Callable[[], _T],
+        device: torch.device,
+        warn: Callable[[str], None],
+        *,
+        is_eager: bool = False,
     ) -> None:
         self._work, self._warn = work, warn
-        self._stays_eager, self._calls = device.type != "cuda", 0
+        self._stays_eager, self._calls = is_eager or device.type != "cuda", 0
+        self._failed: torch.cuda.CUDAGraph | None = None
         self._captured: tuple[torch.cuda.CUDAGraph, _T] | None = None
 
     @property
@@ -71,6 +77,8 @@ class Replayed(Generic[_T]):
             with torch.cuda.graph(graph, stream=stream):
                 result = self._work()
         except RuntimeError as error:
+            # Freeing it would free the stream's cuBLAS workspace, which the other graphs use.
+            self._failed = graph
             if is_out_of_memory(error):
                 raise
             self._stay_eager(str(error).strip().partition("\n")[0])

@@ -164,7 +164,8 @@ class Fused:
 
     def _replayed(self, key: object, work: Callable[[], _T]) -> _T:
         if key not in self._graphs:
-            self._graphs[key] = Replayed(work, self.parameters.device, self._warn)
+            device, is_eager = self.parameters.device, self._way.is_eager
+            self._graphs[key] = Replayed(work, device, self._warn, is_eager=is_eager)
         graph: Replayed[_T] = self._graphs[key]
         if not self._settings.own_parts:
             return graph()

@@ -17,10 +17,16 @@ from groksweep.trainables.progress import Row, Stop
 _NARROWED_AT, _WIDENED_AT = 1 / 4, 5 / 4
 """Spare places cost time, and a new size costs a capture."""
 
+OTHER_WIDTH = (
+    "Some runs go on with another pack width than their checkpoints had, so their bits may differ "
+    "from those of unbroken runs."
+)
+
 Stops = Mapping[Run, Stop]
 
 
 class Host(Protocol):
+    width: int
     failures: dict[Run, Exception]
 
     def notice(self, text: str) -> None: ...
@@ -80,14 +86,22 @@ class Pack:
         return lacks_state or run.progress.epoch + 1 == epoch_alone(run.settings)
 
     def _seat(self, stops: Stops) -> tuple[Fused, Stops]:
-        if self.fused is None or not _NARROWED_AT < len(stops) / self.fused.size < _WIDENED_AT:
+        if self.fused is None or not _suits(self.fused.size, len(stops)):
             self.release()
-            self.fused = Fused(next(iter(stops)), self._way, len(stops), self._host.notice)
+            self.fused = Fused(next(iter(stops)), self._way, self._size(stops), self._host.notice)
         runs = list(stops)[: self.fused.size]
         if self._seated != (seated := [(run, run.learner.steps) for run in runs]):
             self.fused.seat(runs)
             self._seated = seated
+            if any(run.resumed_width not in (None, self.fused.size) for run in runs):
+                self._host.notice(OTHER_WIDTH)
         return self.fused, {run: stops[run] for run in runs}
+
+    def _size(self, stops: Stops) -> int:
+        """Products round by the pack's width, so resumed runs get the one that they had."""
+        widths = (run.resumed_width for run in stops if run.resumed_width)
+        fitting = (one for one in widths if one <= self._host.width and _suits(one, len(stops)))
+        return next(fitting, len(stops))
 
     def _shared_steps(self, fused: Fused, stops: Stops) -> Iterator[None]:
         runs, sizes = list(stops), next(iter(stops)).batch_sizes
@@ -166,3 +180,7 @@ class Pack:
             if runs[place] not in self._host.failures:
                 with self._host.turn_of(runs[place]):
                     runs[place].record(scores, kappa)
+
+
+def _suits(size: int, runs: int) -> bool:
+    return _NARROWED_AT < runs / size < _WIDENED_AT

@@ -34,15 +34,20 @@ class Way:
     """Whether the shared hooks do. They make it in a first epoch alone."""
     code: str = ""
     """The digest of the user's code that is shared."""
+    is_eager: bool = False
+    """Whether it does without CUDA graphs."""
+    not_compared: str = ""
+    """Why its trial on a GPU could not be compared with the CPU."""
 
     def __str__(self) -> str:
         text = {"step": "fused", "pass": "fused up to the gradient", "nothing": "alone"}
         apart = "" if self.shares_scores else ", and evaluated run by run"
-        return text[self.shares] + apart + f": {self.reason}" * bool(self.reason)
+        eager = ", without CUDA graphs" if self.is_eager else ""
+        return text[self.shares] + eager + apart + f": {self.reason}" * bool(self.reason)
 
 
 def possible_ways(settings: RunSettings) -> list[Way]:
-    """The best first. Where they share code of the user's, a trial has to pick one."""
+    """The best first, and a run alone last. For own code and on a GPU, a trial picks one."""
     if not isinstance(settings, Settings):
         return [Way("nothing", "a loop of your own drives its training")]
     if isinstance(settings.model, LanguageModel):

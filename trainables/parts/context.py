@@ -9,6 +9,7 @@ from torch import Tensor
 from groksweep.trainables.numerics.counted_draws import (
     Distribution,
     counted,
+    is_counted,
     run_counter,
     stream_offset,
     wrapped,
@@ -46,7 +47,7 @@ class Context:
         return self._draw("uniform_", like)
 
     def _draw(self, distribution: Distribution, like: Tensor) -> Tensor:
-        if like.is_cpu:
+        if not is_counted(like):
             return self._draw_on_cpu(distribution, like)
         earlier, self._drawn = self._drawn, self._drawn + like.numel()
         return counted(distribution, self._start(like), earlier, like)

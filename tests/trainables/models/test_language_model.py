@@ -211,17 +211,6 @@ def test_divergence_is_a_result(corpus):
     assert Corpus().derived({"val_loss": 1e4}) == {"val_perplexity": math.inf}
 
 
-def test_strict_determinism_lasts_only_for_the_backward_pass_of_attention(corpus):
-    settings = language_settings(corpus)
-    expected = trained(settings, 2)
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    try:
-        assert trained(settings, 2) == expected
-        assert torch.is_deterministic_algorithms_warn_only_enabled()
-    finally:
-        torch.use_deterministic_algorithms(False)
-
-
 def test_under_autocast_the_stream_and_the_gradients_stay_float32():
     model = LanguageModel(depth=1, width=16, heads=2, mlp_width=16)
     weights, tokens = lively_weights(model, 9, std=0.2), torch.arange(9)[None]
