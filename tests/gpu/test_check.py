@@ -189,7 +189,7 @@ def round_otherwise(monkeypatch, size):
         if product.dtype == torch.float64:
             return product
         noise = torch.randn(product.shape, generator=draws, dtype=product.dtype)
-        return product.add_(noise * size * product.abs().mean())
+        return product.add_(noise * size * product.abs().mean(dim=(-2, -1), keepdim=True))
 
     spoil(monkeypatch, {"mm", "bmm", "addmm", "baddbmm"}, rounded)
 
@@ -211,6 +211,10 @@ def round_otherwise(monkeypatch, size):
 def test_rounding_is_no_fault(counting, monkeypatch, changes, rounding):
     round_otherwise(monkeypatch, rounding)
     assert check_gpu(SMALL.changed(changes), CUDA) is None
+
+
+def test_nor_is_a_gpus_iteration_where_a_cpu_is_exact(gpu):
+    assert check_gpu(SMALL.changed({"method": "svb", "init_scale": 100}), gpu) is None
 
 
 def test_nor_is_rounding_that_the_code_magnifies(counting, monkeypatch):

@@ -5,9 +5,6 @@ cannot. A draw has 24 random bits, as theirs have in float32.
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Literal
 
 import torch
@@ -20,22 +17,6 @@ Distribution = Literal["normal_", "uniform_"]
 _GAMMA = 0x9E3779B97F4A7C15
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 """The last round of SplitMix64 leaves alone the upper bits, which are all that is used."""
-
-_on_a_cpu_too = ContextVar("on_a_cpu_too", default=False)
-
-
-@contextmanager
-def drawing_as_a_gpu() -> Iterator[None]:
-    """Give a run on the CPU the numbers that it would get on a GPU, to compare the two."""
-    before = _on_a_cpu_too.set(True)
-    try:
-        yield
-    finally:
-        _on_a_cpu_too.reset(before)
-
-
-def is_counted(like: Tensor) -> bool:
-    return not like.is_cpu or _on_a_cpu_too.get()
 
 
 def wrapped(number: int) -> int:

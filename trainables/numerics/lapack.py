@@ -11,9 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from groksweep.trainables.numerics.gpu_methods import takes_cpu_methods
+
 
 def is_one_on_a_cpu(matrix: Tensor) -> bool:
-    return matrix.is_cpu and matrix.dim() == 2 and not torch._C._are_functorch_transforms_active()
+    is_one = matrix.dim() == 2 and not torch._C._are_functorch_transforms_active()
+    return is_one and takes_cpu_methods(matrix)
 
 
 def gram_of(upright: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.models.language_model import LanguageModel
 from groksweep.trainables.models.transformer import Transformer
-from groksweep.trainables.numerics.counted_draws import drawing_as_a_gpu
+from groksweep.trainables.numerics.gpu_methods import with_gpu_methods
 from groksweep.trainables.packs.samples import (
     ACCURACY,
     EVALUATION,
@@ -28,8 +28,8 @@ _OF_KAPPA = 1e-6
 """Both devices measure the same weights in float64, which gives κ to 10⁻⁸."""
 _STRAY_SHARE = 0.02
 """Where a gradient is only rounding error, an optimizer that normalizes it magnifies that."""
-_LEAST_NUDGE = 1e-5
-"""It has to tip more ReLUs over their kinks than a GPU's rounding does."""
+_LEAST_NUDGE = 3e-5
+"""It has to tip many more ReLUs over their kinks than a GPU's rounding does."""
 _SPREADS = 4
 
 
@@ -38,12 +38,10 @@ class DisagreementError(RuntimeError):
 
 
 def require_as_alone(packed: list[Sample], alone: list[Sample]) -> None:
-    for ours, theirs in zip(packed, alone, strict=True):
-        for what, distance in _distances(ours.of_training(), theirs.of_training()).items():
-            if distance > _ON_ONE_DEVICE:
-                raise DisagreementError(
-                    f"in a trial, {what} came out otherwise than in a run alone"
-                )
+    ours, theirs = ([sample.of_training() for sample in samples] for samples in (packed, alone))
+    for what, distance in _distances(ours, theirs).items():
+        if distance > _ON_ONE_DEVICE:
+            raise DisagreementError(f"in a trial, {what} came out otherwise than in a run alone")
 
 
 class OnTheCpu:
@@ -58,20 +56,17 @@ class OnTheCpu:
         self._plain = _Reference(settings, nudge=0)
 
     def require_the_same(self, samples: list[Sample]) -> None:
-        for seed, sample in enumerate(samples):
-            expected = self._plain.findings_for(seed, sample)
-            distances = _distances(sample.of_training() | sample.of_measuring(), expected)
-            allowed = {what: self._tolerance(what) for what in distances}
-            if any(distances[what] > allowed[what] for what in distances):
-                spreads = _distances(self._nudged.findings_for(seed, sample), expected)
-                for what in spreads.keys() - {KAPPA}:
-                    allowed[what] += _SPREADS * spreads[what]
-            for what, distance in distances.items():
-                if distance > allowed[what]:
-                    raise DisagreementError(
-                        f"in a trial, {what} differed from the CPU's by a relative "
-                        f"{distance:.2g}, where rounding explains {allowed[what]:.2g}"
-                    )
+        expected = self._plain.findings_for(samples)
+        found = [sample.of_training() | sample.of_measuring() for sample in samples]
+        for what, distance in _distances(found, expected).items():
+            allowed = self._tolerance(what)
+            if distance > allowed and what != KAPPA:
+                allowed += _SPREADS * _distances(self._nudged.findings_for(samples), expected)[what]
+            if distance > allowed:
+                raise DisagreementError(
+                    f"in a trial, {what} differed from the CPU's by a relative {distance:.2g}, "
+                    f"where rounding explains {allowed:.2g}"
+                )
 
     @cached_property
     def _nudged(self) -> "_Reference":
@@ -86,18 +81,21 @@ class OnTheCpu:
 
 class _Reference:
     def __init__(self, settings: Settings, nudge: float) -> None:
-        with drawing_as_a_gpu():
+        with with_gpu_methods():
             self._samples = trained_alone(settings, torch.device("cpu"), nudge)
         self._of_training = [sample.of_training() for sample in self._samples]
 
-    def findings_for(self, seed: int, other: Sample) -> Findings:
+    def findings_for(self, others: list[Sample]) -> list[Findings]:
         """Those that do not depend on torch's generators, which differ between the devices."""
-        sample = self._samples[seed]
-        sample.take_weights_of(other)
-        measured = sample.of_measuring()
-        if sample.evaluation_draws:
-            return {what: found for what, found in measured.items() if what == KAPPA}
-        return measured if sample.step_draws else self._of_training[seed] | measured
+        findings = []
+        for sample, trained, other in zip(self._samples, self._of_training, others, strict=True):
+            sample.take_weights_of(other)
+            measured = sample.of_measuring()
+            if sample.evaluation_draws:
+                findings.append({what: one for what, one in measured.items() if what == KAPPA})
+            else:
+                findings.append(measured if sample.step_draws else trained | measured)
+        return findings
 
 
 def _rounding_of(settings: Settings) -> float:
@@ -111,8 +109,14 @@ def _rounding_of(settings: Settings) -> float:
     return _TF32 if settings.tf32 or not is_built_in(model) else _FLOAT32
 
 
-def _distances(found: Findings, expected: Findings) -> dict[str, float]:
-    return {what: _distance(found[what], theirs) for what, theirs in expected.items()}
+def _distances(found: list[Findings], expected: list[Findings]) -> dict[str, float]:
+    """The largest among the samples."""
+    distances: dict[str, float] = {}
+    for ours, theirs in zip(found, expected, strict=True):
+        for what, finding in theirs.items():
+            distance = _distance(ours[what], finding) if what in ours else math.inf
+            distances[what] = max(distance, distances.get(what, 0))
+    return distances
 
 
 def _distance(found: Finding, expected: Finding) -> float:

@@ -9,11 +9,11 @@ from torch import Tensor
 from groksweep.trainables.numerics.counted_draws import (
     Distribution,
     counted,
-    is_counted,
     run_counter,
     stream_offset,
     wrapped,
 )
+from groksweep.trainables.numerics.gpu_methods import takes_cpu_methods
 from groksweep.trainables.numerics.random_streams import generator
 
 
@@ -47,7 +47,7 @@ class Context:
         return self._draw("uniform_", like)
 
     def _draw(self, distribution: Distribution, like: Tensor) -> Tensor:
-        if not is_counted(like):
+        if takes_cpu_methods(like):
             return self._draw_on_cpu(distribution, like)
         earlier, self._drawn = self._drawn, self._drawn + like.numel()
         return counted(distribution, self._start(like), earlier, like)
