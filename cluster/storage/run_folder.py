@@ -8,7 +8,6 @@ import hashlib
 import json
 import os
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -17,7 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from groksweep.cluster.storage.atomic import as_json, write_atomically, write_json
+from groksweep.cluster.storage.history_file import Prefix, StoredHistory
 from groksweep.cluster.storage.upgrades import without_old_events
+from groksweep.cluster.storage.written_files import FILES, WrittenFiles
 from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
 from groksweep.trainables.events import Events, Sighting
 from groksweep.trainables.progress import Progress, Unit
@@ -28,20 +29,6 @@ _COMMIT = re.compile(r"\d{9}\.json")
 _CUT = b"[Earlier output was dropped.]\n"
 PASSED = "passed"
 """Holds the record while it takes an older one's place: see `groksweep.cluster.storage.restart`."""
-
-
-@dataclass(frozen=True)
-class Prefix:
-    """The beginning of a history file."""
-
-    size: int = 0
-    crc32: int = 0
-
-    def extended(self, data: bytes) -> "Prefix":
-        return Prefix(self.size + len(data), zlib.crc32(data, self.crc32))
-
-    def begins(self, history: bytes) -> bool:
-        return Prefix().extended(history[: self.size]) == self
 
 
 @dataclass(frozen=True)
@@ -61,6 +48,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoints = path / "checkpoints"
+        self.files = WrittenFiles(path)
 
     @property
     def crash_file(self) -> Path:
@@ -88,11 +76,10 @@ class RunFolder:
 
     def commits(self) -> Iterator[tuple[Path, Commit | None, bool]]:
         """Newest first: the file, its commit unless damaged, and whether its history is whole."""
-        files = self.commit_files()
-        history = _read(self.history_file) if files else b""
-        for file in files:
+        for file in self.commit_files():
             commit = _parse_commit(_read(file))
-            yield file, commit, commit is not None and commit.history.begins(history)
+            history = StoredHistory((self.history_file,), commit.history) if commit else None
+            yield file, commit, history is not None and history.is_whole()
 
     def commit_at(self, age: int) -> Commit | None:
         """Its history and tensors are not checked."""
@@ -101,24 +88,43 @@ class RunFolder:
     def has_tensors(self, commit: Commit) -> bool:
         return self._commit_file(commit.age).with_suffix(".safetensors").exists()
 
-    def history_bytes(self, commit: Commit) -> bytes:
-        return self._history_to(commit.history)
+    def history(self, commit: Commit) -> StoredHistory:
+        files = (self.path / PASSED / self.history_file.name, self.history_file)
+        return StoredHistory(files, commit.history)
 
-    def _history_to(self, prefix: Prefix) -> bytes:
-        history = self._current(self.history_file)[: prefix.size]
-        return history[: history.rfind(b"\n") + 1]  # whole rows, even if a swap has come between
+    def history_bytes(self, commit: Commit) -> bytes:
+        return b"".join(self.history(commit).blocks())
 
     def watched(self, commit: Commit, events: Events) -> Commit:
         """The commit as if its run had been watched for these events from its start."""
         progress = commit.summary.progress
         if progress.events == events:
             return commit
-        seen = _folded(self.path, commit.history, progress.unit, events)
+        seen = _folded(self.history(commit), progress.unit, events)
         progress = replace(progress, sightings=seen.sightings, memorizing=seen.memorizing)
         return replace(commit, summary=replace(commit.summary, progress=progress))
 
     def tensors(self, commit: Commit) -> bytes:
         return self._current(self._commit_file(commit.age).with_suffix(".safetensors"))
+
+    def checkpoint(self, commit: Commit) -> Checkpoint | None:
+        """None unless its tensors and files are as they were committed."""
+        tensors, files = self.tensors(commit), {}
+        for name, digest in commit.summary.written.items():
+            for place in (WrittenFiles(self.path / PASSED), self.files):
+                if (content := place.read(name, digest)) is not None:
+                    files[name] = content
+                    break
+            else:
+                return None
+        is_whole = hashlib.sha256(tensors).hexdigest() == commit.tensors_sha256
+        return Checkpoint(commit.summary, tensors, files) if is_whole else None
+
+    def settle_files(self) -> None:
+        """Complete what a killed store had begun."""
+        if self.files.incoming.exists():
+            written = [commit.summary.written for _, commit, _ in self.commits() if commit]
+            self.files.settle(*[*written, {}, {}][:2])
 
     def weights(self, commit: Commit, step: int) -> bytes:
         """Return a snapshot, or at the commit's own step its tensors. Empty if there is none."""
@@ -140,7 +146,8 @@ class RunFolder:
         self.checkpoints.mkdir(parents=True, exist_ok=True)
         self.crash_file.unlink(missing_ok=True)
         for leftover in self.path.rglob(".*.partial"):
-            leftover.unlink()
+            if FILES not in leftover.relative_to(self.path).parts:
+                leftover.unlink()
         write_json(self.path / "settings.json", settings)
 
     def commit(
@@ -164,7 +171,12 @@ class RunFolder:
         commit = Commit(checkpoint.summary, prefix.extended(lines), tensors_sha256, seconds)
         file = self._commit_file(commit.age)
         write_atomically(file.with_suffix(".safetensors"), checkpoint.tensors)
+        written, before = commit.summary.written, previous.summary.written if previous else {}
+        if has_files := bool(checkpoint.files) or written != before:
+            self.files.stage(written, checkpoint.files)
         write_json(file, _with_checksum(commit))
+        if has_files:
+            self.files.settle(written, before)
         self._prune()
         return commit
 
@@ -222,10 +234,8 @@ class RunFolder:
 
 
 @lru_cache(maxsize=10_000)
-def _folded(run: Path, history: Prefix, unit: Unit, events: Events) -> Progress:
-    return Progress.of(
-        unit, events, map(json.loads, RunFolder(run)._history_to(history).splitlines())
-    )
+def _folded(history: StoredHistory, unit: Unit, events: Events) -> Progress:
+    return Progress.of(unit, events, history)
 
 
 def _read(path: Path) -> bytes:

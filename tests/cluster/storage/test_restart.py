@@ -49,7 +49,8 @@ def read(folder):
     (state,) = folder.states(folder.read())
     run_folder, commit = folder.run_folder(state.run), state.commit
     steps = range(0, state.progress.step, 4)
-    return commit, run_folder.history_bytes(commit), [run_folder.weights(commit, s) for s in steps]
+    history = b"".join(run_folder.history(commit).blocks())
+    return commit, history, [run_folder.weights(commit, s) for s in steps]
 
 
 def train_otherwise(store, run, lr, epochs):
@@ -87,7 +88,7 @@ def test_the_old_record_is_read_until_the_new_one_has_passed_it(tmp_path):
         assert read(folder) == before
         assert files.items() <= stored(path).items()
         assert (
-            origin_of(folder.run_folder(record.runs[0]), record.any_arm.events).progress.epoch
+            origin_of(folder.run_folder(record.runs[0]), record.any_arm.events, 9).progress.epoch
             == epochs
         )
     train(folder.results, STUDY, **LONGER)
