@@ -1,11 +1,13 @@
 """The trial of a GPU against the CPU: it catches faults that are planted, and raises no alarms."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
 
+from groksweep.trainables.custom.working_folder import throwaway
 from groksweep.trainables.errors import MachineError
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.training import Run
@@ -16,6 +18,7 @@ from groksweep.trainables.packs import agreement, fused
 from groksweep.trainables.packs.trial import TRUST_GPU, check_gpu, way_of
 from groksweep.trainables.progress import Stop
 from groksweep.trainables.regularizers.built_in import L2, REGULARIZERS, Grokfast
+from groksweep.trainables.regularizers.hooks import Regularizer
 from groksweep.trainables.regularizers.intervention import Intervention
 from tests.gpu import stand_in
 from tests.gpu.comparing import EXACT, SMALL, assert_matches_alone_and_resumes, trained
@@ -251,6 +254,20 @@ def test_code_that_needs_a_gpu_trains_and_is_said_to_be_unchecked(gpu):
     assert run.progress.epoch == 2
 
 
+@part
+class Diarist(Regularizer):
+    def project(self, weight, context):
+        Path("diary.txt").write_text(str(context.step))
+        return weight
+
+
+def test_what_a_trial_writes_is_not_among_the_runs_files(gpu, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with throwaway() as of_the_run:
+        assert "writes a file" in check_gpu(SMALL.changed({"regularizer": Diarist()}), gpu)
+        assert of_the_run.collect() == ({}, {})
+
+
 class _Recurrent(nn.Module):
     def __init__(self, vocabulary):
         super().__init__()
@@ -272,6 +289,7 @@ RECURRENT = SMALL.changed({"model": Recurrent(), "p": 17, "train_fraction": 0.9}
 )
 
 
+@pytest.mark.slow
 def test_a_recurrent_model_groks_as_on_a_cpu(gpu, in_float64):
     def grok_epoch(device):
         run = Run(RECURRENT, 0, device=device)

@@ -6,7 +6,7 @@ parts too, against the CPU.
 
 import io
 import os
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
 
 import torch
@@ -14,6 +14,7 @@ import torch
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.custom.user_code import Ownership, described, users_place
+from groksweep.trainables.custom.working_folder import throwaway
 from groksweep.trainables.errors import MachineError
 from groksweep.trainables.models.transformer import Transformer
 from groksweep.trainables.numerics.determinism import repeatable
@@ -61,7 +62,8 @@ def way_of(settings: RunSettings, device: torch.device = _CPU) -> Way:
     code = digest_of(parts, Ownership(settings.own_parts))
     key = ways[0], _kind_of(settings, ways[0]), code, device.type, device.index or 0, is_compared
     if key not in _found:
-        with repeatable(device, settings.threads), redirect_stdout(io.StringIO()):
+        folder = throwaway() if settings.own_parts else nullcontext()
+        with folder, repeatable(device, settings.threads), redirect_stdout(io.StringIO()):
             trial = _Trial(_tamed(settings), device, shares_own_code=bool(parts))
             _found[key] = trial.checked(ways) if is_compared else trial.first_sound(ways)
     return _found[key]
