@@ -18,7 +18,6 @@ from pathlib import Path
 import torch
 
 from benchmarks import language_model
-from benchmarks.bare_machine import copy_code_without_cloudpickle
 from benchmarks.options import TINY, parser_for
 from benchmarks.packs import OWN_MODEL, Epoch, in_packs, one_after_another
 from benchmarks.stock_run import StockRun
@@ -109,7 +108,6 @@ def main(device: str, out: Path | None, *, tiny: bool) -> None:
 
 if __name__ == "__main__":
     os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # as in a worker
-    copy_code_without_cloudpickle()
     parser = parser_for(__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--out", type=Path)

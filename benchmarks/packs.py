@@ -12,6 +12,7 @@ from itertools import count
 import torch
 from torch import nn
 
+from benchmarks.bare_machine import do_without_missing_libraries
 from benchmarks.options import parser_for
 from benchmarks.turns import in_turns, print_against
 from groksweep.trainables.config.settings import Settings
@@ -44,6 +45,7 @@ class Student(Model):
         return _network()
 
 
+do_without_missing_libraries()  # `make gpu-check` imports this
 OWN_MODEL = Settings(task=Teacher(), model=Student(), loss="mse").changed(
     {"lr": 3e-4, "weight_decay": 0.05, "evaluate_every": 10, "init_scale": 2}
 )

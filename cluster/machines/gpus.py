@@ -37,10 +37,11 @@ def kept_to(device: str) -> Iterator[None]:
     import torch
 
     torch.cuda.is_available()
-    answers = {"is_available": lambda: False, "device_count": lambda: 0, "_lazy_init": _refuse}
     before, os.environ[_VISIBLE] = os.environ.get(_VISIBLE), ""
     try:
-        with mock.patch.multiple(torch.cuda, **answers):
+        with mock.patch.multiple(
+            torch.cuda, is_available=lambda: False, device_count=lambda: 0, _lazy_init=_refuse
+        ):
             yield
     finally:
         os.environ.pop(_VISIBLE, None)

@@ -6,7 +6,7 @@ import os
 import pytest
 import torch
 
-from benchmarks.bare_machine import copy_code_without_cloudpickle
+from benchmarks.bare_machine import do_without_missing_libraries
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.models.language_model import LanguageModel
 from groksweep.trainables.packs import trial
@@ -15,7 +15,7 @@ from groksweep.trainables.tasks.token_file import write_tokens
 from tests.gpu.stand_in import stand_in
 
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # as in a worker
-copy_code_without_cloudpickle()
+do_without_missing_libraries()
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -14,6 +14,7 @@ from groksweep.trainables.numerics.determinism import conditions, repeatable
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.own_loop.training import LoopRun
 from groksweep.trainables.progress import Stop
+from tests.gpu import drawing_loop
 from tests.gpu.test_examples import study_in
 
 
@@ -31,20 +32,10 @@ def test_a_language_model_learns_as_on_a_cpu_and_resumes_to_the_bit(gpu, languag
     assert ours != pytest.approx(on_cpu, rel=1e-6), "a GPU multiplies in bfloat16"
 
 
-def train(run):
-    model = nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.Linear(4, 4)).to(run.device)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
-    average = torch.zeros((), device=run.device)
-    for _ in run.steps(model=model, optimizer=optimizer, average=average):
-        inputs = torch.randn(16, 4, device=run.device)
-        optimizer.zero_grad()
-        (loss := (model(inputs) - inputs).square().mean()).backward()
-        optimizer.step()
-        run.log(loss=average.lerp_(loss.detach(), 0.5), is_on_the_gpu=inputs.is_cuda)
-
-
 def test_a_loop_that_draws_on_the_gpu_resumes_to_the_bit(gpu):
-    settings = LoopSettings(train=train).watching({"fit": Below("loss", 1e-9)}, has_kappa=True)
+    settings = LoopSettings(train=drawing_loop.train).watching(
+        {"fit": Below("loss", 1e-9)}, has_kappa=True
+    )
 
     def trained(until, resume=None):
         run = LoopRun(settings, 3, device=gpu, resume=resume)

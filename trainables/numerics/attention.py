@@ -21,10 +21,10 @@ _BACKWARD_PASSES = (
 @contextmanager
 def repeatable_attention() -> Iterator[None]:
     """cuDNN's has no such order, and is left out, as torch itself does while it is strict."""
-    if torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
+    if torch.backends.cuda.is_built():
         for operator in _BACKWARD_PASSES:
             make_strict(operator, "CUDA")
-    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()  # type: ignore[no-untyped-call]
+    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
     torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         yield
@@ -45,7 +45,7 @@ def make_strict(operator: str, backend: str) -> torch.library.Library:
         finally:
             torch.set_deterministic_debug_mode(mode)
 
-    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    library = torch.library.Library("aten", "IMPL")
     with warnings.catch_warnings(action="ignore"):  # that a kernel is replaced
-        library.impl(operator, strictly, backend, with_keyset=True)  # type: ignore[no-untyped-call]
+        library.impl(operator, strictly, backend, with_keyset=True, allow_override=True)
     return library
