@@ -3,15 +3,19 @@
 Only their tensors are read elsewhere, by `old_checkpoints`: that takes torch.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from groksweep.trainables.custom.redaction import in_every_text, masked, without_secrets
+from groksweep.trainables.credentials import hidden, note_secrets, without_secrets
+from groksweep.trainables.custom.redaction import in_every_text, masked
 from groksweep.trainables.progress import Progress
 
 _Content = dict[str, Any]
 
+_CODE = ("code", "other_code", "details")
+_ARM_NAMES = ("arm", "control", "name")
+_NO_SETTINGS = ("named_events", "analyses", "mediator", "objective", "classes", "versions", "copy")
 _SINCE_FORMAT_2 = {
     "schedule": "constant",
     "warmup_fraction": 0.0,
@@ -33,6 +37,43 @@ def upgraded_study(content: _Content) -> _Content:
     for upgrade in _STEPS[content["format_version"] - 1 :]:
         content = upgrade(content)
     return content
+
+
+def has_secrets(content: Any) -> bool:
+    """Whether a stored record has credentials, which are then hidden wherever they turn up."""
+    texts = set()
+
+    def collect(name: str, text: str) -> str:
+        texts.add((name, text))
+        return text
+
+    _in_every_entry(collect, {**content, "runs": []})  # they are many, and only repeat arms' names
+    found = [note_secrets(text, name, is_code=name in _CODE) for name, text in texts]
+    names = [*content.get("arms", ()), content.get("name", "")]
+    return any(found) or hidden(names) != names
+
+
+def cleaned(content: Any) -> Any:
+    """Hide the credentials in a stored record. Earlier releases recognized fewer."""
+    return _in_every_entry(
+        lambda name, text: without_secrets(text) if name in _CODE else hidden(text, name), content
+    )
+
+
+def _in_every_entry(change: Callable[[str, str], str], content: Any, name: str = "") -> Any:
+    """`change` gets each text with its key. An arm's name is a key itself."""
+    if name in _NO_SETTINGS:
+        return content
+    if isinstance(content, dict):
+        inherited = name if name in _CODE else ""
+        return {
+            change(inherited, key): _in_every_entry(change, value, inherited or key)
+            for key, value in content.items()
+        }
+    if isinstance(content, list):
+        return [_in_every_entry(change, item, name) for item in content]
+    name = "" if name in _ARM_NAMES else name  # as where it is a key
+    return change(name, content) if isinstance(content, str) else content
 
 
 def upgraded_progress(progress: Progress, steps_per_epoch: int) -> Progress:
@@ -94,5 +135,10 @@ def _to_format_4(content: _Content) -> _Content:
     return content | dict(in_every_text(without_secrets, texts | {"arms": arms}))
 
 
-_STEPS = (_to_format_2, _to_format_3, _to_format_4)
+def _to_format_5(content: _Content) -> _Content:
+    """Only commits have changed: they may list written files, and the horizon that a loop read."""
+    return content
+
+
+_STEPS = (_to_format_2, _to_format_3, _to_format_4, _to_format_5)
 FORMAT_VERSION = len(_STEPS) + 1

@@ -146,8 +146,9 @@ def rm(
 @click.argument("name")
 @_dir_option
 @click.option("--snapshots", is_flag=True, help="Also delete finished runs' snapshots.")
+@click.option("--files", is_flag=True, help="Also delete the files that finished runs wrote.")
 @click.option("--yes", is_flag=True, help="Do not ask.")
-def prune(name: str, dir: Path, snapshots: bool, yes: bool) -> None:
+def prune(name: str, dir: Path, snapshots: bool, files: bool, yes: bool) -> None:
     """Empty a study's trash, after saying what goes. No other command deletes results."""
     from groksweep.sweeps.commands import removing
 
@@ -156,7 +157,7 @@ def prune(name: str, dir: Path, snapshots: bool, yes: bool) -> None:
             return yes or click.confirm("Go ahead?", err=True)
         return False
 
-    removing.prune(dir, name, snapshots=snapshots, agrees=agrees)
+    removing.prune(dir, name, snapshots=snapshots, files=files, agrees=agrees)
 
 
 @cli.command()
@@ -170,6 +171,8 @@ def report(name: str, others: tuple[str, ...], dir: Path, event: str | None, ful
 
     With OTHERS, it compares the arms of all these studies with the first one's control.
     """
+    from groksweep.cluster.execution.claim import claimed
+    from groksweep.cluster.storage.cleaning import needs_cleaning
     from groksweep.cluster.storage.study_folder import FolderReading
     from groksweep.sweeps.report.writing import report_on, report_on_event, report_on_several
     from groksweep.trainables.events import parsed
@@ -177,6 +180,9 @@ def report(name: str, others: tuple[str, ...], dir: Path, event: str | None, ful
     if others and event:
         raise InputError("--event takes one study. Add the event to each study's `events`.")
     folders = [FolderReading.existing(dir, one) for one in (name, *others)]
+    for folder in filter(needs_cleaning, folders):
+        with suppress(InputError), claimed(folder):  # which cleans it, unless it is read-only
+            pass
     if others:
         report_on_several(folders, full=full)
     elif event is None:
