@@ -14,7 +14,7 @@ from groksweep.trainables.numerics.determinism import conditions, repeatable
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.own_loop.training import LoopRun
 from groksweep.trainables.progress import Stop
-from tests.gpu import drawing_loop
+from tests.gpu.own_code import drawing_loop
 from tests.gpu.test_examples import study_in
 
 
@@ -33,7 +33,7 @@ def test_a_language_model_learns_as_on_a_cpu_and_resumes_to_the_bit(gpu, languag
 
 
 def test_a_loop_that_draws_on_the_gpu_resumes_to_the_bit(gpu):
-    settings = LoopSettings(train=drawing_loop.train).watching(
+    settings = LoopSettings(train=drawing_loop).watching(
         {"fit": Below("loss", 1e-9)}, has_kappa=True
     )
 

@@ -1,31 +1,23 @@
 """The trial of a GPU against the CPU: it catches faults that are planted, and raises no alarms."""
 
-from dataclasses import dataclass
-from pathlib import Path
-
 import pytest
 import torch
-from torch import nn
 
 from groksweep.trainables.custom.working_folder import throwaway
 from groksweep.trainables.errors import MachineError
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.models.own_model import Model
-from groksweep.trainables.optimizers.own_optimizer import Optimizer
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.packs import agreement, fused
 from groksweep.trainables.packs.trial import TRUST_GPU, check_gpu, way_of
 from groksweep.trainables.progress import Stop
 from groksweep.trainables.regularizers.built_in import L2, REGULARIZERS, Grokfast
-from groksweep.trainables.regularizers.hooks import Regularizer
 from groksweep.trainables.regularizers.intervention import Intervention
 from tests.gpu import stand_in
 from tests.gpu.comparing import EXACT, SMALL, assert_matches_alone_and_resumes, trained
-from tests.gpu.test_own_parts import Network
+from tests.gpu.own_code import Diarist, Network, OnlyOnAGpu, Recurrent, Whitened
 
 pytestmark = pytest.mark.usefixtures("untried")
-part = dataclass(frozen=True, kw_only=True)
 CUDA = torch.device("cuda")
 
 
@@ -134,7 +126,7 @@ def test_if_no_pack_agrees_the_runs_train_alone(counting, monkeypatch):
         ({"threshold_backward"}, torch.zeros_like, "differed"),
         ({"_log_softmax"}, lambda logs: logs.fill_(torch.nan), "by a relative inf"),
         ({"eq"}, torch.ones_like, "the accuracy differed"),
-        ({"_linalg_eigh"}, lambda pair: (pair[0] + 1e-3, pair[1]), "κ differed"),
+        ({"bmm"}, lambda gram: gram.add_(1e-4 * (gram.dtype == torch.float64)), "κ differed"),
         ({"mm", "bmm", "addmm"}, no_kernel, "no kernel image"),
     ],
     ids=["products", "rounding", "gradients", "NaN", "accuracy", "κ", "no kernel"],
@@ -171,17 +163,6 @@ def test_a_kind_of_run_is_tried_once(counting):
     counting.counts.clear()
     way_of(SMALL.changed({"lr": 1e30, "weight_decay": 0}), CUDA)
     assert not counting.counts
-
-
-@part
-class Whitened(Optimizer):
-    """Rounding decides the directions in which a gradient has no rank, and this steps in all."""
-
-    def update(self, weight, gradient, context):
-        if gradient.dim() == 2:
-            left, _, right = torch.linalg.svd(gradient, full_matrices=False)
-            gradient = left @ right
-        return weight - context.lr * gradient.sign()
 
 
 def round_otherwise(monkeypatch, size):
@@ -236,17 +217,6 @@ def test_nor_are_other_draws_or_bfloat16_in_a_language_model(gpu, language):
     assert "draws from torch's global generator" in notice
 
 
-class _OnlyOnAGpu(nn.Linear):
-    def forward(self, tokens):
-        return super().forward(tokens.to("cuda", self.weight.dtype))
-
-
-@part
-class OnlyOnAGpu(Model):
-    def build(self, task):
-        return _OnlyOnAGpu(2, task.vocabulary)
-
-
 def test_code_that_needs_a_gpu_trains_and_is_said_to_be_unchecked(gpu):
     settings = SMALL.changed({"model": OnlyOnAGpu()})
     assert "unchecked, as they fail on the CPU" in check_gpu(settings, gpu)
@@ -254,34 +224,11 @@ def test_code_that_needs_a_gpu_trains_and_is_said_to_be_unchecked(gpu):
     assert run.progress.epoch == 2
 
 
-@part
-class Diarist(Regularizer):
-    def project(self, weight, context):
-        Path("diary.txt").write_text(str(context.step))
-        return weight
-
-
 def test_what_a_trial_writes_is_not_among_the_runs_files(gpu, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with throwaway() as of_the_run:
         assert "writes a file" in check_gpu(SMALL.changed({"regularizer": Diarist()}), gpu)
         assert of_the_run.collect() == ({}, {})
-
-
-class _Recurrent(nn.Module):
-    def __init__(self, vocabulary):
-        super().__init__()
-        self.embed, self.unembed = nn.Embedding(vocabulary, 16), nn.Linear(32, vocabulary)
-        self.lstm = nn.LSTM(16, 32, batch_first=True)
-
-    def forward(self, tokens):
-        return self.unembed(self.lstm(self.embed(tokens))[0][:, -1])
-
-
-@part
-class Recurrent(Model):
-    def build(self, task):
-        return _Recurrent(task.vocabulary)
 
 
 RECURRENT = SMALL.changed({"model": Recurrent(), "p": 17, "train_fraction": 0.9}).changed(

@@ -21,7 +21,12 @@ BUILT = "fused up to the gradient: {} builds a torch optimizer"
 def study_in(path):
     spec = importlib.util.spec_from_file_location(f"example_{Path(path).stem}", ROOT / path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    try:
+        spec.loader.exec_module(module)
+    except ModuleNotFoundError as error:
+        if error.name not in ("click", "cloudpickle"):
+            raise
+        pytest.skip(f"{path} needs {error.name}, which `make gpu-check` does not ask for")
     return module.STUDY
 
 

@@ -22,8 +22,8 @@ from groksweep.trainables.loop.training import Run
 from groksweep.trainables.packs import trial
 from groksweep.trainables.regularizers.intervention import Intervention
 from tests.gpu.comparing import EXACT
+from tests.gpu.own_code import Late, Ramp
 from tests.gpu.test_check import a_replay_that_does_nothing, no_kernel, spoil
-from tests.gpu.test_own_parts import Late, Ramp
 from tests.sweeping import swept
 from tests.tiny import history, tiny_study
 
