@@ -94,7 +94,7 @@ def _gpu() -> str:
         except RuntimeError as error:
             raise InputError(f"GPU {index}: {str(error).splitlines()[0]}") from None
         if notice:
-            raise InputError(f"{notice} That is slower, and gives the same results.")
+            raise InputError(f"{notice} That is sound, but slower.")
     names = map(torch.cuda.get_device_name, range(torch.cuda.device_count()))
     return f"{listing(names)}, with CUDA {torch.version.cuda}; a trial gave the CPU's results"
 

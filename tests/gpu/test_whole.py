@@ -1,5 +1,6 @@
 """A whole worker on a GPU, and how a sweep chooses its device. These need the full install."""
 
+import gc
 import os
 from dataclasses import dataclass
 
@@ -184,3 +185,11 @@ def test_and_in_the_trial_before_a_sweep_and_in_a_worker(gpu, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     prepare_worker("cpu")
     assert os.environ["CUDA_VISIBLE_DEVICES"] == ""
+
+
+def test_a_gpus_worker_spares_its_collections_the_libraries(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    gc.unfreeze()
+    prepare_worker("cuda")
+    assert len(gc.get_objects()) < 1000
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "0"
