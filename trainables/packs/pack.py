@@ -93,7 +93,8 @@ class Pack:
         if self._seated != (seated := [(run, run.learner.steps) for run in runs]):
             self.fused.seat(runs)
             self._seated = seated
-            if any(run.resumed_width not in (None, self.fused.size) for run in runs):
+            has_changed = any(run.resumed_width not in (None, self.fused.size) for run in runs)
+            if has_changed and runs[0].device.type == "cuda":  # on a CPU, the user has chosen that
                 self._host.notice(OTHER_WIDTH)
         return self.fused, {run: stops[run] for run in runs}
 
