@@ -265,6 +265,8 @@ class Store:
                 f"{run.name} moved from ({old}) to ({new}), so its bits may differ from those of "
                 "an unbroken run."
             )
+        elif before and before.summary.conditions.keys() > checkpoint.summary.conditions.keys():
+            self.notice("Some runs have left their packs, so their bits may differ.")
         if self._is_the_record(run, attempt, checkpoint.summary.progress):
             self._announce(run, attempt.commit, crashed=False)
         if dead_end:

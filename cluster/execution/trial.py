@@ -10,6 +10,7 @@ from ray import tune
 
 from groksweep.cluster.execution.store import Heartbeat
 from groksweep.cluster.execution.worker import Worker
+from groksweep.cluster.machines.gpus import prepare_worker
 from groksweep.trainables.numerics.allocator import keep_freed_memory
 
 _STEP_SECONDS = 300.0
@@ -25,6 +26,7 @@ class PackTrainable(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         keep_freed_memory()
+        prepare_worker(config["terms"].device)
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

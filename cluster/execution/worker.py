@@ -170,6 +170,7 @@ class Worker:
             with self._attending(record, folder):
                 start = pickle.loads(recipe.pickled_start)
                 run = start(record.seed, device=terms.device, resume=resume, is_for_a_pack=fuses)
+                self._check_gpu(run)
                 if fuses:
                     self._packs = self._packs or self._new_packs(run)
                     fuses = self._packs.admit(run)
@@ -216,6 +217,12 @@ class Worker:
             self._line.ask("log_output", run_id, printed := left_at(file))
             if fatal_error := fatal_error_in(printed):
                 self._line.ask("died", run_id, fatal_error)
+
+    def _check_gpu(self, run: "AnyRun") -> None:
+        from groksweep.trainables.packs.trial import check_gpu
+
+        if notice := check_gpu(run.settings, run.device):
+            self._line.ask("notice", notice)
 
     def _withdraw(self, run_id: str, token: str) -> None:
         self._line.ask("withdraw", run_id, token)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from groksweep.analysis.errors import DataError
 from groksweep.cluster.errors import SweepError
+from groksweep.cluster.machines.gpus import kept_to
 from groksweep.cluster.storage.job_folder import lasting
 from groksweep.sweeps.commands import removing
 from groksweep.sweeps.commands.analyze import read_and_analyze
@@ -41,7 +42,7 @@ def run(call: _RunCall) -> Results:
         RuntimeError: if runs or follow-ups did not finish. `load` opens what there is.
     """
     study = call.study if isinstance(call.study, Study) else os.fspath(call.study)
-    with reserved_sweep(study, call) as sweep:
+    with kept_to(call.device), reserved_sweep(study, call) as sweep:
         if run_sweep(sweep):
             raise SweepError(
                 f"Part of {sweep.folder.name!r} did not finish; the lines above say why. The same "

@@ -11,6 +11,7 @@ import click
 from groksweep.analysis.errors import DataError
 from groksweep.cluster.errors import OutOfTimeError, SweepError
 from groksweep.cluster.machines.garbage import collect_garbage_rarely
+from groksweep.cluster.machines.gpus import kept_to
 from groksweep.cluster.machines.signals import interrupt, on_signal
 from groksweep.sweeps.commands.table_options import TableOptions
 from groksweep.sweeps.design.declared_options import as_names, command_options
@@ -58,7 +59,8 @@ def plan(study: str, ratio: float | None, **options: Any) -> None:
 
     if ratio is not None and not abs(ratio - 1) > 0:
         raise InputError(f"--ratio {ratio:g} is no difference to see. Try 0.8, for a fifth sooner.")
-    show_plan(make_sweep(study, Options(**options)), ratio)
+    with kept_to(options["device"]):
+        show_plan(make_sweep(study, Options(**options)), ratio)
 
 
 @cli.command()
@@ -72,7 +74,7 @@ def run(study: "Study | str", **options: Any) -> int:
     """
     from groksweep.sweeps.commands.run import reserved_sweep, run_sweep
 
-    with reserved_sweep(study, Options(**options)) as sweep:
+    with kept_to(options["device"]), reserved_sweep(study, Options(**options)) as sweep:
         return run_sweep(sweep)
 
 
@@ -101,7 +103,8 @@ def tune(study: str, trials: int | None, objective: str | None, **options: Any) 
     """
     from groksweep.sweeps.commands.tune import tune_study
 
-    return tune_study(study, trials, objective, Options(**options))
+    with kept_to(options["device"]):
+        return tune_study(study, trials, objective, Options(**options))
 
 
 @cli.command()

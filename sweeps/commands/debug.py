@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 
+from groksweep.cluster.machines.gpus import kept_to
 from groksweep.cluster.machines.slots import Machines
 from groksweep.sweeps.commands.dry_run import with_their_lines
 from groksweep.sweeps.design.catalog import find_study
@@ -21,14 +22,20 @@ _SECONDS_PER_LINE = 1.0
 
 
 def debug_run(study: str, arm: str | None, seed: int | None, options: Options) -> None:
+    machines = Machines(device=options.device).with_usable_device(tell)
+    machines.check()
+    device = "cuda" if machines.device != "cpu" and torch.cuda.is_available() else "cpu"
+    with kept_to(device):
+        _debug_on(device, study, arm, seed, options)
+
+
+def _debug_on(device: str, study: str, arm: str | None, seed: int | None, options: Options) -> None:
     found = find_study(study)
     arm = arm or found.control_arm
     found = replace(found, seeds=found.seeds if seed is None else [seed], until_decided=False)
     with with_their_lines():
         request = make_request(found, replace(options, arms=[arm], seeds=1))
     record = next(run for run in request.record.runs if run.arm == arm)
-    Machines(device=options.device).check()
-    device = "cuda" if options.device != "cpu" and torch.cuda.is_available() else "cpu"
 
     def goes_on(run: AnyRun) -> bool:
         latest = {name: value for row in run.trail.rows for name, value in row.items()}

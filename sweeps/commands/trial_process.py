@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import torch
 
+from groksweep.cluster.machines.gpus import kept_to
 from groksweep.trainables.custom.code_copy import pickled
 from groksweep.trainables.custom.user_code import described
 from groksweep.trainables.errors import InputError
@@ -20,7 +21,8 @@ Attempt = Callable[[Callable[[], object], list[object]], str | None]
 @contextmanager
 def trying_on(device: torch.device) -> Iterator[Attempt]:
     if device.type == "cpu":
-        yield lambda work, parts: _problem_with(work)
+        with kept_to("cpu"):
+            yield lambda work, parts: _problem_with(work)
         return
     from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 

@@ -51,6 +51,8 @@ class Run:
         self.trail = Trail()
         self.pack_width: int | None = None
         """Of the pack that trained it last."""
+        self.resumed_width: int | None = None
+        """Of the pack that made the checkpoint it resumed from, or 0 if it was alone."""
         self.lacks_first_row = resume is None
         self.objectives: list[Tensor] = []
         """Of each step since the last row of history."""
@@ -74,6 +76,7 @@ class Run:
                     if settings.own_parts and not has_own_state(saved):
                         self._refuse_incomplete_checkpoint()
                     self.learner.load(saved)
+                    self.resumed_width = int(resume.summary.conditions.get("pack_width", 0))
                 self.learner.files.resume(resume.summary.files)
                 if folder := working_folder.current():
                     folder.restore()

@@ -23,7 +23,7 @@ from groksweep.trainables.custom.user_code import described
 from groksweep.trainables.custom.watchdog import note_sign_of_life, unwatched
 from groksweep.trainables.errors import AfterTheLoopError, CannotResumeError, LastingError, located
 from groksweep.trainables.loop.snapshots import serialized, snapshot_of, weights_sha256
-from groksweep.trainables.numerics.determinism import conditions, usable
+from groksweep.trainables.numerics.determinism import conditions, usable, watch_use_of
 from groksweep.trainables.numerics.random_streams import GlobalGenerators
 from groksweep.trainables.own_loop import handed
 from groksweep.trainables.own_loop.handle import Leave, Run, Steps
@@ -61,6 +61,7 @@ class LoopRun:
         self._parents_files: dict[str, bytes] = {}
         self._horizon_read = resume.summary.horizon if resume else None
         self.settings, self.seed, self.device = settings, seed, usable(device)
+        self._used_device = watch_use_of(self.device)
         start = resume.summary.progress if resume else Progress.of("step", settings.events)
         self._history = History(start)
         self._looks_at = 0
@@ -375,7 +376,7 @@ class LoopRun:
             kappa=handed.kappa_of(self._model) if self.settings.has_kappa else {},
             weights_sha256=weights_sha256(weights) if weights else "",
             numerics_version=self.settings.numerics_version,
-            conditions=conditions(self.device),
+            conditions=conditions(handed.device_of(self._model, self._used_device())),
             unsaved=unsaved,
             files=self._files.read,
             horizon=self._horizon_read,
