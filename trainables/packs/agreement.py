@@ -38,7 +38,10 @@ class DisagreementError(RuntimeError):
 
 
 def require_as_alone(packed: list[Sample], alone: list[Sample]) -> None:
-    ours, theirs = ([sample.of_training() for sample in samples] for samples in (packed, alone))
+    ours, theirs = (
+        [sample.of_each_parameter() | sample.of_training() for sample in samples]
+        for samples in (packed, alone)
+    )
     for what, distance in _distances(ours, theirs).items():
         if distance > _ON_ONE_DEVICE:
             raise DisagreementError(f"in a trial, {what} came out otherwise than in a run alone")

@@ -20,7 +20,7 @@ from groksweep.trainables.packs.fused_hooks import UnfusableError
 from groksweep.trainables.packs.shared_code import is_known, shared_code_of
 from groksweep.trainables.packs.streams import Lane
 from groksweep.trainables.packs.ways import Way, possible_ways
-from groksweep.trainables.parts.interfaces import Examples
+from groksweep.trainables.parts.interfaces import Examples, by_name
 from groksweep.trainables.progress import Row
 
 LOSS, WEIGHTS = "the loss", "the weights"
@@ -28,6 +28,8 @@ EVALUATION, ACCURACY, KAPPA = "the evaluation", "the accuracy", "κ"
 
 _ROWS, _STEPS, _EPOCHS = 32, 2, WARM_UP_CALLS + 2
 """An epoch has one evaluation, which then is replayed twice."""
+_NEGLIGIBLE = 1e-4
+"""Of how far the weights move on average. Some gradients are nothing but rounding error."""
 _WINDOWS, _TOKENS = 2, 128
 """Of a text. A CPU would take minutes for more."""
 
@@ -106,6 +108,18 @@ class Sample:
             LOSS: Finding(torch.tensor(self.losses)),
             WEIGHTS: Finding(trained - self._start, rounding),
             **{f"the buffer {n}": Finding(t.cpu().double().flatten()) for n, t in weights.items()},
+        }
+
+    def of_each_parameter(self) -> Findings:
+        """Of a user's module. A small one that a pack fails to train would pass for a stray."""
+        if self.learner.network.module is None:
+            return {}
+        moved, rounding = self.of_training()[WEIGHTS]
+        slack = rounding + _NEGLIGIBLE * moved.abs().mean()
+        moves, slacks = (by_name(one, self.settings.shapes) for one in (moved, slack))
+        return {
+            f"the parameter {name}": Finding(moves[name].flatten(), slacks[name].flatten())
+            for name in moves
         }
 
     def of_measuring(self) -> Findings:

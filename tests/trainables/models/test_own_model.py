@@ -181,6 +181,23 @@ def test_a_pack_takes_only_modules_that_it_trains_alike(block, shares):
     assert way_of(settings_of(Stacked(blocks=(block,)))).shares == shares
 
 
+def test_a_pack_that_would_leave_one_number_untrained_is_not_used():
+    class Gated(nn.Sequential):
+        def __init__(self):
+            super().__init__(nn.Linear(WIDTH, 200), nn.Linear(200, WIDTH))
+            self[0].gates = nn.ParameterList([torch.zeros(()), torch.zeros(())])
+
+        def forward(self, x):
+            return super().forward(x) + 0.01 * sum(self[0].gates[1:])
+
+    class WithGate(Model):
+        def build(self, task):
+            return Gated()
+
+    way = way_of(settings_of(WithGate()))
+    assert way.shares == "nothing"
+
+
 class Built(Model):
     def build(self, task):
         return self.module()
