@@ -11,8 +11,8 @@ from groksweep.cluster.follow_ups.snapshots import snapshot_maker
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.credentials import secrets_in
 from groksweep.trainables.custom.code_copy import pickled
-from groksweep.trainables.packs.trial import way_of
-from groksweep.trainables.packs.ways import pack_key
+from groksweep.trainables.packs.fusion_modes import pack_key
+from groksweep.trainables.packs.trial import fusion_mode_of
 from groksweep.trainables.parts.part import is_built_in
 from groksweep.trainables.runs import Lineage
 
@@ -38,13 +38,13 @@ def packed(name: str, follow_up: FollowUp, settings: RunSettings) -> Packed:
 def recipe_of(
     arm: str, lineage: Lineage, seeds: Iterable[int] = (), *, may_pack: bool = True
 ) -> Recipe:
-    """The key only groups runs. A worker tries their way again, on its own device."""
+    """The key only groups runs. A worker tries their mode again, on its own device."""
     cached_files = lineage.prepare(list(seeds))
     return Recipe(
         pickled(partial(Lineage.start, lineage), lineage.own_parts, f"The code of arm {arm!r}"),
         lineage.settings.numerics_version,
         cached_files,
-        pack_key(lineage.settings, way_of(lineage.settings)) if may_pack else None,
+        pack_key(lineage.settings, fusion_mode_of(lineage.settings)) if may_pack else None,
         Path.cwd() if lineage.own_parts else None,
         frozenset(secrets_in(lineage)),
     )

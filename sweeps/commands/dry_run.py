@@ -1,8 +1,9 @@
 """Find the mistakes in a user's own code before Ray starts, and name their lines."""
 
 import math
+import pickle
 import sys
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -13,17 +14,21 @@ from groksweep.cluster.driver import Sweep
 from groksweep.cluster.execution.printed import caught
 from groksweep.cluster.follow_ups.definition import FollowUp, check_follow_up
 from groksweep.cluster.machines.children import ending_children
+from groksweep.cluster.machines.gpus import kept_to
 from groksweep.cluster.storage.record import ArmRecord, RunRecord
-from groksweep.sweeps.commands.trial_process import Attempt, trying_on
 from groksweep.sweeps.design.forks import impossible
 from groksweep.sweeps.terminal.output import tell
 from groksweep.trainables.config.run_settings import RunSettings
+from groksweep.trainables.custom.code_copy import pickled
 from groksweep.trainables.custom.user_code import described, users_place
 from groksweep.trainables.custom.watchdog import exits_as_errors
 from groksweep.trainables.errors import CannotResumeError, InputError
 from groksweep.trainables.parts.part import is_built_in
 from groksweep.trainables.probe import Cost, Findings, Trial, probe, stand_ins
 from groksweep.trainables.runs import Lineage, train_through
+
+Attempt = Callable[[Callable[[], object], list[object]], object]
+"""It takes some work and the user's parts in it. It returns the result, or the error as text."""
 
 
 @contextmanager
@@ -183,3 +188,33 @@ def _rehearse_follow_up(follow_up: FollowUp, settings: RunSettings) -> None:
         raise InputError(
             f"{described(error)}\nThat was in a check of {follow_up.name} on initial weights."
         ) from None
+
+
+@contextmanager
+def trying_on(device: torch.device) -> Iterator[Attempt]:
+    """For a GPU, try code in a process of its own: this one lives long, and would keep memory."""
+    if device.type == "cpu":
+        with kept_to("cpu"):
+            yield lambda work, parts: _problem_with(work)
+        return
+    from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+
+    def attempt(work: Callable[[], object], parts: list[object]) -> object:
+        try:
+            return child.submit(_load, pickled(work, parts, "Your code")).result()
+        except BrokenProcessPool:
+            raise InputError("A trial of your code on the GPU ended its process.") from None
+
+    with ProcessPoolExecutor(max_workers=1) as child:
+        yield attempt
+
+
+def _load(work: bytes) -> object:
+    return _problem_with(pickle.loads(work))
+
+
+def _problem_with(work: Callable[[], object]) -> object:
+    try:
+        return work()
+    except Exception as error:
+        return described(error)

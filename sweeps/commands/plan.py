@@ -17,7 +17,7 @@ from groksweep.sweeps.commands.seed_advice import seed_advice
 from groksweep.sweeps.design.catalog import BUILT_IN, find_study
 from groksweep.sweeps.terminal.output import console, table
 from groksweep.trainables.numerics.allocator import keep_freed_memory
-from groksweep.trainables.packs.trial import way_of
+from groksweep.trainables.packs.trial import fusion_mode_of
 
 
 def show_studies() -> None:
@@ -75,7 +75,7 @@ def show_plan(sweep: Sweep, ratio: float | None = None) -> None:
         costs = costs_of(sweep, missing, known_costs)
         for line in ("", time_needed(sweep, missing, costs), disk_needed(sweep, missing, costs)):
             out.print(line, soft_wrap=True)
-        for line in _ways(sweep, missing):
+        for line in _fusion_modes(sweep, missing):
             out.print(line, soft_wrap=True)
         for unsaved in dict.fromkeys(filter(None, (cost.unsaved for cost in costs.values()))):
             out.print(
@@ -89,17 +89,17 @@ def show_plan(sweep: Sweep, ratio: float | None = None) -> None:
         out.print("".join(f"\n{line}" for line in advice), soft_wrap=True)
 
 
-def _ways(sweep: Sweep, missing: list[RunState]) -> Iterator[str]:
-    arms_by_way = defaultdict(list)
+def _fusion_modes(sweep: Sweep, missing: list[RunState]) -> Iterator[str]:
+    arms_by_mode = defaultdict(list)
     for arm in by_arm(missing):
-        arms_by_way[str(way_of(sweep.settings[arm]))].append(arm)
+        arms_by_mode[str(fusion_mode_of(sweep.settings[arm]))].append(arm)
     where = "Packs" if sweep.machines.may_pack else "Packs, on a GPU or with --pack-width"
-    if len(arms_by_way) == 1:
-        yield f"{where}: every arm trains {next(iter(arms_by_way))}."
+    if len(arms_by_mode) == 1:
+        yield f"{where}: every arm trains {next(iter(arms_by_mode))}."
         return
     yield f"{where}:"
-    for way, arms in arms_by_way.items():
-        yield f"  {listing(arms)} {'trains' if len(arms) == 1 else 'train'} {way}."
+    for mode, arms in arms_by_mode.items():
+        yield f"  {listing(arms)} {'trains' if len(arms) == 1 else 'train'} {mode}."
 
 
 def _restarts(missing: list[RunState], origins: Mapping[str, Origin]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.packs import agreement, fused
-from groksweep.trainables.packs.trial import TRUST_GPU, check_gpu, way_of
+from groksweep.trainables.packs.trial import TRUST_GPU, check_gpu, fusion_mode_of
 from groksweep.trainables.progress import Stop
 from groksweep.trainables.regularizers.built_in import L2, REGULARIZERS, Grokfast
 from groksweep.trainables.regularizers.intervention import Intervention
@@ -134,7 +134,7 @@ def test_if_no_pack_agrees_the_runs_train_alone(counting, monkeypatch):
 def test_a_wrong_kernel_stops_the_study(counting, monkeypatch, kernels, change, said):
     spoil(monkeypatch, kernels, change)
     with pytest.raises(MachineError, match=f"{said}.*Use --device cpu"):
-        way_of(SMALL, CUDA)
+        fusion_mode_of(SMALL, CUDA)
 
 
 def test_so_it_does_for_a_language_model_a_loop_and_a_model_that_draws(
@@ -153,15 +153,15 @@ def test_a_built_in_part_that_is_wrong_on_a_gpu_stops_it_unless_that_is_trusted(
         L2, "penalty", lambda self, weight, context: real(self, weight, context) * weight.is_cpu
     )
     with pytest.raises(MachineError, match=f"differed from the CPU's.*{TRUST_GPU}=1"):
-        way_of(settings := SMALL.changed({"method": "l2"}), gpu)
+        fusion_mode_of(settings := SMALL.changed({"method": "l2"}), gpu)
     monkeypatch.setenv(TRUST_GPU, "1")
-    assert str(way_of(settings, gpu)) == "fused"
+    assert str(fusion_mode_of(settings, gpu)) == "fused"
 
 
 def test_a_kind_of_run_is_tried_once(counting):
-    way_of(SMALL, CUDA)
+    fusion_mode_of(SMALL, CUDA)
     counting.counts.clear()
-    way_of(SMALL.changed({"lr": 1e30, "weight_decay": 0}), CUDA)
+    fusion_mode_of(SMALL.changed({"lr": 1e30, "weight_decay": 0}), CUDA)
     assert not counting.counts
 
 
@@ -204,10 +204,10 @@ def test_nor_is_a_gpus_iteration_where_a_cpu_is_exact(gpu):
 def test_nor_is_rounding_that_the_code_magnifies(counting, monkeypatch):
     round_otherwise(monkeypatch, 1e-6)
     settings = SMALL.changed({"optimizer": Whitened(), "batch_size": 2})
-    assert way_of(settings, CUDA).not_compared == ""
+    assert fusion_mode_of(settings, CUDA).not_compared == ""
     monkeypatch.setattr(agreement, "_SPREADS", 0)
     with pytest.raises(MachineError, match="differed"):
-        way_of(settings.changed({"betas": (0.5, 0.5)}), CUDA)
+        fusion_mode_of(settings.changed({"betas": (0.5, 0.5)}), CUDA)
 
 
 def test_nor_are_other_draws_or_bfloat16_in_a_language_model(gpu, language):
@@ -244,7 +244,7 @@ def test_a_recurrent_model_groks_as_on_a_cpu(gpu, in_float64):
         assert run.trail.rows[40]["train_accuracy"] > 0.9 > 0.2 > run.trail.rows[40]["val_accuracy"]
         return run.progress.grok_epoch
 
-    assert way_of(RECURRENT, gpu).not_compared == ""
+    assert fusion_mode_of(RECURRENT, gpu).not_compared == ""
     assert grok_epoch(gpu) == pytest.approx(on_a_cpu := grok_epoch("cpu"), rel=0.1)
     assert 40 < on_a_cpu < 400
 
@@ -257,4 +257,4 @@ def test_weights_that_cudnn_has_moved_away_from_the_training_stop_the_study(coun
 
     monkeypatch.setattr(Learner, "__init__", build)
     with pytest.raises(MachineError, match="differed from the CPU's"):
-        way_of(RECURRENT, CUDA)
+        fusion_mode_of(RECURRENT, CUDA)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from groksweep.trainables.packs.trial import way_of
+from groksweep.trainables.packs.trial import fusion_mode_of
 from tests.gpu.comparing import assert_matches_alone_and_resumes, is_captured
 
 ROOT = Path(__file__).parents[2]
@@ -49,5 +49,5 @@ def test_it_trains_in_a_captured_pack_as_it_does_alone(gpu, in_float64, path, ar
     settings = study.arms[arm].settings(study.base).changed(sizes | {"eps": 1e-4})
     if hasattr(settings.model, "precision"):
         settings = replace(settings, model=replace(settings.model, precision="float64"))
-    assert str(way_of(settings, gpu)) == way
+    assert str(fusion_mode_of(settings, gpu)) == way
     assert is_captured(assert_matches_alone_and_resumes(settings, gpu))

@@ -4,7 +4,7 @@ import pytest
 
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.packs.packs import Packs
-from groksweep.trainables.packs.trial import way_of
+from groksweep.trainables.packs.trial import fusion_mode_of
 from groksweep.trainables.progress import Stop
 from tests.gpu.comparing import EXACT, assert_matches_alone_and_resumes
 from tests.gpu.own_code import (
@@ -48,7 +48,7 @@ RARER = ("a set of steps", "Python's draws", "printing", "an update", "a loss an
 )
 def test_it_gives_the_results_of_runs_alone(gpu, in_float64, case):
     changes, shares, reason = CASES[case]
-    way = way_of(settings := EXACT.changed(changes | {"eps": 1e-4}), gpu)
+    way = fusion_mode_of(settings := EXACT.changed(changes | {"eps": 1e-4}), gpu)
     assert (way.shares, reason in way.reason) == (shares, True), way.reason
     assert_matches_alone_and_resumes(settings, gpu)
 

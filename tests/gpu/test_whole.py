@@ -17,7 +17,7 @@ from groksweep.cluster.machines.gpus import prepare_worker
 from groksweep.cluster.machines.slots import Machines
 from groksweep.sweeps.commands import doctor
 from groksweep.sweeps.commands.cli import cli
-from groksweep.sweeps.commands.trial_process import trying_on
+from groksweep.sweeps.commands.dry_run import trying_on
 from groksweep.trainables.errors import MachineError
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.packs import trial

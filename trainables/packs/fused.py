@@ -19,7 +19,7 @@ from groksweep.trainables.optimizers.adamw import AdamW
 from groksweep.trainables.optimizers.own_optimizer import Pair
 from groksweep.trainables.packs.cuda_graph import Replayed
 from groksweep.trainables.packs.fused_hooks import FusedHooks, hook_state_of
-from groksweep.trainables.packs.ways import PER_RUN_FIELDS, Way, shared_regularizer
+from groksweep.trainables.packs.fusion_modes import PER_RUN_FIELDS, FusionMode, shared_regularizer
 from groksweep.trainables.parts.interfaces import Examples, by_name
 from groksweep.trainables.parts.part import is_built_in
 from groksweep.trainables.progress import Row
@@ -42,11 +42,13 @@ class Fused:
         objectives: of the epoch's steps so far, (runs, steps).
     """
 
-    def __init__(self, first: Member, way: Way, size: int, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, first: Member, mode: FusionMode, size: int, warn: Callable[[str], None]
+    ) -> None:
         def places(like: Tensor) -> Tensor:
             return like.new_empty((size, *like.shape))
 
-        self.size, self._way, self._warn = size, way, warn
+        self.size, self._mode, self._warn = size, mode, warn
         self.parameters = places(first.learner.parameters)
         self.lender = Learner(first.settings, first.learner.seed, self.parameters.device)
         settings = self._settings = self.lender.settings
@@ -56,7 +58,7 @@ class Fused:
         self._train = Examples(*map(places, first.train))
         self._val = Examples(*map(places, first.val))
 
-        shares_step = way.shares == "step"
+        shares_step = mode.shares == "step"
         self._hook_state = {
             name: {key: places(tensor) for key, tensor in state.items()}
             for name, state in (hook_state_of(first.learner) if shares_step else {}).items()
@@ -68,7 +70,7 @@ class Fused:
             self._optimizer = AdamW(
                 self.parameters, settings.shapes, weight_decay=decay, betas=betas, eps=settings.eps
             )
-        self._regularizer = copy.copy(shared_regularizer(settings, way))
+        self._regularizer = copy.copy(shared_regularizer(settings, mode))
         self._per_run = {
             name: self.parameters.new_empty(size)
             for name in PER_RUN_FIELDS
@@ -164,7 +166,7 @@ class Fused:
 
     def _replayed(self, key: object, work: Callable[[], _T]) -> _T:
         if key not in self._graphs:
-            device, is_eager = self.parameters.device, self._way.is_eager
+            device, is_eager = self.parameters.device, self._mode.is_eager
             self._graphs[key] = Replayed(work, device, self._warn, is_eager=is_eager)
         graph: Replayed[_T] = self._graphs[key]
         if not self._settings.own_parts:
@@ -219,7 +221,7 @@ class Fused:
         state = [learner.parameters]
         if self._untrained:  # walking a module costs a small model a fifth of its step
             state += learner.network.untrained_state().values()
-        if self._way.shares == "pass":
+        if self._mode.shares == "pass":
             return state
         moments = learner.optimizer.flat_state() if isinstance(learner.optimizer, AdamW) else ()
         kept = (tensor for own in hook_state_of(learner).values() for tensor in own.values())

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.packs.fused import Fused
+from groksweep.trainables.packs.fusion_modes import FusionMode, epoch_alone
 from groksweep.trainables.packs.streams import Lane
-from groksweep.trainables.packs.ways import Way, epoch_alone
 from groksweep.trainables.parts.interfaces import Weights
 from groksweep.trainables.progress import Row, Stop
 
@@ -36,10 +36,10 @@ class Host(Protocol):
 
 
 class Pack:
-    def __init__(self, way: Way, device: torch.device, host: Host) -> None:
+    def __init__(self, mode: FusionMode, device: torch.device, host: Host) -> None:
         self.lane = Lane(device)
         self.fused: Fused | None = None
-        self._way, self._host = way, host
+        self._mode, self._host = mode, host
         self._seated: list[tuple[Run, int]] = []
         self._epochs_alone, self._next_setback = 0, 1
 
@@ -58,7 +58,7 @@ class Pack:
         self._seated = []  # until the runs have the epoch's result
         rates = [run.rates_of_epoch(stop) for run, stop in stops.items()]
         fused.begin_epoch([run.examples_of_epoch() for run in runs], rates)  # type: ignore[arg-type]
-        if self._way.shares == "step":
+        if self._mode.shares == "step":
             yield from self._shared_steps(fused, stops)
         else:
             self._shared_passes(fused, stops)
@@ -82,13 +82,13 @@ class Pack:
 
     def _needs_epoch_alone(self, run: Run) -> bool:
         # A pack's tensors stay in place, so hooks make their state in a first epoch alone.
-        lacks_state = self._way.keeps_state and run.learner.steps == run.learner.began_at
+        lacks_state = self._mode.keeps_state and run.learner.steps == run.learner.began_at
         return lacks_state or run.progress.epoch + 1 == epoch_alone(run.settings)
 
     def _seat(self, stops: Stops) -> tuple[Fused, Stops]:
         if self.fused is None or not _suits(self.fused.size, len(stops)):
             self.release()
-            self.fused = Fused(next(iter(stops)), self._way, self._size(stops), self._host.notice)
+            self.fused = Fused(next(iter(stops)), self._mode, self._size(stops), self._host.notice)
         runs = list(stops)[: self.fused.size]
         if self._seated != (seated := [(run, run.learner.steps) for run in runs]):
             self.fused.seat(runs)
@@ -114,7 +114,7 @@ class Pack:
                 for place, run in enumerate(runs)
                 if run.snapshot_is_due(done := run.learner.steps + step)
             ]
-        is_due = self._way.shares_scores and self._due(stops, [None] * len(runs))
+        is_due = self._mode.shares_scores and self._due(stops, [None] * len(runs))
         scores = fused.scores() if is_due else None
         yield
         by_run = fused.objectives.cpu().to(dtype, copy=True)
@@ -162,7 +162,7 @@ class Pack:
         scores: Callable[[], list[Row]] | None,
     ) -> dict[int, tuple[Row | None, Row | None]]:
         """Return the scores and κ by place."""
-        rows = (scores or fused.scores())() if places and self._way.shares_scores else None
+        rows = (scores or fused.scores())() if places and self._mode.shares_scores else None
         due = [p for p in places if runs[p].kappa_is_due(runs[p].progress.epoch + epochs_ahead)]
         kappas = dict(zip(due, fused.kappas(due) if due else [], strict=True))
         return {place: (rows[place] if rows else None, kappas.get(place)) for place in places}

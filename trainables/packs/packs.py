@@ -16,11 +16,10 @@ from groksweep.trainables.loop.training import Run
 from groksweep.trainables.models.transformer import Transformer
 from groksweep.trainables.numerics.determinism import repeatable
 from groksweep.trainables.packs.cuda_graph import is_out_of_memory
+from groksweep.trainables.packs.fusion_modes import FusionMode, pack_key, shared_code_of
 from groksweep.trainables.packs.pack import Pack, Stops
-from groksweep.trainables.packs.shared_code import shared_code_of
 from groksweep.trainables.packs.streams import MAX_LANES
-from groksweep.trainables.packs.trial import way_of
-from groksweep.trainables.packs.ways import Way, pack_key
+from groksweep.trainables.packs.trial import fusion_mode_of
 from groksweep.trainables.parts.interfaces import EVALUATED_AT_ONCE
 from groksweep.trainables.progress import Stop
 
@@ -52,7 +51,7 @@ def bytes_per_run(run: Run) -> int:
 
 class _Seat(NamedTuple):
     key: object
-    way: Way
+    mode: FusionMode
     size: int
 
 
@@ -80,16 +79,16 @@ class Packs:
     def admit(self, run: Run) -> bool:
         """Whether the run can train in a pack."""
         if run not in self._seats:
-            way = way_of(run.settings, run.device)
-            if (key := pack_key(run.settings, way)) is None or not _is_as_tried(run, way):
+            mode = fusion_mode_of(run.settings, run.device)
+            if (key := pack_key(run.settings, mode)) is None or not _is_as_tried(run, mode):
                 return False
             examples = tuple((part.shape, part.dtype) for part in (*run.train, *run.val))
-            self._seats[run] = _Seat((key, examples), way, bytes_per_run(run))
+            self._seats[run] = _Seat((key, examples), mode, bytes_per_run(run))
         return True
 
     def can_trust(self, run: Run) -> bool:
         """Not once its code has changed something that the pack has a copy of."""
-        return _is_as_tried(run, self._seats[run].way)
+        return _is_as_tried(run, self._seats[run].mode)
 
     def has_room(self, runs: Collection[Run]) -> bool:
         """For one more like the last."""
@@ -149,7 +148,7 @@ class Packs:
         self.close(kept=by_key.keys())
         for key, (first, *_) in by_key.items():
             if key not in self.live:
-                self.live[key] = Pack(self._seats[first].way, first.device, self)
+                self.live[key] = Pack(self._seats[first].mode, first.device, self)
         return {self.live[key]: own for key, own in by_key.items()}
 
     def _train_one_epoch(self, packs: dict[Pack, Stops]) -> None:
@@ -179,5 +178,5 @@ class Packs:
             pack.train_alone({run: packs[pack][run] for run in begun})
 
 
-def _is_as_tried(run: Run, way: Way) -> bool:
-    return not run.has_edited_examples and shared_code_of(run.learner, way) == way.code
+def _is_as_tried(run: Run, mode: FusionMode) -> bool:
+    return not run.has_edited_examples and shared_code_of(run.learner, mode) == mode.code

@@ -17,9 +17,13 @@ from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.packs.cuda_graph import WARM_UP_CALLS
 from groksweep.trainables.packs.fused import Fused
 from groksweep.trainables.packs.fused_hooks import UnfusableError
-from groksweep.trainables.packs.shared_code import is_known, shared_code_of
+from groksweep.trainables.packs.fusion_modes import (
+    FusionMode,
+    is_known,
+    possible_modes,
+    shared_code_of,
+)
 from groksweep.trainables.packs.streams import Lane
-from groksweep.trainables.packs.ways import Way, possible_ways
 from groksweep.trainables.parts.interfaces import Examples, by_name
 from groksweep.trainables.progress import Row
 
@@ -153,7 +157,7 @@ class Sample:
 
 def trained_alone(settings: Settings, device: torch.device, nudge: float = 0) -> list[Sample]:
     """Runs that are never in a pack have no graph to replay, and may be large. So they get less."""
-    seeds, epochs = (2, _EPOCHS) if len(possible_ways(settings)) > 1 else (1, 1)
+    seeds, epochs = (2, _EPOCHS) if len(possible_modes(settings)) > 1 else (1, 1)
     samples = [Sample(settings, seed, device, nudge) for seed in range(seeds)]
     for sample in samples:
         for _ in range(epochs):
@@ -164,9 +168,9 @@ def trained_alone(settings: Settings, device: torch.device, nudge: float = 0) ->
 
 
 def trained_in_a_pack(
-    settings: Settings, device: torch.device, way: Way
-) -> tuple[list[Sample], Way]:
-    """Also return the way, with what has shown of the code.
+    settings: Settings, device: torch.device, mode: FusionMode
+) -> tuple[list[Sample], FusionMode]:
+    """Also return the mode, with what has shown of the code.
 
     Raises:
         UnfusableError: if the shared code does something that a pack cannot.
@@ -174,26 +178,26 @@ def trained_in_a_pack(
     with Lane(device) as lane, lane.current():
         samples = [Sample(settings, seed, device) for seed in range(2)]
         learners = [sample.learner for sample in samples]
-        fused = Fused(samples[0], way, len(samples), warn=lambda text: None)
-        code = shared_code_of(fused.lender, way)
-        require_alike(code, way, learners)
+        fused = Fused(samples[0], mode, len(samples), warn=lambda text: None)
+        code = shared_code_of(fused.lender, mode)
+        require_alike(code, mode, learners)
         fused.seat(samples)
         for _ in range(_EPOCHS):
-            _train_epoch(fused, way, samples)
+            _train_epoch(fused, mode, samples)
         if device.type == "cuda" and settings.has_kappa and settings.matrices:
             samples[0].kappa, samples[1].kappa = fused.kappas([0, 1])
-        require_alike(code, way, [fused.lender, *learners])
+        require_alike(code, mode, [fused.lender, *learners])
         if fused.lender.files.has_written:
             raise UnfusableError("the code writes a file")
         del fused  # its graphs have to go before another pack gets the lane
-    keeps_state = way.shares == "step" and bool(learners[0].hook_tensors())
-    return samples, replace(way, keeps_state=keeps_state, code=code)
+    keeps_state = mode.shares == "step" and bool(learners[0].hook_tensors())
+    return samples, replace(mode, keeps_state=keeps_state, code=code)
 
 
-def require_alike(code: str, way: Way, learners: list[Learner]) -> None:
+def require_alike(code: str, mode: FusionMode, learners: list[Learner]) -> None:
     if not is_known(code):
         raise UnfusableError("the code holds an object whose state cannot be read")
-    if any(shared_code_of(learner, way) != code for learner in learners):
+    if any(shared_code_of(learner, mode) != code for learner in learners):
         raise UnfusableError(
             "the code has state of its own, outside parameters, buffers and context.state"
         )
@@ -205,10 +209,10 @@ def _few(settings: Settings, examples: Examples) -> Examples:
     return Examples(*(part[:_WINDOWS, :_TOKENS].contiguous() for part in examples))
 
 
-def _train_epoch(fused: Fused, way: Way, samples: list[Sample]) -> None:
+def _train_epoch(fused: Fused, mode: FusionMode, samples: list[Sample]) -> None:
     rates, rows = [sample.rates() for sample in samples], samples[0].rows
     fused.begin_epoch([Examples.joined(sample.batches()) for sample in samples], rates)
-    if way.shares == "step":
+    if mode.shares == "step":
         for _ in range(_STEPS):
             _without_side_effects(partial(fused.step, rows))
         fused.hand_back(_STEPS)
@@ -220,7 +224,7 @@ def _train_epoch(fused: Fused, way: Way, samples: list[Sample]) -> None:
             for place, (batch, passed) in enumerate(passes):
                 samples[place].step(batch, rates[place][step], passed)
         fused.judge([sample.learner.judged_parameters for sample in samples])
-    scores: list[Any] = _without_side_effects(fused.scores)() if way.shares_scores else [None] * 2
+    scores: list[Any] = _without_side_effects(fused.scores)() if mode.shares_scores else [None] * 2
     for sample, row in zip(samples, scores, strict=True):
         sample.end_epoch(row)
 

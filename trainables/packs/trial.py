@@ -21,15 +21,15 @@ from groksweep.trainables.numerics.determinism import repeatable
 from groksweep.trainables.packs.agreement import DisagreementError, OnTheCpu, require_as_alone
 from groksweep.trainables.packs.cuda_graph import is_out_of_memory
 from groksweep.trainables.packs.fused_hooks import UnfusableError
-from groksweep.trainables.packs.samples import require_alike, trained_alone, trained_in_a_pack
-from groksweep.trainables.packs.shared_code import digest_of
-from groksweep.trainables.packs.ways import (
-    Way,
+from groksweep.trainables.packs.fusion_modes import (
+    FusionMode,
+    digest_of,
     epoch_alone,
     pack_key,
-    possible_ways,
+    possible_modes,
     shared_own_parts,
 )
+from groksweep.trainables.packs.samples import require_alike, trained_alone, trained_in_a_pack
 from groksweep.trainables.regularizers.built_in import Baseline
 
 TRUST_GPU = "GROKSWEEP_TRUST_GPU"
@@ -43,41 +43,41 @@ _CAUSES = {
 }
 
 _CPU = torch.device("cpu")
-_found: dict[object, Way] = {}
+_found: dict[object, FusionMode] = {}
 
 
-def way_of(settings: RunSettings, device: torch.device = _CPU) -> Way:
+def fusion_mode_of(settings: RunSettings, device: torch.device = _CPU) -> FusionMode:
     """The best that passes its trial. Each kind of run is tried once in a process.
 
     Raises:
         MachineError: if not even a run alone does on the GPU what it does on the CPU.
     """
-    ways = possible_ways(settings)
+    modes = possible_modes(settings)
     if not isinstance(settings, Settings):
         settings = Settings()  # a loop draws as it likes, so a built-in run stands in for it
-    parts = shared_own_parts(settings, ways[0]) if len(ways) > 1 else []
+    parts = shared_own_parts(settings, modes[0]) if len(modes) > 1 else []
     is_compared = device.type == "cuda" and os.environ.get(TRUST_GPU) != "1"
     if not (parts or is_compared):
-        return ways[0]
+        return modes[0]
     code = digest_of(parts, Ownership(settings.own_parts))
-    key = ways[0], _kind_of(settings, ways[0]), code, device.type, device.index or 0, is_compared
+    key = modes[0], _kind_of(settings, modes[0]), code, device.type, device.index or 0, is_compared
     if key not in _found:
         folder = throwaway() if settings.own_parts else nullcontext()
         with folder, repeatable(device, settings.threads), redirect_stdout(io.StringIO()):
             trial = _Trial(_tamed(settings), device, shares_own_code=bool(parts))
-            _found[key] = trial.checked(ways) if is_compared else trial.first_sound(ways)
+            _found[key] = trial.checked(modes) if is_compared else trial.first_sound(modes)
     return _found[key]
 
 
 def check_gpu(settings: RunSettings, device: torch.device) -> str | None:
-    """Try the GPU for this kind of run, as `way_of` does. Return what the user should be told."""
+    """Try the GPU for this kind of run, if that is still to do. Return what the user should be told."""
     if device.type != "cuda":
         return None
-    way, name = way_of(settings, device), torch.cuda.get_device_name(device)
-    if way.not_compared:
-        return f"Some runs use {name} unchecked, as they fail on the CPU: {way.not_compared}"
-    if way.reason != possible_ways(settings)[0].reason:
-        return f"On {name}, some runs train {way}."
+    mode, name = fusion_mode_of(settings, device), torch.cuda.get_device_name(device)
+    if mode.not_compared:
+        return f"Some runs use {name} unchecked, as they fail on the CPU: {mode.not_compared}"
+    if mode.reason != possible_modes(settings)[0].reason:
+        return f"On {name}, some runs train {mode}."
     return None
 
 
@@ -86,15 +86,15 @@ class _Trial:
         self._settings, self._device, self._shares_own_code = settings, device, shares_own_code
         self._on_the_cpu: OnTheCpu | None = None
 
-    def checked(self, ways: list[Way]) -> Way:
+    def checked(self, modes: list[FusionMode]) -> FusionMode:
         """A run alone comes first: a pack leaves some epochs and measures to its runs."""
         try:
             self._on_the_cpu = OnTheCpu(self._settings)
         except Exception as error:  # own code may need a GPU, or have a fault for its run to show
-            return replace(self.first_sound(ways), not_compared=_cause(error))
+            return replace(self.first_sound(modes), not_compared=_cause(error))
         try:
             self._on_the_cpu.require_the_same(trained_alone(self._settings, self._device))
-            return self.first_sound(ways)
+            return self.first_sound(modes)
         except Exception as error:
             if is_out_of_memory(error):
                 raise
@@ -104,38 +104,38 @@ class _Trial:
                 f"torch. If your code is meant to differ on a GPU, set {TRUST_GPU}=1."
             ) from error
 
-    def first_sound(self, ways: list[Way]) -> Way:
-        *fused, alone = ways
+    def first_sound(self, modes: list[FusionMode]) -> FusionMode:
+        *fused, alone = modes
         if self._device.type == "cuda":
-            fused = [one for way in fused for one in (way, replace(way, is_eager=True))]
-        reason = ways[0].reason
-        for way in fused:
+            fused = [one for mode in fused for one in (mode, replace(mode, is_eager=True))]
+        reason = modes[0].reason
+        for mode in fused:
             try:
-                return replace(self._tried(way), reason=reason)
+                return replace(self._tried(mode), reason=reason)
             except Exception as error:
                 if is_out_of_memory(error):
                     raise
                 reason = _cause(error)
         return replace(alone, reason=reason)
 
-    def _tried(self, way: Way) -> Way:
+    def _tried(self, mode: FusionMode) -> FusionMode:
         if self._shares_own_code:
             exact = _without_rounding(self._settings)
             alone = trained_alone(exact, self._device)
-            packed, way = trained_in_a_pack(exact, self._device, way)
+            packed, mode = trained_in_a_pack(exact, self._device, mode)
             require_as_alone(packed, alone)
-            require_alike(way.code, way, [sample.learner for sample in alone])
+            require_alike(mode.code, mode, [sample.learner for sample in alone])
         if self._on_the_cpu is not None:
-            packed, way = trained_in_a_pack(self._settings, self._device, way)
+            packed, mode = trained_in_a_pack(self._settings, self._device, mode)
             self._on_the_cpu.require_the_same(packed)
-        return way
+        return mode
 
 
-def _kind_of(settings: Settings, way: Way) -> str:
+def _kind_of(settings: Settings, mode: FusionMode) -> str:
     """What decides which code a trial runs, and on which shapes."""
     parts = settings.task, settings.model, settings.regularizer, settings.optimizer
     classes = [type(part).__qualname__ for part in parts]
-    shared = pack_key(settings, way) or (settings.model, settings.scoring.is_usual, settings.tf32)
+    shared = pack_key(settings, mode) or (settings.model, settings.scoring.is_usual, settings.tf32)
     return repr((shared, classes, settings.task, settings.has_kappa))
 
 

@@ -17,7 +17,7 @@ from groksweep import SGD, InputError, Model, Settings, Task
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.numerics.random_streams import globally_seeded, stream_seed
-from groksweep.trainables.packs.trial import way_of
+from groksweep.trainables.packs.trial import fusion_mode_of
 from groksweep.trainables.progress import Stop
 
 WIDTH, CPU = 3, torch.device("cpu")
@@ -178,7 +178,7 @@ def test_it_resumes_to_the_bit(block):
     [("Tied", "step"), ("Sliced", "nothing"), ("Held", "nothing"), ("Masked", "nothing")],
 )
 def test_a_pack_takes_only_modules_that_it_trains_alike(block, shares):
-    assert way_of(settings_of(Stacked(blocks=(block,)))).shares == shares
+    assert fusion_mode_of(settings_of(Stacked(blocks=(block,)))).shares == shares
 
 
 def test_a_pack_that_would_leave_one_number_untrained_is_not_used():
@@ -194,7 +194,7 @@ def test_a_pack_that_would_leave_one_number_untrained_is_not_used():
         def build(self, task):
             return Gated()
 
-    way = way_of(settings_of(WithGate()))
+    way = fusion_mode_of(settings_of(WithGate()))
     assert way.shares == "nothing"
 
 

@@ -9,9 +9,9 @@ from torch.testing import assert_close
 
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.packs.fused import Fused
+from groksweep.trainables.packs.fusion_modes import pack_key
 from groksweep.trainables.packs.packs import Packs
-from groksweep.trainables.packs.trial import way_of
-from groksweep.trainables.packs.ways import pack_key
+from groksweep.trainables.packs.trial import fusion_mode_of
 from groksweep.trainables.progress import Stop
 from groksweep.trainables.regularizers.built_in import REGULARIZERS, SVB
 from tests.tiny import TINY
@@ -147,7 +147,7 @@ def test_a_single_run_that_does_not_fit_is_an_error(monkeypatch):
 
 
 def key_of(settings):
-    return pack_key(settings, way_of(settings))
+    return pack_key(settings, fusion_mode_of(settings))
 
 
 def test_only_runs_of_one_shape_precision_and_method_share_a_pack():
