@@ -70,7 +70,7 @@ def fusion_mode_of(settings: RunSettings, device: torch.device = _CPU) -> Fusion
 
 
 def check_gpu(settings: RunSettings, device: torch.device) -> str | None:
-    """Try the GPU for this kind of run, if that is still to do. Return what the user should be told."""
+    """Try the GPU for this kind of run, once. Return what the user should be told."""
     if device.type != "cuda":
         return None
     mode, name = fusion_mode_of(settings, device), torch.cuda.get_device_name(device)
