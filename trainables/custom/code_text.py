@@ -20,13 +20,18 @@ from types import (
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any
+from typing import Any, get_origin
 from uuid import UUID
 
 import torch
 
 from groksweep.trainables.custom.redaction import fingerprint, masked
-from groksweep.trainables.custom.source_files import literals_in, source_of, statements_about
+from groksweep.trainables.custom.source_files import (
+    literals_in,
+    source_of,
+    statements_about,
+    written_members,
+)
 from groksweep.trainables.custom.user_code import Ownership, is_users_module
 from groksweep.trainables.parts.part import Part
 
@@ -34,6 +39,8 @@ _WRITTEN_DUNDERS = ("__post_init__", "__call__")
 _OF_THE_MOMENT = (Logger, IOBase, date, UUID, torch.device)
 """They differ between two starts of the same code, or between two machines."""
 _LIBRARY_DEPTH = 3
+_EMPTY_INIT = "__init__ = <compiled 3826c05b0dee98a2>"
+"""Stands for that of a dataclass without fields, as in the fingerprints that Python 3.11 stored."""
 
 
 class CodeText:
@@ -57,6 +64,7 @@ class CodeText:
         self._ownership = Ownership([cls])
         subject = cls if isinstance(part, Part) else part
         self._pieces: set[str] = set()
+        self._empty_inits: set[str] = set()
         self._details: defaultdict[str, set[str]] = defaultdict(set)
         self._files: set[str] = set()
         self._seen: dict[int, object] = {}
@@ -71,9 +79,9 @@ class CodeText:
         literals = {literal for file in self._files for literal in literals_in(file)}
         hide = partial(masked, is_shown=literals.__contains__)
         examples = getattr(part, "examples_sha256", None) if self._pieces else None
-        self.unmasked = "\n".join(sorted(self._pieces))
-        self.unmasked += f"\nexamples = <{examples[:16]}>" if examples else ""
-        self.text = hide(self.unmasked)
+        last = [f"examples = <{examples[:16]}>"] if examples else []
+        self.unmasked = "\n".join(sorted(self._pieces | self._empty_inits) + last)
+        self.text = hide("\n".join(sorted(self._pieces) + last))
         self.details = {
             hide(name): hide("\n".join(sorted(values)))
             for name, values in sorted(self._details.items())
@@ -129,6 +137,8 @@ class CodeText:
                     for held in inspect.getclosurevars(value).nonlocals.values():
                         if isinstance(held, FunctionType) and self._follows(held):
                             self._visit(name, held, attributes)
+            case _ if get_origin(value) is not None:
+                pass  # a type hint, such as Optional[int], which each Python writes its own way
             case _ if hasattr(value, "tolist"):  # an array or a tensor
                 self._note(name, f"<array {fingerprint(repr(value.tolist()))}>")
                 self._details[f"{name}.dtype"].add(str(getattr(value, "dtype", "")))
@@ -160,8 +170,10 @@ class CodeText:
         defaults = {field.name: field for field in fields(cls)} if is_dataclass(cls) else {}
         for base in cls.__bases__:
             self._visit(base.__name__, base, set())
-        special = []
-        for name, value in vars(cls).items():
+        special, members = [], written_members(cls)
+        if "__init__" in vars(cls).keys() - members.keys() and not defaults:
+            self._empty_inits.add(f"{cls.__qualname__}.{_EMPTY_INIT}")
+        for name, value in members.items():
             is_written = name in _WRITTEN_DUNDERS or (name == "__init__" and not defaults)
             if name not in defaults and (is_written or not name.startswith("__")):
                 self._visit(f"{cls.__name__}.{name}", value, set())
@@ -201,7 +213,8 @@ class CodeText:
     def _visit_global(self, name: str, key: str, names: dict[str, Any], used: set[str]) -> None:
         """A library's object may hide its arguments, as a generator hides its seed."""
         self._visit(name, value := names[key], used)
-        is_code = isinstance(value, ModuleType | type) or inspect.isroutine(value)
+        is_routine = inspect.isroutine(value) and not isinstance(value, partial)  # as before 3.14
+        is_code = is_routine or isinstance(value, ModuleType | type)
         is_plain = isinstance(value, int | float | str | tuple | list | dict | None)
         if is_code or is_plain or hasattr(value, "tolist") or isinstance(value, _OF_THE_MOMENT):
             return
@@ -271,13 +284,13 @@ class CodeText:
 
 
 def _own_members(cls: type) -> Iterator[str]:
-    for name, value in vars(cls).items():
+    for name, value in written_members(cls).items():
         if inspect.isfunction(value) and _is_in_a_file(inspect.unwrap(value)):
             yield name
 
 
 def _is_in_a_file(function: Any) -> bool:
-    """Not so a dataclass's own methods."""
+    """Not so a named tuple's `__new__`."""
     code = getattr(function, "__code__", None)
     return code is not None and code.co_filename != "<string>"
 

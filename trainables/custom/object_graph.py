@@ -16,13 +16,14 @@ from argparse import Namespace
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from groksweep.trainables.custom.source_files import written_members
 from groksweep.trainables.custom.user_code import Ownership
 from groksweep.trainables.numerics.random_streams import GLOBAL_GENERATORS
 
@@ -51,8 +52,10 @@ GENERATORS: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], object]]
 }
 """How each kind of random generator gives its state, and takes it."""
 
-DERIVED = ("__builtins__", "__warningregistry__", "_flat_weights", "_flat_weight_refs", "_splits")
+_DERIVED = ("__builtins__", "__warningregistry__", "_flat_weights", "_flat_weight_refs", "_splits")
 """Keys whose values Python, torch's recurrent layers or a task keep up by themselves."""
+_TYPE_HINTS = ("__annotations__", "__annotate__", "__type_params__", "__conditional_annotations__")
+"""Each version of Python keeps them under other keys."""
 
 _SCALARS = (type(None), bool, int, float, str)
 _HOLDERS = (
@@ -82,6 +85,8 @@ class Node:
 class Graph:
     """The objects that `roots` lead to. Those in `earlier` keep the names that they had there.
 
+    Unless it `is_portable`, it has the members that Python generates too, as in format 4.
+
     Attributes:
         nodes: by name, in an order that does not depend on the process.
         addresses: the numbers in them that are the `id` or the `data_ptr` of an object in them.
@@ -94,7 +99,10 @@ class Graph:
         kept_elsewhere: Iterable[Tensor],
         is_left_out: Callable[[object], bool],
         earlier: "Graph | None" = None,
+        *,
+        is_portable: bool,
     ) -> None:
+        self.is_portable = is_portable
         self.nodes: dict[str, Node] = {}
         self._ownership = ownership
         self._kept_elsewhere = {tensor.untyped_storage().data_ptr() for tensor in kept_elsewhere}
@@ -132,7 +140,9 @@ class Graph:
             return self._refer(item, key if isinstance(key, str) else node.label, node.is_writable)
 
         def pairs(items: Iterable[tuple[Any, Any]]) -> list[Any]:
-            return [[refer(k), refer(v, k)] for k, v in items if not is_derived(k)]
+            left_out = _DERIVED + _TYPE_HINTS if self.is_portable else _DERIVED
+            kept = ((k, v) for k, v in items if not (isinstance(k, str) and k in left_out))
+            return [[refer(k), refer(v, k)] for k, v in kept]
 
         value, cls = node.value, type(node.value)
         if self._is_left_out(value) or any(value is one for one in GLOBAL_GENERATORS):
@@ -187,8 +197,7 @@ class Graph:
                 held += map(refer, rest)
             return ["function", held]
         if isinstance(value, type) and own.has_class(value):
-            members = [[name, refer(member, name)] for name, member in members_of(value).items()]
-            return ["class", members, [refer(base) for base in value.__bases__]]
+            return self._describe_class(value, refer)
         if isinstance(value, types.ModuleType) and own.has_module(value):
             return ["module", refer(vars(value))]
         if isinstance(value, weakref.ref):
@@ -198,6 +207,15 @@ class Graph:
         if isinstance(value, io.IOBase) and not value.closed and not value.writable():
             return ["opaque"]  # a file that is read bit by bit
         return ["constant"] if isinstance(value, _STATELESS) else None
+
+    def _describe_class(self, cls: type, refer: Callable[..., Reference]) -> list[Any]:
+        counted = written_members(cls) if self.is_portable else vars(cls)
+        members = [[k, refer(v, k)] for k, v in members_of(cls).items() if k in counted]
+        held = [refer(base) for base in cls.__bases__]
+        if self.is_portable and is_dataclass(cls):  # what its generated `__init__` holds
+            for field in fields(cls):
+                held += (refer(one, field.name) for one in (field.default, field.default_factory))
+        return ["class", members, held]
 
     def _describe_object(self, node: Node) -> list[Any]:
         value, cls = node.value, type(node.value)
@@ -218,7 +236,7 @@ class Graph:
 
 
 def is_derived(key: object) -> bool:
-    return isinstance(key, str) and key in DERIVED
+    return isinstance(key, str) and key in _DERIVED + _TYPE_HINTS
 
 
 def members_of(cls: type) -> dict[str, Any]:

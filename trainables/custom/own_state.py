@@ -7,6 +7,7 @@ is pickled: the saved form is JSON and raw bytes, and can make only containers, 
 import json
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,11 +54,9 @@ class OwnState:
         is_left_out: Callable[[object], bool] = lambda value: False,
     ) -> None:
         labelled = [("weights", kept_elsewhere), *_KNOWN.items(), *roots]
-        self._observe: Callable[[Graph | None], Graph] = lambda earlier: Graph(
-            labelled, ownership, kept_elsewhere, is_left_out, earlier
-        )
+        self._observe = partial(Graph, labelled, ownership, kept_elsewhere, is_left_out)
         self._device = device
-        self._built = self._observe(None)
+        self._built = self._observe(is_portable=True)
 
     def values(self) -> Iterator[object]:
         """The objects of the build, and the text in them."""
@@ -69,15 +68,14 @@ class OwnState:
     def changed_beyond(self, objects: Iterable[object]) -> str | None:
         """Name an object of the build that has changed, and is none of these."""
         known = {id(one): one for one in objects}
-        for name, node in self._changes_in(self._observe(self._built)).items():
+        for name, node in self._since(self._built)[1].items():
             if name in self._built.nodes and id(node.value) not in known:
                 return _described(node.label)
         return None
 
     def save(self) -> tuple[dict[str, Tensor], str | None]:
         """Return the tensors for a checkpoint, or else name something that cannot be saved."""
-        now = self._observe(self._built)
-        changes = self._changes_in(now)
+        now, changes = self._since(self._built)
         for name, node in changes.items():
             if not _can_be_saved(node, is_new=name not in self._built.nodes):
                 return {}, _described(node.label)
@@ -90,7 +88,7 @@ class OwnState:
             elif isinstance(node.value, np.ndarray):
                 tensors[f"own/{place}"] = _as_tensor(node.value.tobytes())
         layout = {
-            "built": self._build_digest(),
+            "built": _digest_of(self._built),
             "records": {name: node.record for name, node in changes.items()},
             "on_host": [name for name, node in changes.items() if id(node.value) in on_host],
         }
@@ -98,12 +96,11 @@ class OwnState:
 
     def load(self, saved: Mapping[str, Tensor]) -> None:
         """Raises `CannotResumeError` unless all is then as it was when it was saved."""
-        layout = self._layout_of(saved)
+        layout, built = self._layout_of(saved)
         try:
             changes = [(name, name, json.loads(text)) for name, text in layout["records"].items()]
-            _Restoration(self._built, changes, layout, saved, self._device).run()
-            nodes = self._changes_in(self._observe(self._built))
-            found = {name: node.record for name, node in nodes.items()}
+            _Restoration(built, changes, layout, saved, self._device).run()
+            found = {name: node.record for name, node in self._since(built)[1].items()}
         except Exception as error:
             raise CannotResumeError(f"state that could not be put back ({error!r})") from error
         for name in {**found, **layout["records"]}:
@@ -112,33 +109,28 @@ class OwnState:
 
     def take_over(self, other: "OwnState", saved: Mapping[str, Tensor]) -> None:
         """Load what was saved from `other`, a new build with other settings, as far as it fits."""
-        layout = other._layout_of(saved)
-        changes = list(CarryOver(other._built, self._built).records(layout["records"]))
-        _Restoration(self._built, changes, layout, saved, self._device).run()
+        layout, theirs = other._layout_of(saved)
+        ours = self._built if theirs.is_portable else self._observe(is_portable=False)
+        changes = list(CarryOver(theirs, ours).records(layout["records"]))
+        _Restoration(ours, changes, layout, saved, self._device).run()
 
-    def _layout_of(self, saved: Mapping[str, Tensor]) -> dict[str, Any]:
+    def _layout_of(self, saved: Mapping[str, Tensor]) -> tuple[dict[str, Any], Graph]:
+        """Also return the build, in the form that the layout refers to."""
         layout: dict[str, Any] = json.loads(saved[_LAYOUT].numpy().tobytes())
-        if layout["built"] != self._build_digest():
-            raise CannotResumeError("objects that came out otherwise when they were built again")
-        return layout
+        if layout["built"] == _digest_of(self._built):
+            return layout, self._built
+        if layout["built"] == _digest_of(built := self._observe(is_portable=False)):
+            return layout, built
+        raise CannotResumeError("objects that came out otherwise when they were built again")
 
-    def _changes_in(self, now: Graph) -> dict[str, Node]:
-        built = self._built.nodes
-        return {
+    def _since(self, built: Graph) -> tuple[Graph, dict[str, Node]]:
+        """Return the objects as they are now, and those of them that are new or have changed."""
+        now, before = self._observe(built, is_portable=built.is_portable), built.nodes
+        return now, {
             name: node
             for name, node in now.nodes.items()
-            if name not in built or node.record != built[name].record or _kind(node) == "opaque"
+            if name not in before or node.record != before[name].record or _kind(node) == "opaque"
         }
-
-    def _build_digest(self) -> str:
-        """Of the names and the data, which another torch or an unseeded draw would change."""
-        facts: list[object] = []
-        for name, node in self._built.nodes.items():
-            kind, *content = json.loads(node.record)
-            is_dict = isinstance(node.value, dict)
-            keys = [key for key, _ in content[1] if isinstance(key, str)] if is_dict else []
-            facts += [name, content if kind in ("storage", "array", "generator") else keys]
-        return fingerprint(json.dumps(facts))
 
 
 def has_own_state(saved: Mapping[str, Tensor]) -> bool:
@@ -149,6 +141,19 @@ def has_own_state(saved: Mapping[str, Tensor]) -> bool:
 def is_in_checkpoint(tensors: bytes) -> bool:
     """The same, by the header of a safetensors file."""
     return _LAYOUT.encode() in tensors[: 8 + int.from_bytes(tensors[:8], "little")]
+
+
+def _digest_of(built: Graph) -> str:
+    """Of the names and the data, which another torch or an unseeded draw would change."""
+    facts: list[object] = []
+    for name, node in built.nodes.items():
+        kind, *content = json.loads(node.record)
+        if kind in ("storage", "array", "generator"):
+            facts += [name, content]
+        elif node.is_writable or not built.is_portable:  # each Python has its own `Path` inside
+            pairs = content[1] if isinstance(node.value, dict) else []
+            facts += [name, [key for key, _ in pairs if isinstance(key, str)]]
+    return fingerprint(json.dumps(facts))
 
 
 def _described(label: str) -> str:

@@ -3,9 +3,12 @@
 import ast
 import inspect
 import linecache
+import re
 import sys
 import textwrap
 from collections.abc import Iterator
+from copy import deepcopy
+from enum import Enum
 from functools import lru_cache
 from pathlib import Path
 from types import CodeType, FunctionType
@@ -13,6 +16,8 @@ from typing import Any
 
 from groksweep.trainables.custom.redaction import fingerprint
 from groksweep.trainables.custom.user_code import is_users_module
+
+_QUOTES = ("'", '"', '"""', "'''")
 
 
 def source_of(function: FunctionType) -> str:
@@ -31,7 +36,12 @@ def source_of(function: FunctionType) -> str:
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and ast.get_docstring(node) is not None:
             node.body = node.body[1:] or [ast.Pass()]
-    return ast.unparse(tree)
+    return _unparsed(tree)
+
+
+def written_members(cls: type) -> dict[str, Any]:
+    """Leave out the members that one version of Python generates otherwise than the next."""
+    return {name: one for name, one in vars(cls).items() if not _is_generated(cls, name, one)}
 
 
 def literals_in(file: str) -> frozenset[str]:
@@ -60,7 +70,46 @@ def statements_about(name: str, names: dict[str, Any]) -> Iterator[tuple[str, di
         if any(name in _names_in(subject) for subject in subjects):
             used = {one: names.get(one) for one in _names_in(statement)}
             numbers = {one: value for one, value in used.items() if isinstance(value, int | float)}
-            yield ast.unparse(statement), numbers
+            yield _unparsed(deepcopy(statement)), numbers
+
+
+def _is_generated(cls: type, name: str, member: object) -> bool:
+    if issubclass(cls, Enum) and re.fullmatch(r"_[a-z]\w*[a-z]_", name):
+        return name not in ("_member_map_", "_missing_")
+    if not inspect.isfunction(member):
+        return False
+    code = getattr(inspect.unwrap(member), "__code__", member.__code__)
+    is_by_dataclass = code.co_qualname.startswith("__create_fn__.")
+    is_an_alias = (name, member.__name__) == ("__replace__", "_replace")
+    return is_by_dataclass or is_an_alias or name in ("__annotate_func__", "__subclasshook__")
+
+
+def _unparsed(tree: ast.AST) -> str:
+    """Changes the tree."""
+    return ast.unparse(_FStrings().visit(tree))
+
+
+class _FStrings(ast.NodeTransformer):
+    """Quotes each as Python 3.11 does. The early releases of 3.12 and 3.13 choose other quotes."""
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
+        text, quotes = "", list(_QUOTES)
+        for part in node.values:
+            if isinstance(part, ast.FormattedValue):
+                part.value = self.visit(part.value)
+                written = ast.unparse(part)
+            else:
+                written = "".join(map(_escaped, ast.literal_eval(part)))
+            quotes = [quote for quote in quotes if quote not in written]
+            quotes.sort(key=lambda quote: written.endswith(quote[0]))
+            text += written
+        return ast.Name(f"f{quotes[0]}{text}{quotes[0]}") if quotes else node
+
+
+def _escaped(character: str) -> str:
+    if character in "{}":
+        return 2 * character
+    return character if character in _QUOTES else repr(character)[1:-1]
 
 
 def _is_outdated(code: CodeType) -> bool:

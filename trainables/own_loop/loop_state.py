@@ -19,6 +19,7 @@ from groksweep.trainables.own_loop.bytecode import (
     live_variables,
     loop_variable,
     may_hide_errors,
+    place_of,
     reads_attribute,
 )
 
@@ -39,7 +40,7 @@ class LoopState:
         device: torch.device,
     ) -> None:
         self._called_from = called_from
-        self._positions = [(frame, frame.f_lasti) for frame in self._frames(caller)]
+        self._positions = [(frame, place_of(frame)) for frame in self._frames(caller)]
         self._variables = [_live_values(frame) for frame, _ in self._positions]
         variables = (pair for values in self._variables for pair in values.items())
         roots = [*handed.items(), *variables, ("the function", function)]
@@ -57,7 +58,7 @@ class LoopState:
     ) -> tuple[dict[str, Tensor], str | None]:
         """Return the tensors for a checkpoint, or else name something that cannot be saved."""
         frames = list(self._frames(caller))
-        is_in_place = [(frame, frame.f_lasti) for frame in frames] == self._positions
+        is_in_place = [(frame, place_of(frame)) for frame in frames] == self._positions
         if not (is_direct and is_in_place and _gets_the_steps(frames, caller, step)):
             return {}, "the state of what stands between run.steps and its `for`, such as a zip"
         if _torch_switches() != self._switches:

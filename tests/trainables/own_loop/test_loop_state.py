@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+import types
 from random import gauss
 
 import numpy as np
@@ -84,6 +85,19 @@ RESUMED = {
     "a value from a `with`": {"within": "with torch.no_grad(): one = x[0, 0]\n        extra = one"},
     "a silent progress bar": {"loop": f"for step in tqdm({STEPS}, disable=True)"},
     "a loss that is read afterwards": {"after": "run.log(last=loss)"},
+    "vars of an object": {
+        "before": "args = types.SimpleNamespace(shift=2)",
+        "within": "extra = vars(args)['shift'] + len(dir(args))",
+    },
+    "locals before the loop": {"before": "count = len(locals())", "within": "extra = count"},
+    "a function that is named eval": {
+        "before": "global eval\n    def eval(x): return x.sum()",
+        "within": "extra = eval(x)",
+    },
+    "a name that a comprehension has too": {
+        "before": "n = 0",
+        "within": "extra = sum([n for n in range(step)]); n = step",
+    },
     "a log before the loop": {"before": "run.log(val_loss=9)"},
 }
 STARTED_AGAIN = {
@@ -102,6 +116,9 @@ STARTED_AGAIN = {
         "within": "if step == 2: break",
     },
     "variable": {"before": "hidden = 0", "within": "extra = locals()['hidden']; hidden = step"},
+    "the variable": {"before": "hidden = 0", "within": "extra = vars()['hidden']; hidden = step"},
+    "`n`": {"before": "n = 0", "within": "extra = sum([n for n in (1, 2)], n); n = step"},
+    "`k`": {"before": "k = [0]", "within": "k = [k + 1 for k in k]; extra = k[0]"},
     "`order`": {"before": "order = iter([1, 2, 3])", "within": "extra = next(order)"},
     "`batches`": {
         "before": "batches = iter(DataLoader(data, 2, shuffle=True))",
@@ -127,6 +144,7 @@ STARTED_AGAIN = {
 def loop_of(lines):
     names = {"__name__": "__main__", "COUNT": 0, "gauss": gauss, "random": random, "tqdm": tqdm}
     names |= {"torch": torch, "nn": nn, "np": np, "DataLoader": DataLoader, "itertools": itertools}
+    names |= {"types": types}
     exec(SCRIPT.format(**PLAIN | lines), names)
     return LoopSettings(train=names["train"], grok_accuracy=None)
 
