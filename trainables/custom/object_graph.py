@@ -100,7 +100,7 @@ class Graph:
         is_left_out: Callable[[object], bool],
         earlier: "Graph | None" = None,
         *,
-        is_portable: bool,
+        is_portable: bool = True,
     ) -> None:
         self.is_portable = is_portable
         self.nodes: dict[str, Node] = {}

@@ -56,7 +56,7 @@ class OwnState:
         labelled = [("weights", kept_elsewhere), *_KNOWN.items(), *roots]
         self._observe = partial(Graph, labelled, ownership, kept_elsewhere, is_left_out)
         self._device = device
-        self._built = self._observe(is_portable=True)
+        self._built = self._observe()
 
     def values(self) -> Iterator[object]:
         """The objects of the build, and the text in them."""

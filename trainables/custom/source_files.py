@@ -36,7 +36,12 @@ def source_of(function: FunctionType) -> str:
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and ast.get_docstring(node) is not None:
             node.body = node.body[1:] or [ast.Pass()]
-    return _unparsed(tree)
+    return unparsed(tree)
+
+
+def unparsed(tree: ast.AST) -> str:
+    """The same text under every Python."""
+    return ast.unparse(_FStrings().visit(deepcopy(tree)))
 
 
 def written_members(cls: type) -> dict[str, Any]:
@@ -70,7 +75,7 @@ def statements_about(name: str, names: dict[str, Any]) -> Iterator[tuple[str, di
         if any(name in _names_in(subject) for subject in subjects):
             used = {one: names.get(one) for one in _names_in(statement)}
             numbers = {one: value for one, value in used.items() if isinstance(value, int | float)}
-            yield _unparsed(deepcopy(statement)), numbers
+            yield unparsed(statement), numbers
 
 
 def _is_generated(cls: type, name: str, member: object) -> bool:
@@ -82,11 +87,6 @@ def _is_generated(cls: type, name: str, member: object) -> bool:
     is_by_dataclass = code.co_qualname.startswith("__create_fn__.")
     is_an_alias = (name, member.__name__) == ("__replace__", "_replace")
     return is_by_dataclass or is_an_alias or name in ("__annotate_func__", "__subclasshook__")
-
-
-def _unparsed(tree: ast.AST) -> str:
-    """Changes the tree."""
-    return ast.unparse(_FStrings().visit(tree))
 
 
 class _FStrings(ast.NodeTransformer):
@@ -103,7 +103,9 @@ class _FStrings(ast.NodeTransformer):
             quotes = [quote for quote in quotes if quote not in written]
             quotes.sort(key=lambda quote: written.endswith(quote[0]))
             text += written
-        return ast.Name(f"f{quotes[0]}{text}{quotes[0]}") if quotes else node
+        if not quotes or text.endswith(quotes[0][0]):
+            return node  # a quote needs an escape
+        return ast.Name(f"f{quotes[0]}{text}{quotes[0]}")
 
 
 def _escaped(character: str) -> str:

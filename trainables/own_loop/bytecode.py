@@ -25,7 +25,8 @@ def place_of(frame: FrameType) -> int:
 
 def begins_a_for(frame: FrameType) -> bool:
     """Whether a `for` or a `yield from` asks for an iterator, and not a call such as `zip`."""
-    return _instructions(frame.f_code)[place_of(frame)].opname in (
+    instruction = _instructions(frame.f_code)[place_of(frame)]
+    return instruction.opname in (
         "GET_ITER",
         "GET_YIELD_FROM_ITER",
     )

@@ -22,6 +22,7 @@ from groksweep.trainables.own_loop.bytecode import (
     place_of,
     reads_attribute,
 )
+from groksweep.trainables.own_loop.switches import torch_switches
 
 _UNBOUND = "\0unbound"
 
@@ -44,7 +45,7 @@ class LoopState:
         self._variables = [_live_values(frame) for frame, _ in self._positions]
         variables = (pair for values in self._variables for pair in values.items())
         roots = [*handed.items(), *variables, ("the function", function)]
-        self._switches = _torch_switches()
+        self._switches = _switches_and_modes()
         reads_a_bar = any(reads_attribute(frame, "n") for frame, _ in self._positions)
 
         def is_left_out(value: object) -> bool:
@@ -61,7 +62,7 @@ class LoopState:
         is_in_place = [(frame, place_of(frame)) for frame in frames] == self._positions
         if not (is_direct and is_in_place and _gets_the_steps(frames, caller, step)):
             return {}, "the state of what stands between run.steps and its `for`, such as a zip"
-        if _torch_switches() != self._switches:
+        if _switches_and_modes() != self._switches:
             return {}, "a switch of torch's that the loop has set, such as the default dtype"
         for frame, before in zip(frames, self._variables, strict=True):
             for name, value in _live_values(frame).items():
@@ -86,15 +87,9 @@ def _gets_the_steps(frames: list[FrameType], caller: FrameType, step: int) -> bo
     return frames[0] is caller or frames[0].f_locals.get(loop_variable(frames[0]) or "") is step
 
 
-def _torch_switches() -> tuple[object, ...]:
-    return (
-        *(torch.get_default_dtype(), torch.get_float32_matmul_precision(), torch.get_num_threads()),
-        *(
-            torch.is_grad_enabled(),
-            torch.is_autocast_enabled("cpu"),
-            torch.is_autocast_enabled("cuda"),
-        ),
-    )
+def _switches_and_modes() -> tuple[object, ...]:
+    autocasts = torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")
+    return torch_switches(), torch.get_num_threads(), torch.is_grad_enabled(), autocasts
 
 
 def _live_values(frame: FrameType) -> dict[str, object]:

@@ -98,6 +98,7 @@ RESUMED = {
         "before": "n = 0",
         "within": "extra = sum([n for n in range(step)]); n = step",
     },
+    "torch's newer switch": {"before": "torch.backends.cuda.matmul.fp32_precision = 'tf32'"},
     "a log before the loop": {"before": "run.log(val_loss=9)"},
 }
 STARTED_AGAIN = {
@@ -106,6 +107,7 @@ STARTED_AGAIN = {
         "within": "try: extra = earlier\n        except NameError: pass\n        earlier = step"
     },
     "default dtype": {"within": "step == 2 and torch.set_default_dtype(torch.float64)"},
+    "a switch": {"within": "if step == 2: torch.backends.cuda.matmul.fp32_precision = 'tf32'"},
     "the state in": {
         "within": "step == 2 and model[0].weight.register_hook(lambda grad: 0 * grad)"
     },
