@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Three files at a time keep two cores full while one waits. tests/conftest.py orders them.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+IN_PARALLEL := --numprocesses 3 --dist loadfile --no-loadscope-reorder
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(IN_PARALLEL)
+CHOSEN_TESTS := -m '$(if $(WITH_SLOW),,not slow and )not long'
 
-.PHONY: install demo test test-slow test-long lint bench gpu-check
+.PHONY: install demo test test-slow test-long test-pythons lint bench gpu-check
 
 install: .venv/.installed
 
@@ -20,13 +22,36 @@ demo: install
 	$(BIN)/groksweep run demo
 
 test: install
-	$(PYTEST) -m '$(if $(WITH_SLOW),,not slow and )not long'
+	$(PYTEST) $(CHOSEN_TESTS)
 
 test-slow: install
 	$(PYTEST) -m 'slow and not long'
 
 test-long: install
 	$(PYTEST) -m long
+
+# groksweep reads the bytecode and the objects of a user's code, which each Python lays out anew.
+PYTHONS ?= 3.11 3.12 3.13 3.14
+OWN_CODE_TESTS := tests/trainables/custom tests/trainables/own_loop tests/sweeps/commands/test_own_*.py \
+	tests/sweeps/design/test_forks.py \
+	tests/cluster/storage/test_stored_formats.py::test_it_is_resumed_and_extended_from_its_checkpoints
+CREATE = micromamba create --quiet --yes --no-pyc --override-channels --channel conda-forge \
+	--prefix $(abspath $(@D)) python=$* uv
+
+test-pythons: $(PYTHONS:%=test-python-%)
+
+test-python-%: .venv/pythons/%/.installed
+	OTHER_PYTHON=$(abspath $(BIN)/python) OMP_NUM_THREADS=1 \
+		$(<D)/bin/python -m pytest $(IN_PARALLEL) $(CHOSEN_TESTS) $(OWN_CODE_TESTS)
+
+.PRECIOUS: .venv/pythons/%/.installed
+.venv/pythons/%/.installed: .venv/.installed
+	@command -v micromamba >/dev/null || { echo "This needs micromamba, to install Python $*." >&2; exit 1; }
+	rm -rf $(@D)
+	@# Where conda-forge lacks the CPU build of the pinned torch, uv then installs the default build.
+	$(CREATE) pytorch-cpu=$$(sed -n 's/^torch==//p' constraints.txt) >/dev/null 2>&1 || $(CREATE)
+	$(@D)/bin/uv pip install --quiet --python $(@D) --constraint constraints.txt --editable '.[dev]'
+	@touch $@
 
 lint: install
 	$(BIN)/ruff check .
