@@ -102,7 +102,6 @@ def root():
         yield root
 
 
-@pytest.mark.long
 def test_ray_up_and_ray_submit_end_with_the_report_and_mlflow_runs(root):
     laptop = root / "laptop"
     environment = machine_environment(laptop)

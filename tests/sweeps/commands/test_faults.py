@@ -121,13 +121,8 @@ STUDY = Study(
 """
 
 
-@pytest.mark.parametrize(
-    "study",
-    [
-        pytest.param(STUDY_FILE, id="parts", marks=pytest.mark.slow),
-        pytest.param(LOOP_FILE, id="loop", marks=pytest.mark.long),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("study", [STUDY_FILE, LOOP_FILE], ids=["parts", "loop"])
 def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path, study):
     (tmp_path / "study.py").write_text(study)
     shorter = {"epochs" if study is STUDY_FILE else "steps": 5, "arms": ["baseline", "hidden"]}

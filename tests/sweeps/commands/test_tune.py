@@ -158,7 +158,7 @@ def test_a_candidates_model_loads_with_the_task_of_its_study(tmp_path):
     assert snapshot.task == STUDY.base.task
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_it_is_killed_resumed_and_confirmed_on_ray(tmp_path):
     (tmp_path / "study.py").write_text("from tests.searches import STUDY")
     arguments = (
