@@ -32,8 +32,10 @@ def _parts_of_libraries(extra):
     parts = {}
     for library in map(metadata.distribution, _with_their_needs([*declared, "pip", "setuptools"])):
         root = Path(library.locate_file(""))
-        for file in library.files:
-            if file.parts[0] not in ("..", "__pycache__"):
+        # An older pip installs from source as an egg, whose list of files is that of the source.
+        eggs = root.glob(f"{library.name.replace('-', '_')}-*.egg-info")
+        for file in [*library.files, *(egg.relative_to(root) for egg in eggs)]:
+            if file.parts[0] not in ("..", "__pycache__") and (root / file).exists():
                 name = _own_part(root, file.parts[:-1]) or file
                 parts.setdefault(str(name), root / name)
     return parts
