@@ -40,8 +40,9 @@ CREATE = micromamba create --quiet --yes --no-pyc --override-channels --channel 
 
 test-pythons: $(PYTHONS:%=test-python-%)
 
+# Nothing is compiled in advance, so the first import has to be allowed to keep its bytecode.
 test-python-%: .venv/pythons/%/.installed
-	OTHER_PYTHON=$(abspath $(BIN)/python) OMP_NUM_THREADS=1 \
+	OTHER_PYTHON=$(abspath $(BIN)/python) PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 \
 		$(<D)/bin/python -m pytest $(IN_PARALLEL) $(CHOSEN_TESTS) $(OWN_CODE_TESTS)
 
 .PRECIOUS: .venv/pythons/%/.installed
