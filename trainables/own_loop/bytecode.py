@@ -26,10 +26,7 @@ def place_of(frame: FrameType) -> int:
 def begins_a_for(frame: FrameType) -> bool:
     """Whether a `for` or a `yield from` asks for an iterator, and not a call such as `zip`."""
     instruction = _instructions(frame.f_code)[place_of(frame)]
-    return instruction.opname in (
-        "GET_ITER",
-        "GET_YIELD_FROM_ITER",
-    )
+    return instruction.opname in ("GET_ITER", "GET_YIELD_FROM_ITER")
 
 
 def loop_variable(frame: FrameType) -> str | None:
