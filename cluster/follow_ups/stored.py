@@ -22,6 +22,7 @@ from groksweep.cluster.storage.differences import (
 )
 from groksweep.cluster.storage.record import ArmRecord, FollowUpRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.cluster.storage.upgrades import without_generated
 from groksweep.trainables.config.names import as_stored
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
@@ -112,7 +113,8 @@ def _offered(name: str) -> Any:
 
 
 def _is_as_stored(code: CodeText, arm: ArmRecord) -> bool:
-    has_text = comparable(code.text) in comparable(arm.other_code or "")
+    stored = without_generated(arm.other_code or "", code.text)
+    has_text = comparable(code.text) in comparable(stored)
     return has_text and not detail_differences(arm.details, details_of([code]))
 
 

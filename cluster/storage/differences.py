@@ -5,7 +5,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from groksweep.cluster.storage.record import ArmRecord
-from groksweep.cluster.storage.upgrades import is_same_fingerprint, without_caches
+from groksweep.cluster.storage.upgrades import (
+    is_same_fingerprint,
+    without_caches,
+    without_generated,
+)
 from groksweep.trainables.credentials import revealed, stands_for
 from groksweep.trainables.custom import lambdas
 from groksweep.trainables.custom.redaction import masked, without_home
@@ -117,6 +121,7 @@ def comparable(code: str) -> str:
 
 
 def _changed_lines(before: str, now: str) -> list[str]:
+    before = without_generated(before, now)
     old, new = before.split("\n"), now.split("\n")
     matcher = difflib.SequenceMatcher(
         a=comparable(before).split("\n"), b=comparable(now).split("\n")

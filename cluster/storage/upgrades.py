@@ -3,6 +3,7 @@
 Only their tensors are read elsewhere, by `old_checkpoints`: that takes torch.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -30,6 +31,11 @@ _CLASSES_OF_FORMAT_3 = {
     "epoch": {"task": "ModularArithmetic", "model": "Transformer"},
     "step": {"task": "Corpus", "model": "LanguageModel"},
 }
+_GENERATED_VALUE = re.compile(r"\S+\.(__init__ = <compiled |_[a-z]\w*[a-z]_[ \[])")
+_GENERATED_METHODS = (
+    *("__annotate_func__", "__replace__", "__subclasshook__"),
+    *("_generate_next_value_", "_new_member_"),
+)
 
 
 def upgraded_study(content: _Content) -> _Content:
@@ -103,6 +109,20 @@ def without_caches(code: str, details: Mapping[str, str]) -> str:
         f"{key.split(': ', 1)[1]}[" for key, value in details.items() if value == "0 items"
     )
     return "\n".join(line for line in code.split("\n") if not line.startswith(empty))
+
+
+def without_generated(code: str, today: str) -> str:
+    """Up to format 4, code had what Python generates in a class, and that Python's own quotes."""
+    todays, kept = set(masked(today).split("\n")), []
+    requoted = {line.replace('"', "'"): line for line in today.split("\n") if 'f"' in line}
+    for line in code.split("\n"):
+        if masked(line) in todays:
+            kept.append(line)
+        elif re.fullmatch(r"\w+( \w+)*", line):  # the names of a class's methods
+            kept.append(" ".join(name for name in line.split() if name not in _GENERATED_METHODS))
+        elif not _GENERATED_VALUE.match(line):
+            kept.append(requoted.get(line, line))
+    return "\n".join(kept)
 
 
 def _to_format_2(content: _Content) -> _Content:

@@ -1,8 +1,10 @@
 """Serialize values with the user's code in them: for workers, and for a fresh copy of that code."""
 
+import ast
 import functools
 import importlib
 import io
+import itertools
 import marshal
 import pickle
 import sys
@@ -79,6 +81,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, functools.cached_property):  # before Python 3.12, it holds a lock
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        if sys.version_info >= (3, 14) and type(value) is itertools.count:  # it no longer pickles
+            return itertools.count, ast.literal_eval(repr(value).removeprefix("count")[:-1] + ",)")
         if isinstance(value, _CACHED_FUNCTION) and self._is_own(value.__wrapped__):
             return _cached, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, ModuleType) and self._ownership.has_module(value):

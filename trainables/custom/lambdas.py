@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import lru_cache
 from types import CodeType
 
+from groksweep.trainables.custom.source_files import unparsed
+
 DETAIL = "the lambda "
 """Begins the name of such a detail in `CodeText`."""
 
@@ -19,7 +21,7 @@ def own_source(code: CodeType) -> str | None:
     starts = [(line, column) for line, _, column, _ in code.co_positions() if line and column]
     # One that returns a lambda has no instruction inside that, and so is not taken for it.
     holders = [node for node in alike if any(_holds(node.body, start) for start in starts)]
-    return ast.unparse(holders[-1]) if alike[1:] and holders else None
+    return unparsed(holders[-1]) if alike[1:] and holders else None
 
 
 def _holds(node: ast.expr, place: tuple[int, int]) -> bool:

@@ -19,6 +19,8 @@ _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/", "/System/", "/
 _CODE = (".py", ".pyc")
 _NATIVE_READERS = (".safetensors", ".parquet", ".feather", ".arrow", ".h5", ".hdf5", ".onnx")
 """Their libraries open them without Python's knowledge."""
+_PACKAGE_METADATA = (".egg-info", ".dist-info")
+"""A library that looks for its plugins reads every package's, also in an editable install."""
 
 _active = local()
 
@@ -73,6 +75,8 @@ class OwnFiles:
             is_a_cache or path.name.startswith(".") or str(path).startswith(_SYSTEM)
         )
         if is_elsewhere or path.suffix in _CODE or not is_users_file("", str(path)):
+            return
+        if path.parent.suffix in _PACKAGE_METADATA:
             return
         if is_written:
             self._written.add(name)
