@@ -11,8 +11,7 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from groksweep.analysis.caveats import Caveat, LeftOut
-from groksweep.analysis.errors import DataError
+from groksweep.analysis.errors import Caveat, DataError, LeftOut
 from groksweep.analysis.words import NAMED, count, listing
 
 

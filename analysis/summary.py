@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from groksweep.analysis.caveats import Assumed, Caveat, Doubtful, NotGiven
-from groksweep.analysis.errors import DataError
+from groksweep.analysis.errors import Assumed, Caveat, DataError, Doubtful, NotGiven
 from groksweep.analysis.mediation.baron_kenny import BaronKenny, baron_kenny
 from groksweep.analysis.mediation.landmark import LandmarkMediation, landmark_mediation
 from groksweep.analysis.runs import (
@@ -20,14 +19,13 @@ from groksweep.analysis.runs import (
     require_columns,
     require_control,
 )
+from groksweep.analysis.serializing import plain
 from groksweep.analysis.summary_json import (
     Json,
     arm_json,
     baron_kenny_json,
     contrast_json,
     cox_json,
-    fields_json,
-    landmark_json,
 )
 from groksweep.analysis.survival.contrasts import TimeContrasts, compare_times
 from groksweep.analysis.survival.cox import Cox, cox
@@ -72,12 +70,12 @@ class TableAnalysis:
             "control": self.control,
             "arms": {name: arm_json(arm) for name, arm in self.survival.arms.items()},
             "contrasts": {name: contrast_json(contrast) for name, contrast in contrasts.items()},
-            "logrank": fields_json(logrank),
+            "logrank": plain(logrank),
             "cox": cox_json(self.cox),
             "cox_within_arms": cox_json(self.cox_within_arms),
             "mediation": {
                 "baron_kenny": baron_kenny_json(self.baron_kenny),
-                "landmark": landmark_json(self.landmark),
+                "landmark": plain(self.landmark),
             },
             "warnings": list(map(str, self.warnings)),
         }

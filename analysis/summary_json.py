@@ -1,25 +1,15 @@
 """Each estimator's result in the form that `groksweep analyze --json` promises."""
 
-from dataclasses import asdict
 from typing import Any
 
 from groksweep.analysis.inference.estimate import Estimate
 from groksweep.analysis.mediation.baron_kenny import BaronKenny
-from groksweep.analysis.mediation.landmark import LandmarkMediation
+from groksweep.analysis.serializing import plain
 from groksweep.analysis.survival.contrasts import TimeContrast
 from groksweep.analysis.survival.cox import Cox, CoxTerm
 from groksweep.analysis.survival.kaplan_meier import ArmSurvival
 
 Json = dict[str, Any]
-
-
-def fields_json(result: Any) -> Json | None:
-    """Turn a result into dictionaries and lists."""
-
-    def with_lists(items: list[tuple[str, Any]]) -> Json:
-        return {key: list(value) if isinstance(value, tuple) else value for key, value in items}
-
-    return None if result is None else asdict(result, dict_factory=with_lists)
 
 
 def arm_json(arm: ArmSurvival) -> Json:
@@ -31,7 +21,7 @@ def arm_json(arm: ArmSurvival) -> Json:
         "median_high": arm.median.high if arm.median else None,
         "rmst": arm.rmst.value,
         "rmst_se": arm.rmst_se,
-        "grok_rate": fields_json(arm.grok_rate),
+        "grok_rate": plain(arm.grok_rate),
     }
 
 
@@ -39,10 +29,10 @@ def contrast_json(contrast: TimeContrast) -> Json:
     return {
         **_flat("rmst_difference", contrast.rmst_difference),
         "pairs": contrast.pairs,
-        "time_ratio": fields_json(contrast.time_ratio),
+        "time_ratio": plain(contrast.time_ratio),
         "verdict": contrast.verdict,
-        "permutation": fields_json(contrast.permutation),
-        "logrank": fields_json(contrast.logrank),
+        "permutation": plain(contrast.permutation),
+        "logrank": plain(contrast.logrank),
         "mann_whitney_p": contrast.mann_whitney_p,
     }
 
@@ -56,7 +46,7 @@ def cox_json(model: Cox | None) -> Json | None:
         "clusters": model.clusters,
         "terms": {name: _term_json(term) for name, term in model.terms.items()},
         "concordance": model.concordance,
-        "proportional_hazards": fields_json(model.proportional_hazards),
+        "proportional_hazards": plain(model.proportional_hazards),
     }
 
 
@@ -76,12 +66,6 @@ def baron_kenny_json(paths: BaronKenny | None) -> Json | None:
     }
 
 
-def landmark_json(result: LandmarkMediation | None) -> Json | None:
-    if result is None:
-        return None
-    return {**(fields_json(result) or {}), "warnings": list(map(str, result.warnings))}
-
-
 def _flat(name: str, estimate: Estimate | None) -> Json:
     if estimate is None:
         return dict.fromkeys((name, "low", "high", "p"))
@@ -94,5 +78,5 @@ def _term_json(term: CoxTerm) -> Json:
         "p": term.p,
         "level": term.level,
         "reference": term.reference,
-        "proportional_hazards": fields_json(term.proportional_hazards),
+        "proportional_hazards": plain(term.proportional_hazards),
     }

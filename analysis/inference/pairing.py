@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from groksweep.analysis.caveats import Assumed, Caveat, LeftOut
+from groksweep.analysis.errors import Assumed, Caveat, LeftOut
 from groksweep.analysis.inference.estimate import Floats
 from groksweep.analysis.inference.permutation import PermutationTest, paired_test, unpaired_test
 from groksweep.analysis.runs import has_seeds, name_runs, repeated_seeds, seed_keys, treated_arms

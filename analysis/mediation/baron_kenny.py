@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.regression.linear_model import OLS
 
-from groksweep.analysis.caveats import Assumed, Caveat, Doubtful
-from groksweep.analysis.errors import DataError
+from groksweep.analysis.errors import Assumed, Caveat, DataError, Doubtful
 from groksweep.analysis.inference.estimate import ALPHA, ROUNDING, Estimate, Floats, wald
 from groksweep.analysis.runs import finished, treated_arms
 from groksweep.analysis.words import count

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from groksweep.analysis.caveats import Assumed, Caveat, Doubtful, NotGiven
-from groksweep.analysis.errors import DataError
+from groksweep.analysis.errors import Assumed, Caveat, DataError, Doubtful, NotGiven
 from groksweep.analysis.inference.estimate import ALPHA, MAX_LOG, Estimate, exponentiate
 from groksweep.analysis.inference.fixed_effects import Design, Factor, LeastSquares
 from groksweep.analysis.inference.resampling import BOOTSTRAP_FROM, MIN_SEEDS, Resampling, Scheme

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from groksweep.analysis.caveats import Assumed, Caveat, LeftOut
-from groksweep.analysis.errors import DataError
+from groksweep.analysis.errors import Assumed, Caveat, DataError, LeftOut
 from groksweep.analysis.runs import (
     censored_early,
     choose_tau,

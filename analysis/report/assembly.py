@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from groksweep.analysis.report.blocks.document import Picture, Section, Table, block_json, plain
+from groksweep.analysis.report.blocks.document import Picture, Section, Table, block_json
 from groksweep.analysis.report.blocks.table_files import table_files
-from groksweep.analysis.report.page.render import page
+from groksweep.analysis.report.page.render import glance, page
+from groksweep.analysis.serializing import plain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +50,11 @@ class Report:
             "sections": [one.as_json() for one in (*self.sections, *self.appendix) if one.blocks],
             "numbers": numbers_of(self.sections),
         }
+
+    def glance(self) -> str:
+        """The findings, the summary and the first curves, as HTML for a notebook."""
+        curves = [one for one in self.pictures if one.name.startswith(("val_", "of_"))]
+        return glance(self.document(), next(iter(curves or self.pictures), None))
 
     def files(self, digest: str = "") -> dict[str, bytes]:
         """By their relative path. `digest` identifies what the report is made of."""

@@ -1,42 +1,53 @@
 """Assemble a study's report, as the files that go into its folder."""
 
-from groksweep.analysis.report.assembly import Report, numbers_of
-from groksweep.analysis.report.blocks.document import Paragraph, Section, Table, plain
-from groksweep.analysis.report.blocks.latex import latex
+from collections.abc import Callable, Sequence
+
+from groksweep.analysis.report.assembly import Report
+from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
+from groksweep.analysis.report.blocks.table_files import latex
 from groksweep.analysis.report.blocks.wording import number
 from groksweep.analysis.report.cautions import cautions
-from groksweep.analysis.report.coherence.section import coherence_sections
 from groksweep.analysis.report.estimate_tables import summary_table
 from groksweep.analysis.report.figures.canvas import house_style
 from groksweep.analysis.report.further_events import further_event_sections
 from groksweep.analysis.report.kappa import kappa_section
-from groksweep.analysis.report.language.sections import language_sections
 from groksweep.analysis.report.methods import (
     methods_paragraph,
     provenance_section,
     settings_section,
     what_was_run,
 )
-from groksweep.analysis.report.overview import overview_sections
-from groksweep.analysis.report.own_measures import own_sections
+from groksweep.analysis.report.own_measures import own_measure_sections
 from groksweep.analysis.report.page.explorer import explorer_data
 from groksweep.analysis.report.phase_diagram import phase_diagram_sections
-from groksweep.analysis.report.results import Analysis, StudyResults
 from groksweep.analysis.report.search import candidates_csv, search_sections
-from groksweep.analysis.report.timing import curves_section, provisional_table, timing_section
+from groksweep.analysis.report.timing import (
+    curves_section,
+    overview_sections,
+    provisional_table,
+    timing_section,
+)
+from groksweep.analysis.results import Results
+from groksweep.analysis.serializing import plain
 from groksweep.analysis.words import count
 
+Analysis = Callable[[Results], list[Section]]
 
-def report_of(results: StudyResults) -> Report:
+
+def report_of(
+    results: Results, asked: Sequence[Analysis] = (), plug_ins: Sequence[Analysis] = ()
+) -> Report:
+    """What the study has `asked` leads the report, and `plug_ins` follow the standard sections."""
     with house_style():
-        sections = [*([] if results.is_search else _sections(results)), *search_sections(results)]
-    methods = methods_paragraph(results, numbers_of(sections))
+        sections = [] if results.is_search else _sections(results, asked, plug_ins)
+        sections += search_sections(results)
+    methods = methods_paragraph(results, sections)
     files = {"tables/methods.tex": f"{latex(methods)}\n".encode()}
     if results.search is not None:
         files["tables/candidates.csv"] = candidates_csv(results.search)
     return Report(
         name=results.name,
-        description=results.description,
+        description=results.record.description,
         design=what_was_run(results),
         findings=[_outcome_finding(results), *(one for s in sections for one in s.findings)],
         cautions=[*cautions(results), *(text for s in sections for text in s.cautions)],
@@ -47,7 +58,7 @@ def report_of(results: StudyResults) -> Report:
             Section("Methods", [Paragraph(methods)]),
             provenance_section(results),
         ],
-        data=explorer_data(results),
+        data=explorer_data(results, sections),
         facts={
             "provisional": results.provisional,
             "outcomes": plain(results.runs["outcome"].value_counts().to_dict()),
@@ -56,7 +67,7 @@ def report_of(results: StudyResults) -> Report:
     )
 
 
-def _summary(results: StudyResults, sections: list[Section]) -> Table | None:
+def _summary(results: Results, sections: list[Section]) -> Table | None:
     numbers = {key: value for section in sections for key, value in section.numbers.items()}
     if "survival" not in numbers or results.one_seed or not results.has_events:
         return None
@@ -66,12 +77,12 @@ def _summary(results: StudyResults, sections: list[Section]) -> Table | None:
     return summary_table(numbers["survival"], contrasts, results.time_unit)
 
 
-def _sections(results: StudyResults) -> list[Section]:
-    """The study's own question comes first, so that it also leads the findings."""
-    asked = [section for analysis in results.analyses for section in analysis(results)]
+def _sections(
+    results: Results, asked: Sequence[Analysis], plug_ins: Sequence[Analysis]
+) -> list[Section]:
     replaced: set[object] = set()
     added = []
-    for section in asked:
+    for section in (one for analysis in asked for one in analysis(results)):
         if replaced.isdisjoint(section.replaces):
             added.append(section)
             replaced.update(section.replaces)
@@ -82,12 +93,12 @@ def _sections(results: StudyResults) -> list[Section]:
     return [
         *standard(phase_diagram_sections, overview_sections),
         *added,
-        *standard(language_sections, _grokking_sections, coherence_sections, own_sections),
+        *standard(_grokking_sections, *plug_ins, own_measure_sections),
     ]
 
 
-def _grokking_sections(results: StudyResults) -> list[Section]:
-    if results.language:
+def _grokking_sections(results: Results) -> list[Section]:
+    if not results.record.kind.can_grok:
         return []
     kappa = [kappa_section(results)] if results.has_kappa else []
     return [
@@ -98,7 +109,7 @@ def _grokking_sections(results: StudyResults) -> list[Section]:
     ]
 
 
-def _outcome_finding(results: StudyResults) -> str:
+def _outcome_finding(results: Results) -> str:
     runs = results.runs
     counts = runs["outcome"].value_counts()
     horizons = results.horizons[runs["outcome"] == "censored"]
@@ -114,7 +125,7 @@ def _outcome_finding(results: StudyResults) -> str:
     }
     if results.cut_short:
         phrases["pending"] = "not trained far enough"
-    if results.language is not None:
+    if not results.record.kind.can_grok:
         phrases |= {"diverged": "diverged", "completed": "completed"}
     parts = [f"{counts[name]} {phrase}" for name, phrase in phrases.items() if name in counts]
     return f"Of {count(len(runs), 'run')}: {', '.join(parts)}."

@@ -1,16 +1,18 @@
 """What a reader must know before trusting a report: what is unfinished, left out or reduced."""
 
-from groksweep.analysis.report.language.sections import language_cautions
-from groksweep.analysis.report.results import SAME_AGE, StudyResults
 from groksweep.analysis.report.seeds import seed_cautions
+from groksweep.analysis.results import Results
 from groksweep.analysis.runs import name_runs
 from groksweep.analysis.words import count
+from groksweep.trainables.progress import SAME_AGE_EPOCH
 
 
-def cautions(results: StudyResults) -> list[str]:
+def cautions(results: Results) -> list[str]:
     if results.is_search:
-        unfinished = ["Provisional: the search has runs that are unfinished."] * results.provisional
-        return [*unfinished, *_reduced_search(results), *_changed_settings(results)]
+        found = [*_reduced_search(results), *_changed_settings(results)]
+        if results.provisional:
+            found.insert(0, "Provisional: the search has runs that are unfinished.")
+        return found
     parts = (
         _unfinished,
         _crashed,
@@ -28,7 +30,7 @@ def cautions(results: StudyResults) -> list[str]:
     ]
 
 
-def _unfinished(results: StudyResults) -> list[str]:
+def _unfinished(results: Results) -> list[str]:
     if not results.provisional:
         return []
     if results.cut_short:
@@ -41,7 +43,7 @@ def _unfinished(results: StudyResults) -> list[str]:
     started = int((pending["epochs_trained"] > 0).sum())
     treatment = (
         f"Those with a checkpoint ({started}) count as far as they have come"
-        if results.language is None
+        if results.record.kind.can_grok
         else "They are in the curves, and not in the means"
     )
     return [
@@ -50,7 +52,7 @@ def _unfinished(results: StudyResults) -> list[str]:
     ]
 
 
-def _crashed(results: StudyResults) -> list[str]:
+def _crashed(results: Results) -> list[str]:
     if (crashed := results.runs[results.runs["outcome"] == "crashed"]).empty:
         return []
     return [
@@ -59,8 +61,8 @@ def _crashed(results: StudyResults) -> list[str]:
     ]
 
 
-def _copies(results: StudyResults) -> list[str]:
-    if not results.is_loop:
+def _copies(results: Results) -> list[str]:
+    if not results.record.any_arm.is_loop:
         return []
     runs = results.runs[results.runs["diverged_at"].isna()].dropna(subset="weights_sha256")
     if (copies := runs[runs.duplicated(["arm", "weights_sha256"], keep=False)]).empty:
@@ -71,31 +73,30 @@ def _copies(results: StudyResults) -> list[str]:
     ]
 
 
-def _reduced(results: StudyResults) -> list[str]:
-    runs, full = results.runs, results.design
-    unit = f"{results.epoch_name}s" if results.language is None else "steps"
+def _reduced(results: Results) -> list[str]:
+    runs, full = results.runs, results.record.design
     return _reductions(
         "The quick preset reduces the study to" if full["quick"] else "Reduced to",
         (len(results.arms), full["arms"], "arms"),
         (results.most_seeds, full["seeds"], "seeds"),
-        (runs["horizon"].min(), full["horizon"], f"{unit} per run"),
+        (runs["horizon"].min(), full["horizon"], f"{results.unit}s per run"),
     )
 
 
-def _reduced_search(results: StudyResults) -> list[str]:
-    if (search := results.search) is None or (full := results.design.get("search")) is None:
+def _reduced_search(results: Results) -> list[str]:
+    if (search := results.search) is None or (full := results.record.design.get("search")) is None:
         return []
-    trials = max(search.trials, *map(len, search.by_arm().values()))
-    is_quick = results.design["quick"]
+    trials = max(search.trials, *(len(search.of(arm)) for arm in search.spaces))
+    is_quick = results.record.design["quick"]
     return _reductions(
         "The quick preset reduces the search to" if is_quick else "The search is reduced to",
         (len(search.spaces), full["arms"], "arms"),
         (trials, full["trials"], "candidates per arm"),
-        (search.seeds, full["seeds"], "seeds"),
+        (len(search.seeds), full["seeds"], "seeds"),
         (
             search.horizon,
-            min(full["horizon"], results.design["horizon"]),
-            f"{search.unit}s per run",
+            min(full["horizon"], results.record.design["horizon"]),
+            f"{results.unit}s per run",
         ),
     )
 
@@ -105,14 +106,14 @@ def _reductions(opening: str, *sizes: tuple[int, int, str]) -> list[str]:
     return [f"{opening} {', '.join(reductions)}."] if reductions else []
 
 
-def _changed_settings(results: StudyResults) -> list[str]:
-    changes = ", ".join(f"{key}={value}" for key, value in results.design["changes"].items())
+def _changed_settings(results: Results) -> list[str]:
+    changes = ", ".join(f"{key}={value}" for key, value in results.record.design["changes"].items())
     return [f"Settings that differ from the study's file: {changes}."] if changes else []
 
 
-def _compared_at(results: StudyResults) -> list[str]:
-    if results.language is not None:
-        return language_cautions(results, results.language)
+def _compared_at(results: Results) -> list[str]:
+    if not results.record.kind.can_grok:
+        return []
     if not results.has_equal_epochs and not results.has_kappa:
         return ["The arms' epochs differ in length, so time to grok is compared in steps."]
     if not results.has_equal_epochs:
@@ -120,7 +121,7 @@ def _compared_at(results: StudyResults) -> list[str]:
             "The arms' epochs differ in length, so time to grok and κ are compared in steps. κ is "
             "measured by epoch, so there is no common landmark, and no mediation."
         ]
-    if results.age < SAME_AGE and not results.provisional:
-        age = f"{results.epoch_name} {SAME_AGE}"
+    if results.age < SAME_AGE_EPOCH and not results.provisional:
+        age = f"{results.unit} {SAME_AGE_EPOCH}"
         return [f"Not every run reached {age}, so κ is compared at {results.age}."]
     return []

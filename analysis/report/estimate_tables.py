@@ -2,16 +2,21 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+import pandas as pd
+
 from groksweep.analysis.inference.estimate import Estimate
 from groksweep.analysis.mediation.baron_kenny import BaronKenny
 from groksweep.analysis.mediation.landmark import Effects, LandmarkMediation
 from groksweep.analysis.report.blocks.cells import Cell, Count, Number, P, Percent, Worded
-from groksweep.analysis.report.blocks.document import Table
+from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.blocks.wording import number
+from groksweep.analysis.summary import TableAnalysis
 from groksweep.analysis.survival.contrasts import TimeContrasts
 from groksweep.analysis.survival.cox import Cox, CoxTerm
 from groksweep.analysis.survival.kaplan_meier import Survival
 from groksweep.analysis.survival.verdicts import SAME_TIMING
+from groksweep.analysis.words import count
 
 INTERVALS = "Brackets hold 95% intervals; a limit that the data do not give is “?”."
 
@@ -174,3 +179,30 @@ def landmark_table(result: LandmarkMediation) -> Table:
             f"{result.seeds} {'seeds' if result.paired else 'runs'}."
         ),
     )
+
+
+def summarize(analysis: TableAnalysis) -> Section:
+    survival = analysis.survival
+    title = f"{count(survival.n, 'run')}, {count(survival.events, 'event')}"
+    section = Section(title, [survival_table(survival)])
+    if analysis.contrasts:
+        section.blocks.append(contrasts_table(analysis.contrasts))
+    fits = {"pooled": analysis.cox, "within arms": analysis.cox_within_arms}
+    if models := {label: model for label, model in fits.items() if model}:
+        section.blocks.append(cox_table("Cox model", models))
+    if analysis.landmark:
+        section.blocks.append(landmark_table(analysis.landmark))
+    if analysis.baron_kenny:
+        rows = [(path, *row) for path, row in baron_kenny_rows(analysis.baron_kenny).items()]
+        section.blocks.append(
+            Table("Baron–Kenny mediation (biased)", ("path", "estimate", "p"), rows)
+        )
+    section.note(analysis.warnings)
+    return section
+
+
+def grokked_of(runs: pd.DataFrame, by: float = np.inf) -> Count:
+    """Count the `observed` runs that grokked `by` a time, apart from those that may yet do so."""
+    grokked = (runs["event"] == 1) & (runs["time"] <= by)
+    waiting = int(((runs["outcome"] == "pending") & ~grokked & (runs["time"] < by)).sum())
+    return Count(int(grokked.sum()), len(runs) - waiting, f"{waiting} unfinished" * (waiting > 0))

@@ -3,18 +3,17 @@
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.report.blocks.cells import Cell, Count, Number, P
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
-from groksweep.analysis.report.blocks.wording import cell, number
-from groksweep.analysis.report.results import StudyResults, Threshold
+from groksweep.analysis.report.blocks.wording import cell, event_in_words, number
+from groksweep.analysis.results import Results
 from groksweep.analysis.survival.contrasts import TimeContrast, compare_times
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 from groksweep.analysis.words import listing
+from groksweep.trainables.events import Event
 
 
-def further_event_sections(results: StudyResults) -> list[Section]:
-    further = list(zip(results.event_names, results.events[results.arms[0]].awaited, strict=False))[
-        1:
-    ]
-    if not further:
+def further_event_sections(results: Results) -> list[Section]:
+    events = results.record.any_arm.events.awaited
+    if not (further := list(zip(results.event_names[1:], events[1:], strict=False))):
         return []
     section = Section("Further events")
     if results.provisional or results.observed.empty:
@@ -26,7 +25,7 @@ def further_event_sections(results: StudyResults) -> list[Section]:
     return [section]
 
 
-def _add(section: Section, results: StudyResults, name: str, event: Threshold) -> None:
+def _add(section: Section, results: Results, name: str, event: Event) -> None:
     if (runs := results.observed.dropna(subset=f"{name}_time")).empty:
         return
     runs = results.in_time_unit(runs.assign(time=runs[f"{name}_time"], event=runs[f"{name}_event"]))
@@ -47,7 +46,7 @@ def _add(section: Section, results: StudyResults, name: str, event: Threshold) -
             return None, None, None
         return one.time_ratio, P(one.permutation.holm_p), one.verdict
 
-    against = results.control + ", or a fork's parent" * bool(results.forks)
+    against = results.control + ", or a fork's parent" * bool(results.record.forks)
     rows = [
         (
             arm,
@@ -64,7 +63,8 @@ def _add(section: Section, results: StudyResults, name: str, event: Threshold) -
             f"Time to {name}, in {results.time_unit}s",
             ("arm", "reached", "median", "restricted mean", "ratio", "permutation p", "verdict"),
             rows,
-            f"The event is {event}. A run without it is censored at τ = {number(survival.tau)}. "
+            f"The event is {event_in_words(event)}. A run without it is censored at "
+            f"τ = {number(survival.tau)}. "
             f"The ratio is to {against}, and p has Holm's correction within this event.",
         )
     )

@@ -3,9 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from groksweep.analysis.caveats import Caveat, Doubtful, NotGiven
-from groksweep.analysis.errors import DataError
-from groksweep.analysis.inference.estimate import ALPHA
+from groksweep.analysis.errors import Caveat, DataError, Doubtful, NotGiven
+from groksweep.analysis.inference.estimate import ALPHA, median_of
 from groksweep.analysis.report.blocks.cells import Cell, P
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
 from groksweep.analysis.report.blocks.wording import (
@@ -13,7 +12,7 @@ from groksweep.analysis.report.blocks.wording import (
     ratio_of,
 )
 from groksweep.analysis.report.figures.curves import history_picture
-from groksweep.analysis.report.results import LOG_KAPPA, StudyResults, median_of
+from groksweep.analysis.results import LOG_KAPPA, Results
 from groksweep.analysis.runs import leave_out, name_runs
 from groksweep.analysis.survival.contrasts import ColumnContrasts, compare_column
 from groksweep.analysis.words import count, listing
@@ -23,7 +22,7 @@ GROUPS = ("embed", "attn", "mlp", "unembed")
 _MEDIANS = "medians by layer group. A median κ gets a 95% interval from six runs up."
 
 
-def kappa_section(results: StudyResults) -> Section:
+def kappa_section(results: Results) -> Section:
     section = Section("Condition number κ")
     when, runs = results.same_age
     age = f"{results.time_unit} {when:,}"
@@ -37,7 +36,9 @@ def kappa_section(results: StudyResults) -> Section:
     contrasts = None
     if unforked := [arm for arm, (_, time) in results.fork_times.items() if time >= when]:
         notes.append(NotGiven(f"At {age}, these are still their parents: {listing(unforked)}."))
-    parents = {arm: parent for arm, (parent, _) in results.forks.items() if arm not in unforked}
+    parents = {
+        arm: parent for arm, (parent, _) in results.record.forks.items() if arm not in unforked
+    }
     compared = runs[~runs["arm"].isin({*unforked} - {results.control, *parents.values()})]
     if not results.provisional and not results.one_seed and len(results.arms) - len(unforked) > 1:
         try:
@@ -62,7 +63,7 @@ def kappa_section(results: StudyResults) -> Section:
             )
         )
     section.note(notes)
-    if np.isfinite(results.histories["kappa"]).any():
+    if np.isfinite(results.curves["kappa"]).any():
         section.blocks.append(history_picture(results, "kappa"))
     if contrasts and results.is_a_first_look:
         kappas = (f"{arm} {cell(median)}" for arm, median in medians.items())

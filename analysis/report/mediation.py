@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from groksweep.analysis.caveats import Caveat, LeftOut
-from groksweep.analysis.errors import DataError
+from groksweep.analysis.errors import Caveat, DataError, LeftOut
 from groksweep.analysis.mediation.landmark import Effects, LandmarkMediation, landmark_mediation
 from groksweep.analysis.report.blocks.document import Paragraph, Picture, Section
 from groksweep.analysis.report.blocks.wording import cell, clause
@@ -16,17 +15,17 @@ from groksweep.analysis.report.figures.mediation import (
     kappa_against_time_picture,
     path_picture,
 )
-from groksweep.analysis.report.results import LOG_KAPPA, StudyResults
+from groksweep.analysis.results import LOG_KAPPA, Results
 from groksweep.analysis.runs import leave_out
 from groksweep.analysis.survival.cox import Cox, cox
 from groksweep.analysis.words import count
+from groksweep.trainables.progress import LANDMARK_EPOCH
 
-LANDMARK = 10
 OTHER_LANDMARKS = (5, 20)
 _ADJUSTMENTS = ("val_loss", "log10_weight_norm")
 
 
-def mediation_sections(results: StudyResults) -> list[Section]:
+def mediation_sections(results: Results) -> list[Section]:
     if not results.allows_mediation:
         return []
     name, column = _mediator(results)
@@ -35,7 +34,7 @@ def mediation_sections(results: StudyResults) -> list[Section]:
         section.blocks.append(Paragraph("No run grokked, so there is no effect to carry."))
         return [section]
     try:
-        headline = _mediate(results, LANDMARK)
+        headline = _mediate(results, LANDMARK_EPOCH)
     except DataError as error:
         section.findings.append(
             f"There is not enough evidence on mediation through {name}. {error}"
@@ -43,6 +42,10 @@ def mediation_sections(results: StudyResults) -> list[Section]:
         section.blocks.append(Paragraph(f"The mediation cannot be estimated. {error}"))
     else:
         section.numbers["mediation"] = headline
+        section.methods.append(
+            "Mediation at the landmark epoch is estimated by a two-part g-formula with arm and "
+            "seed effects."
+        )
         section.findings.append(_finding(headline, results))
         section.blocks.append(
             Paragraph(
@@ -56,9 +59,12 @@ def mediation_sections(results: StudyResults) -> list[Section]:
         section.blocks.append(forest_picture(results, headline, name))
         _add_variants(section, results, headline)
     _add_cox(section, results)
-    if results.mediator:
+    if results.record.mediator:
         return [section]
-    views = {f"κ at {_age(results)}": _at_landmark(results, LANDMARK), "final κ": results.observed}
+    views = {
+        f"κ at {_age(results)}": _at_landmark(results, LANDMARK_EPOCH),
+        "final κ": results.observed,
+    }
     caption = (
         "κ against time to grok. A censored run is drawn at its horizon. Final κ is measured "
         "where each run ended, so at different ages, and after any grokking."
@@ -67,21 +73,22 @@ def mediation_sections(results: StudyResults) -> list[Section]:
     return [section]
 
 
-def _mediator(results: StudyResults) -> tuple[str, str]:
+def _mediator(results: Results) -> tuple[str, str]:
     """Its name, and its column."""
-    return (results.mediator, results.mediator) if results.mediator else ("κ", LOG_KAPPA)
+    own = results.record.mediator
+    return (own, own) if own else ("κ", LOG_KAPPA)
 
 
-def _age(results: StudyResults, landmark: int = LANDMARK) -> str:
-    return f"{results.epoch_name} {landmark}"
+def _age(results: Results, landmark: int = LANDMARK_EPOCH) -> str:
+    return f"{results.unit} {landmark}"
 
 
-def _at_landmark(results: StudyResults, landmark: int) -> pd.DataFrame:
+def _at_landmark(results: Results, landmark: int) -> pd.DataFrame:
     runs = results.at_epoch(results.observed, landmark)
     return runs.assign(log10_weight_norm=np.log10(runs["weight_norm"].where(lambda n: n > 0)))
 
 
-def _mediate(results: StudyResults, landmark: int, adjust: Sequence[str] = ()) -> LandmarkMediation:
+def _mediate(results: Results, landmark: int, adjust: Sequence[str] = ()) -> LandmarkMediation:
     return landmark_mediation(
         _at_landmark(results, landmark),
         mediator=_mediator(results)[1],
@@ -92,7 +99,7 @@ def _mediate(results: StudyResults, landmark: int, adjust: Sequence[str] = ()) -
     )
 
 
-def _finding(mediation: LandmarkMediation, results: StudyResults) -> str:
+def _finding(mediation: LandmarkMediation, results: Results) -> str:
     name, overall = _mediator(results)[0], mediation.overall
     verdict = (
         f"{name} carries part of the arms' effect on time to grok, under the assumptions below"
@@ -101,7 +108,7 @@ def _finding(mediation: LandmarkMediation, results: StudyResults) -> str:
     )
     return (
         f"{verdict}. On average over {count(len(overall.arms), 'arm')}, the mean time changes by "
-        f"{clause(overall.total, f' {results.epoch_name}s')}, of which "
+        f"{clause(overall.total, f' {results.unit}s')}, of which "
         f"{clause(overall.indirect)} go through {name} at {_age(results)}."
         + (
             f" That split extrapolates far beyond how {name} varies within arms."
@@ -110,8 +117,11 @@ def _finding(mediation: LandmarkMediation, results: StudyResults) -> str:
     )
 
 
-def _path_picture(mediation: LandmarkMediation, results: StudyResults) -> Picture:
-    (name, column), per = _mediator(results), "unit" if results.mediator else "tenfold increase"
+def _path_picture(mediation: LandmarkMediation, results: Results) -> Picture:
+    (name, column), per = (
+        _mediator(results),
+        "unit" if results.record.mediator else "tenfold increase",
+    )
     overall = mediation.overall
     slopes = {"time ×": mediation.b_time_ratio, "log odds of grokking": mediation.b_log_odds}
     return path_picture(
@@ -125,24 +135,24 @@ def _path_picture(mediation: LandmarkMediation, results: StudyResults) -> Pictur
         ),
         a=f"shift {cell(overall.a)}",
         b="\n".join(f"{name} {cell(slope)}" for name, slope in slopes.items() if slope),
-        direct=f"direct: {cell(overall.direct)} {results.epoch_name}s",
-        indirect=f"indirect: {cell(overall.indirect)} {results.epoch_name}s",
+        direct=f"direct: {cell(overall.direct)} {results.unit}s",
+        indirect=f"indirect: {cell(overall.indirect)} {results.unit}s",
     )
 
 
-def _add_variants(section: Section, results: StudyResults, headline: LandmarkMediation) -> None:
+def _add_variants(section: Section, results: Results, headline: LandmarkMediation) -> None:
     name, column = _mediator(results)
     variants: dict[str, tuple[int, Sequence[str]]] = {
         f"{name} at {_age(results, landmark)}": (landmark, ())
-        for landmark in sorted((LANDMARK, *OTHER_LANDMARKS))
+        for landmark in sorted((LANDMARK_EPOCH, *OTHER_LANDMARKS))
     }
     if column not in ("val_loss", "weight_norm"):
-        variants[f"{name} at {_age(results)}, adjusted"] = (LANDMARK, _ADJUSTMENTS)
+        variants[f"{name} at {_age(results)}, adjusted"] = (LANDMARK_EPOCH, _ADJUSTMENTS)
     effects: dict[str, Effects] = {}
     notes = []
     for label, variant in variants.items():
         try:
-            result = headline if variant == (LANDMARK, ()) else _mediate(results, *variant)
+            result = headline if variant == (LANDMARK_EPOCH, ()) else _mediate(results, *variant)
         except DataError as error:
             notes.append(f"With {label}, there is no estimate. {error}")
             continue
@@ -157,11 +167,13 @@ def _add_variants(section: Section, results: StudyResults, headline: LandmarkMed
     section.note(notes)
 
 
-def _add_cox(section: Section, results: StudyResults) -> None:
+def _add_cox(section: Section, results: Results) -> None:
     left_out: list[Caveat] = []
     column = _mediator(results)[1]
-    runs = _at_landmark(results, LANDMARK)
-    runs = leave_out(runs, runs["time"] <= LANDMARK, "that had ended by the landmark", left_out)
+    runs = _at_landmark(results, LANDMARK_EPOCH)
+    runs = leave_out(
+        runs, runs["time"] <= LANDMARK_EPOCH, "that had ended by the landmark", left_out
+    )
     notes: list[str | Caveat] = [*left_out]
     models: dict[str, Cox] = {}
     for label, strata in (("pooled", None), ("within arms", "arm")):

@@ -2,31 +2,30 @@
 
 import pandas as pd
 
-from groksweep.analysis.inference.estimate import Estimate
+from groksweep.analysis.inference.estimate import Estimate, median_of
 from groksweep.analysis.report.blocks.cells import Cell, Count, Number, Worded
 from groksweep.analysis.report.blocks.document import Table
-from groksweep.analysis.report.blocks.wording import number
-from groksweep.analysis.report.results import StudyResults, median_of
+from groksweep.analysis.report.blocks.wording import event_in_words, number
+from groksweep.analysis.results import Results
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 from groksweep.analysis.words import listing
+from groksweep.trainables.events import MEMORIZED, Event
 
 UNOBSERVED = "not observed"
 _SHORT = 1.25
 """In ordinary learning too, the training set is usually a little ahead."""
 
 
-def definition(results: StudyResults) -> str:
-    if not _is_defined(results):
+def definition(results: Results) -> str:
+    if not (event := _memorizing(results)):
         return "Name an event `memorized` to say what memorizing is."
-    memorizing = results.events[results.arms[0]].memorizing
-    return (
-        f"Memorizing is {memorizing}. The delay is in {results.epoch_name}s from then to grokking."
-    )
+    memorizing = event_in_words(event)
+    return f"Memorizing is {memorizing}. The delay is in {results.unit}s from then to grokking."
 
 
-def delay_table(results: StudyResults) -> Table:
+def delay_table(results: Results) -> Table:
     def memorizing(runs: pd.DataFrame) -> tuple[Cell, ...]:
-        if not _is_defined(results):
+        if not _memorizing(results):
             return None, None, None
         median = Number(_median_memorizing(runs), missing="not reached")
         return median, _delay(runs), _memorized_first(runs)
@@ -36,7 +35,7 @@ def delay_table(results: StudyResults) -> Table:
         "Memorizing, and keeping what was learned",
         (
             "arm",
-            f"median {results.epoch_name} of memorizing",
+            f"median {results.unit} of memorizing",
             "median delay",
             "memorized first",
             "fell below the threshold again",
@@ -49,10 +48,10 @@ def delay_table(results: StudyResults) -> Table:
     )
 
 
-def ordinary_learning(results: StudyResults) -> list[str]:
+def ordinary_learning(results: Results) -> list[str]:
     """Findings on the arms whose runs count as grokked, but show no delayed generalization."""
     never, hardly = [], []
-    for arm, runs in results.observed.groupby("arm", sort=False) if _is_defined(results) else ():
+    for arm, runs in results.observed.groupby("arm", sort=False) if _memorizing(results) else ():
         if (first := _memorized_first(runs)) and first.count < first.of:
             never.append(f"{arm} {first.of - first.count} of {first.of}")
         elif (
@@ -70,10 +69,10 @@ def ordinary_learning(results: StudyResults) -> list[str]:
     ]
 
 
-def _is_defined(results: StudyResults) -> bool:
-    memorizing = results.events[results.arms[0]].memorizing
-    is_named = "memorized" in results.event_names
-    return memorizing is not None and (is_named or results.has_logged(memorizing.measure))
+def _memorizing(results: Results) -> Event | None:
+    event = results.record.any_arm.events.memorizing
+    is_known = event and (MEMORIZED in results.event_names or results.has_logged(event.measure))
+    return event if is_known else None
 
 
 def _memorized_first(runs: pd.DataFrame) -> Count | None:

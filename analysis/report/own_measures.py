@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from groksweep.analysis.inference.estimate import median_of
 from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.figures.canvas import (
     MAX_PANELS,
@@ -12,18 +13,15 @@ from groksweep.analysis.report.figures.canvas import (
     shortened,
 )
 from groksweep.analysis.report.figures.curves import draw_history
-from groksweep.analysis.report.results import StudyResults, median_of
+from groksweep.analysis.results import Results
 
 _ARMS_DRAWN = 10
 
 
-def own_sections(results: StudyResults) -> list[Section]:
-    points = results.own_points
-    if points is None:
-        return []
+def own_measure_sections(results: Results) -> list[Section]:
     section = Section("Own measures")
-    section.note(results.own_problems)
-    points = points[np.isfinite(points["value"])]
+    section.note(results.source.problems())
+    points = results.own_points[np.isfinite(results.own_points["value"])]
     names = list(points["name"].unique())
     if not names:
         return [section] if section.blocks else []

@@ -12,9 +12,10 @@ from matplotlib.patches import Rectangle
 from groksweep.analysis.report.blocks.cells import Cell, Count
 from groksweep.analysis.report.blocks.document import Picture, Section, Table
 from groksweep.analysis.report.blocks.wording import number
+from groksweep.analysis.report.estimate_tables import grokked_of
 from groksweep.analysis.report.figures.canvas import new_figure, picture, shortened
-from groksweep.analysis.report.results import StudyResults, grokked_of
 from groksweep.analysis.report.timing import survival_of
+from groksweep.analysis.results import Results
 from groksweep.analysis.runs import grokked_by
 from groksweep.analysis.survival.kaplan_meier import ArmSurvival
 from groksweep.analysis.words import count
@@ -36,8 +37,9 @@ class _Cell:
         return self.grokked < self.survival.n
 
 
-def phase_diagram_sections(results: StudyResults) -> list[Section]:
-    factors = next((tuple(own) for own in results.factors.values() if len(own) == 2), None)
+def phase_diagram_sections(results: Results) -> list[Section]:
+    places = {name: arm.factors for name, arm in results.record.arms.items()}
+    factors = next((tuple(own) for own in places.values() if len(own) == 2), None)
     if factors is None or results.timed.empty:
         return []
     survival, (age, aged), timed = survival_of(results), results.same_age, results.timed
@@ -50,7 +52,7 @@ def phase_diagram_sections(results: StudyResults) -> list[Section]:
             grokked_of(timed[timed["arm"] == arm], survival.tau),
             kappas.get(arm, np.nan),
         )
-        for arm, own in results.factors.items()
+        for arm, own in places.items()
         if own.keys() == {*factors} and arm in survival.arms
     }
     if not cells:

@@ -4,46 +4,54 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import pandas as pd
-
-from groksweep.analysis.csv_text import csv_bytes
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import Estimate, geometric_mean
 from groksweep.analysis.report.blocks.cells import Count, Number
 from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.blocks.wording import percent
-from groksweep.analysis.report.figures.search import progress_picture, space_picture
-from groksweep.analysis.report.results import StudyResults
-from groksweep.analysis.report.search_results import SearchResults
+from groksweep.analysis.report.figures.search import by_arm, progress_picture, space_picture
 from groksweep.analysis.report.timing import ONE_BY_ONE
+from groksweep.analysis.results import Results
+from groksweep.analysis.serializing import csv_bytes
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 from groksweep.analysis.words import count, listing
+from groksweep.cluster.storage.search_record import (
+    RANDOM_TRIALS,
+    Candidate,
+    Dimension,
+    SearchRecord,
+)
 
 _EDGE = 0.03
 """A winner within this share of a range's end may have been held back by it."""
 
 
-def search_sections(results: StudyResults) -> list[Section]:
+def search_sections(results: Results) -> list[Section]:
     if (search := results.search) is None:
         return []
-    candidates, section = search.candidates, Section("The search")
-    winners = candidates[candidates["is_winner"]]
-    section.blocks += [_budget_table(search), _winners_table(results, search, winners)]
+    winners = [winner for arm in search.spaces if (winner := search.winner(arm))]
+    trained = sum(one.epochs for one in search.candidates)
+    spared = sum(one.spared_epochs for one in search.candidates)
+    section, measure = Section("The search"), _measure(search, results.unit)
+    section.blocks += [
+        _budget_table(search, results.unit),
+        _winners_table(results, search, winners),
+    ]
     section.note(_notes(search, winners))
-    section.blocks += [progress_picture(search), space_picture(search)]
-    section.findings += [_winner_finding(search, row) for row in winners.itertuples()][:ONE_BY_ONE]
-    section.findings.append(_pruning_finding(candidates, search.unit))
+    section.blocks += [progress_picture(search, measure), space_picture(search)]
+    section.findings += [_winner_finding(search, winner) for winner in winners[:ONE_BY_ONE]]
+    section.findings.append(_pruning_finding(search, trained, spared, results.unit))
     section.numbers["search"] = {
         "objective": search.objective,
-        "winners": {row.arm: row.name for row in winners.itertuples()},
-        "epochs": candidates["epochs"].sum(),
-        "spared_epochs_at_most": candidates["spared_epochs"].sum(),
+        "winners": {winner.arm: winner.name for winner in winners},
+        "epochs": trained,
+        "spared_epochs_at_most": spared,
         "candidates": _listed(search),
     }
     return [section]
 
 
-def candidates_csv(search: SearchResults) -> bytes:
+def candidates_csv(search: SearchRecord) -> bytes:
     rows = _listed(search)
     for row in rows:
         row |= {f"setting.{k}" if k in row else k: v for k, v in row.pop("settings").items()}
@@ -52,82 +60,87 @@ def candidates_csv(search: SearchResults) -> bytes:
     return csv_bytes([columns, *cells])
 
 
-def search_methods(search: SearchResults) -> str:
-    end = f"{search.unit} {search.horizon:,}"
-    budgets = dict.fromkeys(str(n) for n in sorted(map(len, search.by_arm().values())))
+def search_methods(results: Results) -> str:
+    if (search := results.search) is None:
+        return ""
+    end = f"{results.unit} {search.horizon:,}"
+    budgets = map(str, sorted({len(own) for own in by_arm(search).values()}))
     objective = (
-        f"the mean time to grok, restricted to {search.horizon:,} {search.unit}s"
+        f"the mean time to grok, restricted to {search.horizon:,} {results.unit}s"
         if search.objective == "time"
-        else f"{search.measure}, provided that every run grokked by {end}"
+        else f"{_measure(search, results.unit)}, provided that every run grokked by {end}"
     )
-    return (
+    text = (
         f"The search had {' or '.join(budgets)} candidates per arm, the first being the arm's own "
-        f"settings, on {count(search.seeds, 'seed')} each. Optuna draws at random until "
-        f"{search.random_trials} are known, and then by TPE. It minimized {objective}. "
+        f"settings, on {count(len(search.seeds), 'seed')} each. Optuna draws at random until "
+        f"{RANDOM_TRIALS} are known, and then by TPE. It minimized {objective}. "
         "A pruned candidate has no value."
-        + " The winners were then trained on other seeds."
-        * search.is_confirmed_here
     )
+    return text if results.is_search else f"{text} The winners were then trained on other seeds."
 
 
-def _listed(search: SearchResults) -> list[dict[str, Any]]:
+def _measure(search: SearchRecord, unit: str) -> str:
+    is_time = search.objective == "time"
+    return f"mean {unit}s to grok" if is_time else f"κ at {unit} {search.kappa_epoch}"
+
+
+def _listed(search: SearchRecord) -> list[dict[str, Any]]:
     return [
         {
-            "candidate": row.name,
-            "arm": row.arm,
-            "state": row.state,
-            "objective": None if math.isnan(row.objective) else row.objective,
-            "grokked": None if math.isnan(row.grokked) else int(row.grokked),
-            "pruned_at": int(row.pause) if row.state == "pruned" else None,
-            "epochs_trained": row.epochs,
-            "settings": row.settings,
+            "candidate": one.name,
+            "arm": one.arm,
+            "state": one.state,
+            "objective": one.objective,
+            "grokked": one.grokked,
+            "pruned_at": one.pause if one.state == "pruned" else None,
+            "epochs_trained": one.epochs,
+            "settings": one.values,
         }
-        for row in search.candidates.itertuples()
+        for one in search.candidates
     ]
 
 
-def _budget_table(search: SearchResults) -> Table:
-    def written(name: str, dimension: Mapping[str, Any]) -> str:
-        if dimension["choices"]:
-            return f"{name} {' or '.join(map(str, map(_text, dimension['choices'])))}"
-        return f"{name} {dimension['low']:g} to {dimension['high']:g}{' (log)' * dimension['log']}"
+def _budget_table(search: SearchRecord, unit: str) -> Table:
+    def written(name: str, dimension: Dimension) -> str:
+        if dimension.choices:
+            return f"{name} {' or '.join(map(str, map(_text, dimension.choices)))}"
+        return f"{name} {dimension.low:g} to {dimension.high:g}{' (log)' * dimension.log}"
 
     rows = [
         (
             arm,
             len(own),
-            *((own["state"] == state).sum() for state in ("complete", "pruned")),
-            Number(own["epochs"].sum()),
+            *(sum(one.state == state for one in own) for state in ("complete", "pruned")),
+            Number(sum(one.epochs for one in own)),
             ", ".join(written(*item) for item in search.spaces[arm].items()) or None,
         )
-        for arm, own in search.by_arm().items()
+        for arm, own in by_arm(search).items()
     ]
     return Table(
         "What was searched",
-        ("arm", "candidates", "complete", "pruned", f"{search.unit}s trained", "space"),
+        ("arm", "candidates", "complete", "pruned", f"{unit}s trained", "space"),
         rows,
-        f"A candidate is {count(search.seeds, 'run')} of up to {search.horizon:,} {search.unit}s. "
+        f"A candidate is {count(len(search.seeds), 'run')} of up to {search.horizon:,} {unit}s. "
         "A pruned one has no result, and its runs are not censored. tables/candidates.csv lists "
         "them all.",
     )
 
 
-def _winners_table(results: StudyResults, search: SearchResults, winners: pd.DataFrame) -> Table:
-    starts = search.candidates[search.candidates["number"] == 0].set_index("arm")["objective"]
-    fresh = _on_fresh_seeds(results, search) if search.is_confirmed_here else None
+def _winners_table(results: Results, search: SearchRecord, winners: list[Candidate]) -> Table:
+    fresh = None if results.is_search else _on_fresh_seeds(results, search)
     rows = [
         (
-            row.name,
-            starts[row.arm],
-            row.objective,
-            *(() if fresh is None else (fresh.get(row.name), _grokked(results, row.name))),
-            _written(row.settings) or None,
+            winner.name,
+            search.of(winner.arm)[0].objective,
+            winner.objective,
+            *(() if fresh is None else (fresh.get(winner.name), _grokked(results, winner.name))),
+            _written(winner.values) or None,
         )
-        for row in winners.itertuples()
+        for winner in winners
     ]
     confirmed = () if fresh is None else ("on fresh seeds", "grokked there")
     return Table(
-        f"The winners, by {search.measure}"
+        f"The winners, by {_measure(search, results.unit)}"
         + f", restricted to {search.horizon:,}" * (search.objective == "time"),
         ("winner", "#0, in the search", "winner, in the search", *confirmed, "its settings"),
         rows,
@@ -137,7 +150,7 @@ def _winners_table(results: StudyResults, search: SearchResults, winners: pd.Dat
     )
 
 
-def _on_fresh_seeds(results: StudyResults, search: SearchResults) -> dict[str, Estimate]:
+def _on_fresh_seeds(results: Results, search: SearchRecord) -> dict[str, Estimate]:
     if results.provisional:
         return {}
     try:
@@ -150,24 +163,23 @@ def _on_fresh_seeds(results: StudyResults, search: SearchResults) -> dict[str, E
         return {}
 
 
-def _grokked(results: StudyResults, arm: str) -> Count | None:
+def _grokked(results: Results, arm: str) -> Count | None:
     events = results.observed.loc[results.observed["arm"] == arm, "event"]
     return None if events.empty or results.provisional else Count(int(events.sum()), len(events))
 
 
-def _winner_finding(search: SearchResults, winner: Any) -> str:
-    if not winner.settings:
+def _winner_finding(search: SearchRecord, winner: Candidate) -> str:
+    if not winner.values:
         return f"{winner.arm} has no setting in the search space, and stays as it is."
     if winner.number == 0:
         return f"The search found nothing better than the settings that {winner.arm} has."
-    tried = len(search.by_arm()[winner.arm])
-    return f"The best of {tried} candidates is {winner.name}: {_written(winner.settings)}."
+    tried = len(search.of(winner.arm))
+    return f"The best of {tried} candidates is {winner.name}: {_written(winner.values)}."
 
 
-def _pruning_finding(candidates: pd.DataFrame, unit: str) -> str:
-    pruned = int((candidates["state"] == "pruned").sum())
-    trained, spared = int(candidates["epochs"].sum()), int(candidates["spared_epochs"].sum())
-    if not pruned:
+def _pruning_finding(search: SearchRecord, trained: int, spared: int, unit: str) -> str:
+    candidates = search.candidates
+    if not (pruned := sum(one.state == "pruned" for one in candidates)):
         return f"The search trained {count(trained, unit)}, and pruned no candidate."
     return (
         f"The search trained {count(trained, unit)}. Pruning {pruned} of its {len(candidates)} "
@@ -176,35 +188,35 @@ def _pruning_finding(candidates: pd.DataFrame, unit: str) -> str:
     )
 
 
-def _notes(search: SearchResults, winners: pd.DataFrame) -> list[str]:
-    candidates, notes = search.candidates, []
+def _notes(search: SearchRecord, winners: list[Candidate]) -> list[str]:
+    notes = []
     for state, verb in (("open", "Not judged yet"), ("crashed", "Crashed, and so could not win")):
-        if len(names := candidates.loc[candidates["state"] == state, "name"]):
+        if names := [one.name for one in search.candidates if one.state == state]:
             notes.append(f"{verb}: {listing(names)}.")
-    if len({len(own) for own in search.by_arm().values()}) > 1:
+    if len({len(own) for own in by_arm(search).values()}) > 1:
         notes.append("The arms had unequal numbers of candidates, which favours those with more.")
-    if without := [arm for arm in search.by_arm() if arm not in set(winners["arm"])]:
+    if without := [arm for arm in by_arm(search) if search.winner(arm) is None]:
         notes.append(f"No candidate qualifies as the winner of {listing(without)}.")
-    if len(idle := winners.loc[winners["grokked"] == 0, "arm"]):
+    if idle := [winner.arm for winner in winners if winner.grokked == 0]:
         notes.append(
             f"No candidate grokked in {listing(idle)}, so the search had nothing to go by."
         )
     edges = [
-        f"{name} of {row.name}"
-        for row in winners.itertuples()
-        for name, value in row.settings.items()
-        if row.number and _is_at_an_edge(search.spaces[row.arm][name], value)
+        f"{name} of {winner.name}"
+        for winner in winners
+        for name, value in winner.values.items()
+        if winner.number and _is_at_an_edge(search.spaces[winner.arm][name], value)
     ]
     if edges:
         notes.append(f"At an end of its range, so a wider one may do better: {listing(edges)}.")
     return notes
 
 
-def _is_at_an_edge(dimension: Mapping[str, Any], value: Any) -> bool:
-    if dimension["choices"] or dimension["low"] == dimension["high"]:
+def _is_at_an_edge(dimension: Dimension, value: Any) -> bool:
+    if dimension.choices or dimension.low == dimension.high:
         return False
-    scale = math.log if dimension["log"] else float
-    low, high = scale(dimension["low"]), scale(dimension["high"])
+    scale = math.log if dimension.log else float
+    low, high = scale(dimension.low), scale(dimension.high)
     return not _EDGE < (scale(value) - low) / (high - low) < 1 - _EDGE
 
 

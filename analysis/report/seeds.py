@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from groksweep.analysis.caveats import LeftOut
+from groksweep.analysis.errors import LeftOut
 from groksweep.analysis.inference.permutation import seeds_needed
 from groksweep.analysis.inference.power import MOST_SEEDS, POWER, seeds_for, visible_ratio
 from groksweep.analysis.report.blocks.cells import Number, Worded
 from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.blocks.wording import number
-from groksweep.analysis.report.results import StudyResults
+from groksweep.analysis.results import Results
 from groksweep.analysis.survival.contrasts import TimeContrast, TimeContrasts
 from groksweep.analysis.survival.until_decided import Decision, Standing
 from groksweep.analysis.survival.verdicts import SAME_TIMING, UNDECIDED
@@ -49,7 +49,7 @@ def _overruled(contrast: TimeContrast, decision: Decision) -> TimeContrast:
     )
 
 
-def add_decisions(section: Section, results: StudyResults) -> None:
+def add_decisions(section: Section, results: Results) -> None:
     if (standing := results.standing) is None or not standing.decisions:
         return
     most, used = standing.looks[-1], results.runs["arm"].value_counts()
@@ -83,7 +83,7 @@ def add_decisions(section: Section, results: StudyResults) -> None:
         )
 
 
-def add_power(section: Section, results: StudyResults, contrasts: TimeContrasts) -> None:
+def add_power(section: Section, results: Results, contrasts: TimeContrasts) -> None:
     comparisons = len(contrasts.arms)
     if (seeds := results.runs["seed"].nunique()) < (fewest := seeds_needed(comparisons)):
         section.findings.append(
@@ -135,9 +135,11 @@ def _power_table(contrasts: TimeContrasts, visible: dict[str, float]) -> Table:
     )
 
 
-def seed_cautions(results: StudyResults) -> list[str]:
+def seed_cautions(results: Results) -> list[str]:
     cautions, standing = [], results.standing
-    if earlier := [n for n in results.finished_with if _WORTH_A_CAUTION <= n < results.most_seeds]:
+    if earlier := [
+        n for n in results.record.finished_with if _WORTH_A_CAUTION <= n < results.most_seeds
+    ]:
         cautions.append(
             f"Seeds were added after the study had finished with {listing(earlier)}. If its "
             "results led to that, the chance of a false verdict is above 5%."

@@ -87,7 +87,9 @@ def setup_sentences(
         sentences.append(
             f"It is trained{loss} by {_value(optimizer)}{_in_brackets(said(_OF_THE_OPTIMIZER))}."
         )
-    return [*sentences, *[f"{_others('Further settings are ', left)}."] * bool(left)]
+    if left:
+        sentences.append(f"{_others('Further settings are ', left)}.")
+    return sentences
 
 
 def _others(opening: str, settings: Mapping[str, Any]) -> str:

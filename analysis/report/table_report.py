@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from groksweep.analysis.report.assembly import Report
 from groksweep.analysis.report.blocks.document import Paragraph, Section
 from groksweep.analysis.report.estimate_tables import (
+    summarize,
     summary_table,
 )
 from groksweep.analysis.report.figures.canvas import house_style
@@ -13,7 +14,6 @@ from groksweep.analysis.report.figures.curves import kaplan_meier_picture
 from groksweep.analysis.report.figures.dots import overview_picture
 from groksweep.analysis.report.figures.mediation import forest_picture
 from groksweep.analysis.report.page.explorer import table_data
-from groksweep.analysis.report.table_summary import summarize
 from groksweep.analysis.report.timing import timing_findings
 from groksweep.analysis.summary import TableAnalysis
 from groksweep.analysis.words import count

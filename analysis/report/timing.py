@@ -1,4 +1,4 @@
-"""The report's section on time to grok."""
+"""The report's sections on every run, on time to grok, and on the curves."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,16 +9,20 @@ from groksweep.analysis.report.blocks.cells import Number, Worded
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
 from groksweep.analysis.report.blocks.wording import cell, clause, number, p_clause
 from groksweep.analysis.report.estimate_tables import contrasts_table, survival_table
-from groksweep.analysis.report.figures.curves import history_picture, kaplan_meier_picture
-from groksweep.analysis.report.measures import shown_measures
+from groksweep.analysis.report.figures.curves import (
+    history_picture,
+    kaplan_meier_picture,
+    shown_measures,
+)
+from groksweep.analysis.report.figures.dots import overview_picture
 from groksweep.analysis.report.memorizing import (
     UNOBSERVED,
     definition,
     delay_table,
     ordinary_learning,
 )
-from groksweep.analysis.report.results import StudyResults
 from groksweep.analysis.report.seeds import add_decisions, add_power, as_decided
+from groksweep.analysis.results import Results
 from groksweep.analysis.survival.contrasts import TimeContrast, TimeContrasts, compare_times
 from groksweep.analysis.survival.kaplan_meier import ArmSurvival, Survival, survival_by_arm
 from groksweep.analysis.survival.verdicts import Verdict
@@ -28,17 +32,17 @@ ONE_BY_ONE = 7
 """With more arms than this, the findings group them."""
 
 
-def survival_of(results: StudyResults) -> Survival:
+def survival_of(results: Results) -> Survival:
     """τ is the shortest horizon; in a half-finished study, as far as every arm has come."""
     tau = None if results.provisional else float(results.timed["horizon"].min())
     return survival_by_arm(results.timed, tau=tau)
 
 
-def timing_section(results: StudyResults) -> Section:
+def timing_section(results: Results) -> Section:
     section = Section(f"Time to grok, in {results.time_unit}s")
     if results.cut_short:
         section.blocks.append(Paragraph("Some runs have not been trained far enough to tell."))
-    elif not any(watched.awaited for watched in results.events.values()):
+    elif not results.awaited:
         section.blocks.append(Paragraph("The study has no event to time. Give it `events`."))
     elif results.timed.empty and results.never_logged:
         section.blocks.append(Paragraph("No run has logged the event's measure."))
@@ -55,11 +59,11 @@ def timing_section(results: StudyResults) -> Section:
     return section
 
 
-def curves_section(results: StudyResults) -> Section:
+def curves_section(results: Results) -> Section:
     return Section("Curves", [history_picture(results, one) for one in shown_measures(results)])
 
 
-def _add_estimates(section: Section, results: StudyResults, survival: Survival) -> None:
+def _add_estimates(section: Section, results: Results, survival: Survival) -> None:
     if not survival.events:
         _add_no_event(section, results, survival)
         return
@@ -73,13 +77,13 @@ def _add_estimates(section: Section, results: StudyResults, survival: Survival) 
     section.blocks += [kaplan_meier_picture(results, survival), delay_table(results)]
 
 
-def _add_no_event(section: Section, results: StudyResults, survival: Survival) -> None:
+def _add_no_event(section: Section, results: Results, survival: Survival) -> None:
     if results.provisional:
         section.blocks.append(Paragraph("No run has grokked so far."))
         return
     sentence = (
         f"No run grokked by {results.time_unit} {number(survival.tau)}, so there is not enough "
-        f"evidence on timing. A larger --{results.epoch_name}s goes on."
+        f"evidence on timing. A larger --{results.unit}s goes on."
     )
     with suppress(DataError):
         section.numbers["time_contrasts"] = as_decided(
@@ -91,7 +95,7 @@ def _add_no_event(section: Section, results: StudyResults, survival: Survival) -
         section.blocks.append(delay_table(results))
 
 
-def _add_single_runs(section: Section, results: StudyResults) -> None:
+def _add_single_runs(section: Section, results: Results) -> None:
     rows = [
         (
             run.arm,
@@ -102,7 +106,7 @@ def _add_single_runs(section: Section, results: StudyResults) -> None:
         )
         for run in results.timed.itertuples()
     ]
-    header = ("arm", f"grok {results.time_unit}", f"{results.epoch_name} of memorizing", "delay")
+    header = ("arm", f"grok {results.time_unit}", f"{results.unit} of memorizing", "delay")
     section.blocks.append(
         Table(
             "Time to grok in each arm's one run",
@@ -121,12 +125,12 @@ def _not_by(horizon: float) -> Worded:
     return Worded(f"not by {number(horizon)}", None, {"not by": horizon})
 
 
-def _compared(results: StudyResults, survival: Survival) -> TimeContrasts:
+def _compared(results: Results, survival: Survival) -> TimeContrasts:
     control, forks = results.control, results.fork_times
     return compare_times(results.timed, control=control, tau=survival.tau, forks=forks)
 
 
-def _add_contrasts(section: Section, results: StudyResults, survival: Survival) -> None:
+def _add_contrasts(section: Section, results: Results, survival: Survival) -> None:
     if not results.is_a_first_look and (control := survival.arms.get(results.control)):
         median = control.median
         section.findings.append(
@@ -236,3 +240,11 @@ def provisional_table(survival: Survival) -> Table:
         rows,
         "A run that has started but not grokked is censored at its last checkpoint.",
     )
+
+
+def overview_sections(results: Results) -> list[Section]:
+    if not results.has_times or not (results.has_kappa or results.has_events):
+        return []
+    aged = results.aged if results.has_kappa else results.runs.head(0)
+    picture = overview_picture(results, results.timed, aged, f"{results.unit} {results.age}")
+    return [Section("Every run", [picture])]

@@ -9,17 +9,18 @@ import pandas as pd
 from scipy import stats
 from statsmodels.duration.survfunc import survdiff
 
-from groksweep.analysis.caveats import Caveat, Doubtful, LeftOut, NotGiven
-from groksweep.analysis.errors import DataError
+from groksweep.analysis.errors import Caveat, DataError, Doubtful, LeftOut, NotGiven
 from groksweep.analysis.inference.estimate import (
     ALPHA,
     ChiSquare,
     Estimate,
     Floats,
+    Sample,
     chi_square,
     exponentiate,
     mean,
     wald,
+    welch,
 )
 from groksweep.analysis.inference.pairing import Comparison, pair_arms
 from groksweep.analysis.inference.permutation import PermutationTest, holm
@@ -196,8 +197,13 @@ def compare_column(
         first, second = c.units(
             c.treated[column].to_numpy(float), c.control[column].to_numpy(float)
         )
-        scale = float(np.abs(second).max())
-        difference = mean(first - second, scale=scale) if c.pairs else _welch(first, second, scale)
+        if c.pairs:
+            difference = mean(first - second, scale=float(np.abs(second).max()))
+        else:
+            unpaired = welch(Sample.of(first), Sample.of(second))
+            difference = (
+                unpaired.difference if unpaired else Estimate(float(first.mean() - second.mean()))
+            )
         arms[arm] = ColumnContrast(parents.get(arm, control), c.pairs, difference, test)
     warnings += _resolution_warnings(tests)
     warnings += _interval_warnings({arm: c.difference for arm, c in arms.items()})
@@ -277,16 +283,6 @@ def _difference(first: Floats, second: Floats, paired: bool) -> Estimate:
     enough = min(len(first), len(second)) > 1
     se = math.sqrt(rmst_variance(first) + rmst_variance(second)) if enough else math.nan
     return wald(first.mean() - second.mean(), se, scale=scale)
-
-
-def _welch(first: Floats, second: Floats, scale: float) -> Estimate:
-    difference = float(first.mean() - second.mean())
-    sizes = np.array([len(first), len(second)])
-    if sizes.min() < 2 or np.ptp(first) == np.ptp(second) == 0:
-        return Estimate(difference)
-    variances = np.array([first.var(ddof=1), second.var(ddof=1)]) / sizes
-    df = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
-    return wald(difference, math.sqrt(variances.sum()), df, scale=scale)
 
 
 def _logrank(runs: pd.DataFrame) -> ChiSquare | None:

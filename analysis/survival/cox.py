@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from lifelines.utils import concordance_index
 
-from groksweep.analysis.caveats import Caveat, Doubtful, LeftOut, NotGiven
-from groksweep.analysis.errors import DataError
+from groksweep.analysis.errors import Caveat, DataError, Doubtful, LeftOut, NotGiven
 from groksweep.analysis.inference.estimate import (
     ALPHA,
     MAX_LOG,

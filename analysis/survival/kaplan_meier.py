@@ -9,7 +9,7 @@ import pandas as pd
 from lifelines import KaplanMeierFitter
 from scipy import stats
 
-from groksweep.analysis.caveats import Assumed, Caveat, Doubtful, LeftOut, NotGiven
+from groksweep.analysis.errors import Assumed, Caveat, Doubtful, LeftOut, NotGiven
 from groksweep.analysis.inference.estimate import ROUNDING, Estimate, Floats, wald
 from groksweep.analysis.runs import (
     censored_early,

@@ -11,13 +11,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from groksweep.analysis.caveats import Caveat, LeftOut
-from groksweep.analysis.errors import DataError
+from groksweep.analysis.errors import Caveat, DataError, LeftOut
 from groksweep.analysis.tables.cells import as_label, quote, tidy
-from groksweep.analysis.tables.columnar import read_frame
 from groksweep.analysis.tables.columns import ColumnReader
 from groksweep.analysis.tables.files import read_raw_table
-from groksweep.analysis.tables.layout import RawTable
+from groksweep.analysis.tables.layout import RawTable, read_frame
 from groksweep.analysis.tables.outcomes import WrittenOutcomes, settle_outcomes
 
 __all__ = ["Table", "as_label", "read_table"]

@@ -16,7 +16,6 @@ import pyarrow.parquet as pq
 
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.tables.cells import Cell, Unusable, quote
-from groksweep.analysis.tables.columnar import gather_columns
 from groksweep.analysis.tables.json_text import is_json, read_json
 from groksweep.analysis.tables.layout import (
     HEADER_SEARCH_ROWS,
@@ -25,6 +24,7 @@ from groksweep.analysis.tables.layout import (
     Row,
     collect_runs,
     find_header,
+    gather_columns,
     is_blank,
     too_large,
 )

@@ -8,8 +8,14 @@ from typing import Any
 
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.tables.cells import Cell, Unusable, quote
-from groksweep.analysis.tables.columnar import gather_columns
-from groksweep.analysis.tables.layout import MAX_ROWS, RawTable, Row, find_header, too_large
+from groksweep.analysis.tables.layout import (
+    MAX_ROWS,
+    RawTable,
+    Row,
+    find_header,
+    gather_columns,
+    too_large,
+)
 
 Record = dict[str, Any]
 

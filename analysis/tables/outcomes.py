@@ -11,8 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from groksweep.analysis.caveats import Assumed, Caveat
-from groksweep.analysis.errors import DataError
+from groksweep.analysis.errors import Assumed, Caveat, DataError
 from groksweep.analysis.runs import name_runs
 from groksweep.analysis.tables.cells import quote
 from groksweep.analysis.words import count

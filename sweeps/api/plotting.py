@@ -12,11 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from groksweep.analysis.report.figures.canvas import GREY, PALETTE, WIDTH
-from groksweep.analysis.report.figures.curves import draw_history
-from groksweep.analysis.report.measures import in_words
-from groksweep.cluster.storage.tables import history_of
-from groksweep.sweeps.report.curves import thinned_histories
-from groksweep.sweeps.report.results import Results
+from groksweep.analysis.report.figures.curves import draw_history, in_words
+from groksweep.analysis.results import Results
 from groksweep.trainables.errors import InputError, unknown
 
 _STYLES: tuple[Any, ...] = ("-", ":", "--", "-.")
@@ -44,7 +41,7 @@ def plot(
     if x not in ("epoch", "step") or not 0 < len(names) <= len(_STYLES):
         raise InputError(f'plot takes 1 to {len(_STYLES)} measures, and x="epoch" or x="step".')
     loaded = [study for study in studies if isinstance(study, Results)]
-    unit = "step" if any(study._record.unit == "step" for study in loaded) else x
+    unit = "step" if any(study.unit == "step" for study in loaded) else x
     arms = _curves(loaded, names)
     if ax is None:
         from matplotlib import pyplot
@@ -80,9 +77,7 @@ def _curves(studies: list[Results], names: list[str]) -> dict[str, pd.DataFrame]
     """By the arm's label."""
     arms: dict[str, pd.DataFrame] = {}
     for study in studies:
-        found = thinned_histories(study._folder, study._record, study._states, names.__contains__)
-        rows = pd.DataFrame(row | {"run_id": run_id} for run_id, own in found for row in own)
-        rows = rows.reindex(columns=list(dict.fromkeys(["run_id", "epoch", "step", *names])))
+        rows = study.curves_of(["epoch", "step", *names])
         by_arm = rows.groupby(rows["run_id"].map(study.runs.set_index("run_id")["arm"]), sort=False)
         prefix = f"{study.path.name}/" * (len(studies) > 1)
         if any(prefix + arm in arms for arm, _ in by_arm):  # two folders of one name
@@ -92,8 +87,7 @@ def _curves(studies: list[Results], names: list[str]) -> dict[str, pd.DataFrame]
         raise InputError("No run has a history yet. Run the study first.")
     for name in names:
         if not any(rows[name].notna().any() for rows in arms.values()):
-            begun = ((s._folder, [one for one in s._states if one.commit]) for s in studies)
-            firsts = (history_of(folder, states[0]) for folder, states in begun if states)
+            firsts = (s.source.history(run_id) for s in studies for run_id in [*s.summaries][:1])
             logged = {key for rows in firsts for row in rows for key in row} - {"epoch", "step"}
             raise unknown("measure", name, sorted(logged))
     return arms

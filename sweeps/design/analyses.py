@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterable
 from pkgutil import resolve_name
 from typing import Any
 
-from groksweep.analysis import papers
+from groksweep.sweeps import papers
 from groksweep.trainables.errors import InputError, located, unknown
 
 Function = Callable[..., Any]
 
 BUILT_IN = {
     "mediation": "groksweep.analysis.report.mediation:mediation_sections",
-    "intervention": "groksweep.analysis.report.intervention:intervention_sections",
     **papers.ANALYSES,
 }
 
@@ -20,6 +19,10 @@ BUILT_IN = {
 def built_in(name: str) -> Function:
     function: Function = resolve_name(BUILT_IN[name])
     return function
+
+
+def plug_ins() -> list[Function]:
+    return list(map(resolve_name, papers.PLUG_INS))
 
 
 def by_name(analyses: Iterable[str | Function]) -> dict[str, Function | None]:

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from lifelines import CoxPHFitter
 
 import groksweep
-from groksweep.analysis.caveats import Assumed, NotGiven
-from groksweep.analysis.errors import DataError
+from groksweep.analysis.errors import Assumed, DataError, NotGiven
 from groksweep.analysis.mediation.landmark import landmark_mediation
 from groksweep.analysis.summary import analyze_table
 from groksweep.analysis.survival.contrasts import compare_times

@@ -1,15 +1,16 @@
 """What a report consists of. Its words are plain text: the renderers do the escaping."""
 
-import math
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from groksweep.analysis.caveats import Caveat
+from groksweep.analysis.errors import Caveat
 from groksweep.analysis.report.blocks.cells import Cell, Reference, typed
+from groksweep.analysis.serializing import plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,10 @@ class Section:
     numbers: dict[str, Any] = field(default_factory=dict)
     cautions: list[str] = field(default_factory=list)
     """These go above the findings. A section may have nothing else."""
+    methods: list[str] = field(default_factory=list)
+    """Sentences for the report's paragraph on its methods."""
+    views: dict[str, "DataFrame"] = field(default_factory=dict)
+    """Further curves for the page, by measure. Each has `run_id`, `step` and that measure."""
     replaces: Collection[object] = ()
     """The functions of the standard sections that this one makes needless."""
 
@@ -84,21 +89,6 @@ class Section:
 
     def as_json(self) -> dict[str, Any]:
         return {"title": self.title, "blocks": [block_json(block) for block in self.blocks]}
-
-
-def plain(value: Any) -> Any:
-    """Turn results into strict JSON, in which a number that is not finite is null."""
-    if isinstance(value, Caveat):
-        return str(value)
-    if is_dataclass(value) and not isinstance(value, type):
-        value = {part.name: getattr(value, part.name) for part in fields(value)}
-    if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if hasattr(value, "item"):  # a NumPy scalar
-        value = value.item()
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def block_json(block: Block) -> dict[str, Any]:

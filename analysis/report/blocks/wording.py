@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from groksweep.analysis.inference.estimate import Estimate
+from groksweep.trainables.events import Above, Event
 
 NONE = "–"
 Format = Callable[[float], str]
@@ -68,3 +69,8 @@ def ratio_of(log10_difference: Estimate) -> Estimate:
 def _limits(estimate: Estimate, write: Format) -> tuple[str, str]:
     low, high = ("?" if limit is None else write(limit) for limit in (estimate.low, estimate.high))
     return low, high
+
+
+def event_in_words(event: Event) -> str:
+    held = f" for {event.held} evaluations in a row" if event.held > 1 else ""
+    return f"{event.measure} {'≥' if isinstance(event, Above) else '≤'} {event.threshold:g}{held}"

@@ -21,12 +21,35 @@ from groksweep.analysis.report.figures.canvas import (
     panels,
     picture,
 )
-from groksweep.analysis.report.measures import in_words, twins
-from groksweep.analysis.report.results import HISTORY_COLUMNS, StudyResults
+from groksweep.analysis.results import KAPPAS, USUAL_MEASURES, Results
 from groksweep.analysis.survival.kaplan_meier import Curve, Survival
 
 _RUNS_DRAWN, _BANDS = 20, 5
 LINEAR_UP_TO = 400
+_WORDS = {"kappa": "κ", "weight_norm": "weight norm"}
+_USUAL = ("val_accuracy", "val_loss", "weight_norm")
+
+
+def in_words(measure: str) -> str:
+    for prefix, split in (("val_", "validation "), ("train_", "training ")):
+        if measure.startswith(prefix):
+            return split + measure.removeprefix(prefix)
+    return _WORDS.get(measure, measure)
+
+
+def shown_measures(results: Results) -> list[str]:
+    """The events' first. One on the training set is left out if it is drawn with its twin."""
+    of_events = [event.measure for event in results.awaited]
+    wanted = (*of_events, *_USUAL, "train_accuracy", "train_loss")
+    logged = [one for one in wanted if one != "kappa" and results.has_logged(one)]
+    leaders = {twin: one for one in logged for twin in twins(results, one)[1:]}
+    return list(dict.fromkeys(leaders.get(one, one) for one in logged))
+
+
+def twins(results: Results, measure: str) -> list[str]:
+    """The measure, and the same on the training set if it is one on the validation set."""
+    twin = "train_" + measure.removeprefix("val_")
+    return [measure, twin] if measure.startswith("val_") and results.has_logged(twin) else [measure]
 
 
 def kaplan_meier_picture(results: Arms, survival: Survival) -> Picture:
@@ -56,7 +79,7 @@ def kaplan_meier_picture(results: Arms, survival: Survival) -> Picture:
     )
 
 
-def history_picture(results: StudyResults, column: str) -> Picture:
+def history_picture(results: Results, column: str) -> Picture:
     """A measure on the validation set is drawn together with that on the training set."""
     colours, layout = arm_colours(results), panels(results)
     figure, axes = _panel_grid(len(layout))
@@ -83,7 +106,7 @@ def history_picture(results: StudyResults, column: str) -> Picture:
         else:
             plot.autoscale(axis="y")
     label = in_words(column).removeprefix("validation " * (len(names) > 1))
-    _label(figure, axes, results, x=results.epoch_name, y=label)
+    _label(figure, axes, results, x=results.unit, y=label)
     splits = ", solid on the validation set and dotted on the training set" * (len(names) > 1)
     lines = (
         "Each line is an arm's one run."
@@ -92,17 +115,18 @@ def history_picture(results: StudyResults, column: str) -> Picture:
         "drawn only while all its runs are training: those that go on are the slow ones."
     )
     subject = label[0].upper() + label[1:] if label.isascii() else label
-    name = column if column in HISTORY_COLUMNS else f"of_{re.sub(r'[^A-Za-z0-9]+', '_', column)}"
+    name = column if column in USUAL_MEASURES else f"of_{re.sub(r'[^A-Za-z0-9]+', '_', column)}"
     return picture(figure, name, f"{subject} over time{splits}. {lines}{_omitted_arms(results)}")
 
 
-def to_the_end(results: StudyResults, column: str) -> pd.DataFrame:
+def to_the_end(results: Results, column: str) -> pd.DataFrame:
     """The finite points of `column`, with the final value of `runs.csv` that a history may lack."""
     columns = ["run_id", "epoch", column]
-    rows = results.histories[columns].dropna()
-    if column in results.runs and (column == "kappa" or not results.is_loop):
+    rows = results.curves[columns].dropna()
+    finals = ("val_accuracy", *KAPPAS) if results.record.kind.is_quickly_evaluated else ("kappa",)
+    if column in finals:
         runs = results.runs[results.runs["run_id"].isin(rows["run_id"])]
-        ends = runs.rename(columns={"epochs_trained": "epoch"})[columns]
+        ends = runs.assign(epoch=runs["epochs_trained"])[columns]
         rows = pd.concat([rows, ends]).drop_duplicates(["run_id", "epoch"])
     return rows[np.isfinite(rows[column])].reset_index(drop=True)
 

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from groksweep.analysis.inference.estimate import Estimate
+from groksweep.analysis.inference.estimate import Estimate, median_of
 from groksweep.analysis.report.blocks.document import Picture
 from groksweep.analysis.report.figures.canvas import (
     GREY,
@@ -19,7 +19,6 @@ from groksweep.analysis.report.figures.canvas import (
     picture,
     shortened,
 )
-from groksweep.analysis.report.results import median_of
 
 MAX_ROWS = 60
 

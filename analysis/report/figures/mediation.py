@@ -19,7 +19,7 @@ from groksweep.analysis.report.figures.canvas import (
     shortened,
 )
 from groksweep.analysis.report.figures.dots import MAX_ROWS, interval_row, name_rows, rows_height
-from groksweep.analysis.report.results import StudyResults
+from groksweep.analysis.results import Results
 
 _MARKERS = "osDPXv*"
 
@@ -80,7 +80,7 @@ def forest_picture(results: Arms, mediation: LandmarkMediation, through: str) ->
 
 
 def kappa_against_time_picture(
-    results: StudyResults, name: str, caption: str, views: Mapping[str, pd.DataFrame]
+    results: Results, name: str, caption: str, views: Mapping[str, pd.DataFrame]
 ) -> Picture:
     """Draw a panel for each of `views`: the runs with some `kappa`, under that κ's label."""
     colours = method_colours(results)
@@ -105,7 +105,7 @@ def kappa_against_time_picture(
         if len(runs):
             log_scale(plot, "x")
             log_scale(plot, "y")
-    axes[0].set_ylabel(f"grok {results.epoch_name}")
+    axes[0].set_ylabel(f"grok {results.unit}")
     shown = list(styles.items())[:12]
     handles = [
         Line2D([], [], color=c, marker=m, linestyle="none", markersize=4.5) for _, (c, m) in shown

@@ -21,7 +21,7 @@ from groksweep.analysis.report.figures.canvas import (
     picture,
     shortened,
 )
-from groksweep.analysis.report.search_results import SearchResults
+from groksweep.cluster.storage.search_record import Candidate, Dimension, SearchRecord
 
 _MARKS: dict[str, dict[str, Any]] = {
     "complete": {"marker": "o", "color": "#0072B2", "markersize": 4},
@@ -32,10 +32,14 @@ _MARKS: dict[str, dict[str, Any]] = {
 _NO_RESULT = "A cross is a candidate without a result: pruned, crashed or not eligible."
 
 
-def progress_picture(search: SearchResults) -> Picture:
+def by_arm(search: SearchRecord) -> dict[str, list[Candidate]]:
+    return {arm: own for arm in search.spaces if (own := search.of(arm))}
+
+
+def progress_picture(search: SearchRecord, measure: str) -> Picture:
     figure, panels = _panels(search, sharey=True)
-    values = search.candidates["objective"].dropna()
-    low, high = (values.min(), values.max()) if len(values) else (1, 10)
+    values = [one.objective for one in search.candidates if one.objective is not None]
+    low, high = min(values, default=1), max(values, default=10)
     reach = max(high / low, 1.5) ** 0.12
     above = high * reach**2
     for plot, (_, own) in panels:
@@ -49,7 +53,7 @@ def progress_picture(search: SearchResults) -> Picture:
         # Beside a number, a cross would be read as having that value.
         plot.set_yticks([y for y in plot.get_yticks() if low / reach <= y <= high * reach])
         plot.set_yticks([], minor=True)
-    figure.supylabel(search.measure, fontsize="medium")
+    figure.supylabel(measure, fontsize="medium")
     return picture(
         figure,
         "search_progress",
@@ -58,7 +62,7 @@ def progress_picture(search: SearchResults) -> Picture:
     )
 
 
-def space_picture(search: SearchResults) -> Picture:
+def space_picture(search: SearchRecord) -> Picture:
     figure, panels = _panels(search)
     for plot, (arm, own) in panels:
         space = search.spaces[arm]
@@ -80,9 +84,12 @@ def space_picture(search: SearchResults) -> Picture:
 
 
 def _panels(
-    search: SearchResults, **sharing: Any
+    search: SearchRecord, **sharing: Any
 ) -> tuple[Figure, list[tuple[Axes, tuple[str, pd.DataFrame]]]]:
-    arms = list(search.by_arm().items())[:MAX_PANELS]
+    arms = []
+    for arm, own in list(by_arm(search).items())[:MAX_PANELS]:
+        rows = pd.DataFrame(own).astype({"objective": float})
+        arms.append((arm, rows.assign(is_winner=[one is search.winner(arm) for one in own])))
     figure, axes = grid(len(arms), columns=3, height=2.9 if len(arms) == 1 else 2.1, **sharing)
     for plot, (arm, _) in zip(axes, arms, strict=True):
         plot.set_title(shortened(arm))
@@ -103,31 +110,31 @@ def _draw(plot: Axes, own: pd.DataFrame, x: pd.Series, y: pd.Series) -> None:
         plot.plot(x[rows], y[rows], linestyle="none", **_MARKS[mark])
 
 
-def _positions(own: pd.DataFrame, name: str, dimension: Mapping[str, Any]) -> pd.Series:
+def _positions(own: pd.DataFrame, name: str, dimension: Dimension) -> pd.Series:
     """A starting point that the axis has no place for is left out."""
 
     def position(settings: Mapping[str, Any]) -> float:
-        value, choices = settings[name], dimension["choices"]
+        value, choices = settings[name], dimension.choices
         if choices:
             return choices.index(value) if value in choices else np.nan
-        return np.nan if value is None or (dimension["log"] and value <= 0) else float(value)
+        return np.nan if value is None or (dimension.log and value <= 0) else float(value)
 
-    return own["settings"].map(position)
+    return own["values"].map(position)
 
 
-def _label(plot: Axes, which: str, name: str | None, dimension: Mapping[str, Any] | None) -> None:
+def _label(plot: Axes, which: str, name: str | None, dimension: Dimension | None) -> None:
     axis = getattr(plot, f"{which}axis")
     axis.set_label_text(shortened(name or "candidate"))
     if dimension is None:
         axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    elif choices := dimension["choices"]:
+    elif choices := dimension.choices:
         every = max(1, len(choices) // 6)
         axis.set_ticks(range(len(choices))[::every], [shortened(str(c)) for c in choices[::every]])
         plot.set(**{f"{which}lim": (-0.5, len(choices) - 0.5)})
     else:
         drawn = (value for value in axis.get_data_interval() if np.isfinite(value))
-        low, *_, high = sorted([dimension["low"], dimension["high"], *drawn])
-        if dimension["log"]:
+        low, *_, high = sorted([dimension.low, dimension.high, *drawn])
+        if dimension.log:
             reach = max(high / low, 1.1) ** 0.06
             plot.set(**{f"{which}lim": (low / reach, high * reach)})
             log_scale(plot, which)
@@ -139,5 +146,5 @@ def _label(plot: Axes, which: str, name: str | None, dimension: Mapping[str, Any
             plot.set(**{f"{which}lim": (low - reach, high + reach)})
 
 
-def _omission(search: SearchResults) -> str:
+def _omission(search: SearchRecord) -> str:
     return omission(MAX_PANELS, len(search.spaces), "arms")

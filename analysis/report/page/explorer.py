@@ -1,17 +1,23 @@
 """What the page's script gets: every run's curves, and its row in the table."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from groksweep.analysis.report.blocks.document import plain
+from groksweep.analysis.report.blocks.document import Section
 from groksweep.analysis.report.figures.canvas import arm_colours
-from groksweep.analysis.report.figures.curves import LINEAR_UP_TO, to_the_end
-from groksweep.analysis.report.measures import in_words, shown_measures, twins
-from groksweep.analysis.report.results import StudyResults
+from groksweep.analysis.report.figures.curves import (
+    LINEAR_UP_TO,
+    in_words,
+    shown_measures,
+    to_the_end,
+    twins,
+)
+from groksweep.analysis.results import Results
+from groksweep.analysis.serializing import plain
 
 MOST_POINTS = 360_000
 """They take about 4 MB."""
@@ -22,11 +28,11 @@ Points = dict[str, pd.DataFrame]
 """By measure: `run_id`, `x` and `y`."""
 
 
-def explorer_data(results: StudyResults) -> dict[str, Any]:
+def explorer_data(results: Results, sections: Sequence[Section]) -> dict[str, Any]:
     runs = results.runs.reset_index(drop=True)
     drawn = runs.sort_values("seed", kind="stable").head(MOST_RUNS)
     places = pd.Series(drawn.index, drawn["run_id"])
-    views = [(unit, points) for unit, points in _views(results) if any(map(len, points.values()))]
+    views = [view for view in _views(results, sections) if any(map(len, view[1].values()))]
     share = MOST_POINTS // max(1, len(places) * sum(len(points) for _, points in views))
     colours = arm_colours(results)
     return {
@@ -42,23 +48,22 @@ def table_data(runs: pd.DataFrame) -> dict[str, Any]:
     return {"header": list(runs.columns), "rows": plain(cells.to_numpy().tolist())}
 
 
-def _run_columns(results: StudyResults) -> pd.DataFrame:
+def _run_columns(results: Results) -> pd.DataFrame:
     """The script names a run by the first two."""
-    unit = results.epoch_name
+    unit = results.unit
     titles = {"arm": "arm", "seed": "seed", "outcome": "outcome", "grok_epoch": f"grok {unit}"}
     titles |= {f"{name}_time": f"time to {name}" for name in results.event_names[1:]}
     titles["memorized_epoch"] = f"memorized at {unit}"
-    if results.language is None:
-        titles["epochs_trained"] = f"{unit}s trained"
+    if unit == "epoch":
+        titles["epochs_trained"] = "epochs trained"
     titles |= {"steps_trained": "steps", "best_perplexity": "best perplexity"}
     titles |= {"final_perplexity": "final perplexity", "val_accuracy": "final validation accuracy"}
     titles |= {"kappa": "final κ", "run_id": "folder"}
-    runs = results.runs.drop(columns=["epochs_trained"] * results.is_loop)
-    columns = runs.reindex(columns=list(titles)).dropna(axis=1, how="all")
+    columns = results.runs.reindex(columns=list(titles)).dropna(axis=1, how="all")
     return columns.rename(columns=titles)
 
 
-def _views(results: StudyResults) -> Iterator[tuple[str, Points]]:
+def _views(results: Results, sections: Sequence[Section]) -> Iterator[tuple[str, Points]]:
     """The unit of x, and the measures that share a pair of axes."""
 
     def points(rows: pd.DataFrame, x: str, y: str) -> pd.DataFrame:
@@ -66,18 +71,18 @@ def _views(results: StudyResults) -> Iterator[tuple[str, Points]]:
         return found[np.isfinite(found["y"].astype(float))]
 
     shown = []
-    if results.language is not None:
-        for name in ("val_perplexity", "train_loss", "kappa"):
-            yield "step", {name: points(results.language.curves, "step", name)}
-    else:
-        for measure in (*shown_measures(results), *["kappa"] * results.has_kappa):
+    if results.record.kind.can_grok:
+        measures = shown_measures(results)
+        for measure in [*measures, "kappa"] if results.has_kappa else measures:
             shown += (names := twins(results, measure))
             pair = {name: points(to_the_end(results, name), "epoch", name) for name in names}
-            yield results.epoch_name, pair
-    if results.own_points is not None:
-        own = results.own_points[~results.own_points["name"].isin(shown)]
-        for name, rows in list(own.groupby("name", sort=False))[:_MOST_OWN_MEASURES]:
-            yield "step", {str(name): points(rows, "step", "value")}
+            yield results.unit, pair
+    for section in sections:
+        for name, rows in section.views.items():
+            yield "step", {name: points(rows, "step", name)}
+    own = results.own_points[~results.own_points["name"].isin(shown)]
+    for name, rows in list(own.groupby("name", sort=False))[:_MOST_OWN_MEASURES]:
+        yield "step", {str(name): points(rows, "step", "value")}
 
 
 def _view(unit: str, points: Points, places: pd.Series, share: int) -> dict[str, Any]:

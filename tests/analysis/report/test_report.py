@@ -1,6 +1,5 @@
 import json
 import math
-from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -9,18 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groksweep.analysis.inference.estimate import Estimate
-from groksweep.analysis.report import build
 from groksweep.analysis.report.blocks.wording import cell, number, p_value, percent
 from groksweep.analysis.report.figures import canvas
 from groksweep.analysis.report.figures import mediation as mediation_figures
-from groksweep.analysis.report.results import (
-    StudyResults,
-    Threshold,
-    Watched,
-    history_frame,
-    runs_frame,
-)
-from groksweep.sweeps.design.analyses import built_in
+from tests.made_up import MadeUp, arm_with, report_of, results_of
 
 EVERY_ANALYSIS = [
     "mediation",
@@ -31,9 +22,6 @@ EVERY_ANALYSIS = [
 ]
 HORIZON = 120
 KAPPAS = ["kappa", *(f"kappa_{name}" for name in ("arithmetic", "embed", "attn", "mlp", "unembed"))]
-
-
-GROKKING = Watched([Threshold("val_accuracy", True, 0.99)], Threshold("train_accuracy", True, 0.99))
 
 
 def study(times, analyses=(), kappa=None, steps=None):
@@ -84,34 +72,23 @@ def study(times, analyses=(), kappa=None, steps=None):
                 for e in range(0, trained + 1, 5)
             ]
             histories += [(row["run_id"], history)] if trained else []
-    return StudyResults(
-        name="<b>name</b>",
-        description="",
-        control="baseline",
-        analyses=list(map(built_in, analyses)),
-        design={"quick": True, "arms": len(times), "seeds": 20, "horizon": HORIZON, "changes": {}},
-        versions={"groksweep": "0"},
-        settings={
-            arm: {
-                "method": arm.split("_")[0],
-                "strength": 0.1**place,
-                "layers": ["mlp"],
-                "grok_accuracy": 0.99,
-            }
-            for place, arm in enumerate(times)
-        },
-        steps_per_epoch=steps or dict.fromkeys(times, 10),
-        runs=runs_frame(rows),
-        histories=history_frame(histories),
-        events=dict.fromkeys(times, GROKKING),
-    )
+    arms = {
+        arm: arm_with(
+            {"method": arm.split("_")[0], "strength": 0.1**place}
+            | {"layers": ["mlp"], "grok_accuracy": 0.99},
+            steps[arm] if steps else 10,
+        )
+        for place, arm in enumerate(times)
+    }
+    source = MadeUp(dict(histories))
+    return results_of(arms, rows, source, seeds=20, analyses=analyses, design={"quick": True})
 
 
 @pytest.fixture
 def report(monkeypatch):
     """The report's JSON. Its figures are built but not rendered, which would take seconds."""
     monkeypatch.setattr(canvas.Figure, "savefig", lambda *arguments, **options: None)
-    return lambda results: json.loads(build.report_of(results).files("digest")["report.json"])
+    return lambda results: json.loads(report_of(results).files("digest")["report.json"])
 
 
 def table(document, title):
@@ -225,8 +202,8 @@ def test_a_crashed_run_is_named_and_never_counted_as_censored(report):
 
 
 def test_where_epochs_differ_in_length_times_are_in_steps(report):
-    results = study({"baseline": [20, 30], "svb": [10, 15]}, steps={"baseline": 10, "svb": 20})
-    numbers = report(replace(results, analyses=[built_in("mediation")]))["numbers"]
+    times, steps = {"baseline": [20, 30], "svb": [10, 15]}, {"baseline": 10, "svb": 20}
+    numbers = report(study(times, ["mediation"], steps=steps))["numbers"]
     assert "cox" not in numbers
     arms = numbers["survival"]["arms"]
     assert arms["baseline"]["rmst"]["value"] == arms["svb"]["rmst"]["value"] == 250
@@ -293,7 +270,7 @@ def test_hard_data_gives_sentences_and_no_claim(report, times, kappa):
 
 def test_the_page_is_self_contained_and_names_stay_text():
     names = ["baseline", "<script>alert(1)</script>", r"_$\frac$ %'", "=1+1 数"]
-    files = build.report_of(study({name: [20, 35, None] for name in names})).files("digest")
+    files = report_of(study({name: [20, 35, None] for name in names})).files("digest")
 
     class Page(HTMLParser):
         tags, links, text = set(), [], ""

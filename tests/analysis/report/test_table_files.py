@@ -16,17 +16,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groksweep.analysis.inference.estimate import Estimate
-from groksweep.analysis.report import build
 from groksweep.analysis.report.blocks.cells import Count, Number, P, Percent, Reference, Worded
 from groksweep.analysis.report.blocks.document import Table
-from groksweep.analysis.report.blocks.latex import latex
-from groksweep.analysis.report.blocks.table_files import table_files
+from groksweep.analysis.report.blocks.table_files import latex, table_files
 from groksweep.analysis.report.figures import canvas
-from groksweep.analysis.report.search_results import SearchResults, candidates_frame
-from tests.analysis.report import test_coherence_report as coherence
-from tests.analysis.report import test_intervention_report as intervention
-from tests.analysis.report import test_language_report as language
+from groksweep.cluster.storage.search_record import Candidate, Dimension, SearchRecord
 from tests.analysis.report.test_report import EVERY_ANALYSIS, study
+from tests.made_up import report_of
+from tests.sweeps.papers import test_coherence_report as coherence
+from tests.sweeps.papers import test_intervention_report as intervention
+from tests.sweeps.papers import test_language_report as language
 
 AWKWARD = "[√é\\input{中}%$\n\n🙂"
 needs_pdflatex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
@@ -97,22 +96,21 @@ def test_rows_may_be_a_generator_but_not_ragged():
 
 def searched(results):
     candidates = [
-        {"arm": "baseline", "number": n, "name": name, "values": {"lr": 0.1**n}, "pause": None}
-        | {"state": "complete", "objective": 50 - n, "grokked": 3, "epochs": 1500}
-        | {"spared_epochs": 0, "is_winner": n == 1}
-        for n, name in enumerate(["baseline", AWKWARD])
+        Candidate(AWKWARD, n, {"lr": 0.1**n}, "complete", objective=50 - n, grokked=3, epochs=1500)
+        for n in range(2)
     ]
-    space = {"baseline": {"lr": {"choices": None, "low": 0.01, "high": 1, "log": True}}}
-    search = SearchResults(True, "time", 2, 2, 3, 120, 100, space, candidates_frame(candidates))
-    return replace(results, search=search)
+    spaces = {AWKWARD: {"lr": Dimension(low=0.01, high=1, log=True)}}
+    search = SearchRecord(spaces, "time", [7, 8, 9], 120, 0, [], 2, 1, candidates)
+    return replace(results, record=replace(results.record, tuned_by=search))
 
 
 def every_kind():
     base = list(range(30, 70, 5))
     times = {"baseline": base, "srip": [t - 9 + t % 4 for t in base], AWKWARD: [*base[1:], None]}
     few = study({"baseline": base[:3], AWKWARD: base[3:6]})
-    factors = {arm: {"λ": arm, "lr": "1e-3"} for arm in few.arms}
-    points = few.runs[["run_id", "arm"]].assign(name="‖w‖₂", step=1, value=1.5)
+    for name, arm in few.record.arms.items():
+        arm.factors.update({"λ": name, "lr": "1e-3"})
+    few.source.points = [(run.run_id, run.arm, 1, "‖w‖₂", 1.5) for run in few.record.runs]
     run = coherence.run
     scored = {
         AWKWARD: [run(seed=seed, variants={(200, 15, 4): {}}, every=1000) for seed in (0, 1)],
@@ -121,7 +119,7 @@ def every_kind():
     beside = [f"paper_{name}" for name in ("coherence", "activations", "operations", "depth")]
     return {
         "papers": study(times, EVERY_ANALYSIS),
-        "grid, search, own": searched(replace(few, factors=factors, own_points=points)),
+        "grid, search, own": searched(few),
         "one seed": study({"baseline": [20], AWKWARD: [None]}),
         "provisional": study({"baseline": [20, ("pending", 60)], AWKWARD: [30, 40]}),
         "intervention": intervention.intervention(intervention.TIMES),
@@ -135,7 +133,7 @@ def reports():
     """The files of each kind of report. Figures are not rendered, which would take a minute."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(canvas.Figure, "savefig", lambda *arguments, **options: None)
-        return {kind: build.report_of(results).files("") for kind, results in every_kind().items()}
+        return {kind: report_of(results).files("") for kind, results in every_kind().items()}
 
 
 def test_every_report_has_its_numbers_as_numbers_under_telling_names(reports):

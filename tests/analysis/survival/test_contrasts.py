@@ -4,8 +4,7 @@ import pytest
 from lifelines.statistics import multivariate_logrank_test
 from scipy import stats
 
-from groksweep.analysis.caveats import Assumed
-from groksweep.analysis.errors import DataError
+from groksweep.analysis.errors import Assumed, DataError
 from groksweep.analysis.survival.contrasts import compare_column, compare_times
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 from lifelines import CoxPHFitter
 
-from groksweep.analysis.caveats import Doubtful, NotGiven
-from groksweep.analysis.errors import DataError
+from groksweep.analysis.errors import DataError, Doubtful, NotGiven
 from groksweep.analysis.survival.cox import cox
 
 pytestmark = pytest.mark.filterwarnings("error")

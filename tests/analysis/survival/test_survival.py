@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from groksweep.analysis.caveats import NotGiven
-from groksweep.analysis.errors import DataError
+from groksweep.analysis.errors import DataError, NotGiven
 from groksweep.analysis.survival.kaplan_meier import (
     restricted_times,
     rmst_variance,

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pytest
 
-from groksweep.cluster.follow_ups.gcs import GCS
 from groksweep.cluster.follow_ups.snapshots import snapshot_maker
 from groksweep.cluster.follow_ups.stored import record_of, standing_follow_ups, stored_snapshot
 from groksweep.cluster.follow_ups.tasks import Subject, build_reference, measure_snapshots
@@ -16,6 +15,7 @@ from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.tracker import open_mirror
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.study import Arm
+from groksweep.sweeps.papers.coherence.gcs.follow_up import GCS
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.snapshots import DamagedSnapshotError, weights_sha256
 from tests.tiny import TINY, contents, mlflow_contents, open_store, tiny_study, train, work

@@ -15,7 +15,7 @@ from groksweep.cluster.storage.record import FORMAT_VERSION, FollowUpRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.study import Arm
-from groksweep.sweeps.report.writing import report_on
+from groksweep.sweeps.results.writing import report_on
 from groksweep.trainables.errors import InputError
 from tests.fixtures import format_2, format_4
 from tests.searches import search

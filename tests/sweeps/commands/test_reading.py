@@ -15,7 +15,7 @@ from groksweep.cluster.execution.claim import claimed, reserved
 from groksweep.cluster.storage.follow_up_tables import write_tables
 from groksweep.cluster.storage.lock import holder
 from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
-from groksweep.sweeps.report import writing
+from groksweep.sweeps.results import writing
 from tests.processes import run
 from tests.reads import counted_reads
 from tests.searches import search
@@ -138,10 +138,10 @@ def test_a_reading_gives_what_the_disk_would(tmp_path):
 
 
 def test_a_report_leaves_the_newer_table_of_a_driver(cli, folder, without_figures, monkeypatch):
-    def slowly_built(*arguments, build=writing.study_report):
+    def slowly_built(*arguments, build=writing._report):
         write_tables(train(folder.results, STUDY, seeds=3), folder.read())
         return build(*arguments)
 
-    monkeypatch.setattr(writing, "study_report", slowly_built)
+    monkeypatch.setattr(writing, "_report", slowly_built)
     cli("report", "tiny")
     assert (folder.path / "runs.csv").read_text().count("censored") == 3

@@ -16,7 +16,7 @@ from groksweep.analysis.report.figures import canvas
 from groksweep.cluster.follow_ups.definition import reference_of, rows_of
 from groksweep.cluster.storage.arm_code import arm_record
 from groksweep.sweeps.design.catalog import find_study
-from groksweep.sweeps.report.writing import current_report
+from groksweep.sweeps.results.writing import current_report
 from groksweep.trainables.loop.dry_run import rehearse
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.progress import Stop

@@ -1,0 +1,345 @@
+"""A study's results, as a notebook, a user's section and every section of ours get them."""
+
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from groksweep.analysis.survival.until_decided import Standing
+from groksweep.analysis.words import count
+from groksweep.cluster.storage.record import StudyRecord
+from groksweep.cluster.storage.search_record import SearchRecord
+from groksweep.trainables.checkpoint import Summary
+from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.events import Event, parsed
+from groksweep.trainables.progress import SAME_AGE_EPOCH, Row
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from groksweep.analysis.report.assembly import Report
+    from groksweep.cluster.follow_ups.snapshots import Snapshot
+
+KAPPAS = ("kappa", "kappa_arithmetic", "kappa_embed", "kappa_attn", "kappa_mlp", "kappa_unembed")
+USUAL_MEASURES = (
+    "train_loss",
+    "train_accuracy",
+    "val_accuracy",
+    "val_loss",
+    "weight_norm",
+    *KAPPAS,
+)
+LOG_KAPPA = "log₁₀ κ"
+"""A column whose name appears in the estimators' sentences."""
+
+
+class Source(Protocol):
+    """What is too large to hold, and is read when asked for. `FolderSource` reads a folder."""
+
+    def history(self, run_id: str) -> Iterable[Row]: ...
+    def thinned(
+        self, run_ids: Collection[str], is_wanted: Callable[[str], bool]
+    ) -> Iterator[tuple[str, list[Row]]]: ...
+    def times(self, event: Event) -> Sequence[tuple[int | None, int | None]]: ...
+    def follow_up(self, name: str) -> pd.DataFrame: ...
+    def references(self, name: str) -> pd.DataFrame: ...
+    def problems(self, names: Collection[str] | None = None) -> list[str]: ...
+    def own_points(self) -> Iterable[tuple[str, str, float, str, float]]: ...
+    def snapshot(self, arm: str, seed: int, step: int | None) -> "Snapshot": ...
+    def report(self) -> "Report": ...
+
+
+@dataclass(kw_only=True, eq=False)
+class Results:
+    """What the folder held when this was made. `load` and `run` return one.
+
+    Attributes:
+        path: the study's folder, which holds `report.html`.
+        runs: one row per run, with the columns of `runs.csv`.
+    """
+
+    name: str
+    path: Path
+    runs: pd.DataFrame
+    record: StudyRecord
+    source: Source
+    summaries: Mapping[str, Summary]  # by run id, of each run's latest checkpoint
+    has_kappa: bool
+    event_names: Sequence[str] = ()  # if the study names its events, which all arms then share
+    standing: Standing | None = None  # if seeds are added until each arm is decided
+    corrections: Sequence[str] = ()  # sentences on removed arms, and on code that has changed
+    never_logged: Sequence[str] = ()  # sentences on the runs that lack an event's measure
+    cut_short: int = 0  # how many runs stopped at another event, before this one could be seen
+
+    def __repr__(self) -> str:
+        outcomes = self.runs["outcome"].value_counts().items()
+        return f"<Results in {self.path}: {', '.join(f'{n} {name}' for name, n in outcomes)}>"
+
+    def _repr_html_(self) -> str:
+        return self._glance
+
+    @cached_property
+    def _glance(self) -> str:
+        return self.source.report().glance()
+
+    def figures(self) -> dict[str, "Figure"]:
+        """The report's figures by the names of their files, drawn anew for you to restyle."""
+        figures = {one.name: one.figure for one in self.source.report().pictures if one.figure}
+        for figure in figures.values():
+            figure.set_layout_engine("constrained")
+        return figures
+
+    def histories(self) -> pd.DataFrame:
+        """One row per run and evaluation, with `run_id`, `arm`, `seed` and every measure."""
+        frames = [
+            pd.DataFrame(self.source.history(run_id)).assign(run_id=run_id)
+            for run_id in self.summaries
+        ]
+        rows = pd.concat(frames) if frames else pd.DataFrame(columns=["run_id", "epoch", "step"])
+        return self.runs[["run_id", "arm", "seed"]].merge(rows, on="run_id")
+
+    def times(self, event: Event | str) -> pd.DataFrame:
+        """`arm`, `seed`, `time` and `event` of each run, for any event on what was logged.
+
+        The last two are NaN for a run that has stopped short of both the event and the horizon.
+        """
+        event = event if isinstance(event, Event) else parsed(str(event))
+        found = self.source.times(event)
+        times = pd.DataFrame(found, columns=["time", "event"]).apply(pd.to_numeric)
+        if unknowns := int(times["time"].isna().sum()):
+            warnings.warn(
+                f"{count(unknowns, 'run')} stopped before {event} could be seen. Leaving them out "
+                "would flatter their arms: add the event to the study's, and run it again.",
+                stacklevel=2,
+            )
+        return self.runs[["arm", "seed"]].join(times)
+
+    def follow_up(self, name: str) -> pd.DataFrame:
+        """The table of a follow-up, such as "gcs", for the runs of which it is complete."""
+        if not self.record.follow_ups:
+            raise InputError(f"{self.name!r} has no follow-ups. Add some to its study.")
+        if name not in self.record.follow_ups:
+            raise unknown("follow-up", name, self.record.follow_ups)
+        return self.source.follow_up(name)
+
+    def snapshot(self, arm: str, seed: int, step: int | None = None) -> "Snapshot":
+        """A run's `model` with its `train` and `val` examples: at `step`, or else the latest."""
+        return self.source.snapshot(arm, seed, step)
+
+    # The rest is for our own sections, and is not in the manual. First, the study's design.
+
+    @property
+    def arms(self) -> list[str]:
+        return list(self.record.arms)
+
+    @property
+    def control(self) -> str:
+        return self.record.control
+
+    @cached_property
+    def settings(self) -> dict[str, dict[str, Any]]:
+        """Each arm's settings, by its name."""
+        return {name: arm.settings for name, arm in self.record.arms.items()}
+
+    def method_of(self, arm: str) -> str:
+        return self.record.arms[arm].method
+
+    @property
+    def awaited(self) -> list[Event]:
+        """The events that any arm waits for."""
+        return [event for arm in self.record.arms.values() for event in arm.events.awaited]
+
+    @property
+    def search(self) -> SearchRecord | None:
+        """The search whose candidates, or whose winners, the arms are."""
+        return self.record.search or self.record.tuned_by
+
+    @property
+    def is_search(self) -> bool:
+        """If so, pruning has chosen which runs have a time, and no estimate may be made of them."""
+        return self.record.search is not None
+
+    @property
+    def most_seeds(self) -> int:
+        return self.standing.looks[-1] if self.standing else int(self.runs["seed"].nunique())
+
+    @property
+    def provisional(self) -> bool:
+        return bool((self.runs["outcome"] == "pending").any())
+
+    @property
+    def is_a_first_look(self) -> bool:
+        """With two seeds, intervals span orders of magnitude, and no verdict is possible."""
+        return bool(self.runs["seed"].nunique() == 2 and len(self.arms) > 1)
+
+    @property
+    def one_seed(self) -> bool:
+        """Then there are no medians and no intervals, only each arm's run."""
+        return bool(self.runs["seed"].nunique() == 1)
+
+    # Units. The columns that are named after epochs count steps in a user's own loop.
+
+    @property
+    def unit(self) -> str:
+        """What a run's age is counted in."""
+        return self.record.unit
+
+    @cached_property
+    def has_equal_epochs(self) -> bool:
+        return len({arm.steps_per_unit for arm in self.record.arms.values()}) == 1
+
+    @property
+    def time_unit(self) -> str:
+        """Times are compared in steps where epochs differ in length."""
+        return self.unit if self.has_equal_epochs else "step"
+
+    @cached_property
+    def _scales(self) -> dict[str, int]:
+        """By arm, the factor from `unit` to `time_unit`."""
+        arms = self.record.arms.items()
+        return {name: 1 if self.has_equal_epochs else arm.steps_per_unit for name, arm in arms}
+
+    def in_time_unit(self, runs: pd.DataFrame) -> pd.DataFrame:
+        scale = runs["arm"].map(self._scales)
+        return runs.assign(time=runs["time"] * scale, horizon=runs["horizon"] * scale)
+
+    @property
+    def horizons(self) -> "pd.Series[int]":
+        """Each run's horizon, in `time_unit`."""
+        return self.runs["horizon"] * self.runs["arm"].map(self._scales)
+
+    @property
+    def fork_times(self) -> dict[str, tuple[str, int]]:
+        """Each fork's parent, and its age at the fork in `time_unit`."""
+        forks = self.record.forks.items()
+        return {arm: (parent, age * self._scales[arm]) for arm, (parent, age) in forks}
+
+    # Times to the study's event.
+
+    @cached_property
+    def observed(self) -> pd.DataFrame:
+        """The runs that say something about time to grok, with `time` in epochs.
+
+        Runs that grok finish first, so leaving out the unfinished would flatter every arm: a
+        started run is censored at its last commit, unless it has grokked by then.
+        """
+        runs = self.runs.copy()
+        started = (runs["outcome"] == "pending") & (runs["epochs_trained"] > 0)
+        runs.loc[started, "time"] = runs["grok_epoch"].fillna(runs["epochs_trained"])[started]
+        runs.loc[started, "event"] = runs["grok_epoch"].notna().astype(float)[started]
+        has_target = runs["arm"].map(lambda arm: bool(self.record.arms[arm].events.awaited))
+        # Where they stopped says much about their times, so no estimate can take them as censored.
+        return runs[runs["time"].notna() & has_target & (not self.cut_short)]
+
+    @cached_property
+    def timed(self) -> pd.DataFrame:
+        """`observed`, with `time` and `horizon` in `time_unit`."""
+        return self.in_time_unit(self.observed)
+
+    @property
+    def has_times(self) -> bool:
+        """Whether some run has a time to grok, censored or not, and some run a κ if it is due."""
+        return not (self.observed.empty or (self.has_kappa and self.aged.empty))
+
+    @property
+    def has_events(self) -> bool:
+        return bool(self.observed["event"].any())
+
+    @property
+    def allows_mediation(self) -> bool:
+        """It needs finished runs, and an epoch that is the same age in all arms."""
+        return self.has_times and not self.provisional and self.has_equal_epochs
+
+    # Measures over time.
+
+    def curves_of(
+        self, measures: Iterable[str], run_ids: Collection[str] | None = None
+    ) -> pd.DataFrame:
+        """A row per run and age, thinned. A row with κ is whole; others may lack any measure."""
+        columns = list(dict.fromkeys(measures))
+        chosen = self.summaries.keys() if run_ids is None else run_ids
+        owners: list[str] = []
+        values = [np.empty((0, len(columns)))]
+        for run_id, rows in self.source.thinned(chosen, columns.__contains__):
+            owners += [run_id] * len(rows)
+            values.append(np.array([[row.get(c, np.nan) for c in columns] for row in rows]))
+        frame = pd.DataFrame(np.concatenate(values), columns=columns)
+        return frame.assign(run_id=pd.Series(owners, dtype=object))
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """`curves_of` the usual measures, the events' and the mediator, by `epoch`."""
+        timed = [event.measure for event in self.awaited]
+        twins = [name.replace("val_", "train_", 1) for name in timed]
+        mediator = filter(None, [self.record.mediator])
+        return self.curves_of(["epoch", *USUAL_MEASURES, *timed, *twins, *mediator])
+
+    def has_logged(self, measure: str) -> bool:
+        return measure in self.curves and bool(np.isfinite(self.curves[measure]).any())
+
+    @cached_property
+    def own_points(self) -> pd.DataFrame:
+        """What a user's own measures and follow-ups have logged, with a row for each value."""
+        columns = ["run_id", "arm", "step", "name", "value"]
+        frame = pd.DataFrame(self.source.own_points(), columns=columns)
+        return frame.astype({"step": float, "value": float})
+
+    @property
+    def _sound(self) -> pd.DataFrame:
+        return self.runs[(self.runs["outcome"] != "crashed") & self.runs["diverged_at"].isna()]
+
+    @cached_property
+    def age(self) -> int:
+        """The epoch at which κ is compared: 100, or the last that every sound run has reached."""
+        rows = self.curves.dropna(subset="kappa")
+        last = rows[rows["run_id"].isin(self._sound["run_id"])].groupby("run_id")["epoch"].max()
+        return int(min([SAME_AGE_EPOCH, *last]))
+
+    @cached_property
+    def aged(self) -> pd.DataFrame:
+        """The runs that have reached `age` and not crashed, with their measures at that epoch."""
+        runs = self.runs[self.runs["outcome"] != "crashed"]
+        return self.at_epoch(runs, self.age).dropna(subset="kappa")
+
+    @cached_property
+    def same_age(self) -> tuple[int, pd.DataFrame]:
+        """The age in `time_unit` at which κ is compared, and the runs with their κ at that age.
+
+        In steps, κ is interpolated between the two epochs at which it was measured.
+        """
+        if self.has_equal_epochs:
+            return self.age, self.aged
+        runs = self._sound
+        rows = self.curves.dropna(subset="kappa").merge(runs[["run_id", "arm"]])
+        rows["step"] = rows["epoch"] * rows["arm"].map(self._scales)
+        by_run = rows.groupby("run_id")
+        step = int(min([SAME_AGE_EPOCH * max(self._scales.values()), *by_run["step"].max()]))
+        kappas = {
+            run_id: [10 ** np.interp(step, own["step"], np.log10(own[name])) for name in KAPPAS]
+            for run_id, own in by_run
+        }
+        at_step = pd.DataFrame.from_dict(kappas, "index", dtype=float, columns=KAPPAS)
+        kept = runs.drop(columns=list(KAPPAS), errors="ignore")
+        return step, with_log_kappa(kept.merge(at_step, left_on="run_id", right_index=True))
+
+    def at_epoch(self, runs: pd.DataFrame, epoch: int) -> pd.DataFrame:
+        """Replace the measures in `runs` by those at `epoch`, and add `LOG_KAPPA`."""
+        rows = self.curves[self.curves["epoch"] == epoch].drop(columns="epoch")
+        kept = runs.drop(columns=rows.columns.drop("run_id"), errors="ignore")
+        return with_log_kappa(kept.merge(rows, on="run_id", how="left"))
+
+
+def runs_frame(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """Take the rows of `runs.csv`. A column stays numeric even if all its cells are empty."""
+    frame = pd.DataFrame(rows)
+    empty = frame.columns[frame.isna().all()].drop("weights_sha256", errors="ignore")
+    return frame.astype(dict.fromkeys(empty, float))
+
+
+def with_log_kappa(runs: pd.DataFrame) -> pd.DataFrame:
+    return runs.assign(**{LOG_KAPPA: np.log10(runs["kappa"])})

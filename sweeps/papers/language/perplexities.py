@@ -1,0 +1,91 @@
+"""A language-model study's perplexities and κ, by run, with a paper's values if it has any."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from groksweep.analysis.inference.estimate import Sample
+from groksweep.analysis.results import Results
+from groksweep.trainables.progress import Outcome
+
+KAPPAS = (
+    "kappa",
+    "kappa_attn",
+    "kappa_mlp",
+    "kappa_arithmetic",
+    "kappa_arithmetic_attn",
+    "kappa_arithmetic_mlp",
+    "kappa_fused_qkv",
+)
+_CURVES = ("step", "train_loss", "val_perplexity", "kappa", "kappa_arithmetic")
+BY_SEED = ("best_perplexity", "final_perplexity", "kappa_arithmetic", "degradation")
+
+
+@dataclass(frozen=True)
+class PaperArm:
+    means: Mapping[str, Sample]
+    """By our column."""
+    table: int | None = None
+    seeds: dict[int, tuple[float, float, float, float]] = field(default_factory=dict)
+    """The rows of that table, in the order of `BY_SEED`."""
+
+    def sample(self, column: str) -> Sample:
+        return self.means.get(column, Sample(0, math.nan, math.nan))
+
+
+@dataclass(frozen=True)
+class Paper:
+    """Published values, to be shown beside ours."""
+
+    arms: Mapping[str, PaperArm]
+    """By our arm."""
+    places: Mapping[str, str]
+    """By topic: which of its tables or figures ours repeats."""
+    remarks: Mapping[str, str]
+    """By topic."""
+
+
+class Perplexities:
+    def __init__(self, results: Results, paper: Paper | None = None) -> None:
+        self.paper = paper
+        latest = pd.DataFrame.from_dict({k: s.kappa for k, s in results.summaries.items()}, "index")
+        kappas = latest.reindex(columns=list(dict.fromkeys([*KAPPAS, *latest]))).astype(float)
+        self.runs = results.runs.drop(columns=kappas.columns, errors="ignore").join(
+            kappas, "run_id"
+        )
+        """A row per run, with every κ of its latest weights."""
+        self.completed = self.runs[self.runs["outcome"] == "completed"]
+        """Only these are averaged: perplexity and κ depend on the place in the schedule."""
+        self.curves = _to_the_end(results).merge(self.runs[["run_id", "arm", "outcome"]])
+        """A row per run and validation, thinned."""
+
+    def sample(self, arm: str, column: str) -> Sample:
+        own = self.completed[self.completed["arm"] == arm]
+        return Sample.of(own.get(column, []))
+
+    def paper_arm(self, arm: str) -> PaperArm:
+        """It is empty if there is none to show."""
+        return self.paper.arms.get(arm, PaperArm({})) if self.paper else PaperArm({})
+
+    def titled(self, topic: str, subject: str) -> str:
+        if self.paper:
+            return f"The paper's {self.paper.places[topic]}: {subject}"
+        return subject[0].upper() + subject[1:]
+
+    def remarks(self, topic: str) -> list[str]:
+        return [self.paper.remarks[topic]] if self.paper else []
+
+
+def _to_the_end(results: Results) -> pd.DataFrame:
+    """The thinned curves, with the final measures of a run that stopped between two rows."""
+    frames, outcomes = [], results.runs.set_index("run_id")["outcome"]
+    curves = results.curves_of(_CURVES)
+    for run_id, rows in curves.groupby("run_id", sort=False):
+        frames.append(rows)
+        end, kappa = results.summaries[run_id].progress, results.summaries[run_id].kappa
+        if Outcome(outcomes[run_id]).finished and end.step > rows["step"].max():
+            row = {"run_id": run_id, "step": end.step, "val_perplexity": end.perplexity, **kappa}
+            frames.append(pd.DataFrame([row], columns=rows.columns).astype(rows.dtypes))
+    return pd.concat(frames or [curves])

@@ -1,1 +1,0 @@
-"""From a results folder to its report."""

@@ -1,0 +1,208 @@
+"""Read a study's folder as `Results`."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from groksweep.analysis.results import Results, runs_frame
+from groksweep.analysis.words import count
+from groksweep.cluster.storage.deciding import CountedRecord, counted
+from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
+from groksweep.cluster.storage.follow_up_tables import (
+    due_follow_ups,
+    identity,
+    measured_rows,
+    problems,
+)
+from groksweep.cluster.storage.record import ArmRecord, StudyRecord
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
+from groksweep.cluster.storage.tables import history_of, never_logged, runs_table, with_the_end
+from groksweep.cluster.storage.trash import dropped
+from groksweep.sweeps.design.analyses import BUILT_IN, built_in, plug_ins
+from groksweep.sweeps.results.histories import thinned_histories, times_of
+from groksweep.sweeps.results.own_sections import identity_of, stored_sections
+from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.events import Event
+from groksweep.trainables.own_loop.logged_names import is_logged
+from groksweep.trainables.progress import Row
+
+if TYPE_CHECKING:
+    from groksweep.analysis.report.assembly import Report
+    from groksweep.analysis.report.build import Analysis
+    from groksweep.cluster.follow_ups.snapshots import Snapshot
+    from groksweep.trainables.config.run_settings import RunSettings
+
+
+def results_in(folder: StudyFolder, own: Mapping[str, "RunSettings"]) -> Results:
+    record = counted(folder)
+    return FolderSource(folder.live(), record, folder.states(record), own).results()
+
+
+@dataclass(frozen=True)
+class FolderSource:
+    """A study's folder, as far as the commits in `states` reach."""
+
+    folder: StudyFolder
+    record: StudyRecord
+    states: list[RunState]
+    own: Mapping[str, "RunSettings"] = field(default_factory=dict)
+    """By arm, the settings with the user's classes, which a folder does not hold."""
+
+    def results(self) -> Results:
+        folder, record, states = self.folder, self.record, self.states
+        summaries = {state.run.run_id: state.commit.summary for state in states if state.commit}
+        is_measured = not summaries or any(summary.kappa for summary in summaries.values())
+        return Results(
+            name=folder.name,
+            path=folder.path,
+            runs=runs_frame(runs_table(record, states)),
+            record=record,
+            source=self,
+            summaries=summaries,
+            has_kappa=record.any_arm.has_kappa and is_measured,
+            event_names=list(record.any_arm.named_events),
+            standing=record.standing if isinstance(record, CountedRecord) else None,
+            corrections=list(_corrections(folder, record)),
+            never_logged=never_logged(folder, states),
+        )
+
+    def report(self) -> "Report":
+        from groksweep.analysis.report.build import report_of
+
+        return report_of(
+            self.results(), list(map(self._analysis, self.record.analyses)), plug_ins()
+        )
+
+    def history(self, run_id: str) -> Iterable[Row]:
+        state = self._by_id[run_id]
+        return with_the_end(history_of(self.folder, state), state)
+
+    def thinned(
+        self, run_ids: Collection[str], is_wanted: Callable[[str], bool]
+    ) -> Iterator[tuple[str, list[Row]]]:
+        chosen = [state for state in self.states if state.run.run_id in run_ids]
+        return thinned_histories(self.folder, self.record, chosen, is_wanted)
+
+    def times(self, event: Event) -> list[tuple[int, int] | tuple[None, None]]:
+        return times_of(self.folder, self.states, event)
+
+    def follow_up(self, name: str) -> pd.DataFrame:
+        return pd.DataFrame([row for one in self._complete(name) for row in measured_rows(one)])
+
+    def references(self, name: str) -> pd.DataFrame:
+        """What the follow-up has noted about each run's reference."""
+        complete = self._complete(name)
+        return pd.DataFrame(
+            identity(one) | row for one in complete for row in one.description() or ()
+        )
+
+    def problems(self, names: Collection[str] | None = None) -> list[str]:
+        """Say why these follow-ups, or else the user's own, are not complete."""
+        chosen = self._own_follow_ups if names is None else names
+        return problems(one for one in self._due if one.name in chosen)
+
+    def own_points(self) -> Iterator[tuple[str, str, float, str, float]]:
+        """Yield the run's id, its arm, the step, the name and the value of what own code logged."""
+        for arm, states in by_arm(self.states).items():
+            if is_own := _own_measures(self.record.arms[arm]):
+                for run_id, rows in thinned_histories(self.folder, self.record, states, is_own):
+                    for row in rows:
+                        yield from ((run_id, arm, row["step"], n, row[n]) for n in row if is_own(n))
+        for follow_up in (one for one in self._due if one.name in self._own_follow_ups):
+            run = follow_up.state.run
+            for one in follow_up.measured():
+                yield from ((run.run_id, run.arm, one.step, *pair) for pair in one.metrics.items())
+
+    def snapshot(self, arm: str, seed: int, step: int | None) -> "Snapshot":
+        from groksweep.cluster.follow_ups.stored import (
+            stored_architecture,
+            stored_loop,
+            stored_snapshot,
+        )
+        from groksweep.trainables.loop.snapshots import DamagedSnapshotError
+
+        state = self._state(arm, seed)
+        last, schedule = state.progress.step, self.record.arms[arm].snapshots
+        if step is not None and step != last and not (0 <= step < last and step in schedule):
+            nearest = sorted(schedule.before(last), key=lambda kept: abs(kept - step))[:3]
+            others = ", ".join(f"{kept:,}" for kept in sorted(nearest))
+            others = f"{others} as its nearest, and " if others else "no snapshot_every, so only "
+            raise InputError(
+                f"{state.run.name} has no step {step}. It has {others}its last, {last:,}."
+            )
+        if state.commit and not state.commit.summary.weights_sha256:
+            raise InputError(f"{state.run.name} has no weights: it gave run.steps no model.")
+        stored, own = self.record.arms[arm], self.own.get(self._start_of(arm))
+        settings = stored_loop(stored, own) if stored.is_loop else stored_architecture(stored, own)
+        try:
+            return stored_snapshot(self.folder, settings, state, last if step is None else step)
+        except DamagedSnapshotError as error:
+            raise InputError(f"{error} An export holds no weights.") from None
+
+    def _start_of(self, arm: str) -> str:
+        """A search's candidate has the classes of the arm that it was drawn for."""
+        search = self.record.search or self.record.tuned_by
+        return search.by_name[arm].arm if search and arm in search.by_name else arm
+
+    def _state(self, arm: str, seed: int) -> RunState:
+        if arm not in self.record.arms:
+            raise unknown("arm", arm, self.record.arms)
+        by_seed = {state.run.seed: state for state in self.states if state.run.arm == arm}
+        if seed not in by_seed:
+            raise unknown("seed", seed, by_seed)
+        if by_seed[seed].commit is None:
+            raise InputError(
+                f"{by_seed[seed].run.name} has no checkpoint yet. Run the study first."
+            )
+        return by_seed[seed]
+
+    def _analysis(self, name: str) -> "Analysis":
+        if name in BUILT_IN:
+            return built_in(name)
+        of = identity_of(self.record, self.states, self._due)
+        return lambda _: stored_sections(self.folder, of, name)
+
+    @cached_property
+    def _by_id(self) -> dict[str, RunState]:
+        return {state.run.run_id: state for state in self.states}
+
+    @cached_property
+    def _due(self) -> list[FollowUpFolder]:
+        return due_follow_ups(self.folder, self.record, self.states)
+
+    @cached_property
+    def _own_follow_ups(self) -> list[str]:
+        return [name for name, one in self.record.follow_ups.items() if not one.is_gcs]
+
+    def _complete(self, name: str) -> list[FollowUpFolder]:
+        return [one for one in self._due if one.name == name and one.is_complete()]
+
+
+def _corrections(folder: StudyFolder, record: StudyRecord) -> Iterator[str]:
+    lost = dropped(folder, record)
+    for reason, opening in (("removed", "Removed"), ("replaced", "Replaced by a changed arm")):
+        if arms := [
+            f"{e.name} ({count(n, 'run')}, on {e.day})" for e, n in lost if e.reason == reason
+        ]:
+            yield (
+                f"{opening} after they had results: {', '.join(arms)}. Dropping runs can flatter "
+                "the others, and the correction for several tests does not count them."
+            )
+    if changed := [
+        f"{n} ({', '.join(a.accepted_on)})" for n, a in record.arms.items() if a.accepted_on
+    ]:
+        yield (
+            f"The code of {', '.join(changed)} was changed after runs had begun, and the change "
+            "was accepted. Their runs may mix both versions."
+        )
+
+
+def _own_measures(arm: ArmRecord) -> Callable[[str], bool] | None:
+    if arm.is_loop:
+        timed = {"train_accuracy", "val_accuracy", *(one.measure for one in arm.events.awaited)}
+        return lambda name: is_logged(name) and name not in timed
+    measures = arm.other_code and arm.settings.get("measures")
+    return (lambda name: name.partition("/")[0] in measures) if measures else None

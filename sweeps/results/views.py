@@ -1,0 +1,181 @@
+"""The same results seen another way: for another event, or together with other studies."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.report.blocks.document import Section, Table
+from groksweep.analysis.report.blocks.wording import event_in_words
+from groksweep.analysis.results import Results, runs_frame
+from groksweep.analysis.words import listing
+from groksweep.cluster.storage.deciding import counted
+from groksweep.cluster.storage.record import RunRecord
+from groksweep.cluster.storage.run_folder import RunFolder
+from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.cluster.storage.tables import results_table
+from groksweep.sweeps.results.histories import times_of
+from groksweep.sweeps.results.reading import FolderSource
+from groksweep.trainables.custom.redaction import fingerprint
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.events import Event
+
+
+def on_event(folder: StudyFolder, event: Event) -> Results:
+    """The results as they would stand if `event` were the study's own. Nothing is trained.
+
+    A run is then finished once it has had the event, or has come to the horizon.
+    """
+    stored = counted(folder)
+    if not stored.kind.can_grok or stored.search:
+        raise InputError(
+            f"The report of {folder.name!r} compares no times. In Python, ask "
+            "groksweep.load(name).times(event)."
+        )
+    before = folder.states(stored)
+    times = zip(before, times_of(folder, before, event), strict=True)
+    cut_short = sum(state.outcome.finished and time is None for state, (time, _) in times)
+    arms = {
+        name: replace(
+            arm, named_events={"asked": str(event)}, settings=arm.settings | {"grok_accuracy": None}
+        )
+        for name, arm in stored.arms.items()
+    }
+    runs = [
+        replace(run, stop=replace(run.stop, min_epochs=0, epochs_after_grok=0))
+        for run in stored.runs
+    ]
+    record = replace(stored, arms=arms, runs=runs, follow_ups={}, tuned_by=None)
+    results = FolderSource(folder, record, folder.states(record)).results()
+    if results.standing:  # its verdicts are on the study's own event
+        results.standing = replace(results.standing, against={}, decisions={}, next_look=None)
+    return replace(results, cut_short=cut_short)
+
+
+def merged(studies: Sequence[Results]) -> Results:
+    """Several studies as one, whose arms are compared with the first study's control."""
+    _check(studies)
+    first, names = studies[0], [study.name for study in studies]
+    arms, states, frames = {}, [], []
+    for study in studies:
+        source = study.source
+        assert isinstance(source, FolderSource)
+        for name, arm in study.record.arms.items():
+            fork = arm.fork and replace(arm.fork, arm=_of(study, arm.fork.arm))
+            arms[_of(study, name)] = replace(arm, fork=fork, factors={})
+        for state in source.states:
+            run = replace(
+                state.run, run_id=_of(study, state.run.run_id), arm=_of(study, state.run.arm)
+            )
+            states.append(replace(state, run=run))
+        rows = runs_frame(results_table(study.record, source.states))
+        frames.append(rows.assign(**{c: _of(study, "") + rows[c] for c in ("arm", "run_id")}))
+    record = replace(
+        first.record,
+        description=f"The arms of {listing(names)}, side by side.",
+        control=_of(first, first.control),
+        design={"quick": False, "arms": 0, "seeds": 0, "horizon": 0, "changes": {}},
+        arms=arms,
+        runs=[state.run for state in states],
+        invocations=[one for study in studies for one in study.record.invocations],
+        follow_ups={},
+        tuned_by=None,
+        mediator=None,
+        finished_with=[],
+    )
+    return Results(
+        name=" and ".join(names),
+        path=first.path,
+        runs=pd.concat(frames, ignore_index=True),
+        record=record,
+        source=FolderSource(_Neighbours(first.path.parent, first.name), record, states),
+        summaries={one.run.run_id: one.commit.summary for one in states if one.commit},
+        has_kappa=all(study.has_kappa for study in studies),
+        event_names=first.event_names[:1],
+        corrections=[f"In {study.name}: {text}" for study in studies for text in _cautions(study)],
+    )
+
+
+class _Neighbours(StudyFolder):
+    """Finds a run by the id "STUDY/ID", since two studies may hold a run of the same id."""
+
+    def run_folder(self, run: RunRecord) -> RunFolder:
+        name, _, run_id = run.run_id.partition("/")
+        return StudyFolder(self.results, name).run_folder(replace(run, run_id=run_id))
+
+
+def _check(studies: Sequence[Results]) -> None:
+    for study in studies:
+        if not study.record.kind.can_grok or study.is_search:
+            raise DataError(
+                f"{study.name!r} has no times to compare. groksweep.plot draws any studies."
+            )
+    events = {
+        s.name: {
+            event_in_words(e) for arm in s.record.arms.values() for e in arm.events.awaited[:1]
+        }
+        for s in studies
+    }
+    if len({frozenset(own) for own in events.values()}) > 1:
+        timed = "; ".join(
+            f"{name} times {listing(own) or 'nothing'}" for name, own in events.items()
+        )
+        raise DataError(f"The studies time different events: {timed}. Give them the same `events`.")
+    if len({study.record.kind for study in studies}) > 1:
+        raise DataError(
+            "A loop of your own counts steps, and the other study epochs. groksweep.plot draws "
+            'both, with x="step".'
+        )
+
+
+def _of(study: Results, name: str) -> str:
+    return f"{study.name}/{name}"
+
+
+def _cautions(study: Results) -> Iterator[str]:
+    yield from (*study.corrections, *study.never_logged)
+    if study.standing or study.record.finished_with:
+        yield "The number of seeds depended on earlier results. The tests here take it as fixed."
+
+
+def differences_section(studies: Sequence[Results]) -> Section:
+    """Compare the settings of the arms that all studies have, or else of all arms."""
+    common = [arm for arm in studies[0].arms if all(arm in study.arms for study in studies)]
+    values = [_values(study, common or study.arms) for study in studies]
+    rows = [
+        (key, *(own.get(key, "–") for own in values))
+        for key in dict.fromkeys(key for own in values for key in own)
+        if len({own.get(key) for own in values}) > 1
+    ]
+    section = Section("How the studies differ")
+    among = "The studies' arms of the same name" if common else "The studies"
+    clauses = (f"{key} ({' against '.join(own)})" for key, *own in rows)
+    section.findings.append(
+        f"{among} differ in {listing(clauses)}." if rows else f"{among} have the same settings."
+    )
+    if len(horizons := {int(study.horizons.min()) for study in studies}) > 1:
+        section.cautions.append(
+            f"The horizons differ, so all times are cut at the shortest, {min(horizons):,}. "
+            "That pulls the ratios toward 1."
+        )
+    if rows:
+        header = ("setting", *(study.name for study in studies))
+        section.blocks.append(Table("Settings that differ", header, rows))
+    return section
+
+
+def _values(study: Results, arms: Sequence[str]) -> Mapping[str, str]:
+    horizons = study.runs.groupby("arm")["horizon"].min()
+    own = []
+    for name in arms:
+        arm = study.record.arms[name]
+        code = arm.code + (arm.other_code or "")
+        digest = fingerprint(code)[:8] if code else None
+        own.append(arm.settings | {"horizon": horizons[name], "own code": digest})
+    found = {}
+    for key in dict.fromkeys(key for settings in own for key in settings):
+        texts = ["–" if one.get(key) is None else str(one[key]) for one in own]
+        if set(texts) != {"–"}:
+            found[key] = texts[0] if len(set(texts)) == 1 else " / ".join(texts)
+    return found

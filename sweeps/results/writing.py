@@ -1,0 +1,193 @@
+"""Write a study's report into its folder, and print it."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from groksweep.cluster.errors import cannot_write
+from groksweep.cluster.storage.atomic import write_if_changed
+from groksweep.cluster.storage.deciding import counted
+from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
+from groksweep.cluster.storage.follow_up_tables import due_follow_ups, problems, write_tables
+from groksweep.cluster.storage.record import StudyRecord
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.cluster.storage.tables import runs_table, write_table
+from groksweep.sweeps.design.analyses import BUILT_IN, Function, built_in
+from groksweep.sweeps.results.own_sections import (
+    failure_of,
+    identity_of,
+    made_by,
+    sections_file,
+    stored_bytes,
+)
+from groksweep.sweeps.terminal.report import print_report
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.events import Event
+
+if TYPE_CHECKING:
+    from groksweep.analysis.report.assembly import Report
+    from groksweep.trainables.config.run_settings import RunSettings
+
+
+def report_on(folder: StudyFolder, *, rebuild: bool, full: bool = False) -> None:
+    show = partial(print_report, path=None, full=full)
+    show(current_report(folder, rebuild=rebuild, if_unwritable=show)[0], path=folder.path)
+
+
+def report_on_event(folder: StudyFolder, event: Event, *, full: bool = False) -> None:
+    """It goes into a folder of its own, so that the study's report stays that of its events."""
+    from groksweep.analysis.report.build import report_of
+    from groksweep.sweeps.results.views import on_event
+
+    results = on_event(folder, event)
+    asked = [built_in("mediation")] if "mediation" in results.record.analyses else []
+    name = str(event).replace(">=", " above ").replace("<=", " below ")
+    path = folder.path / "events" / re.sub(r"[^\w.-]+", "_", name)
+    runs = runs_table(results.record, folder.states(results.record))
+    _publish(path, report_of(results, asked).files(), runs, full=full)
+
+
+def report_on_several(folders: Sequence[StudyFolder], *, full: bool) -> None:
+    """It goes into a folder inside the first study's."""
+    from groksweep.analysis.report.build import report_of
+    from groksweep.sweeps.results.reading import results_in
+    from groksweep.sweeps.results.views import differences_section, merged
+
+    if len({folder.name for folder in folders}) < len(folders):
+        raise InputError("A study is named twice. Name each once.")
+    studies = [results_in(folder, {}) for folder in folders]
+    results = merged(studies)
+    report = report_of(results, [lambda _: [differences_section(studies)]])
+    path = folders[0].path / "against" / "+".join(folder.name for folder in folders[1:])[:100]
+    rows = results.runs.astype(object).where(results.runs.notna(), None).to_dict("records")
+    _publish(path, report.files(), rows, full=full)
+
+
+def _publish(
+    path: Path, files: dict[str, bytes], runs: list[dict[str, Any]], *, full: bool
+) -> None:
+    document = json.loads(files["report.json"])
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        replace_files(path, files)
+        write_table(path / "runs.csv", runs)
+    except OSError as error:
+        print_report(document, None, full=full)
+        raise cannot_write(error) from None
+    print_report(document, path, full=full)
+
+
+def current_report(
+    folder: StudyFolder,
+    *,
+    rebuild: bool,
+    if_unwritable: Callable[[dict[str, Any]], object] = lambda document: None,
+) -> tuple[dict[str, Any], list[RunState]]:
+    """Without `rebuild`, a report that is current is only read."""
+    record = counted(folder)
+    states = folder.states(record)
+    due = due_follow_ups(folder, record, states)
+    digest, document = _digest(folder, record, states, due), stored_document(folder.path)
+    is_whole = all((folder.path / name).exists() for name in document.get("files", ()))
+    try:
+        if rebuild or document.get("digest") != digest or not is_whole:
+            # First, since a driver may write newer ones while the figures are drawn.
+            failure = _failure_to_write_tables(folder, record)
+            files = _report(folder, record, states).files(digest)
+            document = json.loads(files["report.json"])
+            if failure:
+                raise failure
+            replace_files(folder.path, files)
+    except OSError as error:
+        if document.get("digest") == digest:
+            if_unwritable(document)
+        raise cannot_write(error) from None
+    return document, states
+
+
+def _report(folder: StudyFolder, record: StudyRecord, states: list[RunState]) -> "Report":
+    from groksweep.sweeps.results.reading import FolderSource  # only now: it imports SciPy
+
+    return FolderSource(folder, record, states).report()
+
+
+def write_own_sections(
+    folder: StudyFolder, functions: Mapping[str, Function], settings: Mapping[str, "RunSettings"]
+) -> list[str]:
+    """Call the user's functions, store what they give, and return their mistakes.
+
+    They are called every time, so no edit of them, or of anything they use, goes unseen.
+    """
+    record = counted(folder)
+    own = [name for name in record.analyses if name not in BUILT_IN]
+    made = {}
+    for name in (name for name in own if name in functions):
+        from groksweep.sweeps.results.reading import results_in
+
+        made[name] = made_by(functions[name], results_in(folder, settings))
+    try:
+        if made:
+            states = folder.states(record)
+            of = identity_of(record, states, due_follow_ups(folder, record, states))
+            write_if_changed(sections_file(folder), json.dumps({"of": of, "made": made}).encode())
+        elif not own:
+            sections_file(folder).unlink(missing_ok=True)
+    except OSError as error:
+        raise cannot_write(error) from None
+    return [failure_of(name, one["error"]) for name, one in made.items() if "error" in one]
+
+
+def _failure_to_write_tables(folder: StudyFolder, record: StudyRecord) -> OSError | None:
+    try:
+        write_tables(folder, record)
+    except OSError as error:
+        return error
+    return None
+
+
+def _digest(
+    folder: StudyFolder, record: StudyRecord, states: list[RunState], due: list[FollowUpFolder]
+) -> str:
+    """Identify the results, and the code that reports on them."""
+    scored = [follow_up.is_complete() for follow_up in due]
+    digest = hashlib.sha256(repr((folder.name, record, states, scored, problems(due))).encode())
+    digest.update(stored_bytes(folder))
+    for package in ("analysis", "sweeps/papers", "sweeps/results"):
+        for source in sorted((Path(__file__).parents[2] / package).rglob("*.*")):
+            if source.suffix in (".py", ".html", ".css", ".js"):
+                digest.update(source.read_bytes())
+    return digest.hexdigest()
+
+
+def write_report(path: Path, files: dict[str, bytes]) -> None:
+    """Into a folder that is no study's, where the files of these names may be a user's own."""
+    ours = stored_document(path).get("files", ())
+    foreign = (name for name in files if name not in ours and (path / name).exists())
+    if name := next((name for name in foreign if name != "report.json" or not ours), None):
+        raise InputError(f"{path / name} exists, and is not from a report. Choose another folder.")
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        replace_files(path, files)
+    except OSError as error:
+        raise cannot_write(error) from None
+
+
+def replace_files(path: Path, files: dict[str, bytes]) -> None:
+    """Of the other figures and tables there, only those of the earlier report go."""
+    old_files = stored_document(path).get("files", ())
+    for file in (*path.glob("figures/*"), *path.glob("tables/*")):
+        if (name := f"{file.parent.name}/{file.name}") in old_files and name not in files:
+            file.unlink()
+    for name, content in files.items():
+        write_if_changed(path / name, content)
+
+
+def stored_document(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((path / "report.json").read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
