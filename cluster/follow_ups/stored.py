@@ -6,7 +6,6 @@ from typing import Any
 
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.dry_run import files_read_by
-from groksweep.cluster.follow_ups.gcs import GCS
 from groksweep.cluster.follow_ups.snapshots import Snapshot, snapshot_maker
 from groksweep.cluster.storage.arm_code import arm_record, details_of, fingerprint_of
 from groksweep.cluster.storage.differences import code_differences, comparable, detail_differences
@@ -37,7 +36,7 @@ def record_of(
 
 def standing_follow_ups(record: StudyRecord) -> dict[str, FollowUp]:
     return {
-        name: GCS(**one.settings)
+        name: _offered(one.kind)(**one.settings)
         for name, one in record.follow_ups.items()
         if one.is_gcs and one.is_standing
     }
@@ -99,10 +98,6 @@ def _offered(name: str) -> Any:
 def _is_as_stored(code: CodeText, arm: ArmRecord) -> bool:
     has_text = comparable(code.text) in comparable(arm.other_code or "")
     return has_text and not detail_differences(arm.details, details_of([code]))
-
-
-def most_pairs(record: StudyRecord) -> int:
-    return max(stored_architecture(arm).task.size for arm in record.arms.values())
 
 
 def stored_snapshot(

@@ -5,7 +5,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-_RUN_BY_WORKERS = ("trainables", "cluster", "analysis/coherence")
+_RUN_BY_WORKERS = ("trainables", "cluster", "sweeps/papers/coherence/gcs")
 
 
 def installed_version(library: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from groksweep.analysis.csv_text import csv_bytes
+from groksweep.analysis.serializing import csv_bytes
 from groksweep.analysis.words import count
 from groksweep.cluster.storage.atomic import write_if_changed
 from groksweep.cluster.storage.columns import RunFacts, columns_of

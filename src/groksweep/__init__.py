@@ -7,12 +7,12 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from groksweep.analysis.coherence.score import coherence_score as coherence_score
     from groksweep.analysis.report.own_section import Section as Section
+    from groksweep.analysis.results import Results as Results
     from groksweep.cluster.follow_ups.definition import FollowUp as FollowUp
-    from groksweep.cluster.follow_ups.gcs import GCS as GCS
     from groksweep.cluster.follow_ups.snapshots import Snapshot as Snapshot
     from groksweep.sweeps.api.functions import analyze as analyze
+    from groksweep.sweeps.api.functions import load as load
     from groksweep.sweeps.api.functions import prune as prune
     from groksweep.sweeps.api.functions import rm as rm
     from groksweep.sweeps.api.functions import run as run
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from groksweep.sweeps.design.study import Arm as Arm
     from groksweep.sweeps.design.study import Quick as Quick
     from groksweep.sweeps.design.study import Study as Study
-    from groksweep.sweeps.report.results import Results as Results
-    from groksweep.sweeps.report.results import load as load
+    from groksweep.sweeps.papers.coherence.gcs.follow_up import GCS as GCS
+    from groksweep.sweeps.papers.coherence.gcs.score import coherence_score as coherence_score
     from groksweep.trainables.config.settings import Settings as Settings
     from groksweep.trainables.errors import InputError as InputError
     from groksweep.trainables.events import Above as Above
@@ -68,17 +68,17 @@ if TYPE_CHECKING:
 _HOMES = {
     name: module
     for module, names in {
-        "analysis.coherence.score": "coherence_score",
+        "sweeps.papers.coherence.gcs.score": "coherence_score",
         "analysis.report.own_section": "Section",
         "cluster.follow_ups.definition": "FollowUp",
         "cluster.follow_ups.snapshots": "Snapshot",
         "trainables.own_loop.handle": "Run",
-        "cluster.follow_ups.gcs": "GCS",
+        "sweeps.papers.coherence.gcs.follow_up": "GCS",
         "sweeps.commands.cli": "main",
         "sweeps.design.grid": "grid",
         "sweeps.design.horizon": "Epochs Steps",
-        "sweeps.report.results": "Results load",
-        "sweeps.api.functions": "analyze prune rm run",
+        "analysis.results": "Results",
+        "sweeps.api.functions": "analyze load prune rm run",
         "sweeps.api.plotting": "plot",
         "sweeps.design.forks": "Fork",
         "sweeps.design.search": "Range Search",

@@ -1,4 +1,4 @@
-"""`run`, `rm`, `prune` and `analyze` as Python functions."""
+"""`run`, `rm`, `prune` and `analyze` as Python functions, and `load`."""
 
 import os
 from collections.abc import Sequence
@@ -9,16 +9,19 @@ from typing import Any
 import pandas as pd
 
 from groksweep.analysis.errors import DataError
+from groksweep.analysis.results import Results
 from groksweep.cluster.errors import SweepError
 from groksweep.cluster.storage.job_folder import lasting
+from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.commands import removing
 from groksweep.sweeps.commands.analyze import read_and_analyze
 from groksweep.sweeps.commands.run import reserved_sweep, run_sweep
 from groksweep.sweeps.commands.table_options import TableOptions
+from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.declared_options import as_names, called_as
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.study import Study
-from groksweep.sweeps.report.results import Results
+from groksweep.sweeps.results.reading import results_in
 from groksweep.trainables.errors import InputError
 
 
@@ -47,7 +50,25 @@ def run(call: _RunCall) -> Results:
                 f"Part of {sweep.folder.name!r} did not finish; the lines above say why. The same "
                 "call tries again, and groksweep.load opens what there is."
             )
-        return Results(sweep.folder, sweep.settings)
+        return results_in(sweep.folder, sweep.settings)
+
+
+def load(
+    study: Study | str | os.PathLike[str],
+    *,
+    dir: str | os.PathLike[str] = "results",
+    name: str | None = None,
+) -> Results:
+    """Open stored results, finished or not, by their name, their study or its file.
+
+    Results hold no code, so the models of a user's own `Model` or `Task` need the study.
+    """
+    if not isinstance(study, Study):
+        if not (study := os.fspath(study)).endswith(".py"):
+            return results_in(StudyFolder.existing(lasting(Path(dir)), name or study), {})
+        study = find_study(study)
+    own = study.arm_settings()
+    return results_in(StudyFolder.existing(lasting(Path(dir)), name or study.name), own)
 
 
 def rm(

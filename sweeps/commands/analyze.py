@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from groksweep.analysis.caveats import Caveat
-from groksweep.analysis.report.table_summary import summarize
+from groksweep.analysis.errors import Caveat
+from groksweep.analysis.report.estimate_tables import summarize
 from groksweep.analysis.summary import TableAnalysis, analyze_table
 from groksweep.analysis.tables import as_label, read_table
 from groksweep.sweeps.commands.table_options import TableOptions
@@ -60,7 +60,7 @@ def read_and_analyze(table: Path | pd.DataFrame, options: TableOptions) -> Findi
 
 def _write_report(folder: Path, name: str, findings: Findings, time: str) -> None:
     from groksweep.analysis.report.table_report import table_report
-    from groksweep.sweeps.report.files import write_report
+    from groksweep.sweeps.results.writing import write_report
 
     if (folder / "study.json").exists():
         raise InputError(f"{folder} holds a study, which has a report of its own. Choose another.")

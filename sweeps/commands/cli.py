@@ -171,7 +171,7 @@ def report(name: str, others: tuple[str, ...], dir: Path, event: str | None, ful
     With OTHERS, it compares the arms of all these studies with the first one's control.
     """
     from groksweep.cluster.storage.study_folder import FolderReading
-    from groksweep.sweeps.report.writing import report_on, report_on_event, report_on_several
+    from groksweep.sweeps.results.writing import report_on, report_on_event, report_on_several
     from groksweep.trainables.events import parsed
 
     if others and event:

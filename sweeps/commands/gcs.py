@@ -6,13 +6,13 @@ from pathlib import Path
 
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.execution.claim import reserved
-from groksweep.cluster.follow_ups.gcs import GCS
 from groksweep.cluster.follow_ups.stored import record_of, stored_architecture
 from groksweep.cluster.machines.slots import Machines, chosen_address
 from groksweep.cluster.storage.study_folder import FolderReading
 from groksweep.cluster.tracking.client import checked_uri
 from groksweep.sweeps.commands.run import run_sweep
 from groksweep.sweeps.design.options import Options
+from groksweep.sweeps.papers.coherence.gcs.follow_up import GCS
 from groksweep.trainables.errors import InputError
 
 

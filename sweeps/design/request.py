@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from groksweep.cluster.follow_ups.definition import FollowUp
-from groksweep.cluster.follow_ups.gcs import GCS
 from groksweep.cluster.follow_ups.stored import record_of
 from groksweep.cluster.machines.version import installed_version
 from groksweep.cluster.storage.arm_code import arm_record
@@ -20,6 +19,7 @@ from groksweep.sweeps.design.forks import fork_ages, impossible
 from groksweep.sweeps.design.limits import horizons, inherited
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.study import Study, refuse_too_many
+from groksweep.sweeps.papers.coherence.gcs.follow_up import GCS
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import InputError, unknown

@@ -76,4 +76,5 @@ def snake_case(cls: type) -> str:
 
 def is_built_in(part: object) -> bool:
     """`part` is a class, an instance or a function. Those of a built-in study are like a user's."""
-    return part.__module__.startswith(("groksweep.trainables.", "groksweep.cluster."))
+    homes = ("groksweep.trainables.", "groksweep.cluster.", "groksweep.sweeps.papers.")
+    return part.__module__.startswith(homes)
