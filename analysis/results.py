@@ -155,6 +155,11 @@ class Results:
         return [event for arm in self.record.arms.values() for event in arm.events.awaited]
 
     @property
+    def main_events(self) -> set[Event]:
+        """The events that count as grokking. Most often, all arms have the same."""
+        return {event for arm in self.record.arms.values() for event in arm.events.awaited[:1]}
+
+    @property
     def search(self) -> SearchRecord | None:
         """The search whose candidates, or whose winners, the arms are."""
         return self.record.search or self.record.tuned_by
@@ -179,7 +184,7 @@ class Results:
 
     @property
     def one_seed(self) -> bool:
-        """Then there are no medians and no intervals, only each arm's run."""
+        """With one seed there are no medians and no intervals, only each arm's run."""
         return bool(self.runs["seed"].nunique() == 1)
 
     # Units. The columns that are named after epochs count steps in a user's own loop.
@@ -200,7 +205,7 @@ class Results:
 
     @cached_property
     def _scales(self) -> dict[str, int]:
-        """By arm, the factor from `unit` to `time_unit`."""
+        """Each arm's factor from `unit` to `time_unit`."""
         arms = self.record.arms.items()
         return {name: 1 if self.has_equal_epochs else arm.steps_per_unit for name, arm in arms}
 
@@ -252,7 +257,7 @@ class Results:
 
     @property
     def allows_mediation(self) -> bool:
-        """It needs finished runs, and an epoch that is the same age in all arms."""
+        """A mediation needs finished runs, and an epoch that is the same age in all arms."""
         return self.has_times and not self.provisional and self.has_equal_epochs
 
     # Measures over time.

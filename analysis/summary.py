@@ -57,7 +57,7 @@ class TableAnalysis:
     landmark: LandmarkMediation | None
     warnings: tuple[Caveat, ...]
     runs: pd.DataFrame = field(compare=False, repr=False)
-    """Those that have an outcome, with each role under its own name."""
+    """The runs that have an outcome, with each role under its own name."""
 
     def as_json(self) -> Json:
         """Return the object that `groksweep analyze --json` prints. It holds no NaN or infinity."""

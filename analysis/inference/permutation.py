@@ -1,18 +1,21 @@
-"""Two-sided permutation tests of a difference in means, and Holm's correction."""
+"""Two-sided permutation tests of a difference in means, Holm's correction, and their power."""
 
 import itertools
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import stats
+from scipy import optimize, stats
 
-from groksweep.analysis.inference.estimate import ALPHA, ROUNDING, Floats
+from groksweep.analysis.inference.estimate import ALPHA, MAX_LOG, ROUNDING, Floats
 
 MAX_ENUMERATED = 2**16
 DRAWS = 9_999
 MAX_SAMPLED = 500  # values; beyond it, a normal curve with the exact variance replaces the draws
+POWER = 0.8
+MOST_SEEDS = 5_000
 
 
 @dataclass(frozen=True)
@@ -102,3 +105,28 @@ def _normal(observed: float, variance: float) -> PermutationTest:
     # The approximation is not to be trusted further into the tail than the draws would reach.
     p = max(float(tail), 1 / (DRAWS + 1))
     return PermutationTest(p, p, 1 / (DRAWS + 1), exact=False)
+
+
+def seeds_for(ratio: float, spread: float, comparisons: int) -> int | None:
+    """Return the paired seeds that it takes to see `ratio`, or None if that is over `MOST_SEEDS`.
+
+    `spread` is the standard deviation of a seed's part in the log ratio.
+    """
+    effect, seeds = abs(math.log(ratio)) / spread, range(seeds_needed(comparisons), MOST_SEEDS + 1)
+    place = bisect_left(seeds, True, key=lambda n: _power(effect, n, comparisons) >= POWER)
+    return seeds[place] if place < len(seeds) else None
+
+
+def visible_ratio(seeds: int, spread: float, comparisons: int) -> float | None:
+    """Return the ratio above 1 that so many seeds can see, or None if they can confirm nothing."""
+    if seeds < seeds_needed(comparisons):
+        return None
+    effect = optimize.brentq(lambda effect: _power(effect, seeds, comparisons) - POWER, 0, 5)
+    return math.exp(min(effect * spread, MAX_LOG))
+
+
+def _power(effect: float, seeds: int, comparisons: int) -> float:
+    """The paired t test stands in for the permutation test, at Holm's strictest level."""
+    bound = stats.t.isf(ALPHA / comparisons / 2, seeds - 1)
+    shift = min(effect * math.sqrt(seeds), 4 * bound)  # beyond, the power is 1 and SciPy's is NaN
+    return float(stats.nct.sf(bound, seeds - 1, shift))

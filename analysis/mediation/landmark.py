@@ -237,7 +237,7 @@ def _within_spread(sample: Sample, mediator: str, adjust: Sequence[str]) -> floa
 
 
 def _always_groks_far_away(sample: Sample, spread: float) -> NDArray[np.bool_]:
-    """By arm. Its odds of grokking are infinite, and any finite fit of them is the penalty's."""
+    """Such an arm's odds of grokking are infinite, and any finite fit of them is the penalty's."""
     arm, ones = sample.design.arm, np.ones((1, len(sample.time)))
     rates, means = (arm.mean(one, ones)[0] for one in (sample.grokked, sample.design.columns[0]))
     is_far = sample.unit * np.abs(means - means[0]) > EXTRAPOLATION * spread

@@ -24,7 +24,7 @@ class Report:
     appendix: Sequence[Section] = ()
     """Its tables get no files."""
     data: dict[str, Any]
-    """For the page's script."""
+    """What the page's script is given."""
     facts: dict[str, Any] = field(default_factory=dict)
     """Further keys of `report.json`."""
     further_files: dict[str, bytes] = field(default_factory=dict)
@@ -57,7 +57,7 @@ class Report:
         return glance(self.document(), next(iter(curves or self.pictures), None))
 
     def files(self, digest: str = "") -> dict[str, bytes]:
-        """By their relative path. `digest` identifies what the report is made of."""
+        """Return the files by relative path. `digest` identifies what the report is made of."""
         files = table_files(self._tables) | self.further_files
         files |= {f"figures/{picture.name}.png": picture.png for picture in self.pictures}
         files |= {f"figures/{picture.name}.pdf": picture.pdf for picture in self.pictures}

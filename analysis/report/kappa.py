@@ -7,10 +7,7 @@ from groksweep.analysis.errors import Caveat, DataError, Doubtful, NotGiven
 from groksweep.analysis.inference.estimate import ALPHA, median_of
 from groksweep.analysis.report.blocks.cells import Cell, P
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
-from groksweep.analysis.report.blocks.wording import (
-    cell,
-    ratio_of,
-)
+from groksweep.analysis.report.blocks.wording import cell, ratio_of
 from groksweep.analysis.report.figures.curves import history_picture
 from groksweep.analysis.results import LOG_KAPPA, Results
 from groksweep.analysis.runs import leave_out, name_runs

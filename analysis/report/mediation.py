@@ -74,7 +74,7 @@ def mediation_sections(results: Results) -> list[Section]:
 
 
 def _mediator(results: Results) -> tuple[str, str]:
-    """Its name, and its column."""
+    """Return the mediator's name in sentences, and its column."""
     own = results.record.mediator
     return (own, own) if own else ("κ", LOG_KAPPA)
 

@@ -28,7 +28,7 @@ _LABELLED = 10
 class _Cell:
     survival: ArmSurvival
     grokked: int
-    """By τ."""
+    """How many runs had grokked by τ."""
     tally: Count
     kappa: float
 

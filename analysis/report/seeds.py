@@ -3,8 +3,13 @@
 from dataclasses import replace
 
 from groksweep.analysis.errors import LeftOut
-from groksweep.analysis.inference.permutation import seeds_needed
-from groksweep.analysis.inference.power import MOST_SEEDS, POWER, seeds_for, visible_ratio
+from groksweep.analysis.inference.permutation import (
+    MOST_SEEDS,
+    POWER,
+    seeds_for,
+    seeds_needed,
+    visible_ratio,
+)
 from groksweep.analysis.report.blocks.cells import Number, Worded
 from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.blocks.wording import number

@@ -5,10 +5,7 @@ from dataclasses import dataclass
 
 from groksweep.analysis.report.assembly import Report
 from groksweep.analysis.report.blocks.document import Paragraph, Section
-from groksweep.analysis.report.estimate_tables import (
-    summarize,
-    summary_table,
-)
+from groksweep.analysis.report.estimate_tables import summarize, summary_table
 from groksweep.analysis.report.figures.canvas import house_style
 from groksweep.analysis.report.figures.curves import kaplan_meier_picture
 from groksweep.analysis.report.figures.dots import overview_picture

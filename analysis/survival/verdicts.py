@@ -13,11 +13,11 @@ UNDECIDED: Final = "not enough evidence"
 
 Direction = Literal["sooner", "later"]
 Verdict = Literal["sooner", "later", "same timing", "not enough evidence"]
-"""In the order in which a report gives them."""
+"""A report gives the verdicts in this order."""
 
 
 def log_ratios(own: Floats, theirs: Floats) -> Floats:
-    """By seed. The delta method: a run moves the log of its arm's mean by its share of that."""
+    """Give each seed's log ratio by the delta method: a run moves its arm's mean by its share."""
     shares: Floats = own / own.mean() - theirs / theirs.mean()
     return shares + math.log(own.mean() / theirs.mean())
 
@@ -29,7 +29,7 @@ def paired_ratio(own: Floats, theirs: Floats, error: float = ALPHA) -> Estimate 
 
 
 def is_informative(grokked: NDArray[np.bool_]) -> bool:
-    """Of an arm's runs. Two arms that mostly sit at τ have a ratio near 1, whenever they grok."""
+    """Say whether most runs grokked. Arms that sit at τ have a ratio near 1, whenever they grok."""
     return len(grokked) >= 3 and bool(grokked.mean() > 0.5)
 
 

@@ -74,7 +74,7 @@ def plot(
 
 
 def _curves(studies: list[Results], names: list[str]) -> dict[str, pd.DataFrame]:
-    """By the arm's label."""
+    """Return each arm's curves, by its label in the legend."""
     arms: dict[str, pd.DataFrame] = {}
     for study in studies:
         rows = study.curves_of(["epoch", "step", *names])

@@ -46,7 +46,7 @@ def own_functions(analyses: Iterable[str | Function]) -> dict[str, Function]:
 
 
 def _require_one_parameter(function: Function) -> None:
-    """Now, and not once the study has trained for hours."""
+    """Refuse a wrong signature now, and not once the study has trained for hours."""
     if not callable(function):
         raise InputError(
             f"analyses holds {function!r:.60}, but takes names, and functions that return a "

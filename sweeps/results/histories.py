@@ -71,7 +71,7 @@ def _passed_through(thinner: Thinner, rows: Iterator[Row]) -> Iterator[Row]:
 
 
 def _medians(runs: list[Iterator[Row]]) -> Iterator[Row]:
-    """Of each measure, at the steps at which all runs have it. The runs are read to their ends."""
+    """Yield each measure's median where all runs have it. The runs are read to their ends."""
     step_of = itemgetter("step")
     for _, group in groupby(heapq.merge(*runs, key=step_of), step_of):
         rows = list(group)  # in the order of the runs, since the merge is stable

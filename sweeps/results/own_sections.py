@@ -23,7 +23,7 @@ _AGAIN = "To make it again, repeat the `groksweep run` command: nothing is train
 
 def made_by(function: Function, results: "Results") -> dict[str, Any]:
     """Call a user's function, and return its sections or its error, as they are stored."""
-    from groksweep.analysis.report.own_section import Section, as_stored, own_style
+    from groksweep.analysis.report.user_section import Section, as_stored, own_style
     from groksweep.trainables.custom.user_code import described
     from groksweep.trainables.custom.watchdog import exits_as_errors
 
@@ -49,7 +49,7 @@ def stored_bytes(folder: StudyFolder) -> bytes:
 def stored_sections(folder: StudyFolder, identity: str, name: str) -> list["Section"]:
     """What the function `name` made of these very results, or else a caution that says why not."""
     from groksweep.analysis.report.blocks.document import Section
-    from groksweep.analysis.report.own_section import from_stored
+    from groksweep.analysis.report.user_section import from_stored
 
     caution = f"The section from {name} is missing, since results hold no code. {_AGAIN}"
     with suppress(ValueError, KeyError, TypeError):  # never made, or damaged
@@ -75,7 +75,7 @@ def failure_of(name: str, error: str) -> str:
 
 
 def identity_of(record: StudyRecord, states: list[RunState], due: list[FollowUpFolder]) -> str:
-    """Of the results alone, so that it holds in a copy, in an export and after an upgrade."""
+    """Digest the results alone, so that it holds in a copy, in an export and after an upgrade."""
     runs = [
         (s.run.run_id, s.run.stop.horizon, s.outcome.value, s.commit and s.commit.tensors_sha256)
         for s in states

@@ -49,7 +49,7 @@ class FolderSource:
     record: StudyRecord
     states: list[RunState]
     own: Mapping[str, "RunSettings"] = field(default_factory=dict)
-    """By arm, the settings with the user's classes, which a folder does not hold."""
+    """Each arm's settings with the user's classes, which a folder does not hold."""
 
     def results(self) -> Results:
         folder, record, states = self.folder, self.record, self.states
@@ -72,9 +72,8 @@ class FolderSource:
     def report(self) -> "Report":
         from groksweep.analysis.report.build import report_of
 
-        return report_of(
-            self.results(), list(map(self._analysis, self.record.analyses)), plug_ins()
-        )
+        asked = list(map(self._analysis, self.record.analyses))
+        return report_of(self.results(), asked, plug_ins())
 
     def history(self, run_id: str) -> Iterable[Row]:
         state = self._by_id[run_id]
@@ -117,11 +116,7 @@ class FolderSource:
                 yield from ((run.run_id, run.arm, one.step, *pair) for pair in one.metrics.items())
 
     def snapshot(self, arm: str, seed: int, step: int | None) -> "Snapshot":
-        from groksweep.cluster.follow_ups.stored import (
-            stored_architecture,
-            stored_loop,
-            stored_snapshot,
-        )
+        from groksweep.cluster.follow_ups import stored  # only now: it imports torch
         from groksweep.trainables.loop.snapshots import DamagedSnapshotError
 
         state = self._state(arm, seed)
@@ -135,10 +130,14 @@ class FolderSource:
             )
         if state.commit and not state.commit.summary.weights_sha256:
             raise InputError(f"{state.run.name} has no weights: it gave run.steps no model.")
-        stored, own = self.record.arms[arm], self.own.get(self._start_of(arm))
-        settings = stored_loop(stored, own) if stored.is_loop else stored_architecture(stored, own)
+        rebuild = (
+            stored.stored_loop if self.record.arms[arm].is_loop else stored.stored_architecture
+        )
+        settings = rebuild(self.record.arms[arm], self.own.get(self._start_of(arm)))
         try:
-            return stored_snapshot(self.folder, settings, state, last if step is None else step)
+            return stored.stored_snapshot(
+                self.folder, settings, state, last if step is None else step
+            )
         except DamagedSnapshotError as error:
             raise InputError(f"{error} An export holds no weights.") from None
 

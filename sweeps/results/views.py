@@ -10,31 +10,28 @@ from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.blocks.wording import event_in_words
 from groksweep.analysis.results import Results, runs_frame
 from groksweep.analysis.words import listing
-from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.record import RunRecord
 from groksweep.cluster.storage.run_folder import RunFolder
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.storage.tables import results_table
-from groksweep.sweeps.results.histories import times_of
 from groksweep.sweeps.results.reading import FolderSource
 from groksweep.trainables.custom.redaction import fingerprint
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.events import Event
 
 
-def on_event(folder: StudyFolder, event: Event) -> Results:
+def on_event(study: Results, event: Event) -> Results:
     """The results as they would stand if `event` were the study's own. Nothing is trained.
 
     A run is then finished once it has had the event, or has come to the horizon.
     """
-    stored = counted(folder)
+    stored, source = study.record, _source_of(study)
     if not stored.kind.can_grok or stored.search:
         raise InputError(
-            f"The report of {folder.name!r} compares no times. In Python, ask "
+            f"The report of {study.name!r} compares no times. In Python, ask "
             "groksweep.load(name).times(event)."
         )
-    before = folder.states(stored)
-    times = zip(before, times_of(folder, before, event), strict=True)
+    times = zip(source.states, source.times(event), strict=True)
     cut_short = sum(state.outcome.finished and time is None for state, (time, _) in times)
     arms = {
         name: replace(
@@ -47,7 +44,7 @@ def on_event(folder: StudyFolder, event: Event) -> Results:
         for run in stored.runs
     ]
     record = replace(stored, arms=arms, runs=runs, follow_ups={}, tuned_by=None)
-    results = FolderSource(folder, record, folder.states(record)).results()
+    results = FolderSource(source.folder, record, source.folder.states(record)).results()
     if results.standing:  # its verdicts are on the study's own event
         results.standing = replace(results.standing, against={}, decisions={}, next_look=None)
     return replace(results, cut_short=cut_short)
@@ -59,8 +56,7 @@ def merged(studies: Sequence[Results]) -> Results:
     first, names = studies[0], [study.name for study in studies]
     arms, states, frames = {}, [], []
     for study in studies:
-        source = study.source
-        assert isinstance(source, FolderSource)
+        source = _source_of(study)
         for name, arm in study.record.arms.items():
             fork = arm.fork and replace(arm.fork, arm=_of(study, arm.fork.arm))
             arms[_of(study, name)] = replace(arm, fork=fork, factors={})
@@ -105,18 +101,18 @@ class _Neighbours(StudyFolder):
         return StudyFolder(self.results, name).run_folder(replace(run, run_id=run_id))
 
 
+def _source_of(study: Results) -> FolderSource:
+    assert isinstance(study.source, FolderSource)
+    return study.source
+
+
 def _check(studies: Sequence[Results]) -> None:
     for study in studies:
         if not study.record.kind.can_grok or study.is_search:
             raise DataError(
                 f"{study.name!r} has no times to compare. groksweep.plot draws any studies."
             )
-    events = {
-        s.name: {
-            event_in_words(e) for arm in s.record.arms.values() for e in arm.events.awaited[:1]
-        }
-        for s in studies
-    }
+    events = {study.name: set(map(event_in_words, study.main_events)) for study in studies}
     if len({frozenset(own) for own in events.values()}) > 1:
         timed = "; ".join(
             f"{name} times {listing(own) or 'nothing'}" for name, own in events.items()

@@ -39,11 +39,12 @@ def report_on(folder: StudyFolder, *, rebuild: bool, full: bool = False) -> None
 
 
 def report_on_event(folder: StudyFolder, event: Event, *, full: bool = False) -> None:
-    """It goes into a folder of its own, so that the study's report stays that of its events."""
+    """Report into a folder of its own, so that the study's report stays that of its events."""
     from groksweep.analysis.report.build import report_of
+    from groksweep.sweeps.results.reading import results_in
     from groksweep.sweeps.results.views import on_event
 
-    results = on_event(folder, event)
+    results = on_event(results_in(folder, {}), event)
     asked = [built_in("mediation")] if "mediation" in results.record.analyses else []
     name = str(event).replace(">=", " above ").replace("<=", " below ")
     path = folder.path / "events" / re.sub(r"[^\w.-]+", "_", name)
@@ -52,7 +53,7 @@ def report_on_event(folder: StudyFolder, event: Event, *, full: bool = False) ->
 
 
 def report_on_several(folders: Sequence[StudyFolder], *, full: bool) -> None:
-    """It goes into a folder inside the first study's."""
+    """Report on the studies together, into a folder inside the first one's."""
     from groksweep.analysis.report.build import report_of
     from groksweep.sweeps.results.reading import results_in
     from groksweep.sweeps.results.views import differences_section, merged
@@ -164,7 +165,7 @@ def _digest(
 
 
 def write_report(path: Path, files: dict[str, bytes]) -> None:
-    """Into a folder that is no study's, where the files of these names may be a user's own."""
+    """Write into a folder that is no study's, where files of these names may be a user's own."""
     ours = stored_document(path).get("files", ())
     foreign = (name for name in files if name not in ours and (path / name).exists())
     if name := next((name for name in foreign if name != "report.json" or not ours), None):
@@ -177,7 +178,7 @@ def write_report(path: Path, files: dict[str, bytes]) -> None:
 
 
 def replace_files(path: Path, files: dict[str, bytes]) -> None:
-    """Of the other figures and tables there, only those of the earlier report go."""
+    """Write the files. Of the other figures and tables there, only the earlier report's go."""
     old_files = stored_document(path).get("files", ())
     for file in (*path.glob("figures/*"), *path.glob("tables/*")):
         if (name := f"{file.parent.name}/{file.name}") in old_files and name not in files:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks import calibration, until_decided
-from groksweep.analysis.inference.power import seeds_for, visible_ratio
+from groksweep.analysis.inference.permutation import seeds_for, visible_ratio
 from groksweep.analysis.survival.verdicts import log_ratios
 
 

@@ -53,7 +53,7 @@ class Table:
 @dataclass(frozen=True)
 class Picture:
     name: str
-    """Of its files under `figures/`, without the suffix."""
+    """The name of its files under `figures/`, without the suffix."""
     caption: str
     png: bytes
     pdf: bytes

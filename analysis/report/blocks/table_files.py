@@ -34,7 +34,7 @@ _SCRIPTS = {"<super>": "textsuperscript", "<sub>": "textsubscript"}
 
 
 def table_files(tables: Iterable[Table]) -> dict[str, bytes]:
-    """By relative path."""
+    """Return each table's two files, by their relative path."""
     files: dict[str, bytes] = {}
     stems = {*_RESERVED}
     for table in tables:
@@ -107,7 +107,10 @@ _LATEX = {
 
 
 def latex(text: str) -> str:
-    """A character that those fonts lack is written by its code, as <U+4E2D>."""
+    """Write any text as ASCII that pdflatex compiles with no package, in its default fonts.
+
+    A character that those fonts lack is written by its code, as <U+4E2D>.
+    """
     return "".join(map(_character, unicodedata.normalize("NFC", text)))
 
 

@@ -54,7 +54,7 @@ _STYLE: dict[Any, Any] = {
 
 
 class Arms(Protocol):
-    """Of a study, or of a user's table."""
+    """What a figure needs to know of the arms of a study, or of a user's table."""
 
     @property
     def arms(self) -> list[str]: ...
@@ -185,7 +185,7 @@ def _distinct(methods: Sequence[str]) -> list[str]:
 
 
 def _shades(hue: str, count: int) -> list[str]:
-    """From light to dark."""
+    """Return `count` shades of the hue, from light to dark."""
     rgb = np.array(to_rgb(hue))
     lightness = np.linspace(0.45, -0.55, count) if count > 1 else [0.0]
     return [to_hex(tuple(rgb + (1 - rgb) * x if x > 0 else rgb * (1 + x))) for x in lightness]

@@ -20,12 +20,12 @@ from groksweep.analysis.results import Results
 from groksweep.analysis.serializing import plain
 
 MOST_POINTS = 360_000
-"""They take about 4 MB."""
+"""So many points take about 4 MB of the page."""
 MOST_RUNS = 500
 _MOST_OWN_MEASURES = 12
 
 Points = dict[str, pd.DataFrame]
-"""By measure: `run_id`, `x` and `y`."""
+"""Each measure's points, with the columns `run_id`, `x` and `y`."""
 
 
 def explorer_data(results: Results, sections: Sequence[Section]) -> dict[str, Any]:

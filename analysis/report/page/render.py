@@ -13,9 +13,9 @@ from markupsafe import Markup
 from groksweep.analysis.report.blocks.document import Picture
 
 _LONGEST_ESTIMATE = 36
-"""In characters, with its interval. A longer cell is text, and may wrap."""
+"""The most characters in an estimate with its interval. A longer cell is text, and may wrap."""
 _LEADING_CHARACTERS = 900
-"""Of the findings that fit beside the curves."""
+"""So many characters of findings fit beside the curves."""
 _TERMS = {
     "censored": "A censored run had not grokked when its training ended. It still counts.",
     "times as long": "Times are compared by their means, with censored runs at the horizon.",

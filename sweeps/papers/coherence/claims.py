@@ -36,14 +36,14 @@ class Verdict:
     paper: str
     rule: Rule
     readings: dict[int, Reading]
-    """By seed."""
+    """What the rule found in each seed."""
 
     def seeds(self, holds: bool | None) -> list[int]:
         return [seed for seed, reading in self.readings.items() if reading.holds is holds]
 
     @property
     def share(self) -> Estimate | None:
-        """Of the seeds that can tell, with Clopper and Pearson's interval. One gives none."""
+        """Its share of the seeds that can tell, with an exact interval. One seed gives none."""
         held, failed = len(self.seeds(True)), len(self.seeds(False))
         if len(self.readings) < 2 or not held + failed:
             return None
@@ -62,7 +62,7 @@ class Verdict:
 
     @property
     def evidence(self) -> str:
-        """Of several seeds, the first for it and the first against."""
+        """What was measured: of several seeds, in the first for the claim and the first against."""
         if len(self.readings) < 2:
             return next((one.numbers for one in self.readings.values()), "an arm has no scored run")
         shown = [*self.seeds(True)[:1], *self.seeds(False)[:1]] or self.seeds(None)[:1]

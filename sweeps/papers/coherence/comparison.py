@@ -2,12 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from groksweep.analysis.report.blocks.cells import (
-    Cell,
-    Number,
-    Reference,
-    Worded,
-)
+from groksweep.analysis.report.blocks.cells import Cell, Number, Reference, Worded
 from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.build import Analysis
 from groksweep.analysis.report.timing import overview_sections

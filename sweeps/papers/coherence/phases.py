@@ -18,7 +18,7 @@ TURNING_POINTS = ("start", "first valley", "peak", "second valley", "end")
 
 @dataclass(frozen=True)
 class Phases:
-    """In steps. Each is None if the run never got there."""
+    """The steps at which a run's phases end. Each is None if the run never got there."""
 
     memorized: int | None
     """The end of phase I: training accuracy first reaches `MEMORIZED_ACCURACY`."""

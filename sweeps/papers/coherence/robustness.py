@@ -5,10 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from groksweep.analysis.report.blocks.cells import (
-    Cell,
-    Number,
-)
+from groksweep.analysis.report.blocks.cells import Cell, Number
 from groksweep.analysis.report.blocks.document import Picture, Section, Table
 from groksweep.analysis.report.figures.canvas import new_figure, omission, picture
 from groksweep.sweeps.papers.coherence.canvas import (

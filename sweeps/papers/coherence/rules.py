@@ -20,7 +20,7 @@ from groksweep.sweeps.papers.coherence.runs import (
 )
 
 _STATIC = 0.01
-"""As a share of N."""
+"""A curve whose range is below this share of N is static."""
 _FLAT = 0.2
 _CORRELATED = 0.9
 _NOT_MEMORIZED = Reading(None, "did not memorize")

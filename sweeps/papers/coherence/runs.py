@@ -8,10 +8,7 @@ import numpy as np
 import pandas as pd
 
 from groksweep.analysis.inference.estimate import median_of
-from groksweep.analysis.report.blocks.cells import (
-    Number,
-    Worded,
-)
+from groksweep.analysis.report.blocks.cells import Number, Worded
 from groksweep.analysis.report.blocks.wording import NONE, number
 from groksweep.analysis.results import Results
 from groksweep.cluster.storage.record import RunRecord
@@ -26,7 +23,7 @@ from groksweep.sweeps.papers.coherence.phases import (
 FLOWS = {"overall": "overall", "attention": "attention", "mlp": "MLP"}
 """Each flow's name in the tables of results, and in the report."""
 SMALLEST_MOVE = 0.005
-"""As a share of N. Without it, every ripple of a static curve would be prominent."""
+"""A move must be this share of N, or every ripple of a static curve would be prominent."""
 MOVE_RULE = (
     f"A rise, fall or extremum counts if it is at least {PROMINENCE:.0%} of its curve's range, "
     f"and at least {SMALLEST_MOVE:.1%} of N."
@@ -53,7 +50,7 @@ class Layer:
     gcs: pd.DataFrame
     """A row per step, and a column per flow."""
     participation: pd.Series
-    """Of the layer's output, by step."""
+    """The participation ratio of the layer's output, by step."""
     identity: float
     random: float
     anisotropy_mean: float
@@ -147,7 +144,7 @@ def scored_runs(results: Results) -> list[ScoredRun]:
 
 
 def _sizes(results: Results) -> dict[str, Sizes]:
-    """By the follow-up's name. A small task has fewer pairs than the default N."""
+    """Return each follow-up's sizes. A small task has fewer pairs than the default N."""
     from groksweep.cluster.follow_ups.stored import stored_architecture  # it imports torch
 
     pairs = max(stored_architecture(arm).task.size for arm in results.record.arms.values())
@@ -158,7 +155,7 @@ def _sizes(results: Results) -> dict[str, Sizes]:
 
 
 def _phases(results: Results, run: RunRecord) -> Phases:
-    """They depend on every row. At the longest horizon, the three columns take 24 MB."""
+    """Find them in the whole history. At the longest horizon, its three columns take 24 MB."""
     rows = results.source.history(run.run_id)
     points = ((row["step"], row["train_accuracy"], row["val_accuracy"]) for row in rows)
     steps, train, val = np.fromiter(points, np.dtype((float, 3))).T

@@ -9,13 +9,7 @@ import pandas as pd
 
 from groksweep.analysis.errors import Caveat, DataError
 from groksweep.analysis.inference.estimate import mean
-from groksweep.analysis.report.blocks.cells import (
-    Cell,
-    Number,
-    P,
-    Value,
-    Worded,
-)
+from groksweep.analysis.report.blocks.cells import Cell, Number, P, Value, Worded
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
 from groksweep.analysis.report.blocks.wording import clause
 from groksweep.analysis.results import Results
@@ -103,7 +97,7 @@ def coherence_section(
 
 
 def _attention(results: Results, run: ScoredRun, step: int) -> np.ndarray | None:
-    """None if the snapshot is not there, as in an export."""
+    """Return the heads' attention maps, or None if the snapshot is not there, as in an export."""
     from groksweep.sweeps.papers.coherence.gcs.follow_up import attention_to_a  # it imports torch
 
     try:

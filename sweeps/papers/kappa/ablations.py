@@ -4,11 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from groksweep.analysis.report.blocks.cells import (
-    Number,
-    Percent,
-    Reference,
-)
+from groksweep.analysis.report.blocks.cells import Number, Percent, Reference
 from groksweep.analysis.report.blocks.document import Paragraph, Picture, Section, Table
 from groksweep.analysis.report.blocks.wording import clause
 from groksweep.analysis.report.estimate_tables import grokked_of

@@ -4,12 +4,7 @@ import pandas as pd
 
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import Estimate, median_of
-from groksweep.analysis.report.blocks.cells import (
-    Number,
-    P,
-    Percent,
-    Reference,
-)
+from groksweep.analysis.report.blocks.cells import Number, P, Percent, Reference
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
 from groksweep.analysis.report.blocks.wording import clause, ratio_of
 from groksweep.analysis.report.estimate_tables import grokked_of

@@ -10,19 +10,9 @@ from matplotlib.ticker import MaxNLocator
 
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import Estimate, mean, median_of
-from groksweep.analysis.report.blocks.cells import (
-    Number,
-    P,
-    Percent,
-)
+from groksweep.analysis.report.blocks.cells import Number, P, Percent
 from groksweep.analysis.report.blocks.document import Paragraph, Picture, Section, Table
-from groksweep.analysis.report.blocks.wording import (
-    NONE,
-    clause,
-    number,
-    p_clause,
-    ratio_of,
-)
+from groksweep.analysis.report.blocks.wording import NONE, clause, number, p_clause, ratio_of
 from groksweep.analysis.report.estimate_tables import INTERVALS
 from groksweep.analysis.report.figures.canvas import GREY, PALETTE, grid, legend, log_scale, picture
 from groksweep.analysis.report.figures.dots import interval_row, name_rows, rows_height

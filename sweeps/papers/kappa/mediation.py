@@ -7,13 +7,7 @@ from matplotlib.ticker import PercentFormatter
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import Estimate, geometric_mean
 from groksweep.analysis.mediation.baron_kenny import BaronKenny, baron_kenny
-from groksweep.analysis.report.blocks.cells import (
-    Cell,
-    Number,
-    P,
-    Reference,
-    Worded,
-)
+from groksweep.analysis.report.blocks.cells import Cell, Number, P, Reference, Worded
 from groksweep.analysis.report.blocks.document import Paragraph, Picture, Section, Table
 from groksweep.analysis.report.blocks.wording import cell, clause, number, percent
 from groksweep.analysis.report.estimate_tables import baron_kenny_rows

@@ -14,7 +14,7 @@ EPOCH_GRID = 100
 
 
 def _printed(value: float) -> Number:
-    """With the digits that it is written with here, which are the paper's."""
+    """Show a number with the digits that it is written with here, which are the paper's."""
     return Number(value, ",")
 
 

@@ -16,13 +16,13 @@ from groksweep.sweeps.papers.language.tables import NAMES
 @dataclass(frozen=True)
 class Change:
     relative: float
-    """Of the mean: −0.25 is a quarter below the control's."""
+    """The change of the mean: −0.25 is a quarter below the control's."""
     test: Welch | None
     holm_p: float | None = None
 
 
 Changes = dict[str, dict[str, Change]]
-"""By arm, then by column."""
+"""Each arm's changes, by column."""
 
 
 def control_of(results: Results, arm: str) -> str:

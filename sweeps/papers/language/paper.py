@@ -73,7 +73,7 @@ ARMS = {
         },
     ),
 }
-"""By method and strength."""
+"""The paper's arms, by method and strength."""
 
 
 def sections_with_the_papers_values(results: Results) -> list[Section]:

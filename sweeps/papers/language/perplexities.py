@@ -26,7 +26,7 @@ BY_SEED = ("best_perplexity", "final_perplexity", "kappa_arithmetic", "degradati
 @dataclass(frozen=True)
 class PaperArm:
     means: Mapping[str, Sample]
-    """By our column."""
+    """The published means, by the names of our columns."""
     table: int | None = None
     seeds: dict[int, tuple[float, float, float, float]] = field(default_factory=dict)
     """The rows of that table, in the order of `BY_SEED`."""
@@ -40,11 +40,11 @@ class Paper:
     """Published values, to be shown beside ours."""
 
     arms: Mapping[str, PaperArm]
-    """By our arm."""
+    """The published arms, by the names of ours."""
     places: Mapping[str, str]
     """By topic: which of its tables or figures ours repeats."""
     remarks: Mapping[str, str]
-    """By topic."""
+    """What to say of the paper's numbers, by topic."""
 
 
 class Perplexities:
@@ -52,9 +52,8 @@ class Perplexities:
         self.paper = paper
         latest = pd.DataFrame.from_dict({k: s.kappa for k, s in results.summaries.items()}, "index")
         kappas = latest.reindex(columns=list(dict.fromkeys([*KAPPAS, *latest]))).astype(float)
-        self.runs = results.runs.drop(columns=kappas.columns, errors="ignore").join(
-            kappas, "run_id"
-        )
+        runs = results.runs.drop(columns=kappas.columns, errors="ignore")
+        self.runs = runs.join(kappas, on="run_id")
         """A row per run, with every κ of its latest weights."""
         self.completed = self.runs[self.runs["outcome"] == "completed"]
         """Only these are averaged: perplexity and κ depend on the place in the schedule."""
@@ -66,7 +65,7 @@ class Perplexities:
         return Sample.of(own.get(column, []))
 
     def paper_arm(self, arm: str) -> PaperArm:
-        """It is empty if there is none to show."""
+        """Return the paper's values for an arm. They are empty if there are none to show."""
         return self.paper.arms.get(arm, PaperArm({})) if self.paper else PaperArm({})
 
     def titled(self, topic: str, subject: str) -> str:

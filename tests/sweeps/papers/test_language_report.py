@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from groksweep.analysis.report.blocks.document import Picture
 from groksweep.sweeps.papers.language import figures
 from groksweep.sweeps.papers.language.paper import ARMS
 from groksweep.sweeps.papers.language.perplexities import BY_SEED, KAPPAS, Perplexities
+from groksweep.trainables.progress import Progress
 from tests.made_up import MadeUp, arm_with, report_of, results_of
 
 STRENGTHS = {"baseline": None, "weak": 0.001, "strong": 0.01}
@@ -196,3 +198,15 @@ def test_a_median_is_drawn_only_where_no_run_is_thinned_away():
     axes = Figure().subplots()
     figures._draw_curves(axes, results, thinned, "val_perplexity", "perplexity")
     assert axes.lines[-1].get_xydata().tolist() == [[0, 1000], [100, 50], [300, 102]]
+
+
+def test_a_curve_ends_where_a_finished_run_stopped_between_two_validations():
+    results = study({"baseline": [100, "pending"]})
+    for run_id, summary in list(results.summaries.items()):
+        end = Progress("step", step=310, perplexity=105)
+        results.summaries[run_id] = replace(summary, progress=end)
+    last = Perplexities(results).curves.groupby("run_id").tail(1)
+    assert last[["step", "val_perplexity", "kappa"]].to_numpy().tolist() == [
+        [310, 105, 25],
+        [100, 50, 20],
+    ]
