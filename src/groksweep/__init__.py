@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from groksweep.analysis.report.own_section import Section as Section
+    from groksweep.analysis.report.user_section import Section as Section
     from groksweep.analysis.results import Results as Results
     from groksweep.cluster.follow_ups.definition import FollowUp as FollowUp
     from groksweep.cluster.follow_ups.snapshots import Snapshot as Snapshot
@@ -69,7 +69,7 @@ _HOMES = {
     name: module
     for module, names in {
         "sweeps.papers.coherence.gcs.score": "coherence_score",
-        "analysis.report.own_section": "Section",
+        "analysis.report.user_section": "Section",
         "cluster.follow_ups.definition": "FollowUp",
         "cluster.follow_ups.snapshots": "Snapshot",
         "trainables.own_loop.handle": "Run",

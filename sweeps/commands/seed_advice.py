@@ -7,8 +7,7 @@ from itertools import takewhile
 import pandas as pd
 
 from groksweep.analysis.errors import DataError
-from groksweep.analysis.inference.permutation import seeds_needed
-from groksweep.analysis.inference.power import MOST_SEEDS, POWER, seeds_for
+from groksweep.analysis.inference.permutation import MOST_SEEDS, POWER, seeds_for, seeds_needed
 from groksweep.analysis.survival.contrasts import compare_times
 from groksweep.analysis.words import count, listing
 from groksweep.cluster.storage.columns import RunFacts
