@@ -10,7 +10,7 @@ GOLDEN = json.loads(golden.FILE.read_bytes())
 
 def leaves(value, path=""):
     if not isinstance(value, dict | list) or not value:
-        return {path: value if value not in ({}, []) else "empty"}
+        return {path: value}
     items = value.items() if isinstance(value, dict) else enumerate(value)
     return {at: leaf for key, item in items for at, leaf in leaves(item, f"{path}/{key}").items()}
 
@@ -19,5 +19,8 @@ def leaves(value, path=""):
 @pytest.mark.parametrize("case", golden.CASES)
 def test_run_ids_and_reported_numbers_stay_as_they_are(case, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    found = golden.values_of(tmp_path, case)
-    assert leaves(found) == pytest.approx(leaves(GOLDEN[case]), rel=1e-5, abs=1e-9)
+    expected = {
+        path: pytest.approx(leaf, rel=1e-5, abs=1e-9) if isinstance(leaf, float) else leaf
+        for path, leaf in leaves(GOLDEN[case]).items()
+    }
+    assert leaves(golden.values_of(tmp_path, case)) == expected
