@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from groksweep.cluster.follow_ups.definition import FollowUp
-from groksweep.cluster.follow_ups.gcs import GCS
 from groksweep.cluster.follow_ups.stored import record_of
 from groksweep.cluster.machines.version import installed_version
 from groksweep.cluster.storage.arm_code import arm_record
@@ -22,6 +21,7 @@ from groksweep.sweeps.design.forks import fork_ages, impossible
 from groksweep.sweeps.design.limits import horizons, inherited
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.study import Study, refuse_too_many
+from groksweep.sweeps.papers.coherence.gcs.follow_up import GCS
 from groksweep.trainables.config.names import name_of
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
