@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from groksweep.analysis.report.blocks.document import Picture, Section, Table, block_json, plain
+from groksweep.analysis.report.blocks.document import Picture, Section, Table, block_json
 from groksweep.analysis.report.blocks.table_files import table_files
-from groksweep.analysis.report.page.render import page
+from groksweep.analysis.report.page.render import glance, page
+from groksweep.analysis.serializing import plain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +24,7 @@ class Report:
     appendix: Sequence[Section] = ()
     """Its tables get no files."""
     data: dict[str, Any]
-    """For the page's script."""
+    """What the page's script is given."""
     facts: dict[str, Any] = field(default_factory=dict)
     """Further keys of `report.json`."""
     further_files: dict[str, bytes] = field(default_factory=dict)
@@ -50,8 +51,13 @@ class Report:
             "numbers": numbers_of(self.sections),
         }
 
+    def glance(self) -> str:
+        """The findings, the summary and the first curves, as HTML for a notebook."""
+        curves = [one for one in self.pictures if one.name.startswith(("val_", "of_"))]
+        return glance(self.document(), next(iter(curves or self.pictures), None))
+
     def files(self, digest: str = "") -> dict[str, bytes]:
-        """By their relative path. `digest` identifies what the report is made of."""
+        """Return the files by relative path. `digest` identifies what the report is made of."""
         files = table_files(self._tables) | self.further_files
         files |= {f"figures/{picture.name}.png": picture.png for picture in self.pictures}
         files |= {f"figures/{picture.name}.pdf": picture.pdf for picture in self.pictures}

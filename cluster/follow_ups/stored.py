@@ -5,7 +5,6 @@ from dataclasses import fields
 from typing import Any
 
 from groksweep.cluster.follow_ups.definition import FollowUp, files_read_by
-from groksweep.cluster.follow_ups.gcs import GCS
 from groksweep.cluster.follow_ups.snapshots import Snapshot, snapshot_maker
 from groksweep.cluster.storage.arm_code import (
     arm_record,
@@ -20,6 +19,7 @@ from groksweep.cluster.storage.differences import (
 )
 from groksweep.cluster.storage.record import ArmRecord, FollowUpRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.cluster.storage.upgrades import without_generated
 from groksweep.trainables.config.names import as_stored
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
@@ -48,7 +48,7 @@ def record_of(
 
 def standing_follow_ups(record: StudyRecord) -> dict[str, FollowUp]:
     return {
-        name: GCS(**one.settings)
+        name: _offered(one.kind)(**one.settings)
         for name, one in record.follow_ups.items()
         if one.is_gcs and one.is_standing
     }
@@ -107,12 +107,9 @@ def _offered(name: str) -> Any:
 
 
 def _is_as_stored(code: CodeText, arm: ArmRecord) -> bool:
-    has_text = comparable(code.text) in comparable(arm.other_code or "")
+    stored = without_generated(arm.other_code or "", code.text)
+    has_text = comparable(code.text) in comparable(stored)
     return has_text and not detail_differences(arm.details, details_of([code]))
-
-
-def most_pairs(record: StudyRecord) -> int:
-    return max(stored_architecture(arm).task.size for arm in record.arms.values())
 
 
 def stored_snapshot(

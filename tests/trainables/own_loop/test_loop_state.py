@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+import types
 from random import gauss
 
 import numpy as np
@@ -84,6 +85,20 @@ RESUMED = {
     "a value from a `with`": {"within": "with torch.no_grad(): one = x[0, 0]\n        extra = one"},
     "a silent progress bar": {"loop": f"for step in tqdm({STEPS}, disable=True)"},
     "a loss that is read afterwards": {"after": "run.log(last=loss)"},
+    "vars of an object": {
+        "before": "args = types.SimpleNamespace(shift=2)",
+        "within": "extra = vars(args)['shift'] + len(dir(args))",
+    },
+    "locals before the loop": {"before": "count = len(locals())", "within": "extra = count"},
+    "a function that is named eval": {
+        "before": "global eval\n    def eval(x): return x.sum()",
+        "within": "extra = eval(x)",
+    },
+    "a name that a comprehension has too": {
+        "before": "n = 0",
+        "within": "extra = sum([n for n in range(step)]); n = step",
+    },
+    "torch's newer switch": {"before": "torch.backends.cuda.matmul.fp32_precision = 'tf32'"},
     "a log before the loop": {"before": "run.log(val_loss=9)"},
 }
 STARTED_AGAIN = {
@@ -92,6 +107,7 @@ STARTED_AGAIN = {
         "within": "try: extra = earlier\n        except NameError: pass\n        earlier = step"
     },
     "default dtype": {"within": "step == 2 and torch.set_default_dtype(torch.float64)"},
+    "a switch": {"within": "if step == 2: torch.backends.cuda.matmul.fp32_precision = 'tf32'"},
     "the state in": {
         "within": "step == 2 and model[0].weight.register_hook(lambda grad: 0 * grad)"
     },
@@ -102,6 +118,9 @@ STARTED_AGAIN = {
         "within": "if step == 2: break",
     },
     "variable": {"before": "hidden = 0", "within": "extra = locals()['hidden']; hidden = step"},
+    "the variable": {"before": "hidden = 0", "within": "extra = vars()['hidden']; hidden = step"},
+    "`n`": {"before": "n = 0", "within": "extra = sum([n for n in (1, 2)], n); n = step"},
+    "`k`": {"before": "k = [0]", "within": "k = [k + 1 for k in k]; extra = k[0]"},
     "`order`": {"before": "order = iter([1, 2, 3])", "within": "extra = next(order)"},
     "`batches`": {
         "before": "batches = iter(DataLoader(data, 2, shuffle=True))",
@@ -127,6 +146,7 @@ STARTED_AGAIN = {
 def loop_of(lines):
     names = {"__name__": "__main__", "COUNT": 0, "gauss": gauss, "random": random, "tqdm": tqdm}
     names |= {"torch": torch, "nn": nn, "np": np, "DataLoader": DataLoader, "itertools": itertools}
+    names |= {"types": types}
     exec(SCRIPT.format(**PLAIN | lines), names)
     return LoopSettings(train=names["train"], grok_accuracy=None)
 
