@@ -63,6 +63,8 @@ def claimed(folder: StudyFolder) -> Iterator[Claim]:
                 if needs_cleaning(folder):
                     clean_databases(folder)
                     clean(folder)
+                    if isinstance(folder, FolderReading):
+                        folder.forget()
         yield Claim(folder, token)
 
 

@@ -27,7 +27,8 @@ def needs_cleaning(folder: StudyFolder) -> bool:
     found = False
     for file in _files(folder.path, _RECORDS):
         with suppress(OSError, ValueError, TypeError):
-            found |= has_secrets(json.loads(file.read_bytes()))
+            content = folder.record_bytes() if file.parent == folder.path else file.read_bytes()
+            found |= has_secrets(json.loads(content))
     return found
 
 

@@ -87,7 +87,7 @@ class StudyFolder:
 
     def read(self) -> StudyRecord:
         try:
-            content = json.loads(self._record_bytes().decode("utf-8-sig"))
+            content = json.loads(self.record_bytes().decode("utf-8-sig"))
             version = content["format_version"]
             if version <= FORMAT_VERSION:
                 return StudyRecord.from_json(cleaned(content) if has_secrets(content) else content)
@@ -132,7 +132,7 @@ class StudyFolder:
         """The same folder, for whoever has to see each write of the store's."""
         return StudyFolder(self.results, self.name)
 
-    def _record_bytes(self) -> bytes:
+    def record_bytes(self) -> bytes:
         return self._record_file.read_bytes()
 
     def _latest(self, run: RunRecord) -> tuple[Commit | None, bool]:
@@ -190,8 +190,8 @@ class FolderReading(StudyFolder):
             write_atomically(self._record_file, content)
             self._bytes, self._record = content, None
 
-    def _record_bytes(self) -> bytes:
-        self._bytes = self._bytes or super()._record_bytes()
+    def record_bytes(self) -> bytes:
+        self._bytes = self._bytes or super().record_bytes()
         return self._bytes
 
     def _latest(self, run: RunRecord) -> tuple[Commit | None, bool]:

@@ -254,8 +254,13 @@ def _let_go(held: int) -> None:
             shutil.rmtree(root.parent)
 
 
+def is_mirroring() -> bool:
+    """Whether this thread opens files for a mirror, and not for the user's code."""
+    return bool(getattr(_own_work, "is_on", False))
+
+
 def _prepare(file: object, use: Use) -> None:
-    if _entered and not getattr(_own_work, "is_on", False):
+    if _entered and not is_mirroring():
         _entered[-1].prepare(file, use)
 
 

@@ -13,6 +13,7 @@ from threading import local
 from typing import Any
 
 from groksweep.trainables.custom import working_folder
+from groksweep.trainables.custom.folder_mirror import is_mirroring
 from groksweep.trainables.custom.user_code import is_users_file, users_lines
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/", "/System/", "/private/etc/")
@@ -128,7 +129,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         return
     file, _, flags = arguments
     key = file, flags & os.O_ACCMODE != os.O_RDONLY
-    if isinstance(file, int) or key in files._opened:
+    if isinstance(file, int) or key in files._opened or is_mirroring():
         return
     if users_lines(traceback.walk_stack(sys._getframe())):
         files._opened.add(key)

@@ -19,7 +19,8 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from groksweep import Arm, Below, Fork, InputError, Model, Steps, Study, grid
+from groksweep import Arm, Below, FollowUp, Fork, InputError, Model, Steps, Study, grid
+from groksweep.cluster.follow_ups.dry_run import files_read_by
 from groksweep.cluster.storage import written_files
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.trainables.custom import folder_listing, working_folder
@@ -260,6 +261,14 @@ class Head(nn.Module):
 
     def forward(self, x):
         return self.out(x[:, :5])
+
+
+def test_a_follow_up_depends_on_the_files_that_it_reads_and_on_no_others(project):
+    class Scaled(FollowUp):
+        def measure(self, snapshot, reference):
+            return {"scale": float(Path("scale.txt").read_text())}
+
+    assert [Path(name).name for name in files_read_by(Scaled(), TINY)] == ["scale.txt"]
 
 
 def scheduled(run):
