@@ -17,10 +17,10 @@ import psutil
 import pytest
 import safetensors.torch
 import torch
+from groksweep.cluster.follow_ups.dry_run import files_read_by
 from torch import nn
 
 from groksweep import Arm, Below, FollowUp, Fork, InputError, Model, Steps, Study, grid
-from groksweep.cluster.follow_ups.dry_run import files_read_by
 from groksweep.cluster.storage import written_files
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.trainables.custom import folder_listing, working_folder

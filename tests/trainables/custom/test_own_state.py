@@ -15,9 +15,9 @@ from groksweep.trainables.custom.own_state import OwnState
 from groksweep.trainables.custom.user_code import Ownership
 from groksweep.trainables.errors import CannotResumeError
 from groksweep.trainables.loop.snapshots import serialized
-from groksweep.trainables.loop.training import Run
 from groksweep.trainables.probe import first_step
 from groksweep.trainables.progress import Stop
+from groksweep.trainables.runs import Lineage
 from tests.tiny import SIZES
 
 HEAD = """
@@ -169,7 +169,7 @@ def settings_of(tmp_path, monkeypatch):
 
 
 def until(settings, epoch, resume=None):
-    run = Run(settings, seed=1, resume=resume)
+    run = Lineage(settings).start(seed=1, resume=resume)
     run.advance(Stop(epoch))
     return run.checkpoint()
 
