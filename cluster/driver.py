@@ -28,7 +28,6 @@ from groksweep.cluster.storage.restart import Origin
 from groksweep.cluster.storage.study_folder import FolderReading, RunState, StudyFolder, at_origins
 from groksweep.cluster.tracking.tracker import Tracker
 from groksweep.trainables.config.run_settings import RunSettings
-from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.runs import Lineage, lineages_of
 
 if TYPE_CHECKING:
@@ -93,11 +92,6 @@ class Sweep:
         """Of the arms that have runs to train."""
         arms = dict.fromkeys(run.arm for run in self._untrained(self.outlook.states))
         return MemoryNeed.of({arm: self.settings[arm] for arm in arms})
-
-    @property
-    def of_parts(self) -> dict[str, Settings]:
-        """The settings of those arms that are no loops of the user's."""
-        return {arm: one for arm, one in self.settings.items() if isinstance(one, Settings)}
 
     def missing_follow_ups(
         self, folder: StudyFolder, record: StudyRecord, states: list[RunState]
