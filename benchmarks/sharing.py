@@ -23,7 +23,7 @@ LEARNING_RATES = [1e-3, 2e-3, 3e-3, 4e-3, 5e-3]
 
 def look_ahead(results: Path, study: Study) -> tuple[float, int]:
     sweep, started = make_sweep(study, Options(dir=results, name="new")), time.perf_counter()
-    taken = len(sweep.outlook.offers)
+    taken = len(sweep.plan.takeovers)
     return time.perf_counter() - started, taken
 
 

@@ -58,7 +58,7 @@ class StandIn:
         if resume is None:
             self.progress = Progress.of(self.progress.unit, self.progress.events)
         self.trail = Trail()
-        Worker._new_packs = lambda worker, run: StandInPack(worker._terms.pack_width)
+        Worker._new_packs = lambda worker, run: StandInPack(worker._config.pack_width)
         Worker._check_gpu = lambda worker, run: None
 
     def train_to(self, stop: Stop, seconds: float, goes_on: Callable[[], bool]) -> None:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Protocol
 
 from groksweep.cluster.execution.claim import Claim
 from groksweep.cluster.execution.life_cycle import Watcher, Work, drive
-from groksweep.cluster.execution.outlook import Outlook, asked_states
 from groksweep.cluster.execution.recipes import Packed, packed, recipe_of
 from groksweep.cluster.execution.scheduler import Policy, StudyPolicy
 from groksweep.cluster.execution.store import Order, Recipe
@@ -16,12 +15,13 @@ from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.stored import standing_follow_ups
 from groksweep.cluster.machines.memory import MemoryNeed
 from groksweep.cluster.machines.slots import Machines, Slots
-from groksweep.cluster.storage.correction import Wishes
+from groksweep.cluster.planning.correction import CorrectionFlags
+from groksweep.cluster.planning.disk import require_room
+from groksweep.cluster.planning.forks import ForkPoints
+from groksweep.cluster.planning.plan import Plan, asked_states
 from groksweep.cluster.storage.deciding import counted_by
-from groksweep.cluster.storage.disk import require_room
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups
-from groksweep.cluster.storage.fork_points import ForkPoints
 from groksweep.cluster.storage.provenance import Provenance
 from groksweep.cluster.storage.record import RunRecord, StudyRecord
 from groksweep.cluster.storage.restart import Origin
@@ -33,7 +33,7 @@ from groksweep.trainables.runs import Lineage, lineages_of
 if TYPE_CHECKING:
     from groksweep.analysis.survival.until_decided import Standing
     from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
-    from groksweep.cluster.execution.ray_workers import Crew
+    from groksweep.cluster.execution.worker_pool import WorkerPool
 
 
 class StudyWatcher(Watcher, Protocol):
@@ -60,28 +60,28 @@ class Sweep:
     """Also compute those that the folder was asked for earlier."""
     own_sections: Mapping[str, Callable[..., object]] = field(default_factory=dict)
     """By name: the study's own functions for the report."""
-    wishes: Wishes = field(default_factory=Wishes)
+    flags: CorrectionFlags = field(default_factory=CorrectionFlags)
     provenance: Provenance | None = None
 
     def run(
         self, watcher: StudyWatcher, report: Callable[[], object] = lambda: None
     ) -> tuple[list[RunState], list[FollowUpFolder]]:
         """Return the states of the runs that were asked for, and their unfinished follow-ups."""
-        work = drive(self, _StudyWork(self, self.outlook, watcher), watcher, report)
+        work = drive(self, _StudyWork(self, self.plan, watcher), watcher, report)
         if work.mlflow_page:
             watcher.tracked(work.mlflow_page)
         states = asked_states(self.folder, work.record, self.asked)
         return states, self.missing_follow_ups(self.folder, work.record, states)
 
     @cached_property
-    def outlook(self) -> Outlook:
+    def plan(self) -> Plan:
         """From the folder as it was first read."""
-        return self._new_outlook()
+        return self._new_plan()
 
-    def _new_outlook(self) -> Outlook:
+    def _new_plan(self) -> Plan:
         if not self.trains:
-            return Outlook.without_training(self.folder, self.asked)
-        return Outlook.of(self.folder, self.asked, self.lineages, self.wishes, self.machines)
+            return Plan.without_training(self.folder, self.asked)
+        return Plan.of(self.folder, self.asked, self.lineages, self.flags, self.machines)
 
     @cached_property
     def lineages(self) -> dict[str, Lineage]:
@@ -90,7 +90,7 @@ class Sweep:
     @cached_property
     def memory(self) -> MemoryNeed:
         """Of the arms that have runs to train."""
-        arms = dict.fromkeys(run.arm for run in self._untrained(self.outlook.states))
+        arms = dict.fromkeys(run.arm for run in self._untrained(self.plan.states))
         return MemoryNeed.of({arm: self.settings[arm] for arm in arms})
 
     def missing_follow_ups(
@@ -139,36 +139,37 @@ class Sweep:
 
 
 class _StudyWork(Work):
-    def __init__(self, sweep: Sweep, outlook: Outlook, watcher: StudyWatcher) -> None:
-        self._sweep, self._outlook, self._watcher = sweep, outlook, watcher
-        self.record = outlook.record
-        self._assess(outlook.folder, outlook.states)
+    def __init__(self, sweep: Sweep, plan: Plan, watcher: StudyWatcher) -> None:
+        self._sweep, self._plan, self._watcher = sweep, plan, watcher
+        self.record = plan.record
+        self._assess(plan.folder, plan.states)
         if sweep.trains and any(one.snapshots for one in sweep.settings.values()):
             unfinished = (state for state in self._states if not state.outcome.finished)
             require_room(sweep.folder.path, sweep.settings, at_origins(unfinished, self._origins))
 
     def store(self, claim: Claim) -> None:
-        sweep, outlook = self._sweep, self._outlook
-        for note in outlook.notes:
+        sweep, plan = self._sweep, self._plan
+        for note in plan.notes:
             self._watcher.notice(note)
-        self.record = outlook.carry_out(sweep.folder, claim, sweep.provenance)
-        if outlook.notes:  # another study may have changed since it offered its runs
+        with claim.writing():
+            self.record = plan.carry_out(sweep.folder, sweep.provenance)
+        if plan.notes:  # another study may have changed since it offered its runs
             self._assess(sweep.folder, asked_states(sweep.folder, self.record, sweep.asked))
 
     def decided_again(self) -> "_StudyWork":
-        return _StudyWork(self._sweep, self._sweep._new_outlook(), self._watcher)
+        return _StudyWork(self._sweep, self._sweep._new_plan(), self._watcher)
 
     def policy(
-        self, crew: "Crew", queue: "FollowUpQueue", claim: Claim, tracker: Tracker
+        self, pool: "WorkerPool", queue: "FollowUpQueue", claim: Claim, tracker: Tracker
     ) -> Policy:
         queue.add(self._states, awaited=self._untrained)
-        self._watcher.started(self._states, crew.slots, crew.slots_up, self._origins)
+        self._watcher.started(self._states, pool.slots, pool.slots_up, self._origins)
         ages = {run_id: origin.progress.age for run_id, origin in self._origins.items()}
         starts = ForkPoints(claim.folder.path, self.record).starts(self._untrained, ages)
         waits = {run_id: start.waits_for for run_id, start in starts.items() if start.waits_for}
 
         def on_look(standing: "Standing", needless: list[str]) -> None:
-            crew.drop(needless)
+            pool.drop(needless)
             tracker.follow(counted_by(standing, self.record))
             self._watcher.looked(standing, needless)
 

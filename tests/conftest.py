@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from groksweep.cluster.machines import offline
-from groksweep.cluster.machines.garbage import collect_garbage_rarely
+from groksweep.cluster.machines.process import collect_garbage_rarely
 
 collect_garbage_rarely()
 os.environ.update(offline.MLFLOW | offline.LOCAL_RAY)

@@ -15,8 +15,7 @@ from unittest import mock
 
 from matplotlib.figure import Figure
 
-from groksweep.cluster.search.arms import with_candidates
-from groksweep.cluster.search.confirmation import confirmation
+from groksweep.cluster.search.arms import confirmation, with_candidates
 from groksweep.cluster.storage.follow_up_folder import Measured, follow_ups_of
 from groksweep.cluster.storage.search_record import Candidate, Dimension, SearchRecord
 from groksweep.cluster.storage.study_folder import StudyFolder

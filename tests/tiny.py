@@ -8,7 +8,7 @@ import torch
 
 from groksweep.cluster.execution.recipes import recipe_of
 from groksweep.cluster.execution.store import Store
-from groksweep.cluster.storage.extension import extended
+from groksweep.cluster.planning.extension import extended
 from groksweep.cluster.storage.lock import hold_study
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.design.horizon import Epochs

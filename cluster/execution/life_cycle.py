@@ -23,7 +23,7 @@ from groksweep.cluster.tracking.tracker import Tracker
 
 if TYPE_CHECKING:
     from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
-    from groksweep.cluster.execution.ray_workers import Crew
+    from groksweep.cluster.execution.worker_pool import WorkerPool
 
 _WORK_PER_TABLE_WRITE = 20
 
@@ -73,7 +73,7 @@ class Work(ABC):
 
     @abstractmethod
     def policy(
-        self, crew: "Crew", queue: "FollowUpQueue", claim: Claim, tracker: Tracker
+        self, pool: "WorkerPool", queue: "FollowUpQueue", claim: Claim, tracker: Tracker
     ) -> Policy:
         """Call it once, when training begins."""
 
@@ -121,15 +121,15 @@ def _train(
 
     with ray_session(where.machines.address) as scratch:
         from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
-        from groksweep.cluster.execution.ray_workers import Crew
         from groksweep.cluster.execution.supervision import Supervision
+        from groksweep.cluster.execution.worker_pool import WorkerPool
 
         machines = replace(where.machines, can_all_fuse=work.can_all_fuse)
-        crew = Crew(machines, work.most_runs, where.memory, scratch, watcher.notice)
-        crew.start_store(live, claim.token, work.record, dict(work.recipes))
-        queue = FollowUpQueue(crew.store, live, work.record, work.follow_ups)
-        scheduler = Scheduler(work.policy(crew, queue, claim, tracker), crew.packs)
-        Supervision(crew, crew.tuning(scheduler), queue, tell).run()
+        pool = WorkerPool(machines, work.most_runs, where.memory, scratch, watcher.notice)
+        pool.start_store(live, claim.token, work.record, dict(work.recipes))
+        queue = FollowUpQueue(pool.store, live, work.record, work.follow_ups)
+        scheduler = Scheduler(work.policy(pool, queue, claim, tracker), pool.packs)
+        Supervision(pool, pool.tuning(scheduler), queue, tell).run()
         if scheduler.failure is not None:
             raise scheduler.failure
 

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from groksweep.cluster.errors import cannot_write
-from groksweep.cluster.execution.forking import Forking
 from groksweep.cluster.machines.version import code_hash, mismatch
+from groksweep.cluster.planning.forks import Forking
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder, Measured
 from groksweep.cluster.storage.follow_up_tables import problem
 from groksweep.cluster.storage.lock import writing

@@ -7,10 +7,10 @@ import ray
 
 from groksweep.cluster.errors import OutOfTimeError, SweepError
 from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
-from groksweep.cluster.execution.ray_workers import Crew
+from groksweep.cluster.execution.ray_tune import TuneThread
 from groksweep.cluster.execution.store import News
-from groksweep.cluster.execution.tune_thread import TuneThread
-from groksweep.cluster.machines.signals import on_signal
+from groksweep.cluster.execution.worker_pool import WorkerPool
+from groksweep.cluster.machines.process import on_signal
 
 _POLL_SECONDS = 0.25
 _GRACE_SECONDS = 25.0
@@ -23,12 +23,12 @@ _SILENCE_POLLS = 240
 class Supervision:
     def __init__(
         self,
-        crew: Crew,
+        pool: WorkerPool,
         tuning: TuneThread,
         follow_ups: FollowUpQueue,
         tell: Callable[[News], None],
     ) -> None:
-        self._crew, self._tuning, self._follow_ups, self._tell = crew, tuning, follow_ups, tell
+        self._pool, self._tuning, self._follow_ups, self._tell = pool, tuning, follow_ups, tell
         self._signalled_at: list[float] = []
 
     def run(self) -> None:
@@ -39,7 +39,7 @@ class Supervision:
             try:
                 self._work_while(tuning.is_alive)
                 for run_id, reason in tuning.errors.items():
-                    self._crew.store.give_up.remote(run_id, reason)
+                    self._pool.store.give_up.remote(run_id, reason)
                 self._follow_ups.stop_awaiting()
                 self._work_while(lambda: tuning.failure is None and bool(self._follow_ups))
                 if tuning.failure is not None:
@@ -50,20 +50,20 @@ class Supervision:
 
     def _work_while(self, has_work: Callable[[], bool]) -> None:
         while not self._signalled_at:
-            if time.monotonic() >= self._crew.deadline:
+            if time.monotonic() >= self._pool.deadline:
                 self._signalled_at.append(time.monotonic())
                 self._wind_down(
                     OutOfTimeError("The time is up. Run the same command again to go on.")
                 )
             # Asked before the news, which then holds all that the work has brought.
             had_work = has_work()
-            self._crew.nodes.update()
-            is_waiting = self._tuning.is_alive() and not self._crew.slots_up
-            if fatal := self._relay(self._crew.nodes.note_wait(is_waiting=is_waiting)).fatal:
+            self._pool.nodes.update()
+            is_waiting = self._tuning.is_alive() and not self._pool.slots_up
+            if fatal := self._relay(self._pool.nodes.note_wait(is_waiting=is_waiting)).fatal:
                 raise SweepError(fatal)
             if not (had_work or has_work()):
                 return
-            if not self._follow_ups.advance(self._crew.slots_up, _POLL_SECONDS):
+            if not self._follow_ups.advance(self._pool.slots_up, _POLL_SECONDS):
                 self._tuning.join(_POLL_SECONDS)
         self._wind_down(KeyboardInterrupt())
 
@@ -86,12 +86,12 @@ class Supervision:
         self._follow_ups.update(news.changed.values())
         news.notices += notices
         news.follow_up_tasks = len(self._follow_ups)
-        news.slots = self._crew.slots_up
+        news.slots = self._pool.slots_up
         self._tell(news)
         return news
 
     def _ask_for_news(self) -> News:
-        answer = self._crew.store.news.remote(bool(self._signalled_at))
+        answer = self._pool.store.news.remote(bool(self._signalled_at))
         # Counted in polls, not by the clock, which jumps when a laptop wakes up.
         for _ in range(_SILENCE_POLLS):
             try:

@@ -49,7 +49,7 @@ BYTES_PER_SECOND = 10**6
 """What a worker writes at most, on average. A cloud's file system bills every byte."""
 
 
-class Line(Protocol):
+class StoreClient(Protocol):
     """The way to the store."""
 
     def ask(self, method: str, *arguments: object) -> Any: ...
@@ -59,7 +59,7 @@ class Line(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Terms:
+class WorkerConfig:
     device: str
     commit_seconds: float | None = None
     """None leaves it to the checkpoints' size."""
@@ -100,17 +100,17 @@ class _Attempt:
 class Worker:
     def __init__(
         self,
-        line: Line,
+        store: StoreClient,
         run_ids: Iterable[str],
-        terms: Terms,
+        config: WorkerConfig,
         orders: Iterable[Order] = (),
         scratch: Path | None = None,
     ) -> None:
         """In `scratch`, a worker that dies leaves what it printed to the one that replaces it."""
-        self._line, self._scratch = line, scratch
+        self._store, self._scratch = store, scratch
         self._children = ExitStack()
         self._orders = {order.run.run_id: order for order in orders}
-        self._terms = terms
+        self._config = config
         self._waiting = deque(run_ids)
         self._open: list[_Attempt] = []
         self._packs: Packs | None = None
@@ -154,12 +154,12 @@ class Worker:
     def _begin(self, run_id: str) -> None:
         self._report_a_death(run_id)
         worker, order = (socket.gethostname(), code_hash()), self._orders.get(run_id)
-        assignment: Assignment | None = self._line.ask("begin", run_id, worker, order)
+        assignment: Assignment | None = self._store.ask("begin", run_id, worker, order)
         if assignment is None:
             return
-        record, recipe, terms = assignment.run, assignment.recipe, self._terms
+        record, recipe, config = assignment.run, assignment.recipe, self._config
         # Even a pack of one gives a GPU its graph.
-        fuses = recipe.pack_key is not None and (terms.pack_width > 1 or terms.device == "cuda")
+        fuses = recipe.pack_key is not None and (config.pack_width > 1 or config.device == "cuda")
         fuses &= run_id not in self._unfused
         try:
             self._fetch(recipe.cached_files)
@@ -169,13 +169,13 @@ class Worker:
                 self._children.enter_context(ending_children(self._mark))
             with self._attending(record, folder):
                 start = pickle.loads(recipe.pickled_start)
-                run = start(record.seed, device=terms.device, resume=resume, is_for_a_pack=fuses)
+                run = start(record.seed, device=config.device, resume=resume, is_for_a_pack=fuses)
                 self._check_gpu(run)
                 if fuses:
                     self._packs = self._packs or self._new_packs(run)
                     fuses = self._packs.admit(run)
         except MachineError as error:
-            self._line.ask("abort", f"On {socket.gethostname()}: {error}")
+            self._store.ask("abort", f"On {socket.gethostname()}: {error}")
         except CannotResumeError as error:
             self._start_again(run_id, assignment.attempt, error)
         except Exception as error:
@@ -185,7 +185,7 @@ class Worker:
                 self._report_failure({run_id: assignment.attempt}, error)
         else:
             if not self._open:
-                self._commit_at = time.monotonic() + terms.pause_after(0)
+                self._commit_at = time.monotonic() + config.pause_after(0)
             token, stop, is_suspect = assignment.attempt, assignment.stop, assignment.is_suspect
             self._open.append(_Attempt(token, record, run, stop, fuses, is_suspect, folder))
 
@@ -200,8 +200,8 @@ class Worker:
 
         if assignment.listing is None:
             return None
-        sharers = self._terms.pack_width if assignment.recipe.pack_key else 1
-        source = Source(assignment.listing, partial(self._line.ask, "listed_file"), sharers)
+        sharers = self._config.pack_width if assignment.recipe.pack_key else 1
+        source = Source(assignment.listing, partial(self._store.ask, "listed_file"), sharers)
         return WorkingFolder(source, assignment.checkpoint.files if assignment.checkpoint else None)
 
     @property
@@ -214,27 +214,27 @@ class Worker:
     def _report_a_death(self, run_id: str) -> None:
         if (file := self._printed_file(run_id)) and self._mark and file.exists():
             end_children(self._mark)
-            self._line.ask("log_output", run_id, printed := left_at(file))
+            self._store.ask("log_output", run_id, printed := left_at(file))
             if fatal_error := fatal_error_in(printed):
-                self._line.ask("died", run_id, fatal_error)
+                self._store.ask("died", run_id, fatal_error)
 
     def _check_gpu(self, run: "AnyRun") -> None:
         from groksweep.trainables.packs.trial import check_gpu
 
         if notice := check_gpu(run.settings, run.device):
-            self._line.ask("notice", notice)
+            self._store.ask("notice", notice)
 
     def _withdraw(self, run_id: str, token: str) -> None:
-        self._line.ask("withdraw", run_id, token)
+        self._store.ask("withdraw", run_id, token)
         self._waiting.appendleft(run_id)
 
     def _start_again(self, run_id: str, token: str, error: CannotResumeError) -> None:
-        self._line.ask("start_again", run_id, token, str(error))
+        self._store.ask("start_again", run_id, token, str(error))
         self._waiting.appendleft(run_id)
 
     def _listen_for(self, run: RunRecord) -> None:
         def end_the_process(cause: str) -> None:
-            self._line.ask("give_up", run.run_id, cause)
+            self._store.ask("give_up", run.run_id, cause)
             os._exit(1)  # Tune replaces it
 
         def pass_over(*arguments: object, **keywords: object) -> None:
@@ -243,7 +243,7 @@ class Worker:
             ) not in passed:
                 passed.add(place)
                 options = shlex.join(["--arm", run.arm])
-                self._line.ask(
+                self._store.ask(
                     "notice",
                     f"{place}: a worker has no terminal, so it passes over breakpoint(). To stop "
                     f"there, use `groksweep debug` with {options}.",
@@ -251,7 +251,7 @@ class Worker:
 
         passed: set[str] = set()
         sys.breakpointhook = pass_over
-        listeners.slow = lambda text: self._line.ask("notice", f"{run.name} is slow: {text}")
+        listeners.slow = lambda text: self._store.ask("notice", f"{run.name} is slow: {text}")
         listeners.unresponsive = end_the_process
 
     @contextmanager
@@ -260,7 +260,7 @@ class Worker:
     ) -> Iterator[Callable[[], None]]:
         """In here, what the user's code prints, writes or gets stuck in is put down to this run."""
         self._listen_for(run)
-        keep = partial(self._line.ask, "log_output", run.run_id)
+        keep = partial(self._store.ask, "log_output", run.run_id)
         with caught(keep, self._printed_file(run.run_id)) as keep_output, _inside(folder):
             yield keep_output
 
@@ -271,11 +271,11 @@ class Worker:
             attempt = next(one for one in self._open if one.run is run)
             return self._attending(attempt.record, attempt.folder)
 
-        memory = usable_bytes(first.device, self._terms.sharers)
-        return Packs(self._terms.pack_width, memory, attending)
+        memory = usable_bytes(first.device, self._config.sharers)
+        return Packs(self._config.pack_width, memory, attending)
 
     def _train(self, attempts: list[_Attempt]) -> None:
-        seconds, packs = min(HEARTBEAT_SECONDS, self._terms.pause_after(0)), self._packs
+        seconds, packs = min(HEARTBEAT_SECONDS, self._config.pause_after(0)), self._packs
         if packs is None or not attempts[0].is_fused:
             self._train_alone(attempts[0], seconds)
             return
@@ -285,7 +285,7 @@ class Worker:
             with _inside(next(filter(None, (attempt.folder for attempt in attempts)), None)):
                 packs.advance({run: attempt.stop for run, attempt in by_run.items()}, seconds)
         while packs.notices:
-            self._line.ask("notice", packs.notices.pop(0))
+            self._store.ask("notice", packs.notices.pop(0))
         while packs.failures:
             run, error = packs.failures.popitem()
             self._fail([by_run[run]], error)
@@ -302,11 +302,11 @@ class Worker:
                 attempt.run.train_to(attempt.stop, seconds, goes_on)
             except AfterTheLoopError as error:
                 traceback.print_exception(error.__cause__)
-                self._line.ask("notice", f"The training is kept, but after the loop: {error}")
+                self._store.ask("notice", f"The training is kept, but after the loop: {error}")
 
     def _commit_what_is_due(self) -> None:
         beats = [Heartbeat(one.run_id, one.token, one.run.progress) for one in self._open]
-        unwanted, started = self._line.unwanted(beats), time.monotonic()
+        unwanted, started = self._store.unwanted(beats), time.monotonic()
         is_time, written = started >= self._commit_at, 0
         for attempt in self._open[:]:
             is_last = attempt.stop.reached(attempt.run.progress) or attempt.token in unwanted
@@ -315,7 +315,7 @@ class Worker:
                 written += 0 if is_last else size
         if is_time:
             now = time.monotonic()
-            pause = max(self._terms.pause_after(written), TRAINING_PER_SAVING * (now - started))
+            pause = max(self._config.pause_after(written), TRAINING_PER_SAVING * (now - started))
             self._commit_at = now + pause
 
     def _commit(self, attempt: _Attempt, *, is_last: bool) -> int:
@@ -324,7 +324,7 @@ class Worker:
             self._unfused.add(attempt.run_id)
             self._close(attempt)
             self._withdraw(attempt.run_id, attempt.token)
-            self._line.ask(
+            self._store.ask(
                 "notice",
                 f"Runs of {attempt.record.arm!r} go back to their last checkpoints and train "
                 "alone: their code has changed something that a pack shares.",
@@ -340,7 +340,9 @@ class Worker:
         except Exception as error:
             self._fail([attempt], error)
             return 0
-        stored = self._line.ask("commit", attempt.run_id, attempt.token, checkpoint, trail, is_last)
+        stored = self._store.ask(
+            "commit", attempt.run_id, attempt.token, checkpoint, trail, is_last
+        )
         attempt.is_suspect = False
         if is_last or not stored:
             self._close(attempt)
@@ -360,18 +362,18 @@ class Worker:
             text += " ".join(described(error).split())
         for run_id, token in tokens.items():
             if isinstance(error, LastingError):
-                self._line.ask("give_up", run_id, text)
+                self._store.ask("give_up", run_id, text)
             else:
-                self._line.ask("fail", run_id, token, text)
+                self._store.ask("fail", run_id, token, text)
         self._waiting.extendleft(reversed(tokens))
-        if self._terms.device == "cuda" and re.search("CUDA|CU(BLAS|DNN|SOLVER)_", str(error)):
+        if self._config.device == "cuda" and re.search("CUDA|CU(BLAS|DNN|SOLVER)_", str(error)):
             raise error  # it spoils the process, so let Tune replace that
 
     def _fetch(self, cached_files: tuple[str, ...]) -> None:
         for file in (cache_folder() / name for name in cached_files):
             if not file.exists():
                 file.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(file, self._line.ask("cached_file", file.name))
+                write_atomically(file, self._store.ask("cached_file", file.name))
 
 
 def _inside(folder: "WorkingFolder | None") -> AbstractContextManager[None]:

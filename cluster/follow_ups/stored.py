@@ -6,7 +6,7 @@ from typing import Any
 
 from groksweep.cluster.follow_ups.definition import FollowUp, files_read_by
 from groksweep.cluster.follow_ups.snapshots import Snapshot, snapshot_maker
-from groksweep.cluster.storage.arm_code import (
+from groksweep.cluster.planning.arm_code import (
     arm_record,
     details_of,
     fingerprint_of,

@@ -16,7 +16,7 @@ from groksweep.cluster.machines.slots import Capacity
 
 
 @dataclass(frozen=True)
-class Outlook:
+class AutoscalerLimits:
     """By default, that of a cluster with no autoscaler."""
 
     largest: tuple[Capacity, ...] = ()
@@ -29,7 +29,7 @@ class Outlook:
     """KubeRay's autoscaler runs in a container of its own, and has no file."""
 
     @classmethod
-    def of(cls, config: dict[str, Any]) -> "Outlook":
+    def of(cls, config: dict[str, Any]) -> "AutoscalerLimits":
         kinds, most = config["available_node_types"], config["max_workers"]
         if config["provider"]["type"] == "local":
             return cls(listed_machines=1 + sum(kind["min_workers"] for kind in kinds.values()))
@@ -45,17 +45,17 @@ class Outlook:
         return cls((capacity(kinds[head].get("resources") or {}), *workers[:most]), without_cores)
 
 
-def outlook(address: str) -> Outlook:
+def limits(address: str) -> AutoscalerLimits:
     """`address` is the cluster's. Its autoscaler runs on the head, as the driver usually does."""
     if "--no-monitor" in os.environ.get("KUBERAY_GEN_RAY_START_CMD", ""):
-        return Outlook(is_hidden=True)
+        return AutoscalerLimits(is_hidden=True)
     file = _config_file(address)
     with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
         config = (file or Path.home() / "ray_bootstrap_config.yaml").read_text()
-        found = Outlook.of(yaml.safe_load(config))
+        found = AutoscalerLimits.of(yaml.safe_load(config))
         # A machine keeps the launcher's file when it is later used for another cluster.
-        return found if file or not found.listed_machines else Outlook()
-    return Outlook()
+        return found if file or not found.listed_machines else AutoscalerLimits()
+    return AutoscalerLimits()
 
 
 def autoscaler_report(address: str) -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 from groksweep.cluster.errors import SweepError
 from groksweep.cluster.machines.child_process import last_words, tethered
 from groksweep.cluster.machines.offline import LOCAL_RAY, RAY, head_environment
-from groksweep.cluster.machines.signals import keeping_handlers
+from groksweep.cluster.machines.process import keeping_handlers
 from groksweep.cluster.machines.slots import this_machine
 from groksweep.trainables.cache import cache_folder
 from groksweep.trainables.custom.watchdog import PATIENCE

@@ -10,7 +10,7 @@ from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from groksweep.cluster.errors import SweepError
-from groksweep.cluster.machines.autoscaler import autoscaler_report, capacity, outlook
+from groksweep.cluster.machines.autoscaler import autoscaler_report, capacity, limits
 from groksweep.cluster.machines.slots import USUAL_PATIENCE, Capacity, Machines
 from groksweep.cluster.machines.version import code_hash, mismatch
 from groksweep.trainables.errors import InputError
@@ -44,7 +44,7 @@ class Nodes:
         """
         if self._is_ours:
             return self.alive
-        ahead = outlook(ray.get_runtime_context().gcs_address)
+        ahead = limits(ray.get_runtime_context().gcs_address)
         self._await_machines(ahead.listed_machines, machines, tell)
         # Machines that are still being set up are taken to be like the best that is up.
         late = [max(self.alive, key=_rank)] * (ahead.listed_machines - len(self.alive))

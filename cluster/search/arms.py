@@ -1,11 +1,11 @@
-"""A search's candidates as the arms of a study, joined with those that its folder holds."""
+"""A search's candidates as the arms of a study: in the search itself, and in its confirmation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from groksweep.cluster.storage.arm_code import recorded_settings
-from groksweep.cluster.storage.extension import extended
+from groksweep.cluster.planning.arm_code import recorded_settings
+from groksweep.cluster.planning.extension import extended
 from groksweep.cluster.storage.record import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
 from groksweep.cluster.storage.search_record import Candidate, SearchRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
@@ -167,3 +167,42 @@ def refuse_other_rules(
             f"The search behind {folder.path} was begun with other rules:\n{listed}"
             "Undo the change to go on with it, or begin another under a new --name."
         )
+
+
+def confirmation(
+    asked: StudyRecord,
+    starts: Mapping[str, RunSettings],
+    search: SearchRecord,
+    earlier: Collection[str] = (),
+) -> tuple[StudyRecord, dict[str, RunSettings]]:
+    """The winners of the arms in `starts`, beside the control's starting point.
+
+    Several arms' winners are compared with the control's, and a lone one with where it started.
+    `earlier` names the candidates that the study already has, which are finished and extended too.
+    """
+    # The search may also have arms that were begun and then left out, which cannot be the control.
+    present = [one for one in search.candidates if one.arm in starts or one.name in earlier]
+    eligible, arms = replace(search, candidates=present), {one.arm for one in present}
+    control_arm = asked.control if asked.control in arms else present[0].arm
+    start = eligible.of(control_arm)[0]
+    control = (eligible.winner(control_arm) if len(arms) > 1 else None) or start
+    winners = filter(None, map(search.winner, starts))
+    kept = filter(None, map(search.by_name.get, earlier))
+    chosen = {one.name: one for one in (control, *winners, start, *kept) if one.arm in starts}
+    settings = {name: settings_of(candidate, starts) for name, candidate in chosen.items()}
+    record = replace(
+        asked,
+        description=f"The winners of a search over {asked.study}, on seeds that it never saw.",
+        control=control.name,
+        analyses=[],
+        design=asked.design | {"arms": len(chosen)},
+        arms={name: arm_record(asked.arms[c.arm], settings[name]) for name, c in chosen.items()},
+        runs=[
+            run_record(name, settings[name], run.seed, run.stop)
+            for name, candidate in chosen.items()
+            for run in asked.runs
+            if run.arm == candidate.arm
+        ],
+        tuned_by=search,
+    )
+    return record, settings

@@ -24,7 +24,7 @@ from groksweep.trainables.runs import Lineage
 
 if TYPE_CHECKING:
     from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
-    from groksweep.cluster.execution.ray_workers import Crew
+    from groksweep.cluster.execution.worker_pool import WorkerPool
 
 
 class SearchWatcher(Watcher, Protocol):
@@ -83,7 +83,7 @@ class _SearchWork(Work):
         return _SearchWork(self._sweep, self._database, self._watcher)
 
     def policy(
-        self, crew: "Crew", queue: "FollowUpQueue", claim: Claim, tracker: Tracker
+        self, pool: "WorkerPool", queue: "FollowUpQueue", claim: Claim, tracker: Tracker
     ) -> Policy:
         def due(returned: Sequence[str]) -> list[Order]:
             before, orders = self.record, self._first + self._advance(returned)
@@ -93,7 +93,7 @@ class _SearchWork(Work):
                 tracker.follow(self.record)
             return orders
 
-        self._watcher.started(crew.slots, min(self.most_runs, crew.slots_up))
+        self._watcher.started(pool.slots, min(self.most_runs, pool.slots_up))
         return due
 
     def _advance(self, returned: Sequence[str]) -> list[Order]:

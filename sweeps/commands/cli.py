@@ -10,9 +10,8 @@ import click
 
 from groksweep.analysis.errors import DataError
 from groksweep.cluster.errors import OutOfTimeError, SweepError
-from groksweep.cluster.machines.garbage import collect_garbage_rarely
 from groksweep.cluster.machines.gpus import kept_to
-from groksweep.cluster.machines.signals import interrupt, on_signal
+from groksweep.cluster.machines.process import collect_garbage_rarely, interrupt, on_signal
 from groksweep.sweeps.commands.table_options import TableOptions
 from groksweep.sweeps.design.declared_options import as_names, command_options
 from groksweep.sweeps.design.options import Options

@@ -12,7 +12,7 @@ from groksweep.cluster.driver import Sweep
 from groksweep.cluster.machines.free_memory import free_memory
 from groksweep.cluster.machines.memory import WORKER_BYTES
 from groksweep.cluster.machines.slots import START_SECONDS
-from groksweep.cluster.storage.disk import free_bytes, snapshot_bytes
+from groksweep.cluster.planning.disk import free_bytes, snapshot_bytes
 from groksweep.cluster.storage.run_folder import KEPT_COMMITS
 from groksweep.cluster.storage.study_folder import RunState, at_origins
 from groksweep.sweeps.commands.dry_run import silently, with_their_lines
@@ -89,7 +89,7 @@ def warn_of_cpu(sweep: Sweep) -> None:
     asked, machines = sweep.asked, sweep.machines
     if asked.kind.can_grok or asked.design["quick"] or machines.address is not None:
         return
-    states = sweep.outlook.states
+    states = sweep.plan.states
     missing = [state for state in states if not state.outcome.finished]
     if missing and machines.here(len(missing), sweep.memory)[0] == "cpu":
         missing = at_origins(missing, sweep.folder.origins(missing))

@@ -16,7 +16,7 @@ from groksweep.cluster.machines.free_memory import free_memory
 from groksweep.cluster.machines.memory import WORKER_BYTES
 from groksweep.cluster.machines.slots import Capacity, Machines, chosen_address, usable_cores
 from groksweep.cluster.machines.version import code_hash, installed_version
-from groksweep.cluster.storage.disk import free_bytes
+from groksweep.cluster.planning.disk import free_bytes
 from groksweep.cluster.storage.lock import check_locks
 from groksweep.cluster.tracking.client import DATABASE, checked_uri, client_for, database_of
 from groksweep.cluster.tracking.own_database import known_revisions, revision_of

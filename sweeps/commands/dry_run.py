@@ -62,7 +62,7 @@ def rehearse_what_is_missing(sweep: Sweep, *, is_timed: bool = False) -> dict[st
 
 def _rehearse(sweep: Sweep, attempt: Attempt, is_timed: bool) -> dict[str, Cost]:
     with with_their_lines():
-        folder, record, states = sweep.outlook.folder, sweep.outlook.record, sweep.outlook.states
+        folder, record, states = sweep.plan.folder, sweep.plan.record, sweep.plan.states
     untrained = {s.run.arm: sweep.settings[s.run.arm] for s in states if not s.outcome.finished}
     _rehearse_forks(sweep, untrained, attempt)
     follow_ups = [one for one in sweep.follow_ups.values() if not is_built_in(type(one))]

@@ -7,8 +7,8 @@ from dataclasses import replace
 from groksweep.analysis.survival.verdicts import SAME_TIMING
 from groksweep.analysis.words import count, listing
 from groksweep.cluster.driver import Sweep
+from groksweep.cluster.planning.forks import ForkPoints
 from groksweep.cluster.storage.deciding import CountedRecord, counted
-from groksweep.cluster.storage.fork_points import ForkPoints
 from groksweep.cluster.storage.restart import Origin
 from groksweep.cluster.storage.study_folder import RunState, at_origins, by_arm
 from groksweep.sweeps.commands.costs import costs_of, disk_needed, memory_needed, time_needed
@@ -30,9 +30,9 @@ def show_plan(sweep: Sweep, ratio: float | None = None) -> None:
     sweep.machines.check()
     keep_freed_memory()
     known_costs = rehearse_what_is_missing(sweep, is_timed=True)
-    folder, record, states = sweep.outlook.folder, sweep.outlook.record, sweep.outlook.states
+    folder, record, states = sweep.plan.folder, sweep.plan.record, sweep.plan.states
     missing = [state for state in states if not state.outcome.finished]
-    taken = Counter(offer.run.arm for offer in sweep.outlook.offers)
+    taken = Counter(takeover.run.arm for takeover in sweep.plan.takeovers)
     out = console()
     out.print(
         f"{sweep.folder.name}: {count(len(states), 'run')}, {len(states) - len(missing):,} done, "
@@ -58,7 +58,7 @@ def show_plan(sweep: Sweep, ratio: float | None = None) -> None:
             "here are for all of them, which is the most that it can take.",
             soft_wrap=True,
         )
-    if notes := sweep.outlook.notes:
+    if notes := sweep.plan.notes:
         out.print("\n" + "\n".join(notes), soft_wrap=True)
     if record.follow_ups:
         waiting = len(sweep.missing_follow_ups(folder, record, states))
@@ -120,9 +120,7 @@ def _restarts(missing: list[RunState], origins: Mapping[str, Origin]) -> Iterato
 def _at_their_forks(sweep: Sweep, missing: list[RunState]) -> list[RunState]:
     """A fork that starts from another run's state has that much less to train."""
     ages = {state.run.run_id: state.progress.age for state in missing}
-    starts = ForkPoints(sweep.folder.path, sweep.outlook.record).starts(
-        [s.run for s in missing], ages
-    )
+    starts = ForkPoints(sweep.folder.path, sweep.plan.record).starts([s.run for s in missing], ages)
     return [
         replace(state, start=replace(state.start, epoch=age, step=age * per_unit), commit=None)
         if (age := starts[state.run.run_id].age) > state.progress.age

@@ -15,7 +15,7 @@ from groksweep.analysis.words import count, listing
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.execution.claim import reserved
 from groksweep.cluster.machines.slots import USUAL_PATIENCE, Machines, chosen_address
-from groksweep.cluster.storage.correction import Wishes
+from groksweep.cluster.planning.correction import CorrectionFlags
 from groksweep.cluster.storage.follow_up_tables import problem
 from groksweep.cluster.storage.provenance import Provenance
 from groksweep.cluster.storage.record import RunRecord
@@ -78,7 +78,9 @@ def make_sweep(study: Study | str, options: Options, folder: FolderReading | Non
         tracking_uri,
         keeps_up_follow_ups=request.keeps_up_follow_ups,
         own_sections=own_functions(study.analyses),
-        wishes=Wishes(options.replace, options.accept_code_changes, [a.name for a in study.arms]),
+        flags=CorrectionFlags(
+            options.replace, options.accept_code_changes, [a.name for a in study.arms]
+        ),
         provenance=provenance_of("run", study, options),
     )
 
@@ -123,7 +125,7 @@ def run_sweep(sweep: Sweep) -> int:
         f"MLflow:  {_link(sweep.tracking_uri, display.mlflow_page) if sweep.tracking_uri else ui}"
     )
 
-    asked, in_file = {state.run.run_id for state in states}, sweep.wishes.arms_in_file
+    asked, in_file = {state.run.run_id for state in states}, sweep.flags.arms_in_file
     others = (state for state in stored if state.run.run_id not in asked)
     if waiting := [state.run for state in others if state.outcome is Outcome.PENDING]:
         tell(

@@ -6,10 +6,9 @@ from functools import partial
 from groksweep.analysis.words import count
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.execution.claim import reserved
-from groksweep.cluster.search.arms import refuse_other_rules
-from groksweep.cluster.search.confirmation import confirmation
+from groksweep.cluster.planning.correction import CorrectionFlags
+from groksweep.cluster.search.arms import confirmation, refuse_other_rules
 from groksweep.cluster.search.driver import SearchSweep
-from groksweep.cluster.storage.correction import Wishes
 from groksweep.cluster.storage.search_record import SearchRecord
 from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
 from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing
@@ -52,7 +51,7 @@ def tune_study(study: str, trials: int | None, objective: str | None, options: O
     untuned = replace(
         untuned,
         asked=replace(untuned.asked, design=untuned.asked.design | {"search": _design(found)}),
-        wishes=Wishes(),
+        flags=CorrectionFlags(),
         provenance=provenance_of("tune", found, options),
     )
     rules = search_rules(found, _as_confirmed(search, untuned), untuned.asked, untuned.settings)

@@ -10,7 +10,7 @@ import numpy as np
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.stored import record_of
 from groksweep.cluster.machines.version import installed_version
-from groksweep.cluster.storage.arm_code import arm_record
+from groksweep.cluster.planning.arm_code import arm_record
 from groksweep.cluster.storage.deciding import comparisons
 from groksweep.cluster.storage.horizons import is_timed, rounded_up
 from groksweep.cluster.storage.record import ForkRecord, RunRecord, StudyRecord

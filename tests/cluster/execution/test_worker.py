@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from groksweep import Epochs, Regularizer
-from groksweep.cluster.execution.worker import Terms, Worker
+from groksweep.cluster.execution.worker import Worker, WorkerConfig
 from groksweep.sweeps.design.study import Arm
 from groksweep.trainables.custom.own_state import OwnState
 from groksweep.trainables.custom.watchdog import PATIENCE
@@ -35,7 +35,7 @@ class Direct:
 
 
 def worker_on(store, record, **terms):
-    terms = Terms(**{"device": "cpu", "commit_seconds": 0, "pack_width": 3} | terms)
+    terms = WorkerConfig(**{"device": "cpu", "commit_seconds": 0, "pack_width": 3} | terms)
     return Worker(Direct(store), [run.run_id for run in record.runs], terms)
 
 

@@ -19,7 +19,7 @@ from ray.autoscaler._private.kuberay.autoscaling_config import (
 )
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from groksweep.cluster.machines.autoscaler import Outlook
+from groksweep.cluster.machines.autoscaler import AutoscalerLimits
 from groksweep.cluster.machines.slots import Capacity
 from groksweep.sweeps.commands.cli import run
 from tests.clusters import ROOT, free_port
@@ -76,7 +76,7 @@ def test_ec2_accepts_the_node_types_and_gpus_scale_from_zero():
     head, gpu = (kind["node_config"] for kind in config["available_node_types"].values())
     assert "InstanceMarketOptions" not in head
     assert gpu["InstanceMarketOptions"] == {"MarketType": "spot"}
-    assert Outlook.of(config) == Outlook((Capacity(0), *[Capacity(4, 1)] * 8))
+    assert AutoscalerLimits.of(config) == AutoscalerLimits((Capacity(0), *[Capacity(4, 1)] * 8))
     results = f".efs.{config['provider']['region']}.amazonaws.com:/ ~/results"
     assert config["head_start_ray_commands"][0].endswith(results)
 
@@ -90,7 +90,7 @@ def test_kubernetes_and_rays_autoscaler_accept_the_kuberay_job():
         kubernetes_validate.validate(resource, kubernetes_validate.latest_version(), strict=True)
     names = {"name": "groksweep", "namespace": "default"}
     config = _derive_autoscaling_config_from_ray_cr({"metadata": names, "spec": cluster})
-    assert Outlook.of(config) == Outlook((Capacity(0), *[Capacity(4, 1)] * 8))
+    assert AutoscalerLimits.of(config) == AutoscalerLimits((Capacity(0), *[Capacity(4, 1)] * 8))
     assert (cluster["rayVersion"], cluster["authOptions"]) == (ray.__version__, {"mode": "token"})
     assert cluster["headGroupSpec"]["serviceType"] == "ClusterIP"
 

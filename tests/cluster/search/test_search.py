@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import groksweep
 from groksweep import Below, load
-from groksweep.cluster.search.confirmation import confirmation
+from groksweep.cluster.search.arms import confirmation
 from groksweep.cluster.search.database import DATABASE, Database
 from groksweep.cluster.search.sampling import draws
 from groksweep.cluster.storage.search_record import Candidate, Dimension

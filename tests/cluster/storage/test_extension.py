@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 from groksweep.cluster.execution.claim import claimed
-from groksweep.cluster.storage.extension import extended
+from groksweep.cluster.planning.extension import extended
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.study import Arm

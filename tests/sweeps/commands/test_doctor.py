@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from groksweep import InputError
-from groksweep.cluster.execution.worker import Terms
+from groksweep.cluster.execution.worker import WorkerConfig
 from groksweep.cluster.machines import child_process, slots
 from groksweep.cluster.storage.lock import hold_study
 from groksweep.sweeps.commands import doctor
@@ -106,5 +106,5 @@ def test_on_macos_rays_address_is_not_looked_for_under_tmpdir(tmp_path, monkeypa
 
 @pytest.mark.parametrize(("megabytes", "seconds"), [(3, 20), (347, 347), (5000, 900)])
 def test_large_checkpoints_are_taken_less_often_unless_a_time_is_given(megabytes, seconds):
-    assert Terms(device="cpu").pause_after(megabytes * 10**6) == seconds
-    assert Terms(device="cpu", commit_seconds=5).pause_after(megabytes * 10**6) == 5
+    assert WorkerConfig(device="cpu").pause_after(megabytes * 10**6) == seconds
+    assert WorkerConfig(device="cpu", commit_seconds=5).pause_after(megabytes * 10**6) == 5

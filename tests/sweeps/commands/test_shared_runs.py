@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from groksweep import Above, Arm, Epochs, Fork, Regularizer
-from groksweep.cluster.execution.outlook import Outlook
+from groksweep.cluster.planning.plan import Plan
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.commands.run import make_sweep
 from groksweep.sweeps.design.options import Options
@@ -138,15 +138,15 @@ def test_a_fork_starts_from_another_studys_run_and_is_shared_itself(tmp_path):
 
 def test_a_donor_that_moves_on_while_it_is_copied_costs_only_training(tmp_path):
     swept(tmp_path / "results", FIRST)
-    carry_out = Outlook.carry_out
+    carry_out = Plan.carry_out
 
     def after_the_donor_has_gone_on(*arguments):
-        with mock.patch.object(Outlook, "carry_out", carry_out):
+        with mock.patch.object(Plan, "carry_out", carry_out):
             for epochs in (5, 6):
                 swept(tmp_path / "results", FIRST, epochs=epochs)
         return carry_out(*arguments)
 
-    with mock.patch.object(Outlook, "carry_out", after_the_donor_has_gone_on):
+    with mock.patch.object(Plan, "carry_out", after_the_donor_has_gone_on):
         done = swept(tmp_path / "results", SECOND)
     assert (done.trained, contents(done.folder)) == (4 * 4, alone(tmp_path, SECOND))
 
@@ -157,7 +157,7 @@ def test_plan_shows_what_will_be_taken_over_and_writes_nothing(cli):
     options = "--seeds=1", "--epochs=2", "--set=p=7", "--set=width=8"
     for study, taken in (("mediation", 2), ("lambda_ablation", 2), ("layer_ablation", 1)):
         sweep = make_sweep(study, Options(seeds=1, epochs=2, set={"p": "7", "width": "8"}))
-        assert len(sweep.outlook.offers) == taken
+        assert len(sweep.plan.takeovers) == taken
     out = cli("plan", "layer_ablation", *options).out
     assert "1 done, 6 to train" in out
     assert "Taking over 1 run from comparison" in out
@@ -172,7 +172,7 @@ def test_older_formats_are_shared_from(tmp_path, version, study):
     state = old.states(old.read())[0]
     study = replace(study, arms=study.arms[:1], seeds=[state.run.seed], follow_ups=())
     with (
-        mock.patch("groksweep.cluster.execution.outlook._fits", return_value=True),
+        mock.patch("groksweep.cluster.planning.plan._fits", return_value=True),
         mock.patch.object(Transformer, "numerics_version", state.commit.summary.numerics_version),
     ):
         done = swept(tmp_path / "results", study, name="new", epochs=state.progress.age + 1)

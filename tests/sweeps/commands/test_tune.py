@@ -11,7 +11,7 @@ import optuna
 import pytest
 
 import groksweep
-from groksweep.cluster.search.confirmation import confirmation
+from groksweep.cluster.search.arms import confirmation
 from groksweep.cluster.search.database import Database
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.tracking.client import sqlite_uri

@@ -14,7 +14,7 @@ import groksweep
 from groksweep import MLP, Arm, Below, Epochs, InputError, Model, Optimizer, Settings, Task
 from groksweep.analysis.report.figures import canvas
 from groksweep.cluster.follow_ups.definition import reference_of, rows_of
-from groksweep.cluster.storage.arm_code import arm_record
+from groksweep.cluster.planning.arm_code import arm_record
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.results.writing import current_report
 from groksweep.trainables.loop.training import Run

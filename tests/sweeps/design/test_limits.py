@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from groksweep.cluster.storage.extension import extended
+from groksweep.cluster.planning.extension import extended
 from groksweep.cluster.storage.horizons import covering, shortfalls
 from groksweep.cluster.storage.record import ArmRecord
 from groksweep.cluster.storage.study_folder import StudyFolder

@@ -28,8 +28,8 @@ from groksweep import (
     Study,
     grid,
 )
+from groksweep.cluster.planning.arm_code import arm_record
 from groksweep.cluster.search.arms import settings_of
-from groksweep.cluster.storage.arm_code import arm_record
 from groksweep.cluster.storage.differences import is_same_computation
 from groksweep.cluster.storage.search_record import Candidate
 from groksweep.sweeps.design.options import Options

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groksweep import Settings
-from groksweep.cluster.storage.arm_code import arm_record
+from groksweep.cluster.planning.arm_code import arm_record
 from groksweep.cluster.storage.differences import code_differences
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.commands.run import make_sweep

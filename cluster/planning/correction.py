@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from groksweep.analysis.words import count
+from groksweep.cluster.planning.arm_code import OwnInputs
+from groksweep.cluster.planning.extension import changes_to, refusal, stored_study
 from groksweep.cluster.storage import trash
-from groksweep.cluster.storage.arm_code import OwnInputs
 from groksweep.cluster.storage.atomic import move, write_json
 from groksweep.cluster.storage.differences import Differences, is_same_computation
-from groksweep.cluster.storage.extension import changes_to, refusal, stored_study
 from groksweep.cluster.storage.horizons import horizons_of
 from groksweep.cluster.storage.record import ArmRecord, ForkRecord, RunRecord, StudyRecord
 from groksweep.cluster.storage.run_folder import RunFolder
@@ -28,7 +28,7 @@ from groksweep.cluster.storage.study_folder import (
 
 
 @dataclass(frozen=True)
-class Wishes:
+class CorrectionFlags:
     replace: bool = False
     accept_code_changes: bool = False
     arms_in_file: Collection[str] | None = None
@@ -77,10 +77,10 @@ class Correction:
 
 
 def corrected(
-    folder: StudyFolder, asked: StudyRecord, wishes: Wishes, inputs: Mapping[str, OwnInputs]
+    folder: StudyFolder, asked: StudyRecord, flags: CorrectionFlags, inputs: Mapping[str, OwnInputs]
 ) -> Correction:
-    """`inputs` are by asked arm. Changes that no wish covers are refused."""
-    return _Decision(folder, asked, wishes, inputs).correction
+    """`inputs` are by asked arm. Changes that no flag allows are refused."""
+    return _Decision(folder, asked, flags, inputs).correction
 
 
 class _Decision:
@@ -88,10 +88,10 @@ class _Decision:
         self,
         folder: StudyFolder,
         asked: StudyRecord,
-        wishes: Wishes,
+        flags: CorrectionFlags,
         inputs: Mapping[str, OwnInputs],
     ) -> None:
-        self._folder, self._asked, self._wishes, self._inputs = folder, asked, wishes, inputs
+        self._folder, self._asked, self._flags, self._inputs = folder, asked, flags, inputs
         self.correction = Correction(folder)
         self._stored = self._read()
         if self._stored.search:
@@ -113,7 +113,7 @@ class _Decision:
         try:
             return stored_study(self._folder, self._asked)
         except DamagedStudyError:
-            if not self._wishes.replace:
+            if not self._flags.replace:
                 raise
         self._folder = PlannedFolder(self._folder, None)
         self.correction._is_damaged = True
@@ -136,9 +136,9 @@ class _Decision:
             if not found:
                 continue
             self.correction.outdates_points = True
-            if self._wishes.accept_code_changes and not found.settings:
+            if self._flags.accept_code_changes and not found.settings:
                 self._accept(name, dict(files.values()))
-            elif self._wishes.replace:
+            elif self._flags.replace:
                 self._replace(name)
             else:
                 refused[name] = found
@@ -186,7 +186,7 @@ class _Decision:
 
     def _renames(self) -> Iterator[tuple[str, str]]:
         """Yield each stored arm that the file has under a new name, with that."""
-        in_file = self._wishes.arms_in_file
+        in_file = self._flags.arms_in_file
         gone = [name for name in self._states if in_file is not None and name not in in_file]
         for name in (name for name in self._asked.arms if name not in self._arms):
             fitting = (

@@ -9,10 +9,10 @@ import ray
 from ray import cloudpickle
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from groksweep.cluster.execution.ray_tune import TuneThread
 from groksweep.cluster.execution.scheduler import Scheduler, packs
 from groksweep.cluster.execution.store import Order, Recipe, Store
-from groksweep.cluster.execution.tune_thread import TuneThread
-from groksweep.cluster.execution.worker import Terms
+from groksweep.cluster.execution.worker import WorkerConfig
 from groksweep.cluster.machines.memory import MemoryNeed
 from groksweep.cluster.machines.nodes import Nodes
 from groksweep.cluster.machines.slots import Machines
@@ -24,13 +24,13 @@ _WAITING_TRIALS = 200
 
 
 class StoreActor(Store):
-    """Ray warns of large arguments, which a restart may find gone. The crew holds on to these."""
+    """Ray warns of large arguments, which a restart may find gone. The pool holds on to these."""
 
     def __init__(self, reference: bytes) -> None:
         super().__init__(*ray.get(cloudpickle.loads(reference)))
 
 
-class Crew:
+class WorkerPool:
     store: Any
 
     def __init__(
@@ -90,7 +90,7 @@ class Crew:
         return packs(orders, max(self._most_packing, spare), merges=self.slots.device == "cuda")
 
     def tuning(self, scheduler: Scheduler) -> TuneThread:
-        terms = Terms(
+        worker_config = WorkerConfig(
             device=self.slots.device,
             commit_seconds=self._save_every,
             pack_width=self.slots.pack_width,
@@ -102,7 +102,7 @@ class Crew:
             # A worker brings the store word of the arms that have come since the store began.
             new = tuple(order for order in pack if order.run.arm not in self._known_arms)
             ids = [order.run.run_id for order in pack]
-            facts = {"store": self._store_name, "terms": terms, "workers": workers}
+            facts = {"store": self._store_name, "worker_config": worker_config, "workers": workers}
             return facts | {"pack": ids, "orders": new}
 
         # On a cluster, trials that wait for room are what makes an autoscaler add nodes.

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from groksweep.cluster.storage.arm_code import OwnInputs
+from groksweep.cluster.planning.arm_code import OwnInputs
 from groksweep.cluster.storage.copying import copy_by_products, take_over
 from groksweep.cluster.storage.differences import has_fingerprint, is_same_computation
 from groksweep.cluster.storage.record import ArmRecord, RunRecord, StudyRecord
@@ -44,7 +44,7 @@ class _Donor:
 
 
 @dataclass(frozen=True)
-class Offer:
+class Takeover:
     run: RunRecord
     commit: Commit
     """As if it had been watched for the run's events."""
@@ -59,7 +59,7 @@ class Offer:
     def study(self) -> str:
         return self._donor.study
 
-    def accept(self, target: RunFolder, arm: ArmRecord) -> bool:
+    def carry_out(self, target: RunFolder, arm: ArmRecord) -> bool:
         """False if the donor has changed meanwhile. The run is then trained."""
         if not _is_as_recorded(self._donor):
             return False
@@ -69,7 +69,7 @@ class Offer:
         return take_over(self.source, self.commit, target)
 
 
-class Market:
+class DonorIndex:
     """The runs of all studies beside `folder`, and of its own `record`."""
 
     def __init__(self, folder: StudyFolder, record: StudyRecord, fits: Conditions) -> None:
@@ -81,9 +81,11 @@ class Market:
                 runs[run.arm][run.seed] = run
             self._arms += (_StoredArm(study, stored.arms[name], runs[name]) for name in runs)
 
-    def offers(self, states: Sequence[RunState], inputs: Mapping[str, OwnInputs]) -> list[Offer]:
+    def takeovers(
+        self, states: Sequence[RunState], inputs: Mapping[str, OwnInputs]
+    ) -> list[Takeover]:
         """For each run, the furthest commit that it can take, if that is beyond its own."""
-        found: list[Offer] = []
+        found: list[Takeover] = []
         for name, own in by_arm(states).items():
             overlaps = list(self._overlaps(self._record.arms[name]))
             found += filter(None, (self._best(state, overlaps, inputs[name]) for state in own))
@@ -105,7 +107,9 @@ class Market:
                     if _is_exchangeable(theirs, stretch):
                         yield _Overlap(other, start, min(end, their_end))
 
-    def _best(self, state: RunState, overlaps: list[_Overlap], inputs: OwnInputs) -> Offer | None:
+    def _best(
+        self, state: RunState, overlaps: list[_Overlap], inputs: OwnInputs
+    ) -> Takeover | None:
         best, stop = None, state.run.stop
         reached, too_far = state.progress.age, stop.horizon + 1
         for (study, arm, runs), start, end in overlaps:
@@ -122,10 +126,10 @@ class Market:
                 commit = self._commit_at(donor, age, state)
                 if commit and age > stop.last_age(commit.summary.progress):
                     too_far = age
-                elif commit and (offer := self._offer(state, donor, commit, inputs)):
-                    best, reached = offer, age
-                    if offer.is_final:
-                        return offer
+                elif commit and (takeover := self._takeover(state, donor, commit, inputs)):
+                    best, reached = takeover, age
+                    if takeover.is_final:
+                        return takeover
         return best
 
     def _commit_at(self, donor: _Donor, age: int, state: RunState) -> Commit | None:
@@ -138,9 +142,9 @@ class Market:
         watched = donor.folder.watched(commit, self._record.arms[state.run.arm].events)
         return run_state(self._record, state.run, watched, crashed=False).commit
 
-    def _offer(
+    def _takeover(
         self, state: RunState, donor: _Donor, commit: Commit, inputs: OwnInputs
-    ) -> Offer | None:
+    ) -> Takeover | None:
         arm, summary = self._record.arms[state.run.arm], commit.summary
         progress, settings = summary.progress, inputs.lineage.at(summary.progress.age)
         is_final = state.run.stop.ends(progress)
@@ -154,10 +158,10 @@ class Market:
             if not donor.run.stop.ends(theirs):
                 return None
         if summary.unsaved:
-            return Offer(state.run, commit, is_final, donor) if is_final else None
+            return Takeover(state.run, commit, is_final, donor) if is_final else None
         if settings.own_parts and not is_in_checkpoint(donor.folder.tensors(commit)):
             return None  # own code could go wrong in formats 1 to 3
-        return Offer(state.run, commit, is_final, donor)
+        return Takeover(state.run, commit, is_final, donor)
 
 
 def _is_exchangeable(theirs: ArmRecord, ours: ArmRecord) -> bool:

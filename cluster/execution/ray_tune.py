@@ -1,20 +1,31 @@
-"""Hand packs of runs to Ray Tune."""
+"""Ray Tune's side of a sweep: the scheduler as its searcher, and a `Worker` as its trainable."""
 
 import threading
+import time
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import ray
 from ray import tune
 from ray.tune.search import Searcher
 
 from groksweep.cluster.execution.scheduler import Scheduler
-from groksweep.cluster.execution.store import Order
-from groksweep.cluster.execution.trial import PackTrainable
+from groksweep.cluster.execution.store import Heartbeat, Order
+from groksweep.cluster.execution.worker import Worker
+from groksweep.cluster.machines.gpus import prepare_worker
 from groksweep.cluster.machines.slots import Slots
+from groksweep.trainables.numerics.allocator import keep_freed_memory
 
 MAX_WORKER_DEATHS = 100
 """Per trial, as spot instances may cost. The store gives up sooner on a run that is stuck."""
+_STEP_SECONDS = 300.0
+"""Tune's controller serves one result at a time while that worker waits, so it gets few."""
+_ANSWER_SECONDS = 0.005
+_HEARTBEATS_PER_SECOND = 200
+"""From all workers together. Each takes most of a millisecond of the store's one core."""
+_LONGEST_SILENCE_SECONDS = 5.0
 
 
 class TuneThread(threading.Thread):
@@ -106,3 +117,52 @@ class _Switch(tune.Stopper):
 
     def stop_all(self) -> bool:
         return self.is_on
+
+
+class PackTrainable(tune.Trainable):
+    """A `Worker`, with Ray as its way to the store. `WorkerPool.tuning` makes its config."""
+
+    def setup(self, config: dict[str, Any]) -> None:
+        keep_freed_memory()
+        prepare_worker(config["worker_config"].device)
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        # Tune does not retry a failure here, so all that can fail waits for `step`.
+        store = _ActorClient(new_config["store"], new_config["workers"])
+        runs, worker_config, orders = (
+            new_config[name] for name in ("pack", "worker_config", "orders")
+        )
+        self._worker = Worker(store, runs, worker_config, orders, scratch=Path(self.logdir))
+        return True
+
+    def step(self) -> dict[str, Any]:
+        deadline = time.monotonic() + _STEP_SECONDS
+        while not self._worker.is_done and time.monotonic() < deadline:
+            self._worker.work()
+        return {"done": self._worker.is_done}
+
+
+class _ActorClient:
+    def __init__(self, name: str, workers: int) -> None:
+        self._name = name
+        self._pause = min(workers / _HEARTBEATS_PER_SECOND, _LONGEST_SILENCE_SECONDS)
+        self._due_at = 0.0
+        self._answer: Any = None
+
+    @cached_property
+    def _store(self) -> Any:
+        return ray.get_actor(self._name)
+
+    def ask(self, method: str, *arguments: object) -> Any:
+        return ray.get(getattr(self._store, method).remote(*arguments))
+
+    def unwanted(self, heartbeats: list[Heartbeat]) -> list[str]:
+        """A store that is busy with others' commits answers in a later round."""
+        if self._answer is None and time.monotonic() >= self._due_at:
+            self._due_at = time.monotonic() + self._pause
+            self._answer = self._store.heartbeat.remote(heartbeats)
+        if self._answer is None or not ray.wait([self._answer], timeout=_ANSWER_SECONDS)[0]:
+            return []
+        answer, self._answer = self._answer, None
+        return list(ray.get(answer))

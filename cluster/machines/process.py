@@ -1,5 +1,7 @@
-"""Treat Ctrl-C, SIGTERM and a closed terminal alike, as a request to stop."""
+"""Settings of the command's own process: its signal handlers, and its garbage collection."""
 
+import atexit
+import gc
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -33,3 +35,12 @@ def interrupt() -> None:
 def _signals() -> tuple[signal.Signals, ...]:
     is_main = threading.current_thread() is threading.main_thread()  # no other may set handlers
     return (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ()
+
+
+_NEW_OBJECTS_PER_PASS = 50_000
+
+
+def collect_garbage_rarely() -> None:
+    """For a process that is ours alone and that does not train, where cycles may hold tensors."""
+    gc.set_threshold(_NEW_OBJECTS_PER_PASS)
+    atexit.register(gc.freeze)  # or the interpreter takes two seconds to end

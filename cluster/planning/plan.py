@@ -9,16 +9,15 @@ from functools import partial
 import torch
 
 from groksweep.analysis.words import count, listing
-from groksweep.cluster.execution.claim import Claim
 from groksweep.cluster.machines.slots import Machines
-from groksweep.cluster.storage.arm_code import OwnInputs
-from groksweep.cluster.storage.correction import Correction, Wishes, corrected
+from groksweep.cluster.planning.arm_code import OwnInputs
+from groksweep.cluster.planning.correction import Correction, CorrectionFlags, corrected
+from groksweep.cluster.planning.donors import DonorIndex, Takeover
+from groksweep.cluster.planning.extension import extended
+from groksweep.cluster.planning.forks import ForkPoints
 from groksweep.cluster.storage.deciding import possibly_needed
-from groksweep.cluster.storage.extension import extended
-from groksweep.cluster.storage.fork_points import ForkPoints
 from groksweep.cluster.storage.provenance import Provenance
 from groksweep.cluster.storage.record import StudyRecord
-from groksweep.cluster.storage.sharing import Market, Offer
 from groksweep.cluster.storage.study_folder import (
     FolderReading,
     PlannedFolder,
@@ -30,21 +29,21 @@ from groksweep.trainables.runs import Lineage
 
 
 @dataclass(frozen=True)
-class Outlook:
+class Plan:
     """What is asked, less what is stored. Making one writes nothing, and may end in a refusal.
 
     Attributes:
         folder: as it will read before anything is trained.
         states: of the runs that were asked for, in that folder. The unfinished are to train.
         correction: the arms that retire to the trash, and the runs that come back from it.
-        offers: the runs that are copied from other runs.
+        takeovers: the runs that are copied from other runs.
     """
 
     folder: StudyFolder
     record: StudyRecord
     states: list[RunState]
     correction: Correction
-    offers: list[Offer]
+    takeovers: list[Takeover]
 
     @classmethod
     def of(
@@ -52,42 +51,44 @@ class Outlook:
         stored: StudyFolder,
         asked: StudyRecord,
         lineages: Mapping[str, Lineage],
-        wishes: Wishes,
+        flags: CorrectionFlags,
         machines: Machines,
-    ) -> "Outlook":
+    ) -> "Plan":
         inputs = {arm: OwnInputs(lineage) for arm, lineage in lineages.items()}
-        correction = corrected(stored, asked, wishes, inputs)
+        correction = corrected(stored, asked, flags, inputs)
         folder = correction.folder
-        record, offers = extended(folder, asked), []
+        record, takeovers = extended(folder, asked), []
         states = asked_states(folder, record, asked)
         if unfinished := [state for state in states if not state.outcome.finished]:
-            offers = Market(folder, record, partial(_fits, machines)).offers(unfinished, inputs)
+            takeovers = DonorIndex(folder, record, partial(_fits, machines)).takeovers(
+                unfinished, inputs
+            )
             points = ForkPoints(folder.path, record)
             correction.outdates_points |= any(
                 inputs[run.arm].changed(record.arms[run.arm], run.seed, commit.summary)
                 for run in (state.run for state in unfinished if lineages[state.run.arm].own_parts)
                 for commit in points.commits(run)
             )
-        if offers:
-            places = {offer.run.run_id: offer.source.path for offer in offers}
-            commits = {offer.run.run_id: offer.commit for offer in offers}
+        if takeovers:
+            places = {takeover.run.run_id: takeover.source.path for takeover in takeovers}
+            commits = {takeover.run.run_id: takeover.commit for takeover in takeovers}
             folder = PlannedFolder(folder, record, places, commits)
             states = asked_states(folder, record, asked)
-        return cls(folder, record, states, correction, offers)
+        return cls(folder, record, states, correction, takeovers)
 
     @classmethod
-    def without_training(cls, stored: StudyFolder, asked: StudyRecord) -> "Outlook":
+    def without_training(cls, stored: StudyFolder, asked: StudyRecord) -> "Plan":
         record = extended(stored, asked, trains=False)
         return cls(stored, record, asked_states(stored, record, asked), Correction(stored), [])
 
     @property
     def notes(self) -> list[str]:
-        if not self.offers:
+        if not self.takeovers:
             return self.correction.notes
-        studies = Counter(offer.study for offer in self.offers)
-        partly = sum(not offer.is_final for offer in self.offers)
+        studies = Counter(takeover.study for takeover in self.takeovers)
+        partly = sum(not takeover.is_final for takeover in self.takeovers)
         taken = (
-            f"Taking over {count(len(self.offers), 'run')} from "
+            f"Taking over {count(len(self.takeovers), 'run')} from "
             + listing(
                 f"{name} ({runs:,})" if len(studies) > 1 else name for name, runs in studies.items()
             )
@@ -95,21 +96,18 @@ class Outlook:
         )
         return [*self.correction.notes, f"{taken}."]
 
-    def carry_out(
-        self, folder: FolderReading, claim: Claim, provenance: Provenance | None
-    ) -> StudyRecord:
-        """Return the record as it is stored."""
+    def carry_out(self, folder: FolderReading, provenance: Provenance | None) -> StudyRecord:
+        """Call it under the lock. Return the record as it is stored."""
         due = {state.run.run_id for state in self.states if not state.outcome.finished}
-        due |= {offer.run.run_id for offer in self.offers}
+        due |= {takeover.run.run_id for takeover in self.takeovers}
         if self.notes:
             folder.forget()
-        with claim.writing():
-            record = self.record
-            if provenance is not None:
-                record = provenance.added_to(folder, record, due, is_news=bool(self.correction))
-            self.correction.carry_out(folder, record)
-            for offer in self.offers:
-                offer.accept(folder.run_folder(offer.run), record.arms[offer.run.arm])
+        record = self.record
+        if provenance is not None:
+            record = provenance.added_to(folder, record, due, is_news=bool(self.correction))
+        self.correction.carry_out(folder, record)
+        for takeover in self.takeovers:
+            takeover.carry_out(folder.run_folder(takeover.run), record.arms[takeover.run.arm])
         return record
 
 
