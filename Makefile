@@ -32,7 +32,7 @@ test-long: install
 
 # groksweep reads the bytecode and the objects of a user's code, which each Python lays out anew.
 PYTHONS ?= 3.11 3.12 3.13 3.14
-OWN_CODE_TESTS := tests/trainables/custom tests/trainables/own_loop tests/sweeps/commands/test_own_*.py \
+OWN_CODE_TESTS := tests/trainables/own_code tests/trainables/own_loop tests/sweeps/commands/test_own_*.py \
 	tests/sweeps/commands/test_as_alone.py tests/sweeps/design/test_forks.py \
 	tests/cluster/storage/test_stored_formats.py::test_it_is_resumed_and_extended_from_its_checkpoints
 CREATE = micromamba create --quiet --yes --no-pyc --override-channels --channel conda-forge \

@@ -12,12 +12,12 @@ import pandas as pd
 
 from groksweep.analysis.survival.until_decided import Standing
 from groksweep.analysis.words import count
-from groksweep.cluster.storage.record import StudyRecord
-from groksweep.cluster.storage.search_record import SearchRecord
-from groksweep.trainables.checkpoint import Summary
 from groksweep.trainables.errors import InputError, unknown
-from groksweep.trainables.events import Event, parsed
-from groksweep.trainables.progress import SAME_AGE_EPOCH, Row
+from groksweep.trainables.record.checkpoint import Summary
+from groksweep.trainables.record.events import Event, parsed
+from groksweep.trainables.record.progress import SAME_AGE_EPOCH, Row
+from groksweep.trainables.record.search import SearchRecord
+from groksweep.trainables.record.study import StudyRecord
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -13,7 +13,7 @@ def do_without_missing_libraries() -> None:
         lapack.takes_cpu_methods = lambda tensor: False  # the CPU then iterates, as a GPU does
     if find_spec("cloudpickle") is None:
         # Runs then share their classes and globals, which the code in these checks does not change.
-        module = ModuleType("groksweep.trainables.custom.code_copy")
+        module = ModuleType("groksweep.trainables.own_code.code_copy")
         vars(module).update(
             fresh_copy=lambda value, parts: copy.deepcopy(value),
             fresh_copy_with_definitions=lambda value, parts: (copy.deepcopy(value), []),

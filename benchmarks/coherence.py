@@ -23,7 +23,7 @@ from groksweep.trainables.loop.snapshots import weights_at
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.models.flows import BlockAtEquals
 from groksweep.trainables.numerics.allocator import keep_freed_memory
-from groksweep.trainables.progress import SAME_AGE_EPOCH, Stop
+from groksweep.trainables.record.progress import SAME_AGE_EPOCH, Stop
 
 STEPS, TIMED_STEPS = 20_000, 200
 _T = TypeVar("_T")

@@ -76,7 +76,7 @@ def ray_with(cores: int) -> Iterator[str]:
     scratch = Path(tempfile.mkdtemp(prefix="groksweep-", dir="/tmp"))
     environment = head_environment(scratch) | {"RAY_enable_worker_prestart": "0"}
     with tethered(
-        "groksweep.cluster.machines.local_head", [str(cores)], scratch, environment
+        "groksweep.cluster.machines.local_head", [str(cores), "0"], scratch, environment
     ) as head:
         yield head.stdout.readline().decode().strip()
 

@@ -16,7 +16,7 @@ from groksweep import Above
 from groksweep.cluster.execution.worker import HEARTBEAT_SECONDS
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.own_loop.training import LoopRun
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 
 STEP_SECONDS = 0.01
 HEARTBEATS_PER_CHECKPOINT = 20

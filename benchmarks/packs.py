@@ -20,7 +20,7 @@ from groksweep.trainables.loop.training import Run
 from groksweep.trainables.models.own_model import Model
 from groksweep.trainables.numerics.allocator import keep_freed_memory
 from groksweep.trainables.packs.packs import Packs
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 from groksweep.trainables.tasks.task import Task
 
 Epoch = Callable[[], object]

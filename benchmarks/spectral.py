@@ -19,7 +19,7 @@ from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.numerics.allocator import keep_freed_memory
 from groksweep.trainables.numerics.determinism import repeatable
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 
 METHODS = ("linear_srip", "svb", "spectral_norm", "srip", "nuclear_norm")
 

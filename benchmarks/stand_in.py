@@ -22,11 +22,11 @@ from groksweep.cluster.execution.worker import Worker
 from groksweep.sweeps.commands.cli import run as run_command
 from groksweep.sweeps.commands.run import make_sweep
 from groksweep.sweeps.design.options import Options
-from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
 from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.kinds import CLASSIFICATION
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.progress import SAME_AGE_EPOCH, Progress, Row, Stop
+from groksweep.trainables.record.checkpoint import Checkpoint, Summary, Trail
+from groksweep.trainables.record.kinds import CLASSIFICATION
+from groksweep.trainables.record.progress import SAME_AGE_EPOCH, Progress, Row, Stop
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.numerics.allocator import keep_freed_memory
 from groksweep.trainables.numerics.determinism import conditions, repeatable
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 
 CPU = torch.device("cpu")
 COHERENCE = {"p": 113, "train_fraction": 0.3, "batch_size": 3830, "betas": (0.9, 0.98)}

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from benchmarks.stock_model import StockTransformer
 from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.kinds import CLASSIFICATION
 from groksweep.trainables.numerics.random_streams import generator
+from groksweep.trainables.record.kinds import CLASSIFICATION
 
 _EVALUATION_BATCH = 1024  # on a CPU, faster than a whole split at once
 

@@ -7,10 +7,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.stock_run import PENALTIES, PROJECTIONS, StockRun
 from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.kinds import CLASSIFICATION
 from groksweep.trainables.numerics.random_streams import generator
 from groksweep.trainables.packs.cuda_graph import Replayed
 from groksweep.trainables.packs.streams import Lane
+from groksweep.trainables.record.kinds import CLASSIFICATION
 
 
 class StockVmap:

@@ -23,11 +23,11 @@ from groksweep.cluster.storage.deciding import counted_by
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups
 from groksweep.cluster.storage.provenance import Provenance
-from groksweep.cluster.storage.record import RunRecord, StudyRecord
 from groksweep.cluster.storage.restart import Origin
 from groksweep.cluster.storage.study_folder import FolderReading, RunState, StudyFolder, at_origins
 from groksweep.cluster.tracking.tracker import Tracker
 from groksweep.trainables.config.run_settings import RunSettings
+from groksweep.trainables.record.study import RunRecord, StudyRecord
 from groksweep.trainables.runs import Lineage, lineages_of
 
 if TYPE_CHECKING:

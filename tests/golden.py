@@ -17,14 +17,14 @@ from matplotlib.figure import Figure
 
 from groksweep.cluster.search.arms import confirmation, with_candidates
 from groksweep.cluster.storage.follow_up_folder import Measured, follow_ups_of
-from groksweep.cluster.storage.search_record import Candidate, Dimension, SearchRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.commands.cli import cli
 from groksweep.sweeps.design.catalog import BUILT_IN, find_study
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.request import make_request
-from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
-from groksweep.trainables.progress import Progress
+from groksweep.trainables.record.checkpoint import Checkpoint, Summary, Trail
+from groksweep.trainables.record.progress import Progress
+from groksweep.trainables.record.search import Candidate, Dimension, SearchRecord
 from tests.tiny_corpus import language_study, write_corpus
 
 ROOT = Path(__file__).parents[1]

@@ -7,11 +7,11 @@ import pandas as pd
 
 from groksweep.analysis.report import build
 from groksweep.analysis.results import Results, runs_frame
-from groksweep.cluster.storage.record import ArmRecord, RunRecord, StudyRecord
 from groksweep.sweeps.design.analyses import built_in, plug_ins
-from groksweep.trainables.checkpoint import Summary
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.progress import Progress, Stop
+from groksweep.trainables.record.checkpoint import Summary
+from groksweep.trainables.record.progress import Progress, Stop
+from groksweep.trainables.record.study import ArmRecord, RunRecord, StudyRecord
 
 
 @dataclass

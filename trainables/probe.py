@@ -16,25 +16,25 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from groksweep.trainables.checkpoint import Checkpoint, Trail
 from groksweep.trainables.config.names import as_stored
 from groksweep.trainables.config.run_settings import SETS_THE_PACE, RunSettings
 from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.custom.code_text import CodeText
-from groksweep.trainables.custom.working_folder import in_a_working_folder
 from groksweep.trainables.errors import InputError, located, unknown
-from groksweep.trainables.kinds import CLASSIFICATION, LANGUAGE, LOOP, Kind
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.memory import Footprint, footprint
 from groksweep.trainables.models.own_model import Model
 from groksweep.trainables.numerics.determinism import repeatable
 from groksweep.trainables.optimizers.own_optimizer import SHARED_SETTINGS, OwnOptimizer
+from groksweep.trainables.own_code.code_text import CodeText
+from groksweep.trainables.own_code.working_folder import in_a_working_folder
 from groksweep.trainables.own_loop.logged_names import unlogged
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.own_loop.training import LoopRun
 from groksweep.trainables.parts.interfaces import Examples
 from groksweep.trainables.parts.part import is_built_in
-from groksweep.trainables.progress import Row, Stop
+from groksweep.trainables.record.checkpoint import Checkpoint, Trail
+from groksweep.trainables.record.kinds import CLASSIFICATION, LANGUAGE, LOOP, Kind
+from groksweep.trainables.record.progress import Row, Stop
 
 _CPU = torch.device("cpu")
 _TRIED_TOKENS = 512

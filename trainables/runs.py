@@ -1,22 +1,24 @@
 """Start a run, be it made of parts or a loop of the user's, and be it a fork or not."""
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 
-from groksweep.trainables.checkpoint import Checkpoint
 from groksweep.trainables.config.run_settings import RunSettings, run_id_of
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import CannotResumeError
 from groksweep.trainables.loop.old_checkpoints import lacks_own_state
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.numerics.determinism import usable
+from groksweep.trainables.own_code import working_folder
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.own_loop.training import LoopRun
 from groksweep.trainables.probe import first_step
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.checkpoint import Checkpoint
+from groksweep.trainables.record.progress import Stop
 
 AnyRun = Run | LoopRun
 """Both have `progress`, `trail`, `train_to` and `checkpoint`."""
@@ -113,12 +115,16 @@ def train_through(
 ) -> AnyRun:
     """Train a run in this process, across its forks. `goes_on` is asked at its end too."""
     checkpoint = None
+    files: dict[str, bytes] = {}
+    is_a_trial = bool(lineage.own_parts) and not working_folder.is_settled()
     while True:
-        run = lineage.start(seed, device=device, resume=checkpoint)
-        pause = lineage.next_fork(run.progress.age) or stop.pause
-        run.train_to(replace(stop, pause=pause), seconds, partial(goes_on, run))
-        if not goes_on(run) or stop.reached(run.progress):
-            return run
-        checkpoint = run.checkpoint()[0]
+        with working_folder.throwaway(files=files) if is_a_trial else nullcontext() as folder:
+            run = lineage.start(seed, device=device, resume=checkpoint)
+            pause = lineage.next_fork(run.progress.age) or stop.pause
+            run.train_to(replace(stop, pause=pause), seconds, partial(goes_on, run))
+            if not goes_on(run) or stop.reached(run.progress):
+                return run
+            checkpoint = run.checkpoint()[0]
+            files = files | folder.collect()[1] if folder else {}
         if unsaved := checkpoint.summary.unsaved:
             raise CannotResumeError(f"a checkpoint lacks {unsaved}")

@@ -4,7 +4,7 @@ from groksweep.analysis.report.seeds import seed_cautions
 from groksweep.analysis.results import Results
 from groksweep.analysis.runs import name_runs
 from groksweep.analysis.words import count
-from groksweep.trainables.progress import SAME_AGE_EPOCH
+from groksweep.trainables.record.progress import SAME_AGE_EPOCH
 
 
 def cautions(results: Results) -> list[str]:

@@ -8,7 +8,7 @@ from groksweep.analysis.results import Results
 from groksweep.analysis.survival.contrasts import TimeContrast, compare_times
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 from groksweep.analysis.words import listing
-from groksweep.trainables.events import Event
+from groksweep.trainables.record.events import Event
 
 
 def further_event_sections(results: Results) -> list[Section]:

@@ -19,7 +19,7 @@ from groksweep.analysis.results import LOG_KAPPA, Results
 from groksweep.analysis.runs import leave_out
 from groksweep.analysis.survival.cox import Cox, cox
 from groksweep.analysis.words import count
-from groksweep.trainables.progress import LANDMARK_EPOCH
+from groksweep.trainables.record.progress import LANDMARK_EPOCH
 
 OTHER_LANDMARKS = (5, 20)
 _ADJUSTMENTS = ("val_loss", "log10_weight_norm")

@@ -9,7 +9,7 @@ from groksweep.analysis.report.blocks.wording import event_in_words, number
 from groksweep.analysis.results import Results
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 from groksweep.analysis.words import listing
-from groksweep.trainables.events import MEMORIZED, Event
+from groksweep.trainables.record.events import MEMORIZED, Event
 
 UNOBSERVED = "not observed"
 _SHORT = 1.25

@@ -8,7 +8,7 @@ from groksweep.analysis.report.figures.curves import in_words
 from groksweep.analysis.report.search import search_methods
 from groksweep.analysis.results import Results
 from groksweep.analysis.words import count
-from groksweep.trainables.events import Above
+from groksweep.trainables.record.events import Above
 
 _STATISTICS = {
     "survival": "Runs that had not grokked by the horizon are censored, and diverged runs count "

@@ -15,7 +15,7 @@ from groksweep.analysis.results import Results
 from groksweep.analysis.serializing import csv_bytes
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 from groksweep.analysis.words import count, listing
-from groksweep.cluster.storage.search_record import (
+from groksweep.trainables.record.search import (
     RANDOM_TRIALS,
     Candidate,
     Dimension,

@@ -9,10 +9,10 @@ from groksweep.cluster.errors import cannot_write
 from groksweep.cluster.storage.atomic import remove_leftovers
 from groksweep.cluster.storage.cleaning import clean, needs_cleaning
 from groksweep.cluster.storage.lock import can_reserve, hold_study, reserve_study, writing
-from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
 from groksweep.cluster.tracking.cleaning import clean_databases
 from groksweep.trainables.errors import InputError
+from groksweep.trainables.record.study import StudyRecord
 
 
 @dataclass(frozen=True)

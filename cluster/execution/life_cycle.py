@@ -17,9 +17,9 @@ from groksweep.cluster.machines.connection import ray_session
 from groksweep.cluster.machines.memory import MemoryNeed
 from groksweep.cluster.machines.slots import Machines
 from groksweep.cluster.storage.follow_up_tables import write_tables
-from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
 from groksweep.cluster.tracking.tracker import Tracker
+from groksweep.trainables.record.study import StudyRecord
 
 if TYPE_CHECKING:
     from groksweep.cluster.execution.follow_up_queue import FollowUpQueue

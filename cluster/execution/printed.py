@@ -11,7 +11,7 @@ from typing import IO
 
 from groksweep.cluster.storage.run_folder import MAX_OUTPUT_BYTES
 from groksweep.trainables.credentials import without_secrets
-from groksweep.trainables.custom.user_code import is_users_file
+from groksweep.trainables.own_code.user_code import is_users_file
 
 _STREAMS = (1, 2)
 _SIGNALS = {

@@ -10,7 +10,7 @@ from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.snapshots import snapshot_maker
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.credentials import secrets_in
-from groksweep.trainables.custom.code_copy import pickled
+from groksweep.trainables.own_code.code_copy import pickled
 from groksweep.trainables.packs.fusion_modes import pack_key
 from groksweep.trainables.packs.trial import fusion_mode_of
 from groksweep.trainables.parts.part import is_built_in

@@ -20,7 +20,6 @@ from groksweep.cluster.planning.forks import Forking
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder, Measured
 from groksweep.cluster.storage.follow_up_tables import problem
 from groksweep.cluster.storage.lock import writing
-from groksweep.cluster.storage.record import ArmRecord, RunRecord, StudyRecord
 from groksweep.cluster.storage.restart import (
     Origin,
     finish_swap,
@@ -32,10 +31,11 @@ from groksweep.cluster.storage.restart import (
 from groksweep.cluster.storage.run_folder import Commit, RunFolder
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, run_state
 from groksweep.trainables.cache import cache_folder
-from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
 from groksweep.trainables.credentials import HoldsSettings, without_secrets
-from groksweep.trainables.custom.folder_listing import Listing
-from groksweep.trainables.progress import Progress, Stop
+from groksweep.trainables.own_code.folder_listing import Listing
+from groksweep.trainables.record.checkpoint import Checkpoint, Summary, Trail
+from groksweep.trainables.record.progress import Progress, Stop
+from groksweep.trainables.record.study import ArmRecord, RunRecord, StudyRecord
 
 MAX_ATTEMPTS = 3
 """Failures with no progress committed between them, after which a run is `crashed`."""

@@ -18,25 +18,25 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from groksweep.cluster.execution.printed import caught, fatal_error_in, left_at
 from groksweep.cluster.execution.store import Assignment, Heartbeat, Order
-from groksweep.cluster.machines.children import end_children, ending_children
+from groksweep.cluster.machines.child_process import end_children, ending_children
 from groksweep.cluster.machines.version import code_hash
 from groksweep.cluster.storage.atomic import write_atomically
-from groksweep.cluster.storage.record import RunRecord
 from groksweep.trainables.cache import cache_folder
 from groksweep.trainables.credentials import without_secrets
-from groksweep.trainables.custom.user_code import described, users_lines, users_place
-from groksweep.trainables.custom.watchdog import listeners
 from groksweep.trainables.errors import (
     AfterTheLoopError,
     CannotResumeError,
     LastingError,
     MachineError,
 )
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.own_code.user_code import described, users_lines, users_place
+from groksweep.trainables.own_code.watchdog import listeners
+from groksweep.trainables.record.progress import Stop
+from groksweep.trainables.record.study import RunRecord
 
 if TYPE_CHECKING:
-    from groksweep.trainables.custom.working_folder import WorkingFolder
     from groksweep.trainables.loop.training import Run
+    from groksweep.trainables.own_code.working_folder import WorkingFolder
     from groksweep.trainables.packs.packs import Packs
     from groksweep.trainables.runs import AnyRun
 
@@ -195,8 +195,8 @@ class Worker:
             attempt.folder.give_back()
 
     def _working_folder(self, assignment: Assignment) -> "WorkingFolder | None":
-        from groksweep.trainables.custom.folder_mirror import Source
-        from groksweep.trainables.custom.working_folder import WorkingFolder
+        from groksweep.trainables.own_code.folder_mirror import Source
+        from groksweep.trainables.own_code.working_folder import WorkingFolder
 
         if assignment.listing is None:
             return None

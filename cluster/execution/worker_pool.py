@@ -16,8 +16,8 @@ from groksweep.cluster.execution.worker import WorkerConfig
 from groksweep.cluster.machines.memory import MemoryNeed
 from groksweep.cluster.machines.nodes import Nodes
 from groksweep.cluster.machines.slots import Machines
-from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.trainables.record.study import StudyRecord
 
 _WAITING_TRIALS = 200
 """As many as Tune lets wait by itself."""

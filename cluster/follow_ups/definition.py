@@ -12,13 +12,13 @@ import torch
 from groksweep.cluster.follow_ups.snapshots import Snapshot, initial_weights, snapshot_maker
 from groksweep.trainables.config.measures import KEY, KEY_RULE
 from groksweep.trainables.config.run_settings import RunSettings
-from groksweep.trainables.custom.code_copy import fresh_copy
-from groksweep.trainables.custom.own_files import OwnFiles
-from groksweep.trainables.custom.watchdog import watched
-from groksweep.trainables.custom.working_folder import in_a_working_folder
 from groksweep.trainables.errors import InputError, located
 from groksweep.trainables.numerics.determinism import repeatable
 from groksweep.trainables.numerics.random_streams import seed_global_generators
+from groksweep.trainables.own_code.code_copy import fresh_copy
+from groksweep.trainables.own_code.own_files import OwnFiles
+from groksweep.trainables.own_code.watchdog import watched
+from groksweep.trainables.own_code.working_folder import in_a_working_folder
 from groksweep.trainables.parts.part import Part, snake_case
 
 Rows = list[dict[str, Any]]

@@ -17,19 +17,19 @@ from groksweep.cluster.storage.differences import (
     detail_differences,
     is_same,
 )
-from groksweep.cluster.storage.record import ArmRecord, FollowUpRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.cluster.storage.upgrades import without_generated
 from groksweep.trainables.config.names import as_stored
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.credentials import revealed
-from groksweep.trainables.custom.code_text import CodeText
-from groksweep.trainables.custom.redaction import fingerprint
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.snapshots import weights_at
+from groksweep.trainables.own_code.code_text import CodeText
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.part import code_in_fields, snake_case
+from groksweep.trainables.record.redaction import fingerprint
+from groksweep.trainables.record.study import ArmRecord, FollowUpRecord, StudyRecord
+from groksweep.trainables.record.upgrades import without_generated
 
 
 def record_of(

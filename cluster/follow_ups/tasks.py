@@ -12,15 +12,15 @@ import torch
 
 from groksweep.cluster.follow_ups.definition import FollowUp, Rows, reference_of, rows_of
 from groksweep.cluster.follow_ups.snapshots import Snapshot, SnapshotMaker
-from groksweep.cluster.machines.children import ending_children
+from groksweep.cluster.machines.child_process import ending_children
 from groksweep.cluster.storage.follow_up_folder import Measured
-from groksweep.trainables.checkpoint import Summary
-from groksweep.trainables.custom.folder_mirror import Source
-from groksweep.trainables.custom.working_folder import throwaway
 from groksweep.trainables.loop.snapshots import weights_at
 from groksweep.trainables.numerics.allocator import keep_freed_memory
 from groksweep.trainables.numerics.determinism import repeatable
 from groksweep.trainables.numerics.random_streams import seed_global_generators, stream_seed
+from groksweep.trainables.own_code.folder_mirror import Source
+from groksweep.trainables.own_code.working_folder import throwaway
+from groksweep.trainables.record.checkpoint import Summary
 
 _CPU = torch.device("cpu")
 

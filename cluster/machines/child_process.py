@@ -1,20 +1,27 @@
-"""A child process that takes all its descendants with it when its parent ends, even by kill -9.
+"""Child processes that end with what started them: our own, and those of a user's code.
 
-The child has a session of its own, so Ctrl-C and signals to the parent's group pass it by, and the
-parent can still use it while winding down. It watches a pipe, which the kernel closes.
+Ours take all their descendants with them when their parent ends, even by kill -9. Each has a
+session of its own, so Ctrl-C and signals to the parent's group pass it by, and the parent can
+still use it while winding down. It watches a pipe, which the kernel closes.
 """
 
 import os
+import re
+import secrets
 import shutil
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+
+_MARK = "GROKSWEEP_STARTED_BY"
+_OF_LIBRARIES = re.compile("resource_tracker|forkserver|compile_worker|torch_shm_manager")
+"""Python and torch start these once in a process, and count on them afterwards."""
 
 
 @contextmanager
@@ -82,3 +89,31 @@ def _python_path() -> str:
     inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     paths = [] if ours.name == "site-packages" else [ours]
     return os.pathsep.join(str(path) for path in [*paths, *(Path(p).absolute() for p in inherited)])
+
+
+@contextmanager
+def ending_children(mark: str | None = None) -> Iterator[None]:
+    """They inherit the `mark`, by which another process can find them if this one dies."""
+    mark, earlier = mark or secrets.token_hex(8), os.environ.get(_MARK)
+    os.environ[_MARK], before = mark, set(psutil.pids())
+    try:
+        yield
+    finally:
+        os.environ.pop(_MARK, None)
+        os.environ.update({_MARK: earlier} if earlier else {})
+        end_children(mark, set(psutil.pids()) - before)
+
+
+def end_children(mark: str, candidates: Collection[int] | None = None) -> None:
+    """Without `candidates`, those of a dead process."""
+    me, found = psutil.Process(), []
+    for pid in psutil.pids() if candidates is None else candidates:
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            is_a_helper = process.ppid() == me.pid and _OF_LIBRARIES.search(str(process.cmdline()))
+            is_a_descendant = candidates is not None and me in process.parents()
+            if not is_a_helper and (is_a_descendant or process.environ().get(_MARK) == mark):
+                found.append(process)
+    for process in found:
+        with suppress(psutil.Error):
+            process.kill()

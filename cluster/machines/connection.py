@@ -17,8 +17,8 @@ from groksweep.cluster.machines.offline import LOCAL_RAY, RAY, head_environment
 from groksweep.cluster.machines.process import keeping_handlers
 from groksweep.cluster.machines.slots import this_machine
 from groksweep.trainables.cache import cache_folder
-from groksweep.trainables.custom.watchdog import PATIENCE
 from groksweep.trainables.errors import InputError
+from groksweep.trainables.own_code.watchdog import PATIENCE
 from groksweep.trainables.packs.trial import TRUST_GPU
 
 _DRIVER_ENVIRONMENT = {

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+_NEW_OBJECTS_PER_PASS = 50_000
+
 
 @contextmanager
 def on_signal(action: Callable[[], None]) -> Iterator[None]:
@@ -35,9 +37,6 @@ def interrupt() -> None:
 def _signals() -> tuple[signal.Signals, ...]:
     is_main = threading.current_thread() is threading.main_thread()  # no other may set handlers
     return (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ()
-
-
-_NEW_OBJECTS_PER_PASS = 50_000
 
 
 def collect_garbage_rarely() -> None:

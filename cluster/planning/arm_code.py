@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from groksweep.cluster.storage.record import ArmRecord
-from groksweep.trainables.checkpoint import Summary
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.credentials import without_secrets
-from groksweep.trainables.custom.code_text import CodeText
-from groksweep.trainables.custom.own_files import OwnFiles
-from groksweep.trainables.custom.redaction import fingerprint, masked
-from groksweep.trainables.kinds import LOOP
+from groksweep.trainables.own_code.code_text import CodeText
+from groksweep.trainables.own_code.own_files import OwnFiles
 from groksweep.trainables.probe import probe
+from groksweep.trainables.record.checkpoint import Summary
+from groksweep.trainables.record.kinds import LOOP
+from groksweep.trainables.record.redaction import fingerprint, masked
+from groksweep.trainables.record.study import ArmRecord
 from groksweep.trainables.runs import Lineage
 
 

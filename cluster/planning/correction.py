@@ -15,8 +15,6 @@ from groksweep.cluster.planning.extension import changes_to, refusal, stored_stu
 from groksweep.cluster.storage import trash
 from groksweep.cluster.storage.atomic import move, write_json
 from groksweep.cluster.storage.differences import Differences, is_same_computation
-from groksweep.cluster.storage.horizons import horizons_of
-from groksweep.cluster.storage.record import ArmRecord, ForkRecord, RunRecord, StudyRecord
 from groksweep.cluster.storage.run_folder import RunFolder
 from groksweep.cluster.storage.study_folder import (
     DamagedStudyError,
@@ -25,6 +23,8 @@ from groksweep.cluster.storage.study_folder import (
     StudyFolder,
     by_arm,
 )
+from groksweep.trainables.record.horizons import horizons_of
+from groksweep.trainables.record.study import ArmRecord, ForkRecord, RunRecord, StudyRecord
 
 
 @dataclass(frozen=True)

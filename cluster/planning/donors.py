@@ -10,11 +10,11 @@ from typing import NamedTuple
 from groksweep.cluster.planning.arm_code import OwnInputs
 from groksweep.cluster.storage.copying import copy_by_products, take_over
 from groksweep.cluster.storage.differences import has_fingerprint, is_same_computation
-from groksweep.cluster.storage.record import ArmRecord, RunRecord, StudyRecord
 from groksweep.cluster.storage.run_folder import Commit, RunFolder
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm, run_state
-from groksweep.trainables.custom.own_state import is_in_checkpoint
 from groksweep.trainables.errors import InputError
+from groksweep.trainables.own_code.own_state import is_in_checkpoint
+from groksweep.trainables.record.study import ArmRecord, RunRecord, StudyRecord
 
 Conditions = Callable[[Mapping[str, str]], bool]
 """Whether a run that was trained under these has the bits that it would get now."""

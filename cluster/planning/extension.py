@@ -13,17 +13,17 @@ from groksweep.cluster.storage.differences import (
     has_fingerprint,
     setting_differences,
 )
-from groksweep.cluster.storage.horizons import (
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.trainables.errors import InputError
+from groksweep.trainables.record.horizons import (
     common_steps,
     covering,
     horizons_of,
     is_timed,
     shortfalls,
 )
-from groksweep.cluster.storage.record import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
-from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.trainables.errors import InputError
-from groksweep.trainables.progress import Outcome, Stop
+from groksweep.trainables.record.progress import Outcome, Stop
+from groksweep.trainables.record.study import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
 
 _LISTED = 10
 

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 from groksweep.cluster.storage.copying import copy_record, take_over
 from groksweep.cluster.storage.differences import THRESHOLD
-from groksweep.cluster.storage.record import ArmRecord, RunRecord, StudyRecord
 from groksweep.cluster.storage.restart import origin_of
 from groksweep.cluster.storage.run_folder import Commit, RunFolder
 from groksweep.cluster.storage.trash import FORK_POINTS
-from groksweep.trainables.custom.redaction import fingerprint
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
+from groksweep.trainables.record.redaction import fingerprint
+from groksweep.trainables.record.study import ArmRecord, RunRecord, StudyRecord
 
 
 class Start(NamedTuple):

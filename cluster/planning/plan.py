@@ -17,7 +17,6 @@ from groksweep.cluster.planning.extension import extended
 from groksweep.cluster.planning.forks import ForkPoints
 from groksweep.cluster.storage.deciding import possibly_needed
 from groksweep.cluster.storage.provenance import Provenance
-from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import (
     FolderReading,
     PlannedFolder,
@@ -25,6 +24,7 @@ from groksweep.cluster.storage.study_folder import (
     StudyFolder,
 )
 from groksweep.trainables.numerics.determinism import conditions
+from groksweep.trainables.record.study import StudyRecord
 from groksweep.trainables.runs import Lineage
 
 
@@ -60,9 +60,8 @@ class Plan:
         record, takeovers = extended(folder, asked), []
         states = asked_states(folder, record, asked)
         if unfinished := [state for state in states if not state.outcome.finished]:
-            takeovers = DonorIndex(folder, record, partial(_fits, machines)).takeovers(
-                unfinished, inputs
-            )
+            donors = DonorIndex(folder, record, partial(_fits, machines))
+            takeovers = donors.takeovers(unfinished, inputs)
             points = ForkPoints(folder.path, record)
             correction.outdates_points |= any(
                 inputs[run.arm].changed(record.arms[run.arm], run.seed, commit.summary)
@@ -87,13 +86,11 @@ class Plan:
             return self.correction.notes
         studies = Counter(takeover.study for takeover in self.takeovers)
         partly = sum(not takeover.is_final for takeover in self.takeovers)
-        taken = (
-            f"Taking over {count(len(self.takeovers), 'run')} from "
-            + listing(
-                f"{name} ({runs:,})" if len(studies) > 1 else name for name, runs in studies.items()
-            )
-            + f"; {partly:,} of them will train on" * bool(partly)
-        )
+        sources = [f"{name} ({runs:,})" for name, runs in studies.items()]
+        taken = f"Taking over {count(len(self.takeovers), 'run')} from "
+        taken += listing(sources if len(studies) > 1 else studies)
+        if partly:
+            taken += f"; {partly:,} of them will train on"
         return [*self.correction.notes, f"{taken}."]
 
     def carry_out(self, folder: FolderReading, provenance: Provenance | None) -> StudyRecord:

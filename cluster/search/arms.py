@@ -6,13 +6,13 @@ from typing import Any
 
 from groksweep.cluster.planning.arm_code import recorded_settings
 from groksweep.cluster.planning.extension import extended
-from groksweep.cluster.storage.record import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
-from groksweep.cluster.storage.search_record import Candidate, SearchRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.trainables.config.run_settings import RunSettings
-from groksweep.trainables.custom.user_code import described, users_place
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.own_code.user_code import described, users_place
+from groksweep.trainables.record.progress import Stop
+from groksweep.trainables.record.search import Candidate, SearchRecord
+from groksweep.trainables.record.study import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
 
 _RULES = ("objective", "seeds", "horizon", "kappa_epoch", "prune_at")
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import optuna
 
 from groksweep.cluster.search.sampling import as_trial
-from groksweep.cluster.storage.search_record import SearchRecord
 from groksweep.cluster.tracking.client import sqlite_uri
+from groksweep.trainables.record.search import SearchRecord
 
 DATABASE = "optuna.db"
 

@@ -15,11 +15,11 @@ from groksweep.cluster.machines.memory import MemoryNeed
 from groksweep.cluster.machines.slots import Machines, Slots
 from groksweep.cluster.search.database import DATABASE, Database
 from groksweep.cluster.search.steering import Steering
-from groksweep.cluster.storage.record import StudyRecord
-from groksweep.cluster.storage.search_record import SearchRecord
 from groksweep.cluster.storage.study_folder import FolderReading
 from groksweep.cluster.tracking.tracker import Tracker
 from groksweep.trainables.config.run_settings import RunSettings
+from groksweep.trainables.record.search import SearchRecord
+from groksweep.trainables.record.study import StudyRecord
 from groksweep.trainables.runs import Lineage
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from dataclasses import replace
 from itertools import takewhile
 from statistics import fmean, median
 
-from groksweep.cluster.storage.search_record import Candidate, SearchRecord
 from groksweep.cluster.storage.study_folder import RunState
-from groksweep.trainables.progress import Progress, Row
+from groksweep.trainables.record.progress import Progress, Row
+from groksweep.trainables.record.search import Candidate, SearchRecord
 
 _FEWEST_FOR_A_MEDIAN = 2
 

@@ -15,8 +15,8 @@ from optuna.distributions import (
 )
 from optuna.trial import FrozenTrial, TrialState
 
-from groksweep.cluster.storage.search_record import RANDOM_TRIALS, Candidate, Dimension, Space
 from groksweep.trainables.numerics.random_streams import stream_seed
+from groksweep.trainables.record.search import RANDOM_TRIALS, Candidate, Dimension, Space
 
 _TPE_DRAWS = 5
 _DRAWS = 200

@@ -16,13 +16,13 @@ from groksweep.cluster.search.arms import (
 )
 from groksweep.cluster.search.judging import judged, next_pause
 from groksweep.cluster.search.sampling import proposal
-from groksweep.cluster.storage.record import RunRecord, StudyRecord
-from groksweep.cluster.storage.search_record import Candidate, SearchRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.storage.tables import history_of, never_logged
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.progress import Outcome
+from groksweep.trainables.record.progress import Outcome
+from groksweep.trainables.record.search import Candidate, SearchRecord
+from groksweep.trainables.record.study import RunRecord, StudyRecord
 
 
 class Steering:

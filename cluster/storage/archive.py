@@ -12,7 +12,7 @@ from groksweep.cluster.storage.provenance import SOURCES
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.storage.trash import MANIFEST, TRASH
 from groksweep.cluster.storage.written_files import FILES
-from groksweep.trainables.custom.redaction import without_home
+from groksweep.trainables.record.redaction import without_home
 
 MAX_FILE_BYTES = 10**6
 """Of one that a run has written. Larger ones are mostly weights."""

@@ -10,9 +10,9 @@ from groksweep.cluster.storage.follow_up_folder import with_other_texts
 from groksweep.cluster.storage.provenance import SOURCES
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.storage.trash import MANIFEST, TRASH
-from groksweep.cluster.storage.upgrades import cleaned, has_secrets
 from groksweep.trainables.credentials import without_known_secrets, without_secrets
-from groksweep.trainables.custom.redaction import in_every_text
+from groksweep.trainables.record.redaction import in_every_text
+from groksweep.trainables.record.upgrades import cleaned, has_secrets
 
 _RECORDS = ("study.json", f"{TRASH}/*/{MANIFEST}", f"{TRASH}/*/study.json")
 _OF_A_RUN = ("settings.json", "*.log", "crash.txt", "**/follow_ups/*/*/[!.]*")

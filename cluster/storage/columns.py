@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from groksweep.cluster.storage.record import ArmRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import RunState
-from groksweep.trainables.checkpoint import Summary
-from groksweep.trainables.progress import LANDMARK_EPOCH, SAME_AGE_EPOCH, Outcome
+from groksweep.trainables.record.checkpoint import Summary
+from groksweep.trainables.record.progress import LANDMARK_EPOCH, SAME_AGE_EPOCH, Outcome
+from groksweep.trainables.record.study import ArmRecord, StudyRecord
 
 
 class RunFacts:

@@ -7,7 +7,7 @@ from pathlib import Path
 from groksweep.cluster.storage.atomic import replacing
 from groksweep.cluster.storage.restart import discard, restart_of, swap
 from groksweep.cluster.storage.run_folder import Commit, RunFolder
-from groksweep.trainables.checkpoint import Trail
+from groksweep.trainables.record.checkpoint import Trail
 
 
 def copy_record(source: RunFolder, commit: Commit, target: RunFolder) -> bool:

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from groksweep.cluster.storage.columns import RunFacts
-from groksweep.cluster.storage.horizons import is_timed
-from groksweep.cluster.storage.record import RunRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.trainables.record.horizons import is_timed
+from groksweep.trainables.record.study import RunRecord, StudyRecord
 
 if TYPE_CHECKING:
     from groksweep.analysis.survival.until_decided import Standing

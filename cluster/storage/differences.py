@@ -4,15 +4,15 @@ import difflib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from groksweep.cluster.storage.record import ArmRecord
-from groksweep.cluster.storage.upgrades import (
+from groksweep.trainables.credentials import revealed, stands_for
+from groksweep.trainables.own_code import source_files
+from groksweep.trainables.record.redaction import masked, without_home
+from groksweep.trainables.record.study import ArmRecord
+from groksweep.trainables.record.upgrades import (
     is_same_fingerprint,
     without_caches,
     without_generated,
 )
-from groksweep.trainables.credentials import revealed, stands_for
-from groksweep.trainables.custom import lambdas
-from groksweep.trainables.custom.redaction import masked, without_home
 
 THRESHOLD = "grok_accuracy"
 """An event, and so read from the histories: it may change."""
@@ -57,7 +57,10 @@ def is_same_computation(stored: ArmRecord, asked: ArmRecord) -> bool:
     for name, value in theirs.items():
         if ours.get(name, value) != value and name != THRESHOLD and isinstance(value, int | float):
             return False
-    if any(f": {lambdas.DETAIL}" in name for name in asked.details.keys() - stored.details.keys()):
+    if any(
+        f": {source_files.LAMBDA_DETAIL}" in name
+        for name in asked.details.keys() - stored.details.keys()
+    ):
         return False  # it does not say which of a line's lambdas it was trained with
     return stored.method == asked.method and not arm_differences(stored, asked)
 

@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from groksweep.cluster.storage.atomic import write_atomically
-from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.cluster.storage.upgrades import upgraded_step
 from groksweep.trainables.credentials import without_secrets
-from groksweep.trainables.custom.redaction import in_every_text
+from groksweep.trainables.record.redaction import in_every_text
+from groksweep.trainables.record.study import StudyRecord
+from groksweep.trainables.record.upgrades import upgraded_step
 
 _REFERENCE = "reference.json"
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder, follow_ups_of
-from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.cluster.storage.tables import write_runs_table, write_table
+from groksweep.trainables.record.study import StudyRecord
 
 
 def due_follow_ups(

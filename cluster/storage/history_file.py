@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from groksweep.cluster.storage.atomic import replacing
-from groksweep.trainables.progress import Row
+from groksweep.trainables.record.progress import Row
 
 _BLOCK_BYTES = 1 << 20
 _PARSED_BYTES = 1 << 15

@@ -7,10 +7,10 @@ from datetime import datetime
 from pathlib import Path
 
 from groksweep.cluster.storage.atomic import write_if_changed
-from groksweep.cluster.storage.record import Invocation, StudyRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.trainables.credentials import without_secrets
-from groksweep.trainables.custom.redaction import fingerprint
+from groksweep.trainables.record.redaction import fingerprint
+from groksweep.trainables.record.study import Invocation, StudyRecord
 
 SOURCES = "sources"
 _GIT_SECONDS = 10

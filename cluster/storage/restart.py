@@ -18,9 +18,9 @@ from groksweep.cluster.storage.atomic import move, write_atomically
 from groksweep.cluster.storage.history_file import StoredHistory
 from groksweep.cluster.storage.run_folder import PASSED, Commit, RunFolder
 from groksweep.cluster.storage.written_files import FILES
-from groksweep.trainables.checkpoint import Checkpoint, Trail
-from groksweep.trainables.events import Events
-from groksweep.trainables.progress import Progress
+from groksweep.trainables.record.checkpoint import Checkpoint, Trail
+from groksweep.trainables.record.events import Events
+from groksweep.trainables.record.progress import Progress
 
 RESTART, EARLIER, _SPENT = "restart", "earlier", ".spent"
 

@@ -17,11 +17,11 @@ from typing import Any
 
 from groksweep.cluster.storage.atomic import as_json, write_atomically, write_json
 from groksweep.cluster.storage.history_file import Prefix, StoredHistory
-from groksweep.cluster.storage.upgrades import without_old_events
 from groksweep.cluster.storage.written_files import FILES, WrittenFiles
-from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
-from groksweep.trainables.events import Events, Sighting
-from groksweep.trainables.progress import Progress, Unit
+from groksweep.trainables.record.checkpoint import Checkpoint, Summary, Trail
+from groksweep.trainables.record.events import Events, Sighting
+from groksweep.trainables.record.progress import Progress, Unit
+from groksweep.trainables.record.upgrades import without_old_events
 
 KEPT_COMMITS = 2
 MAX_OUTPUT_BYTES = 10**6

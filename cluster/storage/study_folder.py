@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Self
 
 from groksweep.cluster.storage.atomic import as_json, write_atomically, write_if_changed
-from groksweep.cluster.storage.record import FORMAT_VERSION, RunRecord, StudyRecord
 from groksweep.cluster.storage.restart import Origin, finish_swap, origin_of
 from groksweep.cluster.storage.run_folder import PASSED, Commit, RunFolder
-from groksweep.cluster.storage.upgrades import cleaned, has_secrets, upgraded_progress
 from groksweep.cluster.storage.written_files import INCOMING
 from groksweep.trainables.errors import InputError, unknown
-from groksweep.trainables.events import Events
-from groksweep.trainables.progress import Outcome, Progress, outcome
+from groksweep.trainables.record.events import Events
+from groksweep.trainables.record.progress import Outcome, Progress, outcome
+from groksweep.trainables.record.study import FORMAT_VERSION, RunRecord, StudyRecord
+from groksweep.trainables.record.upgrades import cleaned, has_secrets, upgraded_progress
 
 _MAX_NAME_BYTES = 200
 _start = cache(Progress.of)

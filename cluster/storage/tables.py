@@ -9,10 +9,10 @@ from groksweep.analysis.words import count
 from groksweep.cluster.storage.atomic import write_if_changed
 from groksweep.cluster.storage.columns import RunFacts, columns_of
 from groksweep.cluster.storage.history_file import StoredHistory
-from groksweep.cluster.storage.record import ArmRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.trainables.own_loop.logged_names import is_logged, unlogged
-from groksweep.trainables.progress import Row
+from groksweep.trainables.record.progress import Row
+from groksweep.trainables.record.study import ArmRecord, StudyRecord
 
 
 def runs_table(record: StudyRecord, states: list[RunState]) -> list[dict[str, Any]]:

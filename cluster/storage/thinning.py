@@ -12,10 +12,10 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby, islice
 
-from groksweep.cluster.storage.record import ArmRecord
-from groksweep.trainables.events import Event
-from groksweep.trainables.kinds import Kind
-from groksweep.trainables.progress import Progress, Row
+from groksweep.trainables.record.events import Event
+from groksweep.trainables.record.kinds import Kind
+from groksweep.trainables.record.progress import Progress, Row
+from groksweep.trainables.record.study import ArmRecord
 
 AGES = ("epoch", "step")
 """What a row holds beside its measures."""

@@ -14,10 +14,10 @@ from typing import Literal
 
 from groksweep.cluster.storage.atomic import move, write_json
 from groksweep.cluster.storage.differences import is_same_computation
-from groksweep.cluster.storage.record import FORMAT_VERSION, ArmRecord, RunRecord, StudyRecord
 from groksweep.cluster.storage.run_folder import Commit
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.trainables.errors import InputError
+from groksweep.trainables.record.study import FORMAT_VERSION, ArmRecord, RunRecord, StudyRecord
 
 TRASH, MANIFEST = "trash", "arm.json"
 FORK_POINTS = "fork_points"

@@ -9,12 +9,12 @@ import re
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, ViewType
 
-from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.tracking.client import ARTIFACTS, RUN_ID, database_of, experiment_name
 from groksweep.cluster.tracking.owner import ids_in_use, owner_of
 from groksweep.cluster.tracking.remote_run import OWNER, Remote, runs_in
 from groksweep.cluster.tracking.view import experiment_tags
+from groksweep.trainables.record.study import StudyRecord
 
 
 class StudyExperiment:

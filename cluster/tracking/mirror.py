@@ -6,8 +6,6 @@ from mlflow import MlflowClient
 from mlflow.entities import Param, RunTag
 
 from groksweep.cluster.storage.history_file import Prefix
-from groksweep.cluster.storage.record import Invocation, StudyRecord
-from groksweep.cluster.storage.search_record import Candidate
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.cluster.storage.trash import entries
 from groksweep.cluster.tracking.bulk_metrics import Point, delete_all_but, write_all_but_latest
@@ -16,8 +14,10 @@ from groksweep.cluster.tracking.corrections import Curves, corrections
 from groksweep.cluster.tracking.experiment import StudyExperiment
 from groksweep.cluster.tracking.points import RunPoints
 from groksweep.cluster.tracking.remote_run import CORRECTIONS, SENDING, SENT, Extent, Remote
-from groksweep.trainables.custom.redaction import without_home
-from groksweep.trainables.progress import Outcome
+from groksweep.trainables.record.progress import Outcome
+from groksweep.trainables.record.redaction import without_home
+from groksweep.trainables.record.search import Candidate
+from groksweep.trainables.record.study import Invocation, StudyRecord
 
 _LIMITS = ("horizon", "min_epochs", "epochs_after_grok")
 _STATUS = {Outcome.CRASHED: "FAILED", Outcome.PENDING: "KILLED", Outcome.PRUNED: "KILLED"}

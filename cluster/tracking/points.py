@@ -8,12 +8,12 @@ from itertools import pairwise
 
 from groksweep.cluster.storage.columns import RunFacts, columns_of
 from groksweep.cluster.storage.follow_up_folder import follow_ups_of
-from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.cluster.storage.tables import final_row, history_of
 from groksweep.cluster.storage.thinning import AGES, Thinning
 from groksweep.cluster.tracking.bulk_metrics import Point
-from groksweep.trainables.progress import Outcome, Row
+from groksweep.trainables.record.progress import Outcome, Row
+from groksweep.trainables.record.study import StudyRecord
 
 
 class RunPoints:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING
 
 from groksweep.cluster.storage.deciding import counted
-from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.tracking.attachments import attach_report
 from groksweep.cluster.tracking.client import DATABASE, client_for
 from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.uri_secrets import without_password, without_secrets_of
 from groksweep.cluster.tracking.view import page_by_arm
+from groksweep.trainables.record.study import StudyRecord
 
 if TYPE_CHECKING:
     from groksweep.cluster.tracking.mirror import Mirror

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 from itertools import islice
 
-from groksweep.trainables.kinds import Kind
+from groksweep.trainables.record.kinds import Kind
 
 PAGE_SIZE = 100
 """The runs that MLflow's page loads, and so charts, until its "Load more" is pressed."""

@@ -31,8 +31,6 @@ if TYPE_CHECKING:
     from groksweep.sweeps.papers.coherence.gcs.score import coherence_score as coherence_score
     from groksweep.trainables.config.settings import Settings as Settings
     from groksweep.trainables.errors import InputError as InputError
-    from groksweep.trainables.events import Above as Above
-    from groksweep.trainables.events import Below as Below
     from groksweep.trainables.models.language_model import LanguageModel as LanguageModel
     from groksweep.trainables.models.linear import Linear as Linear
     from groksweep.trainables.models.mlp import MLP as MLP
@@ -44,6 +42,8 @@ if TYPE_CHECKING:
     from groksweep.trainables.optimizers.own_optimizer import Optimizer as Optimizer
     from groksweep.trainables.own_loop.handle import Run as Run
     from groksweep.trainables.parts.context import Context as Context
+    from groksweep.trainables.record.events import Above as Above
+    from groksweep.trainables.record.events import Below as Below
     from groksweep.trainables.regularizers.built_in import L2 as L2
     from groksweep.trainables.regularizers.built_in import SRIP as SRIP
     from groksweep.trainables.regularizers.built_in import SVB as SVB
@@ -95,7 +95,7 @@ _HOMES = {
         "trainables.config.settings": "Settings",
         "trainables.tasks.built_in": "ModularArithmetic Permutations Polynomial SparseParity",
         "trainables.tasks.task": "Task",
-        "trainables.events": "Above Below",
+        "trainables.record.events": "Above Below",
         "trainables.models.linear": "Linear",
         "trainables.models.mlp": "MLP",
         "trainables.optimizers.built_in": "SGD Adam Muon",

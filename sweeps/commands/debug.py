@@ -11,11 +11,11 @@ from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.request import make_request
 from groksweep.sweeps.terminal.output import tell
-from groksweep.trainables.checkpoint import Trail
-from groksweep.trainables.custom.working_folder import in_the_users_folder
+from groksweep.trainables.own_code.working_folder import in_the_users_folder
 from groksweep.trainables.own_loop.logged_names import unlogged
 from groksweep.trainables.own_loop.training import LoopRun
-from groksweep.trainables.progress import Row, outcome
+from groksweep.trainables.record.checkpoint import Trail
+from groksweep.trainables.record.progress import Row, outcome
 from groksweep.trainables.runs import AnyRun, train_through
 
 _SECONDS_PER_LINE = 1.0

@@ -13,18 +13,18 @@ import torch
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.execution.printed import caught
 from groksweep.cluster.follow_ups.definition import FollowUp, check_follow_up
-from groksweep.cluster.machines.children import ending_children
+from groksweep.cluster.machines.child_process import ending_children
 from groksweep.cluster.machines.gpus import kept_to
-from groksweep.cluster.storage.record import ArmRecord, RunRecord
 from groksweep.sweeps.design.forks import impossible
 from groksweep.sweeps.terminal.output import tell
 from groksweep.trainables.config.run_settings import RunSettings
-from groksweep.trainables.custom.code_copy import pickled
-from groksweep.trainables.custom.user_code import described, users_place
-from groksweep.trainables.custom.watchdog import exits_as_errors
 from groksweep.trainables.errors import CannotResumeError, InputError
+from groksweep.trainables.own_code.code_copy import pickled
+from groksweep.trainables.own_code.user_code import described, users_place
+from groksweep.trainables.own_code.watchdog import exits_as_errors
 from groksweep.trainables.parts.part import is_built_in
 from groksweep.trainables.probe import Cost, Findings, Trial, probe, stand_ins
+from groksweep.trainables.record.study import ArmRecord, RunRecord
 from groksweep.trainables.runs import Lineage, train_through
 
 Attempt = Callable[[Callable[[], object], list[object]], object]

@@ -13,7 +13,6 @@ from groksweep.cluster.execution.claim import claimed, reserved
 from groksweep.cluster.storage import trash
 from groksweep.cluster.storage.deciding import comparisons
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups
-from groksweep.cluster.storage.record import ArmRecord, StudyRecord
 from groksweep.cluster.storage.restart import discard
 from groksweep.cluster.storage.study_folder import (
     FolderReading,
@@ -27,6 +26,7 @@ from groksweep.cluster.tracking.tracker import Tracker
 from groksweep.sweeps.results.writing import current_report
 from groksweep.sweeps.terminal.output import dir_option, tell
 from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.record.study import ArmRecord, StudyRecord
 
 
 def rm_command(folder: StudyFolder, *options: str) -> str:

@@ -18,7 +18,6 @@ from groksweep.cluster.machines.slots import USUAL_PATIENCE, Machines, chosen_ad
 from groksweep.cluster.planning.correction import CorrectionFlags
 from groksweep.cluster.storage.follow_up_tables import problem
 from groksweep.cluster.storage.provenance import Provenance
-from groksweep.cluster.storage.record import RunRecord
 from groksweep.cluster.storage.study_folder import FolderReading, RunState
 from groksweep.cluster.storage.tables import never_logged
 from groksweep.cluster.tracking.client import checked_uri
@@ -36,7 +35,8 @@ from groksweep.sweeps.results.writing import current_report, write_own_sections
 from groksweep.sweeps.terminal.output import dir_option, tell
 from groksweep.sweeps.terminal.report import print_report
 from groksweep.sweeps.terminal.study_progress import Display
-from groksweep.trainables.progress import Outcome
+from groksweep.trainables.record.progress import Outcome
+from groksweep.trainables.record.study import RunRecord
 
 _BUILT_IN_FOLDER = Path(__file__).resolve().parents[1]
 

@@ -12,9 +12,9 @@ from groksweep.analysis.survival.contrasts import compare_times
 from groksweep.analysis.words import count, listing
 from groksweep.cluster.storage.columns import RunFacts
 from groksweep.cluster.storage.deciding import time_scales
-from groksweep.cluster.storage.horizons import is_timed
-from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, by_arm
+from groksweep.trainables.record.horizons import is_timed
+from groksweep.trainables.record.study import StudyRecord
 
 _FEWEST = 3
 

@@ -15,7 +15,7 @@ from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
 from groksweep.cluster.storage.trash import contents
 from groksweep.sweeps.terminal.output import console, print_list, table
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.progress import Outcome
+from groksweep.trainables.record.progress import Outcome
 
 _LISTED = 10
 

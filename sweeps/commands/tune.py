@@ -9,7 +9,6 @@ from groksweep.cluster.execution.claim import reserved
 from groksweep.cluster.planning.correction import CorrectionFlags
 from groksweep.cluster.search.arms import confirmation, refuse_other_rules
 from groksweep.cluster.search.driver import SearchSweep
-from groksweep.cluster.storage.search_record import SearchRecord
 from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
 from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing
 from groksweep.sweeps.commands.run import make_sweep, provenance_of, run_sweep
@@ -24,6 +23,7 @@ from groksweep.sweeps.results.writing import current_report
 from groksweep.sweeps.terminal.output import tell
 from groksweep.sweeps.terminal.search_progress import SearchDisplay
 from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.record.search import SearchRecord
 
 QUICK_TRIALS = 3
 QUICK_SEEDS = 2

@@ -8,10 +8,10 @@ from types import ModuleType
 
 from groksweep.sweeps.design.neighbours import neighbours_of
 from groksweep.sweeps.design.study import Study
-from groksweep.trainables.custom.redaction import fingerprint
-from groksweep.trainables.custom.user_code import described
-from groksweep.trainables.custom.watchdog import exits_as_errors
 from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.own_code.user_code import described
+from groksweep.trainables.own_code.watchdog import exits_as_errors
+from groksweep.trainables.record.redaction import fingerprint
 
 BUILT_IN = (
     "demo",

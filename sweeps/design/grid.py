@@ -15,17 +15,17 @@ import cloudpickle
 import numpy as np
 from torch import nn
 
-from groksweep.cluster.storage.record import MAX_RUNS
 from groksweep.sweeps.design.forks import Fork
 from groksweep.sweeps.design.study import Arm, fits_an_arm
 from groksweep.trainables.config.names import name_of
 from groksweep.trainables.credentials import hidden, note_secrets, revealed
-from groksweep.trainables.custom.code_text import CodeText
-from groksweep.trainables.custom.redaction import fingerprint
 from groksweep.trainables.errors import InputError
+from groksweep.trainables.own_code.code_text import CodeText
 from groksweep.trainables.own_loop.keywords import is_plain
 from groksweep.trainables.parts.fields import unwrapped
 from groksweep.trainables.parts.part import Part, snake_case
+from groksweep.trainables.record.redaction import fingerprint
+from groksweep.trainables.record.study import MAX_RUNS
 
 _DIGITS = 12  # so that 0.1 + 0.2 is 0.3
 

@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import Annotated
 
-from groksweep.cluster.storage.horizons import Arms, common_steps, covering, horizons_of, is_timed
-from groksweep.cluster.storage.record import StudyRecord
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.kinds import MAX_EPOCHS as MAX_EPOCHS
 from groksweep.trainables.parts.fields import Bounds, Checked, Count
+from groksweep.trainables.record.horizons import Arms, common_steps, covering, horizons_of, is_timed
+from groksweep.trainables.record.kinds import MAX_EPOCHS as MAX_EPOCHS
+from groksweep.trainables.record.study import StudyRecord
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from groksweep.trainables.custom.user_code import is_users_file, is_users_module
+from groksweep.trainables.own_code.user_code import is_users_file, is_users_module
 
 _added_paths: list[str] = []
 """To `sys.path`, by the study that was loaded last."""

@@ -12,8 +12,6 @@ from groksweep.cluster.follow_ups.stored import record_of
 from groksweep.cluster.machines.version import installed_version
 from groksweep.cluster.planning.arm_code import arm_record
 from groksweep.cluster.storage.deciding import comparisons
-from groksweep.cluster.storage.horizons import is_timed, rounded_up
-from groksweep.cluster.storage.record import ForkRecord, RunRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import DamagedStudyError, StudyFolder
 from groksweep.sweeps.corpus.preparation import SOURCES, hashed_base, prepared
 from groksweep.sweeps.design import analyses
@@ -28,7 +26,9 @@ from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.credentials import hidden, note_secrets
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.parts.fields import convert
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.horizons import is_timed, rounded_up
+from groksweep.trainables.record.progress import Stop
+from groksweep.trainables.record.study import ForkRecord, RunRecord, StudyRecord
 from groksweep.trainables.runs import Lineage, lineages_of
 
 _STOP_SETTINGS = ("min_epochs", "epochs_after_grok")

@@ -7,8 +7,6 @@ from typing import Any
 
 from groksweep.cluster.search.arms import problem_with
 from groksweep.cluster.search.sampling import draws
-from groksweep.cluster.storage.record import MAX_RUNS, StudyRecord
-from groksweep.cluster.storage.search_record import Dimension, SearchRecord, Space
 from groksweep.sweeps.design.request import evaluated
 from groksweep.sweeps.design.search import Range, Search, Values
 from groksweep.sweeps.design.study import MAX_ARM_NAME, Study
@@ -17,6 +15,8 @@ from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.own_loop.keywords import is_plain
 from groksweep.trainables.parts.fields import unwrapped
+from groksweep.trainables.record.search import Dimension, SearchRecord, Space
+from groksweep.trainables.record.study import MAX_RUNS, StudyRecord
 
 FIRST_SEED = 1_000_000
 MAX_CHOICES = 1_000

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from groksweep.cluster.follow_ups.definition import FollowUp
-from groksweep.cluster.storage.record import MAX_RUNS
 from groksweep.sweeps.design.analyses import Function, by_name
 from groksweep.sweeps.design.forks import Fork
 from groksweep.sweeps.design.horizon import MAX_EPOCHS, Epochs, Steps
@@ -18,11 +17,12 @@ from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.credentials import hidden, note_secrets, revealed
 from groksweep.trainables.errors import InputError, unknown
-from groksweep.trainables.events import Event
 from groksweep.trainables.own_loop.keywords import FROM_THE_RUN
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.fields import Bounds, Checked, Count, convert
-from groksweep.trainables.progress import SAME_AGE_EPOCH
+from groksweep.trainables.record.events import Event
+from groksweep.trainables.record.progress import SAME_AGE_EPOCH
+from groksweep.trainables.record.study import MAX_RUNS
 
 MAX_ARM_NAME = 100
 

@@ -9,13 +9,13 @@ from operator import itemgetter
 from statistics import median
 from typing import cast
 
-from groksweep.cluster.storage.record import ArmRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
 from groksweep.cluster.storage.tables import history_of, with_the_end
 from groksweep.cluster.storage.thinning import AGES, Thinner, Thinning
 from groksweep.trainables.errors import InputError, unknown
-from groksweep.trainables.events import Event, Events
-from groksweep.trainables.progress import Outcome, Progress, Row
+from groksweep.trainables.record.events import Event, Events
+from groksweep.trainables.record.progress import Outcome, Progress, Row
+from groksweep.trainables.record.study import ArmRecord, StudyRecord
 
 
 class _Median(float):

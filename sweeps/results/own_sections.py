@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from groksweep.analysis.errors import DataError
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
-from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.sweeps.design.analyses import Function
-from groksweep.trainables.custom.redaction import fingerprint
 from groksweep.trainables.errors import InputError, due_to
+from groksweep.trainables.record.redaction import fingerprint
+from groksweep.trainables.record.study import StudyRecord
 
 if TYPE_CHECKING:
     from groksweep.analysis.report.blocks.document import Section
@@ -24,8 +24,8 @@ _AGAIN = "To make it again, repeat the `groksweep run` command: nothing is train
 def made_by(function: Function, results: "Results") -> dict[str, Any]:
     """Call a user's function, and return its sections or its error, as they are stored."""
     from groksweep.analysis.report.user_section import Section, as_stored, own_style
-    from groksweep.trainables.custom.user_code import described
-    from groksweep.trainables.custom.watchdog import exits_as_errors
+    from groksweep.trainables.own_code.user_code import described
+    from groksweep.trainables.own_code.watchdog import exits_as_errors
 
     try:
         with due_to(function), exits_as_errors(), own_style():

@@ -17,7 +17,6 @@ from groksweep.cluster.storage.follow_up_tables import (
     measured_rows,
     problems,
 )
-from groksweep.cluster.storage.record import ArmRecord, StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
 from groksweep.cluster.storage.tables import history_of, never_logged, runs_table, with_the_end
 from groksweep.cluster.storage.trash import dropped
@@ -25,9 +24,10 @@ from groksweep.sweeps.design.analyses import BUILT_IN, built_in, plug_ins
 from groksweep.sweeps.results.histories import thinned_histories, times_of
 from groksweep.sweeps.results.own_sections import identity_of, stored_sections
 from groksweep.trainables.errors import InputError, unknown
-from groksweep.trainables.events import Event
 from groksweep.trainables.own_loop.logged_names import is_logged
-from groksweep.trainables.progress import Row
+from groksweep.trainables.record.events import Event
+from groksweep.trainables.record.progress import Row
+from groksweep.trainables.record.study import ArmRecord, StudyRecord
 
 if TYPE_CHECKING:
     from groksweep.analysis.report.assembly import Report

@@ -10,14 +10,14 @@ from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.blocks.wording import event_in_words
 from groksweep.analysis.results import Results, runs_frame
 from groksweep.analysis.words import listing
-from groksweep.cluster.storage.record import RunRecord
 from groksweep.cluster.storage.run_folder import RunFolder
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.storage.tables import results_table
 from groksweep.sweeps.results.reading import FolderSource
-from groksweep.trainables.custom.redaction import fingerprint
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.events import Event
+from groksweep.trainables.record.events import Event
+from groksweep.trainables.record.redaction import fingerprint
+from groksweep.trainables.record.study import RunRecord
 
 
 def on_event(study: Results, event: Event) -> Results:

@@ -13,7 +13,6 @@ from groksweep.cluster.storage.atomic import write_if_changed
 from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups, problems, write_tables
-from groksweep.cluster.storage.record import StudyRecord
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.cluster.storage.tables import runs_table, write_table
 from groksweep.sweeps.design.analyses import BUILT_IN, Function, built_in
@@ -26,7 +25,8 @@ from groksweep.sweeps.results.own_sections import (
 )
 from groksweep.sweeps.terminal.report import print_report
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.events import Event
+from groksweep.trainables.record.events import Event
+from groksweep.trainables.record.study import StudyRecord
 
 if TYPE_CHECKING:
     from groksweep.analysis.report.assembly import Report

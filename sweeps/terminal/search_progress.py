@@ -6,9 +6,9 @@ from contextlib import suppress
 from groksweep.analysis.words import count
 from groksweep.cluster.execution.store import News
 from groksweep.cluster.machines.slots import Slots
-from groksweep.cluster.storage.search_record import Candidate, SearchRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.terminal.output import tell
+from groksweep.trainables.record.search import Candidate, SearchRecord
 
 _QUIET_SECONDS = 30.0
 

@@ -17,8 +17,8 @@ from groksweep.cluster.machines.slots import Slots
 from groksweep.cluster.storage.restart import Origin
 from groksweep.cluster.storage.study_folder import RunState, by_arm
 from groksweep.sweeps.terminal.output import console, duration, table
-from groksweep.trainables.kinds import CLASSIFICATION, Kind
-from groksweep.trainables.progress import Outcome, Progress
+from groksweep.trainables.record.kinds import CLASSIFICATION, Kind
+from groksweep.trainables.record.progress import Outcome, Progress
 
 if TYPE_CHECKING:
     from groksweep.analysis.survival.until_decided import Standing

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.packs.packs import Packs
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 
 SMALL = Settings().changed(
     {"p": 7, "width": 8, "heads": 2, "mlp_width": 16, "batch_size": 16, "init_std": 0.3}

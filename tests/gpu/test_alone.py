@@ -7,13 +7,13 @@ import pytest
 import torch
 from torch import nn
 
-from groksweep.trainables.events import Below
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.numerics.attention import make_strict
 from groksweep.trainables.numerics.determinism import conditions, repeatable
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.own_loop.training import LoopRun
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.events import Below
+from groksweep.trainables.record.progress import Stop
 from tests.gpu.own_code import drawing_loop
 from tests.gpu.test_examples import study_in
 

@@ -8,7 +8,7 @@ from groksweep.trainables.numerics.counted_draws import counted
 from groksweep.trainables.optimizers.built_in import SGD, Adam, Muon
 from groksweep.trainables.packs.pack import OTHER_WIDTH
 from groksweep.trainables.packs.packs import Packs, bytes_per_run, usable_bytes
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 from groksweep.trainables.regularizers.built_in import REGULARIZERS
 from groksweep.trainables.regularizers.intervention import Intervention
 from tests.gpu.comparing import EXACT, SMALL, assert_matches_alone_and_resumes, is_captured, trained

@@ -3,14 +3,14 @@
 import pytest
 import torch
 
-from groksweep.trainables.custom.working_folder import throwaway
 from groksweep.trainables.errors import MachineError
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.training import Run
+from groksweep.trainables.own_code.working_folder import throwaway
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.packs import agreement, fused
 from groksweep.trainables.packs.trial import TRUST_GPU, check_gpu, fusion_mode_of
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 from groksweep.trainables.regularizers.built_in import L2, REGULARIZERS, Grokfast
 from groksweep.trainables.regularizers.intervention import Intervention
 from tests.gpu import stand_in

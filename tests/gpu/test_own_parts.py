@@ -5,7 +5,7 @@ import pytest
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.packs.packs import Packs
 from groksweep.trainables.packs.trial import fusion_mode_of
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 from tests.gpu.comparing import EXACT, assert_matches_alone_and_resumes
 from tests.gpu.own_code import (
     Adafactor,

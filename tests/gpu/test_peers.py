@@ -5,7 +5,7 @@ import pytest
 from benchmarks.gpu import METHODS
 from benchmarks.stock_vmap import StockVmap
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 from tests.gpu.comparing import SMALL
 
 

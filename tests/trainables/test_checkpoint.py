@@ -1,4 +1,4 @@
-from groksweep.trainables.checkpoint import MAX_ROW_VALUES, Trail
+from groksweep.trainables.record.checkpoint import MAX_ROW_VALUES, Trail
 
 
 def test_many_narrow_rows_fill_a_trail_and_so_do_few_wide_ones():

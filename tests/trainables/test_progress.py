@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.events import Above, Below, Events, parsed
-from groksweep.trainables.progress import Progress, Stop, outcome
+from groksweep.trainables.record.events import Above, Below, Events, parsed
+from groksweep.trainables.record.progress import Progress, Stop, outcome
 
 
 def fold(val, train=None, diverges=False, target=0.99):

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from groksweep.trainables.snapshot_schedule import SnapshotSchedule
+from groksweep.trainables.record.checkpoint import SnapshotSchedule
 
 
 def test_logarithmic_steps():

@@ -8,7 +8,7 @@ from torch import nn
 
 from groksweep.trainables.errors import InputError, located
 from groksweep.trainables.parts.interfaces import Examples
-from groksweep.trainables.progress import Row
+from groksweep.trainables.record.progress import Row
 
 Measure = Callable[[nn.Module, Examples, Examples], Any]
 """Given the model, and the training and validation examples: a number, or a dict of numbers."""

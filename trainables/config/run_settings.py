@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self, TypeVar, get
 from groksweep.trainables.config.names import listed
 from groksweep.trainables.credentials import revealed
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.events import Event, Events
-from groksweep.trainables.kinds import Kind
 from groksweep.trainables.parts.fields import Bounds, Count
-from groksweep.trainables.snapshot_schedule import SnapshotSchedule
+from groksweep.trainables.record.checkpoint import SnapshotSchedule
+from groksweep.trainables.record.events import Event, Events
+from groksweep.trainables.record.kinds import Kind
 
 USUAL_GROK_ACCURACY = 0.99
 OTHER_PROBLEM = "it would change the problem, or how it is measured"
@@ -202,7 +202,7 @@ class RunSettings:
         if not self.own_parts:
             return value
         # Built-in parts train without cloudpickle.
-        from groksweep.trainables.custom.code_copy import fresh_copy
+        from groksweep.trainables.own_code.code_copy import fresh_copy
 
         return fresh_copy(value, self.own_parts)
 

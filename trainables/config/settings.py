@@ -35,15 +35,13 @@ from groksweep.trainables.config.run_settings import (
     Threads,
     run_id_of,
 )
-from groksweep.trainables.custom.watchdog import watched
 from groksweep.trainables.errors import InputError, unknown
-from groksweep.trainables.events import Event
-from groksweep.trainables.kinds import Kind
 from groksweep.trainables.models.language_model import LanguageModel
 from groksweep.trainables.models.own_model import Model
 from groksweep.trainables.models.transformer import Transformer
 from groksweep.trainables.numerics.losses import ACCURACIES, LOSSES, Score
 from groksweep.trainables.optimizers.own_optimizer import Optimizer
+from groksweep.trainables.own_code.watchdog import watched
 from groksweep.trainables.parts.fields import (
     Bounds,
     Checked,
@@ -55,7 +53,9 @@ from groksweep.trainables.parts.fields import (
 from groksweep.trainables.parts.interfaces import Architecture, Dataset, Examples, Group
 from groksweep.trainables.parts.part import Part, code_in_fields, is_built_in, snake_case
 from groksweep.trainables.parts.scoring import AUTO, USUAL_LOSS, Scoring
-from groksweep.trainables.progress import depends_on_horizon
+from groksweep.trainables.record.events import Event
+from groksweep.trainables.record.kinds import Kind
+from groksweep.trainables.record.progress import depends_on_horizon
 from groksweep.trainables.regularizers.built_in import REGULARIZERS, Baseline
 from groksweep.trainables.regularizers.hooks import Regularizer, defined_hooks
 from groksweep.trainables.tasks.built_in import ModularArithmetic

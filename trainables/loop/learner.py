@@ -13,12 +13,6 @@ from torch import Tensor
 from groksweep.trainables.config.measures import measured
 from groksweep.trainables.config.names import name_of
 from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.custom import working_folder
-from groksweep.trainables.custom.own_files import OwnFiles
-from groksweep.trainables.custom.own_state import OwnState, has_own_state
-from groksweep.trainables.custom.script import Script
-from groksweep.trainables.custom.user_code import Ownership
-from groksweep.trainables.custom.watchdog import watched
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop import old_checkpoints
 from groksweep.trainables.loop.optimizer_step import (
@@ -36,11 +30,17 @@ from groksweep.trainables.numerics.random_streams import (
 )
 from groksweep.trainables.optimizers.adamw import AdamW
 from groksweep.trainables.optimizers.own_optimizer import OwnOptimizer, Pair
+from groksweep.trainables.own_code import working_folder
+from groksweep.trainables.own_code.own_files import OwnFiles
+from groksweep.trainables.own_code.own_state import OwnState, has_own_state
+from groksweep.trainables.own_code.script import Script
+from groksweep.trainables.own_code.user_code import Ownership
+from groksweep.trainables.own_code.watchdog import watched
 from groksweep.trainables.parts.context import Context
 from groksweep.trainables.parts.interfaces import Examples, by_name
 from groksweep.trainables.parts.part import Part
 from groksweep.trainables.parts.scoring import USUAL
-from groksweep.trainables.progress import Row
+from groksweep.trainables.record.progress import Row
 from groksweep.trainables.tasks.task import Task, checked, with_noise
 
 _ITERATE, _HOOKS = "iterate", "hooks/"

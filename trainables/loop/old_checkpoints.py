@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from groksweep.trainables.custom.own_state import has_own_state
+from groksweep.trainables.own_code.own_state import has_own_state
 from groksweep.trainables.parts.interfaces import Network, Weights
 
 

@@ -8,8 +8,8 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from groksweep.trainables.checkpoint import Summary
 from groksweep.trainables.parts.interfaces import Weights
+from groksweep.trainables.record.checkpoint import Summary
 
 
 class DamagedSnapshotError(RuntimeError):

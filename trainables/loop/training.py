@@ -10,16 +10,16 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
 from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.custom import working_folder
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.snapshots import serialized, snapshot_of, weights_sha256
 from groksweep.trainables.numerics.determinism import conditions, repeatable, usable
 from groksweep.trainables.numerics.random_streams import generator
 from groksweep.trainables.optimizers.own_optimizer import Pair
+from groksweep.trainables.own_code import working_folder
 from groksweep.trainables.parts.interfaces import Examples, Weights
-from groksweep.trainables.progress import Progress, Row, Stop
+from groksweep.trainables.record.checkpoint import Checkpoint, Summary, Trail
+from groksweep.trainables.record.progress import Progress, Row, Stop
 
 _OBJECTIVES = "objectives"
 

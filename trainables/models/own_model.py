@@ -15,10 +15,10 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from groksweep.trainables.custom.working_folder import in_a_working_folder
 from groksweep.trainables.errors import InputError, LastingError, due_to, located
 from groksweep.trainables.numerics.products import fastest_products
 from groksweep.trainables.numerics.random_streams import globally_seeded, stream_seed
+from groksweep.trainables.own_code.working_folder import in_a_working_folder
 from groksweep.trainables.parts.interfaces import (
     GROUPS,
     Architecture,

@@ -7,8 +7,8 @@ a step of 10 ms.
 from dataclasses import replace
 from itertools import pairwise
 
-from groksweep.trainables.events import Event
-from groksweep.trainables.progress import DIVERGED, Progress, Row, Stop
+from groksweep.trainables.record.events import Event
+from groksweep.trainables.record.progress import DIVERGED, Progress, Row, Stop
 
 
 class History:

@@ -9,9 +9,9 @@ from typing import Any
 
 from groksweep.trainables.config.names import as_stored, name_of
 from groksweep.trainables.credentials import HoldsSettings, hidden, note_secrets, revealed
-from groksweep.trainables.custom.redaction import fingerprint
 from groksweep.trainables.errors import InputError, located
 from groksweep.trainables.parts.fields import Typed, convert, unwrapped
+from groksweep.trainables.record.redaction import fingerprint
 
 REQUIRED = inspect.Parameter.empty
 FROM_THE_RUN = ("seed", "device")

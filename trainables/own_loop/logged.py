@@ -9,7 +9,7 @@ from typing import Any
 from groksweep.trainables.config.measures import KEY, KEY_RULE
 from groksweep.trainables.errors import LastingError
 from groksweep.trainables.own_loop.logged_names import is_logged
-from groksweep.trainables.progress import Row
+from groksweep.trainables.record.progress import Row
 
 OWN = "own/"
 """Goes before a name that the results use for something else."""

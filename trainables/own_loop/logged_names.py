@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from groksweep.trainables.errors import unknown
-from groksweep.trainables.progress import DIVERGED
+from groksweep.trainables.record.progress import DIVERGED
 
 _TAKEN = re.compile(
     f"epoch|time|event|run_id|arm|seed|{DIVERGED}|(grok|memorized)_epoch|search_objective"

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from groksweep.trainables.custom.own_state import OwnState
-from groksweep.trainables.custom.user_code import Ownership
+from groksweep.trainables.own_code.own_state import OwnState
+from groksweep.trainables.own_code.user_code import Ownership
 from groksweep.trainables.own_loop.bytecode import (
     live_variables,
     loop_variable,

@@ -22,14 +22,12 @@ from groksweep.trainables.config.run_settings import (
     run_id_of,
 )
 from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.custom.script import Script, leaving_no_trace
-from groksweep.trainables.custom.watchdog import watched
-from groksweep.trainables.custom.working_folder import throwaway
 from groksweep.trainables.errors import InputError, located, unknown
-from groksweep.trainables.events import Event
-from groksweep.trainables.kinds import LOOP, Kind
 from groksweep.trainables.numerics.determinism import repeatable
 from groksweep.trainables.numerics.random_streams import seed_global_generators
+from groksweep.trainables.own_code.script import Script, leaving_no_trace
+from groksweep.trainables.own_code.watchdog import watched
+from groksweep.trainables.own_code.working_folder import throwaway
 from groksweep.trainables.own_loop.handed import check_handed, weights_of
 from groksweep.trainables.own_loop.handle import Leave, Run
 from groksweep.trainables.own_loop.keywords import (
@@ -48,6 +46,8 @@ from groksweep.trainables.own_loop.switches import (
 )
 from groksweep.trainables.parts.fields import Checked
 from groksweep.trainables.parts.interfaces import Architecture
+from groksweep.trainables.record.events import Event
+from groksweep.trainables.record.kinds import LOOP, Kind
 
 _LOGS_BEFORE_STEPS = 20
 """A function that has logged more often than this is taken not to call `run.steps`."""

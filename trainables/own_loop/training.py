@@ -14,24 +14,24 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from groksweep.trainables.checkpoint import Checkpoint, Summary, Trail
 from groksweep.trainables.config.measures import MAX_VALUES
-from groksweep.trainables.custom import working_folder
-from groksweep.trainables.custom.own_files import OwnFiles, noted_by
-from groksweep.trainables.custom.script import Script
-from groksweep.trainables.custom.user_code import described
-from groksweep.trainables.custom.watchdog import note_sign_of_life, unwatched
 from groksweep.trainables.errors import AfterTheLoopError, CannotResumeError, LastingError, located
 from groksweep.trainables.loop.snapshots import serialized, snapshot_of, weights_sha256
 from groksweep.trainables.numerics.determinism import conditions, usable, watch_use_of
 from groksweep.trainables.numerics.random_streams import GlobalGenerators
+from groksweep.trainables.own_code import working_folder
+from groksweep.trainables.own_code.own_files import OwnFiles, noted_by
+from groksweep.trainables.own_code.script import Script
+from groksweep.trainables.own_code.user_code import described
+from groksweep.trainables.own_code.watchdog import note_sign_of_life, unwatched
 from groksweep.trainables.own_loop import handed
 from groksweep.trainables.own_loop.handle import Leave, Run, Steps
 from groksweep.trainables.own_loop.history import History
 from groksweep.trainables.own_loop.logged import numbers_of
 from groksweep.trainables.own_loop.loop_state import LoopState
 from groksweep.trainables.own_loop.settings import LoopSettings
-from groksweep.trainables.progress import DIVERGED, Progress, Row, Stop
+from groksweep.trainables.record.checkpoint import Checkpoint, Summary, Trail
+from groksweep.trainables.record.progress import DIVERGED, Progress, Row, Stop
 
 _RANDOM = "random/"
 

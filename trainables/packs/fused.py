@@ -10,19 +10,19 @@ import torch
 from torch import Tensor
 
 from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.custom.watchdog import watched
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.optimizer_step import Descent
 from groksweep.trainables.numerics.kappa import measure_kappas
 from groksweep.trainables.numerics.products import tensor_floats
 from groksweep.trainables.optimizers.adamw import AdamW
 from groksweep.trainables.optimizers.own_optimizer import Pair
+from groksweep.trainables.own_code.watchdog import watched
 from groksweep.trainables.packs.cuda_graph import Replayed
 from groksweep.trainables.packs.fused_hooks import FusedHooks, hook_state_of
 from groksweep.trainables.packs.fusion_modes import PER_RUN_FIELDS, FusionMode, shared_regularizer
 from groksweep.trainables.parts.interfaces import Examples, by_name
 from groksweep.trainables.parts.part import is_built_in
-from groksweep.trainables.progress import Row
+from groksweep.trainables.record.progress import Row
 
 _T = TypeVar("_T")
 

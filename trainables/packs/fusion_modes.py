@@ -15,11 +15,11 @@ from torch import Tensor
 from groksweep.trainables.config.names import name_of
 from groksweep.trainables.config.run_settings import PER_RUN, RunSettings
 from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.custom.object_graph import Graph
-from groksweep.trainables.custom.user_code import Ownership
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.models.language_model import LanguageModel
 from groksweep.trainables.models.transformer import Transformer
+from groksweep.trainables.own_code.object_graph import Graph
+from groksweep.trainables.own_code.user_code import Ownership
 from groksweep.trainables.parts.part import is_built_in
 from groksweep.trainables.regularizers.built_in import Baseline, Grokfast
 from groksweep.trainables.regularizers.hooks import Regularizer, defined_hooks

@@ -12,7 +12,7 @@ from groksweep.trainables.packs.fused import Fused
 from groksweep.trainables.packs.fusion_modes import FusionMode, epoch_alone
 from groksweep.trainables.packs.streams import Lane
 from groksweep.trainables.parts.interfaces import Weights
-from groksweep.trainables.progress import Row, Stop
+from groksweep.trainables.record.progress import Row, Stop
 
 _NARROWED_AT, _WIDENED_AT = 1 / 4, 5 / 4
 """Spare places cost time, and a new size costs a capture."""

@@ -11,17 +11,17 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from groksweep.trainables.custom.user_code import described
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.models.transformer import Transformer
 from groksweep.trainables.numerics.determinism import repeatable
+from groksweep.trainables.own_code.user_code import described
 from groksweep.trainables.packs.cuda_graph import is_out_of_memory
 from groksweep.trainables.packs.fusion_modes import FusionMode, pack_key, shared_code_of
 from groksweep.trainables.packs.pack import Pack, Stops
 from groksweep.trainables.packs.streams import MAX_LANES
 from groksweep.trainables.packs.trial import fusion_mode_of
 from groksweep.trainables.parts.interfaces import EVALUATED_AT_ONCE
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 
 _USABLE_MEMORY = 0.8
 

@@ -25,7 +25,7 @@ from groksweep.trainables.packs.fusion_modes import (
 )
 from groksweep.trainables.packs.streams import Lane
 from groksweep.trainables.parts.interfaces import Examples, by_name
-from groksweep.trainables.progress import Row
+from groksweep.trainables.record.progress import Row
 
 LOSS, WEIGHTS = "the loss", "the weights"
 EVALUATION, ACCURACY, KAPPA = "the evaluation", "the accuracy", "κ"

@@ -13,11 +13,11 @@ import torch
 
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
-from groksweep.trainables.custom.user_code import Ownership, described, users_place
-from groksweep.trainables.custom.working_folder import throwaway
 from groksweep.trainables.errors import MachineError
 from groksweep.trainables.models.transformer import Transformer
 from groksweep.trainables.numerics.determinism import repeatable
+from groksweep.trainables.own_code.user_code import Ownership, described, users_place
+from groksweep.trainables.own_code.working_folder import throwaway
 from groksweep.trainables.packs.agreement import DisagreementError, OnTheCpu, require_as_alone
 from groksweep.trainables.packs.cuda_graph import is_out_of_memory
 from groksweep.trainables.packs.fused_hooks import UnfusableError

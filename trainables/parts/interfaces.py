@@ -8,11 +8,11 @@ from typing import ClassVar, Literal, NamedTuple, get_args
 import torch
 from torch import Tensor, nn
 
-from groksweep.trainables.kinds import CLASSIFICATION, Kind
 from groksweep.trainables.numerics.kappa import measure_kappa
 from groksweep.trainables.parts.part import Part
 from groksweep.trainables.parts.scoring import USUAL, Scoring
-from groksweep.trainables.progress import Row
+from groksweep.trainables.record.kinds import CLASSIFICATION, Kind
+from groksweep.trainables.record.progress import Row
 
 Weights = Mapping[str, Tensor]
 Perturb = Callable[[Tensor, str], Tensor]

@@ -10,7 +10,7 @@ from torch import Tensor
 from groksweep.trainables.numerics.kappa import SMALLEST_SINGULAR_VALUE
 from groksweep.trainables.parts.context import Context
 from groksweep.trainables.parts.fields import Bounds
-from groksweep.trainables.progress import LANDMARK_EPOCH, SAME_AGE_EPOCH
+from groksweep.trainables.record.progress import LANDMARK_EPOCH, SAME_AGE_EPOCH
 from groksweep.trainables.regularizers.hooks import Regularizer
 
 WATCHED_EPOCHS = 20

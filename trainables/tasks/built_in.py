@@ -86,7 +86,7 @@ class Polynomial(Task):
         def powers(exponent: int) -> Tensor:
             return torch.tensor([pow(n, exponent, self.p) for n in range(self.p)])
 
-        table = sum(c % self.p * powers(i).outer(powers(j)) for c, i, j in self._config())
+        table = sum(c % self.p * powers(i).outer(powers(j)) for c, i, j in self._terms())
         residues = torch.arange(self.p)
         return torch.cartesian_prod(residues, residues), torch.as_tensor(table).flatten() % self.p
 

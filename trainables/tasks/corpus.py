@@ -15,10 +15,10 @@ from torch import Tensor
 
 from groksweep.trainables.cache import cache_folder
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.kinds import LANGUAGE, Kind
 from groksweep.trainables.parts.fields import Bounds, Count
 from groksweep.trainables.parts.interfaces import Dataset, Examples
-from groksweep.trainables.progress import Row
+from groksweep.trainables.record.kinds import LANGUAGE, Kind
+from groksweep.trainables.record.progress import Row
 from groksweep.trainables.tasks.token_file import Counts, Tokens, is_whole, map_tokens, read_counts
 
 GPT2_VOCABULARY = 50_257

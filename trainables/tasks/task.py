@@ -186,7 +186,7 @@ class Task(Dataset):
         vars(task).pop("_splits", None)
         vars(task).update(changes)
         if not is_built_in(task):
-            from groksweep.trainables.custom.code_copy import fresh_copy
+            from groksweep.trainables.own_code.code_copy import fresh_copy
 
             task = fresh_copy(task, [task])
         with repeatable(torch.device("cpu")):

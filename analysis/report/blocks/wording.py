@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from groksweep.analysis.inference.estimate import Estimate
-from groksweep.trainables.events import Above, Event
+from groksweep.trainables.record.events import Above, Event
 
 NONE = "–"
 Format = Callable[[float], str]

@@ -21,7 +21,7 @@ from groksweep.analysis.report.figures.canvas import (
     picture,
     shortened,
 )
-from groksweep.cluster.storage.search_record import Candidate, Dimension, SearchRecord
+from groksweep.trainables.record.search import Candidate, Dimension, SearchRecord
 
 _MARKS: dict[str, dict[str, Any]] = {
     "complete": {"marker": "o", "color": "#0072B2", "markersize": 4},

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.signal import find_peaks
 
 from groksweep.analysis.errors import DataError
-from groksweep.trainables.events import MEMORIZED_ACCURACY
+from groksweep.trainables.record.events import MEMORIZED_ACCURACY
 
 PROMINENCE = 0.1
 """An extremum counts if it stands out by this share of its curve's range."""

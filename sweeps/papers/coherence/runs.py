@@ -11,7 +11,6 @@ from groksweep.analysis.inference.estimate import median_of
 from groksweep.analysis.report.blocks.cells import Number, Worded
 from groksweep.analysis.report.blocks.wording import NONE, number
 from groksweep.analysis.results import Results
-from groksweep.cluster.storage.record import RunRecord
 from groksweep.sweeps.papers.coherence.phases import (
     PROMINENCE,
     Phases,
@@ -19,6 +18,7 @@ from groksweep.sweeps.papers.coherence.phases import (
     find_phases,
     turning_points,
 )
+from groksweep.trainables.record.study import RunRecord
 
 FLOWS = {"overall": "overall", "attention": "attention", "mlp": "MLP"}
 """Each flow's name in the tables of results, and in the report."""

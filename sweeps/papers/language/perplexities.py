@@ -8,7 +8,7 @@ import pandas as pd
 
 from groksweep.analysis.inference.estimate import Sample
 from groksweep.analysis.results import Results
-from groksweep.trainables.progress import Outcome
+from groksweep.trainables.record.progress import Outcome
 
 KAPPAS = (
     "kappa",

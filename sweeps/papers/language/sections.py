@@ -33,7 +33,7 @@ from groksweep.sweeps.papers.language.tables import (
     spread_table,
     summary_table,
 )
-from groksweep.trainables.kinds import LANGUAGE
+from groksweep.trainables.record.kinds import LANGUAGE
 
 OVERFIT = 1.05
 """The degradation from which an arm is said to have overfit."""

@@ -20,7 +20,7 @@ from groksweep.analysis.report.blocks.cells import Count, Number, P, Percent, Re
 from groksweep.analysis.report.blocks.document import Table
 from groksweep.analysis.report.blocks.table_files import latex, table_files
 from groksweep.analysis.report.figures import canvas
-from groksweep.cluster.storage.search_record import Candidate, Dimension, SearchRecord
+from groksweep.trainables.record.search import Candidate, Dimension, SearchRecord
 from tests.analysis.report.test_report import EVERY_ANALYSIS, study
 from tests.made_up import report_of
 from tests.sweeps.papers import test_coherence_report as coherence

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from groksweep.cluster.execution.scheduler import MAX_LOST_TRIALS, Scheduler, StudyPolicy, packs
 from groksweep.cluster.execution.store import Order, Recipe
-from groksweep.cluster.storage.record import RunRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
+from groksweep.trainables.record.study import RunRecord
 
 KEYS = {"a": "one", "b": "one", "c": "other", "d": None}
 FIXED = SimpleNamespace(until_decided=False)

@@ -9,7 +9,7 @@ from groksweep.cluster.execution.store import MAX_ATTEMPTS
 from groksweep.cluster.storage.lock import SupersededError, hold_study, holder
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.progress import Progress, Stop
+from groksweep.trainables.record.progress import Progress, Stop
 from tests.tiny import TINY, contents, open_store, tiny_study, train, work
 
 

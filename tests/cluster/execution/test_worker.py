@@ -8,14 +8,14 @@ import pytest
 from groksweep import Epochs, Regularizer
 from groksweep.cluster.execution.worker import Worker, WorkerConfig
 from groksweep.sweeps.design.study import Arm
-from groksweep.trainables.custom.own_state import OwnState
-from groksweep.trainables.custom.watchdog import PATIENCE
 from groksweep.trainables.loop.training import Run
+from groksweep.trainables.own_code.own_state import OwnState
+from groksweep.trainables.own_code.watchdog import PATIENCE
 from groksweep.trainables.packs.fused import Fused
 from groksweep.trainables.packs.packs import Packs
-from groksweep.trainables.progress import Outcome
+from groksweep.trainables.record.progress import Outcome
 from tests.tiny import EASY, TINY, Restless, history, open_store, tiny_study, train
-from tests.trainables.custom.test_own_readings import Stopping
+from tests.trainables.own_code.test_own_readings import Stopping
 
 STUDY = tiny_study(
     Arm("weak", method="l2", strength=0.001),

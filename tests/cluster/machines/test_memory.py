@@ -16,7 +16,7 @@ from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.memory import footprint
 from groksweep.trainables.models.own_model import Model
 from groksweep.trainables.probe import Trial, probe
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 from tests.tiny import TINY
 from tests.tiny_corpus import language_study, write_corpus
 

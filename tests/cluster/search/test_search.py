@@ -13,7 +13,6 @@ from groksweep import Below, load
 from groksweep.cluster.search.arms import confirmation
 from groksweep.cluster.search.database import DATABASE, Database
 from groksweep.cluster.search.sampling import draws
-from groksweep.cluster.storage.search_record import Candidate, Dimension
 from groksweep.cluster.storage.tables import runs_table
 from groksweep.cluster.tracking.client import sqlite_uri
 from groksweep.cluster.tracking.tracker import Tracker
@@ -22,7 +21,8 @@ from groksweep.sweeps.design.search import Range
 from groksweep.sweeps.design.study import Arm
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
+from groksweep.trainables.record.search import Candidate, Dimension
 from groksweep.trainables.regularizers.hooks import Regularizer
 from tests.searches import SEARCH, STUDY, search, searching
 from tests.tiny import contents, mlflow_contents, train

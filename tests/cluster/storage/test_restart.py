@@ -21,7 +21,7 @@ from groksweep.sweeps.design.study import Arm
 from groksweep.sweeps.terminal.study_progress import Display
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.probe import Cost, PartsProbe
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 from tests.searches import search
 from tests.tiny import TINY, contents, open_store, tiny_study, train, work
 

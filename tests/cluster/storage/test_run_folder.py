@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from groksweep.cluster.storage.restart import origin_of, prepare, swap
 from groksweep.cluster.storage.run_folder import RunFolder
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 from tests.tiny import TINY
 
 

@@ -11,17 +11,17 @@ import torch
 
 import groksweep
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder, Measured
-from groksweep.cluster.storage.record import FORMAT_VERSION, FollowUpRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.study import Arm
 from groksweep.sweeps.results.writing import report_on
 from groksweep.trainables.errors import InputError
+from groksweep.trainables.record.study import FORMAT_VERSION, FollowUpRecord
 from tests.fixtures import format_2, format_4, format_5
 from tests.searches import search
 from tests.sweeping import swept
 from tests.tiny import EASY, TINY, Restless, contents, history, tiny_study, train
-from tests.trainables.custom.test_own_parts import Chosen
+from tests.trainables.own_code.test_own_parts import Chosen
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 STUDY = tiny_study(

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import groksweep
-from groksweep.cluster.storage.record import ArmRecord, StudyRecord
-from groksweep.cluster.storage.search_record import Candidate, Dimension, SearchRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.trainables.errors import InputError
+from groksweep.trainables.record.search import Candidate, Dimension, SearchRecord
+from groksweep.trainables.record.study import ArmRecord, StudyRecord
 from tests.fixtures.taken_names import ARMS, STUDY, Flat, Signs, Soft
 from tests.sweeping import swept
 from tests.tiny import request_for

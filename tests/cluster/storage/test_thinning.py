@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from groksweep.cluster.storage import thinning as module
 from groksweep.cluster.storage.thinning import MOST_BETWEEN, Thinning
-from groksweep.trainables.events import Above
-from groksweep.trainables.kinds import KINDS, LOOP
+from groksweep.trainables.record.events import Above
+from groksweep.trainables.record.kinds import KINDS, LOOP
 
 
 def rows_of(**curves):

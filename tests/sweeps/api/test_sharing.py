@@ -17,7 +17,7 @@ from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.tracker import Tracker
 from groksweep.sweeps.results.writing import report_on
 from tests.tiny import EASY, TINY, history, mlflow_contents, tiny_study, train
-from tests.trainables.custom.test_own_parts import AwkwardModel
+from tests.trainables.own_code.test_own_parts import AwkwardModel
 
 NAMES = ["<script>", "=1+1", "a_b%'$", r"[x]\input{y}"]
 

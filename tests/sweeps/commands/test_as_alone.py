@@ -17,18 +17,18 @@ import psutil
 import pytest
 import safetensors.torch
 import torch
-from groksweep.cluster.follow_ups.dry_run import files_read_by
 from torch import nn
 
 from groksweep import Arm, Below, FollowUp, Fork, InputError, Model, Steps, Study, grid
+from groksweep.cluster.follow_ups.definition import files_read_by
 from groksweep.cluster.storage import written_files
 from groksweep.sweeps.design.catalog import find_study
-from groksweep.trainables.custom import folder_listing, working_folder
-from groksweep.trainables.custom.folder_listing import Listing
-from groksweep.trainables.custom.folder_mirror import Source
-from groksweep.trainables.custom.working_folder import WorkingFolder
 from groksweep.trainables.errors import MachineError
-from groksweep.trainables.progress import Outcome
+from groksweep.trainables.own_code import folder_listing, working_folder
+from groksweep.trainables.own_code.folder_listing import Listing
+from groksweep.trainables.own_code.folder_mirror import Source
+from groksweep.trainables.own_code.working_folder import WorkingFolder
+from groksweep.trainables.record.progress import Outcome
 from tests.processes import run as command
 from tests.sweeping import swept, without_views
 from tests.tiny import TINY
@@ -85,6 +85,7 @@ def reads_and_writes(run, lr=1):
         log.write("step\n")
         for step in run.steps():
             log.write(f"{step} at {lr}\n")
+            assert Path("notes.txt").read_text().count(" ") == step - 1
             with Path("notes.txt").open("a") as notes:
                 notes.write(f" {run.seed}")
             run.log(loss=scale, noise=torch.rand(()))

@@ -18,14 +18,14 @@ from groksweep import Arm, InputError, grid
 from groksweep.cluster.execution.recipes import recipe_of
 from groksweep.cluster.storage.cleaning import needs_cleaning
 from groksweep.cluster.storage.differences import is_same
-from groksweep.cluster.storage.upgrades import cleaned
 from groksweep.cluster.tracking.tracker import Tracker
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.request import make_request
 from groksweep.trainables import credentials
 from groksweep.trainables.config.names import as_stored
 from groksweep.trainables.credentials import hidden, revealed, without_secrets
-from groksweep.trainables.custom.code_copy import fresh_copy
+from groksweep.trainables.own_code.code_copy import fresh_copy
+from groksweep.trainables.record.upgrades import cleaned
 from groksweep.trainables.runs import Lineage
 from tests.sweeping import swept, without_views
 from tests.sweeps.design.test_values import Tagged, loop

@@ -24,7 +24,7 @@ from groksweep.sweeps.language_model import STUDY
 from groksweep.sweeps.terminal.output import console
 from groksweep.sweeps.terminal.study_progress import Display
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.kinds import LANGUAGE
+from groksweep.trainables.record.kinds import LANGUAGE
 from tests.processes import Command, run
 from tests.tiny import contents, history, mlflow_contents, open_store, train, work
 from tests.tiny_corpus import TINY_LANGUAGE, language_study, set_options

@@ -18,7 +18,7 @@ from groksweep.cluster.follow_ups.definition import check_follow_up
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.tracking.client import sqlite_uri
 from groksweep.sweeps.design.catalog import find_study
-from groksweep.trainables.progress import Outcome
+from groksweep.trainables.record.progress import Outcome
 from tests.cluster.execution.test_worker import finish, histories, worker_on
 from tests.manual import ROOT
 from tests.processes import Command, run

@@ -12,8 +12,8 @@ from groksweep.cluster.planning.plan import Plan
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.commands.run import make_sweep
 from groksweep.sweeps.design.options import Options
-from groksweep.trainables.checkpoint import Checkpoint, Trail
 from groksweep.trainables.models.transformer import Transformer
+from groksweep.trainables.record.checkpoint import Checkpoint, Trail
 from tests.cluster.storage.test_stored_formats import FIXTURES, STUDY
 from tests.fixtures import format_2
 from tests.processes import Command, run

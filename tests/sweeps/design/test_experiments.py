@@ -19,7 +19,7 @@ from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.results.writing import current_report
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.probe import first_step
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 from tests.manual import ROOT
 from tests.tiny import SIZES, TINY, contents, tiny_study, train
 

@@ -31,7 +31,7 @@ from groksweep import (
 )  # fmt: skip
 from groksweep.analysis.survival.contrasts import compare_column, compare_times
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.progress import Outcome, Stop
+from groksweep.trainables.record.progress import Outcome, Stop
 from tests.cluster.execution.test_worker import histories
 from tests.sweeping import swept
 from tests.tiny import TINY, Restless, contents, tiny_study

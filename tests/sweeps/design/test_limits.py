@@ -7,14 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from groksweep.cluster.planning.extension import extended
-from groksweep.cluster.storage.horizons import covering, shortfalls
-from groksweep.cluster.storage.record import ArmRecord
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.storage.tables import runs_table
 from groksweep.sweeps.design.horizon import Epochs, Steps
 from groksweep.sweeps.design.request import Options, make_request
 from groksweep.sweeps.design.study import Arm
 from groksweep.trainables.errors import InputError
+from groksweep.trainables.record.horizons import covering, shortfalls
+from groksweep.trainables.record.study import ArmRecord
 from tests.tiny import TINY, contents, open_store, request_for, tiny_study, train, work
 
 STUDY = tiny_study(seeds=[0])

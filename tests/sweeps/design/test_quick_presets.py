@@ -3,7 +3,7 @@ import pytest
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.request import Options, make_request
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 
 
 @pytest.mark.slow

@@ -31,10 +31,10 @@ from groksweep import (
 from groksweep.cluster.planning.arm_code import arm_record
 from groksweep.cluster.search.arms import settings_of
 from groksweep.cluster.storage.differences import is_same_computation
-from groksweep.cluster.storage.search_record import Candidate
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.request import make_request
 from groksweep.sweeps.design.search_rules import _dimension
+from groksweep.trainables.record.search import Candidate
 from tests.sweeping import swept
 from tests.sweeps.design.test_options import passed, typed
 from tests.tiny import TINY, Restless, tiny_study

@@ -12,7 +12,7 @@ from groksweep.analysis.report.blocks.document import Picture
 from groksweep.sweeps.papers.language import figures
 from groksweep.sweeps.papers.language.paper import ARMS
 from groksweep.sweeps.papers.language.perplexities import BY_SEED, KAPPAS, Perplexities
-from groksweep.trainables.progress import Progress
+from groksweep.trainables.record.progress import Progress
 from tests.made_up import MadeUp, arm_with, report_of, results_of
 
 STRENGTHS = {"baseline": None, "weak": 0.001, "strong": 0.01}

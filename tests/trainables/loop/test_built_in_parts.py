@@ -24,7 +24,7 @@ from groksweep.trainables.numerics.losses import LOSSES
 from groksweep.trainables.optimizers.own_optimizer import Optimizer
 from groksweep.trainables.packs.packs import Packs
 from groksweep.trainables.parts.part import is_built_in
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 from tests.tiny import TINY
 from tests.trainables.packs.test_pack import assert_as_if_alone, finish, key_of
 

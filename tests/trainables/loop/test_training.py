@@ -14,7 +14,7 @@ from benchmarks.stock_model import StockTransformer
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.numerics.random_streams import generator
 from groksweep.trainables.optimizers.adamw import AdamW
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 from groksweep.trainables.regularizers.built_in import LinearSRIP
 from tests.tiny import EASY, TINY
 

@@ -16,7 +16,7 @@ from groksweep.trainables.loop.snapshots import serialized
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.models.language_model import LanguageModel
 from groksweep.trainables.parts.interfaces import Examples
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 from groksweep.trainables.regularizers.built_in import REGULARIZERS
 from groksweep.trainables.tasks.corpus import GPT2_VOCABULARY, PADDING, Corpus
 from tests.tiny_corpus import TRAIN, VALID, VOCABULARY, WORDS, language_settings, token_ids

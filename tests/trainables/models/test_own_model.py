@@ -18,7 +18,7 @@ from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.numerics.random_streams import globally_seeded, stream_seed
 from groksweep.trainables.packs.trial import fusion_mode_of
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 
 WIDTH, CPU = 3, torch.device("cpu")
 

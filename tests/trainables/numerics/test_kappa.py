@@ -6,8 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from groksweep.trainables.kinds import CLASSIFICATION
 from groksweep.trainables.numerics.kappa import measure_kappa, spectrum
+from groksweep.trainables.record.kinds import CLASSIFICATION
 
 
 def diagonal(*values):

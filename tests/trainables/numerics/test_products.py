@@ -7,7 +7,7 @@ from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.loop.learner import Learner
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.numerics import products
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 from tests.plain_forward import plain_logits
 
 CPU = torch.device("cpu")

@@ -2,9 +2,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groksweep import Above, Below
-from groksweep.trainables.events import Events
 from groksweep.trainables.own_loop.history import History
-from groksweep.trainables.progress import Progress, Stop
+from groksweep.trainables.record.events import Events
+from groksweep.trainables.record.progress import Progress, Stop
 
 EVENTS = Events((Above("val_accuracy", 0.5, held=2), Below("loss", 0.2)), Above("seen", 0.5))
 NAMES = st.sampled_from(["val_accuracy", "loss", "seen", "kappa"])

@@ -18,7 +18,7 @@ from tqdm import tqdm
 from groksweep.trainables.errors import CannotResumeError
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.own_loop.training import LoopRun
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 
 HORIZON = 9
 SCRIPT = """

@@ -14,7 +14,7 @@ from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.own_loop.switches import departures, switched_to, torch_switches
 from groksweep.trainables.own_loop.training import LoopRun
 from groksweep.trainables.parts.fields import Typed
-from groksweep.trainables.progress import Outcome, Stop, outcome
+from groksweep.trainables.record.progress import Outcome, Stop, outcome
 
 FIT = {"fit": Below("val_loss", 0.1)}
 

@@ -12,7 +12,7 @@ from groksweep.trainables.packs.fused import Fused
 from groksweep.trainables.packs.fusion_modes import pack_key
 from groksweep.trainables.packs.packs import Packs
 from groksweep.trainables.packs.trial import fusion_mode_of
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 from groksweep.trainables.regularizers.built_in import REGULARIZERS, SVB
 from tests.tiny import TINY
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from groksweep.sweeps.intervention import STUDY
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.packs.packs import Packs
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 from groksweep.trainables.regularizers.intervention import Intervention, edited, turned
 from tests.tiny import TINY
 from tests.trainables.packs.test_pack import EXACT, assert_as_if_alone, finish, key_of

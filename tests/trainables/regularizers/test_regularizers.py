@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 from groksweep.trainables.regularizers.built_in import (
     L2,
     REGULARIZERS,

@@ -14,8 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from groksweep.trainables.custom.carry_over import CarryOver
-from groksweep.trainables.custom.object_graph import (
+from groksweep.trainables.errors import CannotResumeError
+from groksweep.trainables.own_code.carry_over import CarryOver
+from groksweep.trainables.own_code.object_graph import (
     GENERATORS,
     Graph,
     Node,
@@ -24,9 +25,8 @@ from groksweep.trainables.custom.object_graph import (
     is_derived,
     members_of,
 )
-from groksweep.trainables.custom.redaction import fingerprint
-from groksweep.trainables.custom.user_code import Ownership
-from groksweep.trainables.errors import CannotResumeError
+from groksweep.trainables.own_code.user_code import Ownership
+from groksweep.trainables.record.redaction import fingerprint
 
 _LAYOUT = "own/layout"
 

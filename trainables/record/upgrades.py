@@ -10,8 +10,8 @@ from itertools import takewhile
 from typing import Any
 
 from groksweep.trainables.credentials import hidden, note_secrets, without_secrets
-from groksweep.trainables.custom.redaction import in_every_text, masked
-from groksweep.trainables.progress import Progress
+from groksweep.trainables.record.progress import Progress
+from groksweep.trainables.record.redaction import in_every_text, masked
 
 _Content = dict[str, Any]
 
@@ -106,6 +106,9 @@ def has_secrets(content: Any) -> bool:
 
 def cleaned(content: Any) -> Any:
     """Hide the credentials in a stored record. Earlier releases recognized fewer."""
+    if isinstance(content, dict) and content.get("format_version") in (1, 2, 3):
+        # First, or its code would be masked with a digest in the place of a credential.
+        content = upgraded_study(content) | {"format_version": FORMAT_VERSION}
     return _in_every_entry(
         lambda name, text: without_secrets(text) if name in _CODE else hidden(text, name), content
     )

@@ -12,9 +12,9 @@ from pathlib import Path
 from threading import local
 from typing import Any
 
-from groksweep.trainables.custom import working_folder
-from groksweep.trainables.custom.folder_mirror import is_mirroring
-from groksweep.trainables.custom.user_code import is_users_file, users_lines
+from groksweep.trainables.own_code import working_folder
+from groksweep.trainables.own_code.folder_mirror import is_mirroring
+from groksweep.trainables.own_code.user_code import is_users_file, users_lines
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/", "/System/", "/private/etc/")
 _CODE = (".py", ".pyc")

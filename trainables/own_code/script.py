@@ -11,7 +11,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, Generic, TypeVar
 
-from groksweep.trainables.custom.user_code import STUDY_MODULE, is_users_file
+from groksweep.trainables.own_code.user_code import STUDY_MODULE, is_users_file
 
 _T = TypeVar("_T")
 
@@ -24,7 +24,7 @@ class Script(Generic[_T]):
         self._modules: dict[str, _Module] = {}
         if not parts:  # built-in parts train without cloudpickle
             return
-        from groksweep.trainables.custom.code_copy import fresh_copy_with_definitions
+        from groksweep.trainables.own_code.code_copy import fresh_copy_with_definitions
 
         self.value, definitions = fresh_copy_with_definitions(value, parts)
         functions = (one for one in definitions if isinstance(one, FunctionType))

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from functools import cache
 from types import FrameType
 
-from groksweep.trainables.custom.user_code import users_lines
 from groksweep.trainables.errors import InputError, LastingError
+from groksweep.trainables.own_code.user_code import users_lines
 from groksweep.trainables.parts.fields import Positive, convert
 
 PATIENCE = "GROKSWEEP_PATIENCE"

@@ -7,8 +7,8 @@ would cut every arm's grok rate and mean short. Horizons are by arm here, each i
 import math
 from collections.abc import Iterable, Mapping
 
-from groksweep.cluster.storage.record import ArmRecord, RunRecord
-from groksweep.trainables.progress import SAME_AGE_EPOCH
+from groksweep.trainables.record.progress import SAME_AGE_EPOCH
+from groksweep.trainables.record.study import ArmRecord, RunRecord
 
 Arms = Mapping[str, ArmRecord]
 Horizons = Mapping[str, int]

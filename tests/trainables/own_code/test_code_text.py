@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from groksweep.trainables.custom.code_text import CodeText
-from groksweep.trainables.custom.redaction import masked
+from groksweep.trainables.own_code.code_text import CodeText
+from groksweep.trainables.record.redaction import masked
 from groksweep.trainables.regularizers.built_in import SVB
 
 HELPERS = "def power(x):\n    return x ** 2\n\ndef spare():\n    return 1\n"

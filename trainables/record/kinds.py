@@ -4,8 +4,14 @@ import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from groksweep.trainables.checkpoint import Summary
-from groksweep.trainables.progress import SAME_AGE_EPOCH, Progress, Row, Unit, depends_on_horizon
+from groksweep.trainables.record.checkpoint import Summary
+from groksweep.trainables.record.progress import (
+    SAME_AGE_EPOCH,
+    Progress,
+    Row,
+    Unit,
+    depends_on_horizon,
+)
 
 MAX_EPOCHS = 1_000_000
 

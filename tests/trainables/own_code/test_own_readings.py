@@ -15,12 +15,12 @@ from torch import nn
 from torch.testing import assert_close
 
 from groksweep import Arm, InputError, Model, Optimizer, Regularizer, Settings, Study, Task
-from groksweep.trainables.custom import watchdog
-from groksweep.trainables.custom.user_code import described
+from groksweep.trainables.own_code import watchdog
+from groksweep.trainables.own_code.user_code import described
 from groksweep.trainables.parts.fields import Typed
 from groksweep.trainables.probe import first_step, probe
 from tests.tiny import TINY
-from tests.trainables.custom.test_own_parts import CPU, until
+from tests.trainables.own_code.test_own_parts import CPU, until
 
 
 class Side(Task):

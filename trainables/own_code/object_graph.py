@@ -23,9 +23,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from groksweep.trainables.custom.source_files import written_members
-from groksweep.trainables.custom.user_code import Ownership
 from groksweep.trainables.numerics.random_streams import GLOBAL_GENERATORS
+from groksweep.trainables.own_code.source_files import written_members
+from groksweep.trainables.own_code.user_code import Ownership
 
 MAX_OBJECTS = 200_000
 

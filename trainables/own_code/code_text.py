@@ -25,16 +25,16 @@ from uuid import UUID
 
 import torch
 
-from groksweep.trainables.custom import lambdas
-from groksweep.trainables.custom.redaction import fingerprint, masked
-from groksweep.trainables.custom.source_files import (
+from groksweep.trainables.own_code import source_files
+from groksweep.trainables.own_code.source_files import (
     literals_in,
     source_of,
     statements_about,
     written_members,
 )
-from groksweep.trainables.custom.user_code import Ownership, is_users_module
+from groksweep.trainables.own_code.user_code import Ownership, is_users_module
 from groksweep.trainables.parts.part import Part
+from groksweep.trainables.record.redaction import fingerprint, masked
 
 _WRITTEN_DUNDERS = ("__post_init__", "__call__")
 _OF_THE_MOMENT = (Logger, IOBase, date, UUID, torch.device)
@@ -126,8 +126,8 @@ class CodeText:
             case FunctionType() if self._follows(value):
                 if name.rpartition(".")[2] != value.__name__:
                     self._details[name].add(f"<{fingerprint(source_of(value))}>")
-                if own := lambdas.own_source(value.__code__):
-                    self._details[lambdas.DETAIL + name].add(f"<{fingerprint(own)}>")
+                if own := source_files.lambda_source(value.__code__):
+                    self._details[source_files.LAMBDA_DETAIL + name].add(f"<{fingerprint(own)}>")
                 if self._is_new(value):
                     self._visit_function(value)
             case type() | FunctionType() | BuiltinFunctionType():

@@ -10,9 +10,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 from typing import Any
 
-from groksweep.trainables.custom.folder_listing import Listing, Stamp
-from groksweep.trainables.custom.folder_mirror import Mirror, Source
 from groksweep.trainables.errors import LastingError
+from groksweep.trainables.own_code.folder_listing import Listing, Stamp
+from groksweep.trainables.own_code.folder_mirror import Mirror, Source
 
 MAX_WRITTEN_BYTES = 10**9
 MAX_WRITTEN_FILES = 10_000
@@ -129,9 +129,11 @@ def is_settled() -> bool:
 
 
 @contextmanager
-def throwaway(source: Source | None = None) -> Iterator[WorkingFolder]:
+def throwaway(
+    source: Source | None = None, files: Mapping[str, bytes] | None = None
+) -> Iterator[WorkingFolder]:
     """What the block writes to relative paths is dropped."""
-    folder = WorkingFolder(source)
+    folder = WorkingFolder(source, files)
     try:
         with folder.entered():
             yield folder

@@ -14,7 +14,7 @@ from groksweep import Dropout, InputError, LinearSRIP, Model, Optimizer, Setting
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.numerics.random_streams import generator
 from groksweep.trainables.probe import first_step
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 from tests.plain_forward import plain_logits
 from tests.tiny import TINY
 

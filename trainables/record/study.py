@@ -6,13 +6,13 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from groksweep.cluster.storage.search_record import Candidate, SearchRecord
-from groksweep.cluster.storage.upgrades import FORMAT_VERSION as FORMAT_VERSION
-from groksweep.cluster.storage.upgrades import upgraded_arm, upgraded_study
-from groksweep.trainables.events import Events, parsed
-from groksweep.trainables.kinds import KINDS, LOOP, Kind
-from groksweep.trainables.progress import Stop, Unit
-from groksweep.trainables.snapshot_schedule import SnapshotSchedule
+from groksweep.trainables.record.checkpoint import SnapshotSchedule
+from groksweep.trainables.record.events import Events, parsed
+from groksweep.trainables.record.kinds import KINDS, LOOP, Kind
+from groksweep.trainables.record.progress import Stop, Unit
+from groksweep.trainables.record.search import Candidate, SearchRecord
+from groksweep.trainables.record.upgrades import FORMAT_VERSION as FORMAT_VERSION
+from groksweep.trainables.record.upgrades import upgraded_arm, upgraded_study
 
 MAX_RUNS = 10_000
 

@@ -13,8 +13,8 @@ from typing import Any
 
 from torch.optim.lr_scheduler import LRScheduler
 
-from groksweep.trainables.custom.object_graph import Graph
 from groksweep.trainables.errors import CannotResumeError
+from groksweep.trainables.own_code.object_graph import Graph
 
 NEW = "carried "
 """Goes before the name of an object that was made during training."""

@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groksweep.sweeps.design.catalog import find_study
-from groksweep.trainables.custom.own_state import OwnState
-from groksweep.trainables.custom.user_code import Ownership
 from groksweep.trainables.errors import CannotResumeError
 from groksweep.trainables.loop.snapshots import serialized
+from groksweep.trainables.own_code.own_state import OwnState
+from groksweep.trainables.own_code.user_code import Ownership
 from groksweep.trainables.probe import first_step
-from groksweep.trainables.progress import Stop
+from groksweep.trainables.record.progress import Stop
 from groksweep.trainables.runs import Lineage
 from tests.tiny import SIZES
 

@@ -19,8 +19,8 @@ from groksweep.cluster.storage.differences import code_differences
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.commands.run import make_sweep
 from groksweep.sweeps.design.options import Options
-from groksweep.trainables.custom.own_files import OwnFiles
-from groksweep.trainables.custom.source_files import unparsed
+from groksweep.trainables.own_code.own_files import OwnFiles
+from groksweep.trainables.own_code.source_files import unparsed
 from tests.clusters import ROOT
 from tests.fixtures import format_4, idioms
 from tests.processes import run

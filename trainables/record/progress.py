@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Literal
 
-from groksweep.trainables.events import Events, Sighting
+from groksweep.trainables.record.events import Events, Sighting
 
 Row = dict[str, float]
 """One evaluation in a run's history. The first describes the initial weights."""

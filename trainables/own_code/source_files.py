@@ -7,6 +7,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import deepcopy
 from enum import Enum
 from functools import lru_cache
@@ -14,10 +15,13 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-from groksweep.trainables.custom.redaction import fingerprint
-from groksweep.trainables.custom.user_code import is_users_module
+from groksweep.trainables.own_code.user_code import is_users_module
+from groksweep.trainables.record.redaction import fingerprint
 
 _QUOTES = ("'", '"', '"""', "'''")
+
+LAMBDA_DETAIL = "the lambda "
+"""Begins the name of such a detail in `CodeText`."""
 
 
 def source_of(function: FunctionType) -> str:
@@ -155,3 +159,28 @@ def _compiled(text: str) -> frozenset[str]:
         found.add(repr(_essence(code := waiting.pop())))
         waiting += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
     return frozenset(found)
+
+
+def lambda_source(code: CodeType) -> str | None:
+    """None, unless it is a lambda that shares its line with another."""
+    if code.co_name != "<lambda>":
+        return None
+    found = _lambdas("".join(linecache.getlines(code.co_filename)))
+    alike = [node for node in found if node.lineno == code.co_firstlineno]
+    starts = [(line, column) for line, _, column, _ in code.co_positions() if line and column]
+    # One that returns a lambda has no instruction inside that, and so is not taken for it.
+    holders = [node for node in alike if any(_holds(node.body, start) for start in starts)]
+    return unparsed(holders[-1]) if alike[1:] and holders else None
+
+
+def _holds(node: ast.expr, place: tuple[int, int]) -> bool:
+    end = node.end_lineno or 0, node.end_col_offset or 0
+    return (node.lineno, node.col_offset) <= place < end
+
+
+@lru_cache(maxsize=64)
+def _lambdas(text: str) -> list[ast.Lambda]:
+    """Each comes before those inside it."""
+    with suppress(SyntaxError):
+        return [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Lambda)]
+    return []

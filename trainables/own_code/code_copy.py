@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from groksweep.trainables.custom import working_folder
-from groksweep.trainables.custom.user_code import Ownership, installed_in
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.numerics.random_streams import GLOBAL_GENERATORS
+from groksweep.trainables.own_code import working_folder
+from groksweep.trainables.own_code.user_code import Ownership, installed_in
 
 _T = TypeVar("_T")
 _CACHED_FUNCTION = type(functools.cache(len))

@@ -22,7 +22,8 @@ from typing import Any, Literal
 import safetensors.torch
 import torch
 
-from groksweep.trainables.custom.folder_listing import (
+from groksweep.trainables.errors import MachineError
+from groksweep.trainables.own_code.folder_listing import (
     MAX_COPIED_BYTES,
     MAX_COPIED_ENTRIES,
     SCRATCH_PREFIX,
@@ -33,7 +34,6 @@ from groksweep.trainables.custom.folder_listing import (
     stamp_of,
     tree_of,
 )
-from groksweep.trainables.errors import MachineError
 
 Use = Literal["look up", "read", "name", "overwrite", "change"]
 """What a call does with a path. To "name" is to make, remove or replace it as a whole."""

@@ -1,0 +1,1 @@
+"""What is stored of a study and its runs, as plain data. Nothing here needs torch."""
