@@ -83,8 +83,8 @@ def summary_table(survival: Survival, contrasts: TimeContrasts | None, unit: str
         if contrasts is None:
             return ()
         if (one := contrasts.arms.get(arm)) is None:
-            return None, None, "control" * (arm == contrasts.control)
-        against = f" (against {one.against})" * (one.against != contrasts.control)
+            return None, None, "control" if arm == contrasts.control else ""
+        against = f" (against {one.against})" if one.against != contrasts.control else ""
         return one.time_ratio, P(one.permutation.holm_p), one.verdict + against
 
     rows = [
@@ -115,8 +115,8 @@ def cox_table(title: str, models: Mapping[str, Cox]) -> Table:
         ("fit", "term", "hazard ratio", "p", "proportional hazards p", "concordance", "events"),
         rows,
         "A hazard ratio below 1 means later grokking. A pooled fit only describes."
-        + " The fit within arms compares runs of the same arm." * (len(models) > 1)
-        + (" Errors are clustered by seed." * clustered),
+        + (" The fit within arms compares runs of the same arm." if len(models) > 1 else "")
+        + (" Errors are clustered by seed." if clustered else ""),
     )
 
 
@@ -160,7 +160,7 @@ def effects_table(title: str, first: str, effects: Mapping[str, Effects], captio
         title,
         (first, "shift in the mediator", "total", "direct", "indirect", "proportion mediated"),
         rows,
-        caption + (" † The split extrapolates far beyond the spread within arms." * far),
+        caption + (" † The split extrapolates far beyond the spread within arms." if far else ""),
     )
 
 
@@ -205,4 +205,6 @@ def grokked_of(runs: pd.DataFrame, by: float = np.inf) -> Count:
     """Count the `observed` runs that grokked `by` a time, apart from those that may yet do so."""
     grokked = (runs["event"] == 1) & (runs["time"] <= by)
     waiting = int(((runs["outcome"] == "pending") & ~grokked & (runs["time"] < by)).sum())
-    return Count(int(grokked.sum()), len(runs) - waiting, f"{waiting} unfinished" * (waiting > 0))
+    return Count(
+        int(grokked.sum()), len(runs) - waiting, f"{waiting} unfinished" if waiting > 0 else ""
+    )

@@ -46,7 +46,7 @@ def _add(section: Section, results: Results, name: str, event: Event) -> None:
             return None, None, None
         return one.time_ratio, P(one.permutation.holm_p), one.verdict
 
-    against = results.control + ", or a fork's parent" * bool(results.record.forks)
+    against = results.control + (", or a fork's parent" if results.record.forks else "")
     rows = [
         (
             arm,

@@ -121,7 +121,7 @@ def _findings(contrasts: ColumnContrasts, age: str) -> list[str]:
         verdict = "not shown to differ"
         if ratio.excludes(1):
             verdict = side if one.permutation.holm_p <= ALPHA else f"perhaps {side}"
-        parent = f" of {one.against}'s" * (one.against != contrasts.control)
+        parent = f" of {one.against}'s" if one.against != contrasts.control else ""
         groups.setdefault(verdict, []).append(f"{arm} ({cell(ratio)}{parent})")
     clauses = (
         f"{verdict} in {listing(arms)}"

@@ -112,7 +112,8 @@ def _finding(mediation: LandmarkMediation, results: Results) -> str:
         f"{clause(overall.indirect)} go through {name} at {_age(results)}."
         + (
             f" That split extrapolates far beyond how {name} varies within arms."
-            * overall.extrapolates
+            if overall.extrapolates
+            else ""
         )
     )
 

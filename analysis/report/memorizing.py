@@ -104,4 +104,6 @@ def _losses(runs: pd.DataFrame) -> Cell:
     if watched.empty:
         return Number(None, missing=UNOBSERVED) if grokked else None
     unwatched = grokked - len(watched)
-    return Count(int(watched.sum()), len(watched), f"{unwatched} {UNOBSERVED}" * (unwatched > 0))
+    return Count(
+        int(watched.sum()), len(watched), f"{unwatched} {UNOBSERVED}" if unwatched > 0 else ""
+    )

@@ -80,8 +80,12 @@ def methods_paragraph(results: Results, sections: Sequence[Section]) -> str:
         if len(results.arms) > 1 and not results.is_search
         else "",
         _grokking(results),
-        "κ is the geometric mean, over a model's matrices, of the ratio of the largest to the "
-        "smallest singular value, computed in float64." * results.has_kappa,
+        (
+            "κ is the geometric mean, over a model's matrices, of the ratio of the largest to the "
+            "smallest singular value, computed in float64."
+            if results.has_kappa
+            else ""
+        ),
     ]
     if not results.one_seed and not results.is_search:
         estimated = {name for section in sections for name, one in section.numbers.items() if one}
@@ -128,7 +132,7 @@ def provenance_section(results: Results) -> Section:
         (
             one.at.replace("T", " "),
             one.command,
-            (one.git_commit or "none") + ", with changes" * bool(one.git_dirty),
+            (one.git_commit or "none") + (", with changes" if one.git_dirty else ""),
             one.copy or "none",
         )
         for one in results.record.invocations
@@ -139,7 +143,7 @@ def provenance_section(results: Results) -> Section:
 
 def _seeds(results: Results) -> str:
     fewest, most = results.runs.groupby("arm")["seed"].nunique().agg(["min", "max"])
-    return f"{fewest} to " * bool(fewest < most) + count(most, "seed")
+    return (f"{fewest} to " if fewest < most else "") + count(most, "seed")
 
 
 def _forks(results: Results) -> str:
@@ -162,14 +166,16 @@ def _versions(results: Results, *only: str) -> str:
 def _grokking(results: Results) -> str:
     events = results.main_events
     if len(events) != 1:
-        return "A run groks at the first evaluation that reaches its grok_accuracy." * bool(events)
+        return (
+            "A run groks at the first evaluation that reaches its grok_accuracy." if events else ""
+        )
     event = events.pop()
     is_share = event.measure.endswith("accuracy") and 0 < event.threshold <= 1
     level = f"{100 * event.threshold:g}%" if is_share else f"{event.threshold:g}"
     return (
         f"A run groks when its {in_words(event.measure)} first "
         f"{'reaches' if isinstance(event, Above) else 'falls to'} {level}"
-        + f", and stays there for {event.held} evaluations" * (event.held > 1)
+        + (f", and stays there for {event.held} evaluations" if event.held > 1 else "")
         + "."
     )
 

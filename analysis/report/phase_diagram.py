@@ -63,8 +63,7 @@ def phase_diagram_sections(results: Results) -> list[Section]:
     caption = (
         f"The time is the mean restricted to {tau} {unit}s (RMST). In a hatched cell some runs had "
         "not grokked by then, and in a cross-hatched one none had: the true mean is larger."
-        + " κ is the median over seeds."
-        * results.has_kappa
+        + (" κ is the median over seeds." if results.has_kappa else "")
     )
     rows: list[tuple[Cell, ...]] = [
         (*place, one.tally, one.survival.rmst, one.kappa)[: 2 + len(shown)]
@@ -128,11 +127,11 @@ def _picture(
 
 
 def _tally_label(one: _Cell) -> str:
-    return f"{one.tally.count}/{one.tally.of}" + f"\n({one.tally.note})" * bool(one.tally.note)
+    return f"{one.tally.count}/{one.tally.of}" + (f"\n({one.tally.note})" if one.tally.note else "")
 
 
 def _time_label(one: _Cell) -> str:
-    return ">" * one.is_censored + number(one.survival.rmst.value)
+    return (">" if one.is_censored else "") + number(one.survival.rmst.value)
 
 
 def _hatch(plot: Axes, place: tuple[int, int], pattern: str) -> None:

@@ -141,7 +141,7 @@ def _winners_table(results: Results, search: SearchRecord, winners: list[Candida
     confirmed = () if fresh is None else ("on fresh seeds", "grokked there")
     return Table(
         f"The winners, by {_measure(search, results.unit)}"
-        + f", restricted to {search.horizon:,}" * (search.objective == "time"),
+        + (f", restricted to {search.horizon:,}" if search.objective == "time" else ""),
         ("winner", "#0, in the search", "winner, in the search", *confirmed, "its settings"),
         rows,
         "A name gives the arm that a candidate started from, not its settings; #0 is that arm "

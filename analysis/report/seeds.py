@@ -63,7 +63,11 @@ def add_decisions(section: Section, results: Results) -> None:
             arm,
             used[arm],
             most - used[arm],
-            *((one.seeds, one.verdict) if one else (None, "open" * (arm in standing.against))),
+            *(
+                (one.seeds, one.verdict)
+                if one
+                else (None, "open" if arm in standing.against else "")
+            ),
         )
         for arm in results.arms
         for one in [standing.decisions.get(arm)]
@@ -148,8 +152,7 @@ def seed_cautions(results: Results) -> list[str]:
         cautions.append(
             f"Seeds were added after the study had finished with {listing(earlier)}. If its "
             "results led to that, the chance of a false verdict is above 5%."
-            + " --until-decided from the start avoids this."
-            * (standing is None)
+            + (" --until-decided from the start avoids this." if standing is None else "")
         )
     if standing is not None and standing.next_look and not results.provisional:
         waiting = [arm for arm in standing.against if arm not in standing.decisions]

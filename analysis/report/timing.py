@@ -179,7 +179,9 @@ def _arm_finding(arm: str, contrast: TimeContrast, own: ArmSurvival, fork: str |
         "same timing": f"{arm} has the same timing as {control}",
         "not enough evidence": f"{arm}: not enough evidence on its timing against {control}",
     }[contrast.verdict]
-    censored = f" {own.n - own.events} of its {own.n} runs did not grok." * (own.events < own.n)
+    censored = (
+        f" {own.n - own.events} of its {own.n} runs did not grok." if own.events < own.n else ""
+    )
     if fork:
         censored += (
             f" Compared are the {contrast.pairs} of {own.n} seeds that had not grokked by its "

@@ -376,8 +376,11 @@ class Store:
                 self.notice(
                     f"{run.name} {how}: {origin.obstacle}. What it has stored stays until the new "
                     "record has passed it."
-                    + " The same goes for every run that keeps this state."
-                    * bool(origin.unsaved)
+                    + (
+                        " The same goes for every run that keeps this state."
+                        if origin.unsaved
+                        else ""
+                    )
                 )
             if origin.unsaved:
                 self._told.add(origin.unsaved)

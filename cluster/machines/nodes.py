@@ -105,7 +105,7 @@ class Nodes:
         while (up := len(self.alive)) < listed and not _suffice(self.alive, machines):
             if up != told:
                 told = up
-                hint = " To start on CPUs, use --device cpu." * (machines.device != "cpu")
+                hint = " To start on CPUs, use --device cpu." if machines.device != "cpu" else ""
                 tell(
                     f"Waiting for the cluster's machines, which may have GPUs: {up} of {listed} "
                     f"are up. `ray monitor` shows how their setup goes.{hint}"

@@ -214,7 +214,7 @@ def refusal(
         f"  {'arms' if arms[1:] else 'arm'} {listing(arms)}, {line}"
         for line, arms in arms_by_line.items()
     ]
-    more = [f"  and {len(lines) - _LISTED} more"] * (len(lines) > _LISTED)
+    more = [f"  and {len(lines) - _LISTED} more"] if len(lines) > _LISTED else []
     ways = ["Undo the change to go on with them, or keep both with another --name."]
     if asked.command == "run" and "search" not in asked.design:
         ways.append(

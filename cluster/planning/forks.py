@@ -107,7 +107,7 @@ class ForkPoints:
         return self._record.arms[run.arm].fork_age
 
     def _folder(self, arm: ArmRecord, run: RunRecord, age: int) -> RunFolder:
-        horizon = f"-{run.stop.horizon}" * arm.depends_on_horizon
+        horizon = f"-{run.stop.horizon}" if arm.depends_on_horizon else ""
         return RunFolder(self._path / f"{_key(arm)}-{run.seed}{horizon}" / f"{age:09d}")
 
 

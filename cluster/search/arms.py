@@ -129,7 +129,7 @@ def _refuse_another_aim(folder: StudyFolder, stored: StudyRecord, asked: StudyRe
         is_own = (
             not arm.named_events and arm.settings["grok_accuracy"] != asked.base["grok_accuracy"]
         )
-        earlier = [aims[name]] if name in aims else [*aims.values(), *[aim] * is_own]
+        earlier = [aims[name]] if name in aims else [*aims.values(), *([aim] if is_own else [])]
         if aim not in earlier:
             raise InputError(
                 f"In {folder.path}, the event that was aimed at is {earlier[0]}, not {aim}. Undo "

@@ -59,7 +59,7 @@ def experiment_tags(
     results = [result for result in kind.headline if has_kappa or "kappa" not in result]
     charts = [
         _chart(curve, "LINE", scale="log" if curve.endswith(("loss", "plexity")) else "linear"),
-        *[_chart("kappa", "LINE", scale="log")] * (has_kappa and curve != "kappa"),
+        *([_chart("kappa", "LINE", scale="log")] if has_kappa and curve != "kappa" else []),
         *(_chart(result, "BAR") for result in results),
     ]
     state: dict[str, object] = {

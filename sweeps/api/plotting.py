@@ -79,7 +79,7 @@ def _curves(studies: list[Results], names: list[str]) -> dict[str, pd.DataFrame]
     for study in studies:
         rows = study.curves_of(["epoch", "step", *names])
         by_arm = rows.groupby(rows["run_id"].map(study.runs.set_index("run_id")["arm"]), sort=False)
-        prefix = f"{study.path.name}/" * (len(studies) > 1)
+        prefix = f"{study.path.name}/" if len(studies) > 1 else ""
         if any(prefix + arm in arms for arm, _ in by_arm):  # two folders of one name
             prefix = f"{study.path.parent.name}/{prefix}"
         arms |= {prefix + arm: own for arm, own in by_arm}

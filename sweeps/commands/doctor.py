@@ -44,7 +44,7 @@ def check_up(options: Options) -> int:
         try:
             verdict, text = "ok", check()
         except (InputError, SweepError, OSError) as problem:
-            way_out = ". Choose another --dir." * isinstance(problem, OSError)
+            way_out = ". Choose another --dir." if isinstance(problem, OSError) else ""
             verdict, text, problems = "PROBLEM", f"{problem}{way_out}", problems + 1
         print(f"{verdict:8}{name:10}{text}", flush=True)
     return int(problems > 0)

@@ -93,7 +93,7 @@ def _search_of(study: Study, trials: int | None, objective: str | None, *, quick
 
 def _aimed_at(objective: str, study: Study) -> Study:
     """The event that is aimed at becomes the study's own."""
-    choices = ["time", *["kappa"] * study.kappa, *study.events]
+    choices = ["time", *(["kappa"] if study.kappa else []), *study.events]
     if objective not in choices:
         raise unknown("objective", objective, choices)
     if objective in ("time", "kappa"):

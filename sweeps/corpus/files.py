@@ -139,5 +139,5 @@ def _instead(entries: list[Path], split: str) -> str:
     for file in entries:
         if file.is_file() and _name(file.with_suffix(".txt"), split):
             return f"{file.name} is not read, since {file.suffix or 'its name'} is no known format."
-    names = [entry.name for entry in entries[:_LISTED]] + ["…"] * (len(entries) > _LISTED)
+    names = [entry.name for entry in entries[:_LISTED]] + (["…"] if len(entries) > _LISTED else [])
     return f"It holds: {', '.join(names)}." if names else "It is empty."

@@ -96,7 +96,7 @@ def _lines(stream: TextIO) -> Iterator[str]:
         if "\0" in line:
             raise UnicodeError
         is_last = len(line) < LONGEST_PIECE and not line.endswith("\n")
-        line = rest + line + "\n" * is_last
+        line = rest + line + ("\n" if is_last else "")
         is_open = not line.endswith("\n")
         # Cut before a space if there is one, so that no word is torn.
         cut = space if is_open and (space := line.rfind(" ")) > 0 else len(line)

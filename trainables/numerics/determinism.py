@@ -46,7 +46,7 @@ def conditions(device: torch.device) -> dict[str, str]:
         processor = device.type
     else:
         processor = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
-        processor += " oneDNN" * prefers_onednn()
+        processor += " oneDNN" if prefers_onednn() else ""
     return {"torch": str(torch.__version__), "processor": processor}
 
 

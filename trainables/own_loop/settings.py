@@ -139,7 +139,7 @@ class LoopSettings(Checked, RunSettings):
             if name in our_names:
                 ours[our_names[name]] = value
             elif name in FROM_THE_RUN:  # as in Arm(name, **vars(args)): it gets the run's
-                asked_for += (name,) * self._keywords.takes_any
+                asked_for += (name,) if self._keywords.takes_any else ()
             elif name in self.values or self._keywords.takes_any:
                 given[name] = self._keywords.converted(name, value)
             else:

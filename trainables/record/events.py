@@ -40,7 +40,7 @@ class Event:
         object.__setattr__(self, "held", int(self.held))
 
     def __str__(self) -> str:
-        held = f", held={self.held}" * (self.held > 1)
+        held = f", held={self.held}" if self.held > 1 else ""
         return f"{self.measure}{self._relation}{self.threshold}{held}"
 
     def margin(self, value: float) -> float:

@@ -75,7 +75,7 @@ class Count(Value):
     note: str = ""
 
     def __str__(self) -> str:
-        return f"{self.count} of {self.of}" + f" ({self.note})" * bool(self.note)
+        return f"{self.count} of {self.of}" + (f" ({self.note})" if self.note else "")
 
     def fields(self) -> Fields:
         return {"": self.count, "of": self.of, **({"note": self.note} if self.note else {})}

@@ -73,8 +73,8 @@ def kaplan_meier_picture(results: Arms, survival: Survival) -> Picture:
         figure,
         "kaplan_meier",
         "The share of runs that have grokked (the Kaplan–Meier estimate)."
-        + " A tick marks a censored run." * (survival.events < survival.n)
-        + " A band is a 95% interval." * any(len(arms) <= _BANDS for _, arms in layout)
+        + (" A tick marks a censored run." if survival.events < survival.n else "")
+        + (" A band is a 95% interval." if any(len(arms) <= _BANDS for _, arms in layout) else "")
         + _omitted_arms(results),
     )
 
@@ -105,9 +105,11 @@ def history_picture(results: Results, column: str) -> Picture:
             log_scale(plot, "y")
         else:
             plot.autoscale(axis="y")
-    label = in_words(column).removeprefix("validation " * (len(names) > 1))
+    label = in_words(column).removeprefix("validation " if len(names) > 1 else "")
     _label(figure, axes, results, x=results.unit, y=label)
-    splits = ", solid on the validation set and dotted on the training set" * (len(names) > 1)
+    splits = (
+        ", solid on the validation set and dotted on the training set" if len(names) > 1 else ""
+    )
     lines = (
         "Each line is an arm's one run."
         if results.one_seed

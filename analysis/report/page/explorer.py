@@ -39,7 +39,9 @@ def explorer_data(results: Results, sections: Sequence[Section]) -> dict[str, An
         "runs": table_data(_run_columns(results)),
         "arms": [{"name": arm, "colour": colours[arm]} for arm in results.arms],
         "views": [_view(unit, points, places, share) for unit, points in views],
-        "note": f"The first {MOST_RUNS} runs, seed by seed, are drawn." * (len(runs) > MOST_RUNS),
+        "note": (
+            f"The first {MOST_RUNS} runs, seed by seed, are drawn." if len(runs) > MOST_RUNS else ""
+        ),
     }
 
 

@@ -57,7 +57,7 @@ class Verdict:
             return UNKNOWN
         if len(self.readings) == 1:
             return SEEN if held else NOT_SEEN
-        others = f"; {unknown} cannot tell" * bool(unknown)
+        others = f"; {unknown} cannot tell" if unknown else ""
         return f"holds in {held} of {count(held + failed, 'seed')}{others}"
 
     @property
@@ -129,11 +129,15 @@ def _finding(subject: str, verdicts: Sequence[Verdict], *, several: bool) -> str
         if one.seeds(True) and one.seeds(False)
     )
     claims = f"{len(always)} of the paper's {len(verdicts)} claims on {subject}"
-    unknown = f" The data cannot tell on {len(verdicts) - len(told)}." * (len(told) < len(verdicts))
+    unknown = (
+        f" The data cannot tell on {len(verdicts) - len(told)}."
+        if len(told) < len(verdicts)
+        else ""
+    )
     if not several:
-        return f"This one seed shows {claims}.{unknown}" + f" Not seen: {never}." * bool(never)
+        return f"This one seed shows {claims}.{unknown}" + (f" Not seen: {never}." if never else "")
     return (
         f"Every seed that can tell shows {claims}.{unknown}"
-        + f" Only some seeds show: {some}." * bool(some)
-        + f" No seed shows: {never}." * bool(never)
+        + (f" Only some seeds show: {some}." if some else "")
+        + (f" No seed shows: {never}." if never else "")
     )

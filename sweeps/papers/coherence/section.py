@@ -158,7 +158,7 @@ def _turning_table(arms: dict[str, list[ScoredRun]]) -> Table:
         if not found:
             return Number(None, missing="not found")
         step = np.median([point.step for point in found])
-        share = f" ({len(found)} of {len(own)})" * (len(found) < len(own))
+        share = f" ({len(found)} of {len(own)})" if len(found) < len(own) else ""
         gcs = float(np.median([point.value for point in found]))
         parts = {"step": float(step), "runs": len(found)}
         return Worded(f"{level(gcs)} at {step:,.0f}{share}", gcs, parts)
@@ -239,9 +239,12 @@ def _add_differences(section: Section, runs: Sequence[ScoredRun], control: str) 
             rows,
             "Means over seeds, with 95% intervals. The first two cannot be negative, so noise "
             "alone makes them positive."
-            + " The last two compare “final − identity”, paired by seed and with Holm's "
-            "correction. Runs that stop after grokking are compared at different ages."
-            * bool(contrasts),
+            + (
+                " The last two compare “final − identity”, paired by seed and with Holm's "
+                "correction. Runs that stop after grokking are compared at different ages."
+                if contrasts
+                else ""
+            ),
         )
     )
     section.note(notes)

@@ -95,6 +95,10 @@ def _add_claims(section: Section, runs: pd.DataFrame, aged: pd.DataFrame, age: i
             ("arm", "checked every epoch", "rounded up to 100", "paper"),
             rows,
             "Uncorrected."
-            + " “–” means that all the times are equal." * any(P(None) in row for row in rows),
+            + (
+                " “–” means that all the times are equal."
+                if any(P(None) in row for row in rows)
+                else ""
+            ),
         )
     )

@@ -129,7 +129,7 @@ def _add_methods(section: Section, results: Results, runs: pd.DataFrame) -> None
             ("method", "final κ (geometric mean)", Reference(), "grok rate", Reference()),
             rows,
             "Over all of a method's strengths. The paper does not give its strengths."
-            + (f" κ leaves out {left_out} runs in which it is not finite." * (left_out > 0)),
+            + (f" κ leaves out {left_out} runs in which it is not finite." if left_out > 0 else ""),
         )
     )
     section.blocks.append(_methods_picture(results, finite, kappas, rates))

@@ -75,7 +75,7 @@ def changes_table(results: Results, language: Perplexities, changes: Changes) ->
                 row["paper's t (df)"] = _statistic(paper.test)
             rows.append(row)
     caption = "The change is that of the mean over seeds."
-    caption += " A fork's is from its parent." * bool(results.record.forks)
+    caption += " A fork's is from its parent." if results.record.forks else ""
     if has_tests:
         caption += (
             " Differences have 95% intervals. Welch's test assumes normal means and ignores that "

@@ -140,5 +140,5 @@ def _interleaved(ours: Mapping[str, Ours], papers: Mapping[str, Theirs]) -> list
 
 
 def _with_sd(sample: Sample) -> Worded:
-    spread = f" ± {number(float(f'{sample.sd:.2g}'))}" * math.isfinite(sample.sd)
+    spread = f" ± {number(float(f'{sample.sd:.2g}'))}" if math.isfinite(sample.sd) else ""
     return Worded(number(sample.mean) + spread, sample.mean, {"sd": sample.sd})
