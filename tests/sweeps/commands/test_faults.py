@@ -101,7 +101,9 @@ def train(run, lr=0.01, decay=1.0, since=0):
     model = torch.nn.Linear(4, 4)
     model.register_buffer("average", torch.zeros(()))
     optimizer = torch.optim.Adam(model.parameters(), lr=lr)
+    steps = open("steps.txt", "w")
     for step in run.steps(model=model, optimizer=optimizer):
+        print(step, file=steps)
         optimizer.zero_grad()
         (loss := model(torch.randn(8, 4) + random.random()).square().mean()).backward()
         optimizer.step()
@@ -179,6 +181,8 @@ def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path, stud
     assert ends["fork"] == ends["by itself"] != ends["baseline"]
     assert (stormy.path / "runs.csv").read_text() == (calm.path / "runs.csv").read_text()
     assert not list(stormy.path.rglob("*.partial"))
+    logs = [file.read_text().split() for file in stormy.path.glob("runs/*/files/steps.txt")]
+    assert logs == ([list(map(str, range(1, EPOCHS + 1)))] * arms if study is LOOP_FILE else [])
     tracked = mlflow_contents(local_store(stormy.results), "faults")
     assert tracked == mlflow_contents(local_store(calm.results), "faults")
     assert [run["status"] for run in tracked.values()] == ["FINISHED"] * arms
