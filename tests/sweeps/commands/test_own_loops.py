@@ -130,7 +130,7 @@ def test_a_worker_keeps_the_output_and_commits_when_it_is_told_to_stop(tmp_path,
             store.news(stop=all(beat.progress.age >= 7 for beat in beats))
             return heartbeat(beats)
 
-        worker._line.unwanted = stopping
+        worker._store.unwanted = stopping
         finish(worker)
     assert folder.states(record)[0].progress.age == 7
     log = folder.run_folder(record.runs[0]).path / "output.log"
