@@ -34,7 +34,8 @@ def _parts_of_libraries(extra):
         root = Path(library.locate_file(""))
         # An older pip installs from source as an egg, whose list of files is that of the source.
         eggs = root.glob(f"{library.name.replace('-', '_')}-*.egg-info")
-        for file in [*library.files, *(egg.relative_to(root) for egg in eggs)]:
+        files = (file for file in library.files if not file.parts[0].endswith(".egg-info"))
+        for file in [*files, *(egg.relative_to(root) for egg in eggs)]:
             if file.parts[0] not in ("..", "__pycache__") and (root / file).exists():
                 name = _own_part(root, file.parts[:-1]) or file
                 parts.setdefault(str(name), root / name)

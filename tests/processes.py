@@ -77,7 +77,7 @@ class Command:
         deadline = time.monotonic() + 20
         while (left := self.family()) and time.monotonic() < deadline:
             time.sleep(0.1)
-        assert not left
+        assert not left, [process.as_dict(["cmdline", "status"]) for process in left]
 
 
 def run(*arguments, status=0, **options):

@@ -70,16 +70,23 @@ def end_with_parent() -> None:
 
 
 def end_descendants() -> None:
-    me = psutil.Process()
-    family = set(me.children(recursive=True))
+    """It looks again until it finds no more, since Ray may start a worker at this very moment."""
+    me, killed = psutil.Process(), set[int]()
+    while family := {pid: one for pid, one in _family_of(me).items() if pid not in killed}:
+        for process in family.values():
+            with suppress(psutil.Error):
+                process.kill()
+        killed.update(family)
+
+
+def _family_of(me: psutil.Process) -> dict[int, psutil.Process]:
+    family = {process.pid: process for process in me.children(recursive=True)}
     for process in psutil.process_iter():  # those whose parent has died keep our session
         with suppress(OSError):
             # macOS lists the kernel as process 0, which `getsid` takes to mean the caller.
-            if process != me and process.pid and os.getsid(process.pid) == me.pid:
-                family.add(process)
-    for process in family:
-        with suppress(psutil.Error):
-            process.kill()
+            if process.pid not in (0, me.pid) and os.getsid(process.pid) == me.pid:
+                family[process.pid] = process
+    return family
 
 
 def _python_path() -> str:

@@ -74,7 +74,7 @@ def test_a_file_system_without_locks_is_not_called_unwritable(tmp_path, monkeypa
         pass
 
 
-def test_the_kernel_that_macos_lists_as_process_0_is_left_alone(monkeypatch):
+def test_a_process_that_starts_meanwhile_is_ended_but_not_macos_kernel_as_process_0(monkeypatch):
     killed = []
 
     class Process:
@@ -88,10 +88,10 @@ def test_the_kernel_that_macos_lists_as_process_0_is_left_alone(monkeypatch):
             killed.append(self.pid)
 
     monkeypatch.setattr(psutil, "Process", Process)
-    monkeypatch.setattr(psutil, "process_iter", lambda: [Process(0), Process(8)])
+    monkeypatch.setattr(psutil, "process_iter", lambda: [Process(0), Process(9 if killed else 8)])
     monkeypatch.setattr(os, "getsid", lambda pid: 7)
     child_process.end_descendants()
-    assert killed == [8]
+    assert killed == [8, 9]
 
 
 def test_on_macos_rays_address_is_not_looked_for_under_tmpdir(tmp_path, monkeypatch):
