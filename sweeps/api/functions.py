@@ -22,7 +22,7 @@ from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.declared_options import as_names, called_as
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.study import Study
-from groksweep.sweeps.results.reading import results_in
+from groksweep.sweeps.reporting.reading import results_in
 from groksweep.trainables.errors import InputError
 
 

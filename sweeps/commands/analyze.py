@@ -60,7 +60,7 @@ def read_and_analyze(table: Path | pd.DataFrame, options: TableOptions) -> Findi
 
 def _write_report(folder: Path, name: str, findings: Findings, time: str) -> None:
     from groksweep.analysis.report.table_report import table_report
-    from groksweep.sweeps.results.writing import write_report
+    from groksweep.sweeps.reporting.writing import write_report
 
     if (folder / "study.json").exists():
         raise InputError(f"{folder} holds a study, which has a report of its own. Choose another.")

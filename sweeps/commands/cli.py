@@ -176,7 +176,7 @@ def report(name: str, others: tuple[str, ...], dir: Path, event: str | None, ful
     from groksweep.cluster.execution.claim import claimed
     from groksweep.cluster.storage.cleaning import needs_cleaning
     from groksweep.cluster.storage.study_folder import FolderReading
-    from groksweep.sweeps.results.writing import report_on, report_on_event, report_on_several
+    from groksweep.sweeps.reporting.writing import report_on, report_on_event, report_on_several
     from groksweep.trainables.record.events import parsed
 
     if others and event:

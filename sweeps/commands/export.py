@@ -13,7 +13,7 @@ from groksweep.cluster.execution.claim import claimed
 from groksweep.cluster.storage.archive import MAX_FILE_BYTES, write_archive
 from groksweep.cluster.storage.lock import holder
 from groksweep.cluster.storage.study_folder import FolderReading
-from groksweep.sweeps.results.writing import current_report
+from groksweep.sweeps.reporting.writing import current_report
 from groksweep.trainables.errors import InputError
 
 

@@ -23,7 +23,7 @@ from groksweep.cluster.storage.study_folder import (
 )
 from groksweep.cluster.tracking.client import checked_uri
 from groksweep.cluster.tracking.tracker import Tracker
-from groksweep.sweeps.results.writing import current_report
+from groksweep.sweeps.reporting.writing import current_report
 from groksweep.sweeps.terminal.output import dir_option, tell
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.record.study import ArmRecord, StudyRecord

@@ -31,7 +31,7 @@ from groksweep.sweeps.design.declared_options import as_typed
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.request import as_texts, make_request, results_name
 from groksweep.sweeps.design.study import Study
-from groksweep.sweeps.results.writing import current_report, write_own_sections
+from groksweep.sweeps.reporting.writing import current_report, write_own_sections
 from groksweep.sweeps.terminal.output import dir_option, tell
 from groksweep.sweeps.terminal.report import print_report
 from groksweep.sweeps.terminal.study_progress import Display

@@ -19,7 +19,7 @@ from groksweep.sweeps.design.request import results_name
 from groksweep.sweeps.design.search import EXAMPLE, USUAL_HORIZON, Search
 from groksweep.sweeps.design.search_rules import search_rules
 from groksweep.sweeps.design.study import Study
-from groksweep.sweeps.results.writing import current_report
+from groksweep.sweeps.reporting.writing import current_report
 from groksweep.sweeps.terminal.output import tell
 from groksweep.sweeps.terminal.search_progress import SearchDisplay
 from groksweep.trainables.errors import InputError, unknown

@@ -9,7 +9,7 @@ from groksweep.analysis.report.figures import canvas
 from groksweep.cluster.storage.run_folder import RunFolder
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.design.study import Arm
-from groksweep.sweeps.results.writing import current_report
+from groksweep.sweeps.reporting.writing import current_report
 from tests.tiny import history, tiny_study, train
 
 ENDS = (1234, 1257, 1290)

@@ -8,7 +8,7 @@ from groksweep.cluster.storage.copying import take_over
 from groksweep.cluster.storage.history_file import StoredHistory
 from groksweep.cluster.storage.run_folder import RunFolder
 from groksweep.cluster.tracking.points import RunPoints
-from groksweep.sweeps.results.histories import thinned_histories, times_of
+from groksweep.sweeps.reporting.histories import thinned_histories, times_of
 from tests.tiny import open_store
 
 FIRST, ROWS, ROWS_PER_COMMIT = 1_085_000, 30_000, 2_500

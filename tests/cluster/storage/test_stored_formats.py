@@ -14,7 +14,7 @@ from groksweep.cluster.storage.follow_up_folder import FollowUpFolder, Measured
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.study import Arm
-from groksweep.sweeps.results.writing import report_on
+from groksweep.sweeps.reporting.writing import report_on
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.record.study import FORMAT_VERSION, FollowUpRecord
 from tests.fixtures import format_2, format_4, format_5

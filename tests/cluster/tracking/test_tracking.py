@@ -20,7 +20,7 @@ from groksweep.cluster.tracking.ui_server import listen_on, mlflow_server
 from groksweep.cluster.tracking.view import experiment_tags
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.study import Arm
-from groksweep.sweeps.results.writing import current_report
+from groksweep.sweeps.reporting.writing import current_report
 from groksweep.trainables.record.kinds import CLASSIFICATION
 from tests.clusters import free_port
 from tests.tiny import EASY, history, open_store, tiny_study, train, work

@@ -15,7 +15,7 @@ from groksweep import Arm, InputError
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.tracker import Tracker
-from groksweep.sweeps.results.writing import report_on
+from groksweep.sweeps.reporting.writing import report_on
 from tests.tiny import EASY, TINY, history, mlflow_contents, tiny_study, train
 from tests.trainables.own_code.test_own_parts import AwkwardModel
 

@@ -12,7 +12,7 @@ from groksweep.cluster.tracking.view import PAGE_SIZE, page_by_arm
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.search import Range
 from groksweep.sweeps.design.study import Arm
-from groksweep.sweeps.results.writing import current_report
+from groksweep.sweeps.reporting.writing import current_report
 from tests import browsing, searches
 from tests.browsing import MARKS, PATIENCE_MS, expect
 from tests.processes import Command

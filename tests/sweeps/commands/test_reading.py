@@ -15,7 +15,7 @@ from groksweep.cluster.execution.claim import claimed, reserved
 from groksweep.cluster.storage.follow_up_tables import write_tables
 from groksweep.cluster.storage.lock import holder
 from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
-from groksweep.sweeps.results import writing
+from groksweep.sweeps.reporting import writing
 from tests.processes import run
 from tests.reads import counted_reads
 from tests.searches import search

@@ -18,7 +18,7 @@ from groksweep.cluster.tracking.own_database import local_store
 from groksweep.sweeps.commands.plan import show_plan
 from groksweep.sweeps.commands.run import make_sweep
 from groksweep.sweeps.design.options import Options
-from groksweep.sweeps.results.writing import current_report
+from groksweep.sweeps.reporting.writing import current_report
 from tests.processes import Command, run
 from tests.sweeping import swept, without_views
 from tests.tiny import mlflow_contents, open_store, request_for, work

@@ -10,7 +10,7 @@ import pytest
 import groksweep
 from groksweep import Above, Arm, Below, Epochs, InputError, grid
 from groksweep.analysis.report.figures import canvas
-from groksweep.sweeps.results.writing import current_report
+from groksweep.sweeps.reporting.writing import current_report
 from tests.tiny import TINY, contents, open_store, tiny_study, train
 
 BASE = TINY.changed({"lr": 0.02, "weight_decay": 0})

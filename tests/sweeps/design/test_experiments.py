@@ -16,7 +16,7 @@ from groksweep.analysis.report.figures import canvas
 from groksweep.cluster.follow_ups.definition import reference_of, rows_of
 from groksweep.cluster.planning.arm_code import arm_record
 from groksweep.sweeps.design.catalog import find_study
-from groksweep.sweeps.results.writing import current_report
+from groksweep.sweeps.reporting.writing import current_report
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.probe import first_step
 from groksweep.trainables.record.progress import Stop

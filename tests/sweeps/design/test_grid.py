@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from groksweep import SVB, Baseline, Epochs, InputError, LinearSRIP, Steps, grid, load
 from groksweep.analysis.report.figures.canvas import shortened
-from groksweep.sweeps.results.writing import report_on
+from groksweep.sweeps.reporting.writing import report_on
 from tests.tiny import TINY, tiny_study, train
 
 

@@ -371,7 +371,7 @@ def test_the_random_line_does_not_flatten_the_curves():
 
 def test_the_report_loads_without_torch():
     check = (
-        "import sys; from groksweep.sweeps.results import reading, views; reading.plug_ins(); "
+        "import sys; from groksweep.sweeps.reporting import reading, views; reading.plug_ins(); "
         "import groksweep.analysis.report.build; sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", check], cwd=Path(__file__).parents[3], check=True)

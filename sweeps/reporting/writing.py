@@ -16,7 +16,7 @@ from groksweep.cluster.storage.follow_up_tables import due_follow_ups, problems,
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.cluster.storage.tables import runs_table, write_table
 from groksweep.sweeps.design.analyses import BUILT_IN, Function, built_in
-from groksweep.sweeps.results.own_sections import (
+from groksweep.sweeps.reporting.own_sections import (
     failure_of,
     identity_of,
     made_by,
@@ -41,8 +41,8 @@ def report_on(folder: StudyFolder, *, rebuild: bool, full: bool = False) -> None
 def report_on_event(folder: StudyFolder, event: Event, *, full: bool = False) -> None:
     """Report into a folder of its own, so that the study's report stays that of its events."""
     from groksweep.analysis.report.build import report_of
-    from groksweep.sweeps.results.reading import results_in
-    from groksweep.sweeps.results.views import on_event
+    from groksweep.sweeps.reporting.reading import results_in
+    from groksweep.sweeps.reporting.views import on_event
 
     results = on_event(results_in(folder, {}), event)
     asked = [built_in("mediation")] if "mediation" in results.record.analyses else []
@@ -55,8 +55,8 @@ def report_on_event(folder: StudyFolder, event: Event, *, full: bool = False) ->
 def report_on_several(folders: Sequence[StudyFolder], *, full: bool) -> None:
     """Report on the studies together, into a folder inside the first one's."""
     from groksweep.analysis.report.build import report_of
-    from groksweep.sweeps.results.reading import results_in
-    from groksweep.sweeps.results.views import differences_section, merged
+    from groksweep.sweeps.reporting.reading import results_in
+    from groksweep.sweeps.reporting.views import differences_section, merged
 
     if len({folder.name for folder in folders}) < len(folders):
         raise InputError("A study is named twice. Name each once.")
@@ -111,7 +111,7 @@ def current_report(
 
 
 def _report(folder: StudyFolder, record: StudyRecord, states: list[RunState]) -> "Report":
-    from groksweep.sweeps.results.reading import FolderSource  # only now: it imports SciPy
+    from groksweep.sweeps.reporting.reading import FolderSource  # only now: it imports SciPy
 
     return FolderSource(folder, record, states).report()
 
@@ -127,7 +127,7 @@ def write_own_sections(
     own = [name for name in record.analyses if name not in BUILT_IN]
     made = {}
     for name in (name for name in own if name in functions):
-        from groksweep.sweeps.results.reading import results_in
+        from groksweep.sweeps.reporting.reading import results_in
 
         made[name] = made_by(functions[name], results_in(folder, settings))
     try:
@@ -157,7 +157,7 @@ def _digest(
     scored = [follow_up.is_complete() for follow_up in due]
     digest = hashlib.sha256(repr((folder.name, record, states, scored, problems(due))).encode())
     digest.update(stored_bytes(folder))
-    for package in ("analysis", "sweeps/papers", "sweeps/results"):
+    for package in ("analysis", "sweeps/papers", "sweeps/reporting"):
         for source in sorted((Path(__file__).parents[2] / package).rglob("*.*")):
             if source.suffix in (".py", ".html", ".css", ".js"):
                 digest.update(source.read_bytes())

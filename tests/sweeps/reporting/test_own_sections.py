@@ -16,7 +16,7 @@ from groksweep.sweeps.commands.export import export_study
 from groksweep.sweeps.design.analyses import own_functions
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.horizon import Epochs
-from groksweep.sweeps.results.writing import current_report, write_own_sections
+from groksweep.sweeps.reporting.writing import current_report, write_own_sections
 from tests.tiny import SIZES, contents, tiny_study, train
 
 MARKUP = "<script>alert(1)</script>"

@@ -21,8 +21,8 @@ from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
 from groksweep.cluster.storage.tables import history_of, never_logged, runs_table, with_the_end
 from groksweep.cluster.storage.trash import dropped
 from groksweep.sweeps.design.analyses import BUILT_IN, built_in, plug_ins
-from groksweep.sweeps.results.histories import thinned_histories, times_of
-from groksweep.sweeps.results.own_sections import identity_of, stored_sections
+from groksweep.sweeps.reporting.histories import thinned_histories, times_of
+from groksweep.sweeps.reporting.own_sections import identity_of, stored_sections
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.own_loop.logged_names import is_logged
 from groksweep.trainables.record.events import Event

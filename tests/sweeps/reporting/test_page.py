@@ -4,7 +4,7 @@ import pytest
 
 import groksweep
 from groksweep import Arm, Epochs
-from groksweep.sweeps.results.writing import current_report
+from groksweep.sweeps.reporting.writing import current_report
 from tests import browsing
 from tests.browsing import MARKS, expect
 from tests.tiny import tiny_study, train

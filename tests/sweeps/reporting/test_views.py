@@ -14,7 +14,7 @@ from groksweep import Arm, Epochs, InputError
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.report.page.explorer import _fewer, _packed
 from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.sweeps.results.writing import report_on, report_on_several
+from groksweep.sweeps.reporting.writing import report_on, report_on_several
 from tests.manual import ROOT
 from tests.tiny import TINY, tiny_study, train
 

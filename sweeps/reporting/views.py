@@ -13,7 +13,7 @@ from groksweep.analysis.words import listing
 from groksweep.cluster.storage.run_folder import RunFolder
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.storage.tables import results_table
-from groksweep.sweeps.results.reading import FolderSource
+from groksweep.sweeps.reporting.reading import FolderSource
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.record.events import Event
 from groksweep.trainables.record.redaction import fingerprint
