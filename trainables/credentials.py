@@ -123,7 +123,7 @@ def stands_for(stored: str, text: str) -> bool:
         return stored == text
     (digest, after), text = rest, text.removeprefix(before)
     ends = (end for end in range(1, len(text) + 1) if text.startswith(after[:1].strip("<"), end))
-    end = next((end for end in ends if digest in (_hash(text[:end]), text[:end])), None)
+    end = next((end for end in ends if digest in (placeholder_for(text[:end]), text[:end])), None)
     return end is not None and stands_for(after, text[end:])
 
 
@@ -149,7 +149,7 @@ def _secrets_of(name: str, text: str, shapes: tuple[re.Pattern[str], ...]) -> li
 
     def note(secret: str) -> str:
         found.append(secret)
-        return _hash(secret)
+        return placeholder_for(secret)
 
     _without_shapes(text, shapes, note)
     return found
@@ -206,9 +206,10 @@ def _pattern(secrets: frozenset[str]) -> re.Pattern[str]:
 def _digest(secret: str) -> str:
     if re.fullmatch(_DIGEST, secret):
         return secret
-    _by_digest[digest := _hash(secret)] = secret
+    _by_digest[digest := placeholder_for(secret)] = secret
     return digest
 
 
-def _hash(secret: str) -> str:
+def placeholder_for(secret: str) -> str:
+    """What is stored in the place of a hidden value."""
     return f"<#{hashlib.sha256(secret.encode(errors='backslashreplace')).hexdigest()[:12]}>"

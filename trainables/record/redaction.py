@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from groksweep.trainables.credentials import placeholder_for
+
 _HOME = re.compile(r"(?<![\w./~-])(/home/[\w.@-]+|/Users/[\w.@-]+|/root)(?![\w.-])")
 _TRACEBACK_FOLDER = re.compile(r"(File (?:\\?\"|&#34;))/[^\"&\n]*/")
 _LITERAL = re.compile(
@@ -42,13 +44,9 @@ def masked(code: str, is_shown: Callable[[str], bool] = lambda literal: False) -
 
     def mask(match: re.Match[str]) -> str:
         literal = match["literal"]
-        return _digest(literal) if literal and not is_shown(literal) else match[0]
+        return placeholder_for(literal) if literal and not is_shown(literal) else match[0]
 
     return "\n".join(
         line if line.startswith((" ", "def ", "@")) else _LITERAL.sub(mask, line)
         for line in code.split("\n")
     )
-
-
-def _digest(value: str) -> str:
-    return f"<#{fingerprint(value)[:12]}>"
