@@ -16,6 +16,7 @@ from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.record.checkpoint import Summary
 from groksweep.trainables.record.events import Event, parsed
 from groksweep.trainables.record.progress import SAME_AGE_EPOCH, Row
+from groksweep.trainables.record.questions import Question, as_question
 from groksweep.trainables.record.search import SearchRecord
 from groksweep.trainables.record.study import StudyRecord
 
@@ -46,6 +47,7 @@ class Source(Protocol):
         self, run_ids: Collection[str], is_wanted: Callable[[str], bool]
     ) -> Iterator[tuple[str, list[Row]]]: ...
     def times(self, event: Event) -> Sequence[tuple[int | None, int | None]]: ...
+    def values(self, question: Question) -> Sequence[tuple[float, float]]: ...
     def follow_up(self, name: str) -> pd.DataFrame: ...
     def references(self, name: str) -> pd.DataFrame: ...
     def problems(self, names: Collection[str] | None = None) -> list[str]: ...
@@ -118,6 +120,15 @@ class Results:
                 stacklevel=2,
             )
         return self.runs[["arm", "seed"]].join(times)
+
+    def values(self, question: Question | str) -> pd.DataFrame:
+        """`arm`, `seed` and `value` of each run for a question, such as `Final("val_loss")`.
+
+        All runs are taken at the same age, and `step` is the last that was looked at. A diverged
+        run has the worst value, which is infinite. An unfinished run has NaN.
+        """
+        found = self.source.values(as_question(question))
+        return self.runs[["arm", "seed"]].join(pd.DataFrame(found, columns=["value", "step"]))
 
     def follow_up(self, name: str) -> pd.DataFrame:
         """The table of a follow-up, such as "gcs", for the runs of which it is complete."""
