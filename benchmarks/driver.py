@@ -94,7 +94,7 @@ def measure(workers: int, width: int, epochs: int, folder: Path) -> dict[str, fl
         )
         clock.start()
         with Display() as display:
-            states, _ = sweep.run(display)
+            states = sweep.folder.states(sweep.run(display).record)
         caught_up = time.time()
 
     spells = spells_by_worker(log)

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from groksweep.cluster.execution.claim import Claim
 from groksweep.cluster.execution.life_cycle import Watcher, Work, drive
@@ -14,7 +15,7 @@ from groksweep.cluster.execution.store import Order, Recipe
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.stored import standing_follow_ups
 from groksweep.cluster.machines.memory import MemoryNeed
-from groksweep.cluster.machines.slots import Machines, Slots
+from groksweep.cluster.machines.slots import Machines
 from groksweep.cluster.planning.correction import CorrectionFlags
 from groksweep.cluster.planning.disk import require_room
 from groksweep.cluster.planning.forks import ForkPoints
@@ -23,7 +24,6 @@ from groksweep.cluster.storage.deciding import counted_by
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups
 from groksweep.cluster.storage.provenance import Provenance
-from groksweep.cluster.storage.restart import Origin
 from groksweep.cluster.storage.study_folder import FolderReading, RunState, StudyFolder, at_origins
 from groksweep.cluster.tracking.tracker import Tracker
 from groksweep.trainables.config.run_settings import RunSettings
@@ -36,19 +36,13 @@ if TYPE_CHECKING:
     from groksweep.cluster.execution.worker_pool import WorkerPool
 
 
-class StudyWatcher(Watcher, Protocol):
-    def started(
-        self, states: list[RunState], slots: Slots, at_once: int, to_train: Mapping[str, Origin]
-    ) -> None: ...
-    def looked(self, standing: "Standing", needless: list[str]) -> None: ...
-    def tracked(self, page: str) -> None:
-        """Gets the study's page in MLflow's UI."""
-
-
 @dataclass(frozen=True)
 class Sweep:
+    """What is asked of a folder, with the code and the machines to do it."""
+
     folder: FolderReading
     asked: StudyRecord
+    """If it has a search's rules, its arms are those that the search starts from."""
     settings: Mapping[str, RunSettings]
     """By arm."""
     follow_ups: Mapping[str, FollowUp]
@@ -63,15 +57,15 @@ class Sweep:
     flags: CorrectionFlags = field(default_factory=CorrectionFlags)
     provenance: Provenance | None = None
 
-    def run(
-        self, watcher: StudyWatcher, report: Callable[[], object] = lambda: None
-    ) -> tuple[list[RunState], list[FollowUpFolder]]:
-        """Return the states of the runs that were asked for, and their unfinished follow-ups."""
-        work = drive(self, _StudyWork(self, self.plan, watcher), watcher, report)
-        if work.mlflow_page:
-            watcher.tracked(work.mlflow_page)
-        states = asked_states(self.folder, work.record, self.asked)
-        return states, self.missing_follow_ups(self.folder, work.record, states)
+    def run(self, watcher: Watcher, report: Callable[[], object] = lambda: None) -> Work:
+        """Return the work as it ends, with the record that the folder then holds."""
+        if self.asked.search is None:
+            return drive(self, _StudyWork(self, self.plan, watcher), watcher, report)
+        from groksweep.cluster.search.database import Database  # Optuna is slow to import
+        from groksweep.cluster.search.work import SearchWork
+
+        with closing(Database(self.folder.path)) as database:
+            return drive(self, SearchWork(self, database, watcher), watcher, report)
 
     @cached_property
     def plan(self) -> Plan:
@@ -90,6 +84,8 @@ class Sweep:
     @cached_property
     def memory(self) -> MemoryNeed:
         """Of the arms that have runs to train."""
+        if self.asked.search:
+            return MemoryNeed.of(self.settings)
         arms = dict.fromkeys(run.arm for run in self._untrained(self.plan.states))
         return MemoryNeed.of({arm: self.settings[arm] for arm in arms})
 
@@ -139,7 +135,7 @@ class Sweep:
 
 
 class _StudyWork(Work):
-    def __init__(self, sweep: Sweep, plan: Plan, watcher: StudyWatcher) -> None:
+    def __init__(self, sweep: Sweep, plan: Plan, watcher: Watcher) -> None:
         self._sweep, self._plan, self._watcher = sweep, plan, watcher
         self.record = plan.record
         self._assess(plan.folder, plan.states)

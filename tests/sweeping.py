@@ -9,6 +9,7 @@ from groksweep.cluster.execution import life_cycle
 from groksweep.cluster.execution.scheduler import Scheduler, packs
 from groksweep.cluster.execution.store import Store
 from groksweep.cluster.execution.worker import Worker, WorkerConfig
+from groksweep.cluster.machines.slots import Slots
 from groksweep.sweeps.commands import removing
 from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing
 from groksweep.sweeps.commands.run import reserved_sweep
@@ -43,7 +44,7 @@ def swept(results, study, *, pack_width=1, trains_on="cpu", **options):
         store = Store(sweep.folder.live(), claim.token, work.record, dict(work.recipes))
         line = Counting(store)
         terms = WorkerConfig(device=trains_on, commit_seconds=60, pack_width=pack_width)
-        pool = SimpleNamespace(slots=None, slots_up=1, drop=store.drop)
+        pool = SimpleNamespace(slots=Slots(trains_on), slots_up=1, drop=store.drop)
         policy = work.policy(pool, mock.Mock(), claim, tracker)
         scheduler = Scheduler(policy, partial(packs, slots=1, merges=trains_on == "cuda"))
         while pack := scheduler.next_pack():

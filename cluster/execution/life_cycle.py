@@ -1,4 +1,4 @@
-"""What every driver does, for a study or a search: decide, claim, train, report and tidy up."""
+"""What a study or a search goes through: decide, claim, train, report and tidy up."""
 
 import time
 from abc import ABC, abstractmethod
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Protocol, Self
 
 from groksweep.cluster.errors import cannot_write
 from groksweep.cluster.execution.claim import Claim, Reservation, claimed
@@ -14,14 +14,16 @@ from groksweep.cluster.execution.recipes import Packed
 from groksweep.cluster.execution.scheduler import Policy, Scheduler
 from groksweep.cluster.execution.store import News, Recipe
 from groksweep.cluster.machines.connection import ray_session
-from groksweep.cluster.machines.memory import MemoryNeed
-from groksweep.cluster.machines.slots import Machines
+from groksweep.cluster.machines.slots import Slots
 from groksweep.cluster.storage.follow_up_tables import write_tables
-from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
+from groksweep.cluster.storage.restart import Origin
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.cluster.tracking.tracker import Tracker
 from groksweep.trainables.record.study import StudyRecord
 
 if TYPE_CHECKING:
+    from groksweep.analysis.survival.until_decided import Standing
+    from groksweep.cluster.driver import Sweep
     from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
     from groksweep.cluster.execution.worker_pool import WorkerPool
 
@@ -31,25 +33,18 @@ _WORK_PER_TABLE_WRITE = 20
 class Watcher(Protocol):
     """Shows the work to its user."""
 
+    def started(
+        self, states: list[RunState], slots: Slots, at_once: int, to_train: Mapping[str, Origin]
+    ) -> None:
+        """A search, whose runs are not known in advance, does not call this."""
+
+    def looked(self, standing: "Standing", needless: list[str]) -> None: ...
     def update(self, news: News) -> None: ...
     def notice(self, text: str) -> None: ...
 
 
-class Destination(Protocol):
-    """Where a study or a search trains, and where its results go."""
-
-    @property
-    def folder(self) -> FolderReading: ...
-    @property
-    def machines(self) -> Machines: ...
-    @property
-    def memory(self) -> MemoryNeed: ...
-    @property
-    def tracking_uri(self) -> str | None: ...
-
-
 class Work(ABC):
-    """What a driver has decided to do. Deciding writes nothing, and may end in a refusal."""
+    """What a sweep has decided to do. Deciding writes nothing, and may end in a refusal."""
 
     record: StudyRecord
     """What the folder is to hold."""
@@ -78,28 +73,25 @@ class Work(ABC):
         """Call it once, when training begins."""
 
 
-_Work = TypeVar("_Work", bound=Work)
-
-
-def drive(where: Destination, work: _Work, watcher: Watcher, report: Callable[[], object]) -> _Work:
+def drive(sweep: "Sweep", work: Work, watcher: Watcher, report: Callable[[], object]) -> Work:
     """`report` writes the report once the work is done, in time for MLflow to get it.
 
     Raises:
         KeyboardInterrupt: after a signal, once the running runs have been saved.
     """
-    folder = where.folder
-    where.machines.check()
+    folder = sweep.folder
+    sweep.machines.check()
     if work.is_due:
-        where.memory.require_room(where.machines)
+        sweep.memory.require_room(sweep.machines)
     with claimed(folder) as claim:
         if not isinstance(folder, Reservation):  # so another driver may have come between
             folder.forget()
             work = work.decided_again()
         work.store(claim)
-        with _kept_current(where, work.record, watcher) as tracker:
+        with _kept_current(sweep, work.record, watcher) as tracker:
             if work.is_due:
                 try:
-                    _train(where, work, claim, tracker, watcher)
+                    _train(sweep, work, claim, tracker, watcher)
                 finally:
                     folder.forget_runs()  # a store that was restarted has lost its latest news
             report()
@@ -107,10 +99,8 @@ def drive(where: Destination, work: _Work, watcher: Watcher, report: Callable[[]
     return work
 
 
-def _train(
-    where: Destination, work: Work, claim: Claim, tracker: Tracker, watcher: Watcher
-) -> None:
-    folder, live = where.folder, where.folder.live()
+def _train(sweep: "Sweep", work: Work, claim: Claim, tracker: Tracker, watcher: Watcher) -> None:
+    folder, live = sweep.folder, sweep.folder.live()
     tables = _LiveTables(folder, work.record)
 
     def tell(news: News) -> None:
@@ -119,13 +109,13 @@ def _train(
         tracker.update([*news.changed, *news.followed_up], news.running)
         tables.update(news)
 
-    with ray_session(where.machines.address) as scratch:
+    with ray_session(sweep.machines.address) as scratch:
         from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
         from groksweep.cluster.execution.supervision import Supervision
         from groksweep.cluster.execution.worker_pool import WorkerPool
 
-        machines = replace(where.machines, can_all_fuse=work.can_all_fuse)
-        pool = WorkerPool(machines, work.most_runs, where.memory, scratch, watcher.notice)
+        machines = replace(sweep.machines, can_all_fuse=work.can_all_fuse)
+        pool = WorkerPool(machines, work.most_runs, sweep.memory, scratch, watcher.notice)
         pool.start_store(live, claim.token, work.record, dict(work.recipes))
         queue = FollowUpQueue(pool.store, live, work.record, work.follow_ups)
         scheduler = Scheduler(work.policy(pool, queue, claim, tracker), pool.packs)
@@ -135,19 +125,19 @@ def _train(
 
 
 @contextmanager
-def _kept_current(where: Destination, record: StudyRecord, watcher: Watcher) -> Iterator[Tracker]:
+def _kept_current(sweep: "Sweep", record: StudyRecord, watcher: Watcher) -> Iterator[Tracker]:
     """Feed MLflow meanwhile, and write the tables at the end, however that comes."""
-    tracker, in_a_hurry = Tracker(where.folder, record, where.tracking_uri, watcher.notice), True
+    tracker, in_a_hurry = Tracker(sweep.folder, record, sweep.tracking_uri, watcher.notice), True
     try:
         try:
             yield tracker
         except BaseException:
             with suppress(OSError):  # a more telling error is on its way
-                write_tables(where.folder, tracker.record)
+                write_tables(sweep.folder, tracker.record)
             raise
         in_a_hurry = False
         try:
-            write_tables(where.folder, tracker.record)
+            write_tables(sweep.folder, tracker.record)
         except OSError as error:
             raise cannot_write(error) from None
     finally:

@@ -50,6 +50,10 @@ class Slots:
     """The bytes that Ray sets aside for each. With 0, it goes by cores alone."""
 
     @property
+    def device_name(self) -> str:
+        return "GPU" if self.device == "cuda" else "CPU"
+
+    @property
     def resources(self) -> dict[str, float]:
         if self.device == "cpu":
             return {"CPU": self.threads, **({"memory": self.memory} if self.memory else {})}

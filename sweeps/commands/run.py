@@ -16,6 +16,7 @@ from groksweep.cluster.driver import Sweep
 from groksweep.cluster.execution.claim import reserved
 from groksweep.cluster.machines.slots import USUAL_PATIENCE, Machines, chosen_address
 from groksweep.cluster.planning.correction import CorrectionFlags
+from groksweep.cluster.planning.plan import asked_states
 from groksweep.cluster.storage.follow_up_tables import problem
 from groksweep.cluster.storage.provenance import Provenance
 from groksweep.cluster.storage.study_folder import FolderReading, RunState
@@ -110,7 +111,9 @@ def run_sweep(sweep: Sweep) -> int:
         return current_report(sweep.folder, rebuild=False)
 
     with Display(sweep.asked.kind) as display:
-        states, lacking = sweep.run(display, report)
+        work = sweep.run(display, report)
+    states = asked_states(sweep.folder, work.record, sweep.asked)
+    lacking = sweep.missing_follow_ups(sweep.folder, work.record, states)
     if not display.has_worked and sweep.trains:
         tell(
             f"Nothing to train: {sweep.folder.name} has the {count(len(states), 'run')} asked for."
@@ -121,9 +124,7 @@ def run_sweep(sweep: Sweep) -> int:
         if (table := sweep.folder.path / f"{name}.csv").exists():
             print(f"Scores:  {table}")
     ui = f"groksweep ui{dir_option(sweep.folder.results)}"
-    print(
-        f"MLflow:  {_link(sweep.tracking_uri, display.mlflow_page) if sweep.tracking_uri else ui}"
-    )
+    print(f"MLflow:  {_link(sweep.tracking_uri, work.mlflow_page) if sweep.tracking_uri else ui}")
 
     asked, in_file = {state.run.run_id for state in states}, sweep.flags.arms_in_file
     others = (state for state in stored if state.run.run_id not in asked)

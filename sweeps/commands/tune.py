@@ -8,7 +8,6 @@ from groksweep.cluster.driver import Sweep
 from groksweep.cluster.execution.claim import reserved
 from groksweep.cluster.planning.correction import CorrectionFlags
 from groksweep.cluster.search.arms import confirmation, refuse_other_rules
-from groksweep.cluster.search.driver import SearchSweep
 from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
 from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing
 from groksweep.sweeps.commands.run import make_sweep, provenance_of, run_sweep
@@ -21,7 +20,7 @@ from groksweep.sweeps.design.search_rules import search_rules
 from groksweep.sweeps.design.study import Study
 from groksweep.sweeps.reporting.writing import current_report
 from groksweep.sweeps.terminal.output import tell
-from groksweep.sweeps.terminal.search_progress import SearchDisplay
+from groksweep.sweeps.terminal.study_progress import Display
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.record.search import SearchRecord
 
@@ -57,7 +56,7 @@ def tune_study(study: str, trials: int | None, objective: str | None, options: O
     rules = search_rules(found, _as_confirmed(search, untuned), untuned.asked, untuned.settings)
     starts = {arm: start.as_searched() for arm, start in untuned.settings.items()}
     aim = dict(list(untuned.asked.any_arm.named_events.items())[:1])
-    searching = SearchSweep(
+    searching = Sweep(
         FolderReading(untuned.folder.results, f"{name}-search"),
         replace(
             untuned.asked,
@@ -67,14 +66,15 @@ def tune_study(study: str, trials: int | None, objective: str | None, options: O
             search=rules,
         ),
         starts,
+        {},
         untuned.machines,
         untuned.tracking_uri,
     )
     _check_confirmation(untuned, rules)
     with reserved(searching.folder) as folder:
         report = partial(current_report, folder, rebuild=False)
-        display = SearchDisplay(folder, untuned.asked.unit)
-        searched = replace(searching, folder=folder).run(display, report)
+        searched = replace(searching, folder=folder).run(Display(), report).record.search
+    assert searched is not None
     return _confirm(untuned, searching.folder, searched)
 
 

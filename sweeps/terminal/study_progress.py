@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from groksweep.analysis.survival.until_decided import Standing
 
 _LINE_SECONDS = 10.0
+_QUIET_SECONDS = 30.0
 _REDRAW_SECONDS = 1.0
 _ACTIVITIES_PER_LINE = 4
 
@@ -32,7 +33,6 @@ class Display:
     def __init__(self, kind: Kind = CLASSIFICATION) -> None:
         self._kind = kind
         self.has_worked = False
-        self.mlflow_page: str | None = None
         self._console = console(stderr=True)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._states: dict[str, RunState] = {}
@@ -44,7 +44,7 @@ class Display:
         self._follow_up_tasks = 0
         self._device = "CPU"
         self._has_slots = True
-        self._shown_at = 0.0
+        self._shown_at = time.monotonic()
         self._clock_start: tuple[float, int] | None = None
         """When training was first seen, and how many epochs were done by then."""
 
@@ -63,7 +63,7 @@ class Display:
     ) -> None:
         self.has_worked = True
         self._states = {state.run.run_id: state for state in states}
-        self._device = "GPU" if slots.device == "cuda" else "CPU"
+        self._device = slots.device_name
         self._behind = {run_id: one.progress for run_id, one in to_train.items() if one.obstacle}
         resumed = sum(one.commit is not None for one in to_train.values())
         again = sum(one.commit is None and bool(one.obstacle) for one in to_train.values())
@@ -82,9 +82,6 @@ class Display:
         if self._console.is_terminal:
             self._live.start()
 
-    def tracked(self, page: str) -> None:
-        self.mlflow_page = page
-
     def looked(self, standing: "Standing", needless: list[str]) -> None:
         """Tune's thread calls this."""
         self._needless = self._needless | set(needless)
@@ -99,6 +96,11 @@ class Display:
             )
 
     def update(self, news: News) -> None:
+        for notice in news.notices:
+            self.notice(notice)
+        if not self.has_worked:
+            self._count_runs(news)
+            return
         states = (self._states | news.changed).items()
         self._states = {run_id: state for run_id, state in states if run_id not in self._needless}
         for run_id, state in news.changed.items():
@@ -106,8 +108,6 @@ class Display:
                 self._behind.pop(run_id, None)
         self._running = {key: one for key, one in news.running.items() if key in self._states}
         self._follow_up_tasks = news.follow_up_tasks
-        for notice in news.notices:
-            self.notice(notice)
         self._note_slots(news.slots != 0)
         now = time.monotonic()
         if self._clock_start is None and news.running:
@@ -124,6 +124,13 @@ class Display:
     def notice(self, text: str) -> None:
         with suppress(OSError):  # a closed terminal must not keep the runs from being saved
             self._console.print(text, soft_wrap=True)
+
+    def _count_runs(self, news: News) -> None:
+        """All that can be said of a search, whose runs are not known in advance."""
+        if time.monotonic() - self._shown_at >= _QUIET_SECONDS:
+            self._shown_at = time.monotonic()
+            waiting = ", and no node that is up can take one" if news.slots == 0 else ""
+            self.notice(f"{count(len(news.running), 'run')} training{waiting}")
 
     def _horizon(self, states: list[RunState]) -> str:
         """It may be the folder's, or a longer arm's, and so not what the command says."""

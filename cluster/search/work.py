@@ -1,76 +1,49 @@
 """Bring a search's folder up to its budget, and keep Optuna's database and MLflow in step."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
+from groksweep.analysis.words import count
 from groksweep.cluster.execution.claim import Claim
-from groksweep.cluster.execution.life_cycle import Watcher, Work, drive
+from groksweep.cluster.execution.life_cycle import Watcher, Work
 from groksweep.cluster.execution.recipes import recipe_of
 from groksweep.cluster.execution.scheduler import Policy
 from groksweep.cluster.execution.store import Order
-from groksweep.cluster.machines.memory import MemoryNeed
-from groksweep.cluster.machines.slots import Machines, Slots
 from groksweep.cluster.search.database import DATABASE, Database
 from groksweep.cluster.search.steering import Steering
-from groksweep.cluster.storage.study_folder import FolderReading
 from groksweep.cluster.tracking.tracker import Tracker
-from groksweep.trainables.config.run_settings import RunSettings
-from groksweep.trainables.record.search import SearchRecord
-from groksweep.trainables.record.study import StudyRecord
+from groksweep.trainables.record.search import Candidate, SearchRecord
 from groksweep.trainables.runs import Lineage
 
 if TYPE_CHECKING:
+    from groksweep.cluster.driver import Sweep
     from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
     from groksweep.cluster.execution.worker_pool import WorkerPool
 
 
-class SearchWatcher(Watcher, Protocol):
-    def started(self, slots: Slots, at_once: int) -> None: ...
-    def advanced(self, search: SearchRecord) -> None: ...
-
-
-@dataclass(frozen=True)
-class SearchSweep:
-    folder: FolderReading
-    asked: StudyRecord
-    """With the search's rules, and the arms that it starts from."""
-    starts: Mapping[str, RunSettings]
-    machines: Machines
-    tracking_uri: str | None
-
-    def run(self, watcher: SearchWatcher, report: Callable[[], object]) -> SearchRecord:
-        """Return the search as it ends."""
-        with closing(Database(self.folder.path)) as database:
-            work = _SearchWork(self, database, watcher)
-            return drive(self, work, watcher, report).steering.search
-
-    @cached_property
-    def memory(self) -> MemoryNeed:
-        return MemoryNeed.of(self.starts)
-
-
-class _SearchWork(Work):
+class SearchWork(Work):
     """Stores each decision of the steering before any run acts on it."""
 
-    def __init__(
-        self, sweep: SearchSweep, database: Database | None, watcher: SearchWatcher
-    ) -> None:
-        self.steering = Steering(sweep.folder, sweep.asked, sweep.starts)
+    def __init__(self, sweep: "Sweep", database: Database | None, watcher: Watcher) -> None:
+        self.steering = Steering(sweep.folder, sweep.asked, sweep.settings)
+        self._told: SearchRecord | None = None
         self._sweep, self._database, self._watcher = sweep, database, watcher
         self._first = self._advance(())
         self.can_all_fuse = all(order.recipe.pack_key for order in self._first)
         self.is_due, search = bool(self._first), self.steering.search
-        self.most_runs = len(sweep.starts) * min(search.at_once, search.trials) * len(search.seeds)
+        candidates = len(sweep.settings) * min(search.at_once, search.trials)
+        self.most_runs = candidates * len(search.seeds)
 
     def store(self, claim: Claim) -> None:
         super().store(claim)
-        self._watcher.advanced(self.steering.search)
+        search = self.steering.search
+        earlier, self._told = (self._told or search).by_name, search
+        for candidate in search.candidates:
+            if candidate.state != "open" and candidate != earlier.get(candidate.name):
+                self._watcher.notice(_verdict(search, candidate, self.record.unit))
         if self._database is not None:
             try:
-                self._database.sync(self.steering.search)
+                self._database.sync(search)
             except Exception as error:
                 self._database = None
                 self._watcher.notice(
@@ -79,8 +52,8 @@ class _SearchWork(Work):
                     "catches it up."
                 )
 
-    def decided_again(self) -> "_SearchWork":
-        return _SearchWork(self._sweep, self._database, self._watcher)
+    def decided_again(self) -> "SearchWork":
+        return SearchWork(self._sweep, self._database, self._watcher)
 
     def policy(
         self, pool: "WorkerPool", queue: "FollowUpQueue", claim: Claim, tracker: Tracker
@@ -93,7 +66,12 @@ class _SearchWork(Work):
                 tracker.follow(self.record)
             return orders
 
-        self._watcher.started(pool.slots, min(self.most_runs, pool.slots_up))
+        search, at_once = self.steering.search, min(self.most_runs, pool.slots_up)
+        pace = f"{count(at_once, 'run')} at a time" if at_once else "As nodes come up, runs"
+        self._watcher.notice(
+            f"Searching in {claim.folder.name}: {count(search.trials, 'candidate')} per arm, each "
+            f"on {count(len(search.seeds), 'seed')}. {pace} on the {pool.slots.device_name}."
+        )
         return due
 
     def _advance(self, returned: Sequence[str]) -> list[Order]:
@@ -105,3 +83,17 @@ class _SearchWork(Work):
             recipe = recipe_of(run.arm, lineage, [run.seed], may_pack=may_pack)
             orders.append(Order(run, self.record.arms[run.arm], recipe))
         return orders
+
+
+def _verdict(search: SearchRecord, candidate: Candidate, unit: str) -> str:
+    values = " ".join(f"{name}={value}" for name, value in candidate.values.items())
+    if candidate.state != "complete":
+        result = f"pruned at {unit} {candidate.pause}" if candidate.state == "pruned" else "crashed"
+    else:
+        result = f"{candidate.grokked} of {len(search.seeds)} grokked"
+        if candidate.objective is not None:
+            measure = "mean time" if search.objective == "time" else "κ"
+            result += f", {measure} {candidate.objective:.4g}"
+            if search.winner(candidate.arm) == candidate:
+                result += ", the best so far"
+    return f"{candidate.name} ({values or 'as it is'}): {result}"
