@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 import pandas as pd
 
-from groksweep.analysis.survival.until_decided import Standing
-from groksweep.analysis.words import count
+from groksweep.analysis.inference.design import Looks
+from groksweep.analysis.inference.verdicts import Contrast, Standing, scale_of
+from groksweep.analysis.runs import in_steps
+from groksweep.analysis.words import EventWords, count
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.record.checkpoint import Summary
 from groksweep.trainables.record.events import Event, parsed
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from groksweep.analysis.report.assembly import Report
+    from groksweep.analysis.survival.contrasts import ColumnContrasts, TimeContrasts
     from groksweep.cluster.follow_ups.snapshots import Snapshot
 
 KAPPAS = ("kappa", "kappa_arithmetic", "kappa_embed", "kappa_attn", "kappa_mlp", "kappa_unembed")
@@ -74,6 +77,7 @@ class Results:
     has_kappa: bool
     event_names: Sequence[str] = ()  # if the study names its events, which all arms then share
     standing: Standing | None = None  # if seeds are added until each arm is decided
+    looks: Looks = field(default_factory=Looks)
     corrections: Sequence[str] = ()  # sentences on removed arms, and on code that has changed
     never_logged: Sequence[str] = ()  # sentences on the runs that lack an event's measure
     cut_short: int = 0  # how many runs stopped at another event, before this one could be seen
@@ -121,6 +125,40 @@ class Results:
             )
         return self.runs[["arm", "seed"]].join(times)
 
+    def verdicts(self, question: Question | str | None = None) -> pd.DataFrame:
+        """A row per comparison: `arm`, `against`, `verdict`, `effect`, `low`, `high` and `p`.
+
+        By default they are on the study's own question. `effect` is the typical ratio, or the
+        typical difference where values are not positive. What the data leave open is infinite, or
+        0 below a ratio. `p` allows for the other arms, and for seeds that were added.
+        """
+        if self.is_search:
+            raise InputError(f"{self.name!r} is a search. Ask the study that confirms its winners.")
+        if self.provisional:
+            raise InputError(f"{self.name!r} has unfinished runs. Run it to its end for verdicts.")
+        if not ((asked := question or self.record.question) or self.awaited):
+            raise InputError(
+                f'{self.name!r} times no event. Ask, as in verdicts(Final("val_loss")).'
+            )
+        found: Mapping[str, Contrast] = {}
+        if len(self.arms) > 1:
+            found = (self.contrasts_on(as_question(asked)) if asked else self.time_contrasts).arms
+        rows = [
+            (
+                arm,
+                one.against,
+                one.verdict,
+                one.effect.value,
+                one.effect.low,
+                one.effect.high,
+                one.p,
+            )
+            for arm, one in found.items()
+        ]
+        return pd.DataFrame(
+            rows, columns=["arm", "against", "verdict", "effect", "low", "high", "p"]
+        )
+
     def values(self, question: Question | str) -> pd.DataFrame:
         """`arm`, `seed` and `value` of each run for a question, such as `Final("val_loss")`.
 
@@ -164,6 +202,11 @@ class Results:
     def awaited(self) -> list[Event]:
         """The events that any arm waits for."""
         return [event for arm in self.record.arms.values() for event in arm.events.awaited]
+
+    @property
+    def words(self) -> EventWords:
+        """For the study's own event."""
+        return EventWords(*self.event_names[:1])
 
     @property
     def main_events(self) -> set[Event]:
@@ -217,12 +260,10 @@ class Results:
     @cached_property
     def _scales(self) -> dict[str, int]:
         """Each arm's factor from `unit` to `time_unit`."""
-        arms = self.record.arms.items()
-        return {name: 1 if self.has_equal_epochs else arm.steps_per_unit for name, arm in arms}
+        return _scales_of(self.record)
 
     def in_time_unit(self, runs: pd.DataFrame) -> pd.DataFrame:
-        scale = runs["arm"].map(self._scales)
-        return runs.assign(time=runs["time"] * scale, horizon=runs["horizon"] * scale)
+        return in_time_unit(self.record, runs)
 
     @property
     def horizons(self) -> "pd.Series[int]":
@@ -256,6 +297,28 @@ class Results:
     def timed(self) -> pd.DataFrame:
         """`observed`, with `time` and `horizon` in `time_unit`."""
         return self.in_time_unit(self.observed)
+
+    @cached_property
+    def time_contrasts(self) -> "TimeContrasts":
+        from groksweep.analysis.survival.contrasts import compare_times  # lifelines is slow to load
+
+        tau, forks = float(self.horizons[self.timed.index].min()), self.fork_times
+        looks = self.looks.for_side_questions if self.record.question else self.looks
+        return compare_times(self.timed, control=self.control, tau=tau, forks=forks, looks=looks)
+
+    def contrasts_on(self, question: Question) -> "ColumnContrasts":
+        from groksweep.analysis.survival.contrasts import compare_column
+
+        runs = self.runs.assign(value=self.values(question)["value"])
+        is_positive = bool((runs["value"][np.isfinite(runs["value"])] > 0).all())
+        return compare_column(
+            runs[runs["outcome"] != "crashed"],
+            column="value",
+            control=self.control,
+            parents={arm: parent for arm, (parent, _) in self.record.forks.items()},
+            scale=scale_of(question, is_ratio=is_positive),
+            looks=self.looks if question == self.record.question else self.looks.for_side_questions,
+        )
 
     @property
     def has_times(self) -> bool:
@@ -355,6 +418,15 @@ def runs_frame(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     frame = pd.DataFrame(rows)
     empty = frame.columns[frame.isna().all()].drop("weights_sha256", errors="ignore")
     return frame.astype(dict.fromkeys(empty, float))
+
+
+def in_time_unit(record: StudyRecord, runs: pd.DataFrame) -> pd.DataFrame:
+    return in_steps(runs, runs["arm"].map(_scales_of(record)))
+
+
+def _scales_of(record: StudyRecord) -> dict[str, int]:
+    steps = {name: arm.steps_per_unit for name, arm in record.arms.items()}
+    return steps if len(set(steps.values())) > 1 else dict.fromkeys(steps, 1)
 
 
 def with_log_kappa(runs: pd.DataFrame) -> pd.DataFrame:

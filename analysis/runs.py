@@ -102,6 +102,17 @@ def treated_arms(runs: pd.DataFrame, control: str) -> list[str]:
     return arms
 
 
+def in_steps(runs: pd.DataFrame, steps_per_epoch: pd.Series) -> pd.DataFrame:
+    """Convert the ages by which runs are compared, given each run's steps per epoch."""
+    ages = {name: runs[name] for name in ("time", "horizon", "fork_age") if name in runs}
+    runs = runs.assign(**{name: age * steps_per_epoch for name, age in ages.items()})
+    if "earliest_time" in runs:
+        runs["earliest_time"] = (runs["earliest_time"] - 1) * steps_per_epoch + 1
+    elif (steps_per_epoch > 1).any():
+        runs["earliest_time"] = runs["time"] - steps_per_epoch + 1
+    return runs
+
+
 def has_seeds(runs: pd.DataFrame) -> bool:
     """Say whether any run has a seed."""
     return "seed" in runs.columns and bool(runs["seed"].notna().any())

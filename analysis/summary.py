@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from groksweep.analysis.errors import Assumed, Caveat, DataError, Doubtful, NotGiven
+from groksweep.analysis.inference.design import Looks
 from groksweep.analysis.mediation.baron_kenny import BaronKenny, baron_kenny
 from groksweep.analysis.mediation.landmark import LandmarkMediation, landmark_mediation
 from groksweep.analysis.runs import (
     censored_early,
     finished,
     has_seeds,
+    in_steps,
     name_runs,
     require_columns,
     require_control,
@@ -95,11 +97,13 @@ def analyze_table(
     covariates: Sequence[str] = (),
     log10: Sequence[str] = (),
     tau: float | None = None,
+    of_study: pd.DataFrame | None = None,
 ) -> TableAnalysis:
     """Analyze `table`, whose index holds the row numbers by which warnings name runs.
 
     The Cox model has `covariates`, else the mediator, else the arm. The columns in `log10` are
-    replaced by their logarithms first. `landmark` says when the mediator was measured.
+    replaced by their logarithms first. `landmark` says when the mediator was measured. `of_study`
+    has the further columns of a study's own runs.csv.
     """
     if control is not None and arm is None:
         raise DataError("A control is one of the arms, so name the arm column too, with --arm.")
@@ -110,6 +114,10 @@ def analyze_table(
     measured = list(dict.fromkeys([*covariates, *filter(None, [mediator])]))
     runs, names = _canonical(table, roles, measured, log10, warnings)
     _check_arms(runs, arm, warnings)
+    design: dict[str, Any] = {}
+    if of_study is not None:
+        by_study_arms = arm is not None and arm.casefold() == "arm"
+        runs, design = _as_its_study(runs, of_study, by_study_arms, landmark, warnings)
     survival = survival_by_arm(runs, tau=tau)
     warnings += survival.warnings
     runs = finished(runs, ["arm"], warnings)
@@ -129,7 +137,7 @@ def analyze_table(
 
     contrasts = pooled = within_arms = paper = headline = None
     if control is not None:
-        compare = partial(compare_times, runs, control=control, tau=survival.tau)
+        compare = partial(compare_times, runs, control=control, tau=survival.tau, **design)
         contrasts = attempt("The comparison of arms", compare)
     if terms := [names[name] for name in covariates or measured or filter(None, [arm])]:
         fit = partial(_cox, runs, terms)
@@ -184,6 +192,39 @@ def _canonical(
             )
         runs[names[column]] = np.log10(values.where(~undefined))
     return runs, names
+
+
+def _as_its_study(
+    runs: pd.DataFrame,
+    of_study: pd.DataFrame,
+    by_study_arms: bool,
+    landmark: float | None,
+    warnings: list[Caveat],
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Return the runs as the study's report has them, and its further keywords of the comparison."""
+    is_own_event = (of_study["time"] == runs["time"]) | runs["time"].isna()
+    if not is_own_event.all():
+        of_study = of_study.drop(columns=["earliest_time", "before_fork"], errors="ignore")
+    if not by_study_arms:
+        of_study = of_study.drop(columns=["fork_of", "looks", "same_as"], errors="ignore")
+    runs = runs.join(of_study.drop(columns=runs.columns, errors="ignore"))
+    if of_study["steps_per_epoch"].nunique() > 1:
+        if landmark is not None:
+            raise DataError(
+                "The arms' epochs differ in length, so no epoch is the same age in all. Leave out "
+                "--landmark, or analyze arms whose epochs are equally long."
+            )
+        runs = in_steps(runs, of_study["steps_per_epoch"])
+        warnings.append(Assumed("The arms' epochs differ in length, so times and τ count steps."))
+    design: dict[str, Any] = {}
+    if "fork_of" in of_study:
+        forks = runs[of_study["fork_of"].notna()].itertuples()
+        design["forks"] = {run.arm: (run.fork_of, run.fork_age) for run in forks}
+    if "looks" in of_study:
+        looks = Looks.parsed(str(of_study["looks"].iloc[0]))
+        is_own_question = is_own_event.all() and "compared" not in of_study
+        design["looks"] = looks if is_own_question else looks.for_side_questions
+    return runs, design
 
 
 def _check_arms(runs: pd.DataFrame, column: str | None, warnings: list[Caveat]) -> None:

@@ -26,15 +26,8 @@ def arm_json(arm: ArmSurvival) -> Json:
 
 
 def contrast_json(contrast: TimeContrast) -> Json:
-    return {
-        **_flat("rmst_difference", contrast.rmst_difference),
-        "pairs": contrast.pairs,
-        "time_ratio": plain(contrast.time_ratio),
-        "verdict": contrast.verdict,
-        "permutation": plain(contrast.permutation),
-        "logrank": plain(contrast.logrank),
-        "mann_whitney_p": contrast.mann_whitney_p,
-    }
+    """Its `low`, `high` and `p` are those of the difference in restricted means."""
+    return {**plain(contrast), **_flat("rmst_difference", contrast.rmst_difference)}
 
 
 def cox_json(model: Cox | None) -> Json | None:

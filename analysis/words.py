@@ -1,8 +1,43 @@
 """Counts and lists for sentences. The command line uses them too, so nothing heavy is imported."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 NAMED = 12  # items that a sentence lists before it only counts
+
+
+@dataclass(frozen=True)
+class EventWords:
+    """How sentences speak of a run's event. One that a study has named goes by that name."""
+
+    name: str = "grok"
+
+    @property
+    def is_grokking(self) -> bool:
+        return self.name.lower() in ("grok", "grokked", "grokking")
+
+    @property
+    def noun(self) -> str:
+        """As in "time to grok"."""
+        return "grok" if self.is_grokking else f"“{self.name}”"
+
+    @property
+    def infinitive(self) -> str:
+        return "grok" if self.is_grokking else f"reach {self.noun}"
+
+    @property
+    def present(self) -> str:
+        return "groks" if self.is_grokking else f"reaches {self.noun}"
+
+    @property
+    def past(self) -> str:
+        return "grokked" if self.is_grokking else f"reached {self.noun}"
+
+    def age(self, unit: str) -> str:
+        return f"grok {unit}" if self.is_grokking else f"{unit} of {self.noun}"
+
+
+GROKKING = EventWords()
 
 
 def listing(items: Iterable[object], total: int | None = None) -> str:

@@ -1,6 +1,7 @@
 """A number with its 95% interval, and intervals for one plain sample or for two."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,9 +20,9 @@ MAX_LOG = 700  # the exponential of anything much larger overflows
 
 @dataclass(frozen=True)
 class Estimate:
-    """A finite value, its 95% interval and the two-sided p that goes with it.
+    """A value, its 95% interval and the two-sided p that goes with it.
 
-    A limit is None where the data give none; an interval never has zero width.
+    A limit is None where the data give none, and infinite where they leave it open.
     """
 
     value: float
@@ -34,12 +35,6 @@ class Estimate:
         return (self.low is not None and value < self.low) or (
             self.high is not None and value > self.high
         )
-
-    def lies_within(self, low: float, high: float) -> bool:
-        """Say whether there is an interval and all of it is between `low` and `high`."""
-        if self.low is None or self.high is None:
-            return False
-        return low <= self.low and self.high <= high
 
 
 @dataclass(frozen=True)
@@ -56,9 +51,7 @@ def chi_square(statistic: float, df: int) -> ChiSquare:
     return ChiSquare(float(statistic), df, float(stats.chi2.sf(statistic, df)))
 
 
-def wald(
-    value: float, se: float, df: float = math.inf, *, scale: float = 0.0, error: float = ALPHA
-) -> Estimate:
+def wald(value: float, se: float, df: float = math.inf, *, scale: float = 0.0) -> Estimate:
     """Give `value` a t interval and a test against 0; the default `df` makes them normal.
 
     Runs that agree exactly do not prove that every run would, so a standard error that is only
@@ -66,7 +59,7 @@ def wald(
     """
     if df <= 0 or not math.isfinite(se) or se <= ROUNDING * max(abs(value), scale):
         return Estimate(float(value))
-    reach = float(special.stdtrit(df, 1 - error / 2) * se)
+    reach = float(special.stdtrit(df, 1 - ALPHA / 2) * se)
     p = float(2 * special.stdtr(df, -abs(value) / se))
     return Estimate(float(value), float(value - reach), float(value + reach), p)
 
@@ -80,11 +73,11 @@ def exponentiate(log: Estimate) -> Estimate:
     return Estimate(math.exp(log.value), low, high, log.p)
 
 
-def mean(values: Floats, *, scale: float = 0.0, error: float = ALPHA) -> Estimate:
+def mean(values: Floats, *, scale: float = 0.0) -> Estimate:
     """Estimate the mean of independent values, with Student's interval and test against 0."""
     n = len(values)
     se = values.std(ddof=1) / math.sqrt(n) if n > 1 else math.nan
-    return wald(values.mean(), se, n - 1, scale=scale, error=error)
+    return wald(values.mean(), se, n - 1, scale=scale)
 
 
 def geometric_mean(values: ArrayLike) -> Estimate:
@@ -119,6 +112,16 @@ def _observed(values: ArrayLike) -> Floats:
     if len(observed) == 0:
         raise DataError("There are no values to summarize.")
     return observed
+
+
+def holm_correction(p_values: Sequence[float]) -> list[float]:
+    """Correct one family of p-values, and keep their order."""
+    # statsmodels' `multipletests` agrees, but runs a full garbage collection on every call.
+    raw = np.array(p_values)
+    order = np.argsort(raw)
+    corrected = np.empty(len(raw))
+    corrected[order] = np.maximum.accumulate(raw[order] * np.arange(len(raw), 0, -1)).clip(max=1)
+    return [float(p) for p in corrected]
 
 
 @dataclass(frozen=True)

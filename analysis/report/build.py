@@ -20,6 +20,7 @@ from groksweep.analysis.report.methods import (
 from groksweep.analysis.report.own_measures import own_measure_sections
 from groksweep.analysis.report.page.explorer import explorer_data
 from groksweep.analysis.report.phase_diagram import phase_diagram_sections
+from groksweep.analysis.report.question import question_sections
 from groksweep.analysis.report.search import candidates_csv, search_sections
 from groksweep.analysis.report.timing import (
     curves_section,
@@ -69,12 +70,15 @@ def report_of(
 
 def _summary(results: Results, sections: list[Section]) -> Table | None:
     numbers = {key: value for section in sections for key, value in section.numbers.items()}
+    if "question" in numbers:
+        (asked,) = (section for section in sections if "question" in section.numbers)
+        return next(block for block in asked.blocks if isinstance(block, Table))
     if "survival" not in numbers or results.one_seed or not results.has_events:
         return None
     if results.provisional:
-        return provisional_table(numbers["survival"])
+        return provisional_table(numbers["survival"], results.words)
     contrasts = None if results.is_a_first_look else numbers.get("time_contrasts")
-    return summary_table(numbers["survival"], contrasts, results.time_unit)
+    return summary_table(numbers["survival"], contrasts, results.time_unit, results.words)
 
 
 def _sections(
@@ -91,7 +95,7 @@ def _sections(
         return [section for part in parts if part not in replaced for section in part(results)]
 
     return [
-        *standard(phase_diagram_sections, overview_sections),
+        *standard(question_sections, phase_diagram_sections, overview_sections),
         *added,
         *standard(_grokking_sections, *plug_ins, own_measure_sections),
     ]
@@ -101,8 +105,9 @@ def _grokking_sections(results: Results) -> list[Section]:
     if not results.record.kind.can_grok:
         return []
     kappa = [kappa_section(results)] if results.has_kappa else []
+    is_timed = not results.record.question or results.event_names
     return [
-        timing_section(results),
+        *([timing_section(results)] if is_timed else []),
         curves_section(results),
         *further_event_sections(results),
         *kappa,
@@ -114,18 +119,19 @@ def _outcome_finding(results: Results) -> str:
     counts = runs["outcome"].value_counts()
     horizons = results.horizons[runs["outcome"] == "censored"]
     horizon = " to ".join(dict.fromkeys(map(number, (horizons.min(), horizons.max()))))
+    past = results.words.past
     phrases = {
-        "grokked": "grokked",
-        "censored": f"censored (not grokked by {results.time_unit} {horizon})",
-        "diverged": "diverged (counted as not grokked)",
-        "completed": "completed (no grok target)",
+        "grokked": past,
+        "censored": f"censored (not {past} by {results.time_unit} {horizon})",
+        "diverged": "diverged (counted as censored)",
+        "completed": "completed (no event to time)",
         "crashed": "crashed",
         "pending": "pending",
         "pruned": "pruned (stopped by the search, without a result)",
     }
     if results.cut_short:
         phrases["pending"] = "not trained far enough"
-    if not results.record.kind.can_grok:
+    if not results.awaited or results.record.question:
         phrases |= {"diverged": "diverged", "completed": "completed"}
     parts = [f"{counts[name]} {phrase}" for name, phrase in phrases.items() if name in counts]
     return f"Of {count(len(runs), 'run')}: {', '.join(parts)}."

@@ -43,8 +43,8 @@ def _unfinished(results: Results) -> list[str]:
     started = int((pending["epochs_trained"] > 0).sum())
     treatment = (
         f"Those with a checkpoint ({started}) count as far as they have come"
-        if results.record.kind.can_grok
-        else "They are in the curves, and not in the means"
+        if results.awaited and not results.record.question
+        else "They are in the curves, and not in the tables"
     )
     return [
         f"Provisional: {len(pending)} of {count(len(results.runs), 'run')} are unfinished. "
@@ -69,7 +69,8 @@ def _copies(results: Results) -> list[str]:
         return []
     return [
         f"Some seeds of one arm ended with the very same weights ({name_runs(copies)}). If the "
-        "code ignores its seed, they are one run, and the intervals and tests are too sure."
+        "code ignores its seed, they are one run. Verdicts count such seeds once, but other "
+        "intervals are too sure."
     ]
 
 
@@ -112,13 +113,13 @@ def _changed_settings(results: Results) -> list[str]:
 
 
 def _compared_at(results: Results) -> list[str]:
-    if not results.record.kind.can_grok:
+    if not results.record.kind.can_grok or (results.record.question and not results.has_kappa):
         return []
     if not results.has_equal_epochs and not results.has_kappa:
-        return ["The arms' epochs differ in length, so time to grok is compared in steps."]
+        return ["The arms' epochs differ in length, so times are compared in steps."]
     if not results.has_equal_epochs:
         return [
-            "The arms' epochs differ in length, so time to grok and κ are compared in steps. κ is "
+            "The arms' epochs differ in length, so times and κ are compared in steps. κ is "
             "measured by epoch, so there is no common landmark, and no mediation."
         ]
     if results.age < SAME_AGE_EPOCH and not results.provisional:

@@ -6,22 +6,33 @@ import numpy as np
 import pandas as pd
 
 from groksweep.analysis.inference.estimate import Estimate
+from groksweep.analysis.inference.verdicts import SAME_TIMING
 from groksweep.analysis.mediation.baron_kenny import BaronKenny
 from groksweep.analysis.mediation.landmark import Effects, LandmarkMediation
 from groksweep.analysis.report.blocks.cells import Cell, Count, Number, P, Percent, Worded
 from groksweep.analysis.report.blocks.document import Section, Table
-from groksweep.analysis.report.blocks.wording import number
+from groksweep.analysis.report.blocks.wording import cell, number
+from groksweep.analysis.report.verdicts import RULE, Subject
 from groksweep.analysis.summary import TableAnalysis
 from groksweep.analysis.survival.contrasts import TimeContrasts
 from groksweep.analysis.survival.cox import Cox, CoxTerm
-from groksweep.analysis.survival.kaplan_meier import Survival
-from groksweep.analysis.survival.verdicts import SAME_TIMING
-from groksweep.analysis.words import count
+from groksweep.analysis.survival.kaplan_meier import ArmSurvival, Survival
+from groksweep.analysis.words import GROKKING, EventWords, count
 
-INTERVALS = "Brackets hold 95% intervals; a limit that the data do not give is “?”."
+INTERVALS = "Brackets hold 95% intervals."
 
 
-def survival_table(survival: Survival) -> Table:
+def restricted_mean(arm: ArmSurvival, tau: float) -> Cell:
+    """It counts a censored run as τ, and so is no time that the runs took."""
+    if arm.grok_rate.value == 1:
+        return arm.rmst
+    text = f"at least {cell(arm.rmst)}" if arm.grok_rate.value else f"over {number(tau)}"
+    return Worded(
+        text, arm.rmst.value, {"low": arm.rmst.low, "high": arm.rmst.high, "note": "at least"}
+    )
+
+
+def survival_table(survival: Survival, words: EventWords = GROKKING) -> Table:
     rows = [
         (
             name,
@@ -30,69 +41,62 @@ def survival_table(survival: Survival) -> Table:
             arm.n - arm.events,
             Percent(arm.grok_rate),
             Number(arm.median, missing="not reached"),
-            arm.rmst,
+            restricted_mean(arm, survival.tau),
             arm.rmst_se,
         )
         for name, arm in survival.arms.items()
     ]
+    rate = "grok rate" if words.is_grokking else "rate"
     return Table(
-        "Time to grok by arm",
-        (
-            "arm",
-            "runs",
-            "grokked",
-            "censored",
-            "grok rate",
-            "median",
-            "restricted mean",
-            "its s.e.",
-        ),
+        f"Time to {words.noun} by arm",
+        ("arm", "runs", words.past, "censored", rate, "median", "restricted mean", "its s.e."),
         rows,
-        f"The grok rate and the restricted mean stop at τ = {number(survival.tau)}. The s.e. is "
+        f"The {rate} and the restricted mean stop at τ = {number(survival.tau)}. The s.e. is "
         f"Greenwood's, which the interval widens by √(n/(n − 1)). {INTERVALS}",
     )
 
 
-def contrasts_table(contrasts: TimeContrasts) -> Table:
+def contrasts_table(contrasts: TimeContrasts, words: EventWords = GROKKING) -> Table:
+    subject = Subject(event=words)
     rows = [
         (
-            name
-            if contrast.against == contrasts.control
-            else f"{name}, against {contrast.against}",
-            contrast.rmst_difference,
-            contrast.time_ratio,
-            P(contrast.permutation.holm_p),
-            contrast.verdict,
+            name,
+            Number(one.permutation.lower),
+            Number(one.permutation.higher),
+            *subject.cells(name, contrasts.arms, contrasts.control),
+            Count(one.failures.own, one.failures.of),
+            P(one.failures.p),
+            one.rmst_difference,
         )
-        for name, contrast in contrasts.arms.items()
+        for name, one in contrasts.arms.items()
     ]
     return Table(
         f"Each arm against {contrasts.control}",
-        ("arm", "difference", "ratio", "permutation p", "verdict"),
+        ("arm", "sooner in", "later in", *subject.header, "failed", "its p", "mean difference"),
         rows,
-        "The difference and the ratio are of restricted means, paired where seeds are shared. The "
-        "p is corrected for the number of arms. “Same timing” means that the ratio is shown to lie "
-        f"within {SAME_TIMING[0]} to {SAME_TIMING[1]}.",
+        f"{RULE} Seeds whose times cannot be ordered are ties. “Same timing” means a typical ratio "
+        f"within {SAME_TIMING[0]} to {SAME_TIMING[1]}. A run has failed if it is censored, and "
+        "“its p” tests whether the two arms fail equally often. The difference is of restricted "
+        "means, and only describes.",
     )
 
 
-def summary_table(survival: Survival, contrasts: TimeContrasts | None, unit: str) -> Table:
+def summary_table(
+    survival: Survival, contrasts: TimeContrasts | None, unit: str, words: EventWords = GROKKING
+) -> Table:
     """The one table of the first screen."""
-
-    def compared(arm: str) -> tuple[Cell, ...]:
-        if contrasts is None:
-            return ()
-        if (one := contrasts.arms.get(arm)) is None:
-            return None, None, "control" if arm == contrasts.control else ""
-        against = f" (against {one.against})" if one.against != contrasts.control else ""
-        return one.time_ratio, P(one.permutation.holm_p), one.verdict + against
-
+    subject = Subject(event=words)
     rows = [
-        (name, Count(arm.events, arm.n), Number(arm.median, missing="not reached"), *compared(name))
+        (
+            name,
+            Count(arm.events, arm.n),
+            Number(arm.median, missing="not reached"),
+            *(subject.cells(name, contrasts.arms, contrasts.control) if contrasts else ()),
+        )
         for name, arm in survival.arms.items()
     ]
-    tests = ("times as long", "corrected p", "verdict") if contrasts else ()
-    return Table("At a glance", ("arm", "grokked", f"median {unit}", *tests), rows, INTERVALS)
+    header = ("arm", words.past, f"median {unit}", *(subject.header if contrasts else ()))
+    return Table("At a glance", header, rows, RULE if contrasts else INTERVALS)
 
 
 def cox_table(title: str, models: Mapping[str, Cox]) -> Table:

@@ -1,13 +1,16 @@
 """The report's section on the events of a study after its first."""
 
 from groksweep.analysis.errors import DataError
-from groksweep.analysis.report.blocks.cells import Cell, Count, Number, P
+from groksweep.analysis.inference.verdicts import TIMES
+from groksweep.analysis.report.blocks.cells import Count, Number
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
-from groksweep.analysis.report.blocks.wording import cell, event_in_words, number
+from groksweep.analysis.report.blocks.wording import event_in_words, number
+from groksweep.analysis.report.estimate_tables import restricted_mean
+from groksweep.analysis.report.verdicts import Subject
 from groksweep.analysis.results import Results
 from groksweep.analysis.survival.contrasts import TimeContrast, compare_times
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm
-from groksweep.analysis.words import listing
+from groksweep.analysis.words import EventWords
 from groksweep.trainables.record.events import Event
 
 
@@ -28,32 +31,31 @@ def further_event_sections(results: Results) -> list[Section]:
 def _add(section: Section, results: Results, name: str, event: Event) -> None:
     if (runs := results.observed.dropna(subset=f"{name}_time")).empty:
         return
-    runs = results.in_time_unit(runs.assign(time=runs[f"{name}_time"], event=runs[f"{name}_event"]))
+    time = runs[f"{name}_time"]
+    earliest = runs.get(f"{name}_earliest", time)
+    runs = runs.assign(time=time, event=runs[f"{name}_event"], earliest_time=earliest)
+    runs = results.in_time_unit(runs.drop(columns="before_fork", errors="ignore"))
     survival = survival_by_arm(runs, tau=float(runs["horizon"].min()))
     contrasts: dict[str, TimeContrast] = {}
     if len(survival.arms) > 1 and not results.one_seed:
         try:
-            contrasts = dict(
-                compare_times(
-                    runs, control=results.control, tau=survival.tau, forks=results.fork_times
-                ).arms
-            )
+            contrasts = compare_times(
+                runs,
+                control=results.control,
+                tau=survival.tau,
+                forks=results.fork_times,
+                looks=results.looks.for_side_questions,
+            ).arms
         except DataError as error:
             section.note([f"The arms are not compared on {name}. {error}"])
-
-    def compared(arm: str) -> tuple[Cell, ...]:
-        if (one := contrasts.get(arm)) is None:
-            return None, None, None
-        return one.time_ratio, P(one.permutation.holm_p), one.verdict
-
-    against = results.control + (", or a fork's parent" if results.record.forks else "")
+    subject = Subject(event=EventWords(name))
     rows = [
         (
             arm,
             Count(own.events, own.n),
             Number(own.median, missing="not reached"),
-            own.rmst,
-            *compared(arm),
+            restricted_mean(own, survival.tau),
+            *subject.cells(arm, contrasts, results.control),
         )
         for arm, own in survival.arms.items()
     ]
@@ -61,18 +63,13 @@ def _add(section: Section, results: Results, name: str, event: Event) -> None:
     section.blocks.append(
         Table(
             f"Time to {name}, in {results.time_unit}s",
-            ("arm", "reached", "median", "restricted mean", "ratio", "permutation p", "verdict"),
+            ("arm", "reached", "median", "restricted mean", *subject.header),
             rows,
             f"The event is {event_in_words(event)}. A run without it is censored at "
-            f"τ = {number(survival.tau)}. "
-            f"The ratio is to {against}, and p has Holm's correction within this event.",
+            f"τ = {number(survival.tau)}. The correction is for the arms within this event.",
         )
     )
-    for verdict in ("sooner", "later"):
-        if arms := [
-            f"{a} {cell(c.time_ratio)}" for a, c in contrasts.items() if c.verdict == verdict
-        ]:
-            section.findings.append(
-                f"The event {name} comes {verdict} than in {against} (ratio of times and "
-                f"its 95% interval): {listing(arms)}."
-            )
+    differing = (TIMES.lower, TIMES.higher)
+    section.findings += subject.findings(
+        {a: c for a, c in contrasts.items() if c.verdict in differing}
+    )

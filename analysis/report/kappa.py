@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from groksweep.analysis.errors import Caveat, DataError, Doubtful, NotGiven
-from groksweep.analysis.inference.estimate import ALPHA, median_of
+from groksweep.analysis.inference.estimate import median_of
+from groksweep.analysis.inference.verdicts import UNDECIDED
 from groksweep.analysis.report.blocks.cells import Cell, P
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
 from groksweep.analysis.report.blocks.wording import cell, ratio_of
@@ -40,7 +41,11 @@ def kappa_section(results: Results) -> Section:
     if not results.provisional and not results.one_seed and len(results.arms) - len(unforked) > 1:
         try:
             contrasts = compare_column(
-                compared, column=LOG_KAPPA, control=results.control, parents=parents
+                compared,
+                column=LOG_KAPPA,
+                control=results.control,
+                parents=parents,
+                looks=results.looks.for_side_questions,
             )
             notes += contrasts.warnings
         except DataError as error:
@@ -84,7 +89,7 @@ def _kappa_table(
             return ()
         if (contrast := contrasts.arms.get(arm)) is None:
             return None, None
-        return ratio_of(contrast.difference), P(contrast.permutation.holm_p)
+        return ratio_of(contrast.effect), P(contrast.p)
 
     rows = [
         (
@@ -95,7 +100,7 @@ def _kappa_table(
         )
         for arm, rows in runs.groupby("arm", sort=False)
     ]
-    tests = (f"ratio to {contrasts.control}", "permutation p") if contrasts else ()
+    tests = (f"ratio to {contrasts.control}", "corrected p") if contrasts else ()
     others = (
         f" That of {arm} is to its parent, {one.against}."
         for arm, one in (contrasts.arms.items() if contrasts else ())
@@ -107,7 +112,7 @@ def _kappa_table(
         rows,
         "A run's κ is the geometric mean over its matrices; the last four columns are "
         + ("by layer group." if one_seed else _MEDIANS)
-        + (" The ratio is paired by seed, and p has Holm's correction." if contrasts else "")
+        + (" The ratio is the median of the seeds' ratios." if contrasts else "")
         + "".join(others),
     )
 
@@ -115,12 +120,10 @@ def _kappa_table(
 def _findings(contrasts: ColumnContrasts, age: str) -> list[str]:
     """One sentence, with the extremes of each group if there are many arms."""
     groups: dict[str, list[str]] = {}
-    for arm, one in sorted(contrasts.arms.items(), key=lambda item: item[1].difference.value):
-        ratio = ratio_of(one.difference)
-        side = "lower" if ratio.value < 1 else "higher"
-        verdict = "not shown to differ"
-        if ratio.excludes(1):
-            verdict = side if one.permutation.holm_p <= ALPHA else f"perhaps {side}"
+    for arm, one in sorted(contrasts.arms.items(), key=lambda item: item[1].effect.value):
+        ratio, verdict = ratio_of(one.effect), one.verdict
+        if verdict == UNDECIDED:
+            verdict = f"perhaps {one.leaning}" if one.leaning else "not shown to differ"
         parent = f" of {one.against}'s" if one.against != contrasts.control else ""
         groups.setdefault(verdict, []).append(f"{arm} ({cell(ratio)}{parent})")
     clauses = (
@@ -130,6 +133,6 @@ def _findings(contrasts: ColumnContrasts, age: str) -> list[str]:
         for verdict, arms in groups.items()
     )
     return [
-        f"As a multiple of {contrasts.control}'s, with 95% intervals, κ at {age} is "
-        f"{'; '.join(clauses)}."
+        f"κ at {age} is {'; '.join(clauses)}. These are typical multiples of "
+        f"{contrasts.control}'s, with any 95% intervals."
     ]

@@ -20,7 +20,8 @@ def definition(results: Results) -> str:
     if not (event := _memorizing(results)):
         return "Name an event `memorized` to say what memorizing is."
     memorizing = event_in_words(event)
-    return f"Memorizing is {memorizing}. The delay is in {results.unit}s from then to grokking."
+    event_name = "grokking" if results.words.is_grokking else results.words.noun
+    return f"Memorizing is {memorizing}. The delay is in {results.unit}s from then to {event_name}."
 
 
 def delay_table(results: Results) -> Table:
@@ -41,11 +42,19 @@ def delay_table(results: Results) -> Table:
             "fell below the threshold again",
         ),
         [(arm, *memorizing(runs), _losses(runs)) for arm, runs in by_arm],
-        f"{definition(results)} It describes only the runs that did both. A run that grokked "
-        "without having memorized first shows ordinary learning, not delayed generalization. A "
-        "fall is counted among the runs that trained on after grokking; epochs_after_grok makes "
-        "all do so.",
+        f"{definition(results)} It describes only the runs that did both. A run that "
+        f"{results.words.past} without having memorized first shows ordinary learning, not delayed "
+        "generalization. A fall is counted among the runs that trained on after their event; "
+        "epochs_after_grok makes all do so.",
     )
+
+
+def falls(results: Results) -> list[str]:
+    """A finding on the runs that had their event, and did not keep it."""
+    by_arm = results.observed.groupby("arm", sort=False)
+    fell = [f"{_losses(runs)} in {arm}" for arm, runs in by_arm if runs["lost_grok"].any()]
+    opening = f"Some runs {results.words.past} and then fell back, at least for a while"
+    return [f"{opening}: {listing(fell)}."] if fell else []
 
 
 def ordinary_learning(results: Results) -> list[str]:
@@ -53,20 +62,23 @@ def ordinary_learning(results: Results) -> list[str]:
     never, hardly = [], []
     for arm, runs in results.observed.groupby("arm", sort=False) if _memorizing(results) else ():
         if (first := _memorized_first(runs)) and first.count < first.of:
-            never.append(f"{arm} {first.of - first.count} of {first.of}")
+            never.append(f"{first.of - first.count} of {first.of} in {arm}")
         elif (
             ratio := (runs["grok_epoch"] / runs["memorized_epoch"]).dropna()
         ).size and ratio.median() < _SHORT:
-            hardly.append(f"{arm} {number(ratio.median())}")
-    openings = (
-        "Ordinary learning, not delayed generalization, in runs that never memorized first",
-        f"Hardly a delay, since grokking took under {_SHORT} times as long as memorizing (median)",
-    )
-    return [
-        f"{text}: {listing(arms)}."
-        for text, arms in zip(openings, (never, hardly), strict=True)
-        if arms
-    ]
+            hardly.append(f"{number(ratio.median())} in {arm}")
+    findings = []
+    if never:
+        findings.append(
+            "Some runs never memorized first, which is ordinary learning and not delayed "
+            f"generalization: {listing(never)}."
+        )
+    if hardly:
+        findings.append(
+            "There is hardly a delay after memorizing. The median ratio of the two times is under "
+            f"{_SHORT}: {listing(hardly)}."
+        )
+    return findings
 
 
 def _memorizing(results: Results) -> Event | None:

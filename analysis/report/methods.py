@@ -1,27 +1,46 @@
 """What was run and how it was analyzed: a paragraph for a paper, and every setting."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from groksweep.analysis.inference.design import comparisons_of
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
 from groksweep.analysis.report.figures.curves import in_words
 from groksweep.analysis.report.search import search_methods
+from groksweep.analysis.report.verdicts import ONE_BY_ONE
 from groksweep.analysis.results import Results
 from groksweep.analysis.words import count
 from groksweep.trainables.record.events import Above
 
+_SIGN_TESTS = (
+    "by exact sign tests within seeds, with a step-down correction for the arms that also covers "
+    "claims of equivalence. The effect is the median over the seeds, with its interval from order "
+    "statistics."
+)
 _STATISTICS = {
-    "survival": "Runs that had not grokked by the horizon are censored, and diverged runs count "
-    "as not grokked. Time to grok is summarized by Kaplan–Meier medians and by the restricted "
-    "mean time (RMST) to the shortest horizon, and grok rates have exact intervals.",
-    "time_contrasts": "Each arm is compared with the control by the difference in RMST, paired "
-    "by seed, with within-seed permutation tests and Holm's correction.",
-    "until_decided": "Seeds were added in batches until an arm was sooner, later or equivalent "
-    "(a ratio within 0.8 to 1.25). The tests are group-sequential, with an error of 5% over all "
-    "arms and looks that is spent with the square of the seeds, and the ratios have repeated "
-    "confidence intervals.",
-    "kappa_contrasts": "κ is compared at the same age, as the ratio paired by seed, with "
-    "permutation tests and Holm's correction.",
+    "survival": "Runs without the event by the horizon are censored, and so are diverged runs. "
+    "Times are summarized by Kaplan–Meier medians and by the restricted mean time (RMST) to the "
+    "shortest horizon, and rates have exact intervals.",
+    "value_contrasts": f"Diverged runs count as the worst. Arms are compared {_SIGN_TESTS}",
+    "time_contrasts": f"Each arm's times are compared with the control's {_SIGN_TESTS} Times that "
+    "censoring or the evaluations leave unordered are ties. Failures are compared by McNemar's "
+    "exact test.",
+    "until_decided": "Seeds were added in batches until each arm differed or was equivalent. The "
+    "tests are group-sequential, with an error of at most 5% over all arms and looks, and the "
+    "effects have repeated confidence intervals.",
+    "kappa_contrasts": "κ is compared at the same age, by sign tests on the seeds' ratios.",
+}
+_REGULARIZERS = {
+    "baseline": "no regularizer",
+    "spectral_norm": "spectral normalization",
+    "svb": "bounds on the singular values (SVB)",
+    "srip": "a penalty on the singular value furthest from 1 (SRIP)",
+    "linear_srip": "a penalty that pulls all singular values toward 1 (LinearSRIP)",
+    "l2": "an ℓ2 penalty",
+    "nuclear_norm": "a penalty on the nuclear norm",
+    "grokfast": "a filter that amplifies slow gradients (Grokfast)",
+    "orthograd": "gradients orthogonal to the weights (⊥Grad)",
+    "intervention": "an edit of the weights",
 }
 _OPERATIONS = {"add": "addition", "subtract": "subtraction", "multiply": "multiplication"}
 _OPERATIONS["divide"] = "division"
@@ -111,7 +130,40 @@ def what_was_run(results: Results) -> str:
         f"{arms} trained{f' on {task}' * bool(task)} with {seeds}, for at most "
         f"{count(int(results.horizons.max()), results.time_unit)}."
     )
-    return f"{sentence} {_grokking(results)}".strip()
+    return " ".join(filter(None, (sentence, *_arms_in_words(results), _grokking(results))))
+
+
+def _arms_in_words(results: Results) -> Iterator[str]:
+    """Say how each arm differs from its control. A grid's names do, and many would not be read."""
+    arms = results.record.arms
+    parents = {arm: parent for arm, (parent, _) in results.record.forks.items()}
+    against = comparisons_of(arms, results.control, parents)
+    if not 0 < len(against) < ONE_BY_ONE or results.is_search:
+        return
+    yield f"The control is {results.control}."
+    for arm, other in against.items():
+        changes = _changes(arms[arm].settings, arms[other].settings)
+        if fork := arms[arm].fork:
+            start = f"{arm} goes on from {other} at {results.unit} {fork.age:,}"
+            yield f"{start}, with {changes}." if changes else f"{start}."
+        elif changes and not arms[arm].factors:
+            yield f"{arm} has {changes}."
+
+
+def _changes(own: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
+    """A new part brings its own settings, which the report's section on settings lists."""
+    changes = []
+    for key, value in own.items():
+        if key == "method" and value != theirs.get(key):
+            changes.append(_REGULARIZERS.get(value, str(value).replace("_", " ")))
+        elif key in theirs and value != theirs[key]:
+            changes.append(
+                f"{key.replace('_', ' ')} {_value(value)} in place of {_value(theirs[key])}"
+            )
+        elif key not in theirs and key in ("strength", "optimizer", "model", "task"):
+            changes.append(f"with {key} {_value(value)}" if changes else f"{key} {_value(value)}")
+    more = f", and {count(len(changes) - 3, 'more change')}" if len(changes) > 3 else ""
+    return ", ".join(changes[:3]) + more
 
 
 def settings_section(results: Results) -> Section:
@@ -153,8 +205,8 @@ def _forks(results: Results) -> str:
         f"{arm} from {parent} at {results.unit} {age:,}" for arm, (parent, age) in forks.items()
     )
     text = f"Some arms fork from another, with its weights and optimizer state: {', '.join(each)}."
-    if results.record.kind.can_grok:
-        text += " Each is compared with its parent, on the seeds that had not grokked by then."
+    if results.awaited:
+        text += " Each is compared with its parent from then on, on the seeds that were still open."
     return text
 
 
@@ -164,6 +216,8 @@ def _versions(results: Results, *only: str) -> str:
 
 
 def _grokking(results: Results) -> str:
+    if question := results.record.question:
+        return f"The arms are compared by their {question.in_words(results.unit)}."
     events = results.main_events
     if len(events) != 1:
         return (
@@ -173,7 +227,7 @@ def _grokking(results: Results) -> str:
     is_share = event.measure.endswith("accuracy") and 0 < event.threshold <= 1
     level = f"{100 * event.threshold:g}%" if is_share else f"{event.threshold:g}"
     return (
-        f"A run groks when its {in_words(event.measure)} first "
+        f"A run {results.words.present} when its {in_words(event.measure)} first "
         f"{'reaches' if isinstance(event, Above) else 'falls to'} {level}"
         + (f", and stays there for {event.held} evaluations" if event.held > 1 else "")
         + "."

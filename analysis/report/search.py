@@ -10,7 +10,7 @@ from groksweep.analysis.report.blocks.cells import Count, Number
 from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.blocks.wording import percent
 from groksweep.analysis.report.figures.search import by_arm, progress_picture, space_picture
-from groksweep.analysis.report.timing import ONE_BY_ONE
+from groksweep.analysis.report.verdicts import ONE_BY_ONE
 from groksweep.analysis.results import Results
 from groksweep.analysis.serializing import csv_bytes
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm

@@ -1,78 +1,34 @@
 """What the report says of its seeds: what they could see, and when each arm was decided."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 
-from groksweep.analysis.errors import LeftOut
-from groksweep.analysis.inference.permutation import (
+from groksweep.analysis.inference.signs import (
     MOST_SEEDS,
     POWER,
     seeds_for,
     seeds_needed,
     visible_ratio,
 )
+from groksweep.analysis.inference.verdicts import UNDECIDED, Contrast, Scale
 from groksweep.analysis.report.blocks.cells import Number, Worded
 from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.blocks.wording import number
 from groksweep.analysis.results import Results
-from groksweep.analysis.survival.contrasts import TimeContrast, TimeContrasts
-from groksweep.analysis.survival.until_decided import Decision, Standing
-from groksweep.analysis.survival.verdicts import SAME_TIMING, UNDECIDED
 from groksweep.analysis.words import count, listing
 
-_WORTH_A_CAUTION = 3
-"""With fewer seeds there is no verdict that could have led anyone to stop."""
+_WAYS_ON = "`groksweep plan` says how many a ratio needs, and --until-decided adds them as needed."
 
 
-def as_decided(contrasts: TimeContrasts, standing: Standing | None) -> TimeContrasts:
-    """Put the rule's verdicts and intervals in the place of those for fixed seeds.
-
-    An arm that is still open is not compared: that would be a look outside the rule.
-    """
-    if standing is None or not standing.against:
-        return contrasts
-    arms = {
-        arm: _overruled(contrast, standing.decisions[arm])
-        for arm, contrast in contrasts.arms.items()
-        if arm in standing.decisions
-    }
-    warnings = tuple(one for one in contrasts.warnings if not isinstance(one, LeftOut))
-    return replace(contrasts, arms=arms, logrank=None, warnings=warnings)
-
-
-def _overruled(contrast: TimeContrast, decision: Decision) -> TimeContrast:
-    ratio = decision.time_ratio
-    return replace(
-        contrast,
-        pairs=min(contrast.pairs, decision.seeds),
-        rmst_difference=decision.rmst_difference or contrast.rmst_difference,
-        time_ratio=ratio,
-        verdict=decision.verdict,
-        leaning=contrast.leaning if ratio and ratio.excludes(1) else None,
-        permutation=replace(contrast.permutation, p=decision.p, holm_p=decision.p, exact=True),
-        logrank=None,
-        mann_whitney_p=None,
-    )
-
-
-def add_decisions(section: Section, results: Results) -> None:
+def add_decisions(section: Section, results: Results, contrasts: Mapping[str, Contrast]) -> None:
     if (standing := results.standing) is None or not standing.decisions:
         return
     most, used = standing.looks[-1], results.runs["arm"].value_counts()
-    rows = [
-        (
-            arm,
-            used[arm],
-            most - used[arm],
-            *(
-                (one.seeds, one.verdict)
-                if one
-                else (None, "open" if arm in standing.against else "")
-            ),
-        )
-        for arm in results.arms
-        for one in [standing.decisions.get(arm)]
-    ]
-    section.numbers["until_decided"] = standing
+    rows = []
+    for arm in results.arms:
+        one, without = standing.decisions.get(arm), "open" if arm in standing.against else ""
+        stop = (one.seeds, one.verdict) if one else (None, without)
+        rows.append((arm, used[arm], most - used[arm], *stop))
+    section.numbers["until_decided"] = vars(standing) | {"decisions": contrasts}
     section.blocks.append(
         Table(
             "When each arm was decided",
@@ -80,8 +36,7 @@ def add_decisions(section: Section, results: Results) -> None:
             rows,
             f"The looks are at {listing(standing.looks)} seeds. An arm goes on for as long as "
             "another is compared with it. The chance of any false verdict, over all arms and "
-            "looks, is at most 5%, if the most seeds were set in advance. The ratios' intervals "
-            "allow for the looks.",
+            "looks, is at most 5%. The effects' intervals allow for the looks.",
         )
     )
     if standing.next_look is None:
@@ -92,76 +47,91 @@ def add_decisions(section: Section, results: Results) -> None:
         )
 
 
-def add_power(section: Section, results: Results, contrasts: TimeContrasts) -> None:
-    comparisons = len(contrasts.arms)
+def add_unread_settings(
+    section: Section, results: Results, contrasts: Mapping[str, Contrast]
+) -> None:
+    """Two arms that are the same run differ only in settings that do nothing."""
+    names = dict.fromkeys(
+        name
+        for arm, one in contrasts.items()
+        if one.is_same_run and arm not in results.record.forks
+        for name in results.settings[arm] | results.settings[one.against]
+        if results.settings[arm].get(name) != results.settings[one.against].get(name)
+    )
+    if names:
+        section.cautions.append(
+            f"Some arms are the very same run, so {listing(names)} changed nothing there. Check "
+            "the spelling, and that the code uses it."
+        )
+
+
+def add_power(
+    section: Section, results: Results, contrasts: Mapping[str, Contrast], scale: Scale
+) -> None:
+    comparisons = len(contrasts)
     if (seeds := results.runs["seed"].nunique()) < (fewest := seeds_needed(comparisons)):
         section.findings.append(
             f"{count(seeds, 'seed')} cannot confirm any difference. That takes at least {fewest}, "
-            f"for {count(comparisons, 'comparison')} with {results.control}. {_WAYS_ON}"
+            f"for {count(comparisons, 'comparison')}, and then all must agree. {_WAYS_ON}"
         )
+        return
+    undecided = [
+        arm
+        for arm, one in contrasts.items()
+        if one.verdict == UNDECIDED and not (one.is_one_run or one.is_same_run)
+    ]
+    if results.looks.are_several:  # the power below is that of a single look
+        if undecided:
+            section.findings.append(f"To go on with {listing(undecided)}, raise --seeds.")
         return
     visible = {
         arm: ratio
-        for arm, one in contrasts.arms.items()
+        for arm, one in contrasts.items()
         if one.spread and (ratio := visible_ratio(one.pairs, one.spread, comparisons))
     }
-    if visible and results.standing is None:
+    if visible:
         section.numbers["visible_ratios"] = visible
-        section.blocks.append(_power_table(contrasts, visible))
-    if open_arms := [arm for arm in visible if contrasts.arms[arm].verdict == UNDECIDED]:
+        section.blocks.append(_power_table(contrasts, visible, 1 + (scale.margin or 0)))
+    if open_arms := [arm for arm in undecided if arm in visible]:
         widest = max(visible[arm] for arm in open_arms)
         section.findings.append(
             f"In {listing(open_arms)}, these seeds would have shown a ratio below "
             f"{number(1 / widest)} or above {number(widest)} with about {POWER:.0%} power. "
-            + ("A larger --seeds goes on." if results.standing else _WAYS_ON)
+            f"{_WAYS_ON}"
         )
 
 
-_WAYS_ON = "`groksweep plan` says how many a ratio needs, and --until-decided adds them as needed."
-
-
-def _power_table(contrasts: TimeContrasts, visible: dict[str, float]) -> Table:
-    rows = [
-        (
-            arm,
-            one.pairs,
-            Worded(f"{number(1 / ratio)} or {number(ratio)}", ratio),
-            Number(
-                seeds_for(SAME_TIMING[0], one.spread or 0, len(contrasts.arms)),
-                "d",
-                missing=f"over {MOST_SEEDS:,}",
-            ),
-        )
-        for arm, ratio in visible.items()
-        for one in [contrasts.arms[arm]]
-    ]
+def _power_table(contrasts: Mapping[str, Contrast], visible: dict[str, float], aim: float) -> Table:
+    rows = []
+    for arm, ratio in visible.items():
+        needed = seeds_for(aim, contrasts[arm].spread or 0, len(contrasts))
+        seen = Worded(f"{number(1 / ratio)} or {number(ratio)}", ratio)
+        rows.append((arm, contrasts[arm].pairs, seen, Number(needed, "d", f"over {MOST_SEEDS:,}")))
     return Table(
         "What these seeds could have seen",
-        ("arm", "seeds", "ratio of times", f"seeds for {SAME_TIMING[0]} or {SAME_TIMING[1]}"),
+        ("arm", "seeds", "typical ratio", f"seeds for {number(1 / aim)} or {number(aim)}"),
         rows,
-        f"With {POWER:.0%} power after the correction, given how the ratio varies between seeds. "
-        "An arm is left out unless most of its runs, and of its control's, have grokked.",
+        f"With {POWER:.0%} power after the correction, if the seeds' ratios are log-normal and "
+        "vary as they do here. An arm is left out unless its typical ratio is known.",
     )
 
 
 def seed_cautions(results: Results) -> list[str]:
     cautions, standing = [], results.standing
-    if earlier := [
-        n for n in results.record.finished_with if _WORTH_A_CAUTION <= n < results.most_seeds
-    ]:
+    seeds = results.runs["seed"].nunique()
+    if earlier := [n for n in results.record.finished_with if seeds_needed(1) <= n < seeds]:
         cautions.append(
-            f"Seeds were added after the study had finished with {listing(earlier)}. If its "
-            "results led to that, the chance of a false verdict is above 5%."
-            + (" --until-decided from the start avoids this." if standing is None else "")
+            f"Seeds were added after the study had finished with {listing(earlier)}. The verdicts "
+            "allow for that, and so need more evidence than those of a single look."
         )
     if standing is not None and standing.next_look and not results.provisional:
         waiting = [arm for arm in standing.against if arm not in standing.decisions]
         cautions.append(
-            f"The look at {standing.next_look} seeds waits for runs that have crashed or were "
-            f"removed, so there is no verdict yet on {listing(waiting)}."
+            f"The look at {standing.next_look} seeds waits for runs that have crashed, were "
+            f"removed or have no value, so there is no verdict yet on {listing(waiting)}."
         )
     if standing is not None and standing.next_look is None:
-        exempt = "Only the verdicts, ratios and differences in time to grok allow for that. Other"
+        exempt = "The verdicts on the study's question and their intervals allow for that. Other"
         cautions.append(
             "How many seeds an arm has depends on its results. "
             f"{exempt if standing.against else 'These'} intervals and tests take them as fixed."

@@ -13,7 +13,7 @@ from groksweep.analysis.report.figures.mediation import forest_picture
 from groksweep.analysis.report.page.explorer import table_data
 from groksweep.analysis.report.timing import timing_findings
 from groksweep.analysis.summary import TableAnalysis
-from groksweep.analysis.words import count
+from groksweep.analysis.words import GROKKING, count
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def table_report(name: str, time: str, analysis: TableAnalysis, cautions: list[s
     details, figures = summarize(analysis), Section("Figures")
     details.title, details.numbers = "Estimates", analysis.as_json()
     if survival.events:
-        findings += timing_findings(contrasts, survival, {}) if contrasts else []
+        findings += timing_findings(contrasts, survival, GROKKING) if contrasts else []
         dots = runs.assign(
             arm=runs["arm"].astype(str), seed=runs.groupby("arm", observed=True).cumcount()
         )

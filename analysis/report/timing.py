@@ -1,13 +1,13 @@
 """The report's sections on every run, on time to grok, and on the curves."""
 
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import get_args
+from typing import Any
 
 from groksweep.analysis.errors import DataError
+from groksweep.analysis.inference.verdicts import TIMES
 from groksweep.analysis.report.blocks.cells import Number, Worded
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
-from groksweep.analysis.report.blocks.wording import cell, clause, number, p_clause
+from groksweep.analysis.report.blocks.wording import clause, number
 from groksweep.analysis.report.estimate_tables import contrasts_table, survival_table
 from groksweep.analysis.report.figures.curves import (
     history_picture,
@@ -19,17 +19,15 @@ from groksweep.analysis.report.memorizing import (
     UNOBSERVED,
     definition,
     delay_table,
+    falls,
     ordinary_learning,
 )
-from groksweep.analysis.report.seeds import add_decisions, add_power, as_decided
+from groksweep.analysis.report.seeds import add_decisions, add_power, add_unread_settings
+from groksweep.analysis.report.verdicts import ONE_BY_ONE, Subject
 from groksweep.analysis.results import Results
-from groksweep.analysis.survival.contrasts import TimeContrast, TimeContrasts, compare_times
-from groksweep.analysis.survival.kaplan_meier import ArmSurvival, Survival, survival_by_arm
-from groksweep.analysis.survival.verdicts import Verdict
-from groksweep.analysis.words import count, listing
-
-ONE_BY_ONE = 7
-"""With more arms than this, the findings group them."""
+from groksweep.analysis.survival.contrasts import TimeContrasts
+from groksweep.analysis.survival.kaplan_meier import Survival, survival_by_arm
+from groksweep.analysis.words import EventWords, count, listing
 
 
 def survival_of(results: Results) -> Survival:
@@ -39,7 +37,7 @@ def survival_of(results: Results) -> Survival:
 
 
 def timing_section(results: Results) -> Section:
-    section = Section(f"Time to grok, in {results.time_unit}s")
+    section = Section(f"Time to {results.words.noun}, in {results.time_unit}s")
     if results.cut_short:
         section.blocks.append(Paragraph("Some runs have not been trained far enough to tell."))
     elif not results.awaited:
@@ -47,7 +45,7 @@ def timing_section(results: Results) -> Section:
     elif results.timed.empty and results.never_logged:
         section.blocks.append(Paragraph("No run has logged the event's measure."))
     elif results.timed.empty:
-        section.blocks.append(Paragraph("No run with a grok target has a result yet."))
+        section.blocks.append(Paragraph("No run with an event to time has a result yet."))
     else:
         survival = survival_of(results)
         section.numbers["survival"] = survival
@@ -55,7 +53,9 @@ def timing_section(results: Results) -> Section:
             _add_single_runs(section, results)
         else:
             _add_estimates(section, results, survival)
-        section.findings += [] if results.provisional else ordinary_learning(results)
+        section.findings += (
+            [] if results.provisional else [*falls(results), *ordinary_learning(results)]
+        )
     return section
 
 
@@ -68,27 +68,25 @@ def _add_estimates(section: Section, results: Results, survival: Survival) -> No
         _add_no_event(section, results, survival)
         return
     if results.provisional:
-        section.blocks.append(provisional_table(survival))
+        section.blocks.append(provisional_table(survival, results.words))
     else:
-        section.blocks.append(survival_table(survival))
+        section.blocks.append(survival_table(survival, results.words))
         section.note(survival.warnings)
         _add_contrasts(section, results, survival)
-    add_decisions(section, results)
     section.blocks += [kaplan_meier_picture(results, survival), delay_table(results)]
 
 
 def _add_no_event(section: Section, results: Results, survival: Survival) -> None:
     if results.provisional:
-        section.blocks.append(Paragraph("No run has grokked so far."))
+        section.blocks.append(Paragraph(f"No run has {results.words.past} so far."))
         return
     sentence = (
-        f"No run grokked by {results.time_unit} {number(survival.tau)}, so there is not enough "
-        f"evidence on timing. A larger --{results.unit}s goes on."
+        f"No run {results.words.past} by {results.time_unit} {number(survival.tau)}, so there is "
+        "not enough evidence on timing. To train them further, run again with a larger "
+        f"--{results.unit}s."
     )
     with suppress(DataError):
-        section.numbers["time_contrasts"] = as_decided(
-            _compared(results, survival), results.standing
-        )
+        section.numbers["time_contrasts"] = results.time_contrasts
     section.findings.append(sentence)
     section.blocks.append(Paragraph(sentence))
     if results.observed["memorized_epoch"].notna().any():
@@ -106,10 +104,10 @@ def _add_single_runs(section: Section, results: Results) -> None:
         )
         for run in results.timed.itertuples()
     ]
-    header = ("arm", f"grok {results.time_unit}", f"{results.unit} of memorizing", "delay")
+    header = ("arm", results.words.age(results.time_unit), f"{results.unit} of memorizing", "delay")
     section.blocks.append(
         Table(
-            "Time to grok in each arm's one run",
+            f"Time to {results.words.noun} in each arm's one run",
             (*header, "fell below the threshold again"),
             rows,
             f"{definition(results)} One seed supports no interval and no test: add more with "
@@ -118,135 +116,97 @@ def _add_single_runs(section: Section, results: Results) -> None:
     )
     if not results.provisional:
         times = listing(f"{arm} {time}" for arm, time, *_ in rows)
-        section.findings.append(f"Grok {results.time_unit}, on one seed: {times}.")
+        section.findings.append(
+            f"The {results.words.age(results.time_unit)}, on one seed: {times}."
+        )
 
 
 def _not_by(horizon: float) -> Worded:
     return Worded(f"not by {number(horizon)}", None, {"not by": horizon})
 
 
-def _compared(results: Results, survival: Survival) -> TimeContrasts:
-    control, forks = results.control, results.fork_times
-    return compare_times(results.timed, control=control, tau=survival.tau, forks=forks)
-
-
 def _add_contrasts(section: Section, results: Results, survival: Survival) -> None:
+    words, age = results.words, results.words.age(results.time_unit)
     if not results.is_a_first_look and (control := survival.arms.get(results.control)):
-        median = control.median
         section.findings.append(
-            f"In {results.control}, the median grok {results.time_unit} is "
-            f"{clause(median) if median else 'not reached'}."
+            f"In {results.control}, the median {age} is {clause(control.median)}."
+            if control.median
+            else f"In {results.control}, fewer than half of the runs {words.past}."
         )
     try:
-        contrasts = _compared(results, survival)
+        contrasts = results.time_contrasts
     except DataError as error:
         section.note([f"The arms are not compared. {error}"])
         return
-    if not (contrasts := as_decided(contrasts, results.standing)).arms:
+    if not contrasts.arms:
         return
     section.numbers["time_contrasts"] = contrasts
-    section.blocks.append(contrasts_table(contrasts))
+    section.blocks.append(contrasts_table(contrasts, words))
     section.note(contrasts.warnings)
     if results.is_a_first_look:
-        times = (f"{name} {number(arm.rmst.value)}" for name, arm in survival.arms.items())
-        section.findings.append(
-            f"Mean grok {results.time_unit}, as a first look, with censored runs at the horizon: "
-            f"{listing(times)}."
-        )
+        by_arm = results.timed.groupby("arm", sort=False)
+        each = (f"{arm} {' and '.join(map(_time_of, own.itertuples()))}" for arm, own in by_arm)
+        section.findings.append(f"The {age} of each run, as a first look: {listing(each)}.")
     else:
-        forks = {arm: f"{results.time_unit} {at:,}" for arm, (_, at) in results.fork_times.items()}
-        section.findings += timing_findings(contrasts, survival, forks)
-    add_power(section, results, contrasts)
+        section.findings += [*timing_findings(contrasts, survival, words), *_forks(results)]
+    if not results.record.question:
+        add_unread_settings(section, results, contrasts.arms)
+        add_power(section, results, contrasts.arms, TIMES)
+        add_decisions(section, results, contrasts.arms)
 
 
-def timing_findings(
-    contrasts: TimeContrasts, survival: Survival, forks: Mapping[str, str]
-) -> list[str]:
-    """`forks` says when each of those arms left its parent."""
-    if len(contrasts.arms) >= ONE_BY_ONE:
-        return _grouped_findings(contrasts, survival)
-    return [
-        _arm_finding(arm, contrast, survival.arms[arm], forks.get(arm))
-        for arm, contrast in contrasts.arms.items()
+def _time_of(run: Any) -> str:
+    return number(run.time) if run.event else str(_not_by(run.time))
+
+
+def _forks(results: Results) -> list[str]:
+    seeds = results.timed["arm"].value_counts()
+    each = [
+        f"{arm} from {results.time_unit} {age:,}, on the {one.pairs} of {seeds[arm]} seeds that "
+        f"had not {results.words.past} by then"
+        for arm, (_, age) in results.fork_times.items()
+        if (one := results.time_contrasts.arms.get(arm))
     ]
-
-
-def _arm_finding(arm: str, contrast: TimeContrast, own: ArmSurvival, fork: str | None) -> str:
-    control = contrast.against
-    verdict = {
-        "sooner": f"{arm} groks sooner than {control}",
-        "later": f"{arm} groks later than {control}",
-        "same timing": f"{arm} has the same timing as {control}",
-        "not enough evidence": f"{arm}: not enough evidence on its timing against {control}",
-    }[contrast.verdict]
-    censored = (
-        f" {own.n - own.events} of its {own.n} runs did not grok." if own.events < own.n else ""
-    )
-    if fork:
-        censored += (
-            f" Compared are the {contrast.pairs} of {own.n} seeds that had not grokked by its "
-            f"fork, at {fork}."
-        )
-    if contrast.time_ratio is None:
-        return f"{verdict}.{censored}"
     return (
-        f"{verdict}. It takes {clause(contrast.time_ratio, ' times as long')}; corrected "
-        f"{p_clause(contrast.permutation.holm_p)}.{censored}"
+        [f"A fork's time, and its parent's, count from the fork: {listing(each)}."] if each else []
     )
 
 
-def _grouped_findings(contrasts: TimeContrasts, survival: Survival) -> list[str]:
-    findings = []
-    if never := [name for name, arm in survival.arms.items() if arm.events == 0]:
+def timing_findings(contrasts: TimeContrasts, survival: Survival, words: EventWords) -> list[str]:
+    findings = Subject(event=words).findings(contrasts.arms)
+    never = [name for name, arm in survival.arms.items() if arm.events == 0]
+    if never and len(contrasts.arms) >= ONE_BY_ONE:
         highest = max(survival.arms[name].grok_rate.high or 1 for name in never)
-        findings.append(
-            f"No run grokked in {count(len(never), 'arm')} (95% interval of each one's grok rate: "
-            f"0 to at most {highest:.0%}): {listing(never)}."
+        findings.insert(
+            0,
+            f"No run {words.past} in {count(len(never), 'arm')} (95% interval of each one's rate: "
+            f"0 to at most {highest:.0%}): {listing(never)}.",
         )
-    groups: dict[str, list[str]] = {}
-    undecided = 0
-    # Only the first findings are in view, and a verdict matters more than a leaning.
-    order = get_args(Verdict)
-    ranked = sorted(contrasts.arms.items(), key=lambda item: order.index(item[1].verdict))
-    for name, contrast in ranked:
-        if name in never:
-            continue
-        if contrast.verdict == "not enough evidence" and contrast.leaning is None:
-            undecided += 1
-            continue
-        claim = {
-            "same timing": "The same timing as",
-            "not enough evidence": f"Not enough evidence after correction, but leaning "
-            f"{contrast.leaning} than",
-        }.get(contrast.verdict, f"Grokking {contrast.verdict} than")
-        groups.setdefault(f"{claim} {contrast.against}", []).append(
-            f"{name} {cell(contrast.time_ratio)}"
-        )
-    findings += [
-        f"{claim} (ratio of times and its 95% interval): {listing(arms)}."
-        for claim, arms in groups.items()
-    ]
-    if undecided:
-        findings.append(f"On the timing of {count(undecided, 'arm')} there is not enough evidence.")
     return findings
 
 
-def provisional_table(survival: Survival) -> Table:
+def provisional_table(survival: Survival, words: EventWords) -> Table:
     rows = [
         (name, arm.n, arm.events, Number(arm.median, missing="not reached"))
         for name, arm in survival.arms.items()
     ]
     return Table(
-        "Time to grok so far (provisional)",
-        ("arm", "started", "grokked", "median"),
+        f"Time to {words.noun} so far (provisional)",
+        ("arm", "started", words.past, "median"),
         rows,
-        "A run that has started but not grokked is censored at its last checkpoint.",
+        f"A run that has started but not {words.past} is censored at its last checkpoint.",
     )
 
 
 def overview_sections(results: Results) -> list[Section]:
-    if not results.has_times or not (results.has_kappa or results.has_events):
+    if (
+        results.record.question
+        or not results.has_times
+        or not (results.has_kappa or results.has_events)
+    ):
         return []
     aged = results.aged if results.has_kappa else results.runs.head(0)
-    picture = overview_picture(results, results.timed, aged, f"{results.unit} {results.age}")
+    picture = overview_picture(
+        results, results.timed, aged, f"{results.unit} {results.age}", results.words
+    )
     return [Section("Every run", [picture])]

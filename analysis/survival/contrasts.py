@@ -1,8 +1,11 @@
-"""Each arm against a control: in time to grok, or in any measured column."""
+"""Each arm against a control: in time to grok, or in any other number of a run.
+
+The verdicts are those of `inference.verdicts`. Means and the rank tests beside them only describe.
+"""
 
 import math
-from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,55 +13,60 @@ from scipy import stats
 from statsmodels.duration.survfunc import survdiff
 
 from groksweep.analysis.errors import Caveat, DataError, Doubtful, LeftOut, NotGiven
+from groksweep.analysis.inference.design import Looks, comparisons_of
 from groksweep.analysis.inference.estimate import (
-    ALPHA,
     ChiSquare,
     Estimate,
     Floats,
     Sample,
     chi_square,
-    exponentiate,
     mean,
     wald,
     welch,
 )
-from groksweep.analysis.inference.pairing import Comparison, pair_arms
-from groksweep.analysis.inference.permutation import PermutationTest, holm
-from groksweep.analysis.runs import choose_tau, finished, grokked_by, with_values
-from groksweep.analysis.survival.kaplan_meier import restricted_times, rmst_variance
-from groksweep.analysis.survival.verdicts import (
-    Direction,
-    Verdict,
-    is_informative,
-    leaning_of,
-    log_ratios,
-    paired_ratio,
-    verdict_on,
+from groksweep.analysis.inference.pairing import (
+    Comparison,
+    judged,
+    pair_arms,
+    since_forks,
+    with_exact_values,
+    with_times,
 )
-from groksweep.analysis.words import listing
+from groksweep.analysis.inference.signs import DECISIVE_P, seeds_needed
+from groksweep.analysis.inference.verdicts import TIMES, Contrast, Scale, Standing, sign_test
+from groksweep.analysis.runs import choose_tau, finished, leave_out, treated_arms, with_values
+from groksweep.analysis.survival.kaplan_meier import restricted_times, rmst_variance
+from groksweep.analysis.words import count
+
+ONE_LOOK = Looks()
 
 
 @dataclass(frozen=True)
-class TimeContrast:
-    """An arm `against` the control or its parent. `pairs` counts the seeds that pair them, if any.
+class Failures:
+    """How many of the compared runs had no event by τ, in the arm and in the one `against` it.
 
-    `time_ratio` is the ratio of restricted means. `leaning` is the side of 1 on which its interval
-    lies, uncorrected; `verdict` says "sooner" or "later" only if the permutation test agrees after
-    Holm's correction. `logrank` and `mann_whitney_p` ignore the pairing and are uncorrected.
-    `spread` is what a power calculation needs. It is None unless the runs are paired, and most of
-    each arm's have grokked.
+    `p` is McNemar's exact test, corrected for the arms and the looks. `highest_rate` is the upper
+    limit of the 95% interval of the arm's rate.
     """
 
-    against: str
-    pairs: int
+    own: int
+    of: int
+    theirs: int
+    of_theirs: int
+    p: float
+    verdict: str | None
+    highest_rate: float
+
+
+@dataclass(frozen=True)
+class TimeContrast(Contrast):
+    """`time_ratio` is its `effect`. `logrank` and `mann_whitney_p` ignore pairing, uncorrected."""
+
+    time_ratio: Estimate
+    failures: Failures
     rmst_difference: Estimate
-    time_ratio: Estimate | None
-    verdict: Verdict
-    leaning: Direction | None
-    permutation: PermutationTest
     logrank: ChiSquare | None
     mann_whitney_p: float | None
-    spread: float | None
 
 
 @dataclass(frozen=True)
@@ -73,13 +81,10 @@ class TimeContrasts:
 
 
 @dataclass(frozen=True)
-class ColumnContrast:
-    """An arm's mean minus the control's: over `pairs` seeds, or by Welch's method if that is 0."""
+class ColumnContrast(Contrast):
+    """`difference` is that of the means: paired, or else by Welch. None if a value is infinite."""
 
-    against: str
-    pairs: int
-    difference: Estimate
-    permutation: PermutationTest
+    difference: Estimate | None
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,7 @@ class ColumnContrasts:
 
     control: str
     column: str
+    scale: Scale
     arms: dict[str, ColumnContrast]
     warnings: tuple[Caveat, ...]
 
@@ -98,75 +104,44 @@ def compare_times(
     control: str,
     tau: float | None = None,
     forks: Mapping[str, tuple[str, float]] | None = None,
+    against: Mapping[str, str] | None = None,
+    looks: Looks = ONE_LOOK,
 ) -> TimeContrasts:
-    """Compare each arm's time to grok with the control's, paired by seed where seeds are shared.
+    """Compare each arm's time with the control's, or with that of the arm that `against` names.
 
-    The restricted means, the permutation test and Mann–Whitney stop at `tau`; log-rank does not.
-    `forks` gives some arms a parent and a time. Up to that they are their parent, so they are
-    compared with it instead, on the seeds that were still open then. All share Holm's correction.
+    A run without its event by `tau` is censored there, but for the log-rank test. `forks` gives
+    some arms a parent and a time: they are compared with it instead, from that time on.
     """
     warnings: list[Caveat] = []
     runs = finished(runs, ["arm"], warnings)
-    tau = choose_tau(runs, tau)
-    forks = {arm: fork for arm, fork in (forks or {}).items() if arm in set(runs["arm"])}
-    unforked = runs[~runs["arm"].isin(forks.keys() - {control})]
-    has_others = unforked["arm"].nunique() > 1 or not forks
-    comparisons = pair_arms(unforked, control, warnings) if has_others else {}
-    controls = dict.fromkeys(comparisons, control)
-    if control in forks:  # its parent has the same runs up to the fork
-        comparisons.pop(forks[control][0], None)
-    for arm, (parent, time) in forks.items():
-        if comparison := _after_fork(runs, arm, parent, time, warnings):
-            comparisons[arm], controls[arm] = comparison, parent
-    if not comparisons:
+    tau, forks = choose_tau(runs, tau), forks or {}
+    parents = {arm: parent for arm, (parent, _) in forks.items()}
+    against = _present(runs, control, parents, against, warnings)
+    whole = pair_arms(with_times(runs, tau), against, looks, warnings)
+    comparisons = since_forks(whole, {arm: age for arm, (_, age) in forks.items()})
+    standing = judged(comparisons, TIMES, looks)
+    arms = {}
+    for arm, found in standing.decisions.items():
+        used = _looked_at(comparisons[arm], found)
+        if closed := len(_looked_at(whole[arm], found).treated) - len(used.treated):
+            sentence = (
+                f"In {count(closed, 'seed')} of {arm}, the outcome came before the fork. They say "
+                f"nothing about it, which leaves {len(used.treated)}."
+            )
+            warnings.append(LeftOut(sentence, (arm,)))
+        if not used.treated.empty:
+            failures = _failures(used, found, looks, len(comparisons), tau)
+            arms[arm] = _time_contrast(found, used, failures, tau)
+    if not arms and not looks.most:
         raise DataError(" ".join(map(str, warnings)))
-    arms = _time_contrasts(runs, comparisons, controls, tau, warnings, forks)
-    overall = _logrank(unforked) if has_others else None
-    if overall is None and has_others:
+    unforked = runs[~runs["arm"].isin(forks.keys() - {control})]
+    overall = None
+    if unforked["arm"].nunique() > 1 and not looks.most and not (overall := _logrank(unforked)):
         warnings.append(
             NotGiven("There is no log-rank test: no run grokked while another went on.")
         )
+    warnings += _too_few(standing)
     return TimeContrasts(control, tau, arms, overall, tuple(warnings))
-
-
-def _after_fork(
-    runs: pd.DataFrame, arm: str, parent: str, time: float, warnings: list[Caveat]
-) -> Comparison | None:
-    """Both have the same history until then, so choosing seeds by it favours neither."""
-    own, theirs = (runs[runs["arm"] == name] for name in (arm, parent))
-    is_open = (own["time"] > time) & ~(own["diverged_at"] <= own["fork_age"])
-    seeds = set(own.loc[is_open, "seed"]) & set(theirs.loc[theirs["time"] > time, "seed"])
-    if len(seeds) < len(own):
-        left = "too few to compare" if len(seeds) < 2 else f"the {len(seeds)} that are compared"
-        warnings.append(
-            LeftOut(
-                f"In {len(own) - len(seeds)} of the {len(own)} seeds of {arm}, the outcome came "
-                f"before the fork or {parent} has none. They say nothing about it, which "
-                f"leaves {left}.",
-                (arm,),
-            )
-        )
-    first, second = (side[side["seed"].isin(seeds)] for side in (own, theirs))
-    return Comparison(first, second, len(seeds)) if len(seeds) >= 2 else None
-
-
-def compare_pairs(
-    runs: pd.DataFrame, *, controls: Mapping[str, str], tau: float
-) -> tuple[dict[str, TimeContrast], list[Caveat]]:
-    """`compare_times` for arms that each have a control of their own, with any warnings."""
-    warnings: list[Caveat] = []
-    runs = finished(runs, ["arm"], warnings)
-    comparisons: dict[str, Comparison] = {}
-    for arm, control in controls.items():
-        if len(set(runs["arm"]) & {arm, control}) < 2:
-            warnings.append(
-                LeftOut(f"Left out {arm}: it or {control} has no finished run.", (arm,))
-            )
-        else:
-            comparisons |= pair_arms(runs[runs["arm"].isin([arm, control])], control, warnings)
-    if not comparisons:
-        raise DataError("No arm has a finished run beside its control.")
-    return _time_contrasts(runs, comparisons, controls, tau, warnings), warnings
 
 
 def compare_column(
@@ -175,104 +150,105 @@ def compare_column(
     column: str,
     control: str,
     parents: Mapping[str, str] | None = None,
+    scale: Scale | None = None,
+    looks: Looks = ONE_LOOK,
 ) -> ColumnContrasts:
-    """Compare each arm's mean of `column` with the control's, paired by seed where possible.
+    """Compare each arm's `column` with the control's, or with that of its parent in `parents`.
 
-    The arms in `parents` are compared with those instead.
+    On a `scale` an infinite value keeps its rank. Without one it is left out, effects are
+    differences, and no arms are called the same.
     """
     warnings: list[Caveat] = []
-    runs, parents = with_values(runs, ["arm", column], warnings), parents or {}
-    unforked = runs[~runs["arm"].isin(parents.keys() - {control})]
-    has_others = unforked["arm"].nunique() > 1 or not parents
-    comparisons = pair_arms(unforked, control, warnings) if has_others else {}
-    comparisons.pop(parents.get(control, control), None)
-    for arm, parent in parents.items():
-        if (pair := runs[runs["arm"].isin([arm, parent])])["arm"].nunique() == 2:
-            comparisons |= pair_arms(pair, parent, warnings)
-    if not comparisons:
-        raise DataError("No arm has a value beside its control.")
-    tests = holm([c.test(c.runs[column].to_numpy(float)) for c in comparisons.values()])
+    runs = with_values(runs, ["arm"] if scale else ["arm", column], warnings)
+    runs = leave_out(runs, runs[column].isna(), "with no value", warnings)
+    scale = scale or Scale()
+    against = _present(runs, control, parents or {}, None, warnings)
+    comparisons = pair_arms(with_exact_values(runs, runs[column]), against, looks, warnings)
+    standing = judged(comparisons, scale, looks)
     arms = {}
-    for (arm, c), test in zip(comparisons.items(), tests, strict=True):
-        first, second = c.units(
-            c.treated[column].to_numpy(float), c.control[column].to_numpy(float)
-        )
-        if c.pairs:
-            difference = mean(first - second, scale=float(np.abs(second).max()))
-        else:
-            unpaired = welch(Sample.of(first), Sample.of(second))
-            difference = (
-                unpaired.difference if unpaired else Estimate(float(first.mean() - second.mean()))
-            )
-        arms[arm] = ColumnContrast(parents.get(arm, control), c.pairs, difference, test)
-    warnings += _resolution_warnings(tests)
-    warnings += _interval_warnings({arm: c.difference for arm, c in arms.items()})
-    return ColumnContrasts(control, column, arms, tuple(warnings))
+    for arm, found in standing.decisions.items():
+        used = _looked_at(comparisons[arm], found)
+        arms[arm] = ColumnContrast(**vars(found), difference=_mean_difference(used))
+    return ColumnContrasts(control, column, scale, arms, (*warnings, *_too_few(standing)))
 
 
-def _time_contrasts(
+def _present(
     runs: pd.DataFrame,
-    comparisons: Mapping[str, Comparison],
-    controls: Mapping[str, str],
-    tau: float,
+    control: str,
+    parents: Mapping[str, str],
+    asked: Mapping[str, str] | None,
     warnings: list[Caveat],
-    forks: Container[str] = (),
-) -> dict[str, TimeContrast]:
-    """One family of tests, which share Holm's correction."""
-    # Pseudo-values of the pooled runs do not depend on the labels, so they may be permuted.
-    tests = holm([c.test(restricted_times(c.runs, tau)) for c in comparisons.values()])
-    by_arm = dict(iter(runs.groupby("arm")))
-    arms = {}
-    for (arm, c), test in zip(comparisons.items(), tests, strict=True):
-        sides = (c.treated, c.control) if arm in forks else (by_arm[arm], by_arm[controls[arm]])
-        arms[arm] = _time_contrast(c, test, *sides, tau, controls[arm])
-    warnings += _resolution_warnings(tests)
-    warnings += _interval_warnings({arm: c.rmst_difference for arm, c in arms.items()})
-    if not all(c.pairs or min(len(c.treated), len(c.control)) >= 10 for c in comparisons.values()):
-        warnings.append(
-            Doubtful(
-                "With fewer than 10 runs in an arm, the normal interval of an unpaired difference "
-                "is too narrow. Rely on the permutation test."
-            )
-        )
-    return arms
+) -> dict[str, str]:
+    """The comparisons for which both arms have a run. There must be one."""
+    arms = list(runs["arm"].unique())
+    if asked is None and not parents:
+        return dict.fromkeys(treated_arms(runs, control), control)
+    found = {}
+    for arm, other in (asked or comparisons_of(arms, control, parents)).items():
+        if arm in arms and other in arms:
+            found[arm] = other
+        else:
+            warnings.append(LeftOut(f"Left out {arm}: it or {other} has no finished run.", (arm,)))
+    if not found:
+        raise DataError("No arm has a finished run beside its control.")
+    return found
+
+
+def _looked_at(comparison: Comparison, found: Contrast) -> Comparison:
+    return comparison.only(range(found.seeds)) if comparison.is_paired else comparison
 
 
 def _time_contrast(
-    comparison: Comparison,
-    test: PermutationTest,
-    treated: pd.DataFrame,
-    control: pd.DataFrame,
-    tau: float,
-    against: str,
+    found: Contrast, used: Comparison, failures: Failures, tau: float
 ) -> TimeContrast:
-    first, second = comparison.units(
-        restricted_times(comparison.treated, tau), restricted_times(comparison.control, tau)
+    first, second = used.units(
+        *(restricted_times(arm, tau) for arm in (used.treated, used.control))
     )
-    paired = comparison.pairs > 0
-    ratio = paired_ratio(first, second) if paired else _unpaired_ratio(first, second)
-    comparable = all(is_informative(grokked_by(arm, tau).to_numpy()) for arm in (treated, control))
-    has_spread = paired and comparable and ratio is not None and ratio.low is not None
     return TimeContrast(
-        against=against,
-        pairs=comparison.pairs,
-        rmst_difference=_difference(first, second, paired),
-        time_ratio=ratio,
-        verdict=verdict_on(ratio, p=test.holm_p, equivalence=ratio if comparable else None),
-        leaning=leaning_of(ratio),
-        permutation=test,
-        logrank=_logrank(pd.concat([treated, control])),
-        mann_whitney_p=_mann_whitney(treated, control, tau),
-        spread=float(log_ratios(first, second).std(ddof=1)) if has_spread else None,
+        **vars(found),
+        time_ratio=found.effect,
+        failures=failures,
+        rmst_difference=_difference(first, second, used.is_paired),
+        logrank=_logrank(used.runs),
+        mann_whitney_p=_mann_whitney(used.treated, used.control, tau),
     )
 
 
-def _unpaired_ratio(first: Floats, second: Floats) -> Estimate | None:
-    if first.mean() <= 0 or second.mean() <= 0:
+def _failures(
+    used: Comparison, found: Contrast, looks: Looks, comparisons: int, tau: float
+) -> Failures:
+    def as_failures(runs: pd.DataFrame) -> pd.DataFrame:
+        """A run that stopped before τ without its event may yet have had it."""
+        may_have = np.isinf(runs["most"])
+        has = may_have & (runs["time"] >= tau)
+        return runs.assign(least=has * 1.0, recorded=has * 1.0, most=may_have * 1.0)
+
+    own, theirs = as_failures(used.treated), as_failures(used.control)
+    stages = looks if looks.are_several else Looks(fixed=(found.seeds,))
+    taken = [look for look in stages if look.seeds <= found.seeds]
+    test = sign_test(replace(used, treated=own, control=theirs).pairs(), taken, 1 / comparisons)
+    direction = "less often" if test.lower > test.higher else "more often"
+    return Failures(
+        own=int(own["least"].sum()),
+        of=len(own),
+        theirs=int(theirs["least"].sum()),
+        of_theirs=len(theirs),
+        p=test.holm_p,
+        verdict=direction if test.holm_p <= DECISIVE_P else None,
+        highest_rate=float(stats.binomtest(int(own["most"].sum()), len(own)).proportion_ci().high),
+    )
+
+
+def _mean_difference(used: Comparison) -> Estimate | None:
+    first, second = used.units(
+        *(a["recorded"].to_numpy(float) for a in (used.treated, used.control))
+    )
+    if not (np.isfinite(first).all() and np.isfinite(second).all()):
         return None
-    # The delta method, as in `log_ratios`.
-    shares = first / first.mean() + math.log(first.mean() / second.mean()), second / second.mean()
-    return exponentiate(_difference(*shares, paired=False))
+    if used.is_paired:
+        return mean(first - second, scale=float(np.abs(second).max()))
+    unpaired = welch(Sample.of(first), Sample.of(second))
+    return unpaired.difference if unpaired else Estimate(float(first.mean() - second.mean()))
 
 
 def _difference(first: Floats, second: Floats, paired: bool) -> Estimate:
@@ -304,27 +280,13 @@ def _mann_whitney(treated: pd.DataFrame, control: pd.DataFrame, tau: float) -> f
     return float(stats.mannwhitneyu(first, second).pvalue)
 
 
-def _resolution_warnings(tests: list[PermutationTest]) -> list[Caveat]:
-    smallest = min(test.smallest_p for test in tests)
-    corrected = min(1.0, smallest * len(tests))
-    if corrected <= ALPHA:
+def _too_few(standing: Standing) -> list[Caveat]:
+    comparisons, found = len(standing.against), standing.decisions.values()
+    if not found or any(one.permutation.smallest_p * comparisons <= DECISIVE_P for one in found):
         return []
-    after = f" ({corrected:.3g} after Holm's correction for {len(tests)} arms)"
     return [
         Doubtful(
-            f"With so few runs the permutation test cannot give a p below {smallest:.3g}"
-            f"{after if len(tests) > 1 else ''}, so it cannot confirm a difference of any size."
-        )
-    ]
-
-
-def _interval_warnings(differences: dict[str, Estimate]) -> list[Caveat]:
-    bare = [arm for arm, difference in differences.items() if difference.low is None]
-    if not bare:
-        return []
-    return [
-        NotGiven(
-            f"The difference has no interval for {listing(bare)}: an arm has only one run, or the "
-            "difference does not vary from run to run."
+            f"With so few runs, no verdict is possible. For {count(comparisons, 'comparison')}, "
+            f"that takes at least {seeds_needed(comparisons)} in each arm."
         )
     ]

@@ -17,6 +17,12 @@ from groksweep.analysis.tables.columns import ColumnReader
 from groksweep.analysis.tables.files import read_raw_table
 from groksweep.analysis.tables.layout import RawTable, read_frame
 from groksweep.analysis.tables.outcomes import WrittenOutcomes, settle_outcomes
+from groksweep.analysis.tables.run_identity import (
+    is_of_a_study,
+    study_columns,
+    without_repeats,
+    without_untimed,
+)
 
 __all__ = ["Table", "as_label", "read_table"]
 
@@ -30,6 +36,8 @@ class Table:
     event: str
     """The frame's column of events, which it has even if the table has none."""
     warnings: tuple[Caveat, ...]
+    of_study: pd.DataFrame | None = None
+    """If it is a study's own runs.csv: the further columns that verdicts go by."""
 
 
 def read_table(
@@ -41,6 +49,7 @@ def read_table(
     numbers: Sequence[str] = (),
     labels: Sequence[str] = (),
     covariates: Sequence[str] = (),
+    seed: str | None = None,
 ) -> Table:
     """Read the named columns from a file or a DataFrame with one row for each run.
 
@@ -52,7 +61,7 @@ def read_table(
 
     A name in several roles takes the first of: time, event, number, label, covariate. So an arm
     that is also a covariate stays a label, from which `float` recovers a numeric value exactly.
-    A label cannot also be the time, the event or a number.
+    A label cannot also be the time, the event or a number. `seed` names one of the labels.
     """
     if event is None and horizon is None:
         raise DataError(
@@ -72,6 +81,9 @@ def read_table(
         raise DataError(f"The time and the event are both column {quote(time)}. Name two columns.")
 
     warnings = _leave_out_notes(raw, labels if horizon is not None else ())
+    raw = without_repeats(raw, seed, warnings)
+    if is_of_a_study(raw):
+        raw = without_untimed(raw, warnings)
     reader = ColumnReader(raw, quantities=[name for name in names if name not in labels])
     written = WrittenOutcomes(
         reader.times(time),
@@ -90,7 +102,8 @@ def read_table(
             columns[name] = reader.labels(name)
         else:
             columns[name] = reader.covariates(name)
-    return Table(pd.DataFrame(columns), event, tuple(warnings))
+    of_study = study_columns(raw, time) if is_of_a_study(raw) else None
+    return Table(pd.DataFrame(columns), event, tuple(warnings), of_study)
 
 
 def _number_or_column(horizon: float | str | None) -> float | str | None:

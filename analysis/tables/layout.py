@@ -18,6 +18,9 @@ MAX_CELLS = 5_000_000
 HEADER_SEARCH_ROWS = 50
 
 STATE_COLUMNS = ("outcome", "status", "state")
+STUDY_NUMBERS = ("time_steps", "earliest_time", "fork_age", "before_fork", "compared")
+STUDY_LABELS = ("run_id", "seed", "same_as", "weights_sha256", "fork_of", "looks")
+"""With `STUDY_NUMBERS`, the columns of a study's own runs.csv that its verdicts go by."""
 
 _MLFLOW_PREFIX = re.compile(r"^(?:metrics|params|tags)\.")
 _UNIT = re.compile(r"[-–—=]+|\(\D*\)|\[\D*\]")
@@ -45,6 +48,8 @@ class RawTable:
     """Whether a spreadsheet may have written the numbers, in the way of its user's country."""
     notes: Sequence[Row] = ()
     """The lone phrases below the table."""
+    read_whole: Callable[[], Iterable[Sequence[Cell]]] | None = None
+    """Gives every cell of each row, if `rows` has only the columns that are needed."""
 
 
 def too_large(what: str) -> DataError:
@@ -96,9 +101,10 @@ def locate_columns(
 
 
 def locate_hints(header: Sequence[Cell]) -> dict[str, int]:
-    """Return the positions of the columns that tell how a run ended, as far as there are any."""
+    """Return the positions of the columns that tell which run it is and how it ended, if any."""
     titles = _titles(header)
-    found = {name: _matches(titles, name) for name in (*STATE_COLUMNS, "time", "event")}
+    names = (*STATE_COLUMNS, "time", "event", *STUDY_NUMBERS, *STUDY_LABELS)
+    found = {name: _matches(titles, name) for name in names}
     return {name: matches[0] for name, matches in found.items() if matches}
 
 
@@ -283,6 +289,7 @@ def gather_columns(
         [Row(*row) for row in zip(row_numbers, cells, strict=True)],
         {name: kept.index(at) for name, at in positions.items()},
         {name: kept.index(at) for name, at in hints.items()},
+        read_whole=lambda: zip(*map(read_column, range(len(titles))), strict=True),
     )
 
 

@@ -1,20 +1,22 @@
-"""Which of its runs a study that goes on until decided uses. That follows from their times alone.
+"""What verdicts are made of, and which of its runs a study that goes on until decided uses.
 
 Workers train ahead of the looks, so the folder may hold more. No table or report shows those.
 """
 
-import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from groksweep.cluster.storage.columns import RunFacts
+from groksweep.analysis.inference.design import FIRST_LOOK, Looks, comparisons_of
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.cluster.storage.tables import runs_table, what_verdicts_need
+from groksweep.cluster.storage.values import values_of
+from groksweep.trainables.errors import InputError
 from groksweep.trainables.record.horizons import is_timed
+from groksweep.trainables.record.progress import Outcome
 from groksweep.trainables.record.study import RunRecord, StudyRecord
 
 if TYPE_CHECKING:
-    from groksweep.analysis.survival.until_decided import Standing
+    from groksweep.analysis.inference.verdicts import Standing
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class CountedRecord(StudyRecord):
     """With only the runs that count so far."""
 
     standing: "Standing" = field(kw_only=True)
+    looks: Looks = field(kw_only=True)
 
     def as_json(self) -> NoReturn:
         raise TypeError("Stored, this would lose the runs that it leaves out.")
@@ -32,12 +35,13 @@ def counted(folder: StudyFolder, record: StudyRecord | None = None) -> StudyReco
     record = record or folder.read()
     if isinstance(record, CountedRecord) or not comparisons(record):
         return record
-    return counted_by(standing(record, folder.states(record)), record)
+    return counted_by(standing(folder, record, folder.states(record)), record)
 
 
 def counted_by(found: "Standing", record: StudyRecord) -> CountedRecord:
     values: dict[str, Any] = {one.name: getattr(record, one.name) for one in fields(StudyRecord)}
-    return replace(CountedRecord(**values, standing=found), runs=needed(found, record))
+    whole = CountedRecord(**values, standing=found, looks=Looks.of(record))
+    return replace(whole, runs=needed(found, record))
 
 
 def needed(found: "Standing", record: StudyRecord, *, ahead: int = 0) -> list[RunRecord]:
@@ -50,7 +54,7 @@ def needed(found: "Standing", record: StudyRecord, *, ahead: int = 0) -> list[Ru
 def possibly_needed(folder: StudyFolder, record: StudyRecord) -> list[RunRecord]:
     if not comparisons(record):
         return record.runs
-    found = standing(record, folder.states(record))
+    found = standing(folder, record, folder.states(record))
     return needed(found, record, ahead=len(found.looks))
 
 
@@ -58,44 +62,69 @@ def comparisons(record: StudyRecord) -> dict[str, str]:
     """By each arm that is to be decided: the control, or a fork's parent."""
     if not record.until_decided or record.control not in record.arms:
         return {}
-    parents = {arm: parent for arm, (parent, _) in record.forks.items() if parent in record.arms}
-    left_out = {record.control, parents.get(record.control)}
-    return {arm: record.control for arm in record.arms if arm not in left_out} | parents
+    parents = {arm: parent for arm, (parent, _) in record.forks.items()}
+    return comparisons_of(record.arms, record.control, parents)
 
 
-def standing(record: StudyRecord, states: Iterable[RunState]) -> "Standing":
-    import numpy as np
+def check_decidable(record: StudyRecord) -> None:
+    from groksweep.analysis.inference.signs import seeds_needed
 
-    from groksweep.analysis.inference.sequential import looks_for
-    from groksweep.analysis.survival.until_decided import Pairs, standing_of
+    if not (record.question or all(map(is_timed, record.arms.values()))):
+        raise InputError(
+            "--until-decided needs a question to decide. Give every arm an event to time, or give "
+            'the study a number to compare, as in compare=Final("val_loss").'
+        )
+    if not (compared := comparisons(record)):
+        raise InputError(
+            f"--until-decided compares arms with the control, {record.control!r}. Ask for that "
+            "and at least one other."
+        )
+    if len(record.seeds) < (fewest := max(FIRST_LOOK, seeds_needed(len(compared)))):
+        raise InputError(
+            f"With --until-decided, the seeds are the most that an arm may use, and "
+            f"{len(record.seeds)} are too few: the first look takes {fewest}. Try --seeds 40."
+        )
 
+
+def looks_of(record: StudyRecord) -> Looks:
+    return record.looks if isinstance(record, CountedRecord) else Looks.of(record)
+
+
+def full_table(
+    folder: StudyFolder, record: StudyRecord, states: list[RunState]
+) -> list[dict[str, Any]]:
+    """The rows of `runs.csv`. They hold all that a verdict goes by, so `analyze` finds the same."""
+    columns = what_verdicts_need(folder, record, states)
+    if record.question:
+        values = values_of(folder, record, states, record.question)
+        columns["compared"] = [one.value for one in values]
+    if (looks := looks_of(record)).are_several:
+        columns["looks"] = [str(looks)] * len(states)
+    rows = runs_table(record, states)
+    for name, cells in columns.items():
+        for row, cell in zip(rows, cells, strict=True):
+            if name in row:
+                row[f"setting.{name}"] = row.pop(name)
+            row[name] = cell
+    return rows
+
+
+def standing(folder: StudyFolder, record: StudyRecord, states: list[RunState]) -> "Standing":
+    from groksweep.analysis.inference import pairing  # only now: it imports pandas and SciPy
+    from groksweep.analysis.inference.verdicts import TIMES, scale_of
+    from groksweep.analysis.results import in_time_unit, runs_frame
+
+    runs, looks = runs_frame(full_table(folder, record, states)), looks_of(record)
     places = {seed: place for place, seed in enumerate(record.seeds)}
-    scales = time_scales(record)
-    timed = (run for run in record.runs if is_timed(record.arms[run.arm]))
-    tau = min((run.stop.horizon * scales[run.arm] for run in timed), default=math.inf)
-    times = {arm: np.full(len(places), np.nan) for arm in record.arms}
-    is_inherited = {arm: np.zeros(len(places), dtype=bool) for arm in record.arms}
-    unfinished = {arm: set(range(len(places) + 1)) for arm in record.arms}
-    for state in states:
-        arm, place, facts = state.run.arm, places[state.run.seed], RunFacts(record, state)
-        if state.outcome.finished:
-            unfinished[arm].discard(place)
-        if facts.time and is_timed(facts.arm):
-            times[arm][place] = min(facts.time * scales[arm], tau)
-            is_inherited[arm][place] = bool(facts.was_decided_before_its_fork)
-
-    def pairs(arm: str, other: str) -> Pairs:
-        own = np.where(is_inherited[arm], np.nan, times[arm])
-        return Pairs(other, own, times[other], tau, min(unfinished[arm] | unfinished[other]))
-
-    arms = {arm: pairs(arm, other) for arm, other in comparisons(record).items()}
-    return standing_of(arms, looks_for(len(places), len(arms), record.least_seeds))
-
-
-def time_scales(record: StudyRecord) -> dict[str, int]:
-    """By arm. Times are compared in steps where epochs differ in length."""
-    steps = {name: arm.steps_per_unit for name, arm in record.arms.items()}
-    return steps if len(set(steps.values())) > 1 else dict.fromkeys(steps, 1)
+    runs, ages = runs.assign(place=runs["seed"].map(places)), {}
+    if question := record.question:
+        scale, runs = scale_of(question), pairing.with_exact_values(runs, runs["compared"])
+    else:
+        scale, runs = TIMES, in_time_unit(record, runs)
+        runs = pairing.with_times(runs, runs["horizon"].min())
+        ages = dict(runs.groupby("arm")["fork_age"].max().dropna()) if record.forks else {}
+    paired = pairing.pair_arms(runs.dropna(subset="recorded"), comparisons(record), looks, [])
+    return pairing.judged(pairing.since_forks(paired, ages), scale, looks)
 
 
 def with_its_looks(folder: StudyFolder, stored: StudyRecord, record: StudyRecord) -> StudyRecord:
@@ -104,13 +133,11 @@ def with_its_looks(folder: StudyFolder, stored: StudyRecord, record: StudyRecord
     is_another_look = set(record.seeds) > set(stored.seeds) or (
         record.until_decided > stored.until_decided
     )
-    least = stored.least_seeds
     if is_another_look and stored.runs and len(stored.arms) > 1:
         so_far = counted(folder, stored)
-        is_finished = all(state.outcome.finished for state in folder.states(so_far))
-        if is_finished and len(stored.seeds) not in earlier:
+        outcomes = {state.outcome for state in folder.states(so_far)}
+        waits = isinstance(so_far, CountedRecord) and so_far.standing.next_look
+        if Outcome.PENDING not in outcomes and not waits and len(stored.seeds) not in earlier:
             earlier = sorted([*earlier, len(stored.seeds)])
-            least = so_far.standing.looks[0] if isinstance(so_far, CountedRecord) else least
-    if not stored.until_decided:
-        least = max(earlier, default=0)
+    least = stored.least_seeds if stored.until_decided else max(earlier, default=0)
     return replace(record, finished_with=earlier, least_seeds=least * record.until_decided)

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from groksweep.cluster.storage.deciding import counted
+from groksweep.cluster.storage.deciding import counted, full_table
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder, follow_ups_of
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.cluster.storage.tables import write_runs_table, write_table
+from groksweep.cluster.storage.tables import write_table
 from groksweep.trainables.record.study import StudyRecord
 
 
@@ -31,8 +31,9 @@ def identity(folder: FollowUpFolder) -> dict[str, Any]:
 
 def write_tables(study: StudyFolder, record: StudyRecord) -> None:
     """Write `runs.csv`, and the follow-ups' tables with the runs for which they are complete."""
-    states = study.states(counted(study, record))
-    write_runs_table(study, record, states)
+    record = counted(study, record)
+    states = study.states(record)
+    write_table(study.path / "runs.csv", full_table(study, record, states))
     complete = [folder for folder in due_follow_ups(study, record, states) if folder.is_complete()]
     for name in record.follow_ups:
         rows = [row for folder in complete if folder.name == name for row in measured_rows(folder)]

@@ -1,6 +1,8 @@
 """The run folders as tables: one row per run, and one row per run and epoch."""
 
+import math
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from groksweep.cluster.storage.history_file import StoredHistory
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.trainables.own_loop.logged_names import is_logged, unlogged
 from groksweep.trainables.record.progress import Row
-from groksweep.trainables.record.study import ArmRecord, StudyRecord
+from groksweep.trainables.record.study import MAX_RUNS, ArmRecord, StudyRecord
 
 
 def runs_table(record: StudyRecord, states: list[RunState]) -> list[dict[str, Any]]:
@@ -43,8 +45,46 @@ def varied_settings(record: StudyRecord) -> list[str]:
     ]
 
 
-def write_runs_table(folder: StudyFolder, record: StudyRecord, states: list[RunState]) -> None:
-    write_table(folder.path / "runs.csv", runs_table(record, states))
+def what_verdicts_need(
+    folder: StudyFolder, record: StudyRecord, states: list[RunState]
+) -> dict[str, list[Any]]:
+    """Further columns, each only if it says something of some run.
+
+    `earliest_time` is the first age after the last evaluation before the event, and `same_as` the
+    first run with the same history and weights.
+    """
+    columns: dict[str, list[Any]] = {}
+    further = list(record.any_arm.named_events)[1:]
+    for place, name in enumerate(["earliest_time", *(f"{one}_earliest" for one in further)]):
+        found = [_times_between(folder, record, state, place) for state in states]
+        if any(earliest != latest for earliest, latest in found):
+            columns[name] = [earliest for earliest, _ in found]
+    firsts: dict[object, str] = {}
+    same_as = []
+    for state in states:
+        run_id = first = state.run.run_id
+        if (commit := state.commit) and state.outcome.finished:
+            end = commit.summary.weights_sha256, str(commit.summary.after_the_loop)
+            first = firsts.setdefault((commit.history, *end), run_id)
+        same_as.append(None if first == run_id else first)
+    return columns | ({"same_as": same_as} if any(same_as) else {})
+
+
+def _times_between(
+    folder: StudyFolder, record: StudyRecord, state: RunState, place: int
+) -> tuple[int, int] | tuple[None, None]:
+    """The earliest and the latest age at which the event at this place can have come."""
+    sightings = state.progress.sightings[place : place + 1]
+    if not (sightings and (age := sightings[0].age)):
+        return None, None
+    history, measure = history_of(folder, state), sightings[0].event.measure
+    return _evaluated_before(history, record.unit, measure, age) + 1, age
+
+
+@lru_cache(maxsize=MAX_RUNS)
+def _evaluated_before(history: StoredHistory, unit: str, measure: str, age: int) -> int:
+    rows = (row for _, row in history.rows_before(history.prefix.size) if row[unit] < age)
+    return next((int(row[unit]) for row in rows if not math.isnan(row.get(measure, math.nan))), 0)
 
 
 def write_table(path: Path, rows: list[dict[str, Any]]) -> None:

@@ -36,6 +36,7 @@ def read_and_analyze(table: Path | pd.DataFrame, options: TableOptions) -> Findi
         numbers=[options.mediator] if options.mediator else [],
         labels=[column for column in (options.arm, options.method, options.seed) if column],
         covariates=options.covariates,
+        seed=options.seed,
     )
     analysis = analyze_table(
         read.frame,
@@ -50,6 +51,7 @@ def read_and_analyze(table: Path | pd.DataFrame, options: TableOptions) -> Findi
         covariates=options.covariates,
         log10=options.log10,
         tau=options.tau,
+        of_study=read.of_study,
     )
     findings = Findings(read.warnings, analysis)
     if options.report is not None:

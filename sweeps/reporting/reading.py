@@ -10,7 +10,7 @@ import pandas as pd
 
 from groksweep.analysis.results import Results, runs_frame
 from groksweep.analysis.words import count
-from groksweep.cluster.storage.deciding import CountedRecord, counted
+from groksweep.cluster.storage.deciding import CountedRecord, counted, full_table, looks_of
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import (
     due_follow_ups,
@@ -19,7 +19,7 @@ from groksweep.cluster.storage.follow_up_tables import (
     problems,
 )
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
-from groksweep.cluster.storage.tables import history_of, never_logged, runs_table, with_the_end
+from groksweep.cluster.storage.tables import history_of, never_logged, with_the_end
 from groksweep.cluster.storage.trash import dropped
 from groksweep.cluster.storage.values import Value, unanswered, values_of
 from groksweep.sweeps.design.analyses import BUILT_IN, built_in, plug_ins
@@ -61,13 +61,14 @@ class FolderSource:
         return Results(
             name=folder.name,
             path=folder.path,
-            runs=runs_frame(runs_table(record, states)),
+            runs=runs_frame(full_table(folder, record, states)),
             record=record,
             source=self,
             summaries=summaries,
             has_kappa=record.any_arm.has_kappa and is_measured,
             event_names=list(record.any_arm.named_events),
             standing=record.standing if isinstance(record, CountedRecord) else None,
+            looks=looks_of(record),
             corrections=list(_corrections(folder, record)),
             never_logged=never_logged(folder, states),
         )

@@ -1,23 +1,23 @@
-"""The same results seen another way: for another event, or together with other studies."""
+"""The same results seen another way: for another question, or together with other studies."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-import pandas as pd
-
 from groksweep.analysis.errors import DataError
+from groksweep.analysis.inference.design import Looks
 from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.blocks.wording import event_in_words
 from groksweep.analysis.results import Results, runs_frame
 from groksweep.analysis.words import listing
+from groksweep.cluster.storage.deciding import CountedRecord, full_table
 from groksweep.cluster.storage.run_folder import RunFolder
 from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.cluster.storage.tables import results_table
 from groksweep.sweeps.reporting.reading import FolderSource
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.record.events import Event
+from groksweep.trainables.record.questions import Question
 from groksweep.trainables.record.redaction import fingerprint
-from groksweep.trainables.record.study import RunRecord
+from groksweep.trainables.record.study import RunRecord, StudyRecord
 
 
 def on_event(study: Results, event: Event) -> Results:
@@ -43,30 +43,47 @@ def on_event(study: Results, event: Event) -> Results:
         replace(run, stop=replace(run.stop, min_epochs=0, epochs_after_grok=0))
         for run in stored.runs
     ]
-    record = replace(stored, arms=arms, runs=runs, follow_ups={}, tuned_by=None)
-    results = FolderSource(source.folder, record, source.folder.states(record)).results()
-    if results.standing:  # its verdicts are on the study's own event
-        results.standing = replace(results.standing, against={}, decisions={}, next_look=None)
-    return replace(results, cut_short=cut_short)
+    record = replace(stored, arms=arms, runs=runs, follow_ups={}, tuned_by=None, compare=None)
+    return replace(
+        _asked_anew(study, record), cut_short=cut_short, event_names=[event_in_words(event)]
+    )
+
+
+def on_question(study: Results, question: Question) -> Results:
+    """The results as they would stand if `question` were the study's own. Nothing is trained."""
+    if study.is_search:
+        raise InputError(f"{study.name!r} is a search. Ask the study that confirms its winners.")
+    if question == study.record.question:
+        return study
+    study.values(question)  # which refuses one that the runs cannot answer
+    return _asked_anew(study, replace(study.record, compare=str(question), analyses=[]))
+
+
+def _asked_anew(study: Results, record: StudyRecord) -> Results:
+    """Arms that went on until decided were stopped by the study's own question, not by this one."""
+    if isinstance(record, CountedRecord):
+        standing = replace(record.standing, against={}, decisions={}, next_look=None)
+        record = replace(record, standing=standing, looks=Looks())
+    folder = _source_of(study).folder
+    return FolderSource(folder, record, folder.states(record)).results()
 
 
 def merged(studies: Sequence[Results]) -> Results:
     """Several studies as one, whose arms are compared with the first study's control."""
     _check(studies)
     first, names = studies[0], [study.name for study in studies]
-    arms, states, frames = {}, [], []
+    arms, states = {}, []
     for study in studies:
         source = _source_of(study)
         for name, arm in study.record.arms.items():
             fork = arm.fork and replace(arm.fork, arm=_of(study, arm.fork.arm))
-            arms[_of(study, name)] = replace(arm, fork=fork, factors={})
+            event = dict(list(arm.named_events.items())[:1])
+            arms[_of(study, name)] = replace(arm, fork=fork, factors={}, named_events=event)
         for state in source.states:
             run = replace(
                 state.run, run_id=_of(study, state.run.run_id), arm=_of(study, state.run.arm)
             )
             states.append(replace(state, run=run))
-        rows = runs_frame(results_table(study.record, source.states))
-        frames.append(rows.assign(**{c: _of(study, "") + rows[c] for c in ("arm", "run_id")}))
     record = replace(
         first.record,
         description=f"The arms of {listing(names)}, side by side.",
@@ -80,12 +97,14 @@ def merged(studies: Sequence[Results]) -> Results:
         mediator=None,
         finished_with=[],
     )
+    source = FolderSource(_Neighbours(first.path.parent, first.name), record, states)
+    runs = runs_frame(full_table(source.folder, record, states))
     return Results(
         name=" and ".join(names),
         path=first.path,
-        runs=pd.concat(frames, ignore_index=True),
+        runs=runs.drop(columns="looks", errors="ignore"),
         record=record,
-        source=FolderSource(_Neighbours(first.path.parent, first.name), record, states),
+        source=source,
         summaries={one.run.run_id: one.commit.summary for one in states if one.commit},
         has_kappa=all(study.has_kappa for study in studies),
         event_names=first.event_names[:1],
@@ -107,13 +126,16 @@ def _source_of(study: Results) -> FolderSource:
 
 
 def _check(studies: Sequence[Results]) -> None:
+    if len({study.record.question for study in studies}) > 1:
+        asked = "; ".join(f"{one.name} compares {one.record.compare or 'times'}" for one in studies)
+        raise DataError(f"The studies ask different questions: {asked}. Name one with --compare.")
     for study in studies:
-        if not study.record.kind.can_grok or study.is_search:
+        if not (study.record.kind.can_grok or study.record.question) or study.is_search:
             raise DataError(
                 f"{study.name!r} has no times to compare. groksweep.plot draws any studies."
             )
     events = {study.name: set(map(event_in_words, study.main_events)) for study in studies}
-    if len({frozenset(own) for own in events.values()}) > 1:
+    if not studies[0].record.question and len({frozenset(own) for own in events.values()}) > 1:
         timed = "; ".join(
             f"{name} times {listing(own) or 'nothing'}" for name, own in events.items()
         )
@@ -131,7 +153,7 @@ def _of(study: Results, name: str) -> str:
 
 def _cautions(study: Results) -> Iterator[str]:
     yield from (*study.corrections, *study.never_logged)
-    if study.standing or study.record.finished_with:
+    if study.looks.are_several:
         yield "The number of seeds depended on earlier results. The tests here take it as fixed."
 
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from groksweep.cluster.errors import cannot_write
 from groksweep.cluster.storage.atomic import write_if_changed
-from groksweep.cluster.storage.deciding import counted
+from groksweep.cluster.storage.deciding import counted, full_table
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups, problems, write_tables
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.cluster.storage.tables import runs_table, write_table
+from groksweep.cluster.storage.tables import write_table
 from groksweep.sweeps.design.analyses import BUILT_IN, Function, built_in
 from groksweep.sweeps.reporting.own_sections import (
     failure_of,
@@ -26,6 +26,7 @@ from groksweep.sweeps.reporting.own_sections import (
 from groksweep.sweeps.terminal.report import print_report
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.record.events import Event
+from groksweep.trainables.record.questions import Question
 from groksweep.trainables.record.study import StudyRecord
 
 if TYPE_CHECKING:
@@ -38,30 +39,36 @@ def report_on(folder: StudyFolder, *, rebuild: bool, full: bool = False) -> None
     show(current_report(folder, rebuild=rebuild, if_unwritable=show)[0], path=folder.path)
 
 
-def report_on_event(folder: StudyFolder, event: Event, *, full: bool = False) -> None:
-    """Report into a folder of its own, so that the study's report stays that of its events."""
+def report_on_another(folder: StudyFolder, asked: Event | Question, *, full: bool = False) -> None:
+    """Report into a folder of its own, so that the study's report stays that of its question."""
     from groksweep.analysis.report.build import report_of
     from groksweep.sweeps.reporting.reading import results_in
-    from groksweep.sweeps.reporting.views import on_event
+    from groksweep.sweeps.reporting.views import on_event, on_question
 
-    results = on_event(results_in(folder, {}), event)
-    asked = [built_in("mediation")] if "mediation" in results.record.analyses else []
-    name = str(event).replace(">=", " above ").replace("<=", " below ")
-    path = folder.path / "events" / re.sub(r"[^\w.-]+", "_", name)
-    runs = runs_table(results.record, folder.states(results.record))
-    _publish(path, report_of(results, asked).files(), runs, full=full)
+    stored = results_in(folder, {})
+    if isinstance(asked, Event):
+        results, kind = on_event(stored, asked), "events"
+    else:
+        results, kind = on_question(stored, asked), "questions"
+    mediation = [built_in("mediation")] if "mediation" in results.record.analyses else []
+    name = str(asked).replace(">=", " above ").replace("<=", " below ")
+    path = folder.path / kind / re.sub(r"[^\w.-]+", "_", name).strip("_")
+    rows = full_table(folder, results.record, folder.states(results.record))
+    _publish(path, report_of(results, mediation).files(), rows, full=full)
 
 
-def report_on_several(folders: Sequence[StudyFolder], *, full: bool) -> None:
+def report_on_several(
+    folders: Sequence[StudyFolder], question: Question | None, *, full: bool
+) -> None:
     """Report on the studies together, into a folder inside the first one's."""
     from groksweep.analysis.report.build import report_of
     from groksweep.sweeps.reporting.reading import results_in
-    from groksweep.sweeps.reporting.views import differences_section, merged
+    from groksweep.sweeps.reporting.views import differences_section, merged, on_question
 
     if len({folder.name for folder in folders}) < len(folders):
         raise InputError("A study is named twice. Name each once.")
     studies = [results_in(folder, {}) for folder in folders]
-    results = merged(studies)
+    results = merged([on_question(one, question) for one in studies] if question else studies)
     report = report_of(results, [lambda _: [differences_section(studies)]])
     path = folders[0].path / "against" / "+".join(folder.name for folder in folders[1:])[:100]
     rows = results.runs.astype(object).where(results.runs.notna(), None).to_dict("records")

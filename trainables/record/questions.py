@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from numbers import Integral
-from typing import ClassVar, Literal
+from numbers import Integral, Real
+from typing import Any, ClassVar, Literal
 
 from groksweep.trainables.errors import InputError
 
@@ -15,7 +15,7 @@ _LOWER_IS_BETTER = re.compile(r"loss|err|perplexity|kappa", re.IGNORECASE)
 _HIGHER_IS_BETTER = re.compile(r"acc|score|reward|return|auc|f1|precision|recall", re.IGNORECASE)
 _TEXT = re.compile(
     r"""\s*(final|lowest|highest|at)\(\s*["']?([^,"'()]+?)["']?\s*(?:,\s*(\d+)\s*)?"""
-    r"""(?:,\s*better\s*=\s*["']?(\w+)["']?\s*)?\)\s*""",
+    r"""(?:,\s*better\s*=\s*["']?(\w+)["']?\s*)?(?:,\s*margin\s*=\s*(\d*\.?\d+)\s*)?\)\s*""",
     re.IGNORECASE,
 )
 
@@ -28,6 +28,9 @@ class Question:
     better: Direction | None = None
     """A diverged run counts as the opposite extreme. By default it goes by the measure's name."""
 
+    margin: float | None = None
+    """Arms are the same if they differ by less than this share: 5%, or 1% of a score."""
+
     _better_by_default: ClassVar[Direction] = "lower"
 
     def __post_init__(self) -> None:
@@ -38,10 +41,15 @@ class Question:
             object.__setattr__(self, "better", self._usual_direction)
         elif self.better not in ("lower", "higher"):
             raise InputError(f'In {kind}, better is "lower" or "higher", not {self.better!r}.')
+        if self.margin is None:
+            object.__setattr__(self, "margin", self._usual_margin)
+        elif not (isinstance(self.margin, Real) and 1e-4 <= self.margin <= 10):
+            raise InputError(f"In {kind}, margin is a share such as 0.05, not {self.margin!r}.")
 
     def __str__(self) -> str:
         better = "" if self.better == self._usual_direction else f", better={self.better}"
-        return f"{type(self).__name__}({self._arguments}{better})"
+        margin = "" if self.margin == self._usual_margin else f", margin={self.margin:g}"
+        return f"{type(self).__name__}({self._arguments}{better}{margin})"
 
     @property
     def worst(self) -> float:
@@ -58,6 +66,11 @@ class Question:
     @property
     def _arguments(self) -> str:
         return self.measure
+
+    @property
+    def _usual_margin(self) -> float:
+        is_score = self._usual_direction == "higher" and _HIGHER_IS_BETTER.search(self.measure)
+        return 0.01 if is_score else 0.05
 
     @property
     def _usual_direction(self) -> Direction:
@@ -118,8 +131,8 @@ def as_question(asked: Question | str) -> Question:
             f"{asked!r} is no question. Write Final(val_loss), Lowest(val_loss), "
             "Highest(val_accuracy) or At(val_loss, 100)."
         )
-    kind, measure, age, better = match.groups()
+    kind, measure, age, better, margin = match.groups()
+    options: dict[str, Any] = {"better": better, "margin": margin and float(margin)}
     if age:
-        return At(measure, int(age), better=better)  # type: ignore[arg-type]
-    kinds = {"final": Final, "lowest": Lowest, "highest": Highest}
-    return kinds[kind.lower()](measure, better=better)  # type: ignore[arg-type]
+        return At(measure, int(age), **options)
+    return {"final": Final, "lowest": Lowest, "highest": Highest}[kind.lower()](measure, **options)

@@ -44,18 +44,22 @@ def cell(estimate: Estimate | None, write: Format = number) -> str:
     """Write "value [low, high]" for a table."""
     if estimate is None:
         return NONE
-    if estimate.low is None and estimate.high is None:
-        return write(estimate.value)
-    low, high = _limits(estimate, write)
-    return f"{write(estimate.value)} [{low}, {high}]"
+    value, (low, high) = write(estimate.value), _limits(estimate, write)
+    if low and high:
+        return f"{value} [{low}, {high}]"
+    return f"{value} [≥ {low}]" if low else f"{value} [≤ {high}]" if high else value
 
 
 def clause(estimate: Estimate, unit: str = "", write: Format = number) -> str:
     """Write "value unit (95% interval low to high)" for a sentence."""
-    if estimate.low is None and estimate.high is None:
-        return f"{write(estimate.value)}{unit} (the data give no interval)"
     low, high = _limits(estimate, write)
-    return f"{write(estimate.value)}{unit} (95% interval {low} to {high})"
+    if low and high:
+        interval = f"95% interval {low} to {high}"
+    elif low:
+        interval = f"95% interval from {low}, with no upper limit"
+    else:
+        interval = f"95% interval up to {high}" if high else "the data give no interval"
+    return f"{write(estimate.value)}{unit} ({interval})"
 
 
 def ratio_of(log10_difference: Estimate) -> Estimate:
@@ -66,9 +70,9 @@ def ratio_of(log10_difference: Estimate) -> Estimate:
     return Estimate(10**log10_difference.value, low, high, log10_difference.p)
 
 
-def _limits(estimate: Estimate, write: Format) -> tuple[str, str]:
-    low, high = ("?" if limit is None else write(limit) for limit in (estimate.low, estimate.high))
-    return low, high
+def _limits(estimate: Estimate, write: Format) -> list[str | None]:
+    limits = (estimate.low, estimate.high)
+    return [None if limit is None or math.isinf(limit) else write(limit) for limit in limits]
 
 
 def event_in_words(event: Event) -> str:

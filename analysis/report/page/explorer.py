@@ -53,7 +53,12 @@ def table_data(runs: pd.DataFrame) -> dict[str, Any]:
 def _run_columns(results: Results) -> pd.DataFrame:
     """The script names a run by the first two."""
     unit = results.unit
-    titles = {"arm": "arm", "seed": "seed", "outcome": "outcome", "grok_epoch": f"grok {unit}"}
+    titles = {
+        "arm": "arm",
+        "seed": "seed",
+        "outcome": "outcome",
+        "grok_epoch": results.words.age(unit),
+    }
     titles |= {f"{name}_time": f"time to {name}" for name in results.event_names[1:]}
     titles["memorized_epoch"] = f"memorized at {unit}"
     if unit == "epoch":
@@ -61,7 +66,12 @@ def _run_columns(results: Results) -> pd.DataFrame:
     titles |= {"steps_trained": "steps", "best_perplexity": "best perplexity"}
     titles |= {"final_perplexity": "final perplexity", "val_accuracy": "final validation accuracy"}
     titles |= {"kappa": "final κ", "run_id": "folder"}
-    columns = results.runs.reindex(columns=list(titles)).dropna(axis=1, how="all")
+    runs = results.runs.copy()
+    for name in results.event_names[1:]:  # without the event, it holds the horizon
+        runs[f"{name}_time"] = runs[f"{name}_time"].where(runs[f"{name}_event"] == 1)
+    if question := results.record.question:
+        titles = dict(list(titles.items())[:3]) | {"compared": question.in_words(unit)} | titles
+    columns = runs.reindex(columns=list(titles)).dropna(axis=1, how="all")
     return columns.rename(columns=titles)
 
 

@@ -17,9 +17,8 @@ _LONGEST_ESTIMATE = 36
 _LEADING_CHARACTERS = 900
 """So many characters of findings fit beside the curves."""
 _TERMS = {
-    "censored": "A censored run had not grokked when its training ended. It still counts.",
-    "times as long": "Times are compared by their means, with censored runs at the horizon.",
-    "corrected p": "A corrected p allows for the number of arms; below 0.05, it decides.",
+    "censored": "A censored run had not had its event when its training ended. It still counts.",
+    "typical": "“Typical” is the median over the seeds, each of which compares its own two runs.",
     "κ": "κ is the weights' condition number: the largest singular value over the smallest.",
     "GCS": "GCS says how alike the network transforms neighbouring inputs.",
 }

@@ -227,7 +227,7 @@ def _add_differences(section: Section, runs: Sequence[ScoredRun], control: str) 
             *(Number(mean(own[name].to_numpy()), level) for name in _DIFFERENCES),
         ]
         if contrasts and (contrast := contrasts.arms.get(arm)):
-            row += [Number(contrast.difference, level), P(contrast.permutation.holm_p)]
+            row += [Number(contrast.difference, level), P(contrast.p)]
         elif contrasts:
             row += [None, None]
         rows.append(row)
@@ -235,13 +235,13 @@ def _add_differences(section: Section, runs: Sequence[ScoredRun], control: str) 
     section.blocks.append(
         Table(
             "Differences within a run, in the last layer's overall GCS",
-            ("arm", *_DIFFERENCES, *((f"less {control}'s", "permutation p") if contrasts else ())),
+            ("arm", *_DIFFERENCES, *((f"less {control}'s", "corrected p") if contrasts else ())),
             rows,
             "Means over seeds, with 95% intervals. The first two cannot be negative, so noise "
             "alone makes them positive."
             + (
-                " The last two compare “final − identity”, paired by seed and with Holm's "
-                "correction. Runs that stop after grokking are compared at different ages."
+                " The last two compare “final − identity”, paired by seed and with a sign "
+                "test. Runs that stop after grokking are compared at different ages."
                 if contrasts
                 else ""
             ),

@@ -65,12 +65,13 @@ def comparison_sections(results: Results) -> list[Section]:
 
 
 def kappa_factor(aged: pd.DataFrame, *, of: str, over: str) -> Estimate | None:
-    """How many times one arm's κ is another's, paired by seed."""
+    """How many times one arm's κ is another's: the geometric mean of the seeds' ratios."""
     try:
         pair = aged[aged["arm"].isin([of, over])]
-        return ratio_of(compare_column(pair, column=LOG_KAPPA, control=over).arms[of].difference)
+        difference = compare_column(pair, column=LOG_KAPPA, control=over).arms[of].difference
     except DataError:
         return None
+    return difference and ratio_of(difference)
 
 
 def _add_claims(section: Section, runs: pd.DataFrame, aged: pd.DataFrame, age: int) -> None:

@@ -12,13 +12,14 @@ from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import Estimate, mean, median_of
 from groksweep.analysis.report.blocks.cells import Number, P, Percent
 from groksweep.analysis.report.blocks.document import Paragraph, Picture, Section, Table
-from groksweep.analysis.report.blocks.wording import NONE, clause, number, p_clause, ratio_of
-from groksweep.analysis.report.estimate_tables import INTERVALS
+from groksweep.analysis.report.blocks.wording import NONE, number, ratio_of
+from groksweep.analysis.report.estimate_tables import restricted_mean
 from groksweep.analysis.report.figures.canvas import GREY, PALETTE, grid, legend, log_scale, picture
 from groksweep.analysis.report.figures.dots import interval_row, name_rows, rows_height
 from groksweep.analysis.report.timing import survival_of
+from groksweep.analysis.report.verdicts import RULE, Subject
 from groksweep.analysis.results import LOG_KAPPA, Results, with_log_kappa
-from groksweep.analysis.survival.contrasts import TimeContrast, compare_pairs
+from groksweep.analysis.survival.contrasts import TimeContrast, compare_times
 from groksweep.analysis.words import listing
 from groksweep.trainables.regularizers.intervention import WATCHED_EPOCHS
 
@@ -69,10 +70,17 @@ def _before_the_edit(settings: Mapping[str, object]) -> dict[str, object]:
 def _add_effects(section: Section, results: Results, controls: Mapping[str, str]) -> None:
     survival = survival_of(results)
     try:
-        contrasts, warnings = compare_pairs(results.timed, controls=controls, tau=survival.tau)
+        found = compare_times(
+            results.timed,
+            control=results.control,
+            tau=survival.tau,
+            against=controls,
+            looks=results.looks.for_side_questions,
+        )
     except DataError as error:
         section.note([f"The edits are not compared with their controls. {error}"])
         return
+    contrasts, subject = found.arms, Subject(event=results.words)
     section.numbers["intervention_effects"] = contrasts
     section.methods.append(
         "Each edit of κ is compared in the same way with its control, a random change of the same "
@@ -81,10 +89,10 @@ def _add_effects(section: Section, results: Results, controls: Mapping[str, str]
     rows = [
         (
             arm,
-            *(Number(survival.arms[name].rmst.value) for name in (arm, controls[arm])),
+            *(restricted_mean(survival.arms[name], survival.tau) for name in (arm, controls[arm])),
             contrast.rmst_difference,
-            contrast.time_ratio,
-            P(contrast.permutation.holm_p),
+            subject.effect_cell(contrast),
+            P(contrast.p),
             contrast.verdict,
         )
         for arm, contrast in contrasts.items()
@@ -92,31 +100,29 @@ def _add_effects(section: Section, results: Results, controls: Mapping[str, str]
     section.blocks.append(
         Table(
             "Each edit against its control",
-            ("edit", "mean time", "control's", "difference", "ratio", "permutation p", "verdict"),
+            ("edit", "mean time", "control's", "difference", *subject.header),
             rows,
-            "A control moves every matrix as far as its edit does, in a random direction. Times "
-            f"are restricted to τ = {number(survival.tau)} and paired by seed, and p has Holm's "
-            f"correction for these {len(rows)}. {INTERVALS}",
+            "A control moves every matrix as far as its edit does, in a random direction. Means "
+            f"are restricted to τ = {number(survival.tau)}. {RULE}",
         )
     )
-    section.note(warnings)
+    section.note(found.warnings)
     section.blocks.append(effects_picture(results, controls, contrasts))
     if not results.is_a_first_look:
-        section.findings += [_effect_finding(arm, contrast) for arm, contrast in contrasts.items()]
+        section.findings += [
+            f"{_claim(arm, contrast)}. {subject.evidence(contrast)}"
+            for arm, contrast in contrasts.items()
+        ]
 
 
-def _effect_finding(arm: str, contrast: TimeContrast) -> str:
-    verdict = {
+def _claim(arm: str, contrast: TimeContrast) -> str:
+    return {
         "sooner": f"The edit {arm} brings grokking sooner than a random one of its size",
         "later": f"The edit {arm} delays grokking more than a random one of its size",
         "same timing": f"The edit {arm} gives the same timing as a random one of its size",
         "not enough evidence": f"The edit {arm}: not enough evidence that it differs from a "
         "random one of its size",
     }[contrast.verdict]
-    if contrast.time_ratio is None:
-        return f"{verdict}."
-    ratio, p = clause(contrast.time_ratio, " times as long"), contrast.permutation.holm_p
-    return f"{verdict}. It takes {ratio}; corrected {p_clause(p)}."
 
 
 def _add_aftermath(
@@ -225,12 +231,13 @@ def effects_picture(
     results: Results, controls: Mapping[str, str], contrasts: Mapping[str, TimeContrast]
 ) -> Picture:
     figure, (plot,) = grid(1, 1, height=rows_height(len(contrasts)) + 0.3)
-    times = results.timed.pivot(index="seed", columns="arm", values="time")
+    grokked = results.timed[results.timed["event"] == 1]
+    times = grokked.pivot(index="seed", columns="arm", values="time").reindex(columns=results.arms)
     colours = _colours(controls)
     for place, (arm, contrast) in enumerate(contrasts.items()):
         ratios = (times[arm] / times[controls[arm]]).dropna()
         plot.scatter(ratios, [place + 0.25] * len(ratios), 9, colours[arm], alpha=0.5, linewidths=0)
-        if contrast.time_ratio is not None:
+        if math.isfinite(contrast.time_ratio.value) and not contrast.bound:
             interval_row(plot, place, contrast.time_ratio, colours[arm])
     plot.axvline(1, color=GREY, linewidth=0.8)
     name_rows(plot, list(contrasts))
@@ -241,8 +248,8 @@ def effects_picture(
     return picture(
         figure,
         "intervention_effects",
-        "The ratio of mean times with its 95% interval. Below it, a small dot is one seed's ratio, "
-        "in which a censored run counts as its horizon.",
+        "The typical ratio with its 95% interval, as far as censoring allows them. Below it, a "
+        "small dot is the ratio of a seed in which both runs grokked.",
     )
 
 

@@ -3,8 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from groksweep.analysis.inference.estimate import Sample, Welch, welch
-from groksweep.analysis.inference.permutation import holm_correction
+from groksweep.analysis.inference.estimate import Sample, Welch, holm_correction, welch
 from groksweep.analysis.report.blocks.cells import Cell, Number, P, Reference, Worded
 from groksweep.analysis.report.blocks.document import Table
 from groksweep.analysis.report.blocks.wording import NONE, number, percent
