@@ -17,11 +17,11 @@ import torch.nn.functional as F
 from benchmarks.options import parser_for
 from groksweep.cluster.follow_ups.snapshots import Snapshot
 from groksweep.sweeps.coherence import STUDY
+from groksweep.sweeps.papers.coherence.gcs.flows import BlockAtEquals
 from groksweep.sweeps.papers.coherence.gcs.follow_up import GCS, Reference
 from groksweep.sweeps.papers.coherence.gcs.score import spectral_score
 from groksweep.trainables.loop.snapshots import weights_at
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.models.flows import BlockAtEquals
 from groksweep.trainables.numerics.allocator import keep_freed_memory
 from groksweep.trainables.record.progress import SAME_AGE_EPOCH, Stop
 

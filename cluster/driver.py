@@ -92,11 +92,11 @@ class Sweep:
     def missing_follow_ups(
         self, folder: StudyFolder, record: StudyRecord, states: list[RunState]
     ) -> list[FollowUpFolder]:
-        wanted = self._follow_ups_in(record)
+        wanted = self.follow_ups_in(record)
         due = due_follow_ups(folder, record, states)
         return [one for one in due if one.name in wanted and not one.is_complete()]
 
-    def _follow_ups_in(self, record: StudyRecord) -> dict[str, FollowUp]:
+    def follow_ups_in(self, record: StudyRecord) -> dict[str, FollowUp]:
         earlier = standing_follow_ups(record) if self.keeps_up_follow_ups else {}
         return earlier | dict(self.follow_ups)
 
@@ -129,7 +129,7 @@ class Sweep:
         """Call it after `_recipes`, which caches the splits on each task."""
         return {
             (arm, name): packed(name, follow_up, settings)
-            for name, follow_up in self._follow_ups_in(record).items()
+            for name, follow_up in self.follow_ups_in(record).items()
             for arm, settings in self.settings.items()
         }
 

@@ -58,6 +58,10 @@ class FollowUp(Part):
     def _check(self, settings: RunSettings) -> None:
         """Refuse, before anything is trained, a run that cannot be measured."""
 
+    def _is_beyond(self, settings: RunSettings) -> bool:
+        """Whether it asks for more examples than a run has."""
+        return False
+
     def _describe(self, reference: Any) -> Rows:
         """Return facts about the reference, for the report."""
         return []

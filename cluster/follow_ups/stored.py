@@ -26,7 +26,7 @@ from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.snapshots import weights_at
 from groksweep.trainables.own_code.code_text import CodeText
 from groksweep.trainables.own_loop.settings import LoopSettings
-from groksweep.trainables.parts.part import code_in_fields, snake_case
+from groksweep.trainables.parts.part import code_in_fields, is_built_in, snake_case
 from groksweep.trainables.record.redaction import fingerprint
 from groksweep.trainables.record.study import ArmRecord, FollowUpRecord, StudyRecord
 from groksweep.trainables.record.upgrades import without_generated
@@ -43,14 +43,15 @@ def record_of(
     identity += fingerprint_of(code.details | {name: f"<{one}>" for name, one in files.items()})
     for given in map(CodeText, code_in_fields(follow_up)):
         identity += fingerprint(given.unmasked) + fingerprint_of(given.details)
-    return FollowUpRecord(type(follow_up).__name__, settings, is_standing, identity)
+    kind = type(follow_up).__name__
+    return FollowUpRecord(kind, settings, is_standing, identity, is_built_in(follow_up))
 
 
 def standing_follow_ups(record: StudyRecord) -> dict[str, FollowUp]:
     return {
         name: _offered(one.kind)(**one.settings)
         for name, one in record.follow_ups.items()
-        if one.is_gcs and one.is_standing
+        if one.is_built_in and one.is_standing
     }
 
 

@@ -5,7 +5,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-_RUN_BY_WORKERS = ("trainables", "cluster", "sweeps/papers/coherence/gcs")
+_RUN_BY_WORKERS = ("trainables", "cluster", "sweeps/papers")
 
 
 def installed_version(library: str) -> str:

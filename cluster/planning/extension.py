@@ -67,7 +67,7 @@ def extended(folder: StudyFolder, asked: StudyRecord, *, trains: bool = True) ->
     earlier_changes = stored.design["changes"] if trained else {}
     earlier_follow_ups = stored.follow_ups if trained else {}
     standing = {
-        name: one for name, one in earlier_follow_ups.items() if one.is_standing and one.is_gcs
+        name: one for name, one in earlier_follow_ups.items() if one.is_standing and one.is_built_in
     }
     order = {name: place for place, name in enumerate(arms)}
     record = replace(

@@ -84,7 +84,9 @@ def follow_ups_of(study: StudyFolder, record: StudyRecord, state: RunState) -> l
     has_weights = state.commit is not None and state.commit.summary.weights_sha256
     if not (state.outcome.finished and has_weights) or state.progress.diverged_at is not None:
         return []
-    names = [name for name, one in record.follow_ups.items() if has_snapshots or not one.is_gcs]
+    names = [
+        name for name, one in record.follow_ups.items() if has_snapshots or not one.is_built_in
+    ]
     return [FollowUpFolder(study, record, state, name) for name in names]
 
 

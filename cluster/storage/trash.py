@@ -17,7 +17,14 @@ from groksweep.cluster.storage.differences import is_same_computation
 from groksweep.cluster.storage.run_folder import Commit
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.record.study import FORMAT_VERSION, ArmRecord, RunRecord, StudyRecord
+from groksweep.trainables.record.study import (
+    FORMAT_VERSION,
+    ArmRecord,
+    RunRecord,
+    StudyRecord,
+    from_json,
+)
+from groksweep.trainables.record.upgrades import upgraded_arm
 
 TRASH, MANIFEST = "trash", "arm.json"
 FORK_POINTS = "fork_points"
@@ -50,9 +57,7 @@ def entries(folder: StudyFolder) -> dict[Path, Entry]:
             content = json.loads(file.read_bytes())
             if (version := content.pop("format_version")) > FORMAT_VERSION:
                 raise ValueError(f"it is in format {version}, which is newer than this groksweep")
-            content["arm"] = ArmRecord.from_json(content["arm"])
-            content["runs"] = list(map(RunRecord.from_json, content["runs"]))
-            found[file.parent] = Entry(**content)
+            found[file.parent] = from_json(Entry, content | {"arm": upgraded_arm(content["arm"])})
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(
                 f"Cannot read {file}: {error}. It says which runs were taken out of the study. "

@@ -43,7 +43,7 @@ def _scoring_sweep(folder: FolderReading, gcs: GCS, options: Options) -> Sweep:
     for arm in with_snapshots:
         task = settings[arm].task
         gcs._check(settings[arm])
-        if gcs.is_beyond(settings[arm]):
+        if gcs._is_beyond(settings[arm]):
             raise InputError(
                 f"--samples is {gcs.samples:,}, but the arm {arm!r} has only {task.size:,} pairs."
             )

@@ -36,6 +36,7 @@ from groksweep.sweeps.reporting.writing import current_report, write_own_section
 from groksweep.sweeps.terminal.output import dir_option, tell
 from groksweep.sweeps.terminal.report import print_report
 from groksweep.sweeps.terminal.study_progress import Display
+from groksweep.trainables.parts.part import snake_case
 from groksweep.trainables.record.progress import Outcome
 from groksweep.trainables.record.study import RunRecord
 
@@ -87,12 +88,10 @@ def make_sweep(study: Study | str, options: Options, folder: FolderReading | Non
 
 
 def provenance_of(command: str, study: Study, options: Options) -> Provenance:
-    """The command leaves out where results go, which may be private, and decides nothing."""
     file = study._file
     is_built_in = study.name in BUILT_IN and file and file.resolve().parent == _BUILT_IN_FOLDER
     subject = file.name if file and not is_built_in else study.name
-    left_out = ("dir", "address", "tracking_uri", "time_limit", "save_every", "wait")
-    words = as_typed(replace(options, set=as_texts(options.changes)), Options, left_out=left_out)
+    words = as_typed(replace(options, set=as_texts(options.changes)), Options)
     return Provenance.of(file, shlex.join(["groksweep", command, subject, *words]))
 
 
@@ -155,11 +154,11 @@ def run_sweep(sweep: Sweep) -> int:
             + "The same command tries them again."
         )
     if lacking:
-        way_out = " `groksweep run` leaves GCS out with --set gcs=false."
+        switch = snake_case(type(sweep.follow_ups_in(work.record)[lacking[0].name]))
         tell(
             f"{count(len(lacking), 'follow-up')} did not finish. {problem(lacking[0])} "
-            "The training is kept, and the same command tries them again."
-            + (way_out if lacking[0].name.startswith("gcs") else "")
+            "The training is kept, and the same command tries them again. "
+            f"`groksweep run` leaves them out with --set {switch}=false."
         )
     # Without `events`, a loop need not log an accuracy. The report then says so.
     if sweep.asked.any_arm.named_events:

@@ -6,7 +6,7 @@ through the same check whether it was typed or passed.
 
 import inspect
 import os
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 from functools import wraps
 from types import NoneType, UnionType
 from typing import (
@@ -39,6 +39,7 @@ class Option:
         read: checks and converts a value, where the field's type does not say how.
         parse: turns the texts of a repeatable option into what a caller would pass.
         flag: its name on the command line, where the keyword cannot have that.
+        is_recorded: False if it decides no result, and the study's provenance leaves it out.
     """
 
     def __init__(
@@ -49,9 +50,11 @@ class Option:
         read: Callable[[Any], object] | None = None,
         parse: Callable[[tuple[str, ...]], object] | None = None,
         flag: str | None = None,
+        is_recorded: bool = True,
         **for_click: Any,
     ) -> None:
         self.read, self.parse, self.flag = read, parse, flag
+        self.is_recorded = is_recorded
         self.for_click = {"metavar": metavar, "help": help, "multiple": bool(parse), **for_click}
 
 
@@ -98,12 +101,12 @@ def called_as(
     return decorate
 
 
-def as_typed(options: object, declared: type, *, left_out: Container[str]) -> list[str]:
-    """The words of a command line that gives these options."""
+def as_typed(options: object, declared: type) -> list[str]:
+    """The words of a command line that gives those of the options that are recorded."""
     words: list[str] = []
     for name, (_, option) in _fields(declared).items():
         value, flag = getattr(options, name), _flag(name, option)
-        if not value or value == getattr(declared, name) or name in left_out:
+        if not value or value == getattr(declared, name) or not option.is_recorded:
             continue
         if isinstance(value, Mapping):
             words += (word for key, text in value.items() for word in (flag, f"{key}={text}"))

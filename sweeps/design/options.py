@@ -61,6 +61,7 @@ class Options:
             read=lambda folder: lasting(Path(folder)),
             type=click.Path(file_okay=False),
             show_default=True,
+            is_recorded=False,
         ),
     ] = "results"
     name: Annotated[
@@ -91,6 +92,7 @@ class Options:
             "TIME",
             "Save and stop after this long, as in 2h or 1h30m.",
             flag="--for",
+            is_recorded=False,
             read=_seconds,
             type=str,
         ),
@@ -103,6 +105,7 @@ class Options:
             read=_seconds,
             type=str,
             envvar="GROKSWEEP_SAVE_EVERY",
+            is_recorded=False,
         ),
     ] = None
     wait: Annotated[
@@ -110,6 +113,7 @@ class Options:
         Option(
             "TIME",
             "Give up if a cluster has no node to train on for this long.  [default: 30m]",
+            is_recorded=False,
             read=_seconds,
             type=str,
         ),
@@ -133,12 +137,16 @@ class Options:
             "HOST:PORT",
             "Join this Ray cluster; `local` starts one.  [default: this machine's, if it has one]",
             envvar="RAY_ADDRESS",
+            is_recorded=False,
         ),
     ] = None
     tracking_uri: Annotated[
         str | None,
         Option(
-            "URI", "Log to this MLflow store, not to DIR/mlflow.db.", envvar="MLFLOW_TRACKING_URI"
+            "URI",
+            "Log to this MLflow store, not to DIR/mlflow.db.",
+            envvar="MLFLOW_TRACKING_URI",
+            is_recorded=False,
         ),
     ] = None
 

@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,14 @@ from groksweep.sweeps.design.forks import fork_ages, impossible
 from groksweep.sweeps.design.horizon import horizons, inherited
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.study import Study, refuse_too_many
-from groksweep.sweeps.papers.coherence.gcs.follow_up import GCS
+from groksweep.sweeps.papers import FOLLOW_UPS
 from groksweep.trainables.config.names import name_of
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.credentials import hidden, note_secrets
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.parts.fields import convert
+from groksweep.trainables.parts.part import is_built_in, snake_case
 from groksweep.trainables.record.horizons import is_timed, rounded_up
 from groksweep.trainables.record.progress import Stop
 from groksweep.trainables.record.study import ForkRecord, RunRecord, StudyRecord
@@ -69,11 +71,7 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
     note_secrets(changes)
     start = study.base_settings
     keywords = start.flat() if study.train else ()
-    of_study = {
-        k: changes.pop(k) for k in ("gcs", *_STOP_SETTINGS) if k in changes and k not in keywords
-    }
-    gcs = convert("gcs", of_study.pop("gcs", None), bool | None)
-    follow_ups = _follow_ups(study, gcs)
+    of_study = {k: changes.pop(k) for k in _STOP_SETTINGS if k in changes and k not in keywords}
     study = replace(study, **of_study)
     earlier = [study, *(run.stop for run in (stored.runs if stored else ()))]
     limits = {key: max(getattr(one, key) for one in earlier) for key in left_open}
@@ -94,11 +92,12 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
         seeds = list(dict.fromkeys([*seeds, *stored.seeds]))
 
     settings = study.arm_settings(options.arms)
+    switches = _take_switches(changes, study, settings)
     _check_changes(changes, settings)
     settings = _changed(settings, changes)
     settings = {name: _watching(name, arm, study) for name, arm in settings.items()}
 
-    follow_ups = _applicable(follow_ups, settings)
+    follow_ups = _applicable(_switched(study.follow_ups, switches), settings)
     given, settings = settings, prepared(settings)
     base = hashed_base(_shared_base(start, changes, given), given, settings)
     first = next(iter(settings.values()))
@@ -144,7 +143,8 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
     )
     if until_decided and not goes_on:
         _check_decidable(record)
-    return Request(folder_name, record, settings, follow_ups, gcs is not False, lineages)
+    keeps_up = all(switches.get(name, True) for name in FOLLOW_UPS)
+    return Request(folder_name, record, settings, follow_ups, keeps_up, lineages)
 
 
 def as_texts(changes: Mapping[str, Any]) -> dict[str, str]:
@@ -199,32 +199,37 @@ def _with_quick_preset(study: Study, options: Options) -> Options:
     )
 
 
-def _follow_ups(study: Study, gcs: bool | None) -> dict[str, FollowUp]:
-    """`--set gcs=true` adds the default GCS, and `--set gcs=false` leaves out every GCS."""
-    chosen = list(study.follow_ups)
-    if gcs:
-        chosen.append(GCS())
-    elif gcs is not None:
-        chosen = [follow_up for follow_up in chosen if not isinstance(follow_up, GCS)]
-    return {follow_up.name: follow_up for follow_up in chosen}
+def _take_switches(
+    changes: dict[str, Any], study: Study, arms: Mapping[str, RunSettings]
+) -> dict[str, bool]:
+    """Take out the changes that name a follow-up's class, in snake case, and no setting."""
+    names = changes.keys() & {*FOLLOW_UPS, *(snake_case(type(one)) for one in study.follow_ups)}
+    free = [name for name in names if not any(name in arm.flat() for arm in arms.values())]
+    return {name: convert(name, changes.pop(name), bool) for name in free}
+
+
+def _switched(follow_ups: Sequence[FollowUp], switches: Mapping[str, bool]) -> list[FollowUp]:
+    """True adds a built-in follow-up with its defaults, and false leaves out all of a class."""
+    added = [resolve_name(path)() for name, path in FOLLOW_UPS.items() if switches.get(name)]
+    return [one for one in (*follow_ups, *added) if switches.get(snake_case(type(one)), True)]
 
 
 def _applicable(
-    follow_ups: Mapping[str, FollowUp], arms: Mapping[str, RunSettings]
+    follow_ups: Sequence[FollowUp], arms: Mapping[str, RunSettings]
 ) -> dict[str, FollowUp]:
-    """Check them. A further GCS with more samples than a smaller p has pairs is left out."""
-    for name, follow_up in follow_ups.items():
+    """Check them. Any but the first is left out if it asks for more than an arm has."""
+    for follow_up in follow_ups:
         for arm, settings in arms.items():
             follow_up._check(settings)
-            if isinstance(follow_up, GCS) and not settings.snapshots:
+            if is_built_in(follow_up) and not settings.snapshots:
                 raise InputError(
-                    f"{name} is measured on snapshots, and the arm {arm!r} keeps none. Say how "
-                    "many steps apart they are, as in --set snapshot_every=50."
+                    f"{follow_up.name} is measured on snapshots, and the arm {arm!r} keeps none. "
+                    "Say how many steps apart they are, as in --set snapshot_every=50."
                 )
     return {
-        name: one
-        for place, (name, one) in enumerate(follow_ups.items())
-        if not (place and isinstance(one, GCS) and any(one.is_beyond(s) for s in arms.values()))
+        one.name: one
+        for place, one in enumerate(follow_ups)
+        if not (place and any(map(one._is_beyond, arms.values())))
     }
 
 
@@ -248,7 +253,7 @@ def _check_changes(changes: Mapping[str, Any], arms: Mapping[str, RunSettings]) 
     for key in changes:
         if not any(key in flat for flat in flats):
             known = dict.fromkeys(name for flat in flats for name in flat)
-            raise unknown("setting", key, [*known, *_STOP_SETTINGS, "gcs"])
+            raise unknown("setting", key, [*known, *_STOP_SETTINGS, *FOLLOW_UPS])
         if len({repr(flat[key]) for flat in flats[: len(arms)] if key in flat}) > 1:
             raise _would_erase(key)
 

@@ -18,6 +18,9 @@ ANALYSES = {
 }
 """Each one's function, by its name in `Study.analyses`."""
 
+FOLLOW_UPS = {"gcs": f"{__name__}.coherence.gcs.follow_up:GCS"}
+"""Each one's class, by the name with which `--set NAME=true` adds it."""
+
 PLUG_INS = (
     f"{__name__}.language.sections:language_sections",
     f"{__name__}.coherence.section:coherence_sections",

@@ -174,7 +174,7 @@ class FolderSource:
 
     @cached_property
     def _own_follow_ups(self) -> list[str]:
-        return [name for name, one in self.record.follow_ups.items() if not one.is_gcs]
+        return [name for name, one in self.record.follow_ups.items() if not one.is_built_in]
 
     def _complete(self, name: str) -> list[FollowUpFolder]:
         return [one for one in self._due if one.name == name and one.is_complete()]

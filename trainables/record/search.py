@@ -1,6 +1,6 @@
 """A search as `study.json` holds it: its rules, and every candidate so far."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -87,12 +87,3 @@ class SearchRecord:
         """Of equals, the earliest."""
         scored = [candidate for candidate in self.of(arm) if candidate.objective is not None]
         return min(scored, key=lambda candidate: candidate.objective or 0, default=None)
-
-    @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "SearchRecord":
-        spaces = {
-            arm: {name: Dimension(**dimension) for name, dimension in space.items()}
-            for arm, space in content["spaces"].items()
-        }
-        candidates = [Candidate(**candidate) for candidate in content["candidates"]]
-        return replace(cls(**content), spaces=spaces, candidates=candidates)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from groksweep.trainables.record.checkpoint import SnapshotSchedule
 from groksweep.trainables.record.events import Events, parsed
@@ -15,6 +15,8 @@ from groksweep.trainables.record.upgrades import FORMAT_VERSION as FORMAT_VERSIO
 from groksweep.trainables.record.upgrades import upgraded_arm, upgraded_study
 
 MAX_RUNS = 10_000
+
+_Record = TypeVar("_Record")
 
 
 @dataclass(frozen=True)
@@ -57,14 +59,6 @@ class ArmRecord:
     """The days on which it went on although its code had changed."""
     accepted_files: dict[str, str] = field(default_factory=dict)
     """By the digest that a file or a split had: the one that was accepted in its place."""
-
-    @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "ArmRecord":
-        content = upgraded_arm(content)
-        if not (fork := content.get("fork")):
-            return cls(**content)
-        parent = cls.from_json(fork["parent"])
-        return replace(cls(**content), fork=ForkRecord(fork["arm"], fork["age"], parent))
 
     def accepting_as(self, stored: "ArmRecord") -> "ArmRecord":
         return replace(self, accepted_on=stored.accepted_on, accepted_files=stored.accepted_files)
@@ -126,13 +120,11 @@ class FollowUpRecord:
     kind: str
     settings: dict[str, Any]
     is_standing: bool = True
-    """Whether every run is owed it. Sizes that were only tried with `groksweep gcs` are not."""
+    """Whether every run is owed it. Settings that were only tried on stored runs are not."""
     fingerprint: str = ""
     """Of a user's own code and settings. Results made with another are computed again."""
-
-    @property
-    def is_gcs(self) -> bool:
-        return self.kind == "GCS" and not self.fingerprint
+    is_built_in: bool = False
+    """Then its record is enough to make it again. It measures only runs with snapshots."""
 
 
 @dataclass(frozen=True)
@@ -143,10 +135,6 @@ class RunRecord:
     stop: Stop
     invocation: int | None = field(default=None, compare=False)
     """The place of the last one that found work to do on it."""
-
-    @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "RunRecord":
-        return replace(cls(**content), stop=Stop(**content["stop"]))
 
     @property
     def name(self) -> str:
@@ -236,13 +224,13 @@ class StudyRecord:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "StudyRecord":
-        values = {k: v for k, v in upgraded_study(content).items() if k != "format_version"}
-        values["arms"] = {name: ArmRecord.from_json(arm) for name, arm in values["arms"].items()}
-        values["runs"] = list(map(RunRecord.from_json, content["runs"]))
-        values["invocations"] = [Invocation(**one) for one in content.get("invocations", ())]
-        values["follow_ups"] = {
-            name: FollowUpRecord(**one) for name, one in values["follow_ups"].items()
-        }
-        for name in ("search", "tuned_by"):
-            values[name] = values[name] and SearchRecord.from_json(values[name])
-        return cls(**values)
+        content = upgraded_study(content)
+        arms = {name: upgraded_arm(arm) for name, arm in content["arms"].items()}
+        return from_json(cls, content | {"arms": arms})
+
+
+def from_json(record: type[_Record], content: object) -> _Record:
+    """Raise `ValueError` if a field is missing, or has another type."""
+    from pydantic import TypeAdapter  # a machine that only trains need not have it
+
+    return TypeAdapter(record).validate_python(content)

@@ -56,6 +56,8 @@ def upgraded_arm(arm: _Content) -> _Content:
     """Give its settings today's names. An arm in the trash does not say which format it has."""
     names = {} if arm.get("is_loop") else _new_names(arm["settings"], arm["code"])
     keys = arm.keys() & {"settings", "unused", "defaults"}
+    if fork := arm.get("fork"):
+        arm = arm | {"fork": fork | {"parent": upgraded_arm(fork["parent"])}}
     return arm | {key: _renamed(arm[key], names) for key in keys}
 
 
@@ -205,6 +207,8 @@ def _to_format_4(content: _Content) -> _Content:
 
 def _to_format_5(content: _Content) -> _Content:
     """Settings have one rule for their names. Commits may also list files, and a loop's horizon."""
+    for one in content["follow_ups"].values():
+        one["is_built_in"] = one["kind"] == "GCS" and not one.get("fingerprint")
     arms = content["arms"]
     if any(arm.get("is_loop") for arm in arms.values()) or not arms:
         return content

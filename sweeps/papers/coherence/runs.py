@@ -110,7 +110,7 @@ class ScoredRun:
 
 def score_names(results: Results) -> list[str]:
     """The study's follow-ups that are a GCS, of any sizes."""
-    return [name for name, one in results.record.follow_ups.items() if one.is_gcs]
+    return [name for name, one in results.record.follow_ups.items() if one.is_built_in]
 
 
 def scored_runs(results: Results) -> list[ScoredRun]:

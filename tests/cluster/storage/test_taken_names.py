@@ -11,7 +11,8 @@ import groksweep
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.record.search import Candidate, Dimension, SearchRecord
-from groksweep.trainables.record.study import ArmRecord, StudyRecord
+from groksweep.trainables.record.study import StudyRecord
+from groksweep.trainables.record.upgrades import upgraded_arm
 from tests.fixtures.taken_names import ARMS, STUDY, Flat, Signs, Soft
 from tests.sweeping import swept
 from tests.tiny import request_for
@@ -63,7 +64,7 @@ def test_a_field_from_before_our_setting_gets_its_prefix(content):
     arm = content["arms"]["soft"]
     names = list(arm["settings"])
     arm["settings"] = {name: arm["settings"][name] for name in names[: names.index("loss")]}
-    settings = ArmRecord.from_json(arm).settings
+    settings = upgraded_arm(arm)["settings"]
     assert settings["regularizer.eps"] == 0.1
     assert "eps" not in settings
 

@@ -9,9 +9,9 @@ from torch.testing import assert_close
 
 from groksweep import Settings
 from groksweep.cluster.follow_ups.snapshots import Snapshot
+from groksweep.sweeps.papers.coherence.gcs.flows import BlockAtEquals, streams
 from groksweep.sweeps.papers.coherence.gcs.follow_up import GCS, attention_to_a
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.models.flows import BlockAtEquals, streams
 from groksweep.trainables.models.forward import block
 from groksweep.trainables.models.transformer import Transformer
 from groksweep.trainables.parts.interfaces import unchanged

@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from groksweep.sweeps.papers.coherence.gcs.flows import BlockAtEquals, streams
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.models.flows import BlockAtEquals, streams
 from tests.tiny import TINY
 
 

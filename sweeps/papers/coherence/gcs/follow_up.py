@@ -10,6 +10,7 @@ from torch import Tensor
 from groksweep.analysis.errors import DataError
 from groksweep.cluster.follow_ups.definition import FollowUp, Rows
 from groksweep.cluster.follow_ups.snapshots import Snapshot
+from groksweep.sweeps.papers.coherence.gcs.flows import BlockAtEquals, streams
 from groksweep.sweeps.papers.coherence.gcs.geometry import Geometry, build_geometry, check_sizes
 from groksweep.sweeps.papers.coherence.gcs.score import (
     identity_score,
@@ -20,7 +21,6 @@ from groksweep.sweeps.papers.coherence.gcs.score import (
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.models.flows import BlockAtEquals, streams
 from groksweep.trainables.models.transformer import Transformer
 from groksweep.trainables.numerics.random_streams import generator
 from groksweep.trainables.parts.fields import Count
@@ -65,8 +65,8 @@ class GCS(FollowUp):
             return "gcs"
         return f"gcs_n{self.samples}_k{self.neighbours}_d{self.dims}"
 
-    def is_beyond(self, settings: RunSettings) -> bool:
-        """Whether it asks for more pairs than there are. At the default N, all pairs serve."""
+    def _is_beyond(self, settings: RunSettings) -> bool:
+        """At the default N, all pairs serve."""
         assert isinstance(settings, Settings)
         return self.samples != GCS.samples and self.samples > settings.task.size
 
