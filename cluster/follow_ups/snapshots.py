@@ -18,6 +18,9 @@ from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.interfaces import Architecture, Dataset, Examples, Weights
 from groksweep.trainables.tasks.task import noisy_data
 
+SNAPSHOT_SETTINGS = ("label_noise", "seed_of_split", "seed_of_weights")
+"""What rebuilds a run's examples and its model, beside the task and the architecture."""
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -29,11 +32,14 @@ class Snapshot:
     step: int
     weights: Weights = field(repr=False)
     label_noise: float = 0.0
+    seed_of_split: int | None = None
+    seed_of_weights: int | None = None
 
     @cached_property
     def model(self) -> nn.Module:
         """On the CPU, in evaluation mode."""
-        network = self.architecture.network(self.task, self.seed, torch.device("cpu"))
+        seed = self.seed if self.seed_of_weights is None else self.seed_of_weights
+        network = self.architecture.network(self.task, seed, torch.device("cpu"))
         # A file gives its tensors in any order.
         names = [*network.shapes(self.task.vocabulary), *sorted(self.weights)]
         return network.as_module({name: self.weights[name] for name in names})
@@ -49,7 +55,8 @@ class Snapshot:
 
     @cached_property
     def _split(self) -> tuple[Examples, Examples]:
-        return noisy_data(self.task, self.seed, self.label_noise)
+        seed = self.seed if self.seed_of_split is None else self.seed_of_split
+        return noisy_data(self.task, seed, self.label_noise)
 
 
 class _LoopSnapshot(Snapshot):
@@ -107,7 +114,8 @@ def snapshot_maker(settings: RunSettings) -> SnapshotMaker:
     if isinstance(settings, LoopSettings):
         return _OfLoop(settings)
     assert isinstance(settings, Settings)
-    return partial(Snapshot, settings.task, settings.model, label_noise=settings.label_noise)
+    others = {name: getattr(settings, name) for name in SNAPSHOT_SETTINGS}
+    return partial(Snapshot, settings.task, settings.model, **others)
 
 
 def initial_weights(settings: RunSettings, seed: int) -> Weights:

@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from groksweep.cluster.follow_ups.definition import FollowUp, files_read_by
-from groksweep.cluster.follow_ups.snapshots import Snapshot, snapshot_maker
+from groksweep.cluster.follow_ups.snapshots import SNAPSHOT_SETTINGS, Snapshot, snapshot_maker
 from groksweep.cluster.planning.arm_code import (
     arm_record,
     details_of,
@@ -56,7 +56,7 @@ def standing_follow_ups(record: StudyRecord) -> dict[str, FollowUp]:
 
 
 def stored_architecture(arm: ArmRecord, own: RunSettings | None = None) -> Settings:
-    """The arm's task and model, with the user's classes from `own`, and its label noise."""
+    """The arm's task and model, with the user's classes from `own`, and what decides its data."""
     parts = {}
     for part in ("task", "model"):
         is_own = part not in arm.classes
@@ -82,7 +82,8 @@ def stored_architecture(arm: ArmRecord, own: RunSettings | None = None) -> Setti
                 f"The code or the examples of the {part} {arm.settings[part]} have changed since "
                 "the run was trained. Restore them to load it: study.json holds the code as it was."
             )
-    return Settings(**parts, grok_accuracy=None, label_noise=arm.settings.get("label_noise", 0))
+    others = {name: arm.settings[name] for name in SNAPSHOT_SETTINGS if name in arm.settings}
+    return Settings(**parts, **others, grok_accuracy=None)
 
 
 def stored_loop(arm: ArmRecord, own: RunSettings | None) -> RunSettings:

@@ -19,7 +19,7 @@ from groksweep.trainables.credentials import hidden, note_secrets, revealed
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.own_loop.keywords import FROM_THE_RUN
 from groksweep.trainables.own_loop.settings import LoopSettings
-from groksweep.trainables.parts.fields import Bounds, Checked, Count, convert
+from groksweep.trainables.parts.fields import Bounds, Checked, Count, Seed, convert
 from groksweep.trainables.record.events import Event
 from groksweep.trainables.record.progress import SAME_AGE_EPOCH
 from groksweep.trainables.record.study import MAX_RUNS
@@ -27,7 +27,6 @@ from groksweep.trainables.record.study import MAX_RUNS
 MAX_ARM_NAME = 100
 
 _Settings = TypeVar("_Settings", bound=RunSettings)
-_Seed = Annotated[int, Bounds(at_least=0, below=2**53)]
 _Age = Annotated[int, Bounds(at_least=0, at_most=MAX_EPOCHS)]
 
 
@@ -131,7 +130,7 @@ class Study(Checked):
         refuse_too_many(len(arms), len(self.seeds))
         object.__setattr__(self, "arms", arms)
         seeds = getattr(self.seeds, "tolist", lambda: list(self.seeds))()
-        object.__setattr__(self, "seeds", convert("seed", seeds, tuple[_Seed, ...]))
+        object.__setattr__(self, "seeds", convert("seed", seeds, tuple[Seed, ...]))
 
         if self.train is not None and not callable(self.train):
             raise InputError(f"train is {self.train!r:.60}. Give the function, and do not call it.")

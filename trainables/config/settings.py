@@ -27,6 +27,7 @@ from groksweep.trainables.config.run_settings import (
     START_ONLY,
     TUNABLE,
     USUAL_GROK_ACCURACY,
+    WHOLE_HISTORY,
     GrokAccuracy,
     OwnCode,
     PerDecade,
@@ -40,6 +41,7 @@ from groksweep.trainables.models.language_model import LanguageModel
 from groksweep.trainables.models.own_model import Model
 from groksweep.trainables.models.transformer import Transformer
 from groksweep.trainables.numerics.losses import ACCURACIES, LOSSES, Score
+from groksweep.trainables.numerics.random_streams import Seeds
 from groksweep.trainables.optimizers.own_optimizer import Optimizer
 from groksweep.trainables.own_code.watchdog import watched
 from groksweep.trainables.parts.fields import (
@@ -49,6 +51,7 @@ from groksweep.trainables.parts.fields import (
     Fraction,
     NonNegative,
     Positive,
+    Seed,
 )
 from groksweep.trainables.parts.interfaces import Architecture, Dataset, Examples, Group
 from groksweep.trainables.parts.part import Part, code_in_fields, is_built_in, snake_case
@@ -125,6 +128,12 @@ class Settings(Checked, RunSettings):
     """Keep the weights at steps that are spaced logarithmically."""
     tf32: Annotated[bool, SETS_THE_PACE] = False
     """Let a GPU round the factors of the model's float32 products to 10 bits, which is faster."""
+    seed_of_split: Annotated[Seed | None, PER_RUN, WHOLE_HISTORY] = None
+    """Give every run the examples and the wrong labels of this seed, in place of its own."""
+    seed_of_weights: Annotated[Seed | None, PER_RUN, START_ONLY] = None
+    """Give every run the initial weights of this seed."""
+    seed_of_batches: Annotated[Seed | None, PER_RUN] = None
+    """Give every run the batch order, or the fresh batches, of this seed."""
     _events: Annotated[tuple[tuple[str, Event], ...], PER_RUN] = ()
     _has_kappa: Annotated[bool, PER_RUN] = True
     """Both are the study's. They say what is watched, and so are no part of a run's id."""
@@ -240,8 +249,13 @@ class Settings(Checked, RunSettings):
             raise InputError("label_noise is for a Task with classes. Add other noise in `split`.")
         return settings
 
+    def seeds_of(self, seed: int) -> Seeds:
+        fixed = self.seed_of_split, self.seed_of_weights, self.seed_of_batches
+        return Seeds(*(seed if one is None else one for one in fixed))
+
     def data_of(self, seed: int) -> tuple[Examples, Examples]:
         """A run's training and validation examples."""
+        seed = self.seeds_of(seed).split
         train, val = noisy_data(self.task, seed, self.label_noise)
         if self.task._digest_of(seed):
             name, tokens = type(self.task).__name__, max(map(largest_token, (*train, *val)))
@@ -259,11 +273,11 @@ class Settings(Checked, RunSettings):
         return train, val
 
     def prepare(self, seeds: Iterable[int]) -> tuple[str, ...]:
-        self.task._prepare(seeds)
+        self.task._prepare(self.seeds_of(seed).split for seed in seeds)
         return self.task.cached_files()
 
     def split_digest(self, seed: int) -> str:
-        return self.task._digest_of(seed)
+        return self.task._digest_of(self.seeds_of(seed).split)
 
     def why_not_tunable(self, name: str) -> str | None:
         part, attribute = self._places().get(name, ("", ""))

@@ -54,14 +54,15 @@ class Learner:
         self._script = Script(settings, settings.own_parts)
         self.settings = settings = self._script.value
         self.seed = seed
+        self.seeds = settings.seeds_of(seed)
         self.steps = 0
         self.began_at = 0
         """The step at which its hooks have no state yet."""
         self.scoring = settings.scoring
         self._lr = settings.lr
         with self._own_code("build"):
-            self.network = settings.model.network(settings.task, seed, device)
-        initial = self.network.initial_weights(settings.task.vocabulary, seed)
+            self.network = settings.model.network(settings.task, self.seeds.weights, device)
+        initial = self.network.initial_weights(settings.task.vocabulary, self.seeds.weights)
         if {name: weight.shape for name, weight in initial.items()} != settings.shapes:
             raise InputError(f"{type(settings.model).__name__} must build one shape for all seeds.")
         flat = torch.cat([weight.flatten() for weight in initial.values()])
@@ -119,8 +120,8 @@ class Learner:
         task = self.settings.task
         assert isinstance(task, Task)
         with self._own_code("batch", ahead):
-            batch = checked(task.fresh_batch(size, self.seed), task.fresh_batch)
-        draws = generator(self.seed, "label noise", self.steps + ahead + 1)
+            batch = checked(task.fresh_batch(size, self.seeds.split), task.fresh_batch)
+        draws = generator(self.seeds.batches, "label noise", self.steps + ahead + 1)
         return with_noise(batch, task, self.settings.label_noise, draws).to(self.parameters.device)
 
     def evaluate(self, examples: Examples) -> tuple[float, float]:
@@ -274,7 +275,8 @@ class Learner:
         if not self.settings.own_parts:
             yield
             return
-        seed_global_generators(stream_seed(self.seed, stream, self.steps + ahead))
+        seed = self.seeds.batches if stream == "batch" else self.seed
+        seed_global_generators(stream_seed(seed, stream, self.steps + ahead))
         with self._in_a_working_folder(), self._script.running(), watched(), self.files.noting():
             yield
 

@@ -163,7 +163,8 @@ class Run:
     def epoch_order(self) -> Tensor:
         """Of the training examples in the epoch of the next step."""
         epoch = self.learner.steps // self.settings.steps_per_epoch + 1
-        return torch.randperm(self.train.size, generator=generator(self.seed, "order", epoch))
+        draws = generator(self.learner.seeds.batches, "order", epoch)
+        return torch.randperm(self.train.size, generator=draws)
 
     def examples_of_epoch(self) -> Tensor | Examples:
         """Their order, or fresh ones."""

@@ -15,6 +15,14 @@ GLOBAL_GENERATORS = (random.random.__self__, np.random.mtrand._rand, torch.defau
 """What `from random import shuffle` and its like are bound to."""
 
 
+class Seeds(NamedTuple):
+    """Each is the run's own, unless a setting holds it fixed. Dropout and noise keep the run's."""
+
+    split: int
+    weights: int
+    batches: int
+
+
 def stream_seed(seed: int, stream: str, step: int = 0) -> int:
     digest = hashlib.blake2b(f"{seed}/{stream}/{step}".encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little") >> 1

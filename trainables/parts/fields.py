@@ -36,6 +36,7 @@ class Bounds:
                 raise InputError(f"{name} is {value}, but must be {relation} {bound:,}.")
 
 
+Seed = Annotated[int, Bounds(at_least=0, below=2**53)]
 Count = Annotated[int, Bounds(at_least=1)]
 Positive = Annotated[float, Bounds(above=0)]
 NonNegative = Annotated[float, Bounds(at_least=0)]
