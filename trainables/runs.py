@@ -112,15 +112,16 @@ def train_through(
     device: torch.device | str,
     seconds: float,
     goes_on: Callable[[AnyRun], bool],
+    checkpoint: Checkpoint | None = None,
 ) -> AnyRun:
     """Train a run in this process, across its forks. `goes_on` is asked at its end too."""
-    checkpoint = None
-    files: dict[str, bytes] = {}
+    files = checkpoint.files if checkpoint else {}
     is_a_trial = bool(lineage.own_parts) and not working_folder.is_settled()
     while True:
         with working_folder.throwaway(files=files) if is_a_trial else nullcontext() as folder:
             run = lineage.start(seed, device=device, resume=checkpoint)
-            pause = lineage.next_fork(run.progress.age) or stop.pause
+            pauses = lineage.next_fork(run.progress.age), stop.pause
+            pause = min(filter(None, pauses), default=None)
             run.train_to(replace(stop, pause=pause), seconds, partial(goes_on, run))
             if not goes_on(run) or stop.reached(run.progress):
                 return run

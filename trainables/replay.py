@@ -1,0 +1,346 @@
+"""Train a run again, and compare it with its stored history.
+
+A run is a pure function of its settings, code and seed. So this tests whether today's code and
+data still give a stored run, with no knowledge of how the code comes by its inputs.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from itertools import dropwhile, islice
+
+import torch
+
+from groksweep.trainables.numerics.determinism import conditions
+from groksweep.trainables.record.checkpoint import Checkpoint, Summary
+from groksweep.trainables.record.progress import Row, Stop, Unit
+from groksweep.trainables.runs import AnyRun, Lineage, train_through
+
+WEIGHTS = "the weights"
+"""Stands for a measure where the histories agree and the last weights do not."""
+
+_FIRST_STEPS, _MOST_FIRST_ROWS = 20, 1000
+_FIRST_SECONDS = 2.0
+"""The first moments end this long after the first value, however few steps they have had."""
+_SILENT_SECONDS = 60.0
+"""How long the first value is waited for."""
+
+_HERE, _ANOTHER_CPU, _A_GPU = 1e-5, 1e-3, 1e-2
+"""What rounding explains. Even here it can change, as with another NumPy or its threads."""
+_STEPS_OF_ROUNDING = 20
+"""After so many steps, a difference in the last bit may have grown to any size."""
+_SAMPLES, _SCATTERS = 5, 10
+"""Code that does not repeat may stray by so many times the range of so many trainings."""
+
+
+class Likeness(StrEnum):
+    IDENTICAL = "the same to the bit"
+    CLOSE = "the same up to rounding"
+    DIFFERENT = "different"
+    UNKNOWN = "not comparable here"
+    """Nothing was logged in time, or another kind of device explains the difference as well."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    """What came of training a run again.
+
+    Attributes:
+        age: where `measure` first differs. If the runs are the same, how far they were compared.
+        stored, now: the two values of `measure`. None for a value that is missing.
+        repeats: False for code that gives another run each time. It is `CLOSE` within its scatter.
+    """
+
+    likeness: Likeness
+    unit: Unit
+    age: int
+    measure: str | None = None
+    stored: float | None = None
+    now: float | None = None
+    repeats: bool = True
+
+    @property
+    def is_same(self) -> bool:
+        return self.likeness in (Likeness.IDENTICAL, Likeness.CLOSE)
+
+    def __str__(self) -> str:
+        place = f"{self.unit} {self.age:,}"
+        if self.is_same:
+            how = self.likeness if self.repeats else "the same within its own scatter"
+            return f"{how}, as far as {place}"
+        if self.measure is None:
+            return f"{self.likeness}: nothing was logged by {place}"
+        if self.measure == WEIGHTS:
+            return f"{self.likeness} at {place}, in {WEIGHTS}"
+        now = "not logged" if self.now is None else f"{self.now:.7g}"
+        return f"{self.likeness} from {place}: {self.measure} was {self.stored:.7g}, and is {now}"
+
+
+def replay(
+    lineage: Lineage,
+    seed: int,
+    stop: Stop,
+    history: Iterable[Row],
+    summary: Summary,
+    *,
+    is_whole: bool = False,
+    device: torch.device | str = "cpu",
+    resume: Checkpoint | None = None,
+) -> Replay:
+    """Train a stored run's first moments again, or all of it, and compare.
+
+    The first moments last until each measure has been logged twice. The rest is trained only if
+    they are the same to the bit, since rounding grows. What the code raises is passed on.
+
+    Args:
+        stop: the stored run's.
+        history: its rows. They are iterated a few times, and never held at once.
+        summary: that of the commit at which `history` ends.
+        resume: a checkpoint of the run to go on from, in place of its start.
+    """
+    stored = _Stored(lineage, seed, stop, history, summary, torch.device(device), resume)
+    first = stored.sample(stored.first_moments, _FIRST_SECONDS)
+    found, slack = stored.compared(first), {}
+    if found.likeness is not Likeness.IDENTICAL:
+        slack, repeats = stored.scatter(first)
+        found = replace(stored.compared(first, slack, repeats=repeats), repeats=repeats)
+    if is_whole and found.likeness is Likeness.IDENTICAL and first.age < stored.age:
+        return stored.compared_to_the_end(slack)
+    return found
+
+
+def was_on_a_cpu(summary: Summary) -> bool:
+    """A CPU goes by its architecture, and a GPU by its product's name."""
+    architectures = ("x86", "amd64", "arm", "aarch", "ppc", "s390", "riscv")
+    return summary.conditions["processor"].lower().startswith(architectures)
+
+
+@dataclass
+class _Sample:
+    """One training of the first moments."""
+
+    rows: list[Row] = field(default_factory=list)
+    age: int = 0
+    weights_sha256: str = ""
+
+
+@dataclass(frozen=True)
+class _Stored:
+    lineage: Lineage
+    seed: int
+    stop: Stop
+    history: Iterable[Row]
+    summary: Summary
+    device: torch.device
+    resume: Checkpoint | None
+
+    @property
+    def age(self) -> int:
+        return self.summary.progress.age
+
+    @property
+    def unit(self) -> Unit:
+        return self.summary.progress.unit
+
+    @property
+    def first_step(self) -> int:
+        return self.resume.summary.progress.step if self.resume else 0
+
+    def rows(self) -> Iterable[Row]:
+        start = self.resume.summary.progress.age if self.resume else -1
+        return dropwhile(lambda row: row[self.unit] <= start, self.history)
+
+    @property
+    def first_moments(self) -> int:
+        """The age at which they end. That is before the horizon, where a script would finish."""
+        counts: dict[str, int] = {}
+        end, has_enough_steps = 1, False
+        for row in islice(self.rows(), _MOST_FIRST_ROWS):
+            counts |= {name: counts.get(name, 0) + 1 for name in row}
+            if not has_enough_steps or any(counts[name] <= 2 for name in row):
+                end = int(row[self.unit])
+            has_enough_steps = _step_of(row) - self.first_step >= _FIRST_STEPS
+        return max(1, min(end, self.age, self.stop.horizon - 1))
+
+    def sample(self, until: int, seconds: float = math.inf) -> _Sample:
+        rows: list[Row] = []
+        deadline = time.monotonic() + max(seconds, _SILENT_SECONDS)
+
+        def goes_on(new: list[Row]) -> bool:
+            nonlocal deadline
+            if any(map(_measures_of, new)):
+                deadline = min(deadline, time.monotonic() + seconds)
+            rows.extend(new)
+            return time.monotonic() < deadline
+
+        end = self._train(until, goes_on)
+        return _Sample(rows, end.progress.age, end.weights_sha256)
+
+    def compared(
+        self, sample: _Sample, slack: Mapping[str, float] | None = None, *, repeats: bool = True
+    ) -> Replay:
+        tolerance = self._tolerance if repeats else _A_GPU
+        comparison = _Comparison(self, tolerance, slack or {})
+        comparison.add(sample.rows)
+        return comparison.result(sample.age, sample.weights_sha256 if repeats else "")
+
+    def compared_to_the_end(self, slack: Mapping[str, float]) -> Replay:
+        # Rounding would have shown in the first moments, unless the run has changed machines.
+        comparison = _Comparison(self, 0 if self._tolerance == _HERE else self._tolerance, slack)
+        end = self._train(self.age, comparison.add)
+        return comparison.result(end.progress.age, end.weights_sha256)
+
+    def scatter(self, first: _Sample) -> tuple[dict[str, float], bool]:
+        """Return how far each measure may stray by itself, and whether the training repeats.
+
+        A loop may log a clock, which strays without limit. So of the measures that do not repeat,
+        only the losses and those of the study's events are held to their scatter.
+        """
+        samples = [first, self.sample(first.age)]
+        awaited = {event.measure for event in self.lineage.settings.events.awaited}
+        results = {name for name in _ranges(samples) if name in awaited or "loss" in name}
+        repeats = not results and first.weights_sha256 == samples[1].weights_sha256
+        if not repeats:
+            samples += [self.sample(first.age) for _ in range(_SAMPLES - len(samples))]
+        slack = {
+            name: _SCATTERS * size if name in awaited or "loss" in name else math.inf
+            for name, size in _ranges(samples).items()
+        }
+        return slack, repeats
+
+    @property
+    def is_on_its_device(self) -> bool:
+        """A GPU draws other random numbers than a CPU."""
+        return was_on_a_cpu(self.summary) == (self.device.type == "cpu")
+
+    @property
+    def _tolerance(self) -> float:
+        summary = self.summary
+        has_its_numerics = summary.numerics_version == self.lineage.at(self.age).numerics_version
+        if self.device.type != "cpu" or not self.is_on_its_device:
+            return _A_GPU
+        is_as_then = has_its_numerics and summary.conditions == conditions(self.device)
+        return _HERE if is_as_then and not summary.is_mixed else _ANOTHER_CPU
+
+    def _train(self, until: int, goes_on: Callable[[list[Row]], bool]) -> Summary:
+        """Hand the new rows to `goes_on` as they come. Return the summary at the last of them."""
+        horizon = self.summary.horizon or self.stop.horizon
+        stop = Stop(horizon, min_epochs=horizon, pause=until)  # its events do not end it
+        ends: list[Summary] = []
+
+        def hand_over(run: AnyRun) -> bool:
+            if not ends:
+                rows = run.trail.rows[:]
+                run.trail.rows.clear()
+                run.trail.snapshots.clear()
+                if not goes_on(rows) or stop.reached(run.progress):
+                    checkpoint, trail = run.checkpoint()
+                    goes_on(trail.rows)
+                    ends.append(checkpoint.summary)
+            return not ends
+
+        train_through(self.lineage, self.seed, stop, self.device, 0.1, hand_over, self.resume)
+        return ends[0]
+
+
+class _Comparison:
+    """Takes today's rows as they come. Each stored value has to be among them."""
+
+    def __init__(self, stored: _Stored, tolerance: float, slack: Mapping[str, float]) -> None:
+        self._stored, self._tolerance, self._slack = stored, tolerance, slack
+        self._rows = iter(stored.rows())
+        self._next = next(self._rows, None)
+        self._found = Replay(Likeness.UNKNOWN, stored.unit, 0)
+        self._exact_until = stored.first_step
+        self._is_over = False
+
+    def add(self, rows: Iterable[Row]) -> bool:
+        """Return whether later rows could still tell anything."""
+        for row in rows:
+            self._compare_up_to(int(row[self._stored.unit]), row)
+        return not self._is_over
+
+    def result(self, age: int, weights_sha256: str) -> Replay:
+        stored = self._stored
+        self._compare_up_to(age if age >= stored.age else age - 1, {})
+        if self._is_over:
+            return self._found
+        weights = weights_sha256, stored.summary.weights_sha256
+        if age == stored.age and all(weights) and self._found.likeness is not Likeness.CLOSE:
+            if weights[0] == weights[1]:
+                return Replay(Likeness.IDENTICAL, stored.unit, age)
+            if self._tolerance <= _HERE:
+                return Replay(Likeness.DIFFERENT, stored.unit, age, WEIGHTS)
+            if self._found.is_same:
+                return Replay(Likeness.CLOSE, stored.unit, age)
+        return replace(self._found, age=age)
+
+    def _compare_up_to(self, age: int, row: Row) -> None:
+        unit = self._stored.unit
+        while not self._is_over and self._next and self._next[unit] <= age:
+            self._compare(self._next, row if self._next[unit] == age else {})
+            self._next = next(self._rows, None)
+
+    def _compare(self, then: Row, now: Row) -> None:
+        unit, likeness = self._stored.unit, self._found.likeness
+        age, steps = int(then[unit]), _step_of(then) - self._exact_until
+        may_have_grown = self._tolerance > _HERE and steps > _STEPS_OF_ROUNDING
+        if may_have_grown and likeness is Likeness.CLOSE:
+            self._is_over = True
+            return
+        for name in _measures_of(then):
+            is_switched_off = name not in now and (_is_kappa(name) or "matrix_norm/" in name)
+            if is_switched_off or self._slack.get(name) == math.inf:
+                continue
+            if name in now and _is_equal(then[name], now[name]):
+                likeness = Likeness.IDENTICAL if likeness is Likeness.UNKNOWN else likeness
+            elif name in now and self._is_near(name, then[name], now[name]):
+                likeness = Likeness.CLOSE
+            else:
+                is_sure = self._stored.is_on_its_device and not may_have_grown
+                likeness = Likeness.DIFFERENT if is_sure else Likeness.UNKNOWN
+                self._found = Replay(likeness, unit, age, name, then[name], now.get(name))
+                self._is_over = True
+                return
+        if likeness is Likeness.IDENTICAL:
+            self._exact_until = _step_of(then)
+        self._found = Replay(likeness, unit, age)
+
+    def _is_near(self, name: str, then: float, now: float) -> bool:
+        tolerance = self._tolerance
+        if _is_kappa(name) and then and now:  # rounding moves the least singular value evenly
+            return abs(1 / then - 1 / now) <= tolerance
+        # Elsewhere, rounding may tip one example over, which is a large share of a low accuracy.
+        least = self._slack.get(name, 0) + (tolerance if tolerance > _HERE else 0)
+        return math.isclose(then, now, rel_tol=tolerance, abs_tol=least)
+
+
+def _ranges(samples: list[_Sample]) -> dict[str, float]:
+    """Of each measure that does not repeat: the widest that its values are apart in one row."""
+    ranges: dict[str, float] = {}
+    for rows in zip(*(sample.rows for sample in samples), strict=False):
+        for name in _measures_of(rows[0]):
+            values = [row.get(name, math.nan) for row in rows]
+            if not all(_is_equal(values[0], value) for value in values):
+                size = max(values) - min(values) if math.isfinite(sum(values)) else math.inf
+                ranges[name] = max(size, ranges.get(name, 0))
+    return ranges
+
+
+def _measures_of(row: Row) -> list[str]:
+    return [name for name in row if name not in ("epoch", "step")]
+
+
+def _step_of(row: Row) -> int:
+    """Format 1 counted only epochs."""
+    return int(row["step"] if "step" in row else row["epoch"])
+
+
+def _is_kappa(name: str) -> bool:
+    return name.startswith(("kappa", "matrix_kappa/"))
+
+
+def _is_equal(one: float, other: float) -> bool:
+    return one == other or (math.isnan(one) and math.isnan(other))
