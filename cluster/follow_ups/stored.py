@@ -1,7 +1,7 @@
 """Rebuild follow-ups, settings and snapshots from a results folder, without the study's file."""
 
 import importlib
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from groksweep.cluster.follow_ups.definition import FollowUp, files_read_by
@@ -24,6 +24,7 @@ from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.credentials import revealed
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.snapshots import weights_at
+from groksweep.trainables.optimizers.built_in import SGD, Adam, Muon
 from groksweep.trainables.own_code.code_text import CodeText
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.part import code_in_fields, is_built_in, snake_case
@@ -84,6 +85,13 @@ def stored_architecture(arm: ArmRecord, own: RunSettings | None = None) -> Setti
             )
     others = {name: arm.settings[name] for name in SNAPSHOT_SETTINGS if name in arm.settings}
     return Settings(**parts, **others, grok_accuracy=None)
+
+
+def stored_parts(arm: ArmRecord) -> Settings:
+    """The same with the arm's optimizer, which has to be a built-in one."""
+    settings, name = stored_architecture(arm), arm.settings.get("optimizer")
+    chosen = [cls for cls in (SGD, Adam, Muon) if snake_case(cls) == name]
+    return replace(settings, optimizer=chosen[0]()) if chosen else settings
 
 
 def stored_loop(arm: ArmRecord, own: RunSettings | None) -> RunSettings:

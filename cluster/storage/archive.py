@@ -8,17 +8,21 @@ from pathlib import Path, PurePosixPath
 from groksweep.cluster.storage.atomic import as_json, replacing
 from groksweep.cluster.storage.cleaning import cleaned_file, needs_cleaning
 from groksweep.cluster.storage.history_file import StoredHistory
-from groksweep.cluster.storage.provenance import SOURCES
+from groksweep.cluster.storage.provenance import CONSTRAINTS, SOURCES
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.storage.trash import MANIFEST, TRASH
+from groksweep.cluster.storage.verified import VERIFIED
 from groksweep.cluster.storage.written_files import FILES
 from groksweep.trainables.record.redaction import without_home
 
 MAX_FILE_BYTES = 10**6
 """Of one that a run has written. Larger ones are mostly weights."""
 
+INPUTS = f"{SOURCES}/inputs.txt"
+"""A line for each file that the runs have read: the start of its SHA-256, and its name."""
+
 _DERIVED = ("*.csv", "report.html", "report.json", "sections.json", "figures/*", "tables/*")
-_KEPT = (f"{SOURCES}/*", f"{TRASH}/*/{MANIFEST}")
+_KEPT = (f"{SOURCES}/**/*.py", f"{SOURCES}/*/{CONSTRAINTS}", VERIFIED, f"{TRASH}/*/{MANIFEST}")
 
 
 def write_archive(folder: StudyFolder, file: Path, root: str) -> int:
@@ -50,7 +54,10 @@ def _files(folder: StudyFolder) -> Iterator[tuple[str, bytes | StoredHistory]]:
     for file in (file for pattern in patterns for file in sorted(folder.path.glob(pattern))):
         if file.is_file() and not file.name.startswith("."):
             yield file.relative_to(folder.path).as_posix(), file.read_bytes()
-    for state in folder.states(record):
+    states = folder.states(record)
+    read = {one for state in states if state.commit for one in state.commit.summary.files.items()}
+    yield INPUTS, "".join(f"{digest}  {name}\n" for name, digest in sorted(read)).encode()
+    for state in states:
         for name, content in folder.run_folder(state.run).without_weights(state.commit):
             yield f"runs/{state.run.run_id}/{name}", content
 

@@ -18,7 +18,7 @@ _RECORDS = ("study.json", f"{TRASH}/*/{MANIFEST}", f"{TRASH}/*/study.json")
 _OF_A_RUN = ("settings.json", "*.log", "crash.txt", "**/follow_ups/*/*/[!.]*")
 _TEXTS = (
     *(f"{runs}/{file}" for runs in ("runs/*", f"{TRASH}/*/runs/*") for file in _OF_A_RUN),
-    *(f"{SOURCES}/*", "*.csv", "sections.json"),
+    *(f"{SOURCES}/**/*", "*.csv", "sections.json"),
 )
 
 

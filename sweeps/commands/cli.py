@@ -235,6 +235,21 @@ def export(name: str, dir: Path, output: Path | None) -> None:
 
 
 @cli.command()
+@click.argument("name")
+@click.option("--runs", type=_COUNT, metavar="N", help="[default: the cheapest of each arm]")
+@_dir_option
+def verify(name: str, runs: int | None, dir: Path) -> int:
+    """Train stored runs again, and say whether they are the same.
+
+    This runs the study's stored code, so use it only on results whose author you trust. It exits
+    with 0 if the runs are the same, and with 1 if not.
+    """
+    from groksweep.sweeps.commands.verify import verify_study
+
+    return verify_study(name, dir, runs)
+
+
+@cli.command()
 @_dir_option
 @click.option("--port", type=click.IntRange(1, 65535), help="[default: 5000, or a free one]")
 def ui(dir: Path, port: int | None) -> None:

@@ -43,7 +43,8 @@ def export_study(name: str, results: Path, output: Path | None) -> None:
     print(
         "Once it is unzipped:\n"
         f"  Report:  {root}/{name}/report.html\n"
-        f"  MLflow:  groksweep ui --dir {shlex.quote(root)}"
+        f"  MLflow:  groksweep ui --dir {shlex.quote(root)}\n"
+        f"  Verify:  groksweep verify {shlex.quote(name)} --dir {shlex.quote(root)}"
     )
 
 

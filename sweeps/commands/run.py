@@ -27,7 +27,7 @@ from groksweep.sweeps.commands.costs import warn_of_cpu
 from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing, with_their_lines
 from groksweep.sweeps.commands.removing import rm_command
 from groksweep.sweeps.design.analyses import own_functions
-from groksweep.sweeps.design.catalog import BUILT_IN, find_study
+from groksweep.sweeps.design.catalog import BUILT_IN, find_study, stop_if_looked_for
 from groksweep.sweeps.design.declared_options import as_typed
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.request import as_texts, make_request, results_name
@@ -36,6 +36,7 @@ from groksweep.sweeps.reporting.writing import current_report, write_own_section
 from groksweep.sweeps.terminal.output import dir_option, tell
 from groksweep.sweeps.terminal.report import print_report
 from groksweep.sweeps.terminal.study_progress import Display
+from groksweep.trainables.own_code.imported_modules import modules_of
 from groksweep.trainables.parts.part import snake_case
 from groksweep.trainables.record.progress import Outcome
 from groksweep.trainables.record.study import RunRecord
@@ -47,6 +48,7 @@ _BUILT_IN_FOLDER = Path(__file__).resolve().parents[1]
 def reserved_sweep(study: Study | str, options: Options) -> Iterator[Sweep]:
     """A sweep that is to run, whose folder is locked before it is first read."""
     study = find_study(study) if isinstance(study, str) else study
+    stop_if_looked_for(study)
     with reserved(_folder_of(study, options)) as folder:
         yield make_sweep(study, options, folder)
 
@@ -92,7 +94,9 @@ def provenance_of(command: str, study: Study, options: Options) -> Provenance:
     is_built_in = study.name in BUILT_IN and file and file.resolve().parent == _BUILT_IN_FOLDER
     subject = file.name if file and not is_built_in else study.name
     words = as_typed(replace(options, set=as_texts(options.changes)), Options)
-    return Provenance.of(file, shlex.join(["groksweep", command, subject, *words]))
+    file = file if file and file.is_file() else None
+    modules = modules_of(file) if file else {}
+    return Provenance.of(file, modules, shlex.join(["groksweep", command, subject, *words]))
 
 
 def _folder_of(study: Study, options: Options) -> FolderReading:

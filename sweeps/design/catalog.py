@@ -46,6 +46,8 @@ and add:
     STUDY = Study(name="mine", train=train, arms=grid(lr=[1e-3, 1e-2]), horizon=Steps(5000),
                   events={"fit": Below("val_loss", 0.01)})"""
 
+_looked_for: list[str] = []
+
 
 def find_study(name_or_path: str) -> Study:
     if name_or_path in BUILT_IN:
@@ -57,7 +59,28 @@ def find_study(name_or_path: str) -> Study:
     return _load(path)
 
 
-def _load(path: Path) -> Study:
+def study_in(path: Path, name: str) -> Study:
+    """The file's study of this name. A file that would run it is left at that line."""
+    _looked_for.append(name)
+    try:
+        return _load(path, name)
+    except _Reached as reached:
+        return reached.study
+    finally:
+        _looked_for.pop()
+
+
+def stop_if_looked_for(study: Study) -> None:
+    if study.name in _looked_for:
+        raise _Reached(study)
+
+
+class _Reached(BaseException):
+    def __init__(self, study: Study) -> None:
+        self.study = study
+
+
+def _load(path: Path, name: str | None = None) -> Study:
     try:
         source = path.read_bytes()
     except OSError as error:
@@ -78,6 +101,7 @@ def _load(path: Path) -> Study:
 
     studies = [value for value in vars(module).values() if isinstance(value, Study)]
     study = vars(module).get("STUDY", studies[0] if len(studies) == 1 else None)
+    study = next((one for one in (study, *studies) if getattr(one, "name", "") == name), study)
     if not isinstance(study, Study):
         raise InputError(f"{path} does not say which study to run. {_HOW_TO_SWEEP}")
     object.__setattr__(study, "_file", file)  # it may have been made in a neighbour

@@ -13,11 +13,14 @@ _added_paths: list[str] = []
 """To `sys.path`, by the study that was loaded last."""
 _imported: set[str] = set()
 """The user's modules that studies have imported from those paths."""
+_present: set[str] = set()
+"""The modules that were there before the last study was loaded."""
 
 
 @contextmanager
 def neighbours_of(file: Path) -> Iterator[None]:
     """While the file runs, an earlier study's `common.py` cannot stand in for its own."""
+    _note_imports()  # an earlier study's functions may have imported more
     for path in _added_paths:
         with suppress(ValueError):
             sys.path.remove(path)
@@ -25,7 +28,8 @@ def neighbours_of(file: Path) -> Iterator[None]:
     beside = {name for name in sys.modules if "." not in name and finder.has(name)} - {"__main__"}
     stale = [name for name in sys.modules if name.partition(".")[0] in beside | _imported]
     set_aside = {name: sys.modules.pop(name) for name in stale}
-    present = set(sys.modules)
+    _present.clear()
+    _present.update(sys.modules)
     sys.path.append(str(file.parent))  # last, so that no neighbour hides a library
     sys.meta_path.insert(0, finder)
     try:
@@ -33,12 +37,17 @@ def neighbours_of(file: Path) -> Iterator[None]:
     finally:
         sys.meta_path.remove(finder)
         _added_paths[:] = [path for path in sys.path if path not in paths]
-        for name in sys.modules.keys() - present:
-            if "." not in name and _is_in(sys.modules[name], _added_paths):
-                _imported.add(name)
+        _note_imports()
         for name, module in set_aside.items():
-            if name.partition(".")[0] not in _imported or name not in sys.modules:
+            top = name.partition(".")[0]
+            if top not in _imported or not (top in beside or name in sys.modules):
                 sys.modules[name] = module
+
+
+def _note_imports() -> None:
+    for name in sys.modules.keys() - _present if _added_paths else ():
+        if "." not in name and _is_in(sys.modules[name], _added_paths):
+            _imported.add(name)
 
 
 def _is_in(module: ModuleType, paths: list[str]) -> bool:

@@ -155,7 +155,11 @@ class Invocation:
     file: str | None = None
     """The name of the study's file. A notebook has none."""
     copy: str | None = None
-    """Its path in the results folder."""
+    """Its path in the results folder. The user's modules lie beside it."""
+    folder: str = "."
+    """Where the file was, from the folder of the command."""
+    digests: dict[str, str] = field(default_factory=dict)
+    """Of the file and those modules. Up to format 4, only the file was kept."""
     git_commit: str | None = None
     git_dirty: bool | None = None
     """Whether that file, or another Python file of the repository, had uncommitted changes."""

@@ -17,7 +17,16 @@ _Content = dict[str, Any]
 
 _CODE = ("code", "other_code", "details")
 _ARM_NAMES = ("arm", "control", "name")
-_NO_SETTINGS = ("named_events", "analyses", "mediator", "objective", "classes", "versions", "copy")
+_NO_SETTINGS = (
+    "named_events",
+    "analyses",
+    "mediator",
+    "objective",
+    "classes",
+    "versions",
+    "copy",
+    "digests",
+)
 _SINCE_FORMAT_2 = {
     "schedule": "constant",
     "warmup_fraction": 0.0,
