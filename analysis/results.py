@@ -130,11 +130,12 @@ class Results:
 
         By default they are on the study's own question. `effect` is the typical ratio, or the
         typical difference where values are not positive. What the data leave open is infinite, or
-        0 below a ratio. `p` allows for the other arms, and for seeds that were added.
+        0 below a ratio. `p` allows for the other arms, and for seeds that were added. An arm that
+        waits for its next look has no row.
         """
         if self.is_search:
             raise InputError(f"{self.name!r} is a search. Ask the study that confirms its winners.")
-        if self.provisional:
+        if not self.has_verdicts or (self.provisional and question):
             raise InputError(f"{self.name!r} has unfinished runs. Run it to its end for verdicts.")
         if not ((asked := question or self.record.question) or self.awaited):
             raise InputError(
@@ -204,6 +205,11 @@ class Results:
         return [event for arm in self.record.arms.values() for event in arm.events.awaited]
 
     @property
+    def asked_measures(self) -> list[str]:
+        """Those of the study's question and of its events."""
+        return [one.measure for one in (self.record.question, *self.awaited) if one]
+
+    @property
     def words(self) -> EventWords:
         """For the study's own event."""
         return EventWords(*self.event_names[:1])
@@ -230,6 +236,11 @@ class Results:
     @property
     def provisional(self) -> bool:
         return bool((self.runs["outcome"] == "pending").any())
+
+    @property
+    def has_verdicts(self) -> bool:
+        """Quick runs finish first, so an unfinished study has only those that a look has given."""
+        return not self.provisional or bool(self.standing and self.standing.decisions)
 
     @property
     def is_a_first_look(self) -> bool:
@@ -304,7 +315,8 @@ class Results:
 
         tau, forks = float(self.horizons[self.timed.index].min()), self.fork_times
         looks = self.looks.for_side_questions if self.record.question else self.looks
-        return compare_times(self.timed, control=self.control, tau=tau, forks=forks, looks=looks)
+        runs = self.timed[self.timed["outcome"] != "pending"]
+        return compare_times(runs, control=self.control, tau=tau, forks=forks, looks=looks)
 
     def contrasts_on(self, question: Question) -> "ColumnContrasts":
         from groksweep.analysis.survival.contrasts import compare_column
@@ -312,7 +324,7 @@ class Results:
         runs = self.runs.assign(value=self.values(question)["value"])
         is_positive = bool((runs["value"][np.isfinite(runs["value"])] > 0).all())
         return compare_column(
-            runs[runs["outcome"] != "crashed"],
+            runs[~runs["outcome"].isin(["crashed", "pending"])],
             column="value",
             control=self.control,
             parents={arm: parent for arm, (parent, _) in self.record.forks.items()},
@@ -353,7 +365,7 @@ class Results:
     @cached_property
     def curves(self) -> pd.DataFrame:
         """`curves_of` the usual measures, the events' and the mediator, by `epoch`."""
-        timed = [event.measure for event in self.awaited]
+        timed = self.asked_measures
         twins = [name.replace("val_", "train_", 1) for name in timed]
         mediator = filter(None, [self.record.mediator])
         return self.curves_of(["epoch", *USUAL_MEASURES, *timed, *twins, *mediator])

@@ -201,7 +201,7 @@ def _as_its_study(
     landmark: float | None,
     warnings: list[Caveat],
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """Return the runs as the study's report has them, and its further keywords of the comparison."""
+    """Return the runs as the report has them, and the keywords that compare them so."""
     is_own_event = (of_study["time"] == runs["time"]) | runs["time"].isna()
     if not is_own_event.all():
         of_study = of_study.drop(columns=["earliest_time", "before_fork"], errors="ignore")

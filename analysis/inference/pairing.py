@@ -79,7 +79,7 @@ def _identities(runs: pd.DataFrame) -> list[str]:
 def _evenly_ranked(values: Values) -> np.ndarray:
     order = np.lexsort((values.most, values.recorded))
     size = min(len(order), MOST_UNPAIRED)
-    return order[((np.arange(size) + 0.5) * len(order) / size).astype(int)]
+    return order.take((2 * np.arange(size) + 1) * len(order) // (2 * size))
 
 
 def with_exact_values(runs: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
@@ -99,7 +99,7 @@ def pair_arms(
     runs: pd.DataFrame, against: Mapping[str, str], looks: Looks, warnings: list[Caveat]
 ) -> dict[str, Comparison]:
     """Pair two arms if they share their seeds, or else two, and half of the smaller arm's."""
-    if not has_seeds(runs):
+    if not (has_seeds(runs) or looks.most):
         return {
             arm: Comparison(other, runs[runs["arm"] == arm], runs[runs["arm"] == other], False)
             for arm, other in against.items()

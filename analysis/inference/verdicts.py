@@ -144,10 +144,12 @@ class Standing:
     against: dict[str, str]
     decisions: dict[str, Contrast] = field(default_factory=dict)
     next_look: int | None = None
+    kept: dict[str, int] = field(default_factory=dict)
+    """By arm: so many seeds are shown even if no look needs them."""
 
     def seeds_of(self, arm: str, *, ahead: int = 0) -> int:
         """How many it needs so far, or may need so many looks further on."""
-        needs = [0]
+        needs = [self.kept.get(arm, 0)]
         for name, other in self.against.items():
             if arm in (name, other) and name in self.decisions:
                 needs.append(self.decisions[name].seeds)

@@ -46,9 +46,10 @@ def _unfinished(results: Results) -> list[str]:
         if results.awaited and not results.record.question
         else "They are in the curves, and not in the tables"
     )
+    tests = "Only the decided arms have tests." if results.has_verdicts else "No tests are shown."
     return [
         f"Provisional: {len(pending)} of {count(len(results.runs), 'run')} are unfinished. "
-        f"{treatment}. No tests are shown."
+        f"{treatment}. {tests}"
     ]
 
 

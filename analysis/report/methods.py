@@ -172,7 +172,8 @@ def settings_section(results: Results) -> Section:
         (arm, _written({key: value for key, value in settings.items() if key not in shared}))
         for arm, settings in results.settings.items()
     ]
-    section = Section("Settings", [Paragraph(f"In every arm: {_written(shared)}.")])
+    shown = {key: value for key, value in shared.items() if (key, value) != ("grok_accuracy", None)}
+    section = Section("Settings", [Paragraph(f"In every arm: {_written(shown)}.")])
     if len(rows) > 1:
         section.blocks.append(Table("What differs between arms", ("arm", "settings"), rows))
     section.blocks.append(Paragraph(f"First run with {_versions(results)}."))

@@ -32,7 +32,7 @@ def question_sections(results: Results) -> list[Section]:
         section.blocks.append(Paragraph("No run has finished yet."))
         return [section]
     medians = {str(arm): median_of(own) for arm, own in runs.groupby("arm", sort=False)["value"]}
-    if control := medians.get(results.control):
+    if (control := medians.get(results.control)) and not results.provisional:
         section.findings.append(f"In {results.control}, the median {name} is {clause(control)}.")
     contrasts = _contrasts(section, results, question)
     subject = Subject(contrasts.scale, name=name) if contrasts else None
@@ -61,7 +61,7 @@ def question_sections(results: Results) -> list[Section]:
 
 
 def _contrasts(section: Section, results: Results, question: Question) -> ColumnContrasts | None:
-    if results.provisional or results.one_seed or len(results.arms) == 1:
+    if not results.has_verdicts or results.one_seed or len(results.arms) == 1:
         return None
     try:
         contrasts = results.contrasts_on(question)
@@ -83,7 +83,5 @@ def _how_runs_count(results: Results, question: Question, runs: pd.DataFrame) ->
     ]
     if (sound["epochs_trained"] < sound["horizon"]).any() and runs["step"].notna().any():
         last = runs["step"].max()
-        findings.append(
-            f"Some runs stopped at their event, so none counts beyond step {last:,.0f}."
-        )
+        findings.append(f"Some runs stopped at their event, so all count up to step {last:,.0f}.")
     return findings

@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from groksweep.analysis.errors import DataError
-from groksweep.analysis.inference.estimate import Estimate, geometric_mean
-from groksweep.analysis.report.blocks.cells import Count, Number
+from groksweep.analysis.inference.estimate import geometric_mean, median_of
+from groksweep.analysis.report.blocks.cells import Cell, Count, Number, Worded
 from groksweep.analysis.report.blocks.document import Section, Table
-from groksweep.analysis.report.blocks.wording import percent
+from groksweep.analysis.report.blocks.wording import number, percent
+from groksweep.analysis.report.estimate_tables import restricted_mean
 from groksweep.analysis.report.figures.search import by_arm, progress_picture, space_picture
 from groksweep.analysis.report.verdicts import ONE_BY_ONE
 from groksweep.analysis.results import Results
 from groksweep.analysis.serializing import csv_bytes
 from groksweep.analysis.survival.kaplan_meier import survival_by_arm
 from groksweep.analysis.words import count, listing
+from groksweep.trainables.errors import InputError
 from groksweep.trainables.record.search import (
     RANDOM_TRIALS,
     Candidate,
@@ -65,21 +67,24 @@ def search_methods(results: Results) -> str:
         return ""
     end = f"{results.unit} {search.horizon:,}"
     budgets = map(str, sorted({len(own) for own in by_arm(search).values()}))
-    objective = (
-        f"the mean time to grok, restricted to {search.horizon:,} {results.unit}s"
-        if search.objective == "time"
-        else f"{_measure(search, results.unit)}, provided that every run grokked by {end}"
-    )
+    measure = _measure(search, results.unit)
+    objective = {
+        "time": f"the mean time to grok, restricted to {search.horizon:,} {results.unit}s",
+        "kappa": f"{measure}, provided that every run grokked by {end}",
+    }.get(search.objective, f"the {measure}")
+    aim = "minimized" if search.sign > 0 else "maximized"
     text = (
         f"The search had {' or '.join(budgets)} candidates per arm, the first being the arm's own "
         f"settings, on {count(len(search.seeds), 'seed')} each. Optuna draws at random until "
-        f"{RANDOM_TRIALS} are known, and then by TPE. It minimized {objective}. "
+        f"{RANDOM_TRIALS} are known, and then by TPE. It {aim} {objective}. "
         "A pruned candidate has no value."
     )
     return text if results.is_search else f"{text} The winners were then trained on other seeds."
 
 
 def _measure(search: SearchRecord, unit: str) -> str:
+    if search.question:
+        return f"median {search.question.in_words(unit)}"
     is_time = search.objective == "time"
     return f"mean {unit}s to grok" if is_time else f"κ at {unit} {search.kappa_epoch}"
 
@@ -128,17 +133,14 @@ def _budget_table(search: SearchRecord, unit: str) -> Table:
 
 def _winners_table(results: Results, search: SearchRecord, winners: list[Candidate]) -> Table:
     fresh = None if results.is_search else _on_fresh_seeds(results, search)
-    rows = [
-        (
-            winner.name,
-            search.of(winner.arm)[0].objective,
-            winner.objective,
-            *(() if fresh is None else (fresh.get(winner.name), _grokked(results, winner.name))),
-            _written(winner.values) or None,
-        )
-        for winner in winners
-    ]
-    confirmed = () if fresh is None else ("on fresh seeds", "grokked there")
+    confirmed = [] if fresh is None else ["on fresh seeds"]
+    if confirmed and not search.question:
+        confirmed.append("grokked there")
+    rows = []
+    for winner in winners:
+        in_search = (_objective(search, one) for one in (search.of(winner.arm)[0], winner))
+        there = ((fresh or {}).get(winner.name), _grokked(results, winner.name))[: len(confirmed)]
+        rows.append((winner.name, *in_search, *there, _written(winner.values) or None))
     return Table(
         f"The winners, by {_measure(search, results.unit)}"
         + (f", restricted to {search.horizon:,}" if search.objective == "time" else ""),
@@ -150,16 +152,28 @@ def _winners_table(results: Results, search: SearchRecord, winners: list[Candida
     )
 
 
-def _on_fresh_seeds(results: Results, search: SearchRecord) -> dict[str, Estimate]:
+def _objective(search: SearchRecord, one: Candidate) -> Cell:
+    """A mean time with censored runs in it is only a bound."""
+    if search.objective != "time" or one.objective is None or one.grokked == len(search.seeds):
+        return one.objective
+    text = f"{'at least' if one.grokked else 'over'} {number(one.objective)}"
+    return Worded(text, one.objective, {"note": "at least"})
+
+
+def _on_fresh_seeds(results: Results, search: SearchRecord) -> dict[str, Cell]:
     if results.provisional:
         return {}
     try:
+        if search.question:
+            values = results.values(search.question).groupby("arm")["value"]
+            return {str(arm): median_of(own) for arm, own in values}
         if search.objective == "kappa":
             runs = results.at_epoch(results.observed, search.kappa_epoch)
             return {str(arm): geometric_mean(own["kappa"]) for arm, own in runs.groupby("arm")}
         tau = min(search.horizon, results.observed["horizon"].min())
-        return {a: one.rmst for a, one in survival_by_arm(results.observed, tau=tau).arms.items()}
-    except DataError:
+        arms = survival_by_arm(results.observed, tau=tau).arms
+        return {arm: restricted_mean(one, tau) for arm, one in arms.items()}
+    except (DataError, InputError):
         return {}
 
 

@@ -81,7 +81,7 @@ def add_power(
         if one.verdict == UNDECIDED and not (one.is_one_run or one.is_same_run)
     ]
     if results.looks.are_several:  # the power below is that of a single look
-        if undecided:
+        if undecided and not results.provisional:
             section.findings.append(f"To go on with {listing(undecided)}, raise --seeds.")
         return
     visible = {

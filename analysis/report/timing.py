@@ -72,8 +72,12 @@ def _add_estimates(section: Section, results: Results, survival: Survival) -> No
     else:
         section.blocks.append(survival_table(survival, results.words))
         section.note(survival.warnings)
+    if not results.provisional or (results.has_verdicts and not results.record.question):
         _add_contrasts(section, results, survival)
-    section.blocks += [kaplan_meier_picture(results, survival), delay_table(results)]
+    section.blocks += [
+        kaplan_meier_picture(results, survival, results.words.past),
+        delay_table(results),
+    ]
 
 
 def _add_no_event(section: Section, results: Results, survival: Survival) -> None:
@@ -87,6 +91,7 @@ def _add_no_event(section: Section, results: Results, survival: Survival) -> Non
     )
     with suppress(DataError):
         section.numbers["time_contrasts"] = results.time_contrasts
+        add_unread_settings(section, results, results.time_contrasts.arms)
     section.findings.append(sentence)
     section.blocks.append(Paragraph(sentence))
     if results.observed["memorized_epoch"].notna().any():
@@ -127,7 +132,8 @@ def _not_by(horizon: float) -> Worded:
 
 def _add_contrasts(section: Section, results: Results, survival: Survival) -> None:
     words, age = results.words, results.words.age(results.time_unit)
-    if not results.is_a_first_look and (control := survival.arms.get(results.control)):
+    control = survival.arms.get(results.control)
+    if control and not (results.is_a_first_look or results.provisional):
         section.findings.append(
             f"In {results.control}, the median {age} is {clause(control.median)}."
             if control.median

@@ -72,7 +72,8 @@ class Subject:
         return f"{opening}. {self.evidence(one)}"
 
     def evidence(self, one: Contrast) -> str:
-        sentences = [self._tally(one), self._size(one)]
+        is_ordered = one.permutation.lower + one.permutation.higher > 0
+        sentences = [self._tally(one), self._size(one) if is_ordered else ""]
         if isinstance(one, TimeContrast) and self.event:
             sentences.append(_failures(one, self.event))
         return " ".join(filter(None, sentences))
@@ -84,6 +85,8 @@ class Subject:
             return f"In most seeds, the two are within a factor of {margin:g}."
         if not one.pairs:
             return f"The runs are not paired; corrected {p_clause(one.p)}."
+        if not test.lower + test.higher:
+            return "Every seed is a tie: in none can the two runs be ordered."
         side = self.scale.lower if test.lower >= test.higher else self.scale.higher
         wins = max(test.lower, test.higher)
         ties = one.pairs - int(test.lower + test.higher)

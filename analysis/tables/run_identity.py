@@ -35,7 +35,8 @@ def without_repeats(raw: RawTable, seed: str | None, warnings: list[Caveat]) -> 
     if len(copies) < len(keys) and "run_id" not in raw.hints:  # they may differ in another setting
         whole = raw.read_whole() if raw.read_whole else (cells for _, cells in raw.rows)
         keys = [tuple(map(str, cells)) for cells in whole]
-    is_repeat = pd.Series(keys).duplicated() & [_cell(c, id_at) is not None for _, c in raw.rows]
+    has_id = pd.Series([_cell(cells, id_at) is not None for _, cells in raw.rows])
+    is_repeat = pd.Series(keys).duplicated() & has_id
     return _without(raw, list(is_repeat), "as repeats of earlier rows", warnings)
 
 

@@ -122,6 +122,8 @@ def run_record(arm: str, settings: RunSettings, seed: int, stop: Stop) -> RunRec
 def _refuse_another_aim(folder: StudyFolder, stored: StudyRecord, asked: StudyRecord) -> None:
     """Candidates have been pruned by it, so it cannot change as a study's events can."""
     assert stored.search is not None
+    if stored.search.question:  # which is one of its rules
+        return
     aims = {one.arm: stored.arms[one.name].events.awaited[0] for one in stored.search.candidates}
     for name, arm in asked.arms.items():
         aim = arm.events.awaited[0]

@@ -41,18 +41,21 @@ class Database:
         for arm, space in search.spaces.items():
             # In order, so that a trial's number is its candidate's.
             judged = takewhile(lambda candidate: candidate.state != "open", search.of(arm))
-            wanted = [as_trial(space, candidate) for candidate in judged]
-            held = self._study(arm).get_trials(deepcopy=False)
+            wanted = [as_trial(space, candidate, search.sign) for candidate in judged]
+            held = self._study(arm, search).get_trials(deepcopy=False)
             if [*map(_facts, held)] != [*map(_facts, wanted[: len(held)])]:
                 optuna.delete_study(study_name=arm, storage=self._open())
                 del self._studies[arm]
                 held = []
-            self._study(arm).add_trials(wanted[len(held) :])
+            self._study(arm, search).add_trials(wanted[len(held) :])
 
-    def _study(self, arm: str) -> optuna.Study:
+    def _study(self, arm: str, search: SearchRecord) -> optuna.Study:
         if arm not in self._studies:
             self._studies[arm] = optuna.create_study(
-                storage=self._open(), study_name=arm, direction="minimize", load_if_exists=True
+                storage=self._open(),
+                study_name=arm,
+                direction="minimize" if search.sign > 0 else "maximize",
+                load_if_exists=True,
             )
         return self._studies[arm]
 

@@ -9,6 +9,7 @@ from statistics import fmean, median
 
 from groksweep.cluster.storage.study_folder import RunState
 from groksweep.trainables.record.progress import Progress, Row
+from groksweep.trainables.record.questions import Question
 from groksweep.trainables.record.search import Candidate, SearchRecord
 
 _FEWEST_FOR_A_MEDIAN = 2
@@ -56,6 +57,19 @@ def judged(
         return replace(candidate, pause=next_pause(search, candidate))
     return replace(
         candidate, state="pruned", spared_epochs=sum(max(0, end - epoch) for end in ends)
+    )
+
+
+def scored(
+    question: Question, candidate: Candidate, states: Sequence[RunState], values: Sequence[float]
+) -> Candidate:
+    """Complete a candidate that aims at a question. If most runs diverged, it has no result."""
+    middle = median(question.worst if math.isnan(value) else value for value in values)
+    return replace(
+        candidate,
+        state="complete",
+        objective=middle if math.isfinite(middle) else None,
+        epochs=sum(state.progress.age for state in states),
     )
 
 

@@ -63,7 +63,7 @@ def _ranked(known: Sequence[Candidate]) -> list[Candidate]:
     """
 
     def standing(candidate: Candidate) -> tuple[float, float]:
-        if candidate.objective is not None and candidate.grokked:
+        if candidate.objective is not None and candidate.grokked != 0:
             return candidate.objective, 0
         return math.inf, -candidate.closeness
 
@@ -72,10 +72,10 @@ def _ranked(known: Sequence[Candidate]) -> list[Candidate]:
     return [replace(c, state="complete", objective=order.index(standing(c))) for c in judged]
 
 
-def as_trial(space: Space, candidate: Candidate) -> FrozenTrial:
+def as_trial(space: Space, candidate: Candidate, sign: int = 1) -> FrozenTrial:
     """A pruned candidate has no value. One that is complete and has none ranks last."""
     params = _params(space, candidate.values)
-    value = math.inf if candidate.objective is None else candidate.objective
+    value = sign * math.inf if candidate.objective is None else candidate.objective
     pruned = {"pruned_at": candidate.pause} if candidate.state == "pruned" else {}
     return optuna.trial.create_trial(
         state=_STATES[candidate.state],

@@ -14,10 +14,11 @@ from groksweep.cluster.search.arms import (
     starting_point,
     with_candidates,
 )
-from groksweep.cluster.search.judging import judged, next_pause
+from groksweep.cluster.search.judging import judged, next_pause, scored
 from groksweep.cluster.search.sampling import proposal
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.storage.tables import history_of, never_logged
+from groksweep.cluster.storage.values import answers_to
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.record.progress import Outcome
@@ -71,6 +72,9 @@ class Steering:
             return replace(candidate, state="crashed")
         if not all(state.is_at_rest for state in states):
             return None
+        if question := self.search.question:
+            values = answers_to(self._folder, self.record, states, question)
+            return scored(question, candidate, states, [one.value for one in values])
         if lacking := never_logged(self._folder, states):
             raise InputError(lacking[0])
         histories = [history_of(self._folder, state) for state in states]
@@ -91,7 +95,8 @@ class Steering:
             is_new = all(values != candidate.values for candidate in earlier)
             return is_new and problem_with(start, values) is None
 
-        if (values := proposal(space, known, number, is_wanted)) is None:
+        costs = [replace(c, objective=c.objective and search.sign * c.objective) for c in known]
+        if (values := proposal(space, costs, number, is_wanted)) is None:
             self._spent.add(arm)
             return None
         candidate = Candidate(arm, number, values)

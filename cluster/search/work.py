@@ -90,10 +90,11 @@ def _verdict(search: SearchRecord, candidate: Candidate, unit: str) -> str:
     if candidate.state != "complete":
         result = f"pruned at {unit} {candidate.pause}" if candidate.state == "pruned" else "crashed"
     else:
-        result = f"{candidate.grokked} of {len(search.seeds)} grokked"
+        parts = [] if search.question else [f"{candidate.grokked} of {len(search.seeds)} grokked"]
         if candidate.objective is not None:
-            measure = "mean time" if search.objective == "time" else "κ"
-            result += f", {measure} {candidate.objective:.4g}"
+            measure = {"time": "mean time", "kappa": "κ"}.get(search.objective, search.objective)
+            parts.append(f"{measure} {candidate.objective:.4g}")
             if search.winner(candidate.arm) == candidate:
-                result += ", the best so far"
+                parts.append("the best so far")
+        result = ", ".join(parts) or "diverged"
     return f"{candidate.name} ({values or 'as it is'}): {result}"

@@ -4,10 +4,11 @@ Workers train ahead of the looks, so the folder may hold more. No table or repor
 """
 
 from dataclasses import dataclass, field, fields, replace
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from groksweep.analysis.inference.design import FIRST_LOOK, Looks, comparisons_of
-from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
 from groksweep.cluster.storage.tables import runs_table, what_verdicts_need
 from groksweep.cluster.storage.values import values_of
 from groksweep.trainables.errors import InputError
@@ -66,6 +67,15 @@ def comparisons(record: StudyRecord) -> dict[str, str]:
     return comparisons_of(record.arms, record.control, parents)
 
 
+def check_answerable(record: StudyRecord) -> None:
+    horizon = min(run.stop.horizon for run in record.runs)
+    if record.question and record.question.last_age(horizon) > horizon:
+        raise InputError(
+            f"{record.question} lies beyond the horizon, {record.unit} {horizon:,}. Ask about an "
+            f"earlier {record.unit}, or raise --{record.unit}s."
+        )
+
+
 def check_decidable(record: StudyRecord) -> None:
     from groksweep.analysis.inference.signs import seeds_needed
 
@@ -95,7 +105,7 @@ def full_table(
 ) -> list[dict[str, Any]]:
     """The rows of `runs.csv`. They hold all that a verdict goes by, so `analyze` finds the same."""
     columns = what_verdicts_need(folder, record, states)
-    if record.question:
+    if record.question and not record.search:
         values = values_of(folder, record, states, record.question)
         columns["compared"] = [one.value for one in values]
     if (looks := looks_of(record)).are_several:
@@ -124,7 +134,12 @@ def standing(folder: StudyFolder, record: StudyRecord, states: list[RunState]) -
         runs = pairing.with_times(runs, runs["horizon"].min())
         ages = dict(runs.groupby("arm")["fork_age"].max().dropna()) if record.forks else {}
     paired = pairing.pair_arms(runs.dropna(subset="recorded"), comparisons(record), looks, [])
-    return pairing.judged(pairing.since_forks(paired, ages), scale, looks)
+    found = pairing.judged(pairing.since_forks(paired, ages), scale, looks)
+    if not record.keeps_finished:
+        return found
+    arms = by_arm(states).items()
+    kept = {arm: len(list(takewhile(lambda one: one.outcome.finished, own))) for arm, own in arms}
+    return replace(found, kept=kept)
 
 
 def with_its_looks(folder: StudyFolder, stored: StudyRecord, record: StudyRecord) -> StudyRecord:
@@ -140,4 +155,5 @@ def with_its_looks(folder: StudyFolder, stored: StudyRecord, record: StudyRecord
         if Outcome.PENDING not in outcomes and not waits and len(stored.seeds) not in earlier:
             earlier = sorted([*earlier, len(stored.seeds)])
     least = stored.least_seeds if stored.until_decided else max(earlier, default=0)
+    record = replace(record, keeps_finished=stored.keeps_finished)
     return replace(record, finished_with=earlier, least_seeds=least * record.until_decided)

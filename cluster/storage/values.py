@@ -50,14 +50,14 @@ def values_of(
 ) -> list[Value]:
     finished = [state for state in states if state.outcome.finished]
     series = {one.run: _series(folder, record, one, question.measure) for one in finished}
-    sound = [state for state in finished if state.progress.diverged_at is None]
+    sound = list(filter(_is_sound, states))
     ends = _last_steps(record, sound, question)
     samples: dict[str, tuple[_Series, ...]] = {}
     for state in sound:
         samples[state.run.arm] = (*samples.get(state.run.arm, ()), series[state.run])[:2]
     steps = None
     if len({arm.steps_per_unit for arm in record.arms.values()}) == 1:
-        steps = _common_steps(tuple(samples.values()), ends[record.control])
+        steps = _common_steps(tuple(samples.values()), min(ends.values()))
 
     def value_of(state: RunState) -> Value:
         arm, diverged_at = state.run.arm, state.progress.diverged_at
@@ -70,10 +70,20 @@ def values_of(
     return list(map(value_of, states))
 
 
-def unanswered(
+def answers_to(
+    folder: StudyFolder, record: StudyRecord, states: Sequence[RunState], question: Question
+) -> list[Value]:
+    """`values_of`, but a question that no sound run answers is refused."""
+    found = values_of(folder, record, states, question)
+    sound = [n for n, state in enumerate(states) if _is_sound(state)]
+    if sound and all(math.isnan(found[n].value) for n in sound):
+        raise _unanswered(folder, record, states[sound[0]], question)
+    return found
+
+
+def _unanswered(
     folder: StudyFolder, record: StudyRecord, state: RunState, question: Question
 ) -> InputError:
-    """Say why this finished run has no value."""
     names = {name for row in history_of(folder, state) for name in row} - {"epoch", "step"}
     names.update(final_row(record.arms[state.run.arm], state).keys() - {"epoch", "step"})
     for follow_up in follow_ups_of(folder, record, state):
@@ -85,6 +95,10 @@ def unanswered(
         f"The runs have {question.measure} at no age that all of them reached. Give the study "
         f"compare={question}, and run it again: all runs then train equally long."
     )
+
+
+def _is_sound(state: RunState) -> bool:
+    return state.outcome.finished and state.progress.diverged_at is None
 
 
 def _series(folder: StudyFolder, record: StudyRecord, state: RunState, measure: str) -> _Series:

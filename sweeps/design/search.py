@@ -41,7 +41,7 @@ class Search(Checked):
     """Further settings, or other values, for single arms."""
     objective: str = "time"
     """The restricted mean time to grok, or to the event of this name; or "kappa" at `min_epochs`,
-    provided that every run groks."""
+    provided that every run groks. In a study with `compare`, it is the median of that."""
     trials: Annotated[int, Bounds(at_least=1, at_most=MAX_TRIALS)] = 20
     seeds: Count = 3
     """Runs per candidate. Their seeds are none of the study's."""

@@ -15,6 +15,7 @@ from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.own_loop.keywords import is_plain
 from groksweep.trainables.parts.fields import unwrapped
+from groksweep.trainables.record.questions import Question
 from groksweep.trainables.record.search import Dimension, SearchRecord, Space
 from groksweep.trainables.record.study import MAX_RUNS, StudyRecord
 
@@ -38,7 +39,7 @@ def search_rules(
             raise InputError(
                 f"{arm!r} is a fork, which a search cannot vary. Leave it out with --arms."
             )
-        if not settings.events.awaited:
+        if not (settings.events.awaited or asked.question):
             raise InputError(
                 f"A search needs runs that can grok, and {arm!r} has no grok_accuracy or event."
             )
@@ -69,11 +70,15 @@ def search_rules(
     kappa_epoch = next(filter(asked.kind.has_kappa, range(age, -1, -1)))
     if search.objective == "kappa" and not kappa_epoch:
         raise InputError("κ is compared at min_epochs, which is 0. Use --set min_epochs=100.")
+    objective = "kappa" if search.objective == "kappa" else "time"
+    if question := asked.question:
+        _check_question(question, search, asked, horizon)
+        objective, kappa_epoch = str(question), question.last_age(horizon)
     usual = (epoch * 10**power for power in range(6) for epoch in _PAUSES)
-    pauses = usual if search.prune_at is None else search.prune_at
+    pauses = usual if search.prune_at is None and not question else search.prune_at or ()
     return SearchRecord(
         spaces=spaces,
-        objective="kappa" if search.objective == "kappa" else "time",
+        objective=objective,
         seeds=seeds,
         horizon=horizon,
         kappa_epoch=kappa_epoch,
@@ -81,6 +86,21 @@ def search_rules(
         trials=search.trials,
         at_once=search.at_once,
     )
+
+
+def _check_question(question: Question, search: Search, asked: StudyRecord, horizon: int) -> None:
+    if question.measure.partition("/")[0] in asked.follow_ups:
+        raise InputError(
+            f"A search computes no follow-ups, so it cannot aim at {question}. Log that number as "
+            "a measure, or name another --objective."
+        )
+    if question.last_age(horizon) > horizon:
+        raise InputError(f"{question} lies beyond the search's horizon, {horizon:,}. Raise that.")
+    if search.prune_at:
+        raise InputError(
+            f"An early value does not bound {question}, so no candidate is pruned. Leave out "
+            "prune_at, or give the search a shorter horizon."
+        )
 
 
 def _check_names(search: Search, flats: Mapping[str, Mapping[str, Any]]) -> None:

@@ -1,6 +1,5 @@
 """Read a study's folder as `Results`."""
 
-import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,7 +20,7 @@ from groksweep.cluster.storage.follow_up_tables import (
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
 from groksweep.cluster.storage.tables import history_of, never_logged, with_the_end
 from groksweep.cluster.storage.trash import dropped
-from groksweep.cluster.storage.values import Value, unanswered, values_of
+from groksweep.cluster.storage.values import Value, answers_to
 from groksweep.sweeps.design.analyses import BUILT_IN, built_in, plug_ins
 from groksweep.sweeps.reporting.histories import thinned_histories, times_of
 from groksweep.sweeps.reporting.own_sections import identity_of, stored_sections
@@ -93,16 +92,7 @@ class FolderSource:
         return times_of(self.folder, self.states, event)
 
     def values(self, question: Question) -> list[Value]:
-        found = values_of(self.folder, self.record, self.states, question)
-        sound = (
-            (state, one)
-            for state, one in zip(self.states, found, strict=True)
-            if state.outcome.finished and state.progress.diverged_at is None
-        )
-        answers = {state.run.run_id: not math.isnan(one.value) for state, one in sound}
-        if answers and not any(answers.values()):
-            raise unanswered(self.folder, self.record, self._by_id[next(iter(answers))], question)
-        return found
+        return answers_to(self.folder, self.record, self.states, question)
 
     def follow_up(self, name: str) -> pd.DataFrame:
         return pd.DataFrame([row for one in self._complete(name) for row in measured_rows(one)])

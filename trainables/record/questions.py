@@ -59,6 +59,10 @@ class Question:
         """Such as "final val_loss". `unit` is what the runs' ages are counted in."""
         return f"{type(self).__name__.lower()} {self.measure}"
 
+    def last_age(self, horizon: int) -> int:
+        """How far a run has to train to answer it."""
+        return horizon
+
     def pick(self, values: Sequence[float]) -> float:
         """The run's number, of its values up to the age at which the runs are compared."""
         return values[-1]
@@ -115,6 +119,9 @@ class At(Question):
 
     def in_words(self, unit: str) -> str:
         return f"{self.measure} at {unit} {self.age:,}"
+
+    def last_age(self, horizon: int) -> int:
+        return self.age
 
     @property
     def _arguments(self) -> str:

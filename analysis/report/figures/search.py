@@ -29,7 +29,7 @@ _MARKS: dict[str, dict[str, Any]] = {
     "starting point": {"marker": "s", "color": "black", "markersize": 8, "fillstyle": "none"},
     "winner": {"marker": "*", "color": "#D55E00", "markersize": 11},
 }
-_NO_RESULT = "A cross is a candidate without a result: pruned, crashed or not eligible."
+_NO_RESULT = "A cross is a candidate without a result: pruned, crashed, or with no run that counts."
 
 
 def by_arm(search: SearchRecord) -> dict[str, list[Candidate]]:
@@ -38,20 +38,25 @@ def by_arm(search: SearchRecord) -> dict[str, list[Candidate]]:
 
 def progress_picture(search: SearchRecord, measure: str) -> Picture:
     figure, panels = _panels(search, sharey=True)
-    values = [one.objective for one in search.candidates if one.objective is not None]
+    values = [c.objective for c in search.candidates if c.objective is not None and c.grokked != 0]
     low, high = min(values, default=1), max(values, default=10)
-    reach = max(high / low, 1.5) ** 0.12
-    above = high * reach**2
+    is_log = low > 0 and search.sign > 0
+    to_axis, back = (math.log, math.exp) if is_log else (float, float)
+    least_span = math.log(1.5) if is_log else abs(high) / 100 or 1
+    reach = 0.12 * max(to_axis(high) - to_axis(low), least_span)
+    bottom = back(to_axis(low) - reach)
+    top, above, end = (back(to_axis(high) + n * reach) for n in (1, 2, 3))
     for plot, (_, own) in panels:
-        plot.axhspan(high * reach, above * reach, color="#f0f0f0", linewidth=0)
-        best = own["objective"].cummin().ffill()
+        plot.axhspan(top, end, color="#f0f0f0", linewidth=0)
+        best = (search.sign * own["objective"]).cummin().ffill() * search.sign
         plot.step(own["number"], best, where="post", color=_MARKS["complete"]["color"], linewidth=1)
         _draw(plot, own, own["number"], own["objective"].fillna(above))
-        plot.set(xlabel="candidate", ylim=(low / reach, above * reach))
+        plot.set(xlabel="candidate", ylim=(bottom, end))
         plot.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        log_scale(plot, "y")
+        if is_log:
+            log_scale(plot, "y")
         # Beside a number, a cross would be read as having that value.
-        plot.set_yticks([y for y in plot.get_yticks() if low / reach <= y <= high * reach])
+        plot.set_yticks([y for y in plot.get_yticks() if bottom <= y <= top])
         plot.set_yticks([], minor=True)
     figure.supylabel(measure, fontsize="medium")
     return picture(
@@ -89,6 +94,7 @@ def _panels(
     arms = []
     for arm, own in list(by_arm(search).items())[:MAX_PANELS]:
         rows = pd.DataFrame(own).astype({"objective": float})
+        rows["objective"] = rows["objective"].mask(rows["grokked"] == 0)  # that is the horizon
         arms.append((arm, rows.assign(is_winner=[one is search.winner(arm) for one in own])))
     figure, axes = grid(len(arms), columns=3, height=2.9 if len(arms) == 1 else 2.1, **sharing)
     for plot, (arm, _) in zip(axes, arms, strict=True):

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import safetensors.numpy
 
+from groksweep.cluster.storage.follow_up_tables import write_tables
 from groksweep.cluster.storage.study_folder import run_state
-from groksweep.cluster.storage.tables import runs_table, write_runs_table
+from groksweep.cluster.storage.tables import runs_table
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.study import Arm
 from tests.tiny import EASY, history, open_store, tiny_study, train, work
@@ -32,7 +33,7 @@ def test_runs_csv_has_the_right_row_for_every_outcome(tmp_path):
         while store.begin(crashed.run_id):
             pass
     states = folder.states(record)
-    write_runs_table(folder, record, states)
+    write_tables(folder, record)
     rows = list(csv.DictReader((folder.path / "runs.csv").read_text().splitlines()))
 
     columns = (

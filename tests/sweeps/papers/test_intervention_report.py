@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from groksweep.analysis.report.figures import canvas
-from groksweep.analysis.survival.contrasts import compare_pairs
+from groksweep.analysis.survival.contrasts import compare_times
 from groksweep.sweeps.papers.kappa.intervention import gaps, half_lives
 from tests.analysis.report.test_report import study, table
 from tests.made_up import MadeUp, arm_with, report_of
@@ -73,12 +73,13 @@ def test_only_what_exceeds_its_control_counts_for_an_edit(report):
 
 def test_pairs_have_scipys_intervals_and_share_holms_correction():
     runs = intervention(TIMES).timed
-    found, _ = compare_pairs(runs, controls={a: f"{a}_control" for a in ("harm", "help")}, tau=120)
+    against = {arm: f"{arm}_control" for arm in ("harm", "help")}
+    found = compare_times(runs, control="untouched", against=against, tau=120).arms
     low, high = stats.ttest_rel(TIMES["help"], BASE).confidence_interval()
     assert (found["help"].rmst_difference.low, found["help"].rmst_difference.high) == pytest.approx(
         (low, high)
     )
-    assert found["help"].permutation.holm_p == 2 * 2 / 2**10
+    assert found["help"].permutation.holm_p == pytest.approx(2 * 2 / 2**10)
 
 
 @pytest.mark.parametrize(
