@@ -1,11 +1,12 @@
 """Live progress of a sweep: a table on a terminal, and plain lines elsewhere."""
 
+import shutil
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from statistics import median
 from typing import TYPE_CHECKING, Self
 
+from rich.cells import cell_len
 from rich.console import Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -16,7 +17,8 @@ from groksweep.cluster.execution.store import News
 from groksweep.cluster.machines.slots import Slots
 from groksweep.cluster.storage.restart import Origin
 from groksweep.cluster.storage.study_folder import RunState, by_arm
-from groksweep.sweeps.terminal.output import console, duration, table
+from groksweep.sweeps.terminal.output import console, table
+from groksweep.sweeps.terminal.time_left import TimeLeft, in_words
 from groksweep.trainables.record.kinds import CLASSIFICATION, Kind
 from groksweep.trainables.record.progress import Outcome, Progress
 
@@ -26,12 +28,14 @@ if TYPE_CHECKING:
 _LINE_SECONDS = 10.0
 _QUIET_SECONDS = 30.0
 _REDRAW_SECONDS = 1.0
-_ACTIVITIES_PER_LINE = 4
+_PIPED_SIZE = 120, 24
+_LINES_AROUND_THE_ARMS = 8
 
 
 class Display:
-    def __init__(self, kind: Kind = CLASSIFICATION) -> None:
-        self._kind = kind
+    def __init__(self, kind: Kind = CLASSIFICATION, event: str = "grokked") -> None:
+        """`event` heads the counts of the runs that have had the study's first."""
+        self._kind, self._event = kind, event
         self.has_worked = False
         self._console = console(stderr=True)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
@@ -45,8 +49,7 @@ class Display:
         self._device = "CPU"
         self._has_slots = True
         self._shown_at = time.monotonic()
-        self._clock_start: tuple[float, int] | None = None
-        """When training was first seen, and how many epochs were done by then."""
+        self._time_left = TimeLeft({}, time.monotonic())
 
     def __enter__(self) -> Self:
         return self
@@ -55,7 +58,7 @@ class Display:
         with suppress(OSError):
             self._live.stop()
         if self._states:
-            self._running, self._behind, self._clock_start = {}, {}, None
+            self._running, self._behind = {}, {}
             self.notice(self._line())
 
     def started(
@@ -65,6 +68,8 @@ class Display:
         self._states = {state.run.run_id: state for state in states}
         self._device = slots.device_name
         self._behind = {run_id: one.progress for run_id, one in to_train.items() if one.obstacle}
+        ages = {run_id: one.progress.age for run_id, one in to_train.items()}
+        self._time_left = TimeLeft(ages, time.monotonic())
         resumed = sum(one.commit is not None for one in to_train.values())
         again = sum(one.commit is None and bool(one.obstacle) for one in to_train.values())
         pace = f"{min(at_once, len(to_train))} at a time" if at_once else "as nodes come up,"
@@ -110,8 +115,11 @@ class Display:
         self._follow_up_tasks = news.follow_up_tasks
         self._note_slots(news.slots != 0)
         now = time.monotonic()
-        if self._clock_start is None and news.running:
-            self._clock_start = now, self._epochs_done()
+        active = [
+            self._states[key] for key in {*news.changed, *self._running} & self._states.keys()
+        ]
+        at_once = max(news.slots or 1, len(self._running))
+        self._time_left.note(now, [(one, self._progress(one)) for one in active], at_once)
         is_live = self._console.is_terminal
         if now - self._shown_at >= (_REDRAW_SECONDS if is_live else _LINE_SECONDS):
             self._shown_at = now
@@ -151,19 +159,30 @@ class Display:
         self._has_slots = has_slots
 
     def _line(self) -> str:
+        """The most telling form that fits the terminal."""
+        states, details = list(self._states.values()), []
         if not self._kind.can_grok:
-            running = (
-                state for state in self._states.values() if state.run.run_id in self._running
-            )
-            activities = [f"{state.run.arm} {self._activity(state)}" for state in running]
-            return " | ".join([self._headline(), *activities[:_ACTIVITIES_PER_LINE]])
-        arms = ", ".join(
-            f"{arm} {self._grokked(states)}/{len(states)}"
-            for arm, states in by_arm(self._states.values()).items()
-        )
-        return f"{self._headline()} | grokked: {arms}"
+            running = [s for s in states if s.run.run_id in self._running]
+            each = [f"{state.run.arm} {self._activity(state)}" for state in running]
+            details = [" | ".join(each[:shown]) for shown in range(len(each), 0, -1)]
+        elif self._is_timed:
+            arms = by_arm(states).items()
+            each = [f"{arm} {self._grokked(own)}/{len(own)}" for arm, own in arms]
+            totals = ", ".join(each), f"{self._grokked(states)}/{len(states)}"
+            details = [f"{self._event}: {text}" for text in totals]
+        headline, width = self._headline(), shutil.get_terminal_size(_PIPED_SIZE).columns
+        lines = (f"{headline} | {detail}" for detail in details)
+        return next((line for line in lines if cell_len(line) <= width), headline)
 
     def _panel(self) -> Group:
+        """Of more arms than the terminal has lines for, it shows those that are training."""
+        arms, done = (
+            by_arm(self._states.values()),
+            [s.outcome.finished for s in self._states.values()],
+        )
+        training = {self._states[run_id].run.arm for run_id in self._running}
+        room = max(1, self._console.height - _LINES_AROUND_THE_ARMS)
+        shown = set(sorted(arms, key=lambda arm: arm not in training)[:room])
         rows = [
             (
                 arm,
@@ -171,14 +190,20 @@ class Display:
                 self._grokked(states) if self._kind.can_grok else self._best_perplexity(states),
                 "  ".join(self._activity(s) for s in states if s.run.run_id in self._running),
             )
-            for arm, states in by_arm(self._states.values()).items()
+            for arm, states in arms.items()
+            if arm in shown
         ]
-        result = "grokked" if self._kind.can_grok else "best perplexity"
-        arms = table(("arm", "done", result, "training now"), rows)
-        arms.columns[-1].justify = "left"
-        done = sum(state.outcome.finished for state in self._states.values())
-        bar = ProgressBar(total=len(self._states), completed=done, width=60)
-        return Group(Text(self._headline()), bar, Text(), arms)
+        if hidden := len(arms) - len(shown):
+            rows.append((f"and {hidden:,} more", "", "", ""))
+        result = self._event if self._kind.can_grok else "best perplexity"
+        by_row = table(("arm", "done", result, "training now"), rows)
+        if self._kind.can_grok and not self._is_timed:
+            del by_row.columns[2]
+        last = by_row.columns[-1]
+        last.justify, last.no_wrap, last.overflow = "left", True, "ellipsis"
+        last.max_width = max(12, self._console.width // 2)
+        bar = ProgressBar(total=len(done), completed=sum(done), width=min(60, self._console.width))
+        return Group(Text(self._headline()), bar, Text(), by_row)
 
     def _activity(self, state: RunState) -> str:
         progress = self._progress(state)
@@ -202,35 +227,14 @@ class Display:
         parts += [f"{crashed} crashed"] if crashed else []
         if self._follow_up_tasks:
             parts.append(f"{count(self._follow_up_tasks, 'follow-up task')} to go")
-        return ", ".join(parts + self._time_left())
+        progress = {run_id: self._progress(state) for run_id, state in self._states.items()}
+        if self._running and (limits := self._time_left.limits(self._states.values(), progress)):
+            parts.append(in_words(*limits))
+        return ", ".join(parts)
 
-    def _time_left(self) -> list[str]:
-        """Expect a run to last as long as the finished runs of its arm did."""
-        if self._clock_start is None:
-            return []
-        began, epochs_before = self._clock_start
-        trained = self._epochs_done() - epochs_before
-        if trained <= 0:
-            return []
-        likely = overdue = 0.0
-        of_all = [one.progress.age for one in self._states.values() if one.outcome.finished]
-        for states in by_arm(self._states.values()).values():
-            lengths = [state.progress.age for state in states if state.outcome.finished] or of_all
-            for state in (s for s in states if s.outcome is Outcome.PENDING):
-                progress, stop = self._progress(state), state.run.stop
-                last = stop.last_age(progress)
-                usual = (
-                    last if progress.grok_epoch else median(lengths or [stop.min_epochs or last])
-                )
-                usual = usual if self._kind.can_grok else last
-                likely += max(0, min(usual, last) - progress.age)
-                overdue += last - progress.age if progress.age > usual else 0
-        pace = (time.monotonic() - began) / trained
-        worst = f" (up to {duration((likely + overdue) * pace)} if late runs never grok)"
-        return [f"about {duration(likely * pace)} left{worst if overdue > likely / 5 else ''}"]
-
-    def _epochs_done(self) -> int:
-        return sum(self._progress(state).age for state in self._states.values())
+    @property
+    def _is_timed(self) -> bool:
+        return any(state.start.sightings for state in self._states.values())
 
     def _grokked(self, states: list[RunState]) -> int:
         return sum(self._progress(state).grok_epoch is not None for state in states)
