@@ -153,16 +153,18 @@ def test_the_command_on_the_page_about_analyze_gives_the_published_mediation(che
     )
 
 
-@pytest.mark.parametrize("study", ["comparison", "comparison_tuned", "poor_start", "layer_timing"])
+@pytest.mark.parametrize(
+    "study", ["comparison", "comparison_decided", "comparison_tuned", "layer_timing"]
+)
 def test_the_published_time_ratios_are_those_of_the_published_runs(study):
     runs = pd.read_csv(ROOT / f"docs/results/{study}.csv")
     control = runs["arm"][0]
     contrasts = groksweep.analyze(runs, arm="arm", seed="seed", control=control)["contrasts"]
     assert contrasts
+    rows = text(RESULTS).splitlines()
     for contrast in contrasts.values():
-        assert "{value:.2f} [{low:.2f}, {high:.2f}]".format(**contrast["time_ratio"]) in text(
-            RESULTS
-        )
+        ratio = "{value:.2f} [{low:.2f}, {high:.2f}]".format(**contrast["time_ratio"])
+        assert any(ratio in row and contrast["verdict"] in row for row in rows)
 
 
 @each_page

@@ -89,8 +89,8 @@ def with_exact_values(runs: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
 def with_times(runs: pd.DataFrame, tau: float) -> pd.DataFrame:
     """An event came at some time from `earliest_time` on, and a censored one after the run's."""
     has_event = (runs["event"] == 1) & (runs["time"] <= tau)
-    recorded = runs["time"].clip(upper=tau)
-    earliest = runs["earliest_time"].fillna(recorded) if "earliest_time" in runs else recorded
+    recorded = runs["time"].astype(float).clip(upper=tau)
+    earliest = runs.get("earliest_time", recorded).astype(float).fillna(recorded)
     least = earliest.where(has_event, np.nextafter(recorded, np.inf))
     return runs.assign(least=least, recorded=recorded, most=recorded.where(has_event, np.inf))
 

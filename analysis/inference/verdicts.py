@@ -5,7 +5,7 @@ It serves times and any other number, at one look or many, with one error for al
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Final, Literal, NamedTuple
 
@@ -83,7 +83,7 @@ class Pairs:
 
     def counts(self, marks: NDArray[np.bool_], looks: Sequence[Look]) -> list[float]:
         """How many seeds have the mark, by each look."""
-        return [np.count_nonzero(marks[: self.size_at(look)]) * self.weight for look in looks]
+        return [int(marks[: self.size_at(look)].sum()) * self.weight for look in looks]
 
     @cached_property
     def is_lower(self) -> NDArray[np.bool_]:
@@ -173,12 +173,13 @@ def standing_of(arms: Mapping[str, Pairs], scale: Scale, looks: Looks) -> Standi
         strength = {
             arm: sign_test(one, taken, 1 / len(arms)).holm_p for arm, one in waiting.items()
         }
+        largest_p = 0.0
         for arm in sorted(waiting, key=strength.__getitem__):
-            pairs = arms[arm]
-            differing = sum(
-                one.verdict in (scale.lower, scale.higher) for one in decisions.values()
-            )
+            pairs, verdicts = arms[arm], [one.verdict for one in decisions.values()]
+            differing = verdicts.count(scale.lower) + verdicts.count(scale.higher)
             test = sign_test(pairs, taken, _share(len(arms), differing))
+            largest_p = max(largest_p, test.holm_p)  # it has its share only thanks to those before
+            test = replace(test, holm_p=largest_p)
             verdict = _verdict(pairs, scale, taken, test, len(arms))
             is_one_run = pairs.copies >= seeds
             if verdict != UNDECIDED or last == len(each) - 1 or is_one_run:

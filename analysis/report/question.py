@@ -9,7 +9,7 @@ from groksweep.analysis.report.blocks.cells import Number
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
 from groksweep.analysis.report.blocks.wording import clause
 from groksweep.analysis.report.figures.dots import values_picture
-from groksweep.analysis.report.seeds import add_decisions, add_power, add_unread_settings
+from groksweep.analysis.report.seeds import add_seeds
 from groksweep.analysis.report.verdicts import RULE, Subject
 from groksweep.analysis.results import Results
 from groksweep.analysis.survival.contrasts import ColumnContrasts
@@ -47,15 +47,13 @@ def question_sections(results: Results) -> list[Section]:
     ]
     header = ("arm", "runs", f"median {name}", *(subject.header if subject else ()))
     caption = RULE if subject else "Brackets hold 95% intervals, which take six runs."
-    section.blocks.insert(0, Table("At a glance", header, rows, caption))
+    section.blocks.insert(0, Table(f"The {name} by arm", header, rows, caption))
     section.blocks.append(values_picture(results, runs, name))
     section.numbers["question"] = {"asked": str(question), "medians": medians}
     if subject and contrasts:
         section.numbers["value_contrasts"] = contrasts
         section.findings += subject.findings(contrasts.arms)
-        add_unread_settings(section, results, contrasts.arms)
-        add_power(section, results, contrasts.arms, subject.scale)
-        add_decisions(section, results, contrasts.arms)
+        add_seeds(section, results, contrasts.arms, subject.scale)
     section.findings += _how_runs_count(results, question, runs)
     return [section]
 

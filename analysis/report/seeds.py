@@ -19,7 +19,16 @@ from groksweep.analysis.words import count, listing
 _WAYS_ON = "`groksweep plan` says how many a ratio needs, and --until-decided adds them as needed."
 
 
-def add_decisions(section: Section, results: Results, contrasts: Mapping[str, Contrast]) -> None:
+def add_seeds(
+    section: Section, results: Results, contrasts: Mapping[str, Contrast], scale: Scale
+) -> None:
+    if contrasts:
+        _add_unread_settings(section, results, contrasts)
+        _add_power(section, results, contrasts, scale)
+        _add_decisions(section, results, contrasts)
+
+
+def _add_decisions(section: Section, results: Results, contrasts: Mapping[str, Contrast]) -> None:
     if (standing := results.standing) is None or not standing.decisions:
         return
     most, used = standing.looks[-1], results.runs["arm"].value_counts()
@@ -47,7 +56,7 @@ def add_decisions(section: Section, results: Results, contrasts: Mapping[str, Co
         )
 
 
-def add_unread_settings(
+def _add_unread_settings(
     section: Section, results: Results, contrasts: Mapping[str, Contrast]
 ) -> None:
     """Two arms that are the same run differ only in settings that do nothing."""
@@ -65,7 +74,7 @@ def add_unread_settings(
         )
 
 
-def add_power(
+def _add_power(
     section: Section, results: Results, contrasts: Mapping[str, Contrast], scale: Scale
 ) -> None:
     comparisons = len(contrasts)
@@ -96,7 +105,7 @@ def add_power(
         widest = max(visible[arm] for arm in open_arms)
         section.findings.append(
             f"In {listing(open_arms)}, these seeds would have shown a ratio below "
-            f"{number(1 / widest)} or above {number(widest)} with about {POWER:.0%} power. "
+            f"{number(1 / widest)} or above {number(widest)} in about {POWER:.0%} of studies. "
             f"{_WAYS_ON}"
         )
 

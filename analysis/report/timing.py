@@ -22,7 +22,7 @@ from groksweep.analysis.report.memorizing import (
     falls,
     ordinary_learning,
 )
-from groksweep.analysis.report.seeds import add_decisions, add_power, add_unread_settings
+from groksweep.analysis.report.seeds import add_seeds
 from groksweep.analysis.report.verdicts import ONE_BY_ONE, Subject
 from groksweep.analysis.results import Results
 from groksweep.analysis.survival.contrasts import TimeContrasts
@@ -53,9 +53,10 @@ def timing_section(results: Results) -> Section:
             _add_single_runs(section, results)
         else:
             _add_estimates(section, results, survival)
-        section.findings += (
-            [] if results.provisional else [*falls(results), *ordinary_learning(results)]
-        )
+        section.findings += [] if results.provisional else falls(results)
+        if (contrasts := section.numbers.get("time_contrasts")) and not results.record.question:
+            add_seeds(section, results, contrasts.arms, TIMES)
+        section.findings += [] if results.provisional else ordinary_learning(results)
     return section
 
 
@@ -91,7 +92,6 @@ def _add_no_event(section: Section, results: Results, survival: Survival) -> Non
     )
     with suppress(DataError):
         section.numbers["time_contrasts"] = results.time_contrasts
-        add_unread_settings(section, results, results.time_contrasts.arms)
     section.findings.append(sentence)
     section.blocks.append(Paragraph(sentence))
     if results.observed["memorized_epoch"].notna().any():
@@ -155,10 +155,6 @@ def _add_contrasts(section: Section, results: Results, survival: Survival) -> No
         section.findings.append(f"The {age} of each run, as a first look: {listing(each)}.")
     else:
         section.findings += [*timing_findings(contrasts, survival, words), *_forks(results)]
-    if not results.record.question:
-        add_unread_settings(section, results, contrasts.arms)
-        add_power(section, results, contrasts.arms, TIMES)
-        add_decisions(section, results, contrasts.arms)
 
 
 def _time_of(run: Any) -> str:

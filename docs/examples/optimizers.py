@@ -20,6 +20,7 @@ def train(run, optimizer="Adam", lr=0.01):
 
 STUDY = Study(
     name="optimizers",
+    description="Which optimizer ends with the lowest validation loss?",
     train=train,
     arms=[Arm("adam"), Arm("sgd", optimizer="SGD", lr=0.3), Arm("rmsprop", optimizer="RMSprop")],
     seeds=range(40),

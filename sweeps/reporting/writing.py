@@ -58,7 +58,7 @@ def report_on_another(folder: StudyFolder, asked: Event | Question, *, full: boo
 
 
 def report_on_several(
-    folders: Sequence[StudyFolder], question: Question | None, *, full: bool
+    folders: Sequence[StudyFolder], question: Question | None = None, *, full: bool
 ) -> None:
     """Report on the studies together, into a folder inside the first one's."""
     from groksweep.analysis.report.build import report_of

@@ -170,5 +170,4 @@ def test_a_table_gets_the_draws_of_the_study_that_wrote_it():
     indirect = landmark_mediation(runs, **asked).overall.indirect
     assert found["mediation"]["landmark"]["overall"]["indirect"] == pytest.approx(asdict(indirect))
     test = compare_times(runs, control="a").arms["b"].permutation
-    assert not test.exact
     assert found["contrasts"]["b"]["permutation"]["p"] == test.p

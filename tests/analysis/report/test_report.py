@@ -126,9 +126,12 @@ def test_findings_say_what_the_data_support(report):
     document = report(study(times, ["paper_comparison"]))
     findings = "\n".join(document["findings"])
     assert findings.startswith("Of 50 runs: 40 grokked, 10 censored (not grokked by epoch 120).")
-    assert "svb groks sooner than baseline. It takes 0.5 times as long" in findings
+    assert "svb groks sooner than baseline. It was sooner in 10 of 10 seeds" in findings
+    assert "It typically takes 0.5 times as long (95% interval 0.5 to 0.5)." in findings
+    assert "cannot rule out that up to 31% of its runs fail to grok" in findings
     assert "srip has the same timing as baseline" in findings
-    assert "l2 groks later than baseline. It takes 2.5 times as long (95% interval" in findings
+    assert "at least 2.5 times as long (95% interval from 1.94, with no upper limit)" in findings
+    assert "It fails to grok more often: in 10 of 10 runs, against 0 of 10 in baseline" in findings
     assert "dropout: not enough evidence on its timing" in findings
     assert "κ at epoch 100 is lower in 4 arms, from dropout (0.2" in findings
     assert document["cautions"] == ["The quick preset reduces the study to 10 of 20 seeds."]
@@ -139,7 +142,7 @@ def test_findings_say_what_the_data_support(report):
         "10",
         "0% [0%, 31%]",
         "not reached",
-        "120",
+        "over 120",
     ]
     assert document["numbers"]["survival"]["arms"]["baseline"]["rmst"]["value"] == 48
     beside = table(document, "Table 1")["baseline"]
@@ -153,23 +156,20 @@ def test_with_many_arms_the_findings_are_grouped(report):
     times |= {f"dropout_{n}": base[n % 4 + 1 :] + base[: n % 4 + 1] for n in range(9)}
     findings = report(study(times))["findings"]
     assert findings[2].startswith("No run grokked in 1 arm (95% interval")
-    assert (
-        "leaning later than baseline (ratio of times and its 95% interval): l2_slow 1.76 ["
-        in findings[3]
-    )
-    assert findings[4] == "On the timing of 9 arms there is not enough evidence."
+    assert findings[3] == "On the timing of 11 arms there is not enough evidence."
+    assert findings[4].startswith("5 seeds cannot confirm any difference. That takes at least 9,")
 
 
 def test_grouped_findings_give_the_verdicts_before_the_leanings(report):
     base = [30, 44, 60, 80, 36, 52, 41, 67, 33, 58]
-    times = {"baseline": base, "l2_leans": [t + 40 * (n > 4) for n, t in enumerate(base)]}
-    times |= {f"dropout_{n}": [2 * t + n for t in base] for n in range(10)}
+    times = {"baseline": base, "l2_leans": [t + (40 if n else -9) for n, t in enumerate(base)]}
+    times |= {f"dropout_{n}": [2 * t + n for t in base] if n < 2 else base[::-1] for n in range(10)}
     times["svb"] = [t // 2 for t in base]
     findings = report(study(times))["findings"]
-    assert [one.partition(" than ")[0] for one in findings if "(ratio of times" in one] == [
-        "Grokking sooner",
-        "Grokking later",
-        "Not enough evidence after correction, but leaning later",
+    assert [one.partition(" than ")[0] for one in findings if "(times as long" in one] == [
+        "Each of these groks sooner",
+        "Each of these groks later",
+        "These lean later",
     ]
 
 
@@ -326,12 +326,12 @@ def test_rounding_never_turns_nearly_into_exactly():
     ]
     assert percent(-0.002) == "−0.20%"
     assert [p_value(p) for p in (1e-9, 0.0499, 0.5)] == ["< 0.001", "0.050", "0.50"]
-    assert cell(Estimate(1234.5, 2.0, None)) == "1,234 [2, ?]"
+    assert cell(Estimate(1234.5, 2.0, None)) == "1,234 [≥ 2]"
 
 
 def test_two_seeds_are_a_first_look_that_says_how_many_are_needed(report):
     findings = report(study({"baseline": [30, 50], "fast": [10, 20]}))["findings"]
-    assert findings[1].endswith("with censored runs at the horizon: baseline 40, fast 15.")
+    assert findings[1].endswith("as a first look: baseline 30 and 50, fast 10 and 20.")
     assert "That takes at least 6, for 1 comparison" in findings[2]
     assert not [finding for finding in findings if "interval" in finding]
 

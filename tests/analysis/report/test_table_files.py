@@ -53,7 +53,7 @@ def as_csv(header, *rows):
         (np.nan, "–", {"x": ""}),
         (pd.NA, "–", {"x": ""}),
         (np.inf, "∞", {"x": "inf"}),
-        (Estimate(2.125, -3.5), "2.12 [−3.5, ?]", {"x": "2.125", "x, low": "-3.5", "x, high": ""}),
+        (Estimate(2.125, -3.5), "2.12 [≥ −3.5]", {"x": "2.125", "x, low": "-3.5", "x, high": ""}),
         (Number(0.3, ".2f"), "0.30", {"x": "0.3"}),
         (Number(None, missing="not reached"), "not reached", {"x": "", "x, note": "not reached"}),
         (Percent(0.875), "88%", {"x": "0.875"}),

@@ -310,7 +310,9 @@ def test_tpe_draws_near_what_was_best():
     assert fmean(abs(next(draws(space, known, n))["x"] - 0.8) for n in range(20, 40)) < 0.1
 
 
-@pytest.mark.parametrize("ending", [{"state": "pruned"}, {"state": "complete", "objective": 24}])
+@pytest.mark.parametrize(
+    "ending", [{"state": "pruned"}, {"state": "complete", "objective": 24, "grokked": 0}]
+)
 def test_where_nothing_has_grokked_it_draws_near_what_came_closest(ending):
     space = {"x": Dimension(low=0, high=1)}
     known = [

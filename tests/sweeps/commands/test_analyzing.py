@@ -31,7 +31,7 @@ def test_the_function_and_the_command_keep_the_runs_that_never_grokked(cli, runs
     options = {"time": "grok_step", "arm": "decay", "control": 1, **outcome}
     result = groksweep.analyze(runs, **options)
     assert {name: arm["rmst"] for name, arm in result["arms"].items()} == {"1": 80, "0.1": 60}
-    assert result["contrasts"]["0.1"]["time_ratio"]["value"] == pytest.approx(0.75)
+    assert result["contrasts"]["0.1"]["time_ratio"]["value"] == pytest.approx(70 / 110)
 
     runs.to_csv("runs.csv")
     words = [f"--{key}={value}" for key, value in options.items()]

@@ -100,7 +100,7 @@ DESCENT = Study(
 def test_the_report_counts_in_steps_and_a_snapshot_is_the_loops_model(cli):
     folder = train(Path("results"), DESCENT)
     out = cli("report", "descent", "--full").out
-    assert "Time to grok, in steps" in out
+    assert "Time to “fit”, in steps" in out
     assert "epoch" not in re.sub(r"epochs_after_grok|own/epoch", "", out)
     results = groksweep.load(DESCENT)
     runs, curves = results.runs, results.histories()

@@ -93,18 +93,22 @@ def test_the_report_has_the_rules_verdicts_and_the_folder_keeps_the_rule(tmp_pat
     assert not document["provisional"]
     for arm, contrast in document["numbers"]["time_contrasts"]["arms"].items():
         assert (contrast["verdict"], contrast["pairs"]) == ("sooner", decisions[arm].seeds)
-        assert contrast["time_ratio"]["high"] == decisions[arm].time_ratio.high
+        assert contrast["time_ratio"]["high"] == decisions[arm].effect.high
     assert any("where 30 seeds for every arm are 90" in line for line in document["findings"])
     assert not any("Seeds were added after" in line for line in document["cautions"])
     assert not swept(tmp_path, study).needed_ray
     assert len(pd.read_csv(folder.path / "runs.csv")) == len(counted(folder).runs)
 
 
-def test_seeds_added_after_a_finished_look_are_named(tmp_path, study, report):
+def test_seeds_added_after_a_finished_look_are_named_only_if_there_are_any(tmp_path, study, report):
     assert report(swept(tmp_path, study, seeds=12).folder)["cautions"] == []
     folder = swept(tmp_path, study, **DECIDED).folder
     assert counted(folder).standing.looks[0] == 12
-    assert "after the study had finished with 12." in report(folder)["cautions"][0]
+    assert len(counted(folder).seeds) == 12
+    assert not any("Seeds were added after" in line for line in report(folder)["cautions"])
+    swept(tmp_path / "more", study, seeds=6)
+    folder = swept(tmp_path / "more", study, seeds=8).folder
+    assert "after the study had finished with 6." in report(folder)["cautions"][0]
 
 
 def test_a_look_that_lacks_a_run_gives_no_verdict(tmp_path, study, report):
@@ -136,7 +140,7 @@ def test_plan_and_the_report_say_how_many_seeds_a_ratio_needs(tmp_path, study, r
         show_plan(make_sweep(study, Options(dir=tmp_path, seeds=8)), **ratio)
         return capsys.readouterr().out
 
-    assert "Once 3 runs of usual have grokked" in advice()
+    assert "Once 3 runs of usual have had their event" in advice()
     document = report(swept(tmp_path, study, seeds=8).folder)
     blocks = (block for section in document["sections"] for block in section["blocks"])
     table = next(one for one in blocks if one.get("title") == "What these seeds could have seen")
@@ -169,3 +173,31 @@ def test_a_killed_sweep_ends_with_the_same_runs_in_its_table_and_in_mlflow(tmp_p
     assert found[["arm", "seed", "time"]].equals(expected[["arm", "seed", "time"]])
     assert len(mlflow_contents(local_store(tmp_path / "results"), "race")) == len(found)
     assert not json.loads((tmp_path / "results/race/report.json").read_text())["provisional"]
+
+
+ALTERNATING = """import torch
+from groksweep import Arm, Final, FollowUp, Steps, Study
+
+def train(run, size=1):
+    model = torch.nn.Linear(size, 1)
+    for _ in run.steps(model=model):
+        run.log(loss=1.0)
+
+class Parity(FollowUp):
+    def measure(self, snapshot, reference):
+        return {"value": 1 + (snapshot.seed + snapshot.model.in_features) % 2}
+
+STUDY = Study(
+    name="parity", train=train, arms=[Arm("one"), Arm("two", size=2)], horizon=Steps(2),
+    follow_ups=(Parity(),), compare=Final("parity/value"), seeds=range(20), until_decided=True,
+)
+"""
+
+
+@pytest.mark.slow
+def test_looks_at_a_follow_ups_values_go_on_to_the_last_seed(tmp_path):
+    (tmp_path / "parity.py").write_text(ALTERNATING)
+    run("run", "parity.py", "--workers=2", cwd=tmp_path)
+    results = groksweep.load("parity", dir=tmp_path / "results")
+    assert (len(results.runs), results.provisional) == (40, False)
+    assert list(results.verdicts()["verdict"]) == ["not enough evidence"]

@@ -96,9 +96,9 @@ def test_runs_that_never_memorized_first_are_told_apart(tmp_path):
         document = current_report(train(tmp_path / name, study(events=events)), rebuild=True)[0]
         return " ".join(document["findings"])
 
-    assert not re.search("Ordinary learning|Hardly a delay", report("delayed", EARLY))
-    assert "Hardly a delay" in report("close", Below("train_loss", 1.3))
-    assert "never memorized first: fast 2 of 2, slow 2 of 2" in report("ordinary", LATE)
+    assert not re.search("ordinary learning|hardly a delay", report("delayed", EARLY))
+    assert "hardly a delay" in report("close", Below("train_loss", 1.3))
+    assert "generalization: 2 of 2 in fast, 2 of 2 in slow" in report("ordinary", LATE)
 
 
 def size(model, train, val):

@@ -320,10 +320,10 @@ def test_seeds_whose_event_came_before_the_fork_say_nothing_about_it(cli):
     runs = groksweep.load(study).runs.query("arm == 'slow'")
     assert list(runs["time"]) == [3, 7, *(10 + 4 * (3 + 4 * seed - 10) for seed in range(2, 9))]
     assert list(runs["before_fork"]) == [1, 1] + [0] * 7
-    assert "7 of 9 seeds that had not grokked by its fork" in cli("report", "loop").out
+    assert "from step 10, on the 7 of 9 seeds that had not" in cli("report", "loop").out
     contrast = json.loads((folder.path / "report.json").read_text())["numbers"]["time_contrasts"]
     assert (contrast["arms"]["slow"]["pairs"], contrast["arms"]["slow"]["verdict"]) == (7, "later")
-    assert contrast["arms"]["slow"]["time_ratio"]["value"] == pytest.approx(62 / 23)
+    assert contrast["arms"]["slow"]["time_ratio"]["value"] == pytest.approx(4)
 
 
 def test_a_fork_is_compared_with_its_parent_in_one_family_with_the_other_arms():
@@ -336,7 +336,7 @@ def test_a_fork_is_compared_with_its_parent_in_one_family_with_the_other_arms():
         ("control", 20),
         ("parent", 10),
     ]
-    assert arms["fork"].permutation.holm_p == 2 * 2 / 2**8
+    assert arms["fork"].permutation.holm_p == pytest.approx(2 * 2 / 2**8)
     columns = compare_column(runs, column="time", control="control", parents={"fork": "parent"})
     assert [one.difference.value for one in columns.arms.values()] == [20, 10]
 

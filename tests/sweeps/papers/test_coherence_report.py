@@ -308,7 +308,7 @@ def test_one_seed_gets_its_times_and_no_statistics(report):
         "relu": ["11,000", "400", "10,600", "no"],
         "few": ["not by 20,000", "400", "–", "–"],
     }
-    assert "Grok epoch, on one seed: relu 11,000, few not by 20,000." in document["findings"]
+    assert "The grok epoch, on one seed: relu 11,000, few not by 20,000." in document["findings"]
     assert "figures/kaplan_meier.png" not in document["files"]
 
 

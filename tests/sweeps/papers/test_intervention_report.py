@@ -58,7 +58,7 @@ def test_only_what_exceeds_its_control_counts_for_an_edit(report):
         "harm": "same timing",
         "help": "sooner",
     }
-    assert table(document, "Each arm against untouched")["harm"][-1] == "later"
+    assert table(document, "Each arm against untouched")["harm"][4] == "later"
     at_once = table(document, "What each edit did at once")
     assert at_once["help"][0] == "3.16"
     assert at_once["harm"][2] == "5.5 [3.33, 7.67]"
