@@ -167,7 +167,8 @@ def _failures(one: TimeContrast, event: EventWords) -> str:
             f"{p_clause(failures.p)})."
         )
     elif failures.own or failures.theirs:
-        sentences.append(f"It failed to {event.infinitive} {counts}, which may be chance.")
+        doubt = ", which may be chance" if failures.own != failures.theirs else ""
+        sentences.append(f"It failed to {event.infinitive} {counts}{doubt}.")
     if one.verdict == TIMES.same:
         sentences.append(
             f"These seeds cannot rule out that up to {percent(failures.highest_rate)} of its runs "

@@ -131,7 +131,10 @@ def compare_times(
             warnings.append(LeftOut(sentence, (arm,)))
         if not used.treated.empty:
             failures = _failures(used, found, looks, len(comparisons), tau)
-            arms[arm] = _time_contrast(found, used, failures, tau)
+            is_partial = arm in forks or looks.most
+            both = used.runs if is_partial else runs[runs["arm"].isin([arm, found.against])]
+            ranked = both[both["arm"] == arm], both[both["arm"] != arm]
+            arms[arm] = _time_contrast(found, used, failures, ranked, tau)
     if not arms and not looks.most:
         raise DataError(" ".join(map(str, warnings)))
     unforked = runs[~runs["arm"].isin(forks.keys() - {control})]
@@ -199,8 +202,13 @@ def _looked_at(comparison: Comparison, found: Contrast) -> Comparison:
 
 
 def _time_contrast(
-    found: Contrast, used: Comparison, failures: Failures, tau: float
+    found: Contrast,
+    used: Comparison,
+    failures: Failures,
+    ranked: tuple[pd.DataFrame, pd.DataFrame],
+    tau: float,
 ) -> TimeContrast:
+    """The rank tests need no partners, so they have runs of their own."""
     first, second = used.units(
         *(restricted_times(arm, tau) for arm in (used.treated, used.control))
     )
@@ -209,8 +217,8 @@ def _time_contrast(
         time_ratio=found.effect,
         failures=failures,
         rmst_difference=_difference(first, second, used.is_paired),
-        logrank=_logrank(used.runs),
-        mann_whitney_p=_mann_whitney(used.treated, used.control, tau),
+        logrank=_logrank(pd.concat(ranked)),
+        mann_whitney_p=_mann_whitney(*ranked, tau),
     )
 
 

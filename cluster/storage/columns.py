@@ -17,7 +17,8 @@ class RunFacts:
     def __init__(self, record: StudyRecord, state: RunState) -> None:
         self.run, self.progress, self.outcome = state.run, state.progress, state.outcome
         self.arm: ArmRecord = record.arms[state.run.arm]
-        self.time = state.time if self._was_watched(0) else None
+        is_timed = self.arm.events.awaited or not record.compare
+        self.time = state.time if is_timed and self._was_watched(0) else None
         is_final = state.commit is not None and state.outcome.finished
         self.final: Summary | None = state.commit.summary if state.commit and is_final else None
 

@@ -77,8 +77,10 @@ def _times_between(
     sightings = state.progress.sightings[place : place + 1]
     if not (sightings and (age := sightings[0].age)):
         return None, None
-    history, measure = history_of(folder, state), sightings[0].event.measure
-    return _evaluated_before(history, record.unit, measure, age) + 1, age
+    arm, measure = record.arms[state.run.arm], sightings[0].event.measure
+    if not arm.is_loop and arm.evaluate_every == 1 and "kappa" not in measure:
+        return age, age  # without reading the history
+    return _evaluated_before(history_of(folder, state), record.unit, measure, age) + 1, age
 
 
 @lru_cache(maxsize=MAX_RUNS)

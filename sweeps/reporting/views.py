@@ -175,7 +175,7 @@ def differences_section(studies: Sequence[Results]) -> Section:
     if len(horizons := {int(study.horizons.min()) for study in studies}) > 1:
         section.cautions.append(
             f"The horizons differ, so all times are cut at the shortest, {min(horizons):,}. "
-            "That pulls the ratios toward 1."
+            "Later runs count as censored there."
         )
     if rows:
         header = ("setting", *(study.name for study in studies))
