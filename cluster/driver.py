@@ -20,7 +20,7 @@ from groksweep.cluster.planning.correction import CorrectionFlags
 from groksweep.cluster.planning.disk import require_room
 from groksweep.cluster.planning.forks import ForkPoints
 from groksweep.cluster.planning.plan import Plan, asked_states
-from groksweep.cluster.storage.deciding import counted_by
+from groksweep.cluster.storage.deciding import CountedRecord, counted, counted_by
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups
 from groksweep.cluster.storage.provenance import Provenance
@@ -31,7 +31,7 @@ from groksweep.trainables.record.study import RunRecord, StudyRecord
 from groksweep.trainables.runs import Lineage, lineages_of
 
 if TYPE_CHECKING:
-    from groksweep.analysis.survival.until_decided import Standing
+    from groksweep.analysis.inference.verdicts import Standing
     from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
     from groksweep.cluster.execution.worker_pool import WorkerPool
 
@@ -138,6 +138,7 @@ class _StudyWork(Work):
     def __init__(self, sweep: Sweep, plan: Plan, watcher: Watcher) -> None:
         self._sweep, self._plan, self._watcher = sweep, plan, watcher
         self.record = plan.record
+        self._next_look: int | None = None
         self._assess(plan.folder, plan.states)
         if sweep.trains and any(one.snapshots for one in sweep.settings.values()):
             unfinished = (state for state in self._states if not state.outcome.finished)
@@ -152,6 +153,16 @@ class _StudyWork(Work):
         if plan.notes:  # another study may have changed since it offered its runs
             self._assess(sweep.folder, asked_states(sweep.folder, self.record, sweep.asked))
 
+    def note_round(self, tracker: Tracker) -> None:
+        """A look at a follow-up's values cannot be taken until the round has computed them."""
+        self.is_due, folder = False, self._sweep.folder
+        so_far = counted(folder, self.record)
+        if isinstance(so_far, CountedRecord) and so_far.standing.next_look != self._next_look:
+            tracker.follow(so_far)
+            self._watcher.looked(so_far.standing, [])
+            self._next_look = so_far.standing.next_look
+            self._assess(folder, asked_states(folder, self.record, self._sweep.asked))
+
     def decided_again(self) -> "_StudyWork":
         return _StudyWork(self._sweep, self._sweep._new_plan(), self._watcher)
 
@@ -165,6 +176,7 @@ class _StudyWork(Work):
         waits = {run_id: start.waits_for for run_id, start in starts.items() if start.waits_for}
 
         def on_look(standing: "Standing", needless: list[str]) -> None:
+            self._next_look = standing.next_look
             pool.drop(needless)
             tracker.follow(counted_by(standing, self.record))
             self._watcher.looked(standing, needless)

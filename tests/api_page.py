@@ -19,6 +19,7 @@ from tests.surface import HANDED_OUT, MEMBERS
 GROUPS = {
     "A study": "Study Arm Fork grid Epochs Steps Quick Above Below Search Range main",
     "Running and reading": "run load Results Snapshot plot analyze rm prune Section InputError",
+    "Questions": "Final Lowest Highest At",
     "Your own code": "Run Regularizer Context Task Model Optimizer FollowUp",
     "Settings and built-in parts": "Settings ModularArithmetic Polynomial Permutations "
     "SparseParity Corpus Transformer MLP Linear LanguageModel SGD Adam Muon",

@@ -107,7 +107,7 @@ class Probe:
         """One check serves all arms with the same key. It is empty if they need none."""
         raise NotImplementedError
 
-    def check(self, trial: Trial, mediator: str | None, *, is_timed: bool = False) -> Findings:
+    def check(self, trial: Trial, needed: Mapping[str, str], *, is_timed: bool = False) -> Findings:
         """Run the code for a moment. Raise its own errors, and `InputError` for other mistakes."""
         raise NotImplementedError
 
@@ -153,8 +153,8 @@ class PartsProbe(Probe):
         scores, parts = (settings.loss, settings.accuracy), (settings.task, settings.model)
         return [*own, *scores, settings.shapes, *map(type, parts), _has_batch_of_one(settings)]
 
-    def check(self, trial: Trial, mediator: str | None, *, is_timed: bool = False) -> Findings:
-        first_step(self.settings, trial.device, mediator)
+    def check(self, trial: Trial, needed: Mapping[str, str], *, is_timed: bool = False) -> Findings:
+        first_step(self.settings, trial.device, needed)
         return Findings()
 
     def check_data(self, seeds: Iterable[int]) -> None:
@@ -260,9 +260,9 @@ class LoopProbe(Probe):
         # Numbers seldom decide which lines run, and a grid has many of them.
         return [[one for one in self.settings.flat().values() if type(one) not in (int, float)]]
 
-    def check(self, trial: Trial, mediator: str | None, *, is_timed: bool = False) -> Findings:
+    def check(self, trial: Trial, needed: Mapping[str, str], *, is_timed: bool = False) -> Findings:
         settings, warnings = self.settings, []
-        wanted = [*(event.measure for event in settings.events.awaited), *filter(None, [mediator])]
+        wanted = [*(event.measure for event in settings.events.awaited), *needed.values()]
         begun = self._begin(trial, _FEWEST_STEPS, None if is_timed else set(wanted))
         summary, logged = begun.checkpoint.summary, list(begun.run.names)
         if begun.cost.seconds_per_unit < _SLOW_STEP_SECONDS:
@@ -270,12 +270,14 @@ class LoopProbe(Probe):
         if settings.snapshots and not summary.weights_sha256:
             raise InputError("Snapshots need a model. Hand it over, as in run.steps(model=model).")
         for measure in (one for one in wanted if one not in (*logged, *summary.kappa)):
-            if begun.has_ended and (settings.named_events or not logged):
+            if begun.has_ended and (
+                settings.named_events or not logged or not settings.events.awaited
+            ):
                 raise InputError(unlogged(measure, logged))
             warnings.append(
                 f"In a trial to {summary.progress.position}, the loop did not log {measure}. "
                 f"It logged {', '.join(logged) or 'nothing'}. A run that never does has no "
-                "time to grok: `events` names what to wait for."
+                "result: `events` names what to wait for, and `compare` what to compare."
             )
         return Findings(tuple(warnings), begun.cost if is_timed else None)
 
@@ -357,7 +359,7 @@ def stand_ins(arms: Mapping[str, RunSettings]) -> dict[str, str]:
     return probe(next(iter(arms.values()))).stand_ins(arms) if arms else {}
 
 
-def first_step(settings: Settings, device: torch.device, mediator: str | None = None) -> Learner:
+def first_step(settings: Settings, device: torch.device, needed: Mapping[str, str] = {}) -> Learner:
     """Take a step, an evaluation and the measures. Return the learner that took them."""
     with repeatable(device), in_a_working_folder() if settings.own_parts else nullcontext():
         train, val = (part.to(device) for part in settings.data_of(0))
@@ -381,15 +383,15 @@ def first_step(settings: Settings, device: torch.device, mediator: str | None = 
             with torch.no_grad():
                 outputs = learner.network.outputs(learner.weights, batch.inputs)
                 learner.scoring.refuse_broadcasting(outputs, batch.targets)
-        _require_logged(learner, row, mediator)
+        _require_logged(learner, row | learner.derived(row, val), needed)
         return learner
 
 
-def _require_logged(learner: Learner, row: Row, mediator: str | None) -> None:
+def _require_logged(learner: Learner, row: Row, needed: Mapping[str, str]) -> None:
     """Or else every run would train to the horizon, and count as censored."""
     settings = learner.settings
     wanted = {f"The event {name!r}": one.measure for name, one in settings.named_events.items()}
-    if wanted := wanted | ({"The mediator": mediator} if mediator else {}):
+    if wanted := wanted | dict(needed):
         kappas = learner.network.kappa(learner.weights) if settings.has_kappa else {}
         logged = [*row, "objective", "weight_norm", *kappas]
         for whose, measure in wanted.items():

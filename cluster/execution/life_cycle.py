@@ -22,7 +22,7 @@ from groksweep.cluster.tracking.tracker import Tracker
 from groksweep.trainables.record.study import StudyRecord
 
 if TYPE_CHECKING:
-    from groksweep.analysis.survival.until_decided import Standing
+    from groksweep.analysis.inference.verdicts import Standing
     from groksweep.cluster.driver import Sweep
     from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
     from groksweep.cluster.execution.worker_pool import WorkerPool
@@ -62,6 +62,10 @@ class Work(ABC):
     def store(self, claim: Claim) -> None:
         claim.store(self.record)
 
+    def note_round(self, tracker: Tracker) -> None:
+        """Ray has done all that was due. This says in `is_due` whether that has led to more."""
+        self.is_due = False
+
     @abstractmethod
     def decided_again(self) -> Self:
         """From a new reading of the folder."""
@@ -89,11 +93,12 @@ def drive(sweep: "Sweep", work: Work, watcher: Watcher, report: Callable[[], obj
             work = work.decided_again()
         work.store(claim)
         with _kept_current(sweep, work.record, watcher) as tracker:
-            if work.is_due:
+            while work.is_due:
                 try:
                     _train(sweep, work, claim, tracker, watcher)
                 finally:
                     folder.forget_runs()  # a store that was restarted has lost its latest news
+                work.note_round(tracker)
             report()
         work.mlflow_page = tracker.page
     return work

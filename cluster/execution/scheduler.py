@@ -14,7 +14,7 @@ from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.trainables.record.study import StudyRecord
 
 if TYPE_CHECKING:
-    from groksweep.analysis.survival.until_decided import Standing
+    from groksweep.analysis.inference.verdicts import Standing
 
 Policy = Callable[[Sequence[str]], list[Order]]
 """Given the ids of the runs that have come back, it returns the runs that have fallen due."""
@@ -155,7 +155,7 @@ class StudyPolicy:
             self._on_look(found, needless)
 
     def _look(self) -> "Standing":
-        found = standing(self._record, self._states.values())
+        found = standing(self._folder, self._record, list(self._states.values()))
         self._allowed = {run.run_id for run in needed(found, self._record, ahead=1)}
         due = (self._states[run.run_id] for run in needed(found, self._record))
         self._awaited = {state.run.run_id for state in due if not state.outcome.finished}

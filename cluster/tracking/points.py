@@ -98,12 +98,13 @@ class RunPoints:
 def _results(record: StudyRecord, state: RunState) -> list[Point]:
     """A finished run's results, each at the age it is true of."""
     run, candidate = RunFacts(record, state), record.candidate(state.run)
-    if run.time is None or (candidate is not None and candidate.state != "complete"):
+    has_result = state.outcome.finished and (run.time is not None or record.compare)
+    if not has_result or (candidate is not None and candidate.state != "complete"):
         return []  # a candidate may yet be pruned
     results = [
         (column.metric or column.name, column.value(run), column.true_at(run))
         for column in columns_of(record)
         if column.true_at
     ]
-    results.append(("search_objective", candidate and candidate.objective, run.time))
+    results.append(("search_objective", candidate and candidate.objective, state.time))
     return [(name, value, step) for name, value, step in results if value is not None]

@@ -44,6 +44,10 @@ if TYPE_CHECKING:
     from groksweep.trainables.parts.context import Context as Context
     from groksweep.trainables.record.events import Above as Above
     from groksweep.trainables.record.events import Below as Below
+    from groksweep.trainables.record.questions import At as At
+    from groksweep.trainables.record.questions import Final as Final
+    from groksweep.trainables.record.questions import Highest as Highest
+    from groksweep.trainables.record.questions import Lowest as Lowest
     from groksweep.trainables.regularizers.built_in import L2 as L2
     from groksweep.trainables.regularizers.built_in import SRIP as SRIP
     from groksweep.trainables.regularizers.built_in import SVB as SVB
@@ -96,6 +100,7 @@ _HOMES = {
         "trainables.tasks.built_in": "ModularArithmetic Permutations Polynomial SparseParity",
         "trainables.tasks.task": "Task",
         "trainables.record.events": "Above Below",
+        "trainables.record.questions": "At Final Highest Lowest",
         "trainables.models.linear": "Linear",
         "trainables.models.mlp": "MLP",
         "trainables.optimizers.built_in": "SGD Adam Muon",

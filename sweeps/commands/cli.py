@@ -48,7 +48,7 @@ def list_studies() -> None:
     "--ratio",
     type=click.FloatRange(1e-3, 1e3),
     metavar="R",
-    help="Give the seeds that it takes to see this ratio of times.  [default: 0.8]",
+    help="Give the seeds that it takes to see this ratio.  [default: 0.8 for times]",
 )
 @_study_options
 def plan(study: str, ratio: float | None, **options: Any) -> None:
@@ -84,8 +84,9 @@ def run(study: "Study | str", **options: Any) -> int:
 )
 @click.option(
     "--objective",
-    metavar="time|kappa|EVENT",
-    help="The mean time to grok or to an event of the study; or κ, provided that every run groks.",
+    metavar="time|kappa|EVENT|Q(M)",
+    help="The mean time to grok or to an event of the study; κ, provided that every run groks; or "
+    "a number such as 'Final(val_loss)'.  [default: the study's question]",
 )
 @_study_options
 def tune(study: str, trials: int | None, objective: str | None, **options: Any) -> int:
@@ -167,8 +168,16 @@ def prune(name: str, dir: Path, snapshots: bool, files: bool, yes: bool) -> None
 @click.argument("others", nargs=-1)
 @_dir_option
 @click.option("--event", metavar="'M>=X'", help="Report on this event, as in 'val_accuracy>=0.9'.")
+@click.option("--compare", metavar="'Q(M)'", help="Compare this number, as in 'Final(val_loss)'.")
 @click.option("--full", is_flag=True, help="Print every table, and not just one screen.")
-def report(name: str, others: tuple[str, ...], dir: Path, event: str | None, full: bool) -> None:
+def report(
+    name: str,
+    others: tuple[str, ...],
+    dir: Path,
+    event: str | None,
+    compare: str | None,
+    full: bool,
+) -> None:
     """Write a study's report and print it. Works on a half-finished study.
 
     With OTHERS, it compares the arms of all these studies with the first one's control.
@@ -176,9 +185,13 @@ def report(name: str, others: tuple[str, ...], dir: Path, event: str | None, ful
     from groksweep.cluster.execution.claim import claimed
     from groksweep.cluster.storage.cleaning import needs_cleaning
     from groksweep.cluster.storage.study_folder import FolderReading
-    from groksweep.sweeps.reporting.writing import report_on, report_on_event, report_on_several
+    from groksweep.sweeps.reporting.writing import report_on, report_on_another, report_on_several
     from groksweep.trainables.record.events import parsed
+    from groksweep.trainables.record.questions import as_question
 
+    if event and compare:
+        raise InputError("--event and --compare are two questions. Ask one at a time.")
+    question = None if compare is None else as_question(compare)
     if others and event:
         raise InputError("--event takes one study. Add the event to each study's `events`.")
     folders = [FolderReading.existing(dir, one) for one in (name, *others)]
@@ -186,11 +199,13 @@ def report(name: str, others: tuple[str, ...], dir: Path, event: str | None, ful
         with suppress(InputError), claimed(folder):  # which cleans it, unless it is read-only
             pass
     if others:
-        report_on_several(folders, full=full)
+        report_on_several(folders, question, full=full)
+    elif question:
+        report_on_another(folders[0], question, full=full)
     elif event is None:
         report_on(folders[0], rebuild=True, full=full)
     else:
-        report_on_event(folders[0], parsed(event), full=full)
+        report_on_another(folders[0], parsed(event), full=full)
 
 
 @cli.command()

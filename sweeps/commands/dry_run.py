@@ -67,13 +67,13 @@ def _rehearse(sweep: Sweep, attempt: Attempt, is_timed: bool) -> dict[str, Cost]
     _rehearse_forks(sweep, untrained, attempt)
     follow_ups = [one for one in sweep.follow_ups.values() if not is_built_in(type(one))]
     probes = {arm: probe(settings) for arm, settings in sweep.settings.items()}
-    if not (follow_ups or sweep.asked.mediator or any(one.code_key for one in probes.values())):
+    if not (follow_ups or _wanted(sweep) or any(one.code_key for one in probes.values())):
         return {}
     with with_their_lines():
         for arm, one in probes.items():
             one.check_data(sweep.seeds_of(arm))
     # Runs at their horizon need no training for a new event, whose measure may be misspelt.
-    is_watched = bool(record.any_arm.named_events or record.mediator)
+    is_watched = bool(record.any_arm.named_events or _wanted(sweep))
     arms = [
         a for a, one in probes.items() if a in untrained or (is_watched and one.sees_all_measures)
     ]
@@ -86,6 +86,15 @@ def _rehearse(sweep: Sweep, attempt: Attempt, is_timed: bool) -> dict[str, Cost]
         for follow_up in follow_ups:
             _rehearse_follow_up(follow_up, next(iter(sweep.settings.values())))
     return costs
+
+
+def _wanted(sweep: Sweep) -> dict[str, str]:
+    """The measures that the runs must log beside their events', by what needs them."""
+    asked, question = sweep.asked, sweep.asked.question
+    wanted = {"The mediator": asked.mediator} if asked.mediator else {}
+    if question and question.measure.partition("/")[0] not in asked.follow_ups:
+        wanted[str(question)] = question.measure
+    return wanted
 
 
 def _rehearse_forks(sweep: Sweep, arms: Container[str], attempt: Attempt) -> None:
@@ -128,15 +137,15 @@ def _rehearse_arms(
     sweep: Sweep, arms: list[str], timed: Container[str], attempt: Attempt
 ) -> dict[str, Cost]:
     """Try one arm of each combination of the user's classes and functions."""
-    (device, is_like_workers), mediator = _trial_device(sweep), sweep.asked.mediator
+    (device, is_like_workers), wanted = _trial_device(sweep), _wanted(sweep)
     tried, costs = [], dict[str, Cost]()
     for arm in arms:
         settings, run = sweep.settings[arm], sweep.runs_of(arm)[0]
         key = probe(settings).code_key
-        if not (key or mediator) or key in tried:
+        if not (key or wanted) or key in tried:
             continue
         tried.append(key)
-        work = partial(_check, settings, Trial(run.seed, run.stop, device), mediator, arm in timed)
+        work = partial(_check, settings, Trial(run.seed, run.stop, device), wanted, arm in timed)
         found = attempt(work, settings.own_parts)
         if isinstance(found, Findings):
             for warning in found.warnings:
@@ -151,9 +160,9 @@ def _rehearse_arms(
     return costs
 
 
-def _check(settings: RunSettings, trial: Trial, mediator: str | None, is_timed: bool) -> Findings:
+def _check(settings: RunSettings, trial: Trial, wanted: dict[str, str], is_timed: bool) -> Findings:
     with silently() if probe(settings).prints else nullcontext():
-        return probe(settings).check(trial, mediator, is_timed=is_timed)
+        return probe(settings).check(trial, wanted, is_timed=is_timed)
 
 
 def _refuse_idle_differences(arms: Mapping[str, ArmRecord], begun: set[str]) -> None:

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from groksweep.analysis.survival.verdicts import SAME_TIMING
 from groksweep.analysis.words import count, listing
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.planning.forks import ForkPoints
@@ -85,7 +84,7 @@ def show_plan(sweep: Sweep, ratio: float | None = None) -> None:
         if sweep.memory.most:
             out.print(memory_needed(sweep), soft_wrap=True)
     if len(record.arms) > 1 or ratio:
-        advice = seed_advice(record, folder.states(record), ratio or SAME_TIMING[0])
+        advice = seed_advice(folder, record, ratio)
         out.print("".join(f"\n{line}" for line in advice), soft_wrap=True)
 
 

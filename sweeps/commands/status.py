@@ -15,6 +15,7 @@ from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
 from groksweep.cluster.storage.trash import contents
 from groksweep.sweeps.terminal.output import console, print_list, table
 from groksweep.trainables.errors import InputError
+from groksweep.trainables.record.horizons import is_timed
 from groksweep.trainables.record.progress import Outcome
 
 _LISTED = 10
@@ -63,14 +64,14 @@ def _show_one(folder: StudyFolder) -> None:
         + (f", of which {decimal(in_trash)} in the trash" if in_trash else "")
         + "\n"
     )
-    has_grokking = record.kind.can_grok
+    has_grokking = any(map(is_timed, record.arms.values()))
     hidden = () if has_grokking else (Outcome.GROKKED, Outcome.CENSORED)
     shown = [outcome for outcome in _worth_a_column(states) if outcome not in hidden]
     rows = [
         (arm, len(own), f"{min(state.run.stop.horizon for state in own):,}", *_counts(own, shown))
         for arm, own in by_arm(states).items()
     ]
-    out.print(table(("arm", "runs", "horizon" if has_grokking else "steps", *shown), rows))
+    out.print(table(("arm", "runs", "horizon" if record.kind.can_grok else "steps", *shown), rows))
 
     lines = [
         _standing(folder, state)

@@ -22,6 +22,7 @@ from groksweep.sweeps.reporting.writing import current_report
 from groksweep.sweeps.terminal.output import tell
 from groksweep.sweeps.terminal.study_progress import Display
 from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.record.questions import as_question
 from groksweep.trainables.record.search import SearchRecord
 
 QUICK_TRIALS = 3
@@ -41,7 +42,7 @@ def tune_study(study: str, trials: int | None, objective: str | None, options: O
             "their settings into a study, and use `groksweep run`."
         )
     found = replace(find_study(study), until_decided=False)
-    if found.train and found.search and found.search.horizon is USUAL_HORIZON:
+    if (found.train or found.compare) and found.search and found.search.horizon is USUAL_HORIZON:
         found = replace(found, search=replace(found.search, horizon=found.horizon))
     search = _search_of(found, trials, objective, quick=options.quick)
     found = _aimed_at(search.objective, found)
@@ -92,13 +93,16 @@ def _search_of(study: Study, trials: int | None, objective: str | None, *, quick
 
 
 def _aimed_at(objective: str, study: Study) -> Study:
-    """The event that is aimed at becomes the study's own."""
-    choices = ["time", *(["kappa"] if study.kappa else []), *study.events]
+    """The event or the question that is aimed at becomes the study's own."""
+    if "(" in objective:
+        return replace(study, compare=as_question(objective))
+    choices = ["time", *(["kappa"] if study.kappa is not False else []), *study.events]
     if objective not in choices:
-        raise unknown("objective", objective, choices)
-    if objective in ("time", "kappa"):
+        raise unknown("objective", objective, [*choices, "Final(MEASURE)"])
+    if objective == "time":  # the default, which stands for the study's own question
         return study
-    return replace(study, events={objective: study.events[objective], **study.events})
+    events = {objective: study.events[objective]} if objective != "kappa" else {}
+    return replace(study, events={**events, **study.events}, compare=None)
 
 
 def _design(study: Study) -> dict[str, int]:
@@ -145,7 +149,7 @@ def _confirm(untuned: Sweep, folder: StudyFolder, search: SearchRecord) -> int:
     ]:
         tell(f"The space has no further candidate for {', '.join(spent)}.")
     if without := [arm for arm in untuned.settings if search.winner(arm) is None]:
-        reason = "grokked in every run" if search.objective == "kappa" else "finished"
+        reason = "grokked in every run" if search.objective == "kappa" else "has a result"
         tell(f"No winner for {', '.join(without)}: no candidate {reason}. Try more --trials.")
     status = int(bool(without))
     if len(without) < len(untuned.settings):

@@ -12,7 +12,7 @@ from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.stored import record_of
 from groksweep.cluster.machines.version import installed_version
 from groksweep.cluster.planning.arm_code import arm_record
-from groksweep.cluster.storage.deciding import comparisons
+from groksweep.cluster.storage.deciding import check_answerable, check_decidable
 from groksweep.cluster.storage.study_folder import DamagedStudyError, StudyFolder
 from groksweep.sweeps.corpus.preparation import SOURCES, hashed_base, prepared
 from groksweep.sweeps.design import analyses
@@ -28,7 +28,7 @@ from groksweep.trainables.credentials import hidden, note_secrets
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.parts.fields import convert
 from groksweep.trainables.parts.part import is_built_in, snake_case
-from groksweep.trainables.record.horizons import is_timed, rounded_up
+from groksweep.trainables.record.horizons import rounded_up
 from groksweep.trainables.record.progress import Stop
 from groksweep.trainables.record.study import ForkRecord, RunRecord, StudyRecord
 from groksweep.trainables.runs import Lineage, lineages_of
@@ -95,7 +95,7 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
     switches = _take_switches(changes, study, settings)
     _check_changes(changes, settings)
     settings = _changed(settings, changes)
-    settings = {name: _watching(name, arm, study) for name, arm in settings.items()}
+    settings = {name: _watching(name, arm, study, stored) for name, arm in settings.items()}
 
     follow_ups = _applicable(_switched(study.follow_ups, switches), settings)
     given, settings = settings, prepared(settings)
@@ -120,6 +120,8 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
             reason = f"{unit} {arm.age:,} is not before the horizon, {horizon:,}. Raise --{unit}s."
             raise impossible(name, forks[name][0], reason)
         stop = replace(Stop(horizon, study.min_epochs, study.epochs_after_grok), **limits)
+        if study.compare and arms[name].events.awaited:  # an event must not stop it too young
+            stop = replace(stop, min_epochs=max(stop.min_epochs, study.compare.last_age(horizon)))
         runs += [RunRecord(arm.run_id(name, seed, horizon), name, seed, stop) for seed in seeds]
     record = StudyRecord(
         study=study.name,
@@ -139,10 +141,12 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
         runs=runs,
         follow_ups={name: record_of(one, first) for name, one in follow_ups.items()},
         mediator=study.mediator,
+        compare=str(study.compare) if study.compare else None,
         until_decided=until_decided,
     )
+    check_answerable(record)
     if until_decided and not goes_on:
-        _check_decidable(record)
+        check_decidable(record)
     keeps_up = all(switches.get(name, True) for name in FOLLOW_UPS)
     return Request(folder_name, record, settings, follow_ups, keeps_up, lineages)
 
@@ -155,24 +159,6 @@ def as_texts(changes: Mapping[str, Any]) -> dict[str, str]:
         return ",".join(map(str, value)) if is_flat else str(name_of(value))
 
     return {key: hidden(text(value), key) for key, value in changes.items()}
-
-
-def _check_decidable(record: StudyRecord) -> None:
-    from groksweep.analysis.inference.permutation import seeds_needed
-    from groksweep.analysis.inference.sequential import FIRST_LOOK
-
-    if not all(map(is_timed, record.arms.values())):
-        raise InputError("--until-decided compares times, so every arm needs an event to time.")
-    if not (compared := comparisons(record)):
-        raise InputError(
-            f"--until-decided compares arms with the control, {record.control!r}. Ask for that "
-            "and at least one other."
-        )
-    if len(record.seeds) < (fewest := max(FIRST_LOOK, seeds_needed(len(compared)))):
-        raise InputError(
-            f"With --until-decided, the seeds are the most that an arm may use, and "
-            f"{len(record.seeds)} are too few: the first look takes {fewest}. Try --seeds 40."
-        )
 
 
 def _trained(folder: StudyFolder, *, may_be_damaged: bool) -> StudyRecord | None:
@@ -269,9 +255,11 @@ def _would_erase(difference: str) -> InputError:
     )
 
 
-def _watching(arm: str, settings: RunSettings, study: Study) -> RunSettings:
+def _watching(
+    arm: str, settings: RunSettings, study: Study, stored: StudyRecord | None
+) -> RunSettings:
     try:
-        return settings.watching(study.events, has_kappa=study.kappa)
+        return settings.watching(study.events, has_kappa=study.has_kappa(stored))
     except InputError as error:
         raise InputError(f"In the arm {arm!r}: {error}") from None
 

@@ -4,7 +4,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -13,7 +13,7 @@ from groksweep.sweeps.design.analyses import Function, by_name
 from groksweep.sweeps.design.forks import Fork
 from groksweep.sweeps.design.horizon import MAX_EPOCHS, Epochs, Steps
 from groksweep.sweeps.design.search import Search
-from groksweep.trainables.config.run_settings import RunSettings
+from groksweep.trainables.config.run_settings import USUAL_GROK_ACCURACY, RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.credentials import hidden, note_secrets, revealed
 from groksweep.trainables.errors import InputError, unknown
@@ -22,7 +22,8 @@ from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.fields import Bounds, Checked, Count, Seed, convert
 from groksweep.trainables.record.events import Event
 from groksweep.trainables.record.progress import SAME_AGE_EPOCH
-from groksweep.trainables.record.study import MAX_RUNS
+from groksweep.trainables.record.questions import Question
+from groksweep.trainables.record.study import MAX_RUNS, StudyRecord
 
 MAX_ARM_NAME = 100
 
@@ -100,7 +101,7 @@ class Study(Checked):
     """The arm that the others are compared with; by default the first."""
     seeds: Sequence[int] = range(5)
     until_decided: bool = False
-    """Add seeds until each arm is sooner, later or the same. `seeds` are then the most."""
+    """Add seeds until each arm has a verdict. `seeds` are then the most."""
     horizon: Epochs | Steps = field(default_factory=lambda: Epochs(300))
     min_epochs: _Age = SAME_AGE_EPOCH
     """A run that has grokked trains on to this age, so that κ is compared at the same age."""
@@ -114,8 +115,10 @@ class Study(Checked):
     """What `groksweep tune` searches."""
     events: Mapping[str, Event] = field(default_factory=dict)
     """By name. The first takes the place of grokking, and a run trains until it has had all."""
-    kappa: bool = True
-    """Whether κ is measured and reported."""
+    compare: Question | None = None
+    """The number by which arms are compared, such as Final("val_loss"), in place of a time."""
+    kappa: bool | None = None
+    """Whether κ is measured and reported. By default it is, unless `compare` is about another."""
     mediator: str | None = None
     """A measure whose value at epoch 10 takes κ's place in the mediation, which this asks for."""
     train: Callable[..., object] | None = None
@@ -157,16 +160,30 @@ class Study(Checked):
             object.__setattr__(self, "analyses", ("mediation", *self.analyses))
         ours = [name for name, own in by_name(self.analyses).items() if own is None]
         needs_kappa = [name for name in ours if name != "mediation" or not self.mediator]
-        if needs_kappa and not self.kappa:
+        if needs_kappa and self.kappa is False:
             raise InputError(
                 f"The analysis {needs_kappa[0]!r} is about κ, which kappa=False leaves out. For a "
                 "mediation, name another measure as the `mediator`."
             )
 
+    def has_kappa(self, stored: StudyRecord | None = None) -> bool:
+        """Adding or removing `compare` leaves stored runs as they are, with κ or without."""
+        if self.kappa is not None:
+            return self.kappa
+        is_asked = self.compare is not None and "kappa" in self.compare.measure
+        if is_asked or any(isinstance(one, str) for one in self.analyses):
+            return True
+        if stored and (self.compare or stored.compare):
+            return stored.any_arm.has_kappa
+        return self.compare is None
+
     @property
     def base_settings(self) -> RunSettings:
         """What the arms change."""
-        return self.base if self.train is None else LoopSettings.of(self.train, self.base)
+        base = self.base
+        if self.compare and base.grok_accuracy == USUAL_GROK_ACCURACY:
+            base = replace(base, grok_accuracy=None)
+        return base if self.train is None else LoopSettings.of(self.train, base)
 
     def arm_settings(self, names: Collection[str] | None = None) -> dict[str, RunSettings]:
         """Of these arms, or of all, and of their parents."""

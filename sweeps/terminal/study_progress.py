@@ -23,7 +23,7 @@ from groksweep.trainables.record.kinds import CLASSIFICATION, Kind
 from groksweep.trainables.record.progress import Outcome, Progress
 
 if TYPE_CHECKING:
-    from groksweep.analysis.survival.until_decided import Standing
+    from groksweep.analysis.inference.verdicts import Standing
 
 _LINE_SECONDS = 10.0
 _QUIET_SECONDS = 30.0

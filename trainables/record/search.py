@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-Objective = Literal["time", "kappa"]
+from groksweep.trainables.record.questions import Question, as_question
 
 RANDOM_TRIALS = 5
 """So many candidates must be known before TPE takes over from random draws."""
@@ -57,11 +57,12 @@ class Candidate:
 class SearchRecord:
     spaces: dict[str, Space]
     """By arm."""
-    objective: Objective
+    objective: str
+    """It is "time", "kappa", or a question as text."""
     seeds: list[int]
     horizon: int
     kappa_epoch: int
-    """The age at which κ is compared. 0 if time is the objective."""
+    """The age up to which every run trains, to be compared there. 0 if time is the objective."""
     prune_at: list[int]
     trials: int
     """Candidates per arm."""
@@ -86,4 +87,13 @@ class SearchRecord:
     def winner(self, arm: str) -> Candidate | None:
         """Of equals, the earliest."""
         scored = [candidate for candidate in self.of(arm) if candidate.objective is not None]
-        return min(scored, key=lambda candidate: candidate.objective or 0, default=None)
+        return min(scored, key=lambda one: self.sign * (one.objective or 0), default=None)
+
+    @property
+    def question(self) -> Question | None:
+        return None if self.objective in ("time", "kappa") else as_question(self.objective)
+
+    @property
+    def sign(self) -> int:
+        """Times this, a lower objective is better."""
+        return -1 if self.question and self.question.better == "higher" else 1

@@ -10,6 +10,7 @@ from groksweep.trainables.record.checkpoint import SnapshotSchedule
 from groksweep.trainables.record.events import Events, parsed
 from groksweep.trainables.record.kinds import KINDS, LOOP, Kind
 from groksweep.trainables.record.progress import Stop, Unit
+from groksweep.trainables.record.questions import Question, as_question
 from groksweep.trainables.record.search import Candidate, SearchRecord
 from groksweep.trainables.record.upgrades import FORMAT_VERSION as FORMAT_VERSION
 from groksweep.trainables.record.upgrades import upgraded_arm, upgraded_study
@@ -185,17 +186,25 @@ class StudyRecord:
     """If the arms are a search's winners."""
     mediator: str | None = None
     """The measure that takes κ's place in the mediation."""
+    compare: str | None = None
+    """The study's question, as text. Without one, arms are compared by their times."""
     invocations: list[Invocation] = field(default_factory=list)
     until_decided: bool = False
     """Then `runs` are all that the study may use, and `deciding.py` says which it does."""
     least_seeds: int = 0
-    """Of the first look, so that it is none that an earlier report has gone beyond."""
+    """Its stages of up to so many seeds had a fixed number, before it went on until decided."""
+    keeps_finished: bool = False
+    """It was decided by the rule of format 4, which may have counted runs that today's does not."""
     finished_with: list[int] = field(default_factory=list)
     """The numbers of seeds with which it had finished, each time that more were added."""
 
     @property
     def seeds(self) -> list[int]:
         return sorted({run.seed for run in self.runs})
+
+    @property
+    def question(self) -> Question | None:
+        return as_question(self.compare) if self.compare else None
 
     @property
     def any_arm(self) -> ArmRecord:

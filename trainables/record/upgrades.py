@@ -21,6 +21,7 @@ _NO_SETTINGS = (
     "named_events",
     "analyses",
     "mediator",
+    "compare",
     "objective",
     "classes",
     "versions",
@@ -56,6 +57,8 @@ _GENERATED_METHODS = (
 
 def upgraded_study(content: _Content) -> _Content:
     """`content` is that of `study.json`."""
+    if content["format_version"] < 5 and content.get("until_decided"):
+        content = content | {"keeps_finished": True}
     for upgrade in _STEPS[content["format_version"] - 1 :]:
         content = upgrade(content)
     return content

@@ -39,8 +39,7 @@ def in_words(measure: str) -> str:
 
 def shown_measures(results: Results) -> list[str]:
     """The events' first. One on the training set is left out if it is drawn with its twin."""
-    of_events = [event.measure for event in results.awaited]
-    wanted = (*of_events, *_USUAL, "train_accuracy", "train_loss")
+    wanted = (*results.asked_measures, *_USUAL, "train_accuracy", "train_loss")
     logged = [one for one in wanted if one != "kappa" and results.has_logged(one)]
     leaders = {twin: one for one in logged for twin in twins(results, one)[1:]}
     return list(dict.fromkeys(leaders.get(one, one) for one in logged))
@@ -52,7 +51,7 @@ def twins(results: Results, measure: str) -> list[str]:
     return [measure, twin] if measure.startswith("val_") and results.has_logged(twin) else [measure]
 
 
-def kaplan_meier_picture(results: Arms, survival: Survival) -> Picture:
+def kaplan_meier_picture(results: Arms, survival: Survival, past: str = "grokked") -> Picture:
     colours, layout = arm_colours(results), panels(results)
     figure, axes = _panel_grid(len(layout))
     end = 1.05 * max(arm.curve.time[-1] for arm in survival.arms.values())
@@ -68,11 +67,11 @@ def kaplan_meier_picture(results: Arms, survival: Survival) -> Picture:
         for plot in axes:
             plot.set_xlim(first / 2, end)
             log_scale(plot, "x")
-    _label(figure, axes, results, x=results.time_unit, y="runs that have grokked")
+    _label(figure, axes, results, x=results.time_unit, y=f"runs that have {past}")
     return picture(
         figure,
         "kaplan_meier",
-        "The share of runs that have grokked (the Kaplan–Meier estimate)."
+        f"The share of runs that have {past} (the Kaplan–Meier estimate)."
         + (" A tick marks a censored run." if survival.events < survival.n else "")
         + (" A band is a 95% interval." if any(len(arms) <= _BANDS for _, arms in layout) else "")
         + _omitted_arms(results),
