@@ -20,7 +20,7 @@ from groksweep.trainables.record.events import Event, parsed
 from groksweep.trainables.record.progress import SAME_AGE_EPOCH, Row
 from groksweep.trainables.record.questions import Question, as_question
 from groksweep.trainables.record.search import SearchRecord
-from groksweep.trainables.record.study import StudyRecord
+from groksweep.trainables.record.study import StudyRecord, Verification
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -80,6 +80,7 @@ class Results:
     looks: Looks = field(default_factory=Looks)
     corrections: Sequence[str] = ()  # sentences on removed arms, and on code that has changed
     never_logged: Sequence[str] = ()  # sentences on the runs that lack an event's measure
+    verifications: Sequence[Verification] = ()  # of the runs that were trained again
     cut_short: int = 0  # how many runs stopped at another event, before this one could be seen
 
     def __repr__(self) -> str:

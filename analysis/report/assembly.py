@@ -1,13 +1,12 @@
 """A report's parts, and the files that are made of them."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from groksweep.analysis.report.blocks.document import Picture, Section, Table, block_json
-from groksweep.analysis.report.blocks.table_files import table_files
-from groksweep.analysis.report.page.render import glance, page
+from groksweep.analysis.report.draft import Draft, files_of
+from groksweep.analysis.report.page.render import glance
 from groksweep.analysis.serializing import plain
 
 
@@ -56,15 +55,12 @@ class Report:
         curves = [one for one in self.pictures if one.name.startswith(("val_", "of_"))]
         return glance(self.document(), next(iter(curves or self.pictures), None))
 
+    def draft(self) -> Draft:
+        files = files_of(self.sections, self.further_files) | self.further_files
+        return Draft(self.document(), self.data, files)
+
     def files(self, digest: str = "") -> dict[str, bytes]:
-        """Return the files by relative path. `digest` identifies what the report is made of."""
-        files = table_files(self._tables) | self.further_files
-        files |= {f"figures/{picture.name}.png": picture.png for picture in self.pictures}
-        files |= {f"figures/{picture.name}.pdf": picture.pdf for picture in self.pictures}
-        document = self.document() | {"files": [*files, "report.html"], "digest": digest}
-        as_json = json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False)
-        as_page = page(document, self.pictures, self.data)
-        return files | {"report.html": as_page.encode(), "report.json": as_json.encode()}
+        return self.draft().finished(digest)
 
 
 def numbers_of(sections: Sequence[Section]) -> dict[str, Any]:

@@ -13,13 +13,13 @@ from groksweep.analysis.report.further_events import further_event_sections
 from groksweep.analysis.report.kappa import kappa_section
 from groksweep.analysis.report.methods import (
     methods_paragraph,
-    provenance_section,
     settings_section,
     what_was_run,
 )
 from groksweep.analysis.report.own_measures import own_measure_sections
 from groksweep.analysis.report.page.explorer import explorer_data
 from groksweep.analysis.report.phase_diagram import phase_diagram_sections
+from groksweep.analysis.report.provenance import provenance_section, verification_sections
 from groksweep.analysis.report.question import question_sections
 from groksweep.analysis.report.search import candidates_csv, search_sections
 from groksweep.analysis.report.timing import (
@@ -57,7 +57,7 @@ def report_of(
         appendix=[
             settings_section(results),
             Section("Methods", [Paragraph(methods)]),
-            provenance_section(results),
+            provenance_section(results.record),
         ],
         data=explorer_data(results, sections),
         facts={
@@ -97,7 +97,7 @@ def _sections(
     return [
         *standard(question_sections, phase_diagram_sections, overview_sections),
         *added,
-        *standard(_grokking_sections, *plug_ins, own_measure_sections),
+        *standard(_grokking_sections, *plug_ins, own_measure_sections, verification_sections),
     ]
 
 

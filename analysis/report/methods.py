@@ -180,20 +180,6 @@ def settings_section(results: Results) -> Section:
     return section
 
 
-def provenance_section(results: Results) -> Section:
-    rows = [
-        (
-            one.at.replace("T", " "),
-            one.command,
-            (one.git_commit or "none") + (", with changes" if one.git_dirty else ""),
-            one.copy or "none",
-        )
-        for one in results.record.invocations
-    ]
-    header = ("when", "command", "git commit", "the study's file")
-    return Section("Provenance", [Table("Each time that it was run", header, rows)] if rows else [])
-
-
 def _seeds(results: Results) -> str:
     fewest, most = results.runs.groupby("arm")["seed"].nunique().agg(["min", "max"])
     return (f"{fewest} to " if fewest < most else "") + count(most, "seed")

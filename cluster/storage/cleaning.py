@@ -14,6 +14,9 @@ from groksweep.trainables.credentials import without_known_secrets, without_secr
 from groksweep.trainables.record.redaction import in_every_text
 from groksweep.trainables.record.upgrades import cleaned, has_secrets
 
+DRAFT = ".draft.json"
+"""The report without a user's own sections, from which it is made again after an edit."""
+
 _RECORDS = ("study.json", f"{TRASH}/*/{MANIFEST}", f"{TRASH}/*/study.json")
 _OF_A_RUN = ("settings.json", "*.log", "crash.txt", "**/follow_ups/*/*/[!.]*")
 _TEXTS = (
@@ -45,7 +48,7 @@ def delete_reports(path: Path) -> None:
     for index in list(path.rglob("report.json")):
         if {"runs", TRASH}.isdisjoint(index.relative_to(path).parts):
             with suppress(ValueError, KeyError, TypeError):
-                for name in (*json.loads(index.read_bytes())["files"], "runs.csv"):
+                for name in (*json.loads(index.read_bytes())["files"], "runs.csv", DRAFT):
                     if (file := index.parent / name).resolve().is_relative_to(path.resolve()):
                         file.unlink(missing_ok=True)
             index.unlink(missing_ok=True)

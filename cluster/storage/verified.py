@@ -3,25 +3,13 @@
 import json
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 from groksweep.cluster.storage.atomic import write_json
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.trainables.record.study import from_json
+from groksweep.trainables.record.study import Verification, from_json
 
 VERIFIED = "verified.json"
-
-
-@dataclass(frozen=True)
-class Verification:
-    """Of one run, as it was at one commit."""
-
-    run_id: str
-    history: int | None
-    """The checksum of the run's history then."""
-    day: str
-    is_same: bool
-    finding: str
 
 
 def history_of(state: RunState) -> int | None:

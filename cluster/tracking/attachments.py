@@ -5,13 +5,14 @@ go to the folder's first run, and the experiment's description links to them.
 """
 
 import json
-from pathlib import Path
+import os
 from typing import TYPE_CHECKING
 
 from groksweep.cluster.storage.atomic import write_if_changed
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.tracking.cleaning import artifacts_in
 from groksweep.cluster.tracking.client import client_for
+from groksweep.cluster.tracking.in_step import Attached
 from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.view import page_of_report
 
@@ -23,23 +24,22 @@ _DESCRIPTION = "mlflow.note.content"
 _LINK = "[The report, with its tables and figures]"
 
 
-def attach_report(folder: StudyFolder, mirror: "Mirror", uri: str | None) -> str | None:
-    """Return the UI's page that shows it. None: there is no report, or no run to hold it."""
+def attach_report(folder: StudyFolder, mirror: "Mirror", uri: str | None) -> Attached | None:
+    """None if there is no report, or no run to hold it."""
     first = next((s.run for s in folder.states(mirror.record) if s.commit), None)
     run = mirror.remotes.get(first.run_id) if first else None
     if run is None or not (folder.path / _INDEX).is_file():
         return None
     client = client_for(uri or local_store(folder.results))
     experiment = client.get_experiment(mirror.experiment.id)
-    report = json.loads((folder.path / _INDEX).read_bytes())
-    tables = [file.name for file in sorted(folder.path.glob("[!.]*.csv"))]
-    names = [name for name in (*report["files"], *tables, _INDEX) if (folder.path / name).is_file()]
+    report, place = json.loads((folder.path / _INDEX).read_bytes()), ""
     mark = f"{run.id} {report['digest']}"
     is_new = experiment.tags.get(mirror.experiment.report_tag) != mark
     if uri is None:
-        _copy(folder, names, artifacts_in(folder.results, run.artifact_uri))
+        place = os.path.relpath(artifacts_in(folder.results, run.artifact_uri), folder.results)
+        copy_report(folder, place)
     elif is_new:
-        for name in names:
+        for name in _names(folder):
             client.log_artifact(run.id, str(folder.path / name), name.rpartition("/")[0] or None)
     page = page_of_report(experiment.experiment_id, run.id)
     if is_new:
@@ -48,11 +48,18 @@ def attach_report(folder: StudyFolder, mirror: "Mirror", uri: str | None) -> str
         if experiment.tags.get(_DESCRIPTION, "") in ("", *(f"{_LINK}({link})" for link in own)):
             client.set_experiment_tag(experiment.experiment_id, _DESCRIPTION, f"{_LINK}({page})")
         client.set_experiment_tag(experiment.experiment_id, mirror.experiment.report_tag, mark)
-    return page
+    return Attached(page, place)
 
 
-def _copy(folder: StudyFolder, names: list[str], place: Path) -> None:
+def _names(folder: StudyFolder) -> list[str]:
+    files = json.loads((folder.path / _INDEX).read_bytes())["files"]
+    tables = [file.name for file in sorted(folder.path.glob("[!.]*.csv"))]
+    return [name for name in (*files, *tables, _INDEX) if (folder.path / name).is_file()]
+
+
+def copy_report(folder: StudyFolder, artifacts: str) -> None:
     """Of the other files there, only those of the earlier report go: the rest are a user's."""
+    names, place = _names(folder), folder.results / artifacts
     place.mkdir(parents=True, exist_ok=True)
     if (place / _INDEX).is_file():
         outdated = set(json.loads((place / _INDEX).read_bytes()).get("files", ())) - set(names)

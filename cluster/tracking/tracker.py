@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.cluster.tracking.attachments import attach_report
+from groksweep.cluster.tracking.attachments import attach_report, copy_report
 from groksweep.cluster.tracking.client import DATABASE, client_for
+from groksweep.cluster.tracking.in_step import attached_if_in_step, note_in_step
 from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.uri_secrets import without_password, without_secrets_of
 from groksweep.cluster.tracking.view import page_by_arm
@@ -43,6 +44,7 @@ class Tracker:
         self._changed = threading.Condition()
         self._stale = dict.fromkeys(self._runs)  # a set that keeps its order
         self._running: Collection[str] = ()
+        self._has_news = False
         self._closing = False
         self._wants_report = False
         self._abandoned = False
@@ -54,7 +56,7 @@ class Tracker:
     def update(self, changed: Iterable[str], running: Collection[str]) -> None:
         with self._changed:
             self._stale |= dict.fromkeys(run_id for run_id in changed if run_id in self._runs)
-            self._running = self._runs.keys() & running
+            self._running, self._has_news = self._runs.keys() & running, True
             self._changed.notify()
 
     def follow(self, record: StudyRecord) -> None:
@@ -98,12 +100,17 @@ class Tracker:
         while True:
             is_last_try = self._closing
             try:
+                if self._stays_in_step():
+                    return
                 mirror = open_mirror(self._folder, self.record, self._uri, self._warn)
                 mirror.on_progress = self._count_progress
                 self.page = page_by_arm(mirror.experiment.id)
                 self._sync_until_closed(mirror)
-                if self._wants_report and not self._abandoned:
-                    self.report_page = attach_report(self._folder, mirror, self._uri)
+                is_wanted = self._wants_report and not self._abandoned
+                if is_wanted and (attached := attach_report(self._folder, mirror, self._uri)):
+                    self.report_page = attached.page
+                    if self._uri is None:
+                        note_in_step(self._folder, self.record, attached)
                 return
             except Exception as error:
                 cause = without_secrets_of(self._uri, str(error).strip() or repr(error))
@@ -113,6 +120,18 @@ class Tracker:
                 if is_last_try:
                     return
                 self._changed.wait_for(lambda: self._closing, _RETRY_SECONDS)
+
+    def _stays_in_step(self) -> bool:
+        """If MLflow has all there is, wait for whether anything trains."""
+        if self._uri or not attached_if_in_step(self._folder, self.record):
+            return False
+        with self._changed:
+            self._changed.wait_for(lambda: self._has_news or self._closing)
+        attached = None if self._has_news else attached_if_in_step(self._folder, self.record)
+        if attached and self._wants_report:
+            copy_report(self._folder, attached.artifacts)
+            self.report_page = attached.page
+        return attached is not None
 
     def _sync_until_closed(self, mirror: "Mirror") -> None:
         while not self._abandoned:

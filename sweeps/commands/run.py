@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from groksweep.analysis.words import count, listing
+from groksweep.analysis.words import EventWords, count, listing
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.execution.claim import reserved
 from groksweep.cluster.machines.slots import USUAL_PATIENCE, Machines, chosen_address
@@ -113,7 +113,8 @@ def run_sweep(sweep: Sweep) -> int:
         mistakes.extend(write_own_sections(sweep.folder, sweep.own_sections, sweep.settings))
         return current_report(sweep.folder, rebuild=False)
 
-    with Display(sweep.asked.kind) as display:
+    words = EventWords(*list(sweep.asked.any_arm.named_events)[:1])
+    with Display(sweep.asked.kind, words.past) as display:
         work = sweep.run(display, report)
     states = asked_states(sweep.folder, work.record, sweep.asked)
     lacking = sweep.missing_follow_ups(sweep.folder, work.record, states)

@@ -13,7 +13,7 @@ from groksweep.analysis.words import count, listing
 from groksweep.cluster.storage.provenance import altered_sources
 from groksweep.cluster.storage.run_folder import Commit
 from groksweep.cluster.storage.study_folder import FolderReading, RunState, by_arm
-from groksweep.cluster.storage.verified import Verification, history_of, keep, verifications
+from groksweep.cluster.storage.verified import history_of, keep, verifications
 from groksweep.sweeps.commands.dry_run import silently, trying_on
 from groksweep.sweeps.design.stored_study import invocation_of, stored_lineage, stored_study
 from groksweep.sweeps.design.study import Study
@@ -21,7 +21,7 @@ from groksweep.sweeps.reporting.writing import current_report
 from groksweep.sweeps.terminal.output import duration, tell
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.own_code.user_code import described
-from groksweep.trainables.record.study import RunRecord
+from groksweep.trainables.record.study import RunRecord, Verification
 from groksweep.trainables.replay import Replay, replay, was_on_a_cpu
 
 _DAMAGED = "different: its history or its commit was changed after it was stored"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -21,6 +21,7 @@ from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
 from groksweep.cluster.storage.tables import history_of, never_logged, with_the_end
 from groksweep.cluster.storage.trash import dropped
 from groksweep.cluster.storage.values import Value, answers_to
+from groksweep.cluster.storage.verified import verifications
 from groksweep.sweeps.design.analyses import BUILT_IN, built_in, plug_ins
 from groksweep.sweeps.reporting.histories import thinned_histories, times_of
 from groksweep.sweeps.reporting.own_sections import identity_of, stored_sections
@@ -33,7 +34,7 @@ from groksweep.trainables.record.study import ArmRecord, StudyRecord
 
 if TYPE_CHECKING:
     from groksweep.analysis.report.assembly import Report
-    from groksweep.analysis.report.build import Analysis
+    from groksweep.analysis.report.blocks.document import Section
     from groksweep.cluster.follow_ups.snapshots import Snapshot
     from groksweep.trainables.config.run_settings import RunSettings
 
@@ -70,12 +71,18 @@ class FolderSource:
             looks=looks_of(record),
             corrections=list(_corrections(folder, record)),
             never_logged=never_logged(folder, states),
+            verifications=verifications(folder, states),
         )
 
-    def report(self) -> "Report":
+    def report(self, own: Callable[[str], list["Section"]] | None = None) -> "Report":
+        """`own` gives the sections of a user's function, if they are not to be the stored ones."""
         from groksweep.analysis.report.build import report_of
 
-        asked = list(map(self._analysis, self.record.analyses))
+        own = own or partial(stored_sections, self.folder, self._identity)
+        asked = [
+            built_in(name) if name in BUILT_IN else partial(lambda name, _: own(name), name)
+            for name in self.record.analyses
+        ]
         return report_of(self.results(), asked, plug_ins())
 
     def history(self, run_id: str) -> Iterable[Row]:
@@ -164,11 +171,9 @@ class FolderSource:
             )
         return by_seed[seed]
 
-    def _analysis(self, name: str) -> "Analysis":
-        if name in BUILT_IN:
-            return built_in(name)
-        of = identity_of(self.record, self.states, self._due)
-        return lambda _: stored_sections(self.folder, of, name)
+    @cached_property
+    def _identity(self) -> str:
+        return identity_of(self.record, self.states, self._due)
 
     @cached_property
     def _by_id(self) -> dict[str, RunState]:

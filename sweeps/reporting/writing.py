@@ -4,17 +4,21 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from groksweep.cluster.errors import cannot_write
 from groksweep.cluster.storage.atomic import write_if_changed
+from groksweep.cluster.storage.cleaning import DRAFT
 from groksweep.cluster.storage.deciding import counted, full_table
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups, problems, write_tables
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.cluster.storage.tables import write_table
+from groksweep.cluster.storage.verified import verifications
 from groksweep.sweeps.design.analyses import BUILT_IN, Function, built_in
 from groksweep.sweeps.reporting.own_sections import (
     failure_of,
@@ -22,6 +26,7 @@ from groksweep.sweeps.reporting.own_sections import (
     made_by,
     sections_file,
     stored_bytes,
+    stored_sections,
 )
 from groksweep.sweeps.terminal.report import print_report
 from groksweep.trainables.errors import InputError
@@ -30,8 +35,10 @@ from groksweep.trainables.record.questions import Question
 from groksweep.trainables.record.study import StudyRecord
 
 if TYPE_CHECKING:
-    from groksweep.analysis.report.assembly import Report
+    from groksweep.analysis.report.draft import Draft
     from groksweep.trainables.config.run_settings import RunSettings
+
+_IN_A_REPORT = re.compile(r"(figures|tables)/[^/]+$")
 
 
 def report_on(folder: StudyFolder, *, rebuild: bool, full: bool = False) -> None:
@@ -99,17 +106,28 @@ def current_report(
     record = counted(folder)
     states = folder.states(record)
     due = due_follow_ups(folder, record, states)
-    digest, document = _digest(folder, record, states, due), stored_document(folder.path)
+    of_results, document = _digest(folder, record, states, due), stored_document(folder.path)
+    beside = repr(record.invocations).encode() + stored_bytes(folder)
+    digest = hashlib.sha256(of_results.encode() + beside).hexdigest()
     is_whole = all((folder.path / name).exists() for name in document.get("files", ()))
     try:
         if rebuild or document.get("digest") != digest or not is_whole:
             # First, since a driver may write newer ones while the figures are drawn.
             failure = _failure_to_write_tables(folder, record)
-            files = _report(folder, record, states).files(digest)
+            kept = None if rebuild else _stored_draft(folder.path, of_results)
+            draft = kept or _draft(folder, record, states)
+            whole = draft.with_provenance(record)
+            for name in (name for name in record.analyses if name not in BUILT_IN):
+                sections = stored_sections(folder, identity_of(record, states, due), name)
+                whole = whole.filled(name, sections)
+            files = whole.finished(digest)
             document = json.loads(files["report.json"])
             if failure:
                 raise failure
             replace_files(folder.path, files)
+            if not kept:
+                content = vars(draft) | {"files": _digests(draft.files), "of": of_results}
+                write_if_changed(folder.path / DRAFT, json.dumps(content).encode())
     except OSError as error:
         if document.get("digest") == digest:
             if_unwritable(document)
@@ -117,10 +135,28 @@ def current_report(
     return document, states
 
 
-def _report(folder: StudyFolder, record: StudyRecord, states: list[RunState]) -> "Report":
+def _draft(folder: StudyFolder, record: StudyRecord, states: list[RunState]) -> "Draft":
+    from groksweep.analysis.report.draft import gap
     from groksweep.sweeps.reporting.reading import FolderSource  # only now: it imports SciPy
 
-    return FolderSource(folder, record, states).report()
+    return FolderSource(folder, record, states).report(lambda name: [gap(name)]).draft()
+
+
+def _stored_draft(path: Path, of_results: str) -> "Draft | None":
+    """None unless it is of these results, and its figures and tables are as they were written."""
+    from groksweep.analysis.report.draft import Draft
+
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        stored = json.loads((path / DRAFT).read_bytes())
+        names = stored["files"] if stored["of"] == of_results else ()
+        files = {name: (path / name).read_bytes() for name in names if _IN_A_REPORT.match(name)}
+        if files and _digests(files) == stored["files"]:
+            return Draft(stored["document"], stored["data"], files)
+    return None
+
+
+def _digests(files: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
 
 
 def write_own_sections(
@@ -161,9 +197,10 @@ def _digest(
     folder: StudyFolder, record: StudyRecord, states: list[RunState], due: list[FollowUpFolder]
 ) -> str:
     """Identify the results, and the code that reports on them."""
+    record = replace(record, invocations=[])
     scored = [follow_up.is_complete() for follow_up in due]
     digest = hashlib.sha256(repr((folder.name, record, states, scored, problems(due))).encode())
-    digest.update(stored_bytes(folder))
+    digest.update(repr(verifications(folder, states)).encode())
     for package in ("analysis", "sweeps/papers", "sweeps/reporting"):
         for source in sorted((Path(__file__).parents[2] / package).rglob("*.*")):
             if source.suffix in (".py", ".html", ".css", ".js"):

@@ -167,6 +167,18 @@ class Invocation:
 
 
 @dataclass(frozen=True)
+class Verification:
+    """What came of training one run again, as `verified.json` holds it."""
+
+    run_id: str
+    history: int | None
+    """The checksum of the run's history then."""
+    day: str
+    is_same: bool
+    finding: str
+
+
+@dataclass(frozen=True)
 class StudyRecord:
     study: str
     """The name in the study's file. The results take theirs from their folder."""

@@ -4,6 +4,7 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Container, Iterable, Iterator
+from pathlib import PurePath
 from string import ascii_letters
 
 from groksweep.analysis.report.blocks.cells import Reference, typed
@@ -33,10 +34,10 @@ _ACCENTS = dict(
 _SCRIPTS = {"<super>": "textsuperscript", "<sub>": "textsubscript"}
 
 
-def table_files(tables: Iterable[Table]) -> dict[str, bytes]:
-    """Return each table's two files, by their relative path."""
+def table_files(tables: Iterable[Table], taken: Iterable[str] = ()) -> dict[str, bytes]:
+    """Return each table's two files, by their relative path, which is none of the `taken`."""
     files: dict[str, bytes] = {}
-    stems = {*_RESERVED}
+    stems = {*_RESERVED, *(PurePath(name).stem for name in taken if name.startswith("tables/"))}
     for table in tables:
         words = "_".join(re.findall("[a-z0-9]+", _spelt(table.title)))[:60].strip("_")
         stems.add(stem := _unused(words or "table", stems))

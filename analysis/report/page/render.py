@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping
 from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
@@ -20,24 +20,25 @@ _TERMS = {
     "censored": "A censored run had not had its event when its training ended. It still counts.",
     "typical": "“Typical” is the median over the seeds, each of which compares its own two runs.",
     "κ": "κ is the weights' condition number: the largest singular value over the smallest.",
-    "GCS": "GCS says how alike the network transforms neighbouring inputs.",
 }
 
 
-def page(document: dict[str, Any], pictures: Sequence[Picture], data: dict[str, Any]) -> str:
+def page(document: dict[str, Any], files: Mapping[str, bytes], data: dict[str, Any]) -> str:
     """`data` has the `runs` for the table, and any `views` of their curves."""
     scripts = list(map(_of_bokeh, ("bokeh", "bokeh-api"))) if data["views"] else []
     scripts.append(_own("page.js"))
     digests = (base64.b64encode(hashlib.sha256(one.encode()).digest()).decode() for one in scripts)
     findings, said = document["findings"], " ".join(document["findings"])
     lengths = (sum(map(len, findings[:count])) for count in range(1, len(findings) + 1))
+    blocks = (block for section in document["sections"] for block in section["blocks"])
+    pictures = {block["name"]: block for block in blocks if block["kind"] == "picture"}
     return _template("page.html").render(
         report=document,
         data=data,
         leading=max(2, sum(length <= _LEADING_CHARACTERS for length in lengths)),
         terms=[meaning for term, meaning in _TERMS.items() if term in said],
-        images={picture.name: base64.b64encode(picture.png).decode() for picture in pictures},
-        opening=pictures[0] if pictures else None,
+        images={name: base64.b64encode(files[f"figures/{name}.png"]).decode() for name in pictures},
+        opening=next(iter(pictures.values()), None),
         text_columns=_text_columns,
         style=Markup(_own("page.css")),
         scripts=map(Markup, scripts),

@@ -92,6 +92,7 @@ def coherence_section(
         section.note([f"There are no attention maps: the snapshots of {first.name} are not here."])
     add_robustness(section, runs, results.name)
     section.findings.append(_finding(arms[first.arm], results.provisional))
+    section.findings.append("GCS says how alike the network transforms neighbouring inputs.")
     section.numbers["gcs"] = first.default._asdict() | {"runs": [_numbers(run) for run in runs]}
     return section
 

@@ -12,6 +12,7 @@ from groksweep.cluster.machines.slots import Slots
 from groksweep.cluster.storage.study_folder import RunState
 from groksweep.sweeps.terminal import study_progress
 from groksweep.sweeps.terminal.output import console
+from groksweep.sweeps.terminal.report import print_report
 from groksweep.trainables.record.events import Events
 from groksweep.trainables.record.progress import Outcome, Progress, Stop, outcome
 from groksweep.trainables.record.study import RunRecord
@@ -83,3 +84,13 @@ def test_the_line_and_the_table_fit_the_terminal(monkeypatch, arms, has_each_arm
     display._console = screen = console()
     screen.size = 80, 20
     assert len(screen.render_lines(display._panel())) <= 20
+
+
+def test_a_table_that_is_cut_keeps_the_control_and_the_verdicts(capsys):
+    verdicts = ["not enough evidence"] * 20 + ["sooner", "control", "same timing"]
+    rows = [[f"arm{place}", verdict] for place, verdict in enumerate(verdicts)]
+    summary = {"header": ["arm", "verdict"], "rows": rows, "references": []}
+    texts = {"name": "", "description": "", "design": "", "findings": [], "cautions": []}
+    print_report(texts | {"summary": summary}, None)
+    shown = re.findall(r"arm(\d+)|and (\d+) more", capsys.readouterr().out)
+    assert [int(arm or more) for arm, more in shown] == [*range(9), 20, 21, 22, 11]

@@ -14,7 +14,9 @@ from groksweep import Adam, Arm, Fork
 from groksweep.cluster.storage.history_file import Prefix
 from groksweep.cluster.storage.run_folder import _with_checksum
 from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.cluster.storage.verified import verifications
 from groksweep.sweeps.commands import export, verify
+from groksweep.sweeps.reporting.writing import current_report
 from groksweep.trainables.own_code.imported_modules import modules_of
 from tests.sweeping import swept
 from tests.tiny import tiny_study
@@ -184,3 +186,15 @@ def test_a_module_in_another_folder_is_found_by_its_name(tmp_path, monkeypatch):
         "s.py": tmp_path / "a/s.py",
         "kit/deep.py": tmp_path / "b/kit/deep.py",
     }
+
+
+def test_the_report_shows_the_result_until_the_run_goes_on(capsys, folder):
+    def said():
+        document = current_report(folder, rebuild=False)[0]
+        return [one for one in document["findings"] + document["cautions"] if "verify" in one]
+
+    verified(capsys, folder, runs=1)
+    assert said() == ["`groksweep verify` trained 1 run again, with the same result."]
+    assert "the same to the bit, as far as step 40" in (folder.path / "report.html").read_text()
+    swept(folder.results, "studies/mine.py", set={"scale": 2.0}, steps=50)
+    assert verifications(folder, folder.states(folder.read())) == []

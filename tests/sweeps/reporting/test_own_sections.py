@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 import groksweep
 from groksweep import Arm, InputError, Section
 from groksweep.analysis.report import build
+from groksweep.analysis.report.blocks import document as ours
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.commands.export import export_study
 from groksweep.sweeps.design.analyses import own_functions
@@ -204,3 +205,27 @@ def test_editing_a_section_trains_nothing_and_rebuilds_the_report(tmp_path, monk
     groksweep.run(file, dir=tmp_path)
     assert json.loads((folder.path / "report.json").read_bytes())["findings"][1] == "42"
     assert contents(folder) == trained
+
+
+def test_after_an_edit_only_that_section_is_made_again(tmp_path, monkeypatch):
+    def standard(results):
+        calls.append(results)
+        return [ours.Section("Ours", [ours.Table("Means", ["a"], [[1]])], ["Ours."])]
+
+    def edited(results):
+        section = accuracies(results)
+        section.finding("Edited.")
+        return section
+
+    def files():
+        return {file: file.read_bytes() for file in folder.path.rglob("*.*") if file.is_file()}
+
+    calls, edited.__name__ = [], accuracies.__name__
+    monkeypatch.setattr(build, "overview_sections", standard)
+    reported(tmp_path, accuracies)
+    folder, _ = reported(tmp_path, edited)
+    assert len(calls) == 1
+    assert "Edited." in (folder.path / "report.html").read_text()
+    patched = files()
+    current_report(folder, rebuild=True)
+    assert (len(calls), files()) == (2, patched)
