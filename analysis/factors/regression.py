@@ -1,0 +1,140 @@
+"""Normal regression of censored values, with intervals from leaving out one seed at a time.
+
+On ln(time) this is the log-normal accelerated-failure-time model, and the estimates are those of
+lifelines. Its errors take runs as independent, and it is too slow to be fitted once for each seed.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+from groksweep.analysis.errors import DataError
+from groksweep.analysis.inference.estimate import Estimate, Floats, wald
+from groksweep.analysis.inference.resampling import MIN_SEEDS
+
+MAX_TERMS = 200
+_MOST_GROUPS = 50  # more seeds than this are left out a group at a time
+_RIDGE = 1e-9  # keeps the maximum finite where a term's runs are all censored, or the fit is exact
+
+
+@dataclass(frozen=True)
+class Regression:
+    terms: dict[str, Estimate | None]
+    """None for a term that the uncensored runs do not determine."""
+    withheld: dict[str, str]
+    """By term, why it has no estimate or no interval."""
+    fitted: Floats
+
+
+@dataclass(frozen=True)
+class _Fit:
+    slopes: Floats
+    """After the intercept. NaN where the uncensored runs do not determine one."""
+    fitted: Floats
+    log_likelihood: float
+    rank: int
+
+
+def regress(design: pd.DataFrame, runs: pd.DataFrame) -> Regression:
+    """Fit an intercept and the columns of `design` to the `y` of `runs`.
+
+    `side` is 0 for a run whose value is known, 1 if it lies above `y`, and −1 if below.
+    """
+    if design.shape[1] > MAX_TERMS:
+        raise DataError(
+            f"The model has {design.shape[1]:,} terms, and the limit is {MAX_TERMS}. "
+            "Leave out the interactions, or take a factor as a number."
+        )
+    x, y, side = design.to_numpy(float), runs["y"].to_numpy(float), runs["side"].to_numpy()
+    whole = _fit(x, y, side)
+    group = pd.factorize(runs["seed"], sort=True)[0] % _MOST_GROUPS
+    groups = int(group.max()) + 1
+    others = (group != one for one in range(groups) if groups >= MIN_SEEDS)
+    refits = np.array([_fit(x[kept], y[kept], side[kept]).slopes for kept in others])
+    terms: dict[str, Estimate | None] = {}
+    withheld = {}
+    for place, (name, slope) in enumerate(zip(design.columns, whole.slopes, strict=True)):
+        if math.isnan(slope):
+            terms[name] = None
+            withheld[name] = "the runs that are not censored do not determine it"
+        elif groups < MIN_SEEDS:
+            terms[name] = Estimate(float(slope))
+            withheld[name] = f"an interval takes {MIN_SEEDS} seeds"
+        else:
+            error = math.sqrt((groups - 1) * np.mean((refits[:, place] - slope) ** 2))
+            # The fit is good to about six digits, and `wald` takes a billionth of `scale` as noise.
+            scale = 1e3 * y.std() / x[:, place].std()
+            terms[name] = estimate = wald(slope, error, groups - 1, scale=scale)
+            if estimate.p is None:
+                withheld[name] = (
+                    "it rests on one seed" if math.isnan(error) else "all seeds give the same"
+                )
+    return Regression(terms, withheld, whole.fitted)
+
+
+def lack_of_fit(design: Floats, further: Floats, runs: pd.DataFrame) -> tuple[float, float]:
+    """Return the p of the `further` columns, and the most that they change a fitted value.
+
+    It is the F test with an effect for each seed, read from the likelihood ratio. Unlike the
+    intervals, it can judge a level at which every run is censored.
+    """
+    y, side = runs["y"].to_numpy(float), runs["side"].to_numpy()
+    seeds = pd.get_dummies(pd.factorize(runs["seed"])[0] % _MOST_GROUPS, drop_first=True)
+    plain = _fit(np.column_stack([design, seeds]), y, side)
+    bent = _fit(np.column_stack([design, seeds, further]), y, side)
+    known, added = int((side == 0).sum()), further.shape[1]
+    if (df := known - plain.rank - added) < 1:
+        return math.nan, math.nan
+    ratio = math.expm1(2 * (bent.log_likelihood - plain.log_likelihood) / known)
+    p = stats.f.sf(ratio * df / added, added, df)
+    return float(p), float(np.abs(bent.fitted - plain.fitted).max())
+
+
+def _fit(x: Floats, y: Floats, side: Floats) -> _Fit:
+    spreads = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), np.inf)
+    x = np.column_stack([np.ones(len(y)), (x - x.mean(axis=0)) / spreads])
+    unit = y.std() or 1.0
+    values, vectors = np.linalg.eigh(x[side == 0].T @ x[side == 0])
+    spanned = vectors[:, values > 1e-9 * len(y)]
+    if not spanned.size:
+        return _Fit(np.full(len(spreads), np.nan), y * np.nan, 0.0, 0)
+    theta, log_likelihood = _maximize(np.column_stack([-x, (y - y.mean()) / unit]), side)
+    beta = theta[:-1] / theta[-1] * unit
+    is_determined = (spanned**2).sum(axis=1) > 1 - 1e-6
+    slopes = np.where(is_determined, beta, np.nan)[1:] / spreads
+    return _Fit(slopes, y.mean() + x @ beta, log_likelihood, spanned.shape[1])
+
+
+def _maximize(rows: Floats, side: Floats) -> tuple[Floats, float]:
+    """Newton's method in Olsen's θ = (β/σ, 1/σ), in which the likelihood is concave.
+
+    `rows` @ θ are the standardized residuals.
+    """
+    known, censored = rows[side == 0], -side[side != 0, None] * rows[side != 0]
+    squares = known.T @ known + _RIDGE * np.eye(rows.shape[1])
+    precision = np.eye(rows.shape[1])[-1]
+
+    def log_likelihood(theta: Floats) -> float:
+        if theta[-1] <= 0:
+            return -math.inf
+        of_known = len(known) * math.log(theta[-1]) - theta @ squares @ theta / 2
+        return float(of_known + special.log_ndtr(censored @ theta).sum())
+
+    theta, best = precision, log_likelihood(precision)
+    for _ in range(100):
+        u = censored @ theta
+        mills = math.sqrt(2 / math.pi) / special.erfcx(-u / math.sqrt(2))
+        score = len(known) / theta[-1] * precision - squares @ theta + mills @ censored
+        information = squares + censored.T * (mills * (mills + u)) @ censored
+        information[-1, -1] += len(known) / theta[-1] ** 2
+        step = np.linalg.solve(information, score)
+        while score @ step > 1e-12 and log_likelihood(theta + step) <= best:
+            step /= 2
+        theta = theta + step
+        best = log_likelihood(theta)
+        if score @ step <= 1e-12:
+            break
+    return theta, best
