@@ -169,12 +169,15 @@ def score(runs: pd.DataFrame, tau: float, indirect: Floats, direct: Floats) -> d
     by_arm = [effects.indirect for effects in ours.arms.values()]
     split = [int(arm) - 1 for arm in ours.arms]  # the estimand leaves out arms that never grok
     indirect, direct = indirect[split], direct[split]
+    share, true_share = ours.overall.proportion_mediated, indirect.sum() / (indirect + direct).sum()
     return scores | {
         "truth": indirect.mean(),
         "estimate": ours.overall.indirect.value,
         "covers": covers(ours.overall.indirect, indirect.mean()),
         "direct covers": covers(ours.overall.direct, direct.mean()),
         "arms cover": float(np.mean(list(map(covers, by_arm, indirect)))),
+        "share covers": share is not None and covers(share, true_share),
+        "share is open": share is not None and share.low == -np.inf,
         "finds": ours.overall.indirect.excludes(0),
         "arms find": float(np.mean([estimate.excludes(0) for estimate in by_arm])),
     }
@@ -184,6 +187,8 @@ EFFECT_COLUMNS = {
     "covers": "Covers",
     "arms cover": "Covers, by arm",
     "direct covers": "Covers direct effect",
+    "share covers": "Covers share",
+    "share is open": "Share unbounded",
     "finds": "Power",
     "refused": "Refused",
     "final covers": "Paper covers",

@@ -55,11 +55,35 @@ class Resampling:
         draws = values[1:][np.isfinite(values[1:])]
         if seeds < MIN_SEEDS or len(draws) < max(2, 0.9 * (len(values) - 1)):
             return Estimate(float(values[0]))
-        inflation = self.seeds - 1 if self.scheme == "jackknife" else seeds / (seeds - 1)
-        symmetric = wald(values[0], math.sqrt(inflation * draws.var()), seeds - 1, scale=scale)
+        error = math.sqrt(self._inflation(seeds) * draws.var())
+        symmetric = wald(values[0], error, seeds - 1, scale=scale)
         if seeds < BOOTSTRAP_FROM or symmetric.low is None:
             return symmetric
         return _percentile(symmetric.value, draws, seeds)
+
+    def ratio(self, numerator: Floats, denominator: Floats, *, seeds: int) -> Estimate:
+        """Fieller's interval: each r for which `numerator` − r·`denominator` may be 0.
+
+        It is unbounded if the denominator may be 0.
+        """
+        top, bottom = float(numerator[0]), float(denominator[0])
+        draws = np.array([numerator[1:], denominator[1:]])
+        draws = draws[:, np.isfinite(draws).all(axis=0)]
+        unbounded = Estimate(top / bottom, -math.inf, math.inf)
+        if seeds < MIN_SEEDS or draws.shape[1] < max(2, 0.9 * (len(numerator) - 1)):
+            return unbounded
+        reach = stats.t.isf(ALPHA / 2, seeds - 1) ** 2 * self._inflation(seeds)
+        (c, b), (_, a) = np.outer([top, bottom], [top, bottom]) - reach * np.cov(draws, bias=True)
+        if a <= 0:
+            return unbounded
+        half = math.sqrt(max(b * b - a * c, 0))
+        if half <= 1e-6 * abs(b):  # runs that agree exactly do not prove that every run would
+            return Estimate(top / bottom)
+        return Estimate(top / bottom, float((b - half) / a), float((b + half) / a))
+
+    def _inflation(self, seeds: int) -> float:
+        """From the variance of the resamples to that of the estimate."""
+        return self.seeds - 1 if self.scheme == "jackknife" else seeds / (seeds - 1)
 
     def _draw(self, rng: np.random.Generator) -> Floats:
         picks = rng.integers(self.seeds, size=self.seeds)

@@ -34,7 +34,7 @@ class Effects:
 
     `total` = `direct` + `indirect`, in the time units of RMST. `indirect` is what the arm would
     lose with the control's mediator, and `a` is how far it moves the mediator.
-    `proportion_mediated` is None unless the interval of `total` excludes 0.
+    `proportion_mediated` has infinite limits if `total` may be 0, and is None without intervals.
     """
 
     arms: tuple[str, ...]
@@ -165,12 +165,8 @@ class _Summarizer:
         )
         p = None if mediated.p is None else max(mediated.p, self.slope_p)
         proportion = None
-        if whole.excludes(0):
-            # The delta method, since the total of a resample can come close to 0.
-            share = indirect[0] / total[0]
-            linear = share + (indirect - share * total) / total[0]
-            proportion = self.resampling.estimate(linear, seeds=seeds, scale=1)
-            proportion = replace(self._allow(proportion, 0), p=None)
+        if whole.low is not None and whole.value != 0:
+            proportion = self._allow(self.resampling.ratio(indirect, total, seeds=seeds), 0)
         return Effects(
             arms=tuple(arms),
             total=whole,
