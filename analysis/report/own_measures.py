@@ -1,21 +1,15 @@
 """The report's section on what a user's own measures and follow-ups have logged."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from groksweep.analysis.inference.estimate import median_of
 from groksweep.analysis.report.blocks.document import Section, Table
-from groksweep.analysis.report.figures.canvas import (
-    MAX_PANELS,
-    arm_colours,
-    grid,
-    legend,
-    picture,
-    shortened,
-)
-from groksweep.analysis.report.figures.curves import draw_history
+from groksweep.analysis.report.figures.canvas import MAX_PANELS, omission, picture, shortened
+from groksweep.analysis.report.figures.curves import draw_panel, figure_for
+from groksweep.analysis.report.figures.facets import MAX_FACETS, annotate, layout_of
 from groksweep.analysis.results import Results
-
-_ARMS_DRAWN = 10
 
 
 def own_measure_sections(results: Results) -> list[Section]:
@@ -25,29 +19,39 @@ def own_measure_sections(results: Results) -> list[Section]:
     names = list(points["name"].unique())
     if not names:
         return [section] if section.blocks else []
-    shown, arms, colours = names[:MAX_PANELS], results.arms[:_ARMS_DRAWN], arm_colours(results)
-    figure, axes = grid(len(shown), columns=2, height=2.6 if len(shown) <= 2 else 1.9)
-    for plot, name in zip(axes, shown, strict=True):
-        for arm, rows in points[(points["name"] == name) & points["arm"].isin(arms)].groupby("arm"):
-            draw_history(plot, rows, "value", colours[str(arm)], by="step")
+    shown, layout = names[:MAX_PANELS], layout_of(results)
+    # Each measure gets all of the study's panels.
+    drawn = shown[: max(1, MAX_FACETS // len(layout.panels))]
+    panels = [
+        panel._replace(title=f"{shortened(name)}\n{panel.title}".strip())
+        for name in drawn
+        for panel in layout.panels
+    ]
+    layout = replace(layout, panels=panels, columns=min(max(layout.columns, 2), len(panels)))
+    figure, axes = figure_for(layout, sharey=False)
+    rows = points.rename(columns={"step": "x", "name": "measure", "arm": "member"})
+    each = len(panels) // len(drawn)
+    for place, (plot, panel) in enumerate(zip(axes, panels, strict=True)):
+        draw_panel(plot, panel, rows, [drawn[place // each]])
+        if place % each:
+            plot.sharey(axes[place - 1])
+    for plot in axes:
         plot.autoscale()
-        plot.set(title=shortened(name), xlabel="step")
-    legend(figure, {arm: colours[arm] for arm in arms}, loc="outside lower center", ncols=3)
+    annotate(figure, axes, layout, x="step", y="")
     caption = (
         "Thin lines are runs. A thick line is an arm's median, while all its runs are training."
+        + omission(len(drawn), len(names), "measures")
+        + layout.omitted(results.arms)
     )
-    if len(shown) < len(names) or len(arms) < len(results.arms):
-        caption += f" The first {len(shown)} measures and {len(arms)} arms are drawn."
 
     last = points.sort_values("step").groupby(["name", "arm", "run_id"])["value"].last()
     medians = {key: median_of(values) for key, values in last.groupby(["name", "arm"])}
-    rows = [(arm, *(medians.get((name, arm)) for name in shown)) for arm in results.arms]
     section.blocks += [
         picture(figure, "own_measures", caption),
         Table(
             "Own measures at the end of each run",
             ("arm", *shown),
-            rows,
+            [(arm, *(medians.get((name, arm)) for name in shown)) for arm in results.arms],
             "Medians over seeds, with a 95% interval from six runs up. Runs end at different ages.",
         ),
     ]

@@ -1,153 +1,139 @@
-"""The phase diagram of a grid of two factors: grok rate, time to grok and κ, cell by cell."""
+"""A grid of two factors as a phase diagram: of the event, the time, any value, or any class."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
-from matplotlib.patches import Rectangle
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch, Rectangle
 
-from groksweep.analysis.report.blocks.cells import Cell, Count
-from groksweep.analysis.report.blocks.document import Picture, Section, Table
+from groksweep.analysis.factors.outcomes import (
+    Of,
+    Outcome,
+    factors_of,
+    label,
+    levels_of,
+    outcome_of,
+)
 from groksweep.analysis.report.blocks.wording import number
-from groksweep.analysis.report.estimate_tables import grokked_of
-from groksweep.analysis.report.figures.canvas import new_figure, picture, shortened
-from groksweep.analysis.report.timing import survival_of
+from groksweep.analysis.report.figures.canvas import PALETTE, house_style, new_figure, shortened
 from groksweep.analysis.results import Results
-from groksweep.analysis.runs import grokked_by
-from groksweep.analysis.survival.kaplan_meier import ArmSurvival
-from groksweep.analysis.words import count
+from groksweep.trainables.errors import InputError
 
 _SIDE_BY_SIDE = 4
 _LABELLED = 10
 
 
 @dataclass(frozen=True)
-class _Cell:
-    survival: ArmSurvival
-    grokked: int
-    """How many runs had grokked by τ."""
-    tally: Count
-    kappa: float
+class Heat:
+    """A number and its label for each arm. A cell whose number is NaN is grey."""
 
-    @property
-    def is_censored(self) -> bool:
-        return self.grokked < self.survival.n
+    title: str
+    values: pd.Series
+    labels: pd.Series
+    colours: str = "Oranges"
+    is_share: bool = False
 
 
-def phase_diagram_sections(results: Results) -> list[Section]:
-    places = {name: arm.factors for name, arm in results.record.arms.items()}
-    factors = next((tuple(own) for own in places.values() if len(own) == 2), None)
-    if factors is None or results.timed.empty:
-        return []
-    survival, (age, aged), timed = survival_of(results), results.same_age, results.timed
-    kappas = aged.groupby("arm")["kappa"].median()
-    grokked = grokked_by(timed, survival.tau).groupby(timed["arm"]).sum()
-    cells = {
-        (own[factors[0]], own[factors[1]]): _Cell(
-            survival.arms[arm],
-            int(grokked[arm]),
-            grokked_of(timed[timed["arm"] == arm], survival.tau),
-            kappas.get(arm, np.nan),
+def phase_diagram(results: Results, of: Of) -> Figure:
+    factors, outcome = factors_of(results), outcome_of(results, of)
+    if factors.shape[1] != 2:
+        raise InputError(
+            f"A phase diagram takes a grid of two factors, and {results.name!r} has "
+            f"{factors.shape[1]}. groksweep.plot draws any number of them."
         )
-        for arm, own in places.items()
-        if own.keys() == {*factors} and arm in survival.arms
-    }
-    if not cells:
-        return []
-    tau, unit = f"{survival.tau:,.0f}", results.time_unit
-    titles = (f"grokked by {unit} {tau}", f"mean {unit}s to grok", f"κ at {unit} {age:,}")
-    shown = titles[: 2 + results.has_kappa]
-    caption = (
-        f"The time is the mean restricted to {tau} {unit}s (RMST). In a hatched cell some runs had "
-        "not grokked by then, and in a cross-hatched one none had: the true mean is larger."
-        + (" κ is the median over seeds." if results.has_kappa else "")
-    )
-    rows: list[tuple[Cell, ...]] = [
-        (*place, one.tally, one.survival.rmst, one.kappa)[: 2 + len(shown)]
-        for place, one in cells.items()
-    ]
-    whole = sum(not one.is_censored for one in cells.values())
-    never = sum(not one.grokked for one in cells.values())
-    finding = (
-        f"Of {count(len(cells), 'cell')} of {' × '.join(factors)}, every run grokked by {unit} "
-        f"{tau} in {whole}, some did in {len(cells) - whole - never}, and none in {never}."
-    )
-    blocks = (
-        _picture(cells, factors, shown, caption),
-        Table("Cell by cell", (*factors, *shown), rows),
-    )
-    return [Section("Phase diagram", [*blocks], [] if results.provisional else [finding])]
+    if outcome.runs.empty:
+        raise InputError(f"No run of {results.name!r} has a {outcome.name} yet.")
+    with house_style():
+        if not outcome.is_class:
+            return heat_figure(factors, [median_heat(outcome)])
+        figure, (plot,) = _frame(factors, [outcome.name])
+        _draw_classes(figure, plot, factors, outcome.runs)
+    return figure
 
 
-def _picture(
-    cells: dict[tuple[str, str], _Cell],
-    factors: tuple[str, ...],
-    titles: tuple[str, ...],
-    caption: str,
-) -> Picture:
-    across, up = (_in_order(place[axis] for place in cells) for axis in (0, 1))
+def medians(outcome: Outcome) -> pd.Series:
+    """By arm. It is infinite where it falls on a run that is censored, or has diverged."""
+    runs = outcome.runs
+    values = runs["value"].astype(float).mask(runs["side"] != 0, runs["side"] * np.inf)
+    return values.groupby(runs["arm"], sort=False).median()
+
+
+def median_heat(outcome: Outcome) -> Heat:
+    middle = medians(outcome)
+    title = f"median {outcome.title}"
+    beyond = "not\nreached" if outcome.is_time else "diverged"
+    is_known = np.isfinite(middle)
+    return Heat(title, middle.where(is_known), middle.map(number).where(is_known, beyond))
+
+
+def heat_figure(factors: pd.DataFrame, heats: Sequence[Heat]) -> Figure:
+    figure, axes = _frame(factors, [heat.title for heat in heats])
+    places, shape = _places(factors), factors.nunique().iloc[::-1].tolist()
+    for plot, heat in zip(axes, heats, strict=True):
+        values = np.full(shape, np.nan)
+        for arm, (across, up) in places.items():
+            values[up, across] = heat.values.get(arm, np.nan)
+            if max(shape) <= _LABELLED:
+                plate = {"facecolor": "white", "alpha": 0.85, "linewidth": 0, "pad": 1.2}
+                text = heat.labels.get(arm, "")
+                plot.text(across, up, text, ha="center", va="center", size=7, bbox=plate)
+        palette = colormaps[heat.colours].with_extremes(bad="#d9d9d9")
+        scale = Normalize(0, 1) if heat.is_share else _scale(values[np.isfinite(values)])
+        image = plot.imshow(values, cmap=palette, norm=scale, origin="lower", aspect="auto")
+        if max(shape) > _LABELLED:
+            figure.colorbar(image, ax=plot)
+    return figure
+
+
+def _draw_classes(figure: Figure, plot: Axes, factors: pd.DataFrame, runs: pd.DataFrame) -> None:
+    """A cell is divided among the classes as its runs are."""
+    shares = pd.crosstab(runs["arm"], runs["value"].astype(str), normalize="index")
+    if shares.shape[1] > len(PALETTE):
+        raise InputError(f"There are {shares.shape[1]} classes, and the limit is {len(PALETTE)}.")
+    colours = dict(zip(shares.columns, PALETTE, strict=False))
+    for arm, (across, up) in _places(factors).items():
+        left = across - 0.47
+        for name, share in shares.loc[arm].items() if arm in shares.index else ():
+            bar = Rectangle((left, up - 0.47), 0.94 * share, 0.94, facecolor=colours[name])
+            plot.add_patch(bar)
+            left += 0.94 * share
+    handles = [Patch(color=colour) for colour in colours.values()]
+    figure.legend(handles, list(map(shortened, colours)), loc="outside right center")
+
+
+def _frame(factors: pd.DataFrame, titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
+    """A panel for each title, with the first factor across and the second upward."""
+    across, up = ([shortened(label(one)) for one in levels_of(factors[name])] for name in factors)
     is_narrow = len(across) <= _SIDE_BY_SIDE
     height = min(4.0, 0.9 + 0.38 * len(up))
     figure = new_figure(height if is_narrow else len(titles) * height)
-    axes = figure.subplots(*((1, len(titles)) if is_narrow else (len(titles), 1)), sharey=True)
-    panels: tuple[tuple[str, Callable[[_Cell], float], Callable[[_Cell], str]], ...] = (
-        ("Greens", lambda c: c.survival.grok_rate.value, _tally_label),
-        ("Oranges", lambda c: c.survival.rmst.value, _time_label),
-        ("Blues", lambda c: c.kappa, lambda c: number(c.kappa)),
-    )
-    for plot, title, (colours, value, label) in zip(axes, titles, panels, strict=False):
-        values = np.array(
-            [[value(cells[x, y]) if (x, y) in cells else np.nan for x in across] for y in up]
-        )
-        scale = Normalize(0, 1) if plot is axes[0] else _log_norm(values)
-        palette = colormaps[colours].with_extremes(bad="#eeeeee")
-        image = plot.imshow(values, cmap=palette, norm=scale, origin="lower", aspect="auto")
-        has_labels = max(len(across), len(up)) <= _LABELLED
-        for (x, y), one in cells.items():
-            place = across.index(x), up.index(y)
-            if one.is_censored and plot is axes[1]:
-                _hatch(plot, place, "//" if one.grokked else "xx")
-            if has_labels:
-                plate = {"facecolor": "white", "alpha": 0.85, "linewidth": 0, "pad": 1.2}
-                plot.text(*place, label(one), ha="center", va="center", size=7, bbox=plate)
-        if not has_labels:
-            figure.colorbar(image, ax=plot)
-        slant = {"rotation": 35, "ha": "right"} if max(map(len, across)) > 6 else {}
-        plot.set_xticks(range(len(across)), [shortened(level) for level in across], **slant)
-        plot.set_yticks(range(len(up)), [shortened(level) for level in up])
-        plot.set(
-            title=title, xlabel=factors[0], ylabel=factors[1] * (plot is axes[0] or not is_narrow)
-        )
+    shape = (1, len(titles)) if is_narrow else (len(titles), 1)
+    axes = list(figure.subplots(*shape, sharey=True, squeeze=False).flat)
+    slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if max(map(len, across)) > 6 else {}
+    for plot, title in zip(axes, titles, strict=True):
+        plot.set_xticks(range(len(across)), across, **slant)
+        plot.set_yticks(range(len(up)), up)
+        plot.set(xlim=(-0.5, len(across) - 0.5), ylim=(-0.5, len(up) - 0.5), title=title)
+        plot.set_xlabel(factors.columns[0])
+        if plot is axes[0] or not is_narrow:
+            plot.set_ylabel(factors.columns[1])
         plot.spines[:].set_visible(False)
         plot.tick_params(length=0)
-    return picture(figure, "phase_diagram", caption)
+    return figure, axes
 
 
-def _tally_label(one: _Cell) -> str:
-    return f"{one.tally.count}/{one.tally.of}" + (f"\n({one.tally.note})" if one.tally.note else "")
+def _places(factors: pd.DataFrame) -> dict[str, tuple[int, int]]:
+    across, up = (factors[name].map(levels_of(factors[name]).index) for name in factors)
+    return {arm: (across[arm], up[arm]) for arm in factors.index}
 
 
-def _time_label(one: _Cell) -> str:
-    return (">" if one.is_censored else "") + number(one.survival.rmst.value)
-
-
-def _hatch(plot: Axes, place: tuple[int, int], pattern: str) -> None:
-    corner = place[0] - 0.5, place[1] - 0.5
-    plot.add_patch(Rectangle(corner, 1, 1, fill=False, hatch=pattern, linewidth=0, color="black"))
-
-
-def _log_norm(values: np.ndarray) -> Normalize:
-    usable = values[np.isfinite(values) & (values > 0)]
-    return LogNorm(usable.min() / 1.1, usable.max() * 1.3) if usable.size else Normalize(0, 1)
-
-
-def _in_order(labels: Iterable[str]) -> list[str]:
-    """Numbers ascend, and other levels stay as they were given."""
-    levels = list(dict.fromkeys(labels))
-    try:
-        return sorted(levels, key=float)
-    except ValueError:
-        return levels
+def _scale(values: np.ndarray) -> Normalize:
+    if not values.size:
+        return Normalize(0, 1)
+    return LogNorm(values.min(), values.max()) if values.min() > 0 else Normalize()

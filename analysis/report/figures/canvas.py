@@ -39,7 +39,6 @@ _METHOD_COLOURS = {
     "l2": 4,
     "weight_noise": 5,
 }
-_ARMS_PER_PANEL = 10
 _STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
@@ -79,11 +78,14 @@ def new_figure(height: float) -> Figure:
     return Figure(figsize=(WIDTH, height), layout="constrained")
 
 
-def grid(panels: int, columns: int, height: float, **sharing: Any) -> tuple[Figure, list[Axes]]:
-    """Make a figure of `panels` axes, with `height` inches per row."""
+def grid(
+    panels: int, columns: int, height: float, figure: Figure | None = None, **sharing: Any
+) -> tuple[Figure, list[Axes]]:
+    """Make a figure of `panels` axes, with `height` inches per row, or fill an empty `figure`."""
     columns = min(columns, panels)
     rows = math.ceil(panels / columns)
-    figure = new_figure(rows * height + 0.4)
+    figure = figure or Figure()
+    figure.set(size_inches=(WIDTH, rows * height + 0.4), layout_engine="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
     for unused in axes[panels:]:
         unused.remove()
@@ -140,18 +142,6 @@ def arms_by_method(results: Arms) -> dict[str, list[str]]:
         if arm != results.control:
             methods.setdefault(results.method_of(arm), []).append(arm)
     return methods
-
-
-def panels(results: Arms) -> list[tuple[str, list[str]]]:
-    """Share the arms out among titled panels that stay legible. Each panel shows the control."""
-    if len(results.arms) <= _ARMS_PER_PANEL:
-        return [("", results.arms)]
-    control = [results.control] if results.control in results.arms else []
-    return [
-        (method, control + arms[start : start + _ARMS_PER_PANEL])
-        for method, arms in arms_by_method(results).items()
-        for start in range(0, len(arms), _ARMS_PER_PANEL)
-    ][:MAX_PANELS]
 
 
 def method_colours(results: Arms) -> dict[str, str]:

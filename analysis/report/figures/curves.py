@@ -1,7 +1,8 @@
 """Figures over time: Kaplan–Meier curves, accuracy and κ."""
 
 import re
-from itertools import product
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,20 +12,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from groksweep.analysis.report.blocks.document import Picture
-from groksweep.analysis.report.figures.canvas import (
-    Arms,
-    arm_colours,
-    grid,
-    legend,
-    log_scale,
-    omission,
-    panels,
-    picture,
-)
+from groksweep.analysis.report.figures.canvas import Arms, grid, log_scale, picture
+from groksweep.analysis.report.figures.facets import Layout, Panel, annotate, layout_of
 from groksweep.analysis.results import KAPPAS, USUAL_MEASURES, Results
 from groksweep.analysis.survival.kaplan_meier import Curve, Survival
 
+STYLES: tuple[Any, ...] = ("-", ":", "--", "-.")
 _RUNS_DRAWN, _BANDS = 20, 5
+_MOST_AGES = 2_000
 LINEAR_UP_TO = 400
 _WORDS = {"kappa": "κ", "weight_norm": "weight norm"}
 _USUAL = ("val_accuracy", "val_loss", "weight_norm")
@@ -53,14 +48,14 @@ def twins(results: Results, measure: str) -> list[str]:
 
 
 def kaplan_meier_picture(results: Arms, survival: Survival) -> Picture:
-    colours, layout = arm_colours(results), panels(results)
-    figure, axes = _panel_grid(len(layout))
+    layout = layout_of(results)
+    figure, axes = figure_for(layout)
     end = 1.05 * max(arm.curve.time[-1] for arm in survival.arms.values())
-    for plot, (_, arms) in zip(axes, layout, strict=True):
-        for arm in (arm for arm in arms if arm in survival.arms):
-            _draw_survival(
-                plot, survival.arms[arm].curve, colours[arm], end, band=len(arms) <= _BANDS
-            )
+    has_bands = all(len(panel.groups) <= _BANDS for panel in layout.panels)
+    for plot, panel in zip(axes, layout.panels, strict=True):
+        for _, colour, (arm, *_) in panel.groups:
+            if arm in survival.arms:
+                _draw_survival(plot, survival.arms[arm].curve, colour, end, band=has_bands)
         plot.set(ylim=(-0.03, 1.03), xlim=(0, end))
         plot.yaxis.set_major_formatter(PercentFormatter(1))
     if end > LINEAR_UP_TO:
@@ -68,32 +63,30 @@ def kaplan_meier_picture(results: Arms, survival: Survival) -> Picture:
         for plot in axes:
             plot.set_xlim(first / 2, end)
             log_scale(plot, "x")
-    _label(figure, axes, results, x=results.time_unit, y="runs that have grokked")
+    annotate(figure, axes, layout, x=results.time_unit, y="runs that have grokked")
     return picture(
         figure,
         "kaplan_meier",
         "The share of runs that have grokked (the Kaplan–Meier estimate)."
         + (" A tick marks a censored run." if survival.events < survival.n else "")
-        + (" A band is a 95% interval." if any(len(arms) <= _BANDS for _, arms in layout) else "")
-        + _omitted_arms(results),
+        + (" A band is a 95% interval." if has_bands else "")
+        + layout.omitted(results.arms),
     )
 
 
 def history_picture(results: Results, column: str) -> Picture:
     """A measure on the validation set is drawn together with that on the training set."""
-    colours, layout = arm_colours(results), panels(results)
-    figure, axes = _panel_grid(len(layout))
+    layout = layout_of(results)
+    figure, axes = figure_for(layout)
     names, arm_of = twins(results, column), results.runs.set_index("run_id")["arm"]
     rows = pd.concat(
         to_the_end(results, name).rename(columns={name: "value"}).assign(measure=name)
         for name in names
     )
-    curves = dict(iter(rows.groupby([rows["run_id"].map(arm_of), "measure"])))
-    end = max(1, rows["epoch"].max())
-    for plot, (_, arms) in zip(axes, layout, strict=True):
-        for arm, name in (key for key in product(arms, names) if key in curves):
-            style = "-" if name == column else ":"
-            draw_history(plot, curves[arm, name], "value", colours[arm], style=style)
+    rows = rows.assign(x=rows["epoch"], member=rows["run_id"].map(arm_of))
+    end = max(1, rows["x"].max())
+    for plot, panel in zip(axes, layout.panels, strict=True):
+        draw_panel(plot, panel, rows, names)
         plot.set_xlim(1 if end > LINEAR_UP_TO else 0, 1.02 * end)
         if end > LINEAR_UP_TO:
             log_scale(plot, "x")
@@ -106,7 +99,7 @@ def history_picture(results: Results, column: str) -> Picture:
         else:
             plot.autoscale(axis="y")
     label = in_words(column).removeprefix("validation " if len(names) > 1 else "")
-    _label(figure, axes, results, x=results.unit, y=label)
+    annotate(figure, axes, layout, x=results.unit, y=label)
     splits = (
         ", solid on the validation set and dotted on the training set" if len(names) > 1 else ""
     )
@@ -118,7 +111,8 @@ def history_picture(results: Results, column: str) -> Picture:
     )
     subject = label[0].upper() + label[1:] if label.isascii() else label
     name = column if column in USUAL_MEASURES else f"of_{re.sub(r'[^A-Za-z0-9]+', '_', column)}"
-    return picture(figure, name, f"{subject} over time{splits}. {lines}{_omitted_arms(results)}")
+    caption = f"{subject} over time{splits}. {lines}{layout.omitted(results.arms)}"
+    return picture(figure, name, caption)
 
 
 def to_the_end(results: Results, column: str) -> pd.DataFrame:
@@ -145,45 +139,45 @@ def _draw_survival(plot: Axes, curve: Curve, colour: str, end: float, *, band: b
     plot.step(time, 1 - survival, where="post", color=colour)
 
 
-def draw_history(
-    plot: Axes, rows: pd.DataFrame, column: str, colour: str, by: str = "epoch", style: str = "-"
+def figure_for(
+    layout: Layout, *, figure: Figure | None = None, sharey: bool = True
+) -> tuple[Figure, list[Axes]]:
+    panels, height = len(layout.panels), layout.row_height
+    return grid(panels, layout.columns, height, figure, sharex=True, sharey=sharey)
+
+
+def draw_panel(
+    plot: Axes,
+    panel: Panel,
+    points: pd.DataFrame,
+    measures: Sequence[str],
+    *,
+    interpolate: bool = False,
 ) -> None:
-    wide = rows.pivot(index=by, columns="run_id", values=column)
-    ages, values = wide.index.to_numpy(float), wide.to_numpy(float)
-    runs = [np.column_stack([ages, own])[~np.isnan(own)] for own in values.T[:_RUNS_DRAWN]]
-    plot.add_collection(
-        LineCollection(runs, colors=colour, linewidths=0.5, alpha=0.3, linestyles=style)
-    )
-    # Only where every run has a point: between its points, a thinned run is not known.
-    is_common = ~np.isnan(values).any(axis=1)
-    plot.plot(
-        ages[is_common],
-        np.median(values[is_common], axis=1),
-        linestyle=style,
-        color=colour,
-        linewidth=1.8,
-        zorder=3,
-    )
+    """`points` have a `run_id`, the `member` of a group that they are of, `measure`, `x` and `value`.
 
-
-def _panel_grid(count: int) -> tuple[Figure, list[Axes]]:
-    return grid(count, columns=2, height=2.9 if count == 1 else 1.9, sharex=True, sharey=True)
-
-
-def _label(figure: Figure, axes: list[Axes], results: Arms, *, x: str, y: str) -> None:
-    colours = arm_colours(results)
-    for plot, (title, arms) in zip(axes, panels(results), strict=True):
-        # Under the method's name, "dropout_0.1" reads better as "0.1".
-        labels = {arm.removeprefix(f"{title}_") if title else arm: colours[arm] for arm in arms}
-        legend(plot, labels, loc="center left", bbox_to_anchor=(1, 0.5), handlelength=1.2)
-        plot.set_title(title)
-    if len(axes) == 1:
-        axes[0].set(xlabel=x, ylabel=y)
-    else:
-        figure.supxlabel(x, fontsize="medium")
-        figure.supylabel(y, fontsize="medium")
-
-
-def _omitted_arms(results: Arms) -> str:
-    shown = len({arm for _, arms in panels(results) for arm in arms})
-    return omission(shown, len(results.arms), "arms")
+    A median is drawn where every run has a point: between its points, a thinned run is not known.
+    Runs that are shifted, or of several arms, have few such ages, and take `interpolate`.
+    """
+    for _, colour, members in panel.groups:
+        of_group = points[points["member"].isin(members)]
+        for measure, style in zip(measures, STYLES, strict=False):
+            own = of_group[of_group["measure"] == measure].sort_values("x")
+            runs = [run[["x", "value"]].to_numpy(float) for _, run in own.groupby("run_id")]
+            if not runs:
+                continue
+            thin: dict[str, Any] = {
+                "colors": colour,
+                "linewidths": 0.5,
+                "alpha": 0.3,
+                "linestyles": style,
+            }
+            plot.add_collection(LineCollection(runs[:_RUNS_DRAWN], **thin))
+            ages, counts = np.unique(own["x"], return_counts=True)
+            if interpolate:
+                first, last = max(run[0, 0] for run in runs), min(run[-1, 0] for run in runs)
+                ages = ages[(first <= ages) & (ages <= last)][:: 1 + len(ages) // _MOST_AGES]
+            else:
+                ages = ages[counts == len(runs)]
+            median = np.median([np.interp(ages, *run.T) for run in runs], axis=0)
+            plot.plot(ages, median, linestyle=style, color=colour, linewidth=1.8, zorder=3)

@@ -1,0 +1,50 @@
+"""Each run's time or value against a factor's levels, with the fitted model."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from matplotlib.lines import Line2D
+
+from groksweep.analysis.factors.model import GridModel, has_law
+from groksweep.analysis.factors.outcomes import Outcome, label, levels_of
+from groksweep.analysis.report.blocks.document import Picture
+from groksweep.analysis.report.figures.canvas import log_scale, picture, shortened
+from groksweep.analysis.report.figures.curves import figure_for
+from groksweep.analysis.report.figures.facets import annotate, by_columns
+
+
+def levels_picture(factors: pd.DataFrame, outcome: Outcome, model: GridModel) -> Picture:
+    across = max(factors, key=lambda name: (has_law(factors[name]), factors[name].nunique()))
+    *facets, hue = [name for name in factors if name != across] or [None]
+    levels = levels_of(factors[across])
+    is_log = has_law(factors[across]) and levels[0] > 0
+    ticks = np.log(levels) if is_log else np.arange(len(levels))
+    places = factors[across].map(dict(zip(levels, ticks, strict=True)))
+    layout = by_columns(factors.assign(arm=""), hue or "arm", facets)
+    figure, axes = figure_for(layout)
+    runs = outcome.runs.assign(x=outcome.runs["arm"].map(places), fitted=model.fitted)
+    # A seed has the same offset at every level.
+    runs["offset"] = ((runs["seed"] * 0.618 + 0.5) % 1 - 0.5) * 0.2 * np.diff(ticks).min()
+    for plot, panel in zip(axes, layout.panels, strict=True):
+        for _, colour, arms in panel.groups:
+            own = runs[runs["arm"].isin(arms)]
+            for side, marker in (0, "o"), (1, "^"), (-1, "v"):
+                dots, face = own[own["side"] == side], "none" if side else colour
+                style = {"facecolors": face, "edgecolors": colour, "linewidths": 0.7, "alpha": 0.8}
+                plot.scatter(dots["x"] + dots["offset"], dots["value"], 12, marker=marker, **style)
+            line = own.groupby("x")["fitted"].first()
+            # The line may run far beyond the censored runs, and the view stays with the runs.
+            heights = np.exp(line) if outcome.is_positive else line
+            plot.add_artist(Line2D(line.index, heights, color=colour))
+        plot.set_xticks(ticks, [shortened(label(level)) for level in levels])
+    if outcome.is_positive:
+        for plot in axes:
+            plot.set_yscale("log")
+        log_scale(axes[0], "y")
+    annotate(figure, axes, layout if hue else replace(layout, key={}), x=across, y=outcome.title)
+    caption = "Each dot is a run, and a line is the model's median."
+    if runs["side"].any():
+        cause = "is censored" if outcome.is_time else "diverged"
+        caption += f" An open triangle is a run that {cause}, and lies somewhere beyond it."
+    return picture(figure, "factors", caption + layout.omitted(list(factors.index)))
