@@ -1,11 +1,11 @@
 """Rebuild follow-ups, settings and snapshots from a results folder, without the study's file."""
 
 import importlib
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from groksweep.cluster.follow_ups.definition import FollowUp, files_read_by
-from groksweep.cluster.follow_ups.snapshots import Snapshot, snapshot_maker
+from groksweep.cluster.follow_ups.snapshots import SNAPSHOT_SETTINGS, Snapshot, snapshot_maker
 from groksweep.cluster.planning.arm_code import (
     arm_record,
     details_of,
@@ -24,9 +24,10 @@ from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.credentials import revealed
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.snapshots import weights_at
+from groksweep.trainables.optimizers.built_in import SGD, Adam, Muon
 from groksweep.trainables.own_code.code_text import CodeText
 from groksweep.trainables.own_loop.settings import LoopSettings
-from groksweep.trainables.parts.part import code_in_fields, snake_case
+from groksweep.trainables.parts.part import code_in_fields, is_built_in, snake_case
 from groksweep.trainables.record.redaction import fingerprint
 from groksweep.trainables.record.study import ArmRecord, FollowUpRecord, StudyRecord
 from groksweep.trainables.record.upgrades import without_generated
@@ -43,19 +44,20 @@ def record_of(
     identity += fingerprint_of(code.details | {name: f"<{one}>" for name, one in files.items()})
     for given in map(CodeText, code_in_fields(follow_up)):
         identity += fingerprint(given.unmasked) + fingerprint_of(given.details)
-    return FollowUpRecord(type(follow_up).__name__, settings, is_standing, identity)
+    kind = type(follow_up).__name__
+    return FollowUpRecord(kind, settings, is_standing, identity, is_built_in(follow_up))
 
 
 def standing_follow_ups(record: StudyRecord) -> dict[str, FollowUp]:
     return {
         name: _offered(one.kind)(**one.settings)
         for name, one in record.follow_ups.items()
-        if one.is_gcs and one.is_standing
+        if one.is_built_in and one.is_standing
     }
 
 
 def stored_architecture(arm: ArmRecord, own: RunSettings | None = None) -> Settings:
-    """The arm's task and model, with the user's classes from `own`, and its label noise."""
+    """The arm's task and model, with the user's classes from `own`, and what decides its data."""
     parts = {}
     for part in ("task", "model"):
         is_own = part not in arm.classes
@@ -81,7 +83,15 @@ def stored_architecture(arm: ArmRecord, own: RunSettings | None = None) -> Setti
                 f"The code or the examples of the {part} {arm.settings[part]} have changed since "
                 "the run was trained. Restore them to load it: study.json holds the code as it was."
             )
-    return Settings(**parts, grok_accuracy=None, label_noise=arm.settings.get("label_noise", 0))
+    others = {name: arm.settings[name] for name in SNAPSHOT_SETTINGS if name in arm.settings}
+    return Settings(**parts, **others, grok_accuracy=None)
+
+
+def stored_parts(arm: ArmRecord) -> Settings:
+    """The same with the arm's optimizer, which has to be a built-in one."""
+    settings, name = stored_architecture(arm), arm.settings.get("optimizer")
+    chosen = [cls for cls in (SGD, Adam, Muon) if snake_case(cls) == name]
+    return replace(settings, optimizer=chosen[0]()) if chosen else settings
 
 
 def stored_loop(arm: ArmRecord, own: RunSettings | None) -> RunSettings:

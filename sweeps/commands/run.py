@@ -27,7 +27,7 @@ from groksweep.sweeps.commands.costs import warn_of_cpu
 from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing, with_their_lines
 from groksweep.sweeps.commands.removing import rm_command
 from groksweep.sweeps.design.analyses import own_functions
-from groksweep.sweeps.design.catalog import BUILT_IN, find_study
+from groksweep.sweeps.design.catalog import BUILT_IN, find_study, stop_if_looked_for
 from groksweep.sweeps.design.declared_options import as_typed
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.request import as_texts, make_request, results_name
@@ -36,6 +36,8 @@ from groksweep.sweeps.reporting.writing import current_report, write_own_section
 from groksweep.sweeps.terminal.output import dir_option, tell
 from groksweep.sweeps.terminal.report import print_report
 from groksweep.sweeps.terminal.study_progress import Display
+from groksweep.trainables.own_code.imported_modules import modules_of
+from groksweep.trainables.parts.part import snake_case
 from groksweep.trainables.record.progress import Outcome
 from groksweep.trainables.record.study import RunRecord
 
@@ -46,6 +48,7 @@ _BUILT_IN_FOLDER = Path(__file__).resolve().parents[1]
 def reserved_sweep(study: Study | str, options: Options) -> Iterator[Sweep]:
     """A sweep that is to run, whose folder is locked before it is first read."""
     study = find_study(study) if isinstance(study, str) else study
+    stop_if_looked_for(study)
     with reserved(_folder_of(study, options)) as folder:
         yield make_sweep(study, options, folder)
 
@@ -87,13 +90,13 @@ def make_sweep(study: Study | str, options: Options, folder: FolderReading | Non
 
 
 def provenance_of(command: str, study: Study, options: Options) -> Provenance:
-    """The command leaves out where results go, which may be private, and decides nothing."""
     file = study._file
     is_built_in = study.name in BUILT_IN and file and file.resolve().parent == _BUILT_IN_FOLDER
     subject = file.name if file and not is_built_in else study.name
-    left_out = ("dir", "address", "tracking_uri", "time_limit", "save_every", "wait")
-    words = as_typed(replace(options, set=as_texts(options.changes)), Options, left_out=left_out)
-    return Provenance.of(file, shlex.join(["groksweep", command, subject, *words]))
+    words = as_typed(replace(options, set=as_texts(options.changes)), Options)
+    file = file if file and file.is_file() else None
+    modules = modules_of(file) if file else {}
+    return Provenance.of(file, modules, shlex.join(["groksweep", command, subject, *words]))
 
 
 def _folder_of(study: Study, options: Options) -> FolderReading:
@@ -155,11 +158,11 @@ def run_sweep(sweep: Sweep) -> int:
             + "The same command tries them again."
         )
     if lacking:
-        way_out = " `groksweep run` leaves GCS out with --set gcs=false."
+        switch = snake_case(type(sweep.follow_ups_in(work.record)[lacking[0].name]))
         tell(
             f"{count(len(lacking), 'follow-up')} did not finish. {problem(lacking[0])} "
-            "The training is kept, and the same command tries them again."
-            + (way_out if lacking[0].name.startswith("gcs") else "")
+            "The training is kept, and the same command tries them again. "
+            f"`groksweep run` leaves them out with --set {switch}=false."
         )
     # Without `events`, a loop need not log an accuracy. The report then says so.
     if sweep.asked.any_arm.named_events:
