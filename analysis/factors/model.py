@@ -68,19 +68,18 @@ def fit_grid(factors: pd.DataFrame, runs: pd.DataFrame, control: str, is_log: bo
     main = {term: runs["arm"].map(column - column.mean()) for term, column in columns.items()}
     by_factor = [[term for term in main if term.factor == name] for name in factors]
     pairs = [pair for both in combinations(by_factor, 2) for pair in product(*both)]
-    if len(main) + len(pairs) + _MOST_BENDS * len(laws) > MAX_TERMS:
+    if len(main) + len(pairs) + 2 * _MOST_BENDS * len(laws) > MAX_TERMS:
         pairs = []
     design = pd.DataFrame(
         {term.words: column for term, column in main.items()}
         | {pair_words(pair): main[pair[0]] * main[pair[1]] for pair in pairs}
     )
-    misfits, bends = {}, {name: _bends(factors[name]).loc[runs["arm"]] for name in laws}
+    misfits, bends = {}, {name: _bends(factors[name], runs, main) for name in laws}
     for name, bend in bends.items():
         p, most = lack_of_fit(design.to_numpy(), bend.to_numpy(), runs)
         if p < ALPHA / len(laws) and most > _SLIGHT * (1 if is_log else runs["y"].std()):
             misfits[name] = p
-    further = (bends[name].set_axis(runs.index) for name in misfits)
-    model = regress(pd.concat([design, *further], axis=1), runs)
+    model = regress(pd.concat([design, *(bends[name] for name in misfits)], axis=1), runs)
     return GridModel(
         effects={term: model.terms[term.words] for term in main},
         interactions={pair: model.terms[pair_words(pair)] for pair in pairs},
@@ -130,9 +129,15 @@ def _contrasts(factor: pd.Series, reference: Any) -> dict[Term, pd.Series]:
     }
 
 
-def _bends(factor: pd.Series) -> pd.DataFrame:
-    """Polynomials in the logarithm from the square on, at right angles to the power law."""
+def _bends(factor: pd.Series, runs: pd.DataFrame, main: dict[Term, pd.Series]) -> pd.DataFrame:
+    """Polynomials in the logarithm from the square on, at right angles to the power law.
+
+    The square may differ with the other factors, as where an optimum moves.
+    """
     log = np.log(factor.to_numpy())
     degree = min(factor.nunique() - 1, _MOST_BENDS + 1)
     powers = np.linalg.qr(np.vander(log - log.mean(), degree + 1, increasing=True)).Q
-    return pd.DataFrame(powers[:, 2:], factor.index).add_prefix(f"bend of {factor.name} ")
+    bends = pd.DataFrame(powers[factor.index.get_indexer(runs["arm"]), 2:], runs.index)
+    others = [term for term in main if term.factor != factor.name]
+    moving = {term.words: bends[0] * main[term] for term in others[:_MOST_BENDS]}
+    return bends.assign(**moving).add_prefix(f"bend of {factor.name}: ")

@@ -42,6 +42,13 @@ class Outcome:
         return self.runs["value"].dtype.kind not in "iuf"
 
     @property
+    def medians(self) -> pd.Series:
+        """By arm. One is infinite if it falls on a run that is censored, or has diverged."""
+        side = self.runs["side"]
+        values = self.runs["value"].astype(float).mask(side != 0, side * np.inf)
+        return values.groupby(self.runs["arm"], sort=False).median()
+
+    @property
     def is_positive(self) -> bool:
         """If so, effects are ratios."""
         return bool((self.runs["value"] > 0).all())

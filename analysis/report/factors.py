@@ -20,7 +20,7 @@ from groksweep.analysis.report.blocks.wording import cell, number, p_clause
 from groksweep.analysis.report.estimate_tables import grokked_of
 from groksweep.analysis.report.figures.canvas import picture
 from groksweep.analysis.report.figures.levels import levels_picture
-from groksweep.analysis.report.phase_diagram import Heat, heat_figure, median_heat, medians
+from groksweep.analysis.report.phase_diagram import Heat, heat_figure, median_heat
 from groksweep.analysis.results import Results
 from groksweep.analysis.words import count, listing
 
@@ -144,51 +144,64 @@ def _pivot(grid: _Grid) -> Table:
 
 def _add_where(section: Section, grid: _Grid) -> None:
     """Follow the factor that matters most, at each level of the others."""
-    runs, factors, verb = grid.runs, grid.factors, grid.results.words.infinitive
-    spreads = {name: runs["event"].groupby(grid.level(name)).mean().var() for name in factors}
+    factors, verb = grid.factors, grid.results.words.infinitive
+    spreads = {name: grid.runs["event"].groupby(grid.level(name)).mean().var() for name in factors}
     along = max(factors, key=lambda name: (factors[name].dtype.kind == "f", spreads[name]))
-    others = factors.drop(columns=along)
-    slices = {
+    others = {
         arm: " ".join(f"{name}={label(level)}" for name, level in levels.items())
-        for arm, levels in others.iterrows()
+        for arm, levels in factors.drop(columns=along).iterrows()
     }
-    by_slice = dict(iter(runs.assign(level=grid.level(along)).groupby(runs["arm"].map(slices))))
-    where, points, rows = {}, {}, list[tuple[Cell, ...]]()
-    for name in (name for name in dict.fromkeys(slices.values()) if name in by_slice):
-        where[name] = _stretches(by_slice[name], levels_of(factors[along]))
-        if factors[along].dtype.kind == "f":
-            try:
-                points[name] = half_way(by_slice[name])
-                rows.append((name or "all", points[name], ""))
-            except DataError as error:
-                rows.append((name or "all", None, str(error)))
-    if rows:
-        caption = "A limit is infinite where the data allow a point beyond the grid's levels."
-        header = ("cells", along, "why there is none")
-        section.blocks.append(Table(f"Where half of the runs {verb}", header, rows, caption))
-        section.numbers["thresholds"] = {along: points}
-
-    def each(texts: dict[str, str]) -> str:
-        return "; ".join(f"{text} with {name}" if name else text for name, text in texts.items())
-
-    if len(where) > _MOST_ACROSS:
+    runs = grid.runs.assign(level=grid.level(along))
+    slices = {str(name): own for name, own in runs.groupby(runs["arm"].map(others), sort=False)}
+    points = (
+        _add_thresholds(section, slices, along, verb) if runs["level"].dtype.kind == "f" else {}
+    )
+    told = {
+        name: cell(one) for name, one in points.items() if np.isfinite([one.low, one.high]).any()
+    }
+    if len(slices) > _MOST_ACROSS or not (runs.groupby("arm")["event"].mean() > 0.5).any():
         most = int((runs.groupby("arm")["event"].mean() > 0.5).sum())
-        section.findings.append(f"Most runs {verb} in {most} of {count(len(factors), 'cell')}.")
-    elif any(where.values()):
-        stretches = {name: text or "none" for name, text in where.items()}
-        section.findings.append(
-            f"Most runs {verb} by {grid.horizon} where {along} is {each(stretches)}."
-        )
-    else:
-        section.findings.append(f"In no cell do most runs {verb} by {grid.horizon}.")
-    told = {n: cell(one) for n, one in points.items() if np.isfinite([one.low, one.high]).any()}
+        cells = count(len(factors), "cell")
+        section.findings.append(f"Most runs {verb} by {grid.horizon} in {most} of {cells}.")
+    elif len(slices) > 1 or not told:
+        where = {name: _stretches(own, levels_of(factors[along])) for name, own in slices.items()}
+        section.findings.append(f"Most runs {verb} by {grid.horizon} {_at(along, where)}.")
     if 0 < len(told) <= _MOST_ACROSS:
-        section.findings.append(f"Half of the runs {verb} at {along} = {each(told)}.")
+        section.findings.append(f"Half of the runs {verb} by {grid.horizon} {_at(along, told)}.")
+
+
+def _add_thresholds(
+    section: Section, slices: dict[str, pd.DataFrame], along: str, verb: str
+) -> dict[str, Estimate]:
+    points, rows = {}, list[tuple[Cell, ...]]()
+    for name, runs in slices.items():
+        try:
+            points[name] = half_way(runs)
+            rows.append((name or "all", points[name], ""))
+        except DataError as error:
+            rows.append((name or "all", None, str(error)))
+    caption = "A limit is left out where the data allow a point beyond the grid's levels."
+    header = ("cells", along, "why there is none")
+    section.blocks.append(Table(f"Where half of the runs {verb}", header, rows, caption))
+    section.numbers["thresholds"] = {along: points}
     if points:
         section.methods.append(
             f"The level at which half of the runs {verb} is that of a logistic curve that may be "
             "skewed. Its interval is the profile likelihood's, widened for shared seeds."
         )
+    return points
+
+
+def _at(factor: str, levels: dict[str, str]) -> str:
+    """Say which `levels` go with which cells. Cells that have the same are named together."""
+    cells: dict[str, list[str]] = {}
+    for name, text in levels.items():
+        cells.setdefault(text, []).append(name)
+    return "; ".join(
+        (f"at {factor} {text}" if text else f"at no {factor}")
+        + (f" with {' or '.join(names)}" if any(names) else "")
+        for text, names in cells.items()
+    )
 
 
 def _stretches(runs: pd.DataFrame, levels: list[float | str]) -> str:
@@ -205,7 +218,7 @@ def _stretches(runs: pd.DataFrame, levels: list[float | str]) -> str:
 def _add_effects(section: Section, grid: _Grid) -> None:
     outcome, results = grid.outcome, grid.results
     runs, is_log = modelled(outcome), outcome.is_positive
-    middle = medians(outcome)
+    middle = outcome.medians
     if grid.factors.shape[1] > 1 and np.isfinite(middle).any():
         section.findings.append(_extreme(grid, middle[np.isfinite(middle)]))
     try:
@@ -214,21 +227,28 @@ def _add_effects(section: Section, grid: _Grid) -> None:
         section.findings.append(f"The factors' effects are not estimated. {error}")
         return
     section.findings += _sentences(model, outcome)
+    if (runs["side"] != 0).mean() > 0.5 and len(model.misfits) < grid.factors.shape[1]:
+        section.findings[-1] += " Most runs are censored, so the effects lean on the model."
     section.blocks.append(levels_picture(grid.factors, outcome, model))
     terms = {term.words: one for term, one in model.effects.items()}
     terms |= {pair_words(pair): one for pair, one in model.interactions.items()}
-    shown = {words: one and _in_units(one, outcome) for words, one in terms.items()}
+    shown = {words: _in_units(one, outcome) if one else None for words, one in terms.items()}
     section.blocks.append(
         Table(
             "The factors' effects",
             ("change", f"{'multiplies' if is_log else 'adds to'} the {outcome.name}", "p"),
-            [(words, one, P(one and one.p)) for words, one in shown.items()],
+            [(words, one, P(one.p if one else None)) for words, one in shown.items()],
             "Each is the average over the other factors' levels. An interaction, with ×, is how far "
             "one change alters the effect of the other. The p is not corrected for their number.",
         )
     )
     section.note(f"There is no interval for {n}, since {why}." for n, why in model.withheld.items())
-    section.note(f"The effects leave out {level}." for level in model.left_out)
+    if model.left_out:
+        section.findings.append(f"The effects leave out {'; and '.join(model.left_out)}.")
+    section.note(
+        f"A power law does not fit {name}, whose row is only its average slope."
+        for name in model.misfits
+    )
     section.numbers["factors"] = {"of": outcome.name, "effects": shown, "misfits": model.misfits}
     section.methods.append(
         f"The factors' effects on the {'logarithm of the ' if is_log else ''}{outcome.name} are "
@@ -271,17 +291,19 @@ def _sentences(model: GridModel, outcome: Outcome) -> Iterator[str]:
         elif not terms:
             yield f"Too many runs are censored to give the effect of {factor}."
         else:
-            clauses = (
+            text = listing(
                 f"{term.words} {does(f'the {outcome.name}', one)}{_exponent(term, one, outcome)}"
                 for term, one in terms.items()
             )
-            text = listing(clauses)
-            yield f"{text[0].upper()}{text[1:]}." if next(iter(terms)).ratio else f"Taking {text}."
+            first = next(iter(terms))
+            text = f"{text[0].upper()}{text[1:]}." if first.ratio else f"Taking {text}."
+            why = model.withheld.get(first.words)
+            yield f"{text} There is no interval, since {why}." if why else text
     tested = {pair: one for pair, one in model.interactions.items() if one and one.p is not None}
     clear = {pair: one for pair, one in tested.items() if (one.p or 0) * len(tested) < ALPHA}
     for (first, second), one in list(clear.items())[:3]:
         yield (
-            f"{first.factor} and {second.factor} interact: {second.words} "
+            f"The factors interact{', on average' if model.misfits else ''}: {second.words} "
             f"{does(f'the effect of {first.words}', one)}."
         )
     if tested and not clear and not model.misfits:
@@ -292,5 +314,5 @@ def _exponent(term: Term, effect: Estimate, outcome: Outcome) -> str:
     if term.ratio is None or not outcome.is_positive:
         return ""
     scale = math.log(term.ratio)
-    value, low, high = (one and one / scale for one in (effect.value, effect.low, effect.high))
-    return f", which is an exponent of {cell(Estimate(value or 0, low, high))}"
+    low, high = (None if one is None else one / scale for one in (effect.low, effect.high))
+    return f", which is an exponent of {cell(Estimate(effect.value / scale, low, high))}"

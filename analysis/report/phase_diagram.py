@@ -57,15 +57,8 @@ def phase_diagram(results: Results, of: Of) -> Figure:
     return figure
 
 
-def medians(outcome: Outcome) -> pd.Series:
-    """By arm. It is infinite where it falls on a run that is censored, or has diverged."""
-    runs = outcome.runs
-    values = runs["value"].astype(float).mask(runs["side"] != 0, runs["side"] * np.inf)
-    return values.groupby(runs["arm"], sort=False).median()
-
-
 def median_heat(outcome: Outcome) -> Heat:
-    middle = medians(outcome)
+    middle = outcome.medians
     title = f"median {outcome.title}"
     beyond = "not\nreached" if outcome.is_time else "diverged"
     is_known = np.isfinite(middle)

@@ -16,6 +16,7 @@ from groksweep.analysis.report.figures.canvas import Arms, grid, log_scale, pict
 from groksweep.analysis.report.figures.facets import Layout, Panel, annotate, layout_of
 from groksweep.analysis.results import KAPPAS, USUAL_MEASURES, Results
 from groksweep.analysis.survival.kaplan_meier import Curve, Survival
+from groksweep.analysis.words import GROKKING
 
 STYLES: tuple[Any, ...] = ("-", ":", "--", "-.")
 _RUNS_DRAWN, _BANDS = 20, 5
@@ -48,6 +49,7 @@ def twins(results: Results, measure: str) -> list[str]:
 
 
 def kaplan_meier_picture(results: Arms, survival: Survival) -> Picture:
+    past = (results.words if isinstance(results, Results) else GROKKING).past
     layout = layout_of(results)
     figure, axes = figure_for(layout)
     end = 1.05 * max(arm.curve.time[-1] for arm in survival.arms.values())
@@ -63,11 +65,11 @@ def kaplan_meier_picture(results: Arms, survival: Survival) -> Picture:
         for plot in axes:
             plot.set_xlim(first / 2, end)
             log_scale(plot, "x")
-    annotate(figure, axes, layout, x=results.time_unit, y="runs that have grokked")
+    annotate(figure, axes, layout, x=results.time_unit, y=f"runs that have {past}")
     return picture(
         figure,
         "kaplan_meier",
-        "The share of runs that have grokked (the Kaplan–Meier estimate)."
+        f"The share of runs that have {past} (the Kaplan–Meier estimate)."
         + (" A tick marks a censored run." if survival.events < survival.n else "")
         + (" A band is a 95% interval." if has_bands else "")
         + layout.omitted(results.arms),

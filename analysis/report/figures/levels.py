@@ -23,7 +23,9 @@ def levels_picture(factors: pd.DataFrame, outcome: Outcome, model: GridModel) ->
     places = factors[across].map(dict(zip(levels, ticks, strict=True)))
     layout = by_columns(factors.assign(arm=""), hue or "arm", facets)
     figure, axes = figure_for(layout)
-    runs = outcome.runs.assign(x=outcome.runs["arm"].map(places), fitted=model.fitted)
+    runs = outcome.runs.assign(x=outcome.runs["arm"].map(places))
+    fitted = np.exp(model.fitted) if outcome.is_positive else model.fitted
+    runs["line"] = runs["arm"].map(outcome.medians) if model.misfits else fitted
     # A seed has the same offset at every level.
     runs["offset"] = ((runs["seed"] * 0.618 + 0.5) % 1 - 0.5) * 0.2 * np.diff(ticks).min()
     for plot, panel in zip(axes, layout.panels, strict=True):
@@ -33,17 +35,17 @@ def levels_picture(factors: pd.DataFrame, outcome: Outcome, model: GridModel) ->
                 dots, face = own[own["side"] == side], "none" if side else colour
                 style = {"facecolors": face, "edgecolors": colour, "linewidths": 0.7, "alpha": 0.8}
                 plot.scatter(dots["x"] + dots["offset"], dots["value"], 12, marker=marker, **style)
-            line = own.groupby("x")["fitted"].first()
+            line = own.groupby("x")["line"].first()
             # The line may run far beyond the censored runs, and the view stays with the runs.
-            heights = np.exp(line) if outcome.is_positive else line
-            plot.add_artist(Line2D(line.index, heights, color=colour))
+            plot.add_artist(Line2D(line.index, line, color=colour))
         plot.set_xticks(ticks, [shortened(label(level)) for level in levels])
     if outcome.is_positive:
         for plot in axes:
             plot.set_yscale("log")
         log_scale(axes[0], "y")
     annotate(figure, axes, layout if hue else replace(layout, key={}), x=across, y=outcome.title)
-    caption = "Each dot is a run, and a line is the model's median."
+    lines = "joins the cells' medians" if model.misfits else "is the fitted model"
+    caption = f"Each dot is a run, and a line {lines}."
     if runs["side"].any():
         cause = "is censored" if outcome.is_time else "diverged"
         caption += f" An open triangle is a run that {cause}, and lies somewhere beyond it."

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -28,3 +29,12 @@ def test_bootstrap_of_a_mean_approaches_students_interval():
 def test_bootstrap_p_agrees_with_its_interval(shift):
     estimate = resampled_mean(np.linspace(-0.5, 0.5, 20) + shift)
     assert estimate.excludes(0) == (estimate.p <= 0.05)
+
+
+def test_a_ratios_limits_are_where_the_t_test_of_their_difference_begins_to_reject():
+    top, bottom = np.random.default_rng(0).normal([[1], [3]], 1, size=(2, 8))
+    plan = Resampling(8, 0, 0)
+    (copies,) = plan.copies(9)
+    found = plan.ratio(*(copies @ x / copies.sum(axis=1) for x in (top, bottom)), seeds=8)
+    tests = [stats.ttest_1samp(top - r * bottom, 0).pvalue for r in (found.low, found.high)]
+    assert tests == pytest.approx([0.05, 0.05])

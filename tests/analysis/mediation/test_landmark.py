@@ -101,9 +101,9 @@ def test_methods_and_overall_average_their_arms():
     assert says(result, "none or several: 4")
 
 
-def test_no_proportion_unless_the_total_effect_is_clear():
+def test_the_share_has_fiellers_interval_which_is_open_unless_the_total_effect_is_clear():
     arms = mediate(simulate(10, arms=12)).arms.values()
-    assert {(e.total.excludes(0), e.proportion_mediated is not None) for e in arms} == {
+    assert {(e.total.excludes(0), np.isfinite(e.proportion_mediated.low)) for e in arms} == {
         (True, True),
         (False, False),
     }
