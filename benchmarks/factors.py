@@ -23,12 +23,14 @@ from scipy import stats
 from benchmarks.options import parser_for
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.factors.model import fit_grid
+from groksweep.analysis.factors.outcomes import Outcome
 from groksweep.analysis.factors.predictors import ranked
 from groksweep.analysis.factors.threshold import half_way
 from groksweep.analysis.inference.estimate import ALPHA, Estimate
 
 TARGET = 0.93
 SEEDS = (5, 20)
+NEVER = "one run in ten never groks"
 GRID = pd.DataFrame(product([0.25, 0.5, 1.0, 2.0], [64.0, 128.0]), columns=["decay", "width"])
 TRUTH = {"exponent": -0.75 * np.log(2), "width": 0.4, "interaction": 0.2 * np.log(2)}
 LEVELS = np.linspace(0.2, 0.45, 6)
@@ -46,6 +48,8 @@ def grid_study(world: str, seeds: int, rng: np.random.Generator) -> pd.DataFrame
     y = -0.75 * d + 0.4 * w + 0.2 * d * w + 0.3 * u + 0.25 * e
     if world == "seeds differ in their exponent":
         y += 0.2 * slope * d
+    if world == NEVER:
+        y[rng.random(y.shape) < 0.1] = 99
     seed, arm = np.indices(y.shape)
     return pd.DataFrame({"arm": arm.ravel(), "seed": seed.ravel(), "y": y.ravel()})
 
@@ -56,12 +60,16 @@ def effects(world: str, censored: float, seeds: int) -> Callable[[np.random.Gene
 
     def score(rng: np.random.Generator) -> Scores:
         runs = grid_study(world, seeds, rng)
-        runs = runs.assign(y=runs["y"].clip(upper=horizon), side=1 * (runs["y"] > horizon))
-        model = fit_grid(GRID, runs, control="", is_log=True)
+        value, side = np.exp(runs["y"].clip(upper=horizon)), 1 * (runs["y"] > horizon)
+        model = fit_grid(GRID, Outcome("time", runs.assign(value=value, side=side), "epoch"), "")
         found = [*model.effects.values(), *model.interactions.values()]
         scores = {name: covers(one, TRUTH[name]) for name, one in zip(TRUTH, found, strict=True)}
         withheld = bool(model.withheld)
-        return scores | {"(withheld)": withheld, "(said not to fit)": bool(model.misfits)}
+        return scores | {
+            "(withheld)": withheld,
+            "(said not to fit)": bool(model.misfits),
+            "(stuck runs)": model.never > 0,
+        }
 
     return score
 
@@ -107,8 +115,9 @@ def covers(estimate: Estimate | None, truth: float) -> float:
 
 
 def cases() -> Iterator[tuple[str, int, Callable[[np.random.Generator], Scores]]]:
-    worlds = ("normal", "skewed", "seeds differ in their exponent")
-    for (world, censored), seeds in product([("normal", 0.0), *product(worlds, [0.5])], SEEDS):
+    worlds = ("normal", "skewed", "seeds differ in their exponent", NEVER)
+    censoring = [("normal", 0.0), *product(worlds, [0.5]), ("normal", 0.75), (NEVER, 0.15)]
+    for (world, censored), seeds in product(censoring, SEEDS):
         yield f"{world}, {censored:.0%} censored", seeds, effects(world, censored, seeds)
     curves = (
         "independent runs",

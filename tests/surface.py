@@ -17,7 +17,8 @@ MEMBERS = {
     "Model": "build loss matrices",
     "Optimizer": "build update",
     "Regularizer": " ".join(HOOKS),
-    "Results": "figures histories times follow_up snapshot runs path",
+    "Results": "figures histories times effects threshold predictors classify phase_diagram "
+    "follow_up snapshot runs path",
     "Run": "steps log seed device",
     "Section": "text table figure finding",
     "Settings": "changed",

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.slow
 
 LAST_WORDS = {
     "coherence": "for the geometry and a snapshot",
+    "factors": "The lowest coverage",
     "language_model": "× the memory",
     "own_loop": "without κ",
     "packs": "one after another",

@@ -43,7 +43,8 @@ def is_about_factors(results: "Results") -> bool:
 
 
 def effects(results: "Results", formula: str, of: Of) -> pd.DataFrame:
-    runs = modelled(_outcome(results, of))
+    outcome = _outcome(results, of)
+    runs = outcome.modelled
     if "~" in formula:
         raise InputError("Give only what stands right of ~. The outcome is named by `of`.")
     table = with_factors(results).loc[runs.index]
@@ -62,7 +63,9 @@ def effects(results: "Results", formula: str, of: Of) -> pd.DataFrame:
         if not is_usable.any():
             raise InputError(f"{lacking}, which are all the arms.")
         warnings.warn(f"{lacking}. Those runs are left out.", stacklevel=3)
-    model = regress(design[is_usable], runs[is_usable])
+    model = regress(design[is_usable], runs[is_usable], is_time=outcome.is_time)
+    if model.never:
+        warnings.warn(stuck_runs(model.never), stacklevel=3)
     for term, reason in model.withheld.items():
         warnings.warn(f"{term} has no interval, because {reason}.", stacklevel=3)
     rows = [vars(one or Estimate(math.nan)) for one in model.terms.values()]
@@ -70,12 +73,11 @@ def effects(results: "Results", formula: str, of: Of) -> pd.DataFrame:
     return found.rename(columns={"value": "estimate"}).fillna({"low": -np.inf, "high": np.inf})
 
 
-def modelled(outcome: Outcome) -> pd.DataFrame:
-    """Add `y`: the value's logarithm, if all have one."""
-    if outcome.is_class:
-        raise InputError(f"Effects need a number for each run, and {outcome.name} gives classes.")
-    values = outcome.runs["value"].astype(float)
-    return outcome.runs.assign(y=np.log(values) if outcome.is_positive else values)
+def stuck_runs(share: float) -> str:
+    return (
+        f"About {share:.0%} of the runs seem to be stuck for good, and the effects are those on the "
+        "others."
+    )
 
 
 def threshold(results: "Results", factor: str, levels: Mapping[str, Any]) -> pd.Series:

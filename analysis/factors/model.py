@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from groksweep.analysis.errors import DataError
-from groksweep.analysis.factors.outcomes import label, levels_of
+from groksweep.analysis.factors.outcomes import Outcome, label, levels_of
 from groksweep.analysis.factors.regression import MAX_TERMS, lack_of_fit, regress
 from groksweep.analysis.inference.estimate import ALPHA, Estimate
 
@@ -41,6 +41,8 @@ class GridModel:
     """The factors whose power law does not fit, with the p of that."""
     left_out: list[str]
     """Levels, each with the reason."""
+    never: float
+    """The share of runs that never have the event, and that the effects are not about."""
     fitted: pd.Series
     """The `y` of each of the other runs."""
 
@@ -56,8 +58,9 @@ def has_factors(factors: pd.DataFrame) -> bool:
     return factors.shape[1] > 1 or any(has_law(factors[name]) for name in factors)
 
 
-def fit_grid(factors: pd.DataFrame, runs: pd.DataFrame, control: str, is_log: bool) -> GridModel:
-    """`factors` has each arm's levels, and `runs` the columns that `regress` takes."""
+def fit_grid(factors: pd.DataFrame, outcome: Outcome, control: str) -> GridModel:
+    """`factors` has each arm's levels."""
+    runs = outcome.modelled
     laws = [name for name in factors if has_law(factors[name])]
     factors, left_out = _within_reach(factors, laws, runs)
     runs = runs[runs["arm"].isin(factors.index)]
@@ -77,15 +80,19 @@ def fit_grid(factors: pd.DataFrame, runs: pd.DataFrame, control: str, is_log: bo
     misfits, bends = {}, {name: _bends(factors[name], runs, main) for name in laws}
     for name, bend in bends.items():
         p, most = lack_of_fit(design.to_numpy(), bend.to_numpy(), runs)
-        if p < ALPHA / len(laws) and most > _SLIGHT * (1 if is_log else runs["y"].std()):
+        if p < ALPHA / len(laws) and most > _SLIGHT * (
+            1 if outcome.is_positive else runs["y"].std()
+        ):
             misfits[name] = p
-    model = regress(pd.concat([design, *(bends[name] for name in misfits)], axis=1), runs)
+    bent = pd.concat([design, *(bends[name] for name in misfits)], axis=1)
+    model = regress(bent, runs, is_time=outcome.is_time)
     return GridModel(
         effects={term: model.terms[term.words] for term in main},
         interactions={pair: model.terms[pair_words(pair)] for pair in pairs},
         withheld={words: why for words, why in model.withheld.items() if words in design},
         misfits=misfits,
         left_out=left_out,
+        never=model.never,
         fitted=pd.Series(model.fitted, runs.index),
     )
 

@@ -53,6 +53,14 @@ class Outcome:
         """If so, effects are ratios."""
         return bool((self.runs["value"] > 0).all())
 
+    @property
+    def modelled(self) -> pd.DataFrame:
+        """`runs` with `y`: the value's logarithm, if all have one."""
+        if self.is_class:
+            raise InputError(f"Effects need a number for each run, and {self.name} gives classes.")
+        values = self.runs["value"].astype(float)
+        return self.runs.assign(y=np.log(values) if self.is_positive else values)
+
 
 def outcome_of(results: "Results", of: Of = None) -> Outcome:
     """By default it is the study's own question, or else the time to its event."""

@@ -12,11 +12,13 @@ import pandas as pd
 from scipy import special, stats
 
 from groksweep.analysis.errors import DataError
-from groksweep.analysis.inference.estimate import Estimate, Floats, wald
+from groksweep.analysis.inference.estimate import ALPHA, Estimate, Floats, wald
 from groksweep.analysis.inference.resampling import MIN_SEEDS
 
 MAX_TERMS = 200
 _MOST_GROUPS = 50  # more seeds than this are left out a group at a time
+_SHOWN = stats.chi2.isf(ALPHA, 1) / 2  # the gain in log likelihood that one more parameter needs
+_SETTLED = 1e-9
 _RIDGE = 1e-9  # keeps the maximum finite where a term's runs are all censored, or the fit is exact
 
 
@@ -27,6 +29,8 @@ class Regression:
     withheld: dict[str, str]
     """By term, why it has no estimate or no interval."""
     fitted: Floats
+    never: float
+    """The share of runs that never have the event, whatever their terms. The fit is of the rest."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,10 @@ class _Fit:
     fitted: Floats
     log_likelihood: float
     rank: int
+    never: float = 0.0
 
 
-def regress(design: pd.DataFrame, runs: pd.DataFrame) -> Regression:
+def regress(design: pd.DataFrame, runs: pd.DataFrame, *, is_time: bool = False) -> Regression:
     """Fit an intercept and the columns of `design` to the `y` of `runs`.
 
     `side` is 0 for a run whose value is known, 1 if it lies above `y`, and −1 if below.
@@ -49,11 +54,16 @@ def regress(design: pd.DataFrame, runs: pd.DataFrame) -> Regression:
             "Leave out the interactions, or take a factor as a number."
         )
     x, y, side = design.to_numpy(float), runs["y"].to_numpy(float), runs["side"].to_numpy()
-    whole = _fit(x, y, side)
+    # Each refit chooses its model anew, unless the data have no trace of stuck runs.
+    fit = _fit_times if is_time and _fit_times(x, y, side, _SHOWN / 10).never else _fit
+    whole = fit(x, y, side)
     group = pd.factorize(runs["seed"], sort=True)[0] % _MOST_GROUPS
     groups = int(group.max()) + 1
     others = (group != one for one in range(groups) if groups >= MIN_SEEDS)
-    refits = np.array([_fit(x[kept], y[kept], side[kept]).slopes for kept in others])
+    refits = np.array([fit(x[at], y[at], side[at]).slopes for at in others])
+    # Kish's effective number: a seed whose runs are mostly censored counts for less than one.
+    known = np.bincount(group, side == 0)
+    df = max(known.sum() ** 2 / max(known @ known, 1) - 1, 1)
     terms: dict[str, Estimate | None] = {}
     withheld = {}
     for place, (name, slope) in enumerate(zip(design.columns, whole.slopes, strict=True)):
@@ -67,12 +77,12 @@ def regress(design: pd.DataFrame, runs: pd.DataFrame) -> Regression:
             error = math.sqrt((groups - 1) * np.mean((refits[:, place] - slope) ** 2))
             # The fit is good to about six digits, and `wald` takes a billionth of `scale` as noise.
             scale = 1e3 * y.std() / x[:, place].std()
-            terms[name] = estimate = wald(slope, error, groups - 1, scale=scale)
+            terms[name] = estimate = wald(slope, error, df, scale=scale)
             if estimate.p is None:
                 withheld[name] = (
                     "it rests on one seed" if math.isnan(error) else "all seeds give the same"
                 )
-    return Regression(terms, withheld, whole.fitted)
+    return Regression(terms, withheld, whole.fitted, whole.never)
 
 
 def lack_of_fit(design: Floats, further: Floats, runs: pd.DataFrame) -> tuple[float, float]:
@@ -93,7 +103,18 @@ def lack_of_fit(design: Floats, further: Floats, runs: pd.DataFrame) -> tuple[fl
     return float(p), float(np.abs(bent.fitted - plain.fitted).max())
 
 
-def _fit(x: Floats, y: Floats, side: Floats) -> _Fit:
+def _fit_times(x: Floats, y: Floats, side: Floats, gain: float = _SHOWN) -> _Fit:
+    """A run that is stuck for good would flatten the slopes.
+
+    So where the data show such runs, they get a share of their own (a mixture cure model).
+    """
+    plain = _fit(x, y, side)
+    mixed = _fit(x, y, side, never=0.1) if side.any() else plain
+    return mixed if mixed.log_likelihood - plain.log_likelihood > gain else plain
+
+
+def _fit(x: Floats, y: Floats, side: Floats, never: float = 0.0) -> _Fit:
+    """`never` is where that share starts. From 0, it stays there."""
     spreads = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), np.inf)
     x = np.column_stack([np.ones(len(y)), (x - x.mean(axis=0)) / spreads])
     unit = y.std() or 1.0
@@ -101,40 +122,44 @@ def _fit(x: Floats, y: Floats, side: Floats) -> _Fit:
     spanned = vectors[:, values > 1e-9 * len(y)]
     if not spanned.size:
         return _Fit(np.full(len(spreads), np.nan), y * np.nan, 0.0, 0)
-    theta, log_likelihood = _maximize(np.column_stack([-x, (y - y.mean()) / unit]), side)
+    rows = np.column_stack([-x, (y - y.mean()) / unit])
+    theta, never, log_likelihood = _maximize(rows, side, never)
     beta = theta[:-1] / theta[-1] * unit
     is_determined = (spanned**2).sum(axis=1) > 1 - 1e-6
     slopes = np.where(is_determined, beta, np.nan)[1:] / spreads
-    return _Fit(slopes, y.mean() + x @ beta, log_likelihood, spanned.shape[1])
+    return _Fit(slopes, y.mean() + x @ beta, log_likelihood, spanned.shape[1], never)
 
 
-def _maximize(rows: Floats, side: Floats) -> tuple[Floats, float]:
-    """Newton's method in Olsen's θ = (β/σ, 1/σ), in which the likelihood is concave.
+def _maximize(rows: Floats, side: Floats, never: float) -> tuple[Floats, float, float]:
+    """Return Olsen's θ = (β/σ, 1/σ), the share `never`, and their log likelihood.
 
-    `rows` @ θ are the standardized residuals.
+    `rows` @ θ are the standardized residuals. Each round weighs the censored runs by their chance
+    of being only late, as EM does, and takes a Newton step in θ, in which that is concave.
     """
     known, censored = rows[side == 0], -side[side != 0, None] * rows[side != 0]
     squares = known.T @ known + _RIDGE * np.eye(rows.shape[1])
-    precision = np.eye(rows.shape[1])[-1]
+    theta = precision = np.eye(rows.shape[1])[-1]
 
-    def log_likelihood(theta: Floats) -> float:
+    def expected(theta: Floats, late: Floats) -> float:
         if theta[-1] <= 0:
             return -math.inf
         of_known = len(known) * math.log(theta[-1]) - theta @ squares @ theta / 2
-        return float(of_known + special.log_ndtr(censored @ theta).sum())
+        return float(of_known + late @ special.log_ndtr(censored @ theta))
 
-    theta, best = precision, log_likelihood(precision)
-    for _ in range(100):
+    for _ in range(200):
         u = censored @ theta
+        late = special.expit(special.log_ndtr(u) - special.logit(never))
+        never = float((1 - late).sum() / len(rows))
         mills = math.sqrt(2 / math.pi) / special.erfcx(-u / math.sqrt(2))
-        score = len(known) / theta[-1] * precision - squares @ theta + mills @ censored
-        information = squares + censored.T * (mills * (mills + u)) @ censored
+        score = len(known) / theta[-1] * precision - squares @ theta + late * mills @ censored
+        information = squares + censored.T * (late * mills * (mills + u)) @ censored
         information[-1, -1] += len(known) / theta[-1] ** 2
-        step = np.linalg.solve(information, score)
-        while score @ step > 1e-12 and log_likelihood(theta + step) <= best:
+        step, before = np.linalg.solve(information, score), expected(theta, late)
+        while score @ step > _SETTLED and expected(theta + step, late) <= before:
             step /= 2
         theta = theta + step
-        best = log_likelihood(theta)
-        if score @ step <= 1e-12:
+        if score @ step <= _SETTLED:
             break
-    return theta, best
+    of_censored = np.logaddexp(special.logit(never), special.log_ndtr(censored @ theta)).sum()
+    total = expected(theta, 0 * late) + of_censored + len(rows) * math.log1p(-never)
+    return theta, never, float(total)

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import stats
+from scipy import optimize, stats
 
 from groksweep.analysis.inference.estimate import ALPHA, Estimate, Floats, wald
 
 MIN_SEEDS = 3
 BOOTSTRAP_FROM = 20
+_FAR = 1e9  # a ratio's limit beyond this is none
 
 Scheme = Literal["jackknife", "bootstrap", "none"]
 
@@ -55,35 +56,34 @@ class Resampling:
         draws = values[1:][np.isfinite(values[1:])]
         if seeds < MIN_SEEDS or len(draws) < max(2, 0.9 * (len(values) - 1)):
             return Estimate(float(values[0]))
-        error = math.sqrt(self._inflation(seeds) * draws.var())
-        symmetric = wald(values[0], error, seeds - 1, scale=scale)
+        inflation = self.seeds - 1 if self.scheme == "jackknife" else seeds / (seeds - 1)
+        symmetric = wald(values[0], math.sqrt(inflation * draws.var()), seeds - 1, scale=scale)
         if seeds < BOOTSTRAP_FROM or symmetric.low is None:
             return symmetric
         return _percentile(symmetric.value, draws, seeds)
 
     def ratio(self, numerator: Floats, denominator: Floats, *, seeds: int) -> Estimate:
-        """Fieller's interval: each r for which `numerator` − r·`denominator` may be 0.
+        """Fieller's interval: each r for which that of `numerator` − r·`denominator` holds 0.
 
         It is unbounded if the denominator may be 0.
         """
-        top, bottom = float(numerator[0]), float(denominator[0])
-        draws = np.array([numerator[1:], denominator[1:]])
-        draws = draws[:, np.isfinite(draws).all(axis=0)]
-        unbounded = Estimate(top / bottom, -math.inf, math.inf)
-        if seeds < MIN_SEEDS or draws.shape[1] < max(2, 0.9 * (len(numerator) - 1)):
-            return unbounded
-        reach = stats.t.isf(ALPHA / 2, seeds - 1) ** 2 * self._inflation(seeds)
-        (c, b), (_, a) = np.outer([top, bottom], [top, bottom]) - reach * np.cov(draws, bias=True)
-        if a <= 0:
-            return unbounded
-        half = math.sqrt(max(b * b - a * c, 0))
-        if half <= 1e-6 * abs(b):  # runs that agree exactly do not prove that every run would
-            return Estimate(top / bottom)
-        return Estimate(top / bottom, float((b - half) / a), float((b + half) / a))
+        value = float(numerator[0] / denominator[0])
+        if not self.estimate(denominator, seeds=seeds).excludes(0):
+            return Estimate(value, -math.inf, math.inf)
+        if self.estimate(numerator / denominator, seeds=seeds, scale=1).low is None:
+            return Estimate(value)
 
-    def _inflation(self, seeds: int) -> float:
-        """From the variance of the resamples to that of the estimate."""
-        return self.seeds - 1 if self.scheme == "jackknife" else seeds / (seeds - 1)
+        def excess(r: float) -> float:
+            """Above 0 if the interval does not hold 0."""
+            found = self.estimate(numerator - r * denominator, seeds=seeds)
+            return max(found.low or 0, -(found.high or 0))
+
+        ends = (value - _FAR, value + _FAR)
+        low, high = (
+            optimize.brentq(excess, value, end) if excess(end) > 0 else end * math.inf
+            for end in ends
+        )
+        return Estimate(value, low, high)
 
     def _draw(self, rng: np.random.Generator) -> Floats:
         picks = rng.integers(self.seeds, size=self.seeds)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from groksweep.analysis.errors import DataError
-from groksweep.analysis.factors.asking import is_about_factors, modelled
+from groksweep.analysis.factors.asking import is_about_factors, stuck_runs
 from groksweep.analysis.factors.model import GridModel, Term, fit_grid, has_factors, pair_words
 from groksweep.analysis.factors.outcomes import Outcome, factors_of, label, levels_of, outcome_of
 from groksweep.analysis.factors.threshold import half_way
@@ -217,12 +217,12 @@ def _stretches(runs: pd.DataFrame, levels: list[float | str]) -> str:
 
 def _add_effects(section: Section, grid: _Grid) -> None:
     outcome, results = grid.outcome, grid.results
-    runs, is_log = modelled(outcome), outcome.is_positive
+    runs, is_log = outcome.runs, outcome.is_positive
     middle = outcome.medians
     if grid.factors.shape[1] > 1 and np.isfinite(middle).any():
         section.findings.append(_extreme(grid, middle[np.isfinite(middle)]))
     try:
-        model = fit_grid(grid.factors, runs, results.control, is_log)
+        model = fit_grid(grid.factors, outcome, results.control)
     except DataError as error:
         section.findings.append(f"The factors' effects are not estimated. {error}")
         return
@@ -243,6 +243,8 @@ def _add_effects(section: Section, grid: _Grid) -> None:
         )
     )
     section.note(f"There is no interval for {n}, since {why}." for n, why in model.withheld.items())
+    if model.never:
+        section.findings.append(stuck_runs(model.never))
     if model.left_out:
         section.findings.append(f"The effects leave out {'; and '.join(model.left_out)}.")
     section.note(
@@ -254,6 +256,7 @@ def _add_effects(section: Section, grid: _Grid) -> None:
         f"The factors' effects on the {'logarithm of the ' if is_log else ''}{outcome.name} are "
         "from a normal regression that allows for censored runs, with intervals by the jackknife "
         "over seeds. A power law is tested against a polynomial in the factor's logarithm."
+        + (" A share of the runs is taken never to have the event." if model.never else "")
     )
 
 

@@ -1,6 +1,19 @@
 """Where does grokking happen? Train fraction × weight decay."""
 
-from groksweep import Settings, Steps, Study, grid
+from groksweep import Section, Settings, Steps, Study, grid
+
+
+def phase(history):
+    if history["val_accuracy"].max() >= 0.99:
+        return "grokked" if history["val_accuracy"].iloc[-1] >= 0.9 else "forgot"
+    return "memorized" if history["train_accuracy"].max() >= 0.99 else "never fitted"
+
+
+def phases(results):
+    section = Section("Phases")
+    section.figure(results.phase_diagram(phase), "Each cell is divided as its runs are.")
+    return section
+
 
 STUDY = Study(
     name="phase_diagram",
@@ -9,4 +22,5 @@ STUDY = Study(
     control="train_fraction=0.6 weight_decay=1",
     seeds=range(3),
     horizon=Steps(1_200),  # epochs differ in length here, so every run gets the same steps
+    analyses=(phases,),
 )

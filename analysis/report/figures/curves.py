@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from groksweep.analysis.report.blocks.document import Picture
-from groksweep.analysis.report.figures.canvas import Arms, grid, log_scale, picture
+from groksweep.analysis.report.figures.canvas import WIDTH, Arms, grid, log_scale, picture
 from groksweep.analysis.report.figures.facets import Layout, Panel, annotate, layout_of
 from groksweep.analysis.results import KAPPAS, USUAL_MEASURES, Results
 from groksweep.analysis.survival.kaplan_meier import Curve, Survival
@@ -145,7 +145,9 @@ def figure_for(
     layout: Layout, *, figure: Figure | None = None, sharey: bool = True
 ) -> tuple[Figure, list[Axes]]:
     panels, height = len(layout.panels), layout.row_height
-    return grid(panels, layout.columns, height, figure, sharex=True, sharey=sharey)
+    figure, axes = grid(panels, layout.columns, height, figure, sharex=True, sharey=sharey)
+    figure.set_figwidth(max(WIDTH, 1.6 * layout.columns + 2))  # room for the titles and a legend
+    return figure, axes
 
 
 def draw_panel(

@@ -137,7 +137,7 @@ def annotate(
     """Add the titles, the axes' labels and the legend, which also names any `styles` of line."""
     for place, (plot, panel) in enumerate(zip(axes, layout.panels, strict=True)):
         if panel.title:
-            plot.set_title(_as_text(panel.title), fontsize="medium")
+            plot.set_title(_as_text(panel.title), fontsize=8.5)
         if place % layout.columns == 0:
             plot.set_ylabel(_as_text(y))
         if place + layout.columns >= len(axes):

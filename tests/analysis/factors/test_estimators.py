@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lifelines import LogNormalAFTFitter
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 from statsmodels.formula.api import ols
 
 from benchmarks import factors as simulation
@@ -34,7 +34,9 @@ def test_the_slopes_and_their_jackknife_are_those_of_lifelines():
 
     whole = slopes(table)
     others = np.array([slopes(table[table["seed"] != seed]) for seed in range(4)])
-    reach = stats.t.isf(0.025, 3) * np.sqrt(3 / 4 * ((others - whole) ** 2).sum(axis=0))
+    events = table.groupby("seed")["event"].sum()
+    df = events.sum() ** 2 / (events**2).sum() - 1
+    reach = stats.t.isf(0.025, df) * np.sqrt(3 / 4 * ((others - whole) ** 2).sum(axis=0))
     found = regress(runs[["d", "width"]], runs).terms.values()
     assert [one.value for one in found] == pytest.approx(whole, rel=1e-3)
     assert [one.high - one.value for one in found] == pytest.approx(reach, rel=1e-2)
@@ -73,6 +75,25 @@ def test_what_the_runs_cannot_tell_is_withheld_with_the_reason():
     assert regress(copies[["d"]], copies).withheld == {"d": "all seeds give the same"}
     few = grid_runs(seeds=2)
     assert regress(few[["d"]], few).withheld == {"d": "an interval takes 3 seeds"}
+
+
+def test_runs_that_are_stuck_for_good_get_a_share_and_leave_the_slope_alone():
+    runs = grid_runs(seeds=20, horizon=1)
+    sound = regress(runs[["d"]], runs, is_time=True)
+    runs.loc[::5, ["y", "side"]] = 1, 1
+    plain, mixed = (regress(runs[["d"]], runs, is_time=is_time) for is_time in (False, True))
+    assert (sound.never, plain.never, mixed.never) == pytest.approx((0, 0, 0.2), abs=0.03)
+    assert mixed.terms["d"].value == pytest.approx(sound.terms["d"].value, abs=0.03)
+    assert abs(plain.terms["d"].value - sound.terms["d"].value) > 0.05
+
+    def misfit(guess):
+        *line, log_sd, odds = guess
+        normal, stuck = stats.norm(np.polyval(line, runs["d"]), np.exp(log_sd)), special.expit(odds)
+        chances = (1 - stuck) * normal.pdf(runs["y"]), stuck + (1 - stuck) * normal.sf(runs["y"])
+        return -np.log(np.choose(runs["side"], chances)).sum()
+
+    best = optimize.minimize(misfit, [-0.5, 0, -1, -1]).x
+    assert mixed.terms["d"].value == pytest.approx(best[0], rel=1e-3)
 
 
 def test_the_lack_of_fit_is_the_f_test_of_statsmodels():
