@@ -84,7 +84,7 @@ def thresholds(world: str, seeds: int) -> Callable[[np.random.Generator], Scores
         if world == "skewed, and one run in ten never groks":
             tolerance = truth + 0.06 * np.expm1(0.6 * z) + (z > stats.norm.isf(0.1))
         seed, place = np.indices(z.shape)
-        event = 1 * (LEVELS > tolerance)
+        event = 1 * (tolerance < LEVELS)
         runs = {"level": LEVELS[place.ravel()], "seed": seed.ravel(), "event": event.ravel()}
         try:
             found = half_way(pd.DataFrame(runs))

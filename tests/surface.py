@@ -17,7 +17,7 @@ MEMBERS = {
     "Model": "build loss matrices",
     "Optimizer": "build update",
     "Regularizer": " ".join(HOOKS),
-    "Results": "figures histories times effects threshold predictors classify phase_diagram "
+    "Results": "figures histories times effects threshold predictors classify "
     "follow_up snapshot runs path",
     "Run": "steps log seed device",
     "Section": "text table figure finding",

@@ -48,21 +48,28 @@ def effects(results: "Results", formula: str, of: Of) -> pd.DataFrame:
     if "~" in formula:
         raise InputError("Give only what stands right of ~. The outcome is named by `of`.")
     table = with_factors(results).loc[runs.index]
+    for name, factor in factors_of(results).items():
+        if factor.dtype.kind != "f":  # a name's levels are compared with the control's
+            levels = [*table[name][table["arm"] == results.control].dropna(), *table[name].dropna()]
+            table[name] = pd.Categorical(table[name], list(dict.fromkeys(levels)))
+        elif table[name].dtype.kind == "f" and (table[name] % 1 == 0).all():
+            table[name] = table[name].astype(int)
     try:
         with np.errstate(all="ignore"):
             design = model_matrix(formula, table, context={}, na_action="ignore")
     except FormulaicError as error:
         factors = listing(results.record.any_arm.factors or results.runs.columns)
-        raise InputError(f"{formula!r} cannot be read. {error} It may use {factors}.") from None
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{formula!r} cannot be read. {cause} It may use {factors}.") from None
     if "Intercept" not in design or design.shape[1] == 1:
         raise InputError(f'{formula!r} needs a term and an intercept, as in "log(lr) * width".')
     design = pd.DataFrame(design).drop(columns="Intercept").astype(float)
     is_usable = np.isfinite(design).all(axis=1)
+    if not is_usable.any():
+        raise InputError(f"{formula!r} is not finite in any run.")
     if not is_usable.all():
-        lacking = f"{formula!r} is not finite in {listing(runs['arm'][~is_usable].unique())}"
-        if not is_usable.any():
-            raise InputError(f"{lacking}, which are all the arms.")
-        warnings.warn(f"{lacking}. Those runs are left out.", stacklevel=3)
+        arms = listing(runs["arm"][~is_usable].unique())
+        warnings.warn(f"{formula!r} is not finite in {arms}. Those are left out.", stacklevel=3)
     model = regress(design[is_usable], runs[is_usable], is_time=outcome.is_time)
     if model.never:
         warnings.warn(stuck_runs(model.never), stacklevel=3)
@@ -75,8 +82,8 @@ def effects(results: "Results", formula: str, of: Of) -> pd.DataFrame:
 
 def stuck_runs(share: float) -> str:
     return (
-        f"About {share:.0%} of the runs seem to be stuck for good, and the effects are those on the "
-        "others."
+        f"About {share:.0%} of the runs seem to be stuck for good, and the effects are those on "
+        "the others."
     )
 
 
@@ -126,5 +133,7 @@ def _outcome(results: "Results", of: Of) -> Outcome:
     if results.is_search:
         raise InputError("A search has chosen which runs have a result, so it allows no estimate.")
     if (outcome := outcome_of(results, of)).runs.empty:
+        if outcome.is_time and not results.awaited:
+            raise InputError(f"{results.name!r} times no event. Give its study `events`.")
         raise InputError(f"No run of {results.name!r} has a {outcome.name} yet.")
     return outcome

@@ -1,4 +1,4 @@
-"""The model that a grid gets by default: a power law in each number, and the pairs' interactions."""
+"""A grid's default model: a power law in each number, and the interaction of every two factors."""
 
 import math
 from dataclasses import dataclass

@@ -65,7 +65,7 @@ def _unevenness(levels: Floats) -> float:
 
 
 def _profile(places: Floats, events: Floats, sizes: Floats) -> tuple[Floats, Floats]:
-    """For each candidate, the least deviance of a curve through it; and the best curve's chances."""
+    """Each candidate's least deviance, over the curves through it; and the best curve's chances."""
     rises = (places - np.average(places, weights=sizes)) @ events >= 0
     distances = (places - _CANDIDATES[:, None]) * (1 if rises else -1)
     distances = np.where(distances > 0, distances * _SKEWS[:, None, None], distances)

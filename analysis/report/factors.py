@@ -157,7 +157,7 @@ def _add_where(section: Section, grid: _Grid) -> None:
         _add_thresholds(section, slices, along, verb) if runs["level"].dtype.kind == "f" else {}
     )
     told = {
-        name: cell(one) for name, one in points.items() if np.isfinite([one.low, one.high]).any()
+        name: cell(one) for name, one in points.items() if _has_a_limit(one)
     }
     if len(slices) > _MOST_ACROSS or not (runs.groupby("arm")["event"].mean() > 0.5).any():
         most = int((runs.groupby("arm")["event"].mean() > 0.5).sum())
@@ -192,6 +192,10 @@ def _add_thresholds(
     return points
 
 
+def _has_a_limit(point: Estimate) -> bool:
+    return point.low != -math.inf or point.high != math.inf
+
+
 def _at(factor: str, levels: dict[str, str]) -> str:
     """Say which `levels` go with which cells. Cells that have the same are named together."""
     cells: dict[str, list[str]] = {}
@@ -217,7 +221,7 @@ def _stretches(runs: pd.DataFrame, levels: list[float | str]) -> str:
 
 def _add_effects(section: Section, grid: _Grid) -> None:
     outcome, results = grid.outcome, grid.results
-    runs, is_log = outcome.runs, outcome.is_positive
+    is_log = outcome.is_positive
     middle = outcome.medians
     if grid.factors.shape[1] > 1 and np.isfinite(middle).any():
         section.findings.append(_extreme(grid, middle[np.isfinite(middle)]))
@@ -226,9 +230,7 @@ def _add_effects(section: Section, grid: _Grid) -> None:
     except DataError as error:
         section.findings.append(f"The factors' effects are not estimated. {error}")
         return
-    section.findings += _sentences(model, outcome)
-    if (runs["side"] != 0).mean() > 0.5 and len(model.misfits) < grid.factors.shape[1]:
-        section.findings[-1] += " Most runs are censored, so the effects lean on the model."
+    section.findings += _findings(model, grid)
     section.blocks.append(levels_picture(grid.factors, outcome, model))
     terms = {term.words: one for term, one in model.effects.items()}
     terms |= {pair_words(pair): one for pair, one in model.interactions.items()}
@@ -238,8 +240,8 @@ def _add_effects(section: Section, grid: _Grid) -> None:
             "The factors' effects",
             ("change", f"{'multiplies' if is_log else 'adds to'} the {outcome.name}", "p"),
             [(words, one, P(one.p if one else None)) for words, one in shown.items()],
-            "Each is the average over the other factors' levels. An interaction, with ×, is how far "
-            "one change alters the effect of the other. The p is not corrected for their number.",
+            "Each is the average over the other factors' levels. An interaction, with ×, is how "
+            "far one change alters the effect of the other. No p is corrected for their number.",
         )
     )
     section.note(f"There is no interval for {n}, since {why}." for n, why in model.withheld.items())
@@ -251,6 +253,7 @@ def _add_effects(section: Section, grid: _Grid) -> None:
         f"A power law does not fit {name}, whose row is only its average slope."
         for name in model.misfits
     )
+    section.note([stuck_runs(model.never)] if model.never else [])
     section.numbers["factors"] = {"of": outcome.name, "effects": shown, "misfits": model.misfits}
     section.methods.append(
         f"The factors' effects on the {'logarithm of the ' if is_log else ''}{outcome.name} are "
@@ -276,7 +279,24 @@ def _in_units(estimate: Estimate, outcome: Outcome) -> Estimate:
     return exponentiate(estimate) if outcome.is_positive else estimate
 
 
-def _sentences(model: GridModel, outcome: Outcome) -> Iterator[str]:
+def _findings(model: GridModel, grid: _Grid) -> list[str]:
+    is_thin = (grid.runs["side"] != 0).mean() > 0.5
+    estimates = (*model.effects.values(), *model.interactions.values())
+    if is_thin and not model.misfits and not any(one and one.excludes(0) for one in estimates):
+        return ["Most runs are censored, and too few remain to say how large the effects are."]
+    findings = list(_sentences(model, grid))
+    if is_thin and len(model.misfits) < grid.factors.shape[1]:
+        findings.append("Most runs are censored, so these effects rest largely on the model.")
+    if model.never:
+        findings.append(stuck_runs(model.never))
+    if model.left_out:
+        findings.append(f"The effects leave out {'; and '.join(model.left_out)}.")
+    return findings
+
+
+def _sentences(model: GridModel, grid: _Grid) -> Iterator[str]:
+    outcome = grid.outcome
+
     def does(what: str, estimate: Estimate) -> str:
         amount = cell(_in_units(estimate, outcome))
         return (
@@ -289,7 +309,7 @@ def _sentences(model: GridModel, outcome: Outcome) -> Iterator[str]:
             law = "A power law" if outcome.is_positive else "A line in the logarithm"
             yield (
                 f"{law} does not fit {factor} ({p_clause(model.misfits[factor])}), so no one "
-                "number gives its effect."
+                f"number gives its effect. {_by_level(grid, factor)}"
             )
         elif not terms:
             yield f"Too many runs are censored to give the effect of {factor}."
@@ -311,6 +331,17 @@ def _sentences(model: GridModel, outcome: Outcome) -> Iterator[str]:
         )
     if tested and not clear and not model.misfits:
         yield "There is not enough evidence that the factors interact."
+
+
+def _by_level(grid: _Grid, factor: str) -> str:
+    outcome = grid.outcome
+    pooled = replace(outcome, runs=outcome.runs.assign(arm=grid.level(factor)))
+    beyond = "not reached" if outcome.is_time else "that of a diverged run"
+    each = (
+        f"{number(median) if math.isfinite(median) else beyond} at {label(level)}"
+        for level, median in pooled.medians.sort_index().items()
+    )
+    return f"The median {outcome.title} is {listing(each)}."
 
 
 def _exponent(term: Term, effect: Estimate, outcome: Outcome) -> str:

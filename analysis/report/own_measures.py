@@ -23,7 +23,7 @@ def own_measure_sections(results: Results) -> list[Section]:
     # Each measure gets all of the study's panels.
     drawn = shown[: max(1, MAX_FACETS // len(layout.panels))]
     panels = [
-        panel._replace(title=f"{shortened(name)}\n{panel.title}".strip())
+        panel._replace(title=panel.title or shortened(name))
         for name in drawn
         for panel in layout.panels
     ]
@@ -35,9 +35,10 @@ def own_measure_sections(results: Results) -> list[Section]:
         draw_panel(plot, panel, rows, [drawn[place // each]])
         if place % each:
             plot.sharey(axes[place - 1])
-    for plot in axes:
-        plot.autoscale()
     annotate(figure, axes, layout, x="step", y="")
+    for place, plot in enumerate(axes):
+        plot.autoscale()
+        plot.set_ylabel(shortened(drawn[place // each]) if each > 1 else "")
     caption = (
         "Thin lines are runs. A thick line is an arm's median, while all its runs are training."
         + omission(len(drawn), len(names), "measures")

@@ -40,7 +40,11 @@ class Heat:
     is_share: bool = False
 
 
-def phase_diagram(results: Results, of: Of) -> Figure:
+def phase_diagram(results: Results, of: Of = None) -> Figure:
+    """Draw a grid of two factors, with each cell's median, or divided among its runs' classes.
+
+    `of` is as in `Results.effects`. A function of a run's history may also return a class's name.
+    """
     factors, outcome = factors_of(results), outcome_of(results, of)
     if factors.shape[1] != 2:
         raise InputError(

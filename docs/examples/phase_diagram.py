@@ -1,6 +1,6 @@
 """Where does grokking happen? Train fraction × weight decay."""
 
-from groksweep import Section, Settings, Steps, Study, grid
+from groksweep import Section, Settings, Steps, Study, grid, phase_diagram
 
 
 def phase(history):
@@ -11,7 +11,7 @@ def phase(history):
 
 def phases(results):
     section = Section("Phases")
-    section.figure(results.phase_diagram(phase), "Each cell is divided as its runs are.")
+    section.figure(phase_diagram(results, phase), "Each cell is divided as its runs are.")
     return section
 
 

@@ -16,7 +16,6 @@ from groksweep.analysis.report.figures.canvas import WIDTH, Arms, grid, log_scal
 from groksweep.analysis.report.figures.facets import Layout, Panel, annotate, layout_of
 from groksweep.analysis.results import KAPPAS, USUAL_MEASURES, Results
 from groksweep.analysis.survival.kaplan_meier import Curve, Survival
-from groksweep.analysis.words import GROKKING
 
 STYLES: tuple[Any, ...] = ("-", ":", "--", "-.")
 _RUNS_DRAWN, _BANDS = 20, 5
@@ -35,8 +34,7 @@ def in_words(measure: str) -> str:
 
 def shown_measures(results: Results) -> list[str]:
     """The events' first. One on the training set is left out if it is drawn with its twin."""
-    of_events = [event.measure for event in results.awaited]
-    wanted = (*of_events, *_USUAL, "train_accuracy", "train_loss")
+    wanted = (*results.asked_measures, *_USUAL, "train_accuracy", "train_loss")
     logged = [one for one in wanted if one != "kappa" and results.has_logged(one)]
     leaders = {twin: one for one in logged for twin in twins(results, one)[1:]}
     return list(dict.fromkeys(leaders.get(one, one) for one in logged))
@@ -48,8 +46,7 @@ def twins(results: Results, measure: str) -> list[str]:
     return [measure, twin] if measure.startswith("val_") and results.has_logged(twin) else [measure]
 
 
-def kaplan_meier_picture(results: Arms, survival: Survival) -> Picture:
-    past = (results.words if isinstance(results, Results) else GROKKING).past
+def kaplan_meier_picture(results: Arms, survival: Survival, past: str = "grokked") -> Picture:
     layout = layout_of(results)
     figure, axes = figure_for(layout)
     end = 1.05 * max(arm.curve.time[-1] for arm in survival.arms.values())
@@ -158,7 +155,7 @@ def draw_panel(
     *,
     interpolate: bool = False,
 ) -> None:
-    """`points` have a `run_id`, the `member` of a group that they are of, `measure`, `x` and `value`.
+    """`points` have `run_id`, `member` (as a group names them), `measure`, `x` and `value`.
 
     A median is drawn where every run has a point: between its points, a thinned run is not known.
     Runs that are shifted, or of several arms, have few such ages, and take `interpolate`.

@@ -33,8 +33,8 @@ def levels_picture(factors: pd.DataFrame, outcome: Outcome, model: GridModel) ->
             own = runs[runs["arm"].isin(arms)]
             for side, marker in (0, "o"), (1, "^"), (-1, "v"):
                 dots, face = own[own["side"] == side], "none" if side else colour
-                style = {"facecolors": face, "edgecolors": colour, "linewidths": 0.7, "alpha": 0.8}
-                plot.scatter(dots["x"] + dots["offset"], dots["value"], 12, marker=marker, **style)
+                x = dots["x"] + dots["offset"]
+                plot.scatter(x, dots["value"], 12, face, marker=marker, edgecolors=colour, lw=0.7)
             line = own.groupby("x")["line"].first()
             # The line may run far beyond the censored runs, and the view stays with the runs.
             plot.add_artist(Line2D(line.index, line, color=colour))

@@ -2,18 +2,25 @@
 
 import json
 import math
+import re
+import warnings
 from dataclasses import replace
 from itertools import product
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 import groksweep
 from groksweep import InputError
 from groksweep.analysis.factors.outcomes import label
+from groksweep.analysis.report.assembly import numbers_of
+from groksweep.analysis.report.factors import factor_sections
 from groksweep.trainables.record.questions import Final
 from tests.made_up import MadeUp, arm_with, report_of, results_of
 
@@ -183,10 +190,10 @@ def test_a_phase_diagram_divides_each_cell_among_its_classes(two_factors):
         return "grokked" if history["val_accuracy"].max() >= 0.99 else "memorized"
 
     assert list(two_factors.classify(phase) == "grokked") == list(two_factors.runs["event"] == 1)
-    (plot,) = two_factors.phase_diagram(phase).axes
+    (plot,) = groksweep.phase_diagram(two_factors, phase).axes
     grokked = sum(bar.get_width() for bar in plot.patches[::2]) / 0.94
     assert grokked == pytest.approx(two_factors.runs["event"].sum() / 6)
-    (plot,) = two_factors.phase_diagram(Final("val_loss")).axes
+    (plot,) = groksweep.phase_diagram(two_factors, Final("val_loss")).axes
     finals = two_factors.values(Final("val_loss")).groupby("arm")["value"].median()
     assert plot.images[0].get_array()[3, 0] == pytest.approx(finals["width=64 decay=2"])
 
@@ -233,3 +240,24 @@ def test_a_covariate_that_only_tells_arms_apart_foretells_nothing_within_them():
     found = groksweep.analyze(table, arm="arm", seed="seed", covariates=["margin"])
     pooled, within = (found[key]["terms"]["margin"]["p"] for key in ("cox", "cox_within_arms"))
     assert pooled < 0.01 < 0.1 < min(within, found["predictors"]["margin"]["p"])
+
+
+LEVELS = [[1, 2], [0, 1, 2], [0, 0.5, 1, 4], [-1, 0, 3], ["a", "b", "c"], [True, False], [7]]
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    st.lists(st.sampled_from(LEVELS), min_size=1, max_size=3),
+    st.integers(1, 4),
+    st.sampled_from([1, 150, 400, 9_000]),
+    st.randoms(use_true_random=False),
+)
+def test_any_grid_gets_a_report_with_no_stray_number(levels, seeds, horizon, random):
+    factors = dict(zip(("lr", "strength", "a name"), levels, strict=False))
+    results = grid_results(lambda **_: random.choice([99, 200, 900]), seeds, horizon, **factors)
+    crashed = results.runs.index % 7 == random.randrange(14)
+    results.runs.loc[crashed, ["outcome", "time", "event"]] = "crashed", np.nan, np.nan
+    with mock.patch.object(Figure, "savefig"), warnings.catch_warnings(action="error"):
+        sections = factor_sections(results)
+    json.dumps([numbers_of(sections), *(one.as_json() for one in sections)], allow_nan=False)
+    assert not re.search(r"\bnan\b|\binf\b|∞|–", str([one.findings for one in sections]))

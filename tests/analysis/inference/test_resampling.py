@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from scipy import stats
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from groksweep.analysis.inference.estimate import mean
 from groksweep.analysis.inference.resampling import Resampling
