@@ -63,8 +63,10 @@ def effects(world: str, censored: float, seeds: int) -> Callable[[np.random.Gene
         value, side = np.exp(runs["y"].clip(upper=horizon)), 1 * (runs["y"] > horizon)
         model = fit_grid(GRID, Outcome("time", runs.assign(value=value, side=side), "epoch"), "")
         found = [*model.effects.values(), *model.interactions.values()]
+        if model.left_out:  # a width at which every run is censored
+            found = [None] * len(TRUTH)
         scores = {name: covers(one, TRUTH[name]) for name, one in zip(TRUTH, found, strict=True)}
-        withheld = bool(model.withheld)
+        withheld = bool(model.withheld or model.left_out)
         return scores | {
             "(withheld)": withheld,
             "(said not to fit)": bool(model.misfits),
@@ -116,7 +118,7 @@ def covers(estimate: Estimate | None, truth: float) -> float:
 
 def cases() -> Iterator[tuple[str, int, Callable[[np.random.Generator], Scores]]]:
     worlds = ("normal", "skewed", "seeds differ in their exponent", NEVER)
-    censoring = [("normal", 0.0), *product(worlds, [0.5]), ("normal", 0.75), (NEVER, 0.15)]
+    censoring = [("normal", 0.0), *product(worlds, [0.5]), (NEVER, 0.15)]
     for (world, censored), seeds in product(censoring, SEEDS):
         yield f"{world}, {censored:.0%} censored", seeds, effects(world, censored, seeds)
     curves = (

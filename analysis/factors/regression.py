@@ -5,6 +5,7 @@ lifelines. Its errors take runs as independent, and it is too slow to be fitted 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,9 +55,13 @@ def regress(design: pd.DataFrame, runs: pd.DataFrame, *, is_time: bool = False) 
             "Leave out the interactions, or take a factor as a number."
         )
     x, y, side = design.to_numpy(float), runs["y"].to_numpy(float), runs["side"].to_numpy()
-    # Each refit chooses its model anew, unless the data have no trace of stuck runs.
-    fit = _fit_times if is_time and _fit_times(x, y, side, _SHOWN / 10).never else _fit
-    whole = fit(x, y, side)
+    whole = _fit(x, y, side)
+    fit: Callable[[Floats, Floats, Floats], _Fit] = _fit
+    doubt = np.zeros(x.shape[1])
+    if is_time and (trace := _fit_times(x, y, side, _SHOWN / 10)).never:
+        # Each refit then chooses its model anew, and the two models' difference adds to the error.
+        fit, doubt = _fit_times, trace.slopes - whole.slopes
+        whole = fit(x, y, side)
     group = pd.factorize(runs["seed"], sort=True)[0] % _MOST_GROUPS
     groups = int(group.max()) + 1
     others = (group != one for one in range(groups) if groups >= MIN_SEEDS)
@@ -74,7 +79,8 @@ def regress(design: pd.DataFrame, runs: pd.DataFrame, *, is_time: bool = False) 
             terms[name] = Estimate(float(slope))
             withheld[name] = f"an interval takes {MIN_SEEDS} seeds"
         else:
-            error = math.sqrt((groups - 1) * np.mean((refits[:, place] - slope) ** 2))
+            variance = (groups - 1) * np.mean((refits[:, place] - slope) ** 2)
+            error = math.sqrt(variance + doubt[place] ** 2)
             # The fit is good to about six digits, and `wald` takes a billionth of `scale` as noise.
             scale = 1e3 * y.std() / x[:, place].std()
             terms[name] = estimate = wald(slope, error, df, scale=scale)
