@@ -156,9 +156,7 @@ def _add_where(section: Section, grid: _Grid) -> None:
     points = (
         _add_thresholds(section, slices, along, verb) if runs["level"].dtype.kind == "f" else {}
     )
-    told = {
-        name: cell(one) for name, one in points.items() if _has_a_limit(one)
-    }
+    told = {name: cell(one) for name, one in points.items() if _has_a_limit(one)}
     if len(slices) > _MOST_ACROSS or not (runs.groupby("arm")["event"].mean() > 0.5).any():
         most = int((runs.groupby("arm")["event"].mean() > 0.5).sum())
         cells = count(len(factors), "cell")
