@@ -19,6 +19,9 @@ from groksweep.analysis.inference.resampling import MIN_SEEDS
 MAX_TERMS = 200
 _MOST_GROUPS = 50  # more seeds than this are left out a group at a time
 _SHOWN = stats.chi2.isf(ALPHA, 1) / 2  # the gain in log likelihood that one more parameter needs
+_WIDENING = 0.2
+"""Of an error, per share of censored runs, whose values are filled in by the model's shape. Without
+it, benchmarks/factors.py finds only 92.6% coverage where seeds differ in their exponent."""
 _SETTLED = 1e-9
 _RIDGE = 1e-9  # keeps the maximum finite where a term's runs are all censored, or the fit is exact
 
@@ -77,10 +80,10 @@ def regress(design: pd.DataFrame, runs: pd.DataFrame, *, is_time: bool = False) 
             withheld[name] = "the runs that are not censored do not determine it"
         elif groups < MIN_SEEDS:
             terms[name] = Estimate(float(slope))
-            withheld[name] = f"an interval takes {MIN_SEEDS} seeds"
+            withheld[name] = f"there are fewer than {MIN_SEEDS} seeds"
         else:
             variance = (groups - 1) * np.mean((refits[:, place] - slope) ** 2)
-            error = math.sqrt(variance + doubt[place] ** 2)
+            error = math.sqrt(variance + doubt[place] ** 2) * (1 + _WIDENING * np.mean(side != 0))
             # The fit is good to about six digits, and `wald` takes a billionth of `scale` as noise.
             scale = 1e3 * y.std() / x[:, place].std()
             terms[name] = estimate = wald(slope, error, df, scale=scale)

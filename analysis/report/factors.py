@@ -243,10 +243,6 @@ def _add_effects(section: Section, grid: _Grid) -> None:
         )
     )
     section.note(f"There is no interval for {n}, since {why}." for n, why in model.withheld.items())
-    if model.never:
-        section.findings.append(stuck_runs(model.never))
-    if model.left_out:
-        section.findings.append(f"The effects leave out {'; and '.join(model.left_out)}.")
     section.note(
         f"A power law does not fit {name}, whose row is only its average slope."
         for name in model.misfits

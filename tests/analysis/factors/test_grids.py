@@ -125,7 +125,7 @@ def test_a_level_without_a_logarithm_is_left_out_with_a_word(report):
     results = grid_results(lambda decay: law(decay or 1e-3), decay=[0, *DECAYS])
     with pytest.warns(UserWarning, match="not finite in decay=0"):
         assert results.effects("log(decay)")["estimate"].item() == pytest.approx(-0.75, abs=0.1)
-    assert any("leave out decay=0" in text for text in report(results)["findings"])
+    assert sum("leave out decay=0" in text for text in report(results)["findings"]) == 1
 
 
 def test_the_threshold_is_where_the_median_time_meets_the_horizon():

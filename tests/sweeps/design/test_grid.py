@@ -59,13 +59,13 @@ def test_two_factors_become_columns_and_a_phase_diagram_in_steps(tmp_path):
     with (folder.path / "tables/cell_by_cell.csv").open() as file:
         rows = list(csv.DictReader(file))
     for row, (_, own) in zip(rows, runs.groupby("arm", sort=False), strict=True):
-        assert int(row["grokked by step 24"]) == own["event"].sum()
-        assert int(row["grokked by step 24, of"]) == 2
+        assert int(row["grokked by the horizon"]) == own["event"].sum()
+        assert int(row["grokked by the horizon, of"]) == 2
         median = own["time_steps"].median() if own["event"].all() else None
         assert row["median grok step"] == (str(median) if median else "")
     assert "Reduced" not in (page := (folder.path / "report.html").read_text())
     assert "<h3>κ at step 12</h3>" in page  # the shortest run: three epochs of four steps
-    assert {row["grokked by step 24"] for row in rows} == {"0", "2"}
+    assert {row["grokked by the horizon"] for row in rows} == {"0", "2"}
     assert (
         "figures/phase_diagram.png"
         in json.loads((folder.path / "report.json").read_text())["files"]
