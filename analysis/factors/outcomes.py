@@ -42,6 +42,10 @@ class Outcome:
         return self.runs["value"].dtype.kind not in "iuf"
 
     @property
+    def is_mostly_censored(self) -> bool:
+        return bool((self.runs["side"] != 0).mean() > 0.5)
+
+    @property
     def medians(self) -> pd.Series:
         """By arm. One is infinite if it falls on a run that is censored, or has diverged."""
         side = self.runs["side"]

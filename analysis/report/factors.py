@@ -274,7 +274,7 @@ def _in_units(estimate: Estimate, outcome: Outcome) -> Estimate:
 
 
 def _findings(model: GridModel, grid: _Grid) -> list[str]:
-    is_thin = (grid.runs["side"] != 0).mean() > 0.5
+    is_thin = grid.outcome.is_mostly_censored
     estimates = (*model.effects.values(), *model.interactions.values())
     if is_thin and not model.misfits and not any(one and one.excludes(0) for one in estimates):
         return ["Most runs are censored, and too few remain to say how large the effects are."]

@@ -106,7 +106,7 @@ def log_scale(axes: Axes, which: str) -> None:
     axis: Axis = getattr(axes, f"{which}axis")
     low, high = sorted(axis.get_view_interval())
     decades = math.log10(high / low)
-    steps = (1,) if decades > 2.5 else (1, 2, 5) if decades > 0.8 else (1, 1.5, 2, 3, 4, 5, 7)
+    steps = (1,) if decades > 2 else (1, 2, 5) if decades > 0.8 else (1, 1.5, 2, 3, 4, 5, 7)
     axis.set_major_locator(LogLocator(subs=steps, numticks=8))
     write = _power_of_ten if decades > 2.5 and (high > 1e4 or low < 1e-3) else number
     axis.set_major_formatter(FuncFormatter(lambda value, _: write(value)))

@@ -25,7 +25,8 @@ def levels_picture(factors: pd.DataFrame, outcome: Outcome, model: GridModel) ->
     figure, axes = figure_for(layout)
     runs = outcome.runs.assign(x=outcome.runs["arm"].map(places))
     fitted = np.exp(model.fitted) if outcome.is_positive else model.fitted
-    runs["line"] = runs["arm"].map(outcome.medians) if model.misfits else fitted
+    is_trusted = not (model.misfits or outcome.is_mostly_censored)
+    runs["line"] = fitted if is_trusted else runs["arm"].map(outcome.medians)
     # A seed has the same offset at every level.
     runs["offset"] = ((runs["seed"] * 0.618 + 0.5) % 1 - 0.5) * 0.2 * np.diff(ticks).min()
     for plot, panel in zip(axes, layout.panels, strict=True):
@@ -44,7 +45,7 @@ def levels_picture(factors: pd.DataFrame, outcome: Outcome, model: GridModel) ->
             plot.set_yscale("log")
         log_scale(axes[0], "y")
     annotate(figure, axes, layout if hue else replace(layout, key={}), x=across, y=outcome.title)
-    lines = "joins the cells' medians" if model.misfits else "is the fitted model"
+    lines = "is the fitted model" if is_trusted else "joins the cells' medians"
     caption = f"Each dot is a run, and a line {lines}."
     if runs["side"].any():
         cause = "is censored" if outcome.is_time else "diverged"
