@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import stats
+from scipy import optimize, stats
 
 from groksweep.analysis.inference.estimate import ALPHA, Estimate, Floats, wald
 
 MIN_SEEDS = 3
 BOOTSTRAP_FROM = 20
+_FAR = 1e9  # a ratio's limit beyond this is none
 
 Scheme = Literal["jackknife", "bootstrap", "none"]
 
@@ -60,6 +61,29 @@ class Resampling:
         if seeds < BOOTSTRAP_FROM or symmetric.low is None:
             return symmetric
         return _percentile(symmetric.value, draws, seeds)
+
+    def ratio(self, numerator: Floats, denominator: Floats, *, seeds: int) -> Estimate:
+        """Fieller's interval: each r for which that of `numerator` − r·`denominator` holds 0.
+
+        It is unbounded if the denominator may be 0.
+        """
+        value = float(numerator[0] / denominator[0])
+        if not self.estimate(denominator, seeds=seeds).excludes(0):
+            return Estimate(value, -math.inf, math.inf)
+        if self.estimate(numerator / denominator, seeds=seeds, scale=1).low is None:
+            return Estimate(value)
+
+        def excess(r: float) -> float:
+            """Above 0 if the interval does not hold 0."""
+            found = self.estimate(numerator - r * denominator, seeds=seeds)
+            return max(found.low or 0, -(found.high or 0))
+
+        ends = (value - _FAR, value + _FAR)
+        low, high = (
+            optimize.brentq(excess, value, end) if excess(end) > 0 else end * math.inf
+            for end in ends
+        )
+        return Estimate(value, low, high)
 
     def _draw(self, rng: np.random.Generator) -> Floats:
         picks = rng.integers(self.seeds, size=self.seeds)
