@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 import pandas as pd
 
+from groksweep.analysis.factors.outcomes import Of, per_run
 from groksweep.analysis.inference.design import Looks
 from groksweep.analysis.inference.verdicts import Contrast, Standing, scale_of
 from groksweep.analysis.runs import in_steps
@@ -55,6 +56,9 @@ class Source(Protocol):
     def references(self, name: str) -> pd.DataFrame: ...
     def problems(self, names: Collection[str] | None = None) -> list[str]: ...
     def own_points(self) -> Iterable[tuple[str, str, float, str, float]]: ...
+    def follow_up_points(
+        self, names: Collection[str]
+    ) -> Iterable[tuple[str, str, float, str, float]]: ...
     def snapshot(self, arm: str, seed: int, step: int | None) -> "Snapshot": ...
     def report(self) -> "Report": ...
 
@@ -169,6 +173,39 @@ class Results:
         """
         found = self.source.values(as_question(question))
         return self.runs[["arm", "seed"]].join(pd.DataFrame(found, columns=["value", "step"]))
+
+    def effects(self, formula: str, *, of: Of = None) -> pd.DataFrame:
+        """A row per term of a formula such as "log(lr) * width": `estimate`, `low`, `high` and `p`.
+
+        They are on the logarithm of the time, or of the study's own question. `of` is another
+        question, an event, "time", a column of `runs`, or a function of a run's history. Values
+        that are not all positive are taken as they are.
+        """
+        from groksweep.analysis.factors import asking
+
+        return asking.effects(self, formula, of)
+
+    def threshold(self, factor: str, /, **levels: Any) -> "pd.Series[float]":
+        """`value`, `low` and `high` of the level at which half of the runs grok by the horizon.
+
+        Keywords fix the levels of other factors. A limit beyond the grid's levels is infinite.
+        """
+        from groksweep.analysis.factors import asking
+
+        return asking.threshold(self, factor, levels)
+
+    def predictors(self, at: int) -> pd.DataFrame:
+        """A row per measure at that age, best first, with its rank `correlation` with the time.
+
+        Only runs of the same arm are compared, and `p` allows for the number of measures.
+        """
+        from groksweep.analysis.factors import asking
+
+        return asking.predictors(self, at)
+
+    def classify(self, function: Callable[[pd.DataFrame], Any]) -> "pd.Series[Any]":
+        """What `function` makes of each finished run's history, in the order of `runs`."""
+        return per_run(self, function)
 
     def follow_up(self, name: str) -> pd.DataFrame:
         """The table of a follow-up, such as "gcs", for the runs of which it is complete."""

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from groksweep.analysis.errors import Assumed, Caveat, DataError, Doubtful, NotGiven
+from groksweep.analysis.factors.predictors import ranked
 from groksweep.analysis.inference.design import Looks
 from groksweep.analysis.mediation.baron_kenny import BaronKenny, baron_kenny
 from groksweep.analysis.mediation.landmark import LandmarkMediation, landmark_mediation
@@ -60,6 +61,8 @@ class TableAnalysis:
     warnings: tuple[Caveat, ...]
     runs: pd.DataFrame = field(compare=False, repr=False)
     """The runs that have an outcome, with each role under its own name."""
+    predictors: dict[str, dict[str, float]] | None = None
+    """By covariate, its row of `Results.predictors`."""
 
     def as_json(self) -> Json:
         """Return the object that `groksweep analyze --json` prints. It holds no NaN or infinity."""
@@ -75,6 +78,7 @@ class TableAnalysis:
             "logrank": plain(logrank),
             "cox": cox_json(self.cox),
             "cox_within_arms": cox_json(self.cox_within_arms),
+            "predictors": plain(self.predictors),
             "mediation": {
                 "baron_kenny": baron_kenny_json(self.baron_kenny),
                 "landmark": plain(self.landmark),
@@ -142,8 +146,16 @@ def analyze_table(
     if terms := [names[name] for name in covariates or measured or filter(None, [arm])]:
         fit = partial(_cox, runs, terms)
         pooled = attempt("The Cox model", fit)
-        if pooled and len(survival.arms) > 1 and mediator and names[mediator] in terms:
+        if pooled and len(survival.arms) > 1 and terms != [names[str(arm)]]:
             within_arms = attempt("The Cox model within arms", partial(fit, strata="arm"))
+    predictors = None
+    measures = runs[[names[name] for name in covariates]].select_dtypes("number")
+    if len(survival.arms) > 1 and not measures.empty:
+        try:
+            measures = measures.rename(columns=lambda name: name.removesuffix(APART))
+            predictors = ranked(runs, measures).to_dict("index")
+        except DataError as error:
+            warnings.append(NotGiven(f"The covariates are not ranked within arms. {error}"))
     if mediator is not None and control is None:
         warnings.append(
             NotGiven("Mediation is not given. It compares arms, so name them with --arm.")
@@ -157,7 +169,7 @@ def analyze_table(
             headline = attempt("Mediation at the landmark", partial(landmark_mediation, **paths))
     unique = tuple(dict.fromkeys(warnings))
     parts = contrasts, pooled, within_arms, paper, headline
-    return TableAnalysis(control, survival, *parts, unique, runs)
+    return TableAnalysis(control, survival, *parts, unique, runs, predictors)
 
 
 def _canonical(

@@ -18,7 +18,8 @@ from tests.surface import HANDED_OUT, MEMBERS
 
 GROUPS = {
     "A study": "Study Arm Fork grid Epochs Steps Quick Above Below Search Range main",
-    "Running and reading": "run load Results Snapshot plot analyze rm prune Section InputError",
+    "Running and reading": "run load Results Snapshot plot phase_diagram analyze rm prune Section "
+    "InputError",
     "Questions": "Final Lowest Highest At",
     "Your own code": "Run Regularizer Context Task Model Optimizer FollowUp",
     "Settings and built-in parts": "Settings ModularArithmetic Polynomial Permutations "

@@ -151,6 +151,8 @@ def test_the_command_on_the_page_about_analyze_gives_the_published_mediation(che
     assert "{value:.1f} [{low:.1f}, {high:.1f}]".format(**indirect).replace("-", "−") in text(
         RESULTS
     )
+    share = found["mediation"]["landmark"]["overall"]["proportion_mediated"]
+    assert "{value:.0%} [{low:.0%}, {high:.0%}]".format(**share).replace("-", "−") in text(RESULTS)
 
 
 @pytest.mark.parametrize(

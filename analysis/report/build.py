@@ -8,6 +8,7 @@ from groksweep.analysis.report.blocks.table_files import latex
 from groksweep.analysis.report.blocks.wording import number
 from groksweep.analysis.report.cautions import cautions
 from groksweep.analysis.report.estimate_tables import summary_table
+from groksweep.analysis.report.factors import factor_sections
 from groksweep.analysis.report.figures.canvas import house_style
 from groksweep.analysis.report.further_events import further_event_sections
 from groksweep.analysis.report.kappa import kappa_section
@@ -18,7 +19,6 @@ from groksweep.analysis.report.methods import (
 )
 from groksweep.analysis.report.own_measures import own_measure_sections
 from groksweep.analysis.report.page.explorer import explorer_data
-from groksweep.analysis.report.phase_diagram import phase_diagram_sections
 from groksweep.analysis.report.provenance import provenance_section, verification_sections
 from groksweep.analysis.report.question import question_sections
 from groksweep.analysis.report.search import candidates_csv, search_sections
@@ -69,6 +69,8 @@ def report_of(
 
 
 def _summary(results: Results, sections: list[Section]) -> Table | None:
+    if leading := [section.summary for section in sections if section.summary]:
+        return leading[0]
     numbers = {key: value for section in sections for key, value in section.numbers.items()}
     if "question" in numbers:
         (asked,) = (section for section in sections if "question" in section.numbers)
@@ -95,7 +97,7 @@ def _sections(
         return [section for part in parts if part not in replaced for section in part(results)]
 
     return [
-        *standard(question_sections, phase_diagram_sections, overview_sections),
+        *standard(factor_sections, question_sections, overview_sections),
         *added,
         *standard(_grokking_sections, *plug_ins, own_measure_sections, verification_sections),
     ]

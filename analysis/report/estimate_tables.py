@@ -147,6 +147,12 @@ def baron_kenny_rows(paths: BaronKenny) -> dict[str, tuple[Cell, Cell]]:
     }
 
 
+def _share(share: Estimate | None) -> Cell:
+    if share and share.high == np.inf:
+        return Worded(f"{Percent(share.value)} [no limits]", share.value, {"note": "no limits"})
+    return Percent(share)
+
+
 def effects_table(title: str, first: str, effects: Mapping[str, Effects], caption: str) -> Table:
     rows = [
         (
@@ -155,7 +161,7 @@ def effects_table(title: str, first: str, effects: Mapping[str, Effects], captio
             effect.total,
             effect.direct,
             effect.indirect,
-            Percent(effect.proportion_mediated),
+            _share(effect.proportion_mediated),
         )
         for name, effect in effects.items()
     ]
@@ -191,6 +197,11 @@ def summarize(analysis: TableAnalysis) -> Section:
     section = Section(title, [survival_table(survival)])
     if analysis.contrasts:
         section.blocks.append(contrasts_table(analysis.contrasts))
+    if analysis.predictors:
+        ranks = [(n, one["correlation"], P(one["p"])) for n, one in analysis.predictors.items()]
+        header = ("covariate", "rank correlation with the time", "corrected p")
+        caption = "The p holds with few seeds too, where that of the Cox model is too small."
+        section.blocks.append(Table("What foretells the time within arms", header, ranks, caption))
     fits = {"pooled": analysis.cox, "within arms": analysis.cox_within_arms}
     if models := {label: model for label, model in fits.items() if model}:
         section.blocks.append(cox_table("Cox model", models))

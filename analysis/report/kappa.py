@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from groksweep.analysis.errors import Caveat, DataError, Doubtful, NotGiven
+from groksweep.analysis.factors.asking import is_about_factors
 from groksweep.analysis.inference.estimate import median_of
 from groksweep.analysis.inference.verdicts import UNDECIDED
 from groksweep.analysis.report.blocks.cells import Cell, P
@@ -67,6 +68,8 @@ def kappa_section(results: Results) -> Section:
     section.note(notes)
     if np.isfinite(results.curves["kappa"]).any():
         section.blocks.append(history_picture(results, "kappa"))
+    if is_about_factors(results):
+        contrasts = None  # the first screen is then not about the control
     if contrasts and results.is_a_first_look:
         kappas = (f"{arm} {cell(median)}" for arm, median in medians.items())
         section.findings.append(f"Median κ at {age}, as a first look: {listing(kappas)}.")

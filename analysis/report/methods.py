@@ -5,6 +5,7 @@ from typing import Any
 
 from groksweep.analysis.inference.design import comparisons_of
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
+from groksweep.analysis.report.factors import levels_in_words
 from groksweep.analysis.report.figures.curves import in_words
 from groksweep.analysis.report.search import search_methods
 from groksweep.analysis.report.verdicts import ONE_BY_ONE
@@ -94,6 +95,7 @@ def methods_paragraph(results: Results, sections: Sequence[Section]) -> str:
         if is_loop
         else "A seed fixes the data split, the initial weights and the batch order in every arm.",
         f"The arms differ in {', '.join(varied)}." if varied else "",
+        levels_in_words(results),
         _forks(results),
         f"The control is {results.control}."
         if len(results.arms) > 1 and not results.is_search

@@ -4,13 +4,14 @@ import numpy as np
 import pandas as pd
 
 from groksweep.analysis.errors import DataError
+from groksweep.analysis.factors.asking import is_about_factors
 from groksweep.analysis.inference.estimate import median_of
 from groksweep.analysis.report.blocks.cells import Number
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
 from groksweep.analysis.report.blocks.wording import clause
 from groksweep.analysis.report.figures.dots import values_picture
 from groksweep.analysis.report.seeds import add_seeds
-from groksweep.analysis.report.verdicts import RULE, Subject
+from groksweep.analysis.report.verdicts import RULE, Subject, decided
 from groksweep.analysis.results import Results
 from groksweep.analysis.survival.contrasts import ColumnContrasts
 from groksweep.analysis.words import listing
@@ -32,7 +33,8 @@ def question_sections(results: Results) -> list[Section]:
         section.blocks.append(Paragraph("No run has finished yet."))
         return [section]
     medians = {str(arm): median_of(own) for arm, own in runs.groupby("arm", sort=False)["value"]}
-    if (control := medians.get(results.control)) and not results.provisional:
+    is_grid = is_about_factors(results)
+    if (control := medians.get(results.control)) and not (results.provisional or is_grid):
         section.findings.append(f"In {results.control}, the median {name} is {clause(control)}.")
     contrasts = _contrasts(section, results, question)
     subject = Subject(contrasts.scale, name=name) if contrasts else None
@@ -52,7 +54,7 @@ def question_sections(results: Results) -> list[Section]:
     section.numbers["question"] = {"asked": str(question), "medians": medians}
     if subject and contrasts:
         section.numbers["value_contrasts"] = contrasts
-        section.findings += subject.findings(contrasts.arms)
+        section.findings += subject.findings(decided(contrasts.arms) if is_grid else contrasts.arms)
         add_seeds(section, results, contrasts.arms, subject.scale)
     section.findings += _how_runs_count(results, question, runs)
     return [section]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from groksweep.analysis.factors.asking import is_about_factors
 from groksweep.analysis.inference.signs import (
     MOST_SEEDS,
     POWER,
@@ -24,7 +25,8 @@ def add_seeds(
 ) -> None:
     if contrasts:
         _add_unread_settings(section, results, contrasts)
-        _add_power(section, results, contrasts, scale)
+        if not is_about_factors(results):
+            _add_power(section, results, contrasts, scale)
         _add_decisions(section, results, contrasts)
 
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from groksweep.analysis.errors import DataError
+from groksweep.analysis.factors.asking import is_about_factors
 from groksweep.analysis.inference.verdicts import TIMES
 from groksweep.analysis.report.blocks.cells import Number, Worded
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
@@ -23,7 +24,7 @@ from groksweep.analysis.report.memorizing import (
     ordinary_learning,
 )
 from groksweep.analysis.report.seeds import add_seeds
-from groksweep.analysis.report.verdicts import ONE_BY_ONE, Subject
+from groksweep.analysis.report.verdicts import ONE_BY_ONE, Subject, decided
 from groksweep.analysis.results import Results
 from groksweep.analysis.survival.contrasts import TimeContrasts
 from groksweep.analysis.survival.kaplan_meier import Survival, survival_by_arm
@@ -119,7 +120,7 @@ def _add_single_runs(section: Section, results: Results) -> None:
             "--seeds.",
         )
     )
-    if not results.provisional:
+    if not results.provisional and not is_about_factors(results):
         times = listing(f"{arm} {time}" for arm, time, *_ in rows)
         section.findings.append(
             f"The {results.words.age(results.time_unit)}, on one seed: {times}."
@@ -132,8 +133,8 @@ def _not_by(horizon: float) -> Worded:
 
 def _add_contrasts(section: Section, results: Results, survival: Survival) -> None:
     words, age = results.words, results.words.age(results.time_unit)
-    control = survival.arms.get(results.control)
-    if control and not (results.is_a_first_look or results.provisional):
+    control, is_grid = survival.arms.get(results.control), is_about_factors(results)
+    if control and not (results.is_a_first_look or results.provisional or is_grid):
         section.findings.append(
             f"In {results.control}, the median {age} is {clause(control.median)}."
             if control.median
@@ -149,7 +150,9 @@ def _add_contrasts(section: Section, results: Results, survival: Survival) -> No
     section.numbers["time_contrasts"] = contrasts
     section.blocks.append(contrasts_table(contrasts, words))
     section.note(contrasts.warnings)
-    if results.is_a_first_look:
+    if is_grid:
+        section.findings += Subject(event=words).findings(decided(contrasts.arms))
+    elif results.is_a_first_look:
         by_arm = results.timed.groupby("arm", sort=False)
         each = (f"{arm} {' and '.join(map(_time_of, own.itertuples()))}" for arm, own in by_arm)
         section.findings.append(f"The {age} of each run, as a first look: {listing(each)}.")

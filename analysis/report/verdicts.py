@@ -144,6 +144,12 @@ class Subject:
         return findings
 
 
+def decided(contrasts: Mapping[str, Contrast]) -> dict[str, Contrast]:
+    """Those worth a finding in a grid, where an open one only shows that it has many cells."""
+    items = contrasts.items()
+    return {arm: one for arm, one in items if one.verdict != UNDECIDED or _sameness(arm, one)}
+
+
 def _sameness(arm: str, one: Contrast) -> str | None:
     if one.is_same_run:
         return f"{arm} is the very same run as {one.against}, in every seed."

@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from groksweep.analysis.report.phase_diagram import phase_diagram as phase_diagram
     from groksweep.analysis.report.user_section import Section as Section
     from groksweep.analysis.results import Results as Results
     from groksweep.cluster.follow_ups.definition import FollowUp as FollowUp
@@ -84,6 +85,7 @@ _HOMES = {
         "analysis.results": "Results",
         "sweeps.api.functions": "analyze load prune rm run",
         "sweeps.api.plotting": "plot",
+        "analysis.report.phase_diagram": "phase_diagram",
         "sweeps.design.forks": "Fork",
         "sweeps.design.search": "Range Search",
         "sweeps.design.study": "Arm Quick Study",

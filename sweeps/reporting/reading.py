@@ -123,7 +123,12 @@ class FolderSource:
                 for run_id, rows in thinned_histories(self.folder, self.record, states, is_own):
                     for row in rows:
                         yield from ((run_id, arm, row["step"], n, row[n]) for n in row if is_own(n))
-        for follow_up in (one for one in self._due if one.name in self._own_follow_ups):
+        yield from self.follow_up_points(self._own_follow_ups)
+
+    def follow_up_points(
+        self, names: Collection[str]
+    ) -> Iterator[tuple[str, str, float, str, float]]:
+        for follow_up in (one for one in self._due if one.name in names):
             run = follow_up.state.run
             for one in follow_up.measured():
                 yield from ((run.run_id, run.arm, one.step, *pair) for pair in one.metrics.items())

@@ -18,7 +18,7 @@ def print_report(document: dict[str, Any], path: Path | None, *, full: bool = Fa
             if section["title"] not in ("Settings", "Methods", "Provenance"):
                 print_section(out, section)
     elif summary := document["summary"]:
-        out.print()
+        out.print(f"\n{summary['title']}", style="bold")
         print_table(out, summary["header"], _most_telling(summary), summary["references"])
         if more := len(summary["rows"][_ROWS:]):
             out.print(f"and {more:,} more", style="dim")

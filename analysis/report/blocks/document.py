@@ -78,6 +78,8 @@ class Section:
     """Sentences for the report's paragraph on its methods."""
     views: dict[str, "DataFrame"] = field(default_factory=dict)
     """Further curves for the page, by measure. Each has `run_id`, `step` and that measure."""
+    summary: Table | None = None
+    """The table for the first screen, if this section is the one that leads."""
     replaces: Collection[object] = ()
     """The functions of the standard sections that this one makes needless."""
 

@@ -39,6 +39,7 @@ def page(document: dict[str, Any], files: Mapping[str, bytes], data: dict[str, A
         terms=[meaning for term, meaning in _TERMS.items() if term in said],
         images={name: base64.b64encode(files[f"figures/{name}.png"]).decode() for name in pictures},
         opening=next(iter(pictures.values()), None),
+        diagram=pictures.get("phase_diagram") or pictures.get("factors"),
         text_columns=_text_columns,
         style=Markup(_own("page.css")),
         scripts=map(Markup, scripts),
