@@ -7,6 +7,7 @@ data still give a stored run, with no knowledge of how the code comes by its inp
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import dropwhile, islice
@@ -14,15 +15,17 @@ from itertools import dropwhile, islice
 import torch
 
 from groksweep.trainables.numerics.determinism import conditions
+from groksweep.trainables.own_code import working_folder
+from groksweep.trainables.own_code.undo import undoing_writes
 from groksweep.trainables.record.checkpoint import Checkpoint, Summary
-from groksweep.trainables.record.progress import Row, Stop, Unit
+from groksweep.trainables.record.progress import Progress, Row, Stop, Unit
 from groksweep.trainables.runs import AnyRun, Lineage, train_through
 
 WEIGHTS = "the weights"
 """Stands for a measure where the histories agree and the last weights do not."""
 
-_FIRST_STEPS, _MOST_FIRST_ROWS = 20, 1000
-_FIRST_SECONDS = 2.0
+FIRST_STEPS, MOST_FIRST_ROWS = 20, 1000
+FIRST_SECONDS = 2.0
 """The first moments end this long after the first value, however few steps they have had."""
 _SILENT_SECONDS = 60.0
 """How long the first value is waited for."""
@@ -51,6 +54,7 @@ class Replay:
         age: where `measure` first differs. If the runs are the same, how far they were compared.
         stored, now: the two values of `measure`. None for a value that is missing.
         repeats: False for code that gives another run each time. It is `CLOSE` within its scatter.
+        sample: today's first moments, unless the whole run was the same at once.
     """
 
     likeness: Likeness
@@ -60,6 +64,7 @@ class Replay:
     stored: float | None = None
     now: float | None = None
     repeats: bool = True
+    sample: "Sample | None" = field(default=None, repr=False, compare=False)
 
     @property
     def is_same(self) -> bool:
@@ -88,27 +93,46 @@ def replay(
     is_whole: bool = False,
     device: torch.device | str = "cpu",
     resume: Checkpoint | None = None,
+    seconds: float = FIRST_SECONDS,
 ) -> Replay:
     """Train a stored run's first moments again, or all of it, and compare.
 
     The first moments last until each measure has been logged twice. The rest is trained only if
-    they are the same to the bit, since rounding grows. What the code raises is passed on.
+    they are the same to the bit, since rounding grows. What the code raises is passed on,
+    and what it writes is undone.
 
     Args:
         stop: the stored run's.
         history: its rows. They are iterated a few times, and never held at once.
         summary: that of the commit at which `history` ends.
         resume: a checkpoint of the run to go on from, in place of its start.
+        seconds: how long the first moments may take, from their first value.
     """
-    stored = _Stored(lineage, seed, stop, history, summary, torch.device(device), resume)
-    first = stored.sample(stored.first_moments, _FIRST_SECONDS)
-    found, slack = stored.compared(first), {}
-    if found.likeness is not Likeness.IDENTICAL:
+    training = Training(lineage, seed, summary.horizon or stop.horizon, device, resume)
+    stored = _Stored(training, history, summary)
+    if is_whole and (found := stored.compared_to_the_end({})).likeness is Likeness.IDENTICAL:
+        return found
+    first = training.sample(stored.first_moments, seconds)
+    early, slack = stored.compared(first), dict[str, float]()
+    if early.likeness is not Likeness.IDENTICAL:
         slack, repeats = stored.scatter(first)
-        found = replace(stored.compared(first, slack, repeats=repeats), repeats=repeats)
-    if is_whole and found.likeness is Likeness.IDENTICAL and first.age < stored.age:
-        return stored.compared_to_the_end(slack)
-    return found
+        early = replace(stored.compared(first, slack, repeats=repeats), repeats=repeats)
+    if is_whole and early.likeness is Likeness.IDENTICAL:
+        return stored.compared_to_the_end(slack) if slack else found
+    return replace(early, sample=first)
+
+
+def expects_bits(lineage: Lineage, summary: Summary, device: torch.device | str) -> bool:
+    """Whether a run is trained here as it was then."""
+    has_its_numerics = summary.numerics_version == lineage.at(summary.progress.age).numerics_version
+    is_as_then = has_its_numerics and summary.conditions == conditions(torch.device(device))
+    return is_as_then and was_on_a_cpu(summary) and not summary.is_mixed
+
+
+def is_a_result(measure: str, lineage: Lineage) -> bool:
+    """A loop may also log a clock, or its memory. The losses and the events' measures are not."""
+    awaited = (event.measure for event in lineage.settings.events.awaited)
+    return "loss" in measure or measure in awaited
 
 
 def was_on_a_cpu(summary: Summary) -> bool:
@@ -117,24 +141,81 @@ def was_on_a_cpu(summary: Summary) -> bool:
     return summary.conditions["processor"].lower().startswith(architectures)
 
 
-@dataclass
-class _Sample:
-    """One training of the first moments."""
+@dataclass(frozen=True)
+class Sample:
+    rows: list[Row]
+    checkpoint: Checkpoint
+    """After the last of them."""
 
-    rows: list[Row] = field(default_factory=list)
-    age: int = 0
-    weights_sha256: str = ""
+    @property
+    def summary(self) -> Summary:
+        return self.checkpoint.summary
+
+
+class _Pause(Stop):
+    """A run never counts as ended, so a user's lines after the loop are left out."""
+
+    def ends(self, progress: Progress) -> bool:
+        return False
+
+    def reached(self, progress: Progress) -> bool:
+        return super().ends(progress) or super().reached(progress)
+
+
+@dataclass(frozen=True)
+class Training:
+    """A run that is trained in this process, and of which nothing is kept."""
+
+    lineage: Lineage
+    seed: int
+    horizon: int
+    device: torch.device | str = "cpu"
+    resume: Checkpoint | None = None
+
+    def sample(self, until: int, seconds: float = math.inf, *, after: int = -1) -> Sample:
+        """Keep the rows beyond the age `after`. The `seconds` count from their first value."""
+        rows: list[Row] = []
+        deadline = math.inf
+
+        def goes_on(new: list[Row], progress: Progress) -> bool:
+            nonlocal deadline
+            if progress.age > after:
+                rows.extend(new := [row for row in new if row[progress.unit] > after])
+                left = seconds if any(map(_is_telling, new)) else max(seconds, _SILENT_SECONDS)
+                deadline = min(deadline, time.monotonic() + left)
+            return time.monotonic() < deadline
+
+        return Sample(rows, self.run(until, goes_on))
+
+    def run(self, until: int, goes_on: Callable[[list[Row], Progress], bool]) -> Checkpoint:
+        """Hand the new rows to `goes_on` as they come."""
+        stop = _Pause(self.horizon, min_epochs=self.horizon, pause=until)  # events do not end it
+        ends: list[Checkpoint] = []
+
+        def hand_over(run: AnyRun) -> bool:
+            if not ends:
+                rows = run.trail.rows[:]
+                run.trail.rows.clear()
+                run.trail.snapshots.clear()
+                if not goes_on(rows, run.progress) or stop.reached(run.progress):
+                    checkpoint, trail = run.checkpoint()
+                    goes_on(trail.rows, run.progress)
+                    folder = working_folder.current() if self.lineage.own_parts else None
+                    written = folder.collect()[1] if folder else {}
+                    ends.append(replace(checkpoint, files=written))
+            return not ends
+
+        # Beside a worker, others may be writing to the same file.
+        with nullcontext() if working_folder.is_settled() else undoing_writes():
+            train_through(self.lineage, self.seed, stop, self.device, 0.02, hand_over, self.resume)
+        return ends[0]
 
 
 @dataclass(frozen=True)
 class _Stored:
-    lineage: Lineage
-    seed: int
-    stop: Stop
+    training: Training
     history: Iterable[Row]
     summary: Summary
-    device: torch.device
-    resume: Checkpoint | None
 
     @property
     def age(self) -> int:
@@ -145,104 +226,64 @@ class _Stored:
         return self.summary.progress.unit
 
     @property
-    def first_step(self) -> int:
-        return self.resume.summary.progress.step if self.resume else 0
+    def start(self) -> Progress | None:
+        return self.training.resume.summary.progress if self.training.resume else None
+
+    @property
+    def is_on_its_device(self) -> bool:
+        """A GPU draws other random numbers than a CPU."""
+        return was_on_a_cpu(self.summary) == (torch.device(self.training.device).type == "cpu")
 
     def rows(self) -> Iterable[Row]:
-        start = self.resume.summary.progress.age if self.resume else -1
+        start = self.start.age if self.start else -1
         return dropwhile(lambda row: row[self.unit] <= start, self.history)
 
     @property
     def first_moments(self) -> int:
-        """The age at which they end. That is before the horizon, where a script would finish."""
+        """The age at which they end."""
         counts: dict[str, int] = {}
-        end, has_enough_steps = 1, False
-        for row in islice(self.rows(), _MOST_FIRST_ROWS):
+        first_step = self.start.step if self.start else 0
+        end, has_enough_steps = self.age, False
+        for row in islice(self.rows(), MOST_FIRST_ROWS):
             counts |= {name: counts.get(name, 0) + 1 for name in row}
             if not has_enough_steps or any(counts[name] <= 2 for name in row):
                 end = int(row[self.unit])
-            has_enough_steps = _step_of(row) - self.first_step >= _FIRST_STEPS
-        return max(1, min(end, self.age, self.stop.horizon - 1))
-
-    def sample(self, until: int, seconds: float = math.inf) -> _Sample:
-        rows: list[Row] = []
-        deadline = time.monotonic() + max(seconds, _SILENT_SECONDS)
-
-        def goes_on(new: list[Row]) -> bool:
-            nonlocal deadline
-            if any(map(_measures_of, new)):
-                deadline = min(deadline, time.monotonic() + seconds)
-            rows.extend(new)
-            return time.monotonic() < deadline
-
-        end = self._train(until, goes_on)
-        return _Sample(rows, end.progress.age, end.weights_sha256)
+            has_enough_steps = _step_of(row) - first_step >= FIRST_STEPS
+        return max(1, end)
 
     def compared(
-        self, sample: _Sample, slack: Mapping[str, float] | None = None, *, repeats: bool = True
+        self, sample: Sample, slack: Mapping[str, float] | None = None, *, repeats: bool = True
     ) -> Replay:
-        tolerance = self._tolerance if repeats else _A_GPU
-        comparison = _Comparison(self, tolerance, slack or {})
+        comparison = _Comparison(self, self._tolerance if repeats else _A_GPU, slack or {})
         comparison.add(sample.rows)
-        return comparison.result(sample.age, sample.weights_sha256 if repeats else "")
+        weights = sample.summary.weights_sha256 if repeats else ""
+        return comparison.result(sample.summary.progress.age, weights)
 
     def compared_to_the_end(self, slack: Mapping[str, float]) -> Replay:
-        # Rounding would have shown in the first moments, unless the run has changed machines.
+        # Rounding would show in the first moments, unless the run has changed machines.
         comparison = _Comparison(self, 0 if self._tolerance == _HERE else self._tolerance, slack)
-        end = self._train(self.age, comparison.add)
+        end = self.training.run(max(1, self.age), lambda rows, _: comparison.add(rows)).summary
         return comparison.result(end.progress.age, end.weights_sha256)
 
-    def scatter(self, first: _Sample) -> tuple[dict[str, float], bool]:
-        """Return how far each measure may stray by itself, and whether the training repeats.
-
-        A loop may log a clock, which strays without limit. So of the measures that do not repeat,
-        only the losses and those of the study's events are held to their scatter.
-        """
-        samples = [first, self.sample(first.age)]
-        awaited = {event.measure for event in self.lineage.settings.events.awaited}
-        results = {name for name in _ranges(samples) if name in awaited or "loss" in name}
-        repeats = not results and first.weights_sha256 == samples[1].weights_sha256
+    def scatter(self, first: Sample) -> tuple[dict[str, float], bool]:
+        """Return how far each measure may stray by itself, and whether the training repeats."""
+        lineage, until = self.training.lineage, max(1, first.summary.progress.age)
+        samples = [first, self.training.sample(until)]
+        repeats = first.summary.weights_sha256 == samples[1].summary.weights_sha256
+        repeats &= not any(is_a_result(name, lineage) for name in _ranges(samples))
         if not repeats:
-            samples += [self.sample(first.age) for _ in range(_SAMPLES - len(samples))]
+            samples += [self.training.sample(until) for _ in range(_SAMPLES - len(samples))]
         slack = {
-            name: _SCATTERS * size if name in awaited or "loss" in name else math.inf
+            name: _SCATTERS * size if is_a_result(name, lineage) else math.inf
             for name, size in _ranges(samples).items()
         }
         return slack, repeats
 
     @property
-    def is_on_its_device(self) -> bool:
-        """A GPU draws other random numbers than a CPU."""
-        return was_on_a_cpu(self.summary) == (self.device.type == "cpu")
-
-    @property
     def _tolerance(self) -> float:
-        summary = self.summary
-        has_its_numerics = summary.numerics_version == self.lineage.at(self.age).numerics_version
-        if self.device.type != "cpu" or not self.is_on_its_device:
-            return _A_GPU
-        is_as_then = has_its_numerics and summary.conditions == conditions(self.device)
-        return _HERE if is_as_then and not summary.is_mixed else _ANOTHER_CPU
-
-    def _train(self, until: int, goes_on: Callable[[list[Row]], bool]) -> Summary:
-        """Hand the new rows to `goes_on` as they come. Return the summary at the last of them."""
-        horizon = self.summary.horizon or self.stop.horizon
-        stop = Stop(horizon, min_epochs=horizon, pause=until)  # its events do not end it
-        ends: list[Summary] = []
-
-        def hand_over(run: AnyRun) -> bool:
-            if not ends:
-                rows = run.trail.rows[:]
-                run.trail.rows.clear()
-                run.trail.snapshots.clear()
-                if not goes_on(rows) or stop.reached(run.progress):
-                    checkpoint, trail = run.checkpoint()
-                    goes_on(trail.rows)
-                    ends.append(checkpoint.summary)
-            return not ends
-
-        train_through(self.lineage, self.seed, stop, self.device, 0.1, hand_over, self.resume)
-        return ends[0]
+        if expects_bits(self.training.lineage, self.summary, self.training.device):
+            return _HERE
+        return _ANOTHER_CPU if was_on_a_cpu(self.summary) and self.is_on_its_device else _A_GPU
 
 
 class _Comparison:
@@ -253,7 +294,7 @@ class _Comparison:
         self._rows = iter(stored.rows())
         self._next = next(self._rows, None)
         self._found = Replay(Likeness.UNKNOWN, stored.unit, 0)
-        self._exact_until = stored.first_step
+        self._exact_until = stored.start.step if stored.start else 0
         self._is_over = False
 
     def add(self, rows: Iterable[Row]) -> bool:
@@ -291,7 +332,7 @@ class _Comparison:
             self._is_over = True
             return
         for name in _measures_of(then):
-            is_switched_off = name not in now and (_is_kappa(name) or "matrix_norm/" in name)
+            is_switched_off = name not in now and _is_of_kappa(name)
             if is_switched_off or self._slack.get(name) == math.inf:
                 continue
             if name in now and _is_equal(then[name], now[name]):
@@ -310,14 +351,15 @@ class _Comparison:
 
     def _is_near(self, name: str, then: float, now: float) -> bool:
         tolerance = self._tolerance
-        if _is_kappa(name) and then and now:  # rounding moves the least singular value evenly
+        if _is_of_kappa(name) and "kappa" in name and then and now:
+            # Rounding moves the least singular value by a share of the largest.
             return abs(1 / then - 1 / now) <= tolerance
         # Elsewhere, rounding may tip one example over, which is a large share of a low accuracy.
         least = self._slack.get(name, 0) + (tolerance if tolerance > _HERE else 0)
         return math.isclose(then, now, rel_tol=tolerance, abs_tol=least)
 
 
-def _ranges(samples: list[_Sample]) -> dict[str, float]:
+def _ranges(samples: list[Sample]) -> dict[str, float]:
     """Of each measure that does not repeat: the widest that its values are apart in one row."""
     ranges: dict[str, float] = {}
     for rows in zip(*(sample.rows for sample in samples), strict=False):
@@ -333,13 +375,18 @@ def _measures_of(row: Row) -> list[str]:
     return [name for name in row if name not in ("epoch", "step")]
 
 
+def _is_telling(row: Row) -> bool:
+    """κ of the initial weights says nothing of the data."""
+    return any(_step_of(row) or not _is_of_kappa(name) for name in _measures_of(row))
+
+
 def _step_of(row: Row) -> int:
     """Format 1 counted only epochs."""
     return int(row["step"] if "step" in row else row["epoch"])
 
 
-def _is_kappa(name: str) -> bool:
-    return name.startswith(("kappa", "matrix_kappa/"))
+def _is_of_kappa(name: str) -> bool:
+    return name.startswith(("kappa", "matrix_kappa/", "matrix_norm/"))
 
 
 def _is_equal(one: float, other: float) -> bool:

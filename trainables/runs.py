@@ -10,13 +10,10 @@ import torch
 from groksweep.trainables.config.run_settings import RunSettings, run_id_of
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import CannotResumeError
-from groksweep.trainables.loop.old_checkpoints import lacks_own_state
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.numerics.determinism import usable
 from groksweep.trainables.own_code import working_folder
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.own_loop.training import LoopRun
-from groksweep.trainables.probe import first_step
 from groksweep.trainables.record.checkpoint import Checkpoint
 from groksweep.trainables.record.progress import Stop
 
@@ -49,9 +46,13 @@ class Lineage:
             {"own": own, "age": self.age, "parent": self.parent.run_id("", seed, horizon)}
         )
 
+    def up_to(self, age: int) -> "Lineage":
+        """Without the forks that come at this age or later."""
+        return self.parent.up_to(age) if self.parent and age <= self.age else self
+
     def at(self, age: int) -> RunSettings:
         """Those that have made the state of this age."""
-        return self.parent.at(age) if self.parent and age <= self.age else self.settings
+        return self.up_to(age).settings
 
     def next_fork(self, age: int) -> int | None:
         """A run has to stop there, and be started again from that checkpoint."""
@@ -78,11 +79,6 @@ class Lineage:
             return LoopRun(self.settings, seed, device=device, resume=resume, parent=parent)
         assert isinstance(self.settings, Settings)
         assert isinstance(parent, Settings | None)
-        if resume and not parent and self.settings.own_parts and lacks_own_state(resume.tensors):
-            # One of formats 1 to 3 does not say whether it is whole, so a trial has to.
-            learner = first_step(self.settings, usable(device))
-            if lacking := learner.beyond_old_formats():
-                raise CannotResumeError(lacking)
         return Run(
             self.settings,
             seed,
@@ -116,7 +112,7 @@ def train_through(
 ) -> AnyRun:
     """Train a run in this process, across its forks. `goes_on` is asked at its end too."""
     files = checkpoint.files if checkpoint else {}
-    is_a_trial = bool(lineage.own_parts) and not working_folder.is_settled()
+    is_a_trial = bool(lineage.own_parts) and not working_folder.is_the_users()
     while True:
         with working_folder.throwaway(files=files) if is_a_trial else nullcontext() as folder:
             run = lineage.start(seed, device=device, resume=checkpoint)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from groksweep.cluster.execution.printed import caught
 from groksweep.cluster.execution.store import Recipe
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.snapshots import snapshot_maker
@@ -14,7 +15,9 @@ from groksweep.trainables.own_code.code_copy import pickled
 from groksweep.trainables.packs.fusion_modes import pack_key
 from groksweep.trainables.packs.trial import fusion_mode_of
 from groksweep.trainables.parts.part import is_built_in
-from groksweep.trainables.runs import Lineage
+from groksweep.trainables.proof import Proof
+from groksweep.trainables.record.checkpoint import Checkpoint
+from groksweep.trainables.runs import AnyRun, Lineage
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,24 @@ def recipe_of(
     """The key only groups runs. A worker tries their mode again, on its own device."""
     cached_files = lineage.prepare(list(seeds))
     return Recipe(
-        pickled(partial(Lineage.start, lineage), lineage.own_parts, f"The code of arm {arm!r}"),
+        pickled(partial(_start, lineage), lineage.own_parts, f"The code of arm {arm!r}"),
         lineage.settings.numerics_version,
         cached_files,
         pack_key(lineage.settings, fusion_mode_of(lineage.settings)) if may_pack else None,
         Path.cwd() if lineage.own_parts else None,
         frozenset(secrets_in(lineage)),
     )
+
+
+def _start(
+    lineage: Lineage,
+    seed: int,
+    *,
+    device: str = "cpu",
+    resume: Checkpoint | None = None,
+    is_for_a_pack: bool = False,
+) -> AnyRun:
+    if resume and resume.evidence:
+        with caught(lambda printed: None):  # the run's log has those lines already
+            Proof(lineage, seed, resume.evidence.horizon, device).of_a_resume(resume)
+    return lineage.start(seed, device=device, resume=resume, is_for_a_pack=is_for_a_pack)

@@ -22,6 +22,7 @@ from groksweep.cluster.storage.follow_up_tables import problem
 from groksweep.cluster.storage.lock import writing
 from groksweep.cluster.storage.restart import (
     Origin,
+    evidence_for,
     finish_swap,
     origin_of,
     prepare,
@@ -33,7 +34,7 @@ from groksweep.cluster.storage.study_folder import RunState, StudyFolder, run_st
 from groksweep.trainables.cache import cache_folder
 from groksweep.trainables.credentials import HoldsSettings, without_secrets
 from groksweep.trainables.own_code.folder_listing import Listing
-from groksweep.trainables.record.checkpoint import Checkpoint, Summary, Trail
+from groksweep.trainables.record.checkpoint import Checkpoint, Evidence, Summary, Trail
 from groksweep.trainables.record.progress import Progress, Stop
 from groksweep.trainables.record.study import ArmRecord, RunRecord, StudyRecord
 
@@ -47,7 +48,7 @@ class Recipe(HoldsSettings):
     """How an arm is trained. The store needs no torch, so it leaves the settings packed."""
 
     pickled_start: bytes
-    """`Lineage.start` of the arm."""
+    """It starts a run of the arm, and takes what `Lineage.start` takes."""
     numerics_version: int
     cached_files: tuple[str, ...] = ()
     pack_key: str | None = None
@@ -201,7 +202,9 @@ class Store:
             if state.is_at_rest:
                 self._announce(run, state.commit, crashed=False)
                 return None
+        evidence = self._evidence(run, folder, origin) if recipe.command_folder else None
         target, checkpoint = prepare(folder, origin)
+        checkpoint = checkpoint and replace(checkpoint, evidence=evidence)
         self._explain(run, origin, recipe)
         progress = origin.progress if origin.commit else state.start
         attempt = _Attempt(
@@ -356,6 +359,13 @@ class Store:
         news.running = {run_id: attempt.progress for run_id, attempt in self._attempts.items()}
         news.fatal = self._fatal
         return news
+
+    def _evidence(self, run: RunRecord, folder: RunFolder, origin: Origin) -> Evidence:
+        """Accepted code need not repeat the past, and forks are there so as not to train it."""
+        is_at_a_fork = self._forking.is_at_a_fork(run, origin.progress.age)
+        if not origin.commit or is_at_a_fork or self._record.arms[run.arm].accepted_on:
+            return Evidence(run.stop.horizon)
+        return evidence_for(folder, origin, run.stop.horizon)
 
     def _has_other_bits(self, run: RunRecord, before: Summary, now: Summary) -> bool:
         is_renumbered = before.numerics_version != now.numerics_version

@@ -18,11 +18,12 @@ from groksweep.cluster.storage.atomic import move, write_atomically
 from groksweep.cluster.storage.history_file import StoredHistory
 from groksweep.cluster.storage.run_folder import PASSED, Commit, RunFolder
 from groksweep.cluster.storage.written_files import FILES
-from groksweep.trainables.record.checkpoint import Checkpoint, Trail
+from groksweep.trainables.record.checkpoint import Checkpoint, Evidence, Trail
 from groksweep.trainables.record.events import Events
 from groksweep.trainables.record.progress import Progress
 
 RESTART, EARLIER, _SPENT = "restart", "earlier", ".spent"
+_EARLY_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,20 @@ def origin_of(folder: RunFolder, events: Events, horizon: int) -> Origin:
     if new.commit is None or new.progress.age < old.progress.age:
         return old
     return replace(old, commit=new.commit, is_in_restart=True)
+
+
+def evidence_for(folder: RunFolder, origin: Origin, horizon: int) -> Evidence:
+    """Find the checkpoint before the one that a run goes on from. Call it before `prepare`."""
+    source, newer = restart_of(folder) if origin.is_in_restart else folder, origin.commit
+    assert newer is not None
+    source.settle_files()
+    history = source.history(newer)
+    for older in (source.commit_at(age) for age in source.ages() if age < newer.age):
+        if older and not older.summary.unsaved and older.summary.holds_for(horizon):
+            checkpoint = source.checkpoint(older)
+            if checkpoint and history.begins_with(older.history):
+                return Evidence(horizon, checkpoint, list(history.rows(older.history.size)))
+    return Evidence(horizon, is_early=newer.seconds <= _EARLY_SECONDS)
 
 
 def restart_of(folder: RunFolder) -> RunFolder:

@@ -227,12 +227,6 @@ class Learner:
         if with_optimizer and isinstance(self.optimizer, AdamW):
             self.optimizer.load(saved)
 
-    def beyond_old_formats(self) -> str | None:
-        """Name something that has changed since the build, and that formats 1 to 3 did not save."""
-        assert self._own_state is not None
-        held = old_checkpoints.held_objects(self.network.module, self.hook_state, self._inner)
-        return self._own_state.changed_beyond(held)
-
     @property
     def _inner(self) -> torch.optim.Optimizer | None:
         return self.optimizer.inner if isinstance(self.optimizer, OwnOptimizer) else None

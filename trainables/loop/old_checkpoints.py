@@ -2,11 +2,11 @@
 
 import json
 from collections import deque
-from collections.abc import Iterator, MutableMapping
+from collections.abc import MutableMapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim import Optimizer
 
 from groksweep.trainables.own_code.own_state import has_own_state
@@ -42,26 +42,6 @@ def load(
     network.load_untrained_state(untrained)
     if optimizer is not None:
         _restore(optimizer, json.loads(saved["optimizer/layout"].numpy().tobytes()), saved, device)
-
-
-def held_objects(module: nn.Module | None, *others: object) -> Iterator[object]:
-    """Yield what those formats saved: buffers, and tensors and containers, also in optimizers."""
-    buffers = [layer._buffers for layer in module.modules()] if module is not None else []
-    return _held([buffers, others], set())
-
-
-def _held(value: object, seen: set[int]) -> Iterator[object]:
-    if id(value) in seen:
-        return
-    seen.add(id(value))
-    if isinstance(value, Tensor):
-        yield from (value, value.untyped_storage())
-    elif isinstance(value, Optimizer):
-        yield from _held(vars(value), seen)
-    elif isinstance(value, dict | list | tuple | deque):
-        yield value
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _held(item, seen)
 
 
 def _restore(

@@ -34,6 +34,7 @@ from groksweep.trainables.own_code.folder_listing import (
     stamp_of,
     tree_of,
 )
+from groksweep.trainables.own_code.undo import before_write
 
 Use = Literal["look up", "read", "name", "overwrite", "change"]
 """What a call does with a path. To "name" is to make, remove or replace it as a whole."""
@@ -262,6 +263,8 @@ def is_mirroring() -> bool:
 def _prepare(file: object, use: Use) -> None:
     if _entered and not is_mirroring():
         _entered[-1].prepare(file, use)
+        if use not in ("look up", "read"):
+            before_write(file)
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -272,6 +275,9 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         else:
             _prepare(file, "overwrite" if flags & os.O_TRUNC else "change")
     elif event in _USES:
+        if event in ("os.rename", "os.rmdir", "shutil.rmtree") and _entered:
+            _prepare(arguments[0], "change")
+            before_write(arguments[0], is_taken_away=True)
         for file, use in zip(arguments, _USES[event], strict=False):
             if use:
                 _prepare(file, use)

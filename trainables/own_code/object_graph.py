@@ -89,7 +89,6 @@ class Graph:
 
     Attributes:
         nodes: by name, in an order that does not depend on the process.
-        addresses: the numbers in them that are the `id` or the `data_ptr` of an object in them.
     """
 
     def __init__(
@@ -110,7 +109,6 @@ class Graph:
         self._names: dict[int, str] = dict(earlier._names) if earlier else {}
         self._labels: Counter[str] = Counter(earlier._labels if earlier else ())
         self._waiting: deque[Node] = deque()
-        self._integers: set[int] = set()
         self.roots: dict[str, Reference] = {}
         for label, root in roots:
             self.roots.setdefault(label, self._refer(root, label, is_writable=True))
@@ -119,13 +117,9 @@ class Graph:
             node.record = json.dumps(self._describe(node), default=lambda array: array.tolist())
         for node in self._waiting:
             node.record = json.dumps(["opaque"])
-        tensors = (node.value for node in self.nodes.values() if _is_dense(node.value))
-        self.addresses = self._integers & {*self._names, *(one.data_ptr() for one in tensors)} - {0}
 
     def _refer(self, value: object, label: str, is_writable: bool) -> Reference:
         if type(value) in _SCALARS:
-            if type(value) is int:
-                self._integers.add(value)
             return value
         label = value.__name__ if isinstance(value, type) else label
         if (name := self._names.get(id(value))) is None:

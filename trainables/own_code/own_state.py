@@ -65,22 +65,12 @@ class OwnState:
             if isinstance(node.value, dict | list | tuple):
                 yield from node.value.values() if isinstance(node.value, dict) else node.value
 
-    def changed_beyond(self, objects: Iterable[object]) -> str | None:
-        """Name an object of the build that has changed, and is none of these."""
-        known = {id(one): one for one in objects}
-        for name, node in self._since(self._built)[1].items():
-            if name in self._built.nodes and id(node.value) not in known:
-                return _described(node.label)
-        return None
-
     def save(self) -> tuple[dict[str, Tensor], str | None]:
         """Return the tensors for a checkpoint, or else name something that cannot be saved."""
         now, changes = self._since(self._built)
         for name, node in changes.items():
             if not _can_be_saved(node, is_new=name not in self._built.nodes):
                 return {}, _described(node.label)
-        if now.addresses - self._built.addresses:
-            return {}, "an object's address"
         tensors, on_host = {}, _on_host(now, self._device)
         for place, node in enumerate(changes.values()):
             if isinstance(node.value, torch.UntypedStorage):
@@ -136,11 +126,6 @@ class OwnState:
 def has_own_state(saved: Mapping[str, Tensor]) -> bool:
     """Checkpoints of formats 1 to 3 do not."""
     return _LAYOUT in saved
-
-
-def is_in_checkpoint(tensors: bytes) -> bool:
-    """The same, by the header of a safetensors file."""
-    return _LAYOUT.encode() in tensors[: 8 + int.from_bytes(tensors[:8], "little")]
 
 
 def _digest_of(built: Graph) -> str:

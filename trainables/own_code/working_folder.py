@@ -128,6 +128,10 @@ def is_settled() -> bool:
     return bool(_entered)
 
 
+def is_the_users() -> bool:
+    return is_settled() and current() is None
+
+
 @contextmanager
 def throwaway(
     source: Source | None = None, files: Mapping[str, bytes] | None = None

@@ -47,6 +47,20 @@ class Checkpoint:
     """Weights, optimizer and the state of the user's code, in the safetensors format."""
     files: dict[str, bytes] = field(default_factory=dict)
     """The content of the `written` files. A worker sends only those that have changed."""
+    evidence: "Evidence | None" = field(default=None, compare=False)
+    """The store adds it where a user's code is to go on from this."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a worker needs to prove that a checkpoint holds all the state of a user's code."""
+
+    horizon: int
+    earlier: Checkpoint | None = None
+    rows: list[Row] = field(default_factory=list)
+    """Those from the `earlier` checkpoint to this one."""
+    is_early: bool = False
+    """Whether training up to this one takes no longer than from one checkpoint to the next."""
 
 
 @dataclass
