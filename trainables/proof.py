@@ -21,7 +21,7 @@ from groksweep.trainables.replay import (
 )
 from groksweep.trainables.runs import Lineage
 
-HIDDEN_STATE = "state of your code, without which a trial came out otherwise"
+HIDDEN_STATE = "some state of your code: a trial comes out otherwise after a save and a load"
 _SECONDS = 0.3
 """Of each stretch that is trained only for a proof."""
 

@@ -70,17 +70,21 @@ class Replay:
     def is_same(self) -> bool:
         return self.likeness in (Likeness.IDENTICAL, Likeness.CLOSE)
 
-    def __str__(self) -> str:
-        place = f"{self.unit} {self.age:,}"
-        if self.is_same:
-            how = self.likeness if self.repeats else "the same within its own scatter"
-            return f"{how}, as far as {place}"
+    @property
+    def difference(self) -> str:
+        place = f"at {self.unit} {self.age:,}"
         if self.measure is None:
-            return f"{self.likeness}: nothing was logged by {place}"
+            return f"nothing was logged {place} or before"
         if self.measure == WEIGHTS:
-            return f"{self.likeness} at {place}, in {WEIGHTS}"
-        now = "not logged" if self.now is None else f"{self.now:.7g}"
-        return f"{self.likeness} from {place}: {self.measure} was {self.stored:.7g}, and is {now}"
+            return f"{place}, {WEIGHTS} differ"
+        now = "not logged" if self.now is None else f"{self.now:.9g}"
+        return f"{place}, {self.measure} was {self.stored:.9g}, and is {now}"
+
+    def __str__(self) -> str:
+        if not self.is_same:
+            return f"{self.likeness}: {self.difference}"
+        how = self.likeness if self.repeats else "the same within its own scatter"
+        return f"{how}, as far as {self.unit} {self.age:,}"
 
 
 def replay(

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from groksweep.cluster.execution.printed import caught
 from groksweep.cluster.execution.store import Recipe
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.snapshots import snapshot_maker
+from groksweep.cluster.machines.printed import caught
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.credentials import secrets_in
 from groksweep.trainables.own_code.code_copy import pickled

@@ -16,9 +16,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from groksweep.cluster.execution.printed import caught, fatal_error_in, left_at
 from groksweep.cluster.execution.store import Assignment, Heartbeat, Order
 from groksweep.cluster.machines.child_process import end_children, ending_children
+from groksweep.cluster.machines.printed import caught, fatal_error_in, left_at
 from groksweep.cluster.machines.version import code_hash
 from groksweep.cluster.storage.atomic import write_atomically
 from groksweep.trainables.cache import cache_folder

@@ -30,7 +30,7 @@ _DRIVER_ENVIRONMENT = {
     # Tune's experiment state is scratch, and saving it takes longer with every trial.
     "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
 }
-_WORKER_ENVIRONMENT = {
+WORKER_ENVIRONMENT = {
     "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # makes cuBLAS repeatable
     "PYTHONHASHSEED": "0",  # or a user's `enumerate(set(text))` would differ between workers
 }
@@ -49,7 +49,7 @@ def ray_session(address: str | None) -> Iterator[Path]:
             "ray.shutdown() first. To use a cluster, give its address."
         )
     os.environ.update(_DRIVER_ENVIRONMENT | (RAY if address else LOCAL_RAY))
-    worker_environment = dict(_WORKER_ENVIRONMENT)
+    worker_environment = dict(WORKER_ENVIRONMENT)
     worker_environment |= {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     runtime: dict[str, object] = {"env_vars": worker_environment}
     with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""An arm's own code as `study.json` holds it, and the files that the code reads."""
+"""An arm's own code as `study.json` holds it."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -6,13 +6,10 @@ from typing import Any
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.credentials import without_secrets
 from groksweep.trainables.own_code.code_text import CodeText
-from groksweep.trainables.own_code.own_files import OwnFiles
 from groksweep.trainables.probe import probe
-from groksweep.trainables.record.checkpoint import Summary
 from groksweep.trainables.record.kinds import LOOP
 from groksweep.trainables.record.redaction import fingerprint, masked
 from groksweep.trainables.record.study import ArmRecord
-from groksweep.trainables.runs import Lineage
 
 
 def arm_record(settings: RunSettings, factors: Mapping[str, str]) -> ArmRecord:
@@ -57,26 +54,3 @@ def details_of(codes: Iterable[CodeText]) -> dict[str, str]:
 
 def fingerprint_of(details: Mapping[str, str]) -> str:
     return fingerprint(masked("\n".join(map(" = ".join, details.items())))) if details else ""
-
-
-class OwnInputs:
-    """The files and the splits that an arm's code reads now, to compare with a run's."""
-
-    def __init__(self, lineage: Lineage) -> None:
-        self.lineage = lineage
-        self._files = OwnFiles(lineage.own_parts)
-
-    def changed(self, arm: ArmRecord, seed: int, summary: Summary) -> dict[str, tuple[str, str]]:
-        """By name: the digest that the run has, and today's."""
-        now = self._files.digests_now(summary.files)
-        found = {name: (summary.files[name], digest) for name, digest in now.items()}
-        if summary.split:
-            found[f"split for seed {seed}"] = (
-                summary.split,
-                self.lineage.settings.split_digest(seed),
-            )
-        return {
-            name: (was, now)
-            for name, (was, now) in found.items()
-            if arm.accepted_files.get(was, was) != now
-        }

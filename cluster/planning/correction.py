@@ -3,15 +3,16 @@
 Deciding writes nothing, and changes nothing that it is given.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
 from groksweep.analysis.words import count
-from groksweep.cluster.planning.arm_code import OwnInputs
 from groksweep.cluster.planning.extension import changes_to, refusal, stored_study
+from groksweep.cluster.planning.forks import ForkPoints
+from groksweep.cluster.planning.inputs import Inputs, StoredRun
 from groksweep.cluster.storage import trash
 from groksweep.cluster.storage.atomic import move, write_json
 from groksweep.cluster.storage.differences import Differences, is_same_computation
@@ -19,7 +20,6 @@ from groksweep.cluster.storage.run_folder import RunFolder
 from groksweep.cluster.storage.study_folder import (
     DamagedStudyError,
     PlannedFolder,
-    RunState,
     StudyFolder,
     by_arm,
 )
@@ -77,9 +77,9 @@ class Correction:
 
 
 def corrected(
-    folder: StudyFolder, asked: StudyRecord, flags: CorrectionFlags, inputs: Mapping[str, OwnInputs]
+    folder: StudyFolder, asked: StudyRecord, flags: CorrectionFlags, inputs: Inputs
 ) -> Correction:
-    """`inputs` are by asked arm. Changes that no flag allows are refused."""
+    """Changes that no flag allows are refused."""
     return _Decision(folder, asked, flags, inputs).correction
 
 
@@ -89,7 +89,7 @@ class _Decision:
         folder: StudyFolder,
         asked: StudyRecord,
         flags: CorrectionFlags,
-        inputs: Mapping[str, OwnInputs],
+        inputs: Inputs,
     ) -> None:
         self._folder, self._asked, self._flags, self._inputs = folder, asked, flags, inputs
         self.correction = Correction(folder)
@@ -123,36 +123,37 @@ class _Decision:
     def _settle_changes(self) -> None:
         changes = changes_to(self._stored, self._asked) if self._arms else {}
         changes = {name: found for name, found in changes.items() if name not in self._new_names}
-        refused = {}
+        refused, points = {}, ForkPoints(self._folder.path, self._stored)
         for name, states in self._states.items():
             if name not in self._arms:
                 continue
-            if not any(state.commit for state in states):
+            arm, asked_name = self._arms[name], self._new_names.get(name, name)
+            runs = [
+                StoredRun(arm, run, self._folder.run_folder(run), commit, points.of_its_fork(run))
+                for run, commit in ((state.run, state.commit) for state in states)
+                if commit
+            ]
+            if not runs:
                 if name in changes:
                     self._forget(name)
                 continue
-            found, files = changes.get(name, Differences([], [])), self._changed_files(name, states)
-            found.code.extend(f"another {file}, which its code uses" for file in files)
+            found = changes.get(name, Differences([], []))
+            accepts = self._flags.accept_code_changes and not found.settings
+            is_settled = found and not accepts
+            inputs = self._inputs.check(asked_name, [] if is_settled else runs, accepts=accepts)
+            found.code.extend(inputs.changes)
             if not found:
+                self._inputs.keep(asked_name, inputs)
                 continue
             self.correction.outdates_points = True
-            if self._flags.accept_code_changes and not found.settings:
-                self._accept(name, dict(files.values()))
+            if accepts:
+                self._accept(name, inputs.to_accept)
             elif self._flags.replace:
                 self._replace(name)
             else:
                 refused[name] = found
         if refused:
             raise refusal(self._folder, self._asked, refused)
-
-    def _changed_files(self, name: str, states: list[RunState]) -> dict[str, tuple[str, str]]:
-        inputs, arm = self._inputs.get(self._new_names.get(name, name)), self._arms[name]
-        return {
-            file: digests
-            for state in states
-            if inputs and state.commit
-            for file, digests in inputs.changed(arm, state.run.seed, state.commit.summary).items()
-        }
 
     def _accept(self, name: str, digests: dict[str, str]) -> None:
         old, today = self._arms[name], date.today().isoformat()
@@ -236,20 +237,22 @@ class _Decision:
         return before == now or not arm.depends_on_horizon
 
     def _take_back(self, source: tuple[trash.Entry, Path], name: str, seeds: set[int]) -> int:
-        (entry, place), returns, inputs = source, self.correction._returns, self._inputs[name]
+        (entry, place), returns, inputs = source, self.correction._returns, self._inputs
         before = len(returns)
         taken = {(id(one.entry), one.old.run_id) for one in returns}
         served = {one.run.seed for one in returns if one.run.arm == name}
         for old in entry.runs:
             if old.seed not in seeds - served or (id(entry), old.run_id) in taken:
                 continue
-            commit = RunFolder(place / old.run_id).latest_commit()
-            if commit is None or inputs.changed(entry.arm, old.seed, commit.summary):
+            if (commit := (folder := RunFolder(place / old.run_id)).latest_commit()) is None:
                 continue
-            kept = self._runs.get((name, old.seed))
-            run_id = (
-                kept.run_id if kept else inputs.lineage.run_id(name, old.seed, old.stop.horizon)
-            )
+            point = ForkPoints(self._folder.path, self._asked).of_its_fork(replace(old, arm=name))
+            found = inputs.check(name, [StoredRun(entry.arm, old, folder, commit, point)])
+            if found.changes:
+                continue
+            inputs.keep(name, found)
+            kept, lineage = self._runs.get((name, old.seed)), inputs.lineages[name]
+            run_id = kept.run_id if kept else lineage.run_id(name, old.seed, old.stop.horizon)
             self._runs[name, old.seed] = run = replace(old, arm=name, run_id=run_id)
             self._places[run_id] = place / old.run_id
             returns.append(_Return(run, old, entry, place))

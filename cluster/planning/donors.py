@@ -7,13 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from groksweep.cluster.planning.arm_code import OwnInputs
+from groksweep.cluster.planning.forks import ForkPoints
+from groksweep.cluster.planning.inputs import Inputs, StoredRun
 from groksweep.cluster.storage.copying import copy_by_products, take_over
 from groksweep.cluster.storage.differences import has_fingerprint, is_same_computation
 from groksweep.cluster.storage.run_folder import Commit, RunFolder
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm, run_state
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.own_code.own_state import is_in_checkpoint
+from groksweep.trainables.loop.old_checkpoints import lacks_own_state
 from groksweep.trainables.record.study import ArmRecord, RunRecord, StudyRecord
 
 Conditions = Callable[[Mapping[str, str]], bool]
@@ -25,6 +26,7 @@ class _StoredArm(NamedTuple):
     arm: ArmRecord
     runs: dict[int, RunRecord]
     """By seed."""
+    points: ForkPoints
 
 
 class _Overlap(NamedTuple):
@@ -36,59 +38,46 @@ class _Overlap(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Donor:
-    study: str
-    arm: ArmRecord
-    run: RunRecord
-    folder: RunFolder
-
-
-@dataclass(frozen=True)
 class Takeover:
     run: RunRecord
-    commit: Commit
-    """As if it had been watched for the run's events."""
+    study: str
+    donor: StoredRun
+    """Its commit is as if it had been watched for the run's events."""
     is_final: bool
-    _donor: _Donor
-
-    @property
-    def source(self) -> RunFolder:
-        return self._donor.folder
-
-    @property
-    def study(self) -> str:
-        return self._donor.study
 
     def carry_out(self, target: RunFolder, arm: ArmRecord) -> bool:
         """False if the donor has changed meanwhile. The run is then trained."""
-        if not _is_as_recorded(self._donor):
+        if not _is_as_recorded(self.donor):
             return False
         target.start(self.run.identity(arm))
         if self.is_final:  # first, since nothing looks at a run again once it is finished
-            copy_by_products(self.source, target)
-        return take_over(self.source, self.commit, target)
+            copy_by_products(self.donor.folder, target)
+        return take_over(self.donor.folder, self.donor.commit, target)
 
 
 class DonorIndex:
     """The runs of all studies beside `folder`, and of its own `record`."""
 
-    def __init__(self, folder: StudyFolder, record: StudyRecord, fits: Conditions) -> None:
-        self._folder, self._record, self._fits = folder, record, fits
+    def __init__(
+        self, folder: StudyFolder, record: StudyRecord, fits: Conditions, inputs: Inputs
+    ) -> None:
+        self._folder, self._record, self._fits, self._inputs = folder, record, fits, inputs
         self._arms: list[_StoredArm] = []
         for study, stored in self._studies():
             runs: defaultdict[str, dict[int, RunRecord]] = defaultdict(dict)
             for run in stored.runs:
                 runs[run.arm][run.seed] = run
-            self._arms += (_StoredArm(study, stored.arms[name], runs[name]) for name in runs)
+            points = ForkPoints(study.path, stored)
+            self._arms += (
+                _StoredArm(study, stored.arms[name], runs[name], points) for name in runs
+            )
 
-    def takeovers(
-        self, states: Sequence[RunState], inputs: Mapping[str, OwnInputs]
-    ) -> list[Takeover]:
+    def takeovers(self, states: Sequence[RunState]) -> list[Takeover]:
         """For each run, the furthest commit that it can take, if that is beyond its own."""
         found: list[Takeover] = []
         for name, own in by_arm(states).items():
             overlaps = list(self._overlaps(self._record.arms[name]))
-            found += filter(None, (self._best(state, overlaps, inputs[name]) for state in own))
+            found += filter(None, (self._best(state, overlaps) for state in own))
         return found
 
     def _studies(self) -> Iterator[tuple[StudyFolder, StudyRecord]]:
@@ -104,15 +93,15 @@ class DonorIndex:
                 continue
             for theirs, _, their_end in other.arm.stretches():
                 for stretch, start, end in ours.stretches():
-                    if _is_exchangeable(theirs, stretch):
+                    if theirs.has_kappa == stretch.has_kappa and is_same_computation(
+                        theirs, stretch
+                    ):
                         yield _Overlap(other, start, min(end, their_end))
 
-    def _best(
-        self, state: RunState, overlaps: list[_Overlap], inputs: OwnInputs
-    ) -> Takeover | None:
+    def _best(self, state: RunState, overlaps: list[_Overlap]) -> Takeover | None:
         best, stop = None, state.run.stop
         reached, too_far = state.progress.age, stop.horizon + 1
-        for (study, arm, runs), start, end in overlaps:
+        for (study, arm, runs, points), start, end in overlaps:
             run = runs.get(state.run.seed)
             if run is None or run is state.run or run.stop.horizon <= reached:
                 continue
@@ -122,55 +111,50 @@ class DonorIndex:
             for age in folder.ages():  # names are quick to read, and commits are not
                 if not (max(start, reached) < age < too_far and age <= end):
                     continue
-                donor = _Donor(study.name, arm, run, folder)
-                commit = self._commit_at(donor, age, state)
-                if commit and age > stop.last_age(commit.summary.progress):
+                if (commit := self._commit_at(folder, age, state)) is None:
+                    continue
+                progress = commit.summary.progress
+                donor = StoredRun(arm, run, folder, commit, points.of_its_fork(run))
+                if age > stop.last_age(progress):
                     too_far = age
-                elif commit and (takeover := self._takeover(state, donor, commit, inputs)):
-                    best, reached = takeover, age
-                    if takeover.is_final:
-                        return takeover
+                elif self._can_take(state.run, donor):
+                    best, reached = Takeover(state.run, study.name, donor, stop.ends(progress)), age
+                    if best.is_final:
+                        return best
         return best
 
-    def _commit_at(self, donor: _Donor, age: int, state: RunState) -> Commit | None:
+    def _commit_at(self, folder: RunFolder, age: int, state: RunState) -> Commit | None:
         """Unless it has other bits than training would give now."""
-        commit = donor.folder.commit_at(age)
+        commit = folder.commit_at(age)
         if commit is None or commit.summary.is_mixed or not self._fits(commit.summary.conditions):
             return None
-        if not donor.folder.history(commit).is_whole():
+        if not folder.history(commit).is_whole():
             return None
-        watched = donor.folder.watched(commit, self._record.arms[state.run.arm].events)
+        watched = folder.watched(commit, self._record.arms[state.run.arm].events)
         return run_state(self._record, state.run, watched, crashed=False).commit
 
-    def _takeover(
-        self, state: RunState, donor: _Donor, commit: Commit, inputs: OwnInputs
-    ) -> Takeover | None:
-        arm, summary = self._record.arms[state.run.arm], commit.summary
-        progress, settings = summary.progress, inputs.lineage.at(summary.progress.age)
-        is_final = state.run.stop.ends(progress)
-        if summary.numerics_version != settings.numerics_version or not _is_as_recorded(donor):
-            return None
-        if inputs.changed(arm, state.run.seed, summary) or not _is_whole(donor, commit, arm):
-            return None
+    def _can_take(self, run: RunRecord, donor: StoredRun) -> bool:
+        arm, commit = self._record.arms[run.arm], donor.commit
+        summary, settings = commit.summary, self._inputs.lineages[run.arm].at(commit.age)
+        is_final = run.stop.ends(summary.progress)
+        if summary.numerics_version != settings.numerics_version:
+            return False
+        if not (_is_as_recorded(donor) and _is_whole(donor, arm)):
+            return False
         if is_final and not (arm.kind.is_quickly_evaluated and not settings.own_parts):
             # Its last evaluation, or the lines after its loop, come only where it has ended itself.
             theirs = donor.folder.watched(commit, donor.arm.events).summary.progress
             if not donor.run.stop.ends(theirs):
-                return None
-        if summary.unsaved:
-            return Takeover(state.run, commit, is_final, donor) if is_final else None
-        if settings.own_parts and not is_in_checkpoint(donor.folder.tensors(commit)):
-            return None  # own code could go wrong in formats 1 to 3
-        return Takeover(state.run, commit, is_final, donor)
+                return False
+        if summary.unsaved and not is_final:
+            return False
+        is_saved = settings.own_parts and not summary.unsaved
+        if is_saved and lacks_own_state(donor.folder.tensors(commit)):
+            return False  # in formats 1 to 3, own code could go wrong at a resume
+        return self._inputs.check(run.arm, [donor]).can_be_shared
 
 
-def _is_exchangeable(theirs: ArmRecord, ours: ArmRecord) -> bool:
-    if theirs.has_kappa != ours.has_kappa or not is_same_computation(theirs, ours):
-        return False
-    return not (ours.code or ours.other_code) or theirs.fingerprint == ours.fingerprint
-
-
-def _is_as_recorded(donor: _Donor) -> bool:
+def _is_as_recorded(donor: StoredRun) -> bool:
     """Its study may have replaced it since its record was read."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         stored = json.loads((donor.folder.path / "settings.json").read_bytes())
@@ -178,8 +162,9 @@ def _is_as_recorded(donor: _Donor) -> bool:
     return False
 
 
-def _is_whole(donor: _Donor, commit: Commit, arm: ArmRecord) -> bool:
+def _is_whole(donor: StoredRun, arm: ArmRecord) -> bool:
     """An export has no weights, snapshots and files can be pruned, and κ can be switched off."""
+    commit = donor.commit
     if not donor.folder.has_tensors(commit):
         return False
     if donor.folder.files.first_lacking(commit.summary.written):

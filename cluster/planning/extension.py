@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 from groksweep.analysis.words import listing
+from groksweep.cluster.planning.inputs import COMES_OUT_OTHERWISE
 from groksweep.cluster.storage.deciding import with_its_looks
 from groksweep.cluster.storage.differences import (
     THRESHOLD,
@@ -216,6 +217,12 @@ def refusal(
     ]
     more = [f"  and {len(lines) - _LISTED} more"] if len(lines) > _LISTED else []
     ways = ["Undo the change to go on with them, or keep both with another --name."]
+    if any(COMES_OUT_OTHERWISE in line for line in arms_by_line):
+        ways.insert(
+            0,
+            "Something that the code depends on has changed, such as its data or a variable of "
+            "the environment, or the top of its file draws random numbers without a seed.",
+        )
     if asked.command == "run" and "search" not in asked.design:
         ways.append(
             "`groksweep run` with --replace moves these arms to the trash, and trains them anew."

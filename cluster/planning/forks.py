@@ -81,11 +81,17 @@ class ForkPoints:
                         return point, commit
         return None
 
-    def commits(self, run: RunRecord) -> Iterator[Commit]:
-        """Of all the points that a fork could start from."""
+    def of_its_fork(self, run: RunRecord) -> RunFolder | None:
+        fork = self._record.arms[run.arm].fork
+        return fork and self._folder(fork.parent, run, fork.age)
+
+    def kept_for(self, run: RunRecord) -> Iterator[tuple[ArmRecord, RunFolder, Commit]]:
+        """All the points that a fork could start from, each with the arm that has made it."""
         for arm, _, _ in list(self._record.arms[run.arm].stretches())[1:]:
-            for path in self._folder(arm, run, 0).path.parent.glob("[0-9]*"):
-                yield from filter(None, [RunFolder(path).latest_commit()])
+            for path in sorted(self._folder(arm, run, 0).path.parent.glob("[0-9]*")):
+                commit = (point := RunFolder(path)).latest_commit()
+                if commit and commit.age <= self._fork_age(run):
+                    yield arm, point, commit
 
     def starts(self, runs: Iterable[RunRecord], ages: Mapping[str, int]) -> dict[str, Start]:
         """By run id, so that each stretch is trained once. `ages` are those that the runs have."""

@@ -3,18 +3,18 @@
 import platform
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import torch
 
 from groksweep.analysis.words import count, listing
 from groksweep.cluster.machines.slots import Machines
-from groksweep.cluster.planning.arm_code import OwnInputs
 from groksweep.cluster.planning.correction import Correction, CorrectionFlags, corrected
 from groksweep.cluster.planning.donors import DonorIndex, Takeover
 from groksweep.cluster.planning.extension import extended
 from groksweep.cluster.planning.forks import ForkPoints
+from groksweep.cluster.planning.inputs import Inputs, StoredRun
 from groksweep.cluster.storage.deciding import possibly_needed
 from groksweep.cluster.storage.provenance import Provenance
 from groksweep.cluster.storage.study_folder import (
@@ -37,6 +37,7 @@ class Plan:
         states: of the runs that were asked for, in that folder. The unfinished are to train.
         correction: the arms that retire to the trash, and the runs that come back from it.
         takeovers: the runs that are copied from other runs.
+        warnings: of stored runs that could not be checked.
     """
 
     folder: StudyFolder
@@ -44,6 +45,7 @@ class Plan:
     states: list[RunState]
     correction: Correction
     takeovers: list[Takeover]
+    warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -54,26 +56,25 @@ class Plan:
         flags: CorrectionFlags,
         machines: Machines,
     ) -> "Plan":
-        inputs = {arm: OwnInputs(lineage) for arm, lineage in lineages.items()}
-        correction = corrected(stored, asked, flags, inputs)
-        folder = correction.folder
-        record, takeovers = extended(folder, asked), []
-        states = asked_states(folder, record, asked)
-        if unfinished := [state for state in states if not state.outcome.finished]:
-            donors = DonorIndex(folder, record, partial(_fits, machines))
-            takeovers = donors.takeovers(unfinished, inputs)
-            points = ForkPoints(folder.path, record)
-            correction.outdates_points |= any(
-                inputs[run.arm].changed(record.arms[run.arm], run.seed, commit.summary)
-                for run in (state.run for state in unfinished if lineages[state.run.arm].own_parts)
-                for commit in points.commits(run)
-            )
+        with Inputs.of(lineages, machines) as inputs:
+            correction = corrected(stored, asked, flags, inputs)
+            folder = correction.folder
+            record, takeovers = extended(folder, asked), []
+            states = asked_states(folder, record, asked)
+            if unfinished := [state for state in states if not state.outcome.finished]:
+                donors = DonorIndex(folder, record, partial(_fits, machines), inputs)
+                takeovers, points = donors.takeovers(unfinished), ForkPoints(folder.path, record)
+                correction.outdates_points = correction.outdates_points or any(
+                    inputs.check(run.arm, [StoredRun(arm, run, point, commit)]).changes
+                    for run in (one.run for one in unfinished if lineages[one.run.arm].own_parts)
+                    for arm, point, commit in points.kept_for(run)
+                )
         if takeovers:
-            places = {takeover.run.run_id: takeover.source.path for takeover in takeovers}
-            commits = {takeover.run.run_id: takeover.commit for takeover in takeovers}
+            places = {takeover.run.run_id: takeover.donor.folder.path for takeover in takeovers}
+            commits = {takeover.run.run_id: takeover.donor.commit for takeover in takeovers}
             folder = PlannedFolder(folder, record, places, commits)
             states = asked_states(folder, record, asked)
-        return cls(folder, record, states, correction, takeovers)
+        return cls(folder, record, states, correction, takeovers, inputs.warnings)
 
     @classmethod
     def without_training(cls, stored: StudyFolder, asked: StudyRecord) -> "Plan":
@@ -83,7 +84,7 @@ class Plan:
     @property
     def notes(self) -> list[str]:
         if not self.takeovers:
-            return self.correction.notes
+            return [*self.correction.notes, *self.warnings]
         studies = Counter(takeover.study for takeover in self.takeovers)
         partly = sum(not takeover.is_final for takeover in self.takeovers)
         sources = [f"{name} ({runs:,})" for name, runs in studies.items()]
@@ -91,7 +92,7 @@ class Plan:
         taken += listing(sources if len(studies) > 1 else studies)
         if partly:
             taken += f"; {partly:,} of them will train on"
-        return [*self.correction.notes, f"{taken}."]
+        return [*self.correction.notes, *self.warnings, f"{taken}."]
 
     def carry_out(self, folder: FolderReading, provenance: Provenance | None) -> StudyRecord:
         """Call it under the lock. Return the record as it is stored."""

@@ -5,11 +5,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from groksweep.trainables.credentials import revealed, stands_for
-from groksweep.trainables.own_code import source_files
 from groksweep.trainables.record.redaction import masked, without_home
 from groksweep.trainables.record.study import ArmRecord
 from groksweep.trainables.record.upgrades import (
-    is_same_fingerprint,
     without_caches,
     without_generated,
 )
@@ -57,11 +55,6 @@ def is_same_computation(stored: ArmRecord, asked: ArmRecord) -> bool:
     for name, value in theirs.items():
         if ours.get(name, value) != value and name != THRESHOLD and isinstance(value, int | float):
             return False
-    if any(
-        f": {source_files.LAMBDA_DETAIL}" in name
-        for name in asked.details.keys() - stored.details.keys()
-    ):
-        return False  # it does not say which of a line's lambdas it was trained with
     return stored.method == asked.method and not arm_differences(stored, asked)
 
 
@@ -89,8 +82,11 @@ def is_same(stored: Any, asked: Any) -> bool:
 
 
 def has_fingerprint(arm: ArmRecord, stored: str) -> bool:
-    """Say whether a run's `settings.json` was written for this code."""
-    return is_same_fingerprint(stored, arm.fingerprint)
+    """Say whether a run's `settings.json` was written for this code.
+
+    The rest of a fingerprint is of the details, which one release reads otherwise than the next.
+    """
+    return stored[:16] == arm.fingerprint[:16]
 
 
 def code_differences(stored: ArmRecord, asked: ArmRecord) -> list[str]:

@@ -14,6 +14,7 @@ from typing import Literal
 
 from groksweep.cluster.storage.atomic import move, write_json
 from groksweep.cluster.storage.differences import is_same_computation
+from groksweep.cluster.storage.history_file import Prefix
 from groksweep.cluster.storage.run_folder import Commit
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.trainables.errors import InputError
@@ -28,6 +29,7 @@ from groksweep.trainables.record.upgrades import upgraded_arm
 
 TRASH, MANIFEST = "trash", "arm.json"
 FORK_POINTS = "fork_points"
+_HISTORY = "history"
 
 Reason = Literal["removed", "replaced", "renamed"]
 
@@ -38,14 +40,16 @@ class Entry:
     arm: ArmRecord
     runs: list[RunRecord]
     trained: dict[str, list[str]]
-    """By each seed that had a checkpoint: the digests of the files and the split that it read."""
+    """By each seed that had a checkpoint: what tells its run from another of the same code."""
     reason: Reason
     day: str
 
     @classmethod
     def of(cls, arm: ArmRecord, states: Sequence[RunState], reason: Reason) -> "Entry":
         name, runs = states[0].run.arm, [state.run for state in states]
-        trained = {str(state.run.seed): _inputs(state.commit) for state in states if state.commit}
+        trained = {
+            str(state.run.seed): _marks(arm, state.commit) for state in states if state.commit
+        }
         return cls(name, arm, runs, trained, reason, date.today().isoformat())
 
 
@@ -106,8 +110,11 @@ def dropped(folder: StudyFolder, record: StudyRecord) -> list[tuple[Entry, int]]
     def is_held(arm: str, seed: str, inputs: list[str]) -> bool:
         if (run := runs.get((arm, seed))) is None or not inputs:
             return run is not None
-        commit = folder.run_folder(run).latest_commit()
-        return commit is not None and set(inputs) <= set(_inputs(commit))
+        if (commit := (own := folder.run_folder(run)).latest_commit()) is None:
+            return False
+        if inputs[0].startswith(_HISTORY):
+            return own.history(commit).begins_with(Prefix(*map(int, inputs[0].split()[1:])))
+        return set(inputs) <= {*commit.summary.files.values(), commit.summary.split}
 
     for entry in entries(folder).values():
         same = [name for name, arm in record.arms.items() if is_same_computation(entry.arm, arm)]
@@ -123,5 +130,7 @@ def dropped(folder: StudyFolder, record: StudyRecord) -> list[tuple[Entry, int]]
     return found[::-1]
 
 
-def _inputs(commit: Commit) -> list[str]:
-    return [*commit.summary.files.values(), *filter(None, [commit.summary.split])]
+def _marks(arm: ArmRecord, commit: Commit) -> list[str]:
+    """Own code may have any input, so its history stands for them. Format 4 has files' digests."""
+    history = commit.history
+    return [f"{_HISTORY} {history.size} {history.crc32}"] if arm.code or arm.other_code else []

@@ -1,9 +1,7 @@
 """Find the mistakes in a user's own code before Ray starts, and name their lines."""
 
 import math
-import pickle
-import sys
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -11,24 +9,20 @@ from functools import partial
 import torch
 
 from groksweep.cluster.driver import Sweep
-from groksweep.cluster.execution.printed import caught
 from groksweep.cluster.follow_ups.definition import FollowUp, check_follow_up
 from groksweep.cluster.machines.child_process import ending_children
-from groksweep.cluster.machines.gpus import kept_to
+from groksweep.cluster.machines.trials import Attempt, silently, trying_on
 from groksweep.sweeps.design.forks import impossible
 from groksweep.sweeps.terminal.output import tell
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.errors import CannotResumeError, InputError
-from groksweep.trainables.own_code.code_copy import pickled
 from groksweep.trainables.own_code.user_code import described, users_place
 from groksweep.trainables.own_code.watchdog import exits_as_errors
 from groksweep.trainables.parts.part import is_built_in
 from groksweep.trainables.probe import Cost, Findings, Trial, probe, stand_ins
+from groksweep.trainables.proof import Proof
 from groksweep.trainables.record.study import ArmRecord, RunRecord
 from groksweep.trainables.runs import Lineage, train_through
-
-Attempt = Callable[[Callable[[], object], list[object]], object]
-"""It takes some work and the user's parts in it. It returns the result, or the error as text."""
 
 
 @contextmanager
@@ -41,17 +35,6 @@ def with_their_lines() -> Iterator[None]:
         if users_place(error) is None:
             raise
         raise InputError(described(error)) from None
-
-
-@contextmanager
-def silently() -> Iterator[None]:
-    """A trial's output is dropped, so nobody would see a debugger's prompt."""
-    hook, sys.breakpointhook = sys.breakpointhook, lambda *arguments, **keywords: None
-    try:
-        with caught(lambda printed: None), ending_children():
-            yield
-    finally:
-        sys.breakpointhook = hook
 
 
 def rehearse_what_is_missing(sweep: Sweep, *, is_timed: bool = False) -> dict[str, Cost]:
@@ -112,6 +95,7 @@ def _fork(lineage: Lineage, run: RunRecord, parent: str, device: torch.device) -
     try:
         with with_their_lines(), silently():
             train_through(lineage, run.seed, stop, device, math.inf, lambda _: True)
+            Proof(lineage.up_to(0), run.seed, run.stop.horizon, device).by_a_trial()
     except CannotResumeError as error:
         way_out = "`groksweep run` can leave it out with --arms."
         raise impossible(run.arm, parent, f"{error}. {way_out}") from None
@@ -188,33 +172,3 @@ def _rehearse_follow_up(follow_up: FollowUp, settings: RunSettings) -> None:
         raise InputError(
             f"{described(error)}\nThat was in a check of {follow_up.name} on initial weights."
         ) from None
-
-
-@contextmanager
-def trying_on(device: torch.device) -> Iterator[Attempt]:
-    """For a GPU, try code in a process of its own: this one lives long, and would keep memory."""
-    if device.type == "cpu":
-        with kept_to("cpu"):
-            yield lambda work, parts: _problem_with(work)
-        return
-    from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
-
-    def attempt(work: Callable[[], object], parts: list[object]) -> object:
-        try:
-            return child.submit(_load, pickled(work, parts, "Your code")).result()
-        except BrokenProcessPool:
-            raise InputError("A trial of your code on the GPU ended its process.") from None
-
-    with ProcessPoolExecutor(max_workers=1) as child:
-        yield attempt
-
-
-def _load(work: bytes) -> object:
-    return _problem_with(pickle.loads(work))
-
-
-def _problem_with(work: Callable[[], object]) -> object:
-    try:
-        return work()
-    except Exception as error:
-        return described(error)

@@ -7,8 +7,11 @@ from groksweep.analysis.words import count
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.execution.claim import reserved
 from groksweep.cluster.planning.correction import CorrectionFlags
-from groksweep.cluster.search.arms import confirmation, refuse_other_rules
-from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
+from groksweep.cluster.planning.extension import refusal
+from groksweep.cluster.planning.inputs import Inputs, StoredRun
+from groksweep.cluster.search.arms import confirmation, joined, refuse_other_rules, settings_of
+from groksweep.cluster.storage.differences import Differences
+from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder, by_arm
 from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing
 from groksweep.sweeps.commands.run import make_sweep, provenance_of, run_sweep
 from groksweep.sweeps.design.catalog import find_study
@@ -23,6 +26,7 @@ from groksweep.sweeps.terminal.output import tell
 from groksweep.sweeps.terminal.study_progress import Display
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.record.search import SearchRecord
+from groksweep.trainables.runs import Lineage
 
 QUICK_TRIALS = 3
 QUICK_SEEDS = 2
@@ -72,6 +76,7 @@ def tune_study(study: str, trials: int | None, objective: str | None, options: O
     )
     _check_confirmation(untuned, rules)
     with reserved(searching.folder) as folder:
+        _check_candidates(replace(searching, folder=folder))
         report = partial(current_report, folder, rebuild=False)
         searched = replace(searching, folder=folder).run(Display(), report).record.search
     assert searched is not None
@@ -133,6 +138,34 @@ def _check_confirmation(untuned: Sweep, rules: SearchRecord) -> None:
             )
         refuse_other_rules(folder, earlier, rules, untuned.settings)
     rehearse_what_is_missing(untuned)
+
+
+def _check_candidates(searching: Sweep) -> None:
+    """Or else those of today's data would compete with those of yesterday's."""
+    folder, starts = searching.folder, searching.settings
+    record = joined(folder, searching.asked, starts)
+    assert record.search is not None
+    runs = {
+        name: [
+            StoredRun(record.arms[name], state.run, folder.run_folder(state.run), state.commit)
+            for state in states
+            if state.commit
+        ]
+        for name, states in by_arm(folder.states(record)).items()
+    }
+    begun = ([one for one in record.search.of(arm) if runs.get(one.name)] for arm in starts)
+    ends = (one for own in begun for one in (*own[:1], *own[-1:]))
+    lineages = {one.name: Lineage(settings_of(one, starts)) for one in ends}
+    changes = {}
+    with Inputs.of(lineages, searching.machines) as inputs:
+        for name in lineages:
+            inputs.keep(name, found := inputs.check(name, runs[name]))
+            if found.changes:
+                changes[name] = Differences([], found.changes)
+    if changes:
+        raise refusal(folder, searching.asked, changes)
+    for warning in inputs.warnings:
+        tell(warning)
 
 
 def _confirm(untuned: Sweep, folder: StudyFolder, search: SearchRecord) -> int:

@@ -6,17 +6,15 @@ from collections.abc import MutableMapping
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.optim import Optimizer
 
-from groksweep.trainables.own_code.own_state import has_own_state
+from groksweep.trainables.own_code.own_state import LAYOUT
 from groksweep.trainables.parts.interfaces import Network, Weights
 
 
 def lacks_own_state(tensors: bytes) -> bool:
     """Only the header of the safetensors file is read."""
-    length = int.from_bytes(tensors[:8], "little")
-    return not has_own_state(json.loads(tensors[8 : 8 + length]))
+    return LAYOUT.encode() not in tensors[: 8 + int.from_bytes(tensors[:8], "little")]
 
 
 def steps_of(saved: Weights) -> int:

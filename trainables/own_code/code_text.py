@@ -1,4 +1,7 @@
-"""Write down what a user's part computes with, to notice when that changes."""
+"""Write down what a user's part computes with, to name what has changed.
+
+This sees edits that act late in a run. What it cannot see is left to a replay.
+"""
 
 import inspect
 import sys
@@ -11,7 +14,7 @@ from enum import Enum
 from functools import cached_property, partial
 from io import IOBase
 from logging import Logger
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -25,11 +28,11 @@ from uuid import UUID
 
 import torch
 
-from groksweep.trainables.own_code import source_files
+from groksweep.trainables.own_code.folder_listing import entries_of
 from groksweep.trainables.own_code.source_files import (
+    lambda_source,
     literals_in,
     source_of,
-    statements_about,
     written_members,
 )
 from groksweep.trainables.own_code.user_code import Ownership, is_users_module
@@ -68,6 +71,8 @@ class CodeText:
         self._empty_inits: set[str] = set()
         self._details: defaultdict[str, set[str]] = defaultdict(set)
         self._files: set[str] = set()
+        self._orders: list[tuple[str, list[str]]] = []
+        self._paths: list[tuple[str, Path]] = []
         self._seen: dict[int, object] = {}
         self._depth = 0
         self._is_at_details = False
@@ -78,6 +83,11 @@ class CodeText:
             self._visit(*self._for_details.popleft())
 
         literals = {literal for file in self._files for literal in literals_in(file)}
+        for name, keys in self._orders:
+            if literals.issuperset(keys):  # or else it may be a set's, which each process has anew
+                self._details[f"the order of {name}"].add(" ".join(keys))
+        for name, path in self._paths:
+            self._note_folder(name, path)
         hide = partial(masked, is_shown=literals.__contains__)
         examples = getattr(part, "examples_sha256", None) if self._pieces else None
         last = [f"examples = <{examples[:16]}>"] if examples else []
@@ -97,6 +107,8 @@ class CodeText:
                 if not value or self._is_at_details:
                     self._details[name].add(f"{len(value)} items")
                 if self._is_new(value):
+                    if isinstance(value, dict) and len(value) > 1:
+                        self._orders.append((name, list(map(repr, value))))
                     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                         self._visit(f"{name}[{key!r}]", item, attributes)
             case set() | frozenset():
@@ -126,8 +138,11 @@ class CodeText:
             case FunctionType() if self._follows(value):
                 if name.rpartition(".")[2] != value.__name__:
                     self._details[name].add(f"<{fingerprint(source_of(value))}>")
-                if own := source_files.lambda_source(value.__code__):
-                    self._details[source_files.LAMBDA_DETAIL + name].add(f"<{fingerprint(own)}>")
+                if own := lambda_source(value.__code__):
+                    self._details[f"the lambda {name}"].add(f"<{fingerprint(own)}>")
+                for variable, held in _held_by(value).items():  # two may share their source
+                    if isinstance(held, int | float | str):
+                        self._details[f"{variable} of {name}"].add(repr(held))
                 if self._is_new(value):
                     self._visit_function(value)
             case type() | FunctionType() | BuiltinFunctionType():
@@ -161,10 +176,12 @@ class CodeText:
         if not self._follows(module):
             if not self._is_at_details and self._ownership.has_module(module):
                 self._later(name, module, attributes)
+            elif not self._ownership.has_module(module) and name.isidentifier():
+                self._details[f"the module {name}"].add(module.__name__.partition(".")[0])
             return
         self._files.add(names.get("__file__") or "")
         for used in sorted(attributes & names.keys()):
-            self._visit_global(f"{name}.{used}", used, names, attributes - {used})
+            self._visit(f"{name}.{used}", names[used], attributes - {used})
         if "getattr" in attributes and self._is_new(module):
             for other in sorted(key for key in names if not key.startswith("_")):
                 self._later(f"{name}.{other}", names[other], set())
@@ -198,33 +215,15 @@ class CodeText:
         else:
             self._pieces.add(source_of(function))
         names = set(_names(code))
-        local = dict(inspect.getclosurevars(function).nonlocals)
-        for parameter in inspect.signature(function, follow_wrapped=False).parameters.values():
-            if parameter.default is not parameter.empty:
-                local[f"{function.__name__}({parameter.name})"] = parameter.default
+        local = _held_by(function)
         for name in sorted(local.keys() | (names & function.__globals__.keys())):
-            if name.startswith("__"):
-                continue
-            if name in local:
-                self._visit(name, local[name], names)
-            else:
-                self._visit_global(name, name, function.__globals__, names)
+            if not name.startswith("__"):
+                self._visit(
+                    name, local[name] if name in local else function.__globals__[name], names
+                )
         for name, value in vars(function).items():
             if not name.startswith("__"):
                 self._later(f"{function.__name__}.{name}", value, names)
-
-    def _visit_global(self, name: str, key: str, names: dict[str, Any], used: set[str]) -> None:
-        """A library's object may hide its arguments, as a generator hides its seed."""
-        self._visit(name, value := names[key], used)
-        is_routine = inspect.isroutine(value) and not isinstance(value, partial)  # as before 3.14
-        is_code = is_routine or isinstance(value, ModuleType | type)
-        is_plain = isinstance(value, int | float | str | tuple | list | dict | None)
-        if is_code or is_plain or hasattr(value, "tolist") or isinstance(value, _OF_THE_MOMENT):
-            return
-        for statement, numbers in statements_about(key, names):
-            self._details[f"the lines that make {name}"].add(f" {statement}")
-            for number_name, number in numbers.items():
-                self._later(number_name, number, set())
 
     def _visit_library_object(self, name: str, value: Any, attributes: set[str]) -> None:
         cls = type(value)
@@ -233,8 +232,9 @@ class CodeText:
             self._visit(name, (value.__func__, value.__self__), attributes)
         elif isinstance(value, deque):
             self._visit(name, [value.maxlen, *value], attributes)
-        elif isinstance(value, PurePath):  # by its name alone, so that the folder may move
+        elif isinstance(value, PurePath):
             self._note(name, repr(value.name if value.suffix else ""))
+            self._paths.append((name, Path(value)))
         elif hasattr(value, "to_csv"):
             self._note(name, f"<table {fingerprint(value.to_csv())}>")
         elif not public:
@@ -248,10 +248,25 @@ class CodeText:
                 public |= {
                     key: () if p is None else p.shape for key, p in value._parameters.items()
                 }
+                for key, weight in value.named_parameters(recurse=False):
+                    self._visit(f"the weights {name}.{key}", weight, set())
             self._depth += not is_layer
             for key, item in public.items():
                 self._visit(f"{name}.{key}", item, set())
             self._depth -= not is_layer
+
+    def _note_folder(self, name: str, path: Path) -> None:
+        """As far as it stays when the study moves. One that is empty or absent is for output."""
+        if not (path.is_file() or any(entries_of(path))):
+            return
+        folder = path.parent if path.is_file() else path
+        homes = sorted(Path(file).absolute().parent for file in self._files if file)
+        if not folder.is_absolute():
+            self._details[f"the folder of {name}"].add(repr(folder.as_posix()))
+        elif home := next(filter(folder.is_relative_to, homes), None):
+            self._details[f"the folder of {name}"].add(repr(folder.relative_to(home).as_posix()))
+        elif not any(home.is_relative_to(folder) for home in homes):
+            self._details[f"the last folder of {name}"].add(repr(folder.name))
 
     def _note(self, name: str, value: str) -> None:
         if self._is_at_details:
@@ -284,6 +299,15 @@ class CodeText:
         is_new = id(value) not in self._seen
         self._seen[id(value)] = value  # held, so that its id is not used again
         return is_new
+
+
+def _held_by(function: FunctionType) -> dict[str, object]:
+    """Its closure's variables, and its defaults."""
+    held = dict(inspect.getclosurevars(function).nonlocals)
+    for parameter in inspect.signature(function, follow_wrapped=False).parameters.values():
+        if parameter.default is not parameter.empty:
+            held[f"{function.__name__}({parameter.name})"] = parameter.default
+    return held
 
 
 def _own_members(cls: type) -> Iterator[str]:

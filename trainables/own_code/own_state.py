@@ -28,7 +28,7 @@ from groksweep.trainables.own_code.object_graph import (
 from groksweep.trainables.own_code.user_code import Ownership
 from groksweep.trainables.record.redaction import fingerprint
 
-_LAYOUT = "own/layout"
+LAYOUT = "own/layout"
 
 _CHANGEABLE = ("container", "tensor", "storage", "array", "generator", "cell", "class")
 _IMMUTABLE: dict[str, Any] = {"tuple": tuple, "frozenset": frozenset, "Size": torch.Size}
@@ -82,7 +82,7 @@ class OwnState:
             "records": {name: node.record for name, node in changes.items()},
             "on_host": [name for name, node in changes.items() if id(node.value) in on_host],
         }
-        return tensors | {_LAYOUT: _as_tensor(json.dumps(layout).encode())}, None
+        return tensors | {LAYOUT: _as_tensor(json.dumps(layout).encode())}, None
 
     def load(self, saved: Mapping[str, Tensor]) -> None:
         """Raises `CannotResumeError` unless all is then as it was when it was saved."""
@@ -106,7 +106,7 @@ class OwnState:
 
     def _layout_of(self, saved: Mapping[str, Tensor]) -> tuple[dict[str, Any], Graph]:
         """Also return the build, in the form that the layout refers to."""
-        layout: dict[str, Any] = json.loads(saved[_LAYOUT].numpy().tobytes())
+        layout: dict[str, Any] = json.loads(saved[LAYOUT].numpy().tobytes())
         if layout["built"] == _digest_of(self._built):
             return layout, self._built
         if layout["built"] == _digest_of(built := self._observe(is_portable=False)):
@@ -125,7 +125,7 @@ class OwnState:
 
 def has_own_state(saved: Mapping[str, Tensor]) -> bool:
     """Checkpoints of formats 1 to 3 do not."""
-    return _LAYOUT in saved
+    return LAYOUT in saved
 
 
 def _digest_of(built: Graph) -> str:
