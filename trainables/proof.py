@@ -54,15 +54,14 @@ class Proof:
         if is_old and not (found and found.is_same):
             raise CannotResumeError("the state of your code, which its format did not hold")
         if not (found and found.likeness is Likeness.IDENTICAL):
-            replace(self, lineage=Lineage(lineage.settings)).by_a_trial()
+            replace(self, lineage=Lineage(lineage.settings)).by_a_trial(summary.progress.age)
 
-    def by_a_trial(self) -> None:
-        """Train a few steps straight, and the same with a save and a load into a fresh copy."""
-        if self.horizon > 1:
-            checkpoint = self._first_steps().checkpoint
-            if unsaved := checkpoint.summary.unsaved:
-                raise CannotResumeError(unsaved)
-            self._beside_an_unbroken_run(checkpoint, is_exact=True)
+    def by_a_trial(self, age: int) -> None:
+        """Train a few steps straight, and the same with a save and a load at `age` or before."""
+        checkpoint = self._first_steps(age).checkpoint
+        if unsaved := checkpoint.summary.unsaved:
+            raise CannotResumeError(unsaved)
+        self._beside_an_unbroken_run(checkpoint, is_exact=True)
 
     def _beside_an_unbroken_run(self, checkpoint: Checkpoint, *, is_exact: bool) -> Replay | None:
         age = checkpoint.summary.progress.age
@@ -83,7 +82,7 @@ class Proof:
             is_near = found.likeness is Likeness.CLOSE
             has_failed = found.likeness is Likeness.DIFFERENT or (is_near and is_exact)
         else:  # by itself, or because each trial has found what the one before left behind
-            first = self._first_steps()
+            first = self._first_steps(self.horizon)
             has_failed = self._compared(first.rows, first.summary).repeats
         if has_failed:
             raise CannotResumeError(HIDDEN_STATE)
@@ -97,8 +96,8 @@ class Proof:
             lineage, self.seed, stop, rows, end, is_whole=True, device=self.device, resume=start
         )
 
-    def _first_steps(self) -> Sample:
-        return self._training.sample(max(1, min(self._first_units, self.horizon // 2)), _SECONDS)
+    def _first_steps(self, most: int) -> Sample:
+        return self._training.sample(min(self._first_units, most), _SECONDS)
 
     @property
     def _first_units(self) -> int:

@@ -20,6 +20,8 @@ def arm_record(settings: RunSettings, factors: Mapping[str, str]) -> ArmRecord:
     text = "".join(c.unmasked for c in regularizer) + "\n".join(c.unmasked for c in others)
     digest = fingerprint(text) + fingerprint_of(details)
     details |= own.notes
+    for code in (*regularizer, *others):
+        details |= {f"{code.name}: {key}": value for key, value in code.notes.items()}
     return ArmRecord(
         code=without_secrets("".join(code.text for code in regularizer)),
         other_code=without_secrets("\n".join(code.text for code in others)),

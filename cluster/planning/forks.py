@@ -27,21 +27,28 @@ class Start(NamedTuple):
     """The id of the run that will keep this state, and where."""
 
 
+class _Stretch(NamedTuple):
+    arm: ArmRecord
+    start: int
+    end: float
+    key: str
+    path: Path
+    """Of its points."""
+
+
 class ForkPoints:
     def __init__(self, study: Path, record: StudyRecord) -> None:
         self._path, self._record = study / FORK_POINTS, record
         forks = (arm.fork for arm in record.arms.values() if arm.fork)
-        self._wanted = {(_key(fork.parent), fork.age) for fork in forks}
+        self._wanted = {(_key(fork.arm, fork.parent), fork.age) for fork in forks}
 
     def on_the_way(self, run: RunRecord) -> dict[int, RunFolder]:
         """By age: the points that the run comes by, whether or not they are there."""
-        stretches = self._record.arms[run.arm].stretches() if self._wanted else ()
         found = {
-            age: self._folder(arm, run, age)
-            for arm, start, end in stretches
-            for own in [_key(arm)]
+            age: RunFolder(stretch.path / f"{age:09d}")
+            for stretch in (self._stretches(run) if self._wanted else ())
             for key, age in self._wanted
-            if key == own and start < age <= end
+            if key == stretch.key and stretch.start < age <= stretch.end
         }
         return dict(sorted(found.items()))
 
@@ -60,38 +67,34 @@ class ForkPoints:
         # A run that diverges at its start has nothing to hand on: its forks do so by themselves.
         has_ended = run.stop.ends(progress) and any(age > progress.age > 0 for age in points)
         if has_ended or (progress.age in points and not commit.summary.unsaved):
-            stretches = self._record.arms[run.arm].stretches()
-            arm = next(arm for arm, start, _ in stretches if start < progress.age)
-            if not (point := self._folder(arm, run, progress.age)).commit_files():
+            stretch = next(one for one in self._stretches(run) if one.start < progress.age)
+            if not (point := RunFolder(stretch.path / f"{progress.age:09d}")).commit_files():
                 copy_record(source, commit, point)
 
     def furthest(self, run: RunRecord, after: int) -> tuple[RunFolder, Commit] | None:
         """The best start for a fork, if one lies beyond this age."""
-        ours = self._record.arms[run.arm]
-        for arm, start, end in list(ours.stretches())[1:]:
-            for path in sorted(self._folder(arm, run, 0).path.parent.glob("[0-9]*"), reverse=True):
-                point = RunFolder(path)
-                if max(start, after) < int(path.name) <= end and (commit := point.latest_commit()):
-                    commit = point.watched(commit, ours.events)
-                    progress = commit.summary.progress
-                    horizon = run.stop.horizon
-                    has_ended = run.stop.ends(progress) and commit.summary.holds_for(horizon)
-                    is_usable = has_ended or origin_of(point, ours.events, horizon).commit
-                    if is_usable and progress.age <= run.stop.last_age(progress):
-                        return point, commit
+        events, horizon = self._record.arms[run.arm].events, run.stop.horizon
+        for _, point, kept in self.kept_for(run, after):
+            commit = point.watched(kept, events)
+            progress = commit.summary.progress
+            has_ended = run.stop.ends(progress) and commit.summary.holds_for(horizon)
+            is_usable = has_ended or origin_of(point, events, horizon).commit
+            if is_usable and progress.age <= run.stop.last_age(progress):
+                return point, commit
         return None
 
-    def of_its_fork(self, run: RunRecord) -> RunFolder | None:
-        fork = self._record.arms[run.arm].fork
-        return fork and self._folder(fork.parent, run, fork.age)
-
-    def kept_for(self, run: RunRecord) -> Iterator[tuple[ArmRecord, RunFolder, Commit]]:
-        """All the points that a fork could start from, each with the arm that has made it."""
-        for arm, _, _ in list(self._record.arms[run.arm].stretches())[1:]:
-            for path in sorted(self._folder(arm, run, 0).path.parent.glob("[0-9]*")):
-                commit = (point := RunFolder(path)).latest_commit()
-                if commit and commit.age <= self._fork_age(run):
+    def kept_for(
+        self, run: RunRecord, after: int = 0
+    ) -> Iterator[tuple[ArmRecord, RunFolder, Commit]]:
+        """The points that a fork could start from, latest first, each with the arm that made it."""
+        for arm, start, end, _, path in list(self._stretches(run))[1:]:
+            for point in map(RunFolder, sorted(path.glob("[0-9]*"), reverse=True)):
+                is_ahead = max(start, after) < int(point.path.name) <= end
+                if is_ahead and (commit := point.latest_commit()):
                     yield arm, point, commit
+
+    def of_its_fork(self, run: RunRecord) -> RunFolder | None:
+        return self.on_the_way(run).get(self._fork_age(run))
 
     def starts(self, runs: Iterable[RunRecord], ages: Mapping[str, int]) -> dict[str, Start]:
         """By run id, so that each stretch is trained once. `ages` are those that the runs have."""
@@ -112,17 +115,20 @@ class ForkPoints:
     def _fork_age(self, run: RunRecord) -> int:
         return self._record.arms[run.arm].fork_age
 
-    def _folder(self, arm: ArmRecord, run: RunRecord, age: int) -> RunFolder:
-        horizon = f"-{run.stop.horizon}" if arm.depends_on_horizon else ""
-        return RunFolder(self._path / f"{_key(arm)}-{run.seed}{horizon}" / f"{age:09d}")
+    def _stretches(self, run: RunRecord) -> Iterator[_Stretch]:
+        name = run.arm
+        for arm, start, end in self._record.arms[name].stretches():
+            key, horizon = _key(name, arm), f"-{run.stop.horizon}" if arm.depends_on_horizon else ""
+            yield _Stretch(arm, start, end, key, self._path / f"{key}-{run.seed}{horizon}")
+            name = arm.fork.arm if arm.fork else name
 
 
-def _key(arm: ArmRecord) -> str:
-    settings = {name: value for name, value in arm.settings.items() if name != THRESHOLD}
-    before = arm.fork and [arm.fork.age, _key(arm.fork.parent)]
-    return fingerprint(
-        json.dumps([settings, arm.fingerprint, arm.has_kappa, before], sort_keys=True)
-    )
+def _key(name: str, arm: ArmRecord) -> str:
+    """Two arms of own code may differ in a way that nothing here shows, so their names count."""
+    settings = {setting: value for setting, value in arm.settings.items() if setting != THRESHOLD}
+    before = arm.fork and [arm.fork.age, _key(arm.fork.arm, arm.fork.parent)]
+    code = arm.fingerprint + (name if arm.code or arm.other_code else "")
+    return fingerprint(json.dumps([settings, code, arm.has_kappa, before], sort_keys=True))
 
 
 class Forking:

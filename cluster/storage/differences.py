@@ -8,6 +8,7 @@ from groksweep.trainables.credentials import revealed, stands_for
 from groksweep.trainables.record.redaction import masked, without_home
 from groksweep.trainables.record.study import ArmRecord
 from groksweep.trainables.record.upgrades import (
+    is_same_fingerprint,
     without_caches,
     without_generated,
 )
@@ -82,11 +83,8 @@ def is_same(stored: Any, asked: Any) -> bool:
 
 
 def has_fingerprint(arm: ArmRecord, stored: str) -> bool:
-    """Say whether a run's `settings.json` was written for this code.
-
-    The rest of a fingerprint is of the details, which one release reads otherwise than the next.
-    """
-    return stored[:16] == arm.fingerprint[:16]
+    """Say whether a run's `settings.json` was written for this code."""
+    return is_same_fingerprint(stored, arm.fingerprint)
 
 
 def code_differences(stored: ArmRecord, asked: ArmRecord) -> list[str]:

@@ -21,7 +21,7 @@ from groksweep.trainables.own_code.watchdog import exits_as_errors
 from groksweep.trainables.parts.part import is_built_in
 from groksweep.trainables.probe import Cost, Findings, Trial, probe, stand_ins
 from groksweep.trainables.proof import Proof
-from groksweep.trainables.record.study import ArmRecord, RunRecord
+from groksweep.trainables.record.study import ArmRecord, ForkRecord, RunRecord
 from groksweep.trainables.runs import Lineage, train_through
 
 
@@ -85,20 +85,23 @@ def _rehearse_forks(sweep: Sweep, arms: Container[str], attempt: Attempt) -> Non
         early, run = Lineage(child, Lineage(parent), age=1), sweep.runs_of(arm)[0]
         fork = sweep.asked.arms[arm].fork
         assert fork is not None
-        problem = attempt(partial(_fork, early, run, fork.arm, device), early.own_parts)
+        problem = attempt(partial(_fork, early, run, fork, device), early.own_parts)
         if isinstance(problem, str):
             raise InputError(problem)
 
 
-def _fork(lineage: Lineage, run: RunRecord, parent: str, device: torch.device) -> None:
+def _fork(lineage: Lineage, run: RunRecord, fork: ForkRecord, device: torch.device) -> None:
     stop = replace(run.stop, pause=2)
     try:
         with with_their_lines(), silently():
             train_through(lineage, run.seed, stop, device, math.inf, lambda _: True)
-            Proof(lineage.up_to(0), run.seed, run.stop.horizon, device).by_a_trial()
+            try:
+                Proof(lineage.up_to(0), run.seed, run.stop.horizon, device).by_a_trial(fork.age)
+            except CannotResumeError as error:
+                raise CannotResumeError(f"a checkpoint lacks {error}") from None
     except CannotResumeError as error:
         way_out = "`groksweep run` can leave it out with --arms."
-        raise impossible(run.arm, parent, f"{error}. {way_out}") from None
+        raise impossible(run.arm, fork.arm, f"{error}. {way_out}") from None
 
 
 def _trial_device(sweep: Sweep) -> tuple[torch.device, bool]:

@@ -3,7 +3,9 @@
 This sees edits that act late in a run. What it cannot see is left to a replay.
 """
 
+import hashlib
 import inspect
+import os
 import sys
 from argparse import Namespace
 from collections import defaultdict, deque
@@ -33,6 +35,7 @@ from groksweep.trainables.own_code.source_files import (
     lambda_source,
     literals_in,
     source_of,
+    statements_about,
     written_members,
 )
 from groksweep.trainables.own_code.user_code import Ownership, is_users_module
@@ -59,6 +62,7 @@ class CodeText:
         details: by name, what `text` leaves out: decorators, a library's objects, types, and which
             name leads to which function. A new version of a library may bring or drop some, so
             only those are compared that both sides have.
+        notes: like the details, but no part of a fingerprint, so that stored ones stay valid.
     """
 
     def __init__(self, part: Any) -> None:
@@ -71,6 +75,7 @@ class CodeText:
         self._empty_inits: set[str] = set()
         self._details: defaultdict[str, set[str]] = defaultdict(set)
         self._files: set[str] = set()
+        self._notes: defaultdict[str, set[str]] = defaultdict(set)
         self._orders: list[tuple[str, list[str]]] = []
         self._paths: list[tuple[str, Path]] = []
         self._seen: dict[int, object] = {}
@@ -85,7 +90,7 @@ class CodeText:
         literals = {literal for file in self._files for literal in literals_in(file)}
         for name, keys in self._orders:
             if literals.issuperset(keys):  # or else it may be a set's, which each process has anew
-                self._details[f"the order of {name}"].add(" ".join(keys))
+                self._notes[f"the order of {name}"].add(" ".join(keys))
         for name, path in self._paths:
             self._note_folder(name, path)
         hide = partial(masked, is_shown=literals.__contains__)
@@ -93,10 +98,10 @@ class CodeText:
         last = [f"examples = <{examples[:16]}>"] if examples else []
         self.unmasked = "\n".join(sorted(self._pieces | self._empty_inits) + last)
         self.text = hide("\n".join(sorted(self._pieces) + last))
-        self.details = {
-            hide(name): hide("\n".join(sorted(values)))
-            for name, values in sorted(self._details.items())
-        }
+        self.details, self.notes = (
+            {hide(name): hide("\n".join(sorted(found[name]))) for name in sorted(found)}
+            for found in (self._details, self._notes)
+        )
 
     def _visit(self, name: str, value: Any, attributes: set[str]) -> None:
         """Record `value`, which the code calls `name`. Of a module, only `attributes` count."""
@@ -139,10 +144,10 @@ class CodeText:
                 if name.rpartition(".")[2] != value.__name__:
                     self._details[name].add(f"<{fingerprint(source_of(value))}>")
                 if own := lambda_source(value.__code__):
-                    self._details[f"the lambda {name}"].add(f"<{fingerprint(own)}>")
+                    self._notes[f"the lambda {name}"].add(f"<{fingerprint(own)}>")
                 for variable, held in _held_by(value).items():  # two may share their source
                     if isinstance(held, int | float | str):
-                        self._details[f"{variable} of {name}"].add(repr(held))
+                        self._notes[f"{variable} of {name}"].add(repr(held))
                 if self._is_new(value):
                     self._visit_function(value)
             case type() | FunctionType() | BuiltinFunctionType():
@@ -174,14 +179,14 @@ class CodeText:
     def _visit_module(self, name: str, module: ModuleType, attributes: set[str]) -> None:
         names = vars(module)
         if not self._follows(module):
-            if not self._is_at_details and self._ownership.has_module(module):
+            if not self._ownership.has_module(module):
+                self._notes[f"the module {name}"].add(module.__name__.partition(".")[0])
+            elif not self._is_at_details:
                 self._later(name, module, attributes)
-            elif not self._ownership.has_module(module) and name.isidentifier():
-                self._details[f"the module {name}"].add(module.__name__.partition(".")[0])
             return
         self._files.add(names.get("__file__") or "")
         for used in sorted(attributes & names.keys()):
-            self._visit(f"{name}.{used}", names[used], attributes - {used})
+            self._visit_global(f"{name}.{used}", used, names, attributes - {used})
         if "getattr" in attributes and self._is_new(module):
             for other in sorted(key for key in names if not key.startswith("_")):
                 self._later(f"{name}.{other}", names[other], set())
@@ -217,13 +222,28 @@ class CodeText:
         names = set(_names(code))
         local = _held_by(function)
         for name in sorted(local.keys() | (names & function.__globals__.keys())):
-            if not name.startswith("__"):
-                self._visit(
-                    name, local[name] if name in local else function.__globals__[name], names
-                )
+            if name.startswith("__"):
+                continue
+            if name in local:
+                self._visit(name, local[name], names)
+            else:
+                self._visit_global(name, name, function.__globals__, names)
         for name, value in vars(function).items():
             if not name.startswith("__"):
                 self._later(f"{function.__name__}.{name}", value, names)
+
+    def _visit_global(self, name: str, key: str, names: dict[str, Any], used: set[str]) -> None:
+        """A library's object may hide its arguments, as a generator hides its seed."""
+        self._visit(name, value := names[key], used)
+        is_routine = inspect.isroutine(value) and not isinstance(value, partial)  # as before 3.14
+        is_code = is_routine or isinstance(value, ModuleType | type)
+        is_plain = isinstance(value, int | float | str | tuple | list | dict | None)
+        if is_code or is_plain or hasattr(value, "tolist") or isinstance(value, _OF_THE_MOMENT):
+            return
+        for statement, numbers in statements_about(key, names):
+            self._details[f"the lines that make {name}"].add(f" {statement}")
+            for number_name, number in numbers.items():
+                self._later(number_name, number, set())
 
     def _visit_library_object(self, name: str, value: Any, attributes: set[str]) -> None:
         cls = type(value)
@@ -249,7 +269,7 @@ class CodeText:
                     key: () if p is None else p.shape for key, p in value._parameters.items()
                 }
                 for key, weight in value.named_parameters(recurse=False):
-                    self._visit(f"the weights {name}.{key}", weight, set())
+                    self._notes[f"the weights {name}.{key}"].add(f"<{_digest_of(weight)}>")
             self._depth += not is_layer
             for key, item in public.items():
                 self._visit(f"{name}.{key}", item, set())
@@ -257,16 +277,16 @@ class CodeText:
 
     def _note_folder(self, name: str, path: Path) -> None:
         """As far as it stays when the study moves. One that is empty or absent is for output."""
-        if not (path.is_file() or any(entries_of(path))):
+        if not (os.path.isfile(path) or any(entries_of(path))):  # noqa: PTH113
             return
         folder = path.parent if path.is_file() else path
         homes = sorted(Path(file).absolute().parent for file in self._files if file)
         if not folder.is_absolute():
-            self._details[f"the folder of {name}"].add(repr(folder.as_posix()))
+            self._notes[f"the folder of {name}"].add(repr(folder.as_posix()))
         elif home := next(filter(folder.is_relative_to, homes), None):
-            self._details[f"the folder of {name}"].add(repr(folder.relative_to(home).as_posix()))
+            self._notes[f"the folder of {name}"].add(repr(folder.relative_to(home).as_posix()))
         elif not any(home.is_relative_to(folder) for home in homes):
-            self._details[f"the last folder of {name}"].add(repr(folder.name))
+            self._notes[f"the last folder of {name}"].add(repr(folder.name))
 
     def _note(self, name: str, value: str) -> None:
         if self._is_at_details:
@@ -308,6 +328,13 @@ def _held_by(function: FunctionType) -> dict[str, object]:
         if parameter.default is not parameter.empty:
             held[f"{function.__name__}({parameter.name})"] = parameter.default
     return held
+
+
+def _digest_of(weight: torch.Tensor) -> str:
+    if weight.is_meta or weight.is_sparse:
+        return ""
+    data = weight.detach().cpu().flatten().contiguous().view(torch.uint8).numpy()
+    return hashlib.sha256(data.data).hexdigest()[:16]
 
 
 def _own_members(cls: type) -> Iterator[str]:

@@ -22,6 +22,8 @@ class Script(Generic[_T]):
     def __init__(self, value: _T, parts: list[object]) -> None:
         self.value = value
         self._modules: dict[str, _Module] = {}
+        self._imported: dict[str, ModuleType] = {}
+        """The modules beside the user's file that the copy has imported while it ran."""
         if not parts:  # built-in parts train without cloudpickle
             return
         from groksweep.trainables.own_code.code_copy import fresh_copy_with_definitions
@@ -47,10 +49,23 @@ class Script(Generic[_T]):
             module.real = module.real or sys.modules.get(name)
         argv, sys.argv = sys.argv, list(self._argv)
         try:
-            with _in_sys_modules(self._modules):
+            with _in_sys_modules(self._modules | self._imported), self._keeping_its_imports():
                 yield
         finally:
             sys.argv = argv
+
+    @contextmanager
+    def _keeping_its_imports(self) -> Iterator[None]:
+        """Or else the next run in this process would find what this one has left in them."""
+        known = len(sys.modules)
+        try:
+            yield
+        finally:
+            for name in list(sys.modules)[known:] if len(sys.modules) > known else ():
+                file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "/")
+                is_beside = self._argv[0] and file.is_relative_to(Path(self._argv[0]).parent)
+                if is_beside and name not in self._modules and is_users_file(name, str(file)):
+                    self._imported[name] = sys.modules.pop(name)
 
 
 @contextmanager

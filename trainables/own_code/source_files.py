@@ -1,10 +1,12 @@
-"""Read a user's source: a function's text, and the literals of a file."""
+"""Read a user's source: a function's text, the literals of a file, and what makes a global."""
 
 import ast
 import inspect
 import linecache
 import re
+import sys
 import textwrap
+from collections.abc import Iterator
 from copy import deepcopy
 from enum import Enum
 from functools import lru_cache
@@ -12,6 +14,7 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
+from groksweep.trainables.own_code.user_code import is_users_module
 from groksweep.trainables.record.redaction import fingerprint
 
 _QUOTES = ("'", '"', '"""', "'''")
@@ -49,6 +52,30 @@ def written_members(cls: type) -> dict[str, Any]:
 def literals_in(file: str) -> frozenset[str]:
     """Each as `repr` writes it."""
     return _literals(_text(file))
+
+
+def statements_about(name: str, names: dict[str, Any]) -> Iterator[tuple[str, dict[str, float]]]:
+    """Yield the top-level lines that make or change a global, each with the numbers it names."""
+    for statement in _parsed(_text(names.get("__file__") or "")).body:
+        match statement:
+            case ast.ImportFrom(module=str(source)) if source in sys.modules:
+                for alias in statement.names:
+                    module = sys.modules[source]
+                    if (alias.asname or alias.name) == name and is_users_module(module):
+                        yield from statements_about(alias.name, vars(module))
+                continue
+            case ast.Assign():
+                subjects = statement.targets
+            case ast.AnnAssign() | ast.AugAssign():
+                subjects = [statement.target]
+            case ast.Expr(value=ast.Call(func=ast.Attribute() as method)):
+                subjects = [method]
+            case _:
+                continue
+        if any(name in _names_in(subject) for subject in subjects):
+            used = {one: names.get(one) for one in _names_in(statement)}
+            numbers = {one: value for one, value in used.items() if isinstance(value, int | float)}
+            yield unparsed(statement), numbers
 
 
 def _is_generated(cls: type, name: str, member: object) -> bool:
@@ -96,6 +123,10 @@ def _is_outdated(code: CodeType) -> bool:
 
 def _essence(code: CodeType) -> tuple[object, ...]:
     return code.co_code, code.co_names, [c for c in code.co_consts if not isinstance(c, CodeType)]
+
+
+def _names_in(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
 def _text(file: str) -> str:

@@ -157,6 +157,11 @@ def upgraded_step(step: int, steps: list[int]) -> int:
     return steps[0] if step == 0 and len(steps) == 1 else step
 
 
+def is_same_fingerprint(stored: str, today: str) -> bool:
+    """Up to format 3, it ended before the part that stands for the details."""
+    return stored in (today, today[:16])
+
+
 def without_caches(code: str, details: Mapping[str, str]) -> str:
     """Up to format 3, code was written down after a model's `build` had filled its caches."""
     empty = tuple(

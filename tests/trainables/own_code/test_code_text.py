@@ -15,7 +15,7 @@ HELPERS = "def power(x):\n    return x ** 2\n\ndef spare():\n    return 1\n"
 SOURCE = '''
 from dataclasses import dataclass
 from types import SimpleNamespace
-import datetime, functools, logging, os
+import datetime, functools, logging, os, pathlib, random, uuid
 import numpy as np
 import torch
 import own_helpers
@@ -62,11 +62,31 @@ def second():
 STAGES = [first, second]
 BOUND = Knobs().shifted
 BY = 47
+torch.manual_seed(53)
+TEACHER = torch.nn.Linear(2, 2)
+SHARES = {"early": 59, "late": 61}
+HERE = pathlib.Path(__file__).parent
+for version in ("v1", "v2"):
+    (HERE / version).mkdir()
+    (HERE / version / "x.txt").write_text(version)
+DATA = HERE / "v1" / "x.txt"
+RUN = HERE / str(uuid.uuid4()) / "log.txt"
+WORDS = dict.fromkeys(random.sample([str(n) for n in range(1000, 1009)], 9))
+import math as library
+
+def times(factor):
+    return lambda x: factor * x
+
+SMALL, LARGE = times(67), times(71)
+LOW, HIGH = (lambda: min(SHARES)), (lambda: max(SHARES))
+
+def late():
+    return TEACHER, DATA, RUN, WORDS, library.sin, SMALL(1) - LARGE(1), LOW() < HIGH()
 
 @torch.no_grad()
 @scaled(BY)
 def extras():
-    LOG.info("%s %s", BEGUN, (KEY, LOGIN))
+    LOG.info("%s %s", BEGUN, (KEY, LOGIN, late))
     return LOSS(TABLE.to(DTYPE)), DRAWS.random(), Knobs()[1], STAGES[0](), BOUND()
 
 def size(weight, floor=0.25):
@@ -106,7 +126,7 @@ def code_after(tmp_path, monkeypatch):
             (folder / f"{name}.py").write_text(text.replace(old, new) if old else text)
             monkeypatch.delitem(sys.modules, name, raising=False)
         code = CodeText(importlib.import_module("own_study").Mine)
-        return code.text, code.details
+        return code.text, code.details, code.notes
 
     return load
 
@@ -137,6 +157,12 @@ def code_after(tmp_path, monkeypatch):
         ("+ 31", "+ 32"),
         ("return 37", "return 38"),
         ("[first, second]", "[second, first]"),
+        ("manual_seed(53)", "manual_seed(54)"),
+        ('"early": 59, "late": 61', '"late": 61, "early": 59'),
+        ('HERE / "v1"', 'HERE / "v2"'),
+        ("import math as", "import cmath as"),
+        ("times(67), times(71)", "times(71), times(67)"),
+        ("LOW, HIGH =", "HIGH, LOW ="),
     ],
 )
 def test_a_change_to_what_the_hooks_compute_is_noticed(code_after, old, new):

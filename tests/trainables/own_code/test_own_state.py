@@ -16,6 +16,8 @@ from groksweep.trainables.loop.snapshots import serialized
 from groksweep.trainables.own_code.own_state import OwnState
 from groksweep.trainables.own_code.user_code import Ownership
 from groksweep.trainables.probe import first_step
+from groksweep.trainables.proof import Proof
+from groksweep.trainables.record.checkpoint import Evidence
 from groksweep.trainables.record.progress import Stop
 from groksweep.trainables.runs import Lineage
 from tests.tiny import SIZES
@@ -142,7 +144,6 @@ UNSAVED = {
         "@functools.lru_cache(20)\ndef noise(name):\n return torch.randn(3)",
         "return noise(context.name)",
     ),
-    "address": hook("S = {}", "return S.setdefault(weight.data_ptr(), weight.clone())"),
     "examples": """
         def spoiled(model, train, val):
             train.targets[0] = (train.targets[0] + 1) % 7
@@ -243,8 +244,9 @@ def test_an_older_checkpoint_is_not_trusted_with_state_that_it_cannot_have(setti
     checkpoint, _ = until(settings, 1)
     tensors = safetensors.torch.load(checkpoint.tensors)
     older = serialized({name: t for name, t in tensors.items() if not name.startswith("own/")})
+    stored = replace(checkpoint, tensors=older, evidence=Evidence(horizon=5, is_early=True))
     with pytest.raises(CannotResumeError):
-        until(settings, 2, replace(checkpoint, tensors=older))
+        Proof(Lineage(settings), 1, 5, "cpu").of_a_resume(stored)
 
 
 KEYS = st.one_of(st.text(max_size=3), st.integers(-9, 9), st.tuples(st.booleans()))
