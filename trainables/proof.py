@@ -41,14 +41,13 @@ class Proof:
         lineage = self.lineage.up_to(summary.progress.age)
         if not (evidence and lineage.own_parts and summary.progress.age):
             return
-        is_exact = expects_bits(lineage, summary, self.device)
         is_old = lacks_own_state(checkpoint.tensors)
         if evidence.earlier:
-            found = self._replay(evidence.earlier, evidence.rows, summary, is_exact=is_exact)
+            found = self._replay(evidence.earlier, evidence.rows, summary)
             if found.likeness is Likeness.DIFFERENT:
                 raise CannotResumeError(HIDDEN_STATE)
-        elif evidence.is_early and (is_exact or is_old):
-            found = self._beside_an_unbroken_run(checkpoint, is_exact=is_exact)
+        elif evidence.is_early and (is_old or expects_bits(lineage, summary, self.device)):
+            found = self._beside_an_unbroken_run(checkpoint)
         else:
             found = None
         if is_old and not (found and found.is_same):
@@ -61,26 +60,25 @@ class Proof:
         checkpoint = self._first_steps(age).checkpoint
         if unsaved := checkpoint.summary.unsaved:
             raise CannotResumeError(unsaved)
-        self._beside_an_unbroken_run(checkpoint, is_exact=True)
+        found = self._beside_an_unbroken_run(checkpoint)
+        if found and found.repeats and found.likeness is Likeness.CLOSE:  # even on a GPU
+            raise CannotResumeError(HIDDEN_STATE)
 
-    def _beside_an_unbroken_run(self, checkpoint: Checkpoint, *, is_exact: bool) -> Replay | None:
+    def _beside_an_unbroken_run(self, checkpoint: Checkpoint) -> Replay | None:
         age = checkpoint.summary.progress.age
         until = min(age + max(age, self._first_units), self.horizon)
         unbroken = self._training.sample(until, _SECONDS, after=age)
         if unbroken.summary.progress.age <= age:  # it has diverged
             return None
-        return self._replay(checkpoint, unbroken.rows, unbroken.summary, is_exact=is_exact)
+        return self._replay(checkpoint, unbroken.rows, unbroken.summary)
 
-    def _replay(
-        self, start: Checkpoint, rows: Iterable[Row], end: Summary, *, is_exact: bool
-    ) -> Replay:
+    def _replay(self, start: Checkpoint, rows: Iterable[Row], end: Summary) -> Replay:
         try:
             found = self._compared(rows, end, start)
         except (AttributeError, LookupError, TypeError) as error:  # it looks for what was not saved
             raise CannotResumeError(HIDDEN_STATE) from error
         if found.repeats:
-            is_near = found.likeness is Likeness.CLOSE
-            has_failed = found.likeness is Likeness.DIFFERENT or (is_near and is_exact)
+            has_failed = found.likeness is Likeness.DIFFERENT
         else:  # by itself, or because each trial has found what the one before left behind
             first = self._first_steps(self.horizon)
             has_failed = self._compared(first.rows, first.summary).repeats

@@ -30,8 +30,10 @@ FIRST_SECONDS = 2.0
 _SILENT_SECONDS = 60.0
 """How long the first value is waited for."""
 
-_HERE, _ANOTHER_CPU, _A_GPU = 1e-5, 1e-3, 1e-2
-"""What rounding explains. Even here it can change, as with another NumPy or its threads."""
+_HERE, _ANOTHER_CPU, _A_GPU = 1e-9, 1e-3, 1e-2
+"""What rounding explains. Here, that is only Python's own, whose `sum` has changed over time."""
+_TIPPED_OVER = 0.03
+"""Elsewhere, rounding may tip a few examples over, and so move an accuracy by this much."""
 _STEPS_OF_ROUNDING = 20
 """After so many steps, a difference in the last bit may have grown to any size."""
 _SAMPLES, _SCATTERS = 5, 10
@@ -358,8 +360,9 @@ class _Comparison:
         if _is_of_kappa(name) and "kappa" in name and then and now:
             # Rounding moves the least singular value by a share of the largest.
             return abs(1 / then - 1 / now) <= tolerance
-        # Elsewhere, rounding may tip one example over, which is a large share of a low accuracy.
-        least = self._slack.get(name, 0) + (tolerance if tolerance > _HERE else 0)
+        least = self._slack.get(name, 0)
+        if tolerance > _HERE:
+            least += tolerance if "loss" in name else _TIPPED_OVER
         return math.isclose(then, now, rel_tol=tolerance, abs_tol=least)
 
 

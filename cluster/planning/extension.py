@@ -217,7 +217,9 @@ def refusal(
     ]
     more = [f"  and {len(lines) - _LISTED} more"] if len(lines) > _LISTED else []
     ways = ["Undo the change to go on with them, or keep both with another --name."]
+    cause = "settings"
     if any(COMES_OUT_OTHERWISE in line for line in arms_by_line):
+        cause = "settings or inputs"
         ways.insert(
             0,
             "Something that the code depends on has changed, such as its data or a variable of "
@@ -229,7 +231,7 @@ def refusal(
         )
         if not any(one.settings for one in changes.values()):
             ways.append("If the change cannot alter any result, go on with --accept-code-changes.")
-    opening = f"The results in {folder.path} were trained with other settings:"
+    opening = f"The results in {folder.path} were trained with other {cause}:"
     return InputError("\n".join([opening, *lines[:_LISTED], *more, " ".join(ways)]))
 
 

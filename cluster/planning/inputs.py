@@ -30,7 +30,6 @@ from groksweep.trainables.replay import (
     Likeness,
     Replay,
     Sample,
-    expects_bits,
     is_a_result,
     replay,
     was_on_a_cpu,
@@ -162,7 +161,7 @@ class Inputs:
                 found.doubts.append(f"a trial of it failed here. {replayed}")
                 found.can_be_shared = False
                 continue
-            found.add(_judged(replayed, lineage, stored, start))
+            found.add(_judged(replayed, stored, start))
             read |= replayed.sample.summary.files if replayed.sample else {}
         return found, read
 
@@ -193,9 +192,7 @@ class Inputs:
         if device.type == "cpu":
             with trying_on(device) as attempt:
                 here = tried(attempt)
-            if isinstance(here, str) or here.likeness is Likeness.IDENTICAL:
-                return here
-            if here.is_same and not (here.repeats and expects_bits(lineage, summary, device)):
+            if isinstance(here, str) or here.is_same:
                 return here
         lineage.prepare([stored.run.seed])
         while isinstance(found := tried(self._worker_on(device)), Replay):
@@ -218,9 +215,7 @@ def _silent_replay(*arguments: Any, **options: Any) -> Replay:
     return replace(found, sample=Sample(found.sample.rows, Checkpoint(found.sample.summary, b"")))
 
 
-def _judged(
-    replayed: Replay, lineage: Lineage, stored: StoredRun, start: Checkpoint | None
-) -> Findings:
+def _judged(replayed: Replay, stored: StoredRun, start: Checkpoint | None) -> Findings:
     key, summary = _key(stored, start), stored.commit.summary
     is_rounded = replayed.likeness is Likeness.CLOSE and replayed.repeats
     # On a GPU, the exact numbers depend on the pack anyway.
@@ -237,8 +232,6 @@ def _judged(
     elif replayed.likeness is Likeness.UNKNOWN:
         place = "" if was_on_a_cpu(summary) else " that was trained on a GPU"
         found.doubts.append(f"a run{place} is {replayed.likeness}.")
-    elif is_rounded and expects_bits(lineage, summary, "cpu") and not stored.arm.accepted_on:
-        found.doubts.append("they come out nearly the same, and no longer to the bit.")
     return found
 
 
