@@ -42,17 +42,17 @@ class Proof:
         if not (evidence and lineage.own_parts and summary.progress.age):
             return
         is_old = lacks_own_state(checkpoint.tensors)
-        if evidence.earlier:
-            found = self._replay(evidence.earlier, evidence.rows, summary)
-            if found.likeness is Likeness.DIFFERENT:
+        found, is_brief = None, False
+        if earlier := evidence.earlier:
+            found = self._replay(earlier, evidence.rows, summary)
+            is_brief = summary.progress.step - earlier.summary.progress.step < FIRST_STEPS
+            if found.likeness is Likeness.DIFFERENT:  # beyond its scatter, if it has one
                 raise CannotResumeError(HIDDEN_STATE)
         elif evidence.is_early and (is_old or expects_bits(lineage, summary, self.device)):
             found = self._beside_an_unbroken_run(checkpoint)
-        else:
-            found = None
         if is_old and not (found and found.is_same):
             raise CannotResumeError("the state of your code, which its format did not hold")
-        if not (found and found.likeness is Likeness.IDENTICAL):
+        if is_brief or not (found and found.likeness is Likeness.IDENTICAL):
             replace(self, lineage=Lineage(lineage.settings)).by_a_trial(summary.progress.age)
 
     def by_a_trial(self, age: int) -> None:

@@ -24,7 +24,7 @@ from groksweep.trainables.runs import AnyRun, Lineage, train_through
 WEIGHTS = "the weights"
 """Stands for a measure where the histories agree and the last weights do not."""
 
-FIRST_STEPS, MOST_FIRST_ROWS = 20, 1000
+FIRST_STEPS, _MOST_FIRST_ROWS = 20, 1000
 FIRST_SECONDS = 2.0
 """The first moments end this long after the first value, however few steps they have had."""
 _SILENT_SECONDS = 60.0
@@ -250,7 +250,7 @@ class _Stored:
         counts: dict[str, int] = {}
         first_step = self.start.step if self.start else 0
         end, has_enough_steps = self.age, False
-        for row in islice(self.rows(), MOST_FIRST_ROWS):
+        for row in islice(self.rows(), _MOST_FIRST_ROWS):
             counts |= {name: counts.get(name, 0) + 1 for name in row}
             if not has_enough_steps or any(counts[name] <= 2 for name in row):
                 end = int(row[self.unit])

@@ -6,34 +6,20 @@ kept for forks, and a search.
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
-from itertools import islice
 from pathlib import PurePath
-from typing import Any, NamedTuple
-
-import torch
+from typing import NamedTuple
 
 from groksweep.analysis.words import listing
 from groksweep.cluster.machines.slots import Machines
-from groksweep.cluster.machines.trials import Attempt, as_in_a_worker, silently, trying_on
+from groksweep.cluster.planning.replaying import Replayer
 from groksweep.cluster.storage.run_folder import Commit, RunFolder
 from groksweep.trainables.own_code.own_files import OwnFiles
 from groksweep.trainables.record.checkpoint import Checkpoint
 from groksweep.trainables.record.progress import Row
 from groksweep.trainables.record.study import ArmRecord, RunRecord
-from groksweep.trainables.replay import (
-    FIRST_SECONDS,
-    MOST_FIRST_ROWS,
-    Likeness,
-    Replay,
-    Sample,
-    is_a_result,
-    replay,
-    was_on_a_cpu,
-)
+from groksweep.trainables.replay import FIRST_SECONDS, Likeness, Replay, was_on_a_cpu
 from groksweep.trainables.runs import Lineage
 
 COMES_OUT_OTHERWISE = "comes out otherwise when it is trained again"
@@ -66,29 +52,15 @@ class Findings:
         self.to_accept |= other.to_accept
 
 
-class Inputs:
+class Inputs(Replayer):
     """Every run's files and split are compared, and one run of each stored arm is replayed."""
 
-    def __init__(
-        self,
-        lineages: Mapping[str, Lineage],
-        has_gpu: bool,
-        worker_on: Callable[[torch.device], Attempt],
-    ) -> None:
+    def __init__(self, lineages: Mapping[str, Lineage], machines: Machines) -> None:
+        super().__init__(may_use_a_gpu=machines.device != "cpu")
         self.lineages = lineages
-        self._has_gpu, self._worker_on = has_gpu, worker_on
         self._files = {arm: OwnFiles(one.own_parts) for arm, one in lineages.items()}
         self._replayed: dict[tuple[str, int], tuple[ArmRecord, Findings, dict[str, str]]] = {}
         self._doubted: defaultdict[str, dict[str, None]] = defaultdict(dict)
-
-    @classmethod
-    @contextmanager
-    def of(cls, lineages: Mapping[str, Lineage], machines: Machines) -> Iterator["Inputs"]:
-        has_own_code = any(one.own_parts for one in lineages.values())
-        has_gpu = has_own_code and machines.device != "cpu" and torch.cuda.is_available()
-        with ExitStack() as stack:
-            worker_on = cache(lambda device: stack.enter_context(as_in_a_worker(device)))
-            yield cls(lineages, has_gpu, worker_on)
 
     @property
     def warnings(self) -> list[str]:
@@ -112,6 +84,7 @@ class Inputs:
             found.add(self._of_files(name, stored, {}))
         if found.changes and not accepts:
             return found
+        # The arm is held with its findings, so that its id is not used again.
         if (key := (name, id(runs[0].arm))) not in self._replayed:
             self._replayed[key] = runs[0].arm, *self._of_replays(name, runs)
         _, replayed, read = self._replayed[key]
@@ -156,7 +129,7 @@ class Inputs:
             found.doubts.append("no state is kept from which to check what follows the fork.")
             found.can_be_shared = False
         for start in [None, state] if state else [None]:
-            replayed = self._replay(lineage, stored, start, is_whole=is_whole)
+            replayed = self._replay_from(start, lineage, stored, is_whole=is_whole)
             if isinstance(replayed, str):
                 found.doubts.append(f"a trial of it failed here. {replayed}")
                 found.can_be_shared = False
@@ -165,54 +138,18 @@ class Inputs:
             read |= replayed.sample.summary.files if replayed.sample else {}
         return found, read
 
-    def _replay(
-        self, lineage: Lineage, stored: StoredRun, start: Checkpoint | None, *, is_whole: bool
+    def _replay_from(
+        self, start: Checkpoint | None, lineage: Lineage, stored: StoredRun, *, is_whole: bool
     ) -> Replay | str:
-        """This process is quicker. But only one that is like a worker can show a difference."""
-        summary, history = stored.commit.summary, stored.folder.history(stored.commit)
+        summary = stored.commit.summary
+        rows: Iterable[Row] = stored.folder.history(stored.commit)
         if accepted := stored.arm.accepted_files.get(_key(stored, start)):
-            rows: list[Row] = json.loads(accepted)
-            summary, is_whole = replace(summary, weights_sha256=""), False
-        else:
-            later = (
-                row for row in history if not start or row[summary.progress.unit] > _age(start)
-            )
-            rows = list(later if is_whole else islice(later, MOST_FIRST_ROWS))
-        device = torch.device("cuda" if self._has_gpu and not was_on_a_cpu(summary) else "cpu")
+            rows, summary = json.loads(accepted), replace(summary, weights_sha256="")
+            is_whole = False
         seconds = min(FIRST_SECONDS, _SECONDS_FOR_ALL_ARMS / len(self.lineages))
-
-        def tried(attempt: Attempt) -> Replay | str:
-            run = lineage, stored.run.seed, stored.run.stop, rows, summary
-            options = {"is_whole": is_whole, "device": device, "resume": start, "seconds": seconds}
-            found = attempt(partial(_silent_replay, *run, **options), lineage.own_parts)
-            assert isinstance(found, Replay | str)
-            return found
-
-        here = None
-        if device.type == "cpu":
-            with trying_on(device) as attempt:
-                here = tried(attempt)
-            if isinstance(here, str) or here.is_same:
-                return here
-        lineage.prepare([stored.run.seed])
-        while isinstance(found := tried(self._worker_on(device)), Replay):
-            # A measure that differs in every process is one of the process, such as its memory.
-            if not (here and here.sample and found.measure and found.now is not None):
-                break
-            theirs = (row for row in here.sample.rows if row[found.unit] == found.age)
-            is_steady = next(theirs, {}).get(found.measure, found.now) == found.now
-            if is_steady or is_a_result(found.measure, lineage):
-                break
-            rows = [{k: value for k, value in row.items() if k != found.measure} for row in rows]
-        return found
-
-
-def _silent_replay(*arguments: Any, **options: Any) -> Replay:
-    with silently():
-        found = replay(*arguments, **options)
-    if found.sample is None:
-        return found
-    return replace(found, sample=Sample(found.sample.rows, Checkpoint(found.sample.summary, b"")))
+        return self.replay(
+            lineage, stored.run, rows, summary, is_whole=is_whole, resume=start, seconds=seconds
+        )
 
 
 def _judged(replayed: Replay, stored: StoredRun, start: Checkpoint | None) -> Findings:
@@ -250,11 +187,7 @@ def _state_after_its_fork(stored: StoredRun, age: int) -> Checkpoint | None:
 
 def _key(stored: StoredRun, start: Checkpoint | None) -> str:
     """Among the `accepted_files`: once a change is accepted, later replays have to match that."""
-    return f"seed {stored.run.seed} from {_age(start)}"
-
-
-def _age(start: Checkpoint | None) -> int:
-    return start.summary.progress.age if start else 0
+    return f"seed {stored.run.seed} from {start.summary.progress.age if start else 0}"
 
 
 def _last_values(rows: list[Row]) -> list[Row]:

@@ -56,7 +56,7 @@ class Plan:
         flags: CorrectionFlags,
         machines: Machines,
     ) -> "Plan":
-        with Inputs.of(lineages, machines) as inputs:
+        with Inputs(lineages, machines) as inputs:
             correction = corrected(stored, asked, flags, inputs)
             folder = correction.folder
             record, takeovers = extended(folder, asked), []

@@ -132,5 +132,5 @@ def dropped(folder: StudyFolder, record: StudyRecord) -> list[tuple[Entry, int]]
 
 def _marks(arm: ArmRecord, commit: Commit) -> list[str]:
     """Own code may have any input, so its history stands for them. Format 4 has files' digests."""
-    history = commit.history
-    return [f"{_HISTORY} {history.size} {history.crc32}"] if arm.code or arm.other_code else []
+    history, is_own = commit.history, arm.code or arm.other_code or arm.is_loop
+    return [f"{_HISTORY} {history.size} {history.crc32}"] if is_own else []

@@ -157,7 +157,7 @@ def _check_candidates(searching: Sweep) -> None:
     ends = (one for own in begun for one in (*own[:1], *own[-1:]))
     lineages = {one.name: Lineage(settings_of(one, starts)) for one in ends}
     changes = {}
-    with Inputs.of(lineages, searching.machines) as inputs:
+    with Inputs(lineages, searching.machines) as inputs:
         for name in lineages:
             inputs.keep(name, found := inputs.check(name, runs[name]))
             if found.changes:

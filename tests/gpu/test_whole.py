@@ -15,9 +15,9 @@ from groksweep import Arm, Epochs, Fork, InputError, Regularizer
 from groksweep.cluster.execution.store import Store
 from groksweep.cluster.machines.gpus import prepare_worker
 from groksweep.cluster.machines.slots import Machines
+from groksweep.cluster.machines.trials import trying_on
 from groksweep.sweeps.commands import doctor
 from groksweep.sweeps.commands.cli import cli
-from groksweep.sweeps.commands.dry_run import trying_on
 from groksweep.trainables.errors import MachineError
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.packs import trial

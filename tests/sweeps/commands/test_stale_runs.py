@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from groksweep import InputError
-from groksweep.cluster.planning import inputs
+from groksweep.cluster.planning import replaying
 from groksweep.cluster.storage.trash import dropped
 from tests.processes import run
 from tests.sweeping import swept
@@ -65,7 +65,7 @@ def write(before="", top="", within="pass", arms='Arm("a")', more="", template=L
 @pytest.fixture(autouse=True)
 def edition(cli, monkeypatch):
     """A difference is confirmed in this process, since another takes seconds to start."""
-    monkeypatch.setattr(inputs, "as_in_a_worker", inputs.trying_on)
+    monkeypatch.setattr(replaying, "as_in_a_worker", replaying.trying_on)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
