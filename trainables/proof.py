@@ -70,7 +70,8 @@ class Proof:
         unbroken = self._training.sample(until, _SECONDS, after=age)
         if unbroken.summary.progress.age <= age:  # it has diverged
             return None
-        return self._replay(checkpoint, unbroken.rows, unbroken.summary)
+        is_mixed = not expects_bits(self.lineage, checkpoint.summary, self.device)
+        return self._replay(checkpoint, unbroken.rows, replace(unbroken.summary, is_mixed=is_mixed))
 
     def _replay(self, start: Checkpoint, rows: Iterable[Row], end: Summary) -> Replay:
         try:

@@ -123,6 +123,8 @@ def replay(
     if early.likeness is not Likeness.IDENTICAL:
         slack, repeats = stored.scatter(first)
         early = replace(stored.compared(first, slack, repeats=repeats), repeats=repeats)
+        if early.is_same and not repeats:  # even if some of its measures never move
+            early = replace(early, likeness=Likeness.CLOSE)
     if is_whole and early.likeness is Likeness.IDENTICAL:
         return stored.compared_to_the_end(slack) if slack else found
     return replace(early, sample=first)

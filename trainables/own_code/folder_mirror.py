@@ -264,7 +264,7 @@ def _prepare(file: object, use: Use) -> None:
     if _entered and not is_mirroring():
         _entered[-1].prepare(file, use)
         if use not in ("look up", "read"):
-            before_write(file)
+            before_write(file, use)
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:

@@ -266,7 +266,8 @@ def test_a_replay_leaves_the_users_files_and_the_results_as_they_are():
     import shutil; shutil.rmtree(HERE / "out", ignore_errors=True); os.makedirs(HERE / "out/deep")
     log, relative = open(HERE / "log.txt", "a"), open("relative.txt", "w")"""
     within = """print(step, file=log, flush=True); torch.save(step, HERE / "last.pt")
-        torch.save(step, HERE / f"out/{step}.pt"); (HERE / f"{time.time_ns()}.events").touch()"""
+        torch.save(step, HERE / f"out/{step}.pt"); (HERE / f"{time.time_ns()}.events").touch()
+        (HERE / "now").unlink(missing_ok=True); (HERE / "now").symlink_to(f"out/{step}.pt")"""
     write(before, within=within)
     swept(RESULTS, FILE, steps=30)
 
