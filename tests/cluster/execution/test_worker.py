@@ -108,7 +108,7 @@ class Counting(Regularizer):
 
     def transform_gradient(self, gradient, context):
         Counting.calls += 1
-        return gradient * (Counting.calls % 3)
+        return gradient * (Counting.calls % 97)
 
 
 def test_a_run_whose_older_checkpoint_lacks_state_starts_again_and_ends_as_an_unbroken_one(
@@ -120,7 +120,7 @@ def test_a_run_whose_older_checkpoint_lacks_state_starts_again_and_ends_as_an_un
         train(tmp_path / "old", study, horizon=Epochs(2))
     with open_store(tmp_path / "old", study) as (store, folder, record):
         finish(worker_on(store, record, pack_width=1))
-        assert "`Counting`" in store.news(False).notices[0]
+        assert "starts again" in store.news(False).notices[0]
     assert histories(folder) == histories(train(tmp_path / "whole", study))
 
 

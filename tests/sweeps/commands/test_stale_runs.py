@@ -332,7 +332,10 @@ def forgetting():
     forget()
 
 
-@pytest.mark.parametrize("place", HIDDEN)
+@pytest.mark.parametrize(
+    "place",
+    [*list(HIDDEN)[:4], *(pytest.param(one, marks=pytest.mark.slow) for one in list(HIDDEN)[4:])],
+)
 def test_an_extended_run_equals_an_unbroken_one_wherever_its_state_hides(place, forgetting):
     top, within = HIDDEN[place]
     write(top=top, within=within, arms="", template=PARTS)

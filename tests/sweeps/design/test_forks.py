@@ -290,10 +290,11 @@ def test_state_that_shows_only_later_crashes_the_fork_and_spares_its_parent(tmp_
     def late(run):
         mean = 0
         for step in run.steps():
-            mean += step > 2
+            mean += step > 25
             run.log(val_loss=1 + mean)
 
-    done = swept(tmp_path, replace(looped(Arm("parent"), Arm("fork", fork=AT)), train=late))
+    study = looped(Arm("parent"), Arm("fork", fork=Fork("parent", step=30)))
+    done = swept(tmp_path, replace(study, train=late), steps=40)
     outcomes = [state.outcome for state in done.folder.states(done.folder.read())]
     assert outcomes == [Outcome.CENSORED, Outcome.CRASHED]
     assert any("cannot fork" in notice for notice in done.notices)
