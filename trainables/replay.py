@@ -74,17 +74,17 @@ class Replay:
 
     @property
     def difference(self) -> str:
-        place = f"at {self.unit} {self.age:,}"
+        place = f"{self.unit} {self.age:,}"
         if self.measure is None:
-            return f"nothing was logged {place} or before"
+            return f"up to {place}, where nothing was logged yet"
         if self.measure == WEIGHTS:
-            return f"{place}, {WEIGHTS} differ"
+            return f"at {place}, in {WEIGHTS}"
         now = "not logged" if self.now is None else f"{self.now:.9g}"
-        return f"{place}, {self.measure} was {self.stored:.9g}, and is {now}"
+        return f"from {place}: {self.measure} was {self.stored:.9g}, and is {now}"
 
     def __str__(self) -> str:
         if not self.is_same:
-            return f"{self.likeness}: {self.difference}"
+            return f"{self.likeness} {self.difference}"
         how = self.likeness if self.repeats else "the same within its own scatter"
         return f"{how}, as far as {self.unit} {self.age:,}"
 

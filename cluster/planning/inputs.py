@@ -161,7 +161,7 @@ def _judged(replayed: Replay, stored: StoredRun, start: Checkpoint | None) -> Fi
     if replayed.sample:
         found.to_accept[key] = json.dumps(_last_values(replayed.sample.rows))
     if replayed.likeness is Likeness.DIFFERENT:
-        change = f"seed {stored.run.seed} {COMES_OUT_OTHERWISE}: {replayed.difference}"
+        change = f"seed {stored.run.seed} {COMES_OUT_OTHERWISE}, {replayed.difference}"
         if stored.arm.accepted_on and key not in stored.arm.accepted_files:
             found.doubts.append(f"since a change was accepted, {change}.")
         else:

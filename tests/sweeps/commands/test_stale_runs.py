@@ -162,7 +162,9 @@ def test_stale_runs_are_not_extended_taken_over_or_brought_back(edition):
     assert swept(RESULTS, FILE, name="copy").trained == 0
     rm("mine", arms=["b"])
     edition(2)
-    with pytest.raises(InputError, match=r"'a', seed 0 comes out otherwise.* at step 1, loss was"):
+    with pytest.raises(
+        InputError, match=r"'a', seed 0 comes out otherwise.* from step 1: loss was"
+    ):
         swept(RESULTS, FILE, steps=9)
     assert swept(RESULTS, FILE, name="second").trained == 12
     done = swept(RESULTS, FILE, replace=True)
@@ -183,7 +185,7 @@ def test_what_only_a_fork_reads_is_checked_too(edition, has_its_point):
         shutil.rmtree(folder.path / "fork_points")
     assert swept(RESULTS, FILE).notices == []
     edition(2)
-    with pytest.raises(InputError, match=r"arm 'b', .* at step 3"):
+    with pytest.raises(InputError, match=r"arm 'b', .* from step 3"):
         swept(RESULTS, FILE)
 
 
