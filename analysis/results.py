@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -10,19 +10,23 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 import pandas as pd
 
-from groksweep.analysis.survival.until_decided import Standing
-from groksweep.analysis.words import count
+from groksweep.analysis.inference.design import Looks
+from groksweep.analysis.inference.verdicts import Contrast, Standing, scale_of
+from groksweep.analysis.runs import in_steps
+from groksweep.analysis.words import EventWords, count
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.record.checkpoint import Summary
 from groksweep.trainables.record.events import Event, parsed
 from groksweep.trainables.record.progress import SAME_AGE_EPOCH, Row
+from groksweep.trainables.record.questions import Question, as_question
 from groksweep.trainables.record.search import SearchRecord
-from groksweep.trainables.record.study import StudyRecord
+from groksweep.trainables.record.study import StudyRecord, Verification
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from groksweep.analysis.report.assembly import Report
+    from groksweep.analysis.survival.contrasts import ColumnContrasts, TimeContrasts
     from groksweep.cluster.follow_ups.snapshots import Snapshot
 
 KAPPAS = ("kappa", "kappa_arithmetic", "kappa_embed", "kappa_attn", "kappa_mlp", "kappa_unembed")
@@ -46,6 +50,7 @@ class Source(Protocol):
         self, run_ids: Collection[str], is_wanted: Callable[[str], bool]
     ) -> Iterator[tuple[str, list[Row]]]: ...
     def times(self, event: Event) -> Sequence[tuple[int | None, int | None]]: ...
+    def values(self, question: Question) -> Sequence[tuple[float, float]]: ...
     def follow_up(self, name: str) -> pd.DataFrame: ...
     def references(self, name: str) -> pd.DataFrame: ...
     def problems(self, names: Collection[str] | None = None) -> list[str]: ...
@@ -72,8 +77,10 @@ class Results:
     has_kappa: bool
     event_names: Sequence[str] = ()  # if the study names its events, which all arms then share
     standing: Standing | None = None  # if seeds are added until each arm is decided
+    looks: Looks = field(default_factory=Looks)
     corrections: Sequence[str] = ()  # sentences on removed arms, and on code that has changed
     never_logged: Sequence[str] = ()  # sentences on the runs that lack an event's measure
+    verifications: Sequence[Verification] = ()  # of the runs that were trained again
     cut_short: int = 0  # how many runs stopped at another event, before this one could be seen
 
     def __repr__(self) -> str:
@@ -119,6 +126,50 @@ class Results:
             )
         return self.runs[["arm", "seed"]].join(times)
 
+    def verdicts(self, question: Question | str | None = None) -> pd.DataFrame:
+        """A row per comparison: `arm`, `against`, `verdict`, `effect`, `low`, `high` and `p`.
+
+        By default they are on the study's own question. `effect` is the typical ratio, or the
+        typical difference where values are not positive. What the data leave open is infinite, or
+        0 below a ratio. `p` allows for the other arms, and for seeds that were added. An arm that
+        waits for its next look has no row.
+        """
+        if self.is_search:
+            raise InputError(f"{self.name!r} is a search. Ask the study that confirms its winners.")
+        if not self.has_verdicts or (self.provisional and question):
+            raise InputError(f"{self.name!r} has unfinished runs. Run it to its end for verdicts.")
+        if not ((asked := question or self.record.question) or self.awaited):
+            raise InputError(
+                f'{self.name!r} times no event. Ask, as in verdicts(Final("val_loss")).'
+            )
+        found: Mapping[str, Contrast] = {}
+        if len(self.arms) > 1:
+            found = (self.contrasts_on(as_question(asked)) if asked else self.time_contrasts).arms
+        rows = [
+            (
+                arm,
+                one.against,
+                one.verdict,
+                one.effect.value,
+                one.effect.low,
+                one.effect.high,
+                one.p,
+            )
+            for arm, one in found.items()
+        ]
+        return pd.DataFrame(
+            rows, columns=["arm", "against", "verdict", "effect", "low", "high", "p"]
+        )
+
+    def values(self, question: Question | str) -> pd.DataFrame:
+        """`arm`, `seed` and `value` of each run for a question, such as `Final("val_loss")`.
+
+        All runs are taken at the same age, and `step` is the last that was looked at. A diverged
+        run has the worst value, which is infinite. An unfinished run has NaN.
+        """
+        found = self.source.values(as_question(question))
+        return self.runs[["arm", "seed"]].join(pd.DataFrame(found, columns=["value", "step"]))
+
     def follow_up(self, name: str) -> pd.DataFrame:
         """The table of a follow-up, such as "gcs", for the runs of which it is complete."""
         if not self.record.follow_ups:
@@ -155,6 +206,16 @@ class Results:
         return [event for arm in self.record.arms.values() for event in arm.events.awaited]
 
     @property
+    def asked_measures(self) -> list[str]:
+        """Those of the study's question and of its events."""
+        return [one.measure for one in (self.record.question, *self.awaited) if one]
+
+    @property
+    def words(self) -> EventWords:
+        """For the study's own event."""
+        return EventWords(*self.event_names[:1])
+
+    @property
     def main_events(self) -> set[Event]:
         """The events that count as grokking. Most often, all arms have the same."""
         return {event for arm in self.record.arms.values() for event in arm.events.awaited[:1]}
@@ -176,6 +237,11 @@ class Results:
     @property
     def provisional(self) -> bool:
         return bool((self.runs["outcome"] == "pending").any())
+
+    @property
+    def has_verdicts(self) -> bool:
+        """Quick runs finish first, so an unfinished study has only those that a look has given."""
+        return not self.provisional or bool(self.standing and self.standing.decisions)
 
     @property
     def is_a_first_look(self) -> bool:
@@ -206,12 +272,10 @@ class Results:
     @cached_property
     def _scales(self) -> dict[str, int]:
         """Each arm's factor from `unit` to `time_unit`."""
-        arms = self.record.arms.items()
-        return {name: 1 if self.has_equal_epochs else arm.steps_per_unit for name, arm in arms}
+        return _scales_of(self.record)
 
     def in_time_unit(self, runs: pd.DataFrame) -> pd.DataFrame:
-        scale = runs["arm"].map(self._scales)
-        return runs.assign(time=runs["time"] * scale, horizon=runs["horizon"] * scale)
+        return in_time_unit(self.record, runs)
 
     @property
     def horizons(self) -> "pd.Series[int]":
@@ -246,6 +310,29 @@ class Results:
         """`observed`, with `time` and `horizon` in `time_unit`."""
         return self.in_time_unit(self.observed)
 
+    @cached_property
+    def time_contrasts(self) -> "TimeContrasts":
+        from groksweep.analysis.survival.contrasts import compare_times  # lifelines is slow to load
+
+        tau, forks = float(self.horizons[self.timed.index].min()), self.fork_times
+        looks = self.looks.for_side_questions if self.record.question else self.looks
+        runs = self.timed[self.timed["outcome"] != "pending"]
+        return compare_times(runs, control=self.control, tau=tau, forks=forks, looks=looks)
+
+    def contrasts_on(self, question: Question) -> "ColumnContrasts":
+        from groksweep.analysis.survival.contrasts import compare_column
+
+        runs = self.runs.assign(value=self.values(question)["value"])
+        is_positive = bool((runs["value"][np.isfinite(runs["value"])] > 0).all())
+        return compare_column(
+            runs[~runs["outcome"].isin(["crashed", "pending"])],
+            column="value",
+            control=self.control,
+            parents={arm: parent for arm, (parent, _) in self.record.forks.items()},
+            scale=scale_of(question, is_ratio=is_positive),
+            looks=self.looks if question == self.record.question else self.looks.for_side_questions,
+        )
+
     @property
     def has_times(self) -> bool:
         """Whether some run has a time to grok, censored or not, and some run a κ if it is due."""
@@ -279,7 +366,7 @@ class Results:
     @cached_property
     def curves(self) -> pd.DataFrame:
         """`curves_of` the usual measures, the events' and the mediator, by `epoch`."""
-        timed = [event.measure for event in self.awaited]
+        timed = self.asked_measures
         twins = [name.replace("val_", "train_", 1) for name in timed]
         mediator = filter(None, [self.record.mediator])
         return self.curves_of(["epoch", *USUAL_MEASURES, *timed, *twins, *mediator])
@@ -344,6 +431,15 @@ def runs_frame(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     frame = pd.DataFrame(rows)
     empty = frame.columns[frame.isna().all()].drop("weights_sha256", errors="ignore")
     return frame.astype(dict.fromkeys(empty, float))
+
+
+def in_time_unit(record: StudyRecord, runs: pd.DataFrame) -> pd.DataFrame:
+    return in_steps(runs, runs["arm"].map(_scales_of(record)))
+
+
+def _scales_of(record: StudyRecord) -> dict[str, int]:
+    steps = {name: arm.steps_per_unit for name, arm in record.arms.items()}
+    return steps if len(set(steps.values())) > 1 else dict.fromkeys(steps, 1)
 
 
 def with_log_kappa(runs: pd.DataFrame) -> pd.DataFrame:

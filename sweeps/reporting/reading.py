@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from groksweep.analysis.results import Results, runs_frame
 from groksweep.analysis.words import count
-from groksweep.cluster.storage.deciding import CountedRecord, counted
+from groksweep.cluster.storage.deciding import CountedRecord, counted, full_table, looks_of
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import (
     due_follow_ups,
@@ -18,8 +18,10 @@ from groksweep.cluster.storage.follow_up_tables import (
     problems,
 )
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
-from groksweep.cluster.storage.tables import history_of, never_logged, runs_table, with_the_end
+from groksweep.cluster.storage.tables import history_of, never_logged, with_the_end
 from groksweep.cluster.storage.trash import dropped
+from groksweep.cluster.storage.values import Value, answers_to
+from groksweep.cluster.storage.verified import verifications
 from groksweep.sweeps.design.analyses import BUILT_IN, built_in, plug_ins
 from groksweep.sweeps.reporting.histories import thinned_histories, times_of
 from groksweep.sweeps.reporting.own_sections import identity_of, stored_sections
@@ -27,11 +29,12 @@ from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.own_loop.logged_names import is_logged
 from groksweep.trainables.record.events import Event
 from groksweep.trainables.record.progress import Row
+from groksweep.trainables.record.questions import Question
 from groksweep.trainables.record.study import ArmRecord, StudyRecord
 
 if TYPE_CHECKING:
     from groksweep.analysis.report.assembly import Report
-    from groksweep.analysis.report.build import Analysis
+    from groksweep.analysis.report.blocks.document import Section
     from groksweep.cluster.follow_ups.snapshots import Snapshot
     from groksweep.trainables.config.run_settings import RunSettings
 
@@ -58,21 +61,28 @@ class FolderSource:
         return Results(
             name=folder.name,
             path=folder.path,
-            runs=runs_frame(runs_table(record, states)),
+            runs=runs_frame(full_table(folder, record, states)),
             record=record,
             source=self,
             summaries=summaries,
             has_kappa=record.any_arm.has_kappa and is_measured,
             event_names=list(record.any_arm.named_events),
             standing=record.standing if isinstance(record, CountedRecord) else None,
+            looks=looks_of(record),
             corrections=list(_corrections(folder, record)),
             never_logged=never_logged(folder, states),
+            verifications=verifications(folder, states),
         )
 
-    def report(self) -> "Report":
+    def report(self, own: Callable[[str], list["Section"]] | None = None) -> "Report":
+        """`own` gives the sections of a user's function, if they are not to be the stored ones."""
         from groksweep.analysis.report.build import report_of
 
-        asked = list(map(self._analysis, self.record.analyses))
+        own = own or partial(stored_sections, self.folder, self._identity)
+        asked = [
+            built_in(name) if name in BUILT_IN else partial(lambda name, _: own(name), name)
+            for name in self.record.analyses
+        ]
         return report_of(self.results(), asked, plug_ins())
 
     def history(self, run_id: str) -> Iterable[Row]:
@@ -87,6 +97,9 @@ class FolderSource:
 
     def times(self, event: Event) -> list[tuple[int, int] | tuple[None, None]]:
         return times_of(self.folder, self.states, event)
+
+    def values(self, question: Question) -> list[Value]:
+        return answers_to(self.folder, self.record, self.states, question)
 
     def follow_up(self, name: str) -> pd.DataFrame:
         return pd.DataFrame([row for one in self._complete(name) for row in measured_rows(one)])
@@ -158,11 +171,9 @@ class FolderSource:
             )
         return by_seed[seed]
 
-    def _analysis(self, name: str) -> "Analysis":
-        if name in BUILT_IN:
-            return built_in(name)
-        of = identity_of(self.record, self.states, self._due)
-        return lambda _: stored_sections(self.folder, of, name)
+    @cached_property
+    def _identity(self) -> str:
+        return identity_of(self.record, self.states, self._due)
 
     @cached_property
     def _by_id(self) -> dict[str, RunState]:

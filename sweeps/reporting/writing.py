@@ -4,17 +4,21 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from groksweep.cluster.errors import cannot_write
 from groksweep.cluster.storage.atomic import write_if_changed
-from groksweep.cluster.storage.deciding import counted
+from groksweep.cluster.storage.cleaning import DRAFT
+from groksweep.cluster.storage.deciding import counted, full_table
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
 from groksweep.cluster.storage.follow_up_tables import due_follow_ups, problems, write_tables
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.cluster.storage.tables import runs_table, write_table
+from groksweep.cluster.storage.tables import write_table
+from groksweep.cluster.storage.verified import verifications
 from groksweep.sweeps.design.analyses import BUILT_IN, Function, built_in
 from groksweep.sweeps.reporting.own_sections import (
     failure_of,
@@ -22,15 +26,19 @@ from groksweep.sweeps.reporting.own_sections import (
     made_by,
     sections_file,
     stored_bytes,
+    stored_sections,
 )
 from groksweep.sweeps.terminal.report import print_report
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.record.events import Event
+from groksweep.trainables.record.questions import Question
 from groksweep.trainables.record.study import StudyRecord
 
 if TYPE_CHECKING:
-    from groksweep.analysis.report.assembly import Report
+    from groksweep.analysis.report.draft import Draft
     from groksweep.trainables.config.run_settings import RunSettings
+
+_IN_A_REPORT = re.compile(r"(figures|tables)/[^/]+$")
 
 
 def report_on(folder: StudyFolder, *, rebuild: bool, full: bool = False) -> None:
@@ -38,30 +46,36 @@ def report_on(folder: StudyFolder, *, rebuild: bool, full: bool = False) -> None
     show(current_report(folder, rebuild=rebuild, if_unwritable=show)[0], path=folder.path)
 
 
-def report_on_event(folder: StudyFolder, event: Event, *, full: bool = False) -> None:
-    """Report into a folder of its own, so that the study's report stays that of its events."""
+def report_on_another(folder: StudyFolder, asked: Event | Question, *, full: bool = False) -> None:
+    """Report into a folder of its own, so that the study's report stays that of its question."""
     from groksweep.analysis.report.build import report_of
     from groksweep.sweeps.reporting.reading import results_in
-    from groksweep.sweeps.reporting.views import on_event
+    from groksweep.sweeps.reporting.views import on_event, on_question
 
-    results = on_event(results_in(folder, {}), event)
-    asked = [built_in("mediation")] if "mediation" in results.record.analyses else []
-    name = str(event).replace(">=", " above ").replace("<=", " below ")
-    path = folder.path / "events" / re.sub(r"[^\w.-]+", "_", name)
-    runs = runs_table(results.record, folder.states(results.record))
-    _publish(path, report_of(results, asked).files(), runs, full=full)
+    stored = results_in(folder, {})
+    if isinstance(asked, Event):
+        results, kind = on_event(stored, asked), "events"
+    else:
+        results, kind = on_question(stored, asked), "questions"
+    mediation = [built_in("mediation")] if "mediation" in results.record.analyses else []
+    name = str(asked).replace(">=", " above ").replace("<=", " below ")
+    path = folder.path / kind / re.sub(r"[^\w.-]+", "_", name).strip("_")
+    rows = full_table(folder, results.record, folder.states(results.record))
+    _publish(path, report_of(results, mediation).files(), rows, full=full)
 
 
-def report_on_several(folders: Sequence[StudyFolder], *, full: bool) -> None:
+def report_on_several(
+    folders: Sequence[StudyFolder], question: Question | None = None, *, full: bool
+) -> None:
     """Report on the studies together, into a folder inside the first one's."""
     from groksweep.analysis.report.build import report_of
     from groksweep.sweeps.reporting.reading import results_in
-    from groksweep.sweeps.reporting.views import differences_section, merged
+    from groksweep.sweeps.reporting.views import differences_section, merged, on_question
 
     if len({folder.name for folder in folders}) < len(folders):
         raise InputError("A study is named twice. Name each once.")
     studies = [results_in(folder, {}) for folder in folders]
-    results = merged(studies)
+    results = merged([on_question(one, question) for one in studies] if question else studies)
     report = report_of(results, [lambda _: [differences_section(studies)]])
     path = folders[0].path / "against" / "+".join(folder.name for folder in folders[1:])[:100]
     rows = results.runs.astype(object).where(results.runs.notna(), None).to_dict("records")
@@ -92,17 +106,28 @@ def current_report(
     record = counted(folder)
     states = folder.states(record)
     due = due_follow_ups(folder, record, states)
-    digest, document = _digest(folder, record, states, due), stored_document(folder.path)
+    of_results, document = _digest(folder, record, states, due), stored_document(folder.path)
+    beside = repr(record.invocations).encode() + stored_bytes(folder)
+    digest = hashlib.sha256(of_results.encode() + beside).hexdigest()
     is_whole = all((folder.path / name).exists() for name in document.get("files", ()))
     try:
         if rebuild or document.get("digest") != digest or not is_whole:
             # First, since a driver may write newer ones while the figures are drawn.
             failure = _failure_to_write_tables(folder, record)
-            files = _report(folder, record, states).files(digest)
+            kept = None if rebuild else _stored_draft(folder.path, of_results)
+            draft = kept or _draft(folder, record, states)
+            whole = draft.with_provenance(record)
+            for name in (name for name in record.analyses if name not in BUILT_IN):
+                sections = stored_sections(folder, identity_of(record, states, due), name)
+                whole = whole.filled(name, sections)
+            files = whole.finished(digest)
             document = json.loads(files["report.json"])
             if failure:
                 raise failure
             replace_files(folder.path, files)
+            if not kept:
+                content = vars(draft) | {"files": _digests(draft.files), "of": of_results}
+                write_if_changed(folder.path / DRAFT, json.dumps(content).encode())
     except OSError as error:
         if document.get("digest") == digest:
             if_unwritable(document)
@@ -110,10 +135,28 @@ def current_report(
     return document, states
 
 
-def _report(folder: StudyFolder, record: StudyRecord, states: list[RunState]) -> "Report":
+def _draft(folder: StudyFolder, record: StudyRecord, states: list[RunState]) -> "Draft":
+    from groksweep.analysis.report.draft import gap
     from groksweep.sweeps.reporting.reading import FolderSource  # only now: it imports SciPy
 
-    return FolderSource(folder, record, states).report()
+    return FolderSource(folder, record, states).report(lambda name: [gap(name)]).draft()
+
+
+def _stored_draft(path: Path, of_results: str) -> "Draft | None":
+    """None unless it is of these results, and its figures and tables are as they were written."""
+    from groksweep.analysis.report.draft import Draft
+
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        stored = json.loads((path / DRAFT).read_bytes())
+        names = stored["files"] if stored["of"] == of_results else ()
+        files = {name: (path / name).read_bytes() for name in names if _IN_A_REPORT.match(name)}
+        if files and _digests(files) == stored["files"]:
+            return Draft(stored["document"], stored["data"], files)
+    return None
+
+
+def _digests(files: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
 
 
 def write_own_sections(
@@ -154,9 +197,10 @@ def _digest(
     folder: StudyFolder, record: StudyRecord, states: list[RunState], due: list[FollowUpFolder]
 ) -> str:
     """Identify the results, and the code that reports on them."""
+    record = replace(record, invocations=[])
     scored = [follow_up.is_complete() for follow_up in due]
     digest = hashlib.sha256(repr((folder.name, record, states, scored, problems(due))).encode())
-    digest.update(stored_bytes(folder))
+    digest.update(repr(verifications(folder, states)).encode())
     for package in ("analysis", "sweeps/papers", "sweeps/reporting"):
         for source in sorted((Path(__file__).parents[2] / package).rglob("*.*")):
             if source.suffix in (".py", ".html", ".css", ".js"):
