@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from groksweep.trainables.credentials import revealed, stands_for
-from groksweep.trainables.own_code import source_files
 from groksweep.trainables.record.redaction import masked, without_home
 from groksweep.trainables.record.study import ArmRecord
 from groksweep.trainables.record.upgrades import (
@@ -57,11 +56,6 @@ def is_same_computation(stored: ArmRecord, asked: ArmRecord) -> bool:
     for name, value in theirs.items():
         if ours.get(name, value) != value and name != THRESHOLD and isinstance(value, int | float):
             return False
-    if any(
-        f": {source_files.LAMBDA_DETAIL}" in name
-        for name in asked.details.keys() - stored.details.keys()
-    ):
-        return False  # it does not say which of a line's lambdas it was trained with
     return stored.method == asked.method and not arm_differences(stored, asked)
 
 

@@ -7,7 +7,6 @@ import re
 import sys
 import textwrap
 from collections.abc import Iterator
-from contextlib import suppress
 from copy import deepcopy
 from enum import Enum
 from functools import lru_cache
@@ -19,9 +18,6 @@ from groksweep.trainables.own_code.user_code import is_users_module
 from groksweep.trainables.record.redaction import fingerprint
 
 _QUOTES = ("'", '"', '"""', "'''")
-
-LAMBDA_DETAIL = "the lambda "
-"""Begins the name of such a detail in `CodeText`."""
 
 
 def source_of(function: FunctionType) -> str:
@@ -181,6 +177,4 @@ def _holds(node: ast.expr, place: tuple[int, int]) -> bool:
 @lru_cache(maxsize=64)
 def _lambdas(text: str) -> list[ast.Lambda]:
     """Each comes before those inside it."""
-    with suppress(SyntaxError):
-        return [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Lambda)]
-    return []
+    return [node for node in ast.walk(_parsed(text)) if isinstance(node, ast.Lambda)]
