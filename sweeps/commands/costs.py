@@ -12,10 +12,11 @@ from groksweep.cluster.driver import Sweep
 from groksweep.cluster.machines.free_memory import free_memory
 from groksweep.cluster.machines.memory import WORKER_BYTES
 from groksweep.cluster.machines.slots import START_SECONDS
+from groksweep.cluster.machines.trials import silently
 from groksweep.cluster.planning.disk import free_bytes, snapshot_bytes
 from groksweep.cluster.storage.run_folder import KEPT_COMMITS
 from groksweep.cluster.storage.study_folder import RunState, at_origins
-from groksweep.sweeps.commands.dry_run import silently, with_their_lines
+from groksweep.sweeps.commands.dry_run import with_their_lines
 from groksweep.sweeps.terminal.output import duration, tell
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.probe import Cost, Trial, probe, stand_ins

@@ -3,18 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date
-from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
 
-import torch
-
 from groksweep.analysis.words import count, listing
+from groksweep.cluster.planning.replaying import Replayer
 from groksweep.cluster.storage.provenance import altered_sources
 from groksweep.cluster.storage.run_folder import Commit
 from groksweep.cluster.storage.study_folder import FolderReading, RunState, by_arm
 from groksweep.cluster.storage.verified import history_of, keep, verifications
-from groksweep.sweeps.commands.dry_run import silently, trying_on
 from groksweep.sweeps.design.stored_study import invocation_of, stored_lineage, stored_study
 from groksweep.sweeps.design.study import Study
 from groksweep.sweeps.reporting.writing import current_report
@@ -22,7 +19,7 @@ from groksweep.sweeps.terminal.output import duration, tell
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.own_code.user_code import described
 from groksweep.trainables.record.study import RunRecord, Verification
-from groksweep.trainables.replay import Replay, replay, was_on_a_cpu
+from groksweep.trainables.replay import Replay
 
 _DAMAGED = "different: its history or its commit was changed after it was stored"
 
@@ -107,14 +104,9 @@ def _finding(folder: FolderReading, study: Study | None, state: RunState) -> tup
         lineage = stored_lineage(study, folder.read(), run)
     except Exception as error:
         return False, _not_trained(described(error), commit)
-    on_a_gpu = not was_on_a_cpu(commit.summary) and torch.cuda.is_available()
-    device = torch.device("cuda" if on_a_gpu else "cpu")
-    history = folder.run_folder(run).history(commit)
-    arguments = lineage, run.seed, run.stop, history, commit.summary
-    with trying_on(device) as attempt, silently():
-        found = attempt(
-            partial(replay, *arguments, is_whole=True, device=device), lineage.own_parts
-        )
+    with Replayer() as replayer:
+        history = folder.run_folder(run).history(commit)
+        found = replayer.replay(lineage, run, history, commit.summary, is_whole=True)
     if not isinstance(found, Replay):
         return False, _not_trained(str(found), commit)
     return found.is_same, str(found)
