@@ -13,7 +13,6 @@ from groksweep.sweeps.design.request import make_request
 from groksweep.sweeps.terminal.output import tell
 from groksweep.trainables.own_code.working_folder import in_the_users_folder
 from groksweep.trainables.own_loop.logged_names import unlogged
-from groksweep.trainables.own_loop.training import LoopRun
 from groksweep.trainables.record.checkpoint import Trail
 from groksweep.trainables.record.progress import Row, outcome
 from groksweep.trainables.runs import AnyRun, train_through
@@ -53,7 +52,7 @@ def _debug_on(device: str, study: str, arm: str | None, seed: int | None, option
     weights = f" weights_sha256 {summary.weights_sha256}" if summary.weights_sha256 else ""
     print(f"{record.name}: {ending}{at}.{weights}")
     for sighting in (one for one in summary.progress.sightings if not one.is_measured):
-        tell(unlogged(sighting.event.measure, run.names if isinstance(run, LoopRun) else ()))
+        tell(unlogged(sighting.event.measure, getattr(run, "names", ())))
 
 
 def _measures(row: Row) -> str:

@@ -75,6 +75,8 @@ def show_plan(sweep: Sweep, ratio: float | None = None) -> None:
         costs = costs_of(sweep, missing, known_costs)
         for line in ("", time_needed(sweep, missing, costs), disk_needed(sweep, missing, costs)):
             out.print(line, soft_wrap=True)
+        for line in list(filter(None, (cost.logged for cost in costs.values())))[:1]:
+            out.print(line, soft_wrap=True, markup=False)
         for line in _fusion_modes(sweep, missing):
             out.print(line, soft_wrap=True)
         for unsaved in dict.fromkeys(filter(None, (cost.unsaved for cost in costs.values()))):

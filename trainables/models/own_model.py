@@ -272,15 +272,15 @@ def usual_matrices(module: nn.Module) -> dict[str, Group]:
     tables = [layer for layer in module.modules() if isinstance(layer, nn.Embedding)]
     by_layer: dict[int, Group] = {id(layer.weight): "unembed" for layer in linear[-1:]}
     by_layer |= {id(layer.weight): "embed" for layer in tables}
-
-    def by_name(name: str) -> Group:
-        return next((g for word, g in _GROUP_BY_NAME.items() if re.search(word, name)), "mlp")
-
     return {
-        name: by_layer.get(id(parameter)) or by_name(name)
+        name: by_layer.get(id(parameter)) or group_by_name(name)
         for name, parameter in _trained(module).items()
         if parameter.dim() == 2
     }
+
+
+def group_by_name(name: str) -> Group:
+    return next((g for word, g in _GROUP_BY_NAME.items() if re.search(word, name)), "mlp")
 
 
 def _trained(module: nn.Module) -> dict[str, nn.Parameter]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
-from groksweep.trainables.config.measures import KEY, KEY_RULE
+from groksweep.trainables.config.measures import KEY, KEY_RULE, MAX_VALUES
 from groksweep.trainables.errors import LastingError
 from groksweep.trainables.own_loop.logged_names import is_logged
 from groksweep.trainables.record.progress import Row
@@ -30,6 +30,15 @@ def numbers_of(values: Mapping[str, Any], prefix: str = "") -> Row:
     return row
 
 
+def note_names(names: dict[str, None], row: Row) -> None:
+    names |= dict.fromkeys(row)
+    if len(names) > MAX_VALUES:
+        raise LastingError(
+            f"The run has logged more than {MAX_VALUES:,} names, the last of them "
+            f"{next(reversed(names))}. Log a value under the same name at each step."
+        )
+
+
 def only_numbers(values: Mapping[str, Any]) -> dict[str, Any]:
     """Print the text and the lists among them, which a dict such as `vars(args)` has."""
     others = {k: v for k, v in values.items() if isinstance(v, str | PurePath | list | tuple)}
@@ -42,7 +51,7 @@ def only_numbers(values: Mapping[str, Any]) -> dict[str, Any]:
 def _stored_name(name: str) -> str:
     given, name = name, re.sub(r"[^\w./ -]", "_", name)
     if not KEY.fullmatch(name):
-        raise LastingError(f"run.log was given the name {given!r}. {KEY_RULE}")
+        raise LastingError(f"The run has logged the name {given!r}. {KEY_RULE}")
     return name if is_logged(name) else OWN + name
 
 

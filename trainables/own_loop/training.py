@@ -14,7 +14,6 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from groksweep.trainables.config.measures import MAX_VALUES
 from groksweep.trainables.errors import AfterTheLoopError, CannotResumeError, LastingError, located
 from groksweep.trainables.loop.snapshots import serialized, snapshot_of, weights_sha256
 from groksweep.trainables.numerics.determinism import conditions, usable, watch_use_of
@@ -27,7 +26,7 @@ from groksweep.trainables.own_code.watchdog import note_sign_of_life, unwatched
 from groksweep.trainables.own_loop import handed
 from groksweep.trainables.own_loop.handle import Leave, Run, Steps
 from groksweep.trainables.own_loop.history import History
-from groksweep.trainables.own_loop.logged import numbers_of
+from groksweep.trainables.own_loop.logged import note_names, numbers_of
 from groksweep.trainables.own_loop.loop_state import LoopState
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.record.checkpoint import Checkpoint, Summary, Trail
@@ -182,7 +181,7 @@ class LoopRun:
         note_sign_of_life()
         row = numbers_of(values)
         if not row.keys() <= self.names.keys():
-            self._note_names(row)
+            note_names(self.names, row)
         if self._last or self._is_past_the_loop:
             self._after_the_loop |= row
             return
@@ -289,14 +288,6 @@ class LoopRun:
             if self._step:
                 self._pause_if_due()
         self._step = step
-
-    def _note_names(self, row: Row) -> None:
-        self.names |= dict.fromkeys(row)
-        if len(self.names) > MAX_VALUES:
-            raise LastingError(
-                f"run.log was given more than {MAX_VALUES:,} names, the last of them "
-                f"{next(reversed(self.names))}. Log a value under the same name at each step."
-            )
 
     def _close_row(self, *, has_returned: bool = False) -> None:
         step, row = self._step, self._row

@@ -141,7 +141,11 @@ class Loop(Classification):
         return {"step": progress.step, **summary.kappa, **summary.after_the_loop}
 
 
-CLASSIFICATION, LANGUAGE, LOOP = Classification(), Language(), Loop()
+class Command(Loop):
+    """A program in a process of its own, whose steps are those that it logs."""
+
+
+CLASSIFICATION, LANGUAGE, LOOP, COMMAND = Classification(), Language(), Loop(), Command()
 KINDS: dict[Unit, Kind] = {kind.unit: kind for kind in (CLASSIFICATION, LANGUAGE)}
 """Stored results name the kind of a task by its unit."""
 
