@@ -1,0 +1,3 @@
+steps: 100
+optimizer:
+  lr: 0.01
