@@ -79,6 +79,19 @@ STUDY = Study(
 )
 """
 
+SCRIPT = """
+import os, torch
+from sizes import WIDTH
+LR = 0.1
+open("node.txt", "w").write(os.environ.get("NODE", "") + open("data/word.txt").read())
+model = torch.nn.Linear(WIDTH, WIDTH)
+optimizer = torch.optim.SGD(model.parameters(), lr=LR)
+for step in range(1, 99):
+    (loss := model(torch.randn(4, WIDTH)).square().mean()).backward()
+    optimizer.step()
+    print("step", step, "loss", loss.item())
+"""
+
 WITH_STAND_INS = """
 import sys
 from pathlib import Path
@@ -158,6 +171,27 @@ class TestAHeadAndWorkers:
             assert found == contents(swept(tmp_path, str(project / "loop.py")).folder)
         weights = {name.removesuffix(" seed 0"): one[1] for name, one in found.items()}
         assert weights["same"] == weights["parent"] != weights["fork"] == weights["alone"]
+
+    def test_a_command_gives_what_it_gives_at_home(self, cluster, tmp_path):
+        project = users_folder(cluster.home / "command")
+        (project / "data").mkdir()
+        files = {"train.py": SCRIPT, "sizes.py": "WIDTH = 4", "data/word.txt": " node"}
+        for name, text in files.items():
+            (project / name).write_text(text)
+        options = "--grid=lr=0.01", "--seeds=1", "--steps=10", "--event=loss<=0"
+        command = (
+            r"--metrics=step (?P<step>\d+) loss (?P<loss>\S+)",
+            "--",
+            sys.executable,
+            "train.py",
+        )
+        finished(cluster.command("sweep", "mine", *options, *command, cwd=project))
+        (kept,) = project.glob("results/mine/runs/*/files/node.txt")
+        assert kept.read_text() == "steady node"
+        found = contents(StudyFolder(project / "results", "mine"))
+        with mock.patch.object(sys, "path", list(sys.path)), chdir(project):
+            assert found == contents(swept(tmp_path, str(project / "mine.py")).folder)
+        assert all(weights for _, weights, _, _ in found.values())
 
     def test_a_job_brings_its_corpus_along_and_keeps_its_results(self, cluster, tmp_path, cache):
         """The one worker starts with an empty cache, so its tokens must come from the driver."""

@@ -121,11 +121,34 @@ STUDY = Study(
     ],
 )
 """
+SCRIPT = f"""
+import random, time
+DECAY, value = 1.0, 1.0
+steps = open("steps.txt", "w", buffering=1)
+print("step,value", file=(log := open("log.csv", "w")))
+for step in range(1, {EPOCHS + 1}):
+    print(step, file=steps)
+    print(step, value := DECAY * value + random.random(), sep=",", file=log)
+    time.sleep(0.02)
+"""
+COMMAND_FILE = f"""
+import sys
+from groksweep import Arm, Below, Steps, Study
+
+STUDY = Study(
+    name="faults", command=[sys.executable, "train.py"], metrics="log.csv", seeds=[0],
+    arms=[Arm("baseline"), Arm("hidden", decay=0.9), Arm("third", decay=0.8)],
+    horizon=Steps({EPOCHS}), events=dict(never=Below("value", 0)),
+)
+"""
+STUDIES = {"parts": STUDY_FILE, "loop": LOOP_FILE, "command": COMMAND_FILE}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("study", [STUDY_FILE, LOOP_FILE], ids=["parts", "loop"])
-def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path, study):
+@pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
+def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path, study, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").write_text(SCRIPT)
     (tmp_path / "study.py").write_text(study)
     shorter = {"epochs" if study is STUDY_FILE else "steps": 5, "arms": ["baseline", "hidden"]}
     swept(tmp_path / "stormy", str(tmp_path / "study.py"), name="to share", **shorter)
@@ -177,12 +200,16 @@ def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path, stud
     ends = {
         name.removesuffix(" seed 0"): (one[1], one[3]) for name, one in contents(stormy).items()
     }
-    assert ends["hidden"] == ends["same"] == ends["same again"]
-    assert ends["fork"] == ends["by itself"] != ends["baseline"]
+    if study is not COMMAND_FILE:  # which has no forks
+        assert ends["hidden"] == ends["same"] == ends["same again"]
+        assert ends["fork"] == ends["by itself"]
+    assert ends["hidden"] != ends["baseline"] != ends.get("fork")
     assert (stormy.path / "runs.csv").read_text() == (calm.path / "runs.csv").read_text()
     assert not list(stormy.path.rglob("*.partial"))
     logs = [file.read_text().split() for file in stormy.path.glob("runs/*/files/steps.txt")]
-    assert logs == ([list(map(str, range(1, EPOCHS + 1)))] * arms if study is LOOP_FILE else [])
+    assert logs == (
+        [list(map(str, range(1, EPOCHS + 1)))] * arms if study is not STUDY_FILE else []
+    )
     tracked = mlflow_contents(local_store(stormy.results), "faults")
     assert tracked == mlflow_contents(local_store(calm.results), "faults")
     assert [run["status"] for run in tracked.values()] == ["FINISHED"] * arms
