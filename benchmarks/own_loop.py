@@ -23,8 +23,8 @@ from torch import nn
 
 from benchmarks.options import parser_for
 from groksweep import Above, Settings
-from groksweep.cluster.execution.printed import caught
 from groksweep.cluster.execution.worker import HEARTBEAT_SECONDS
+from groksweep.cluster.machines.printed import caught
 from groksweep.trainables.command.inside import trackers
 from groksweep.trainables.command.settings import CommandSettings
 from groksweep.trainables.command.training import CommandRun

@@ -178,7 +178,7 @@ class Program:
     @cached_property
     def _flags(self) -> dict[str, bool]:
         """Those that stand in the code, and whether each is a switch, which takes no value."""
-        flags = {}
+        flags: dict[str, bool] = {}
         trees = (_parsed(name, text) for name, text in self.sources.items() if _is_python(name))
         for call in (
             node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call)

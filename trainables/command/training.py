@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -93,7 +94,7 @@ class CommandRun:
     def train_to(self, stop: Stop, seconds: float, goes_on: Callable[[], bool]) -> None:
         """Run the command, once. See `Run.train_to`."""
         self._stop, self._patience = stop, Patience()
-        is_debugged = working_folder.is_settled() and not working_folder.current()
+        is_debugged = working_folder.is_the_users()
         folder = nullcontext() if working_folder.current() else working_folder.throwaway()
         with folder, Process() as self._process:
             self._start(is_debugged)
@@ -152,7 +153,11 @@ class CommandRun:
             for name, text in call.sources.items()
             for folder in (Path.cwd(), program.folder)
         }
-        orders = {"seed": self.seed, "horizon": self._stop.horizon, "uses": folder_mirror.USES}
+        orders = {
+            "seed": self.seed,
+            "horizon": self._stop.horizon,
+            "events": list(folder_mirror.USES),
+        }
         orders |= {
             "records": records,
             "sources": self._sources,
@@ -196,8 +201,8 @@ class CommandRun:
 
     def _answer(self, subject: str, arguments: list[Any]) -> object:
         match subject, arguments:
-            case "used", [path, use]:
-                self._note_file(Path(path), use)
+            case "uses", _:
+                self._note_use(*arguments)
             case "seeded", [line, value]:
                 self.seedings.setdefault(line, value)
             case "trains", _:
@@ -232,10 +237,10 @@ class CommandRun:
             for one in awaited
         ]
 
-    def _note_file(self, path: Path, use: folder_mirror.Use) -> None:
-        folder_mirror.prepare(path, use)
-        if os.path.realpath(path) not in self._sources:
-            self._files.note(path, is_written=use != "read")
+    def _note_use(self, event: str, path: str, *others: Any) -> None:
+        sys.audit(event, path, *others)  # the working folder hears of it as of a loop's
+        if event == "open" and os.path.realpath(path) not in self._sources:
+            self._files.note(Path(path), is_written=others[1] & os.O_ACCMODE != os.O_RDONLY)
 
     def _load(self) -> Weights:
         weights: Weights = torch.load(self._process.scratch / watcher.WEIGHTS, weights_only=True)

@@ -233,6 +233,16 @@ def test_edits_are_noticed_but_for_comments(file, text, message):
         runs_of(study_of())
 
 
+def test_replay_notices_an_input_that_nobody_saw_being_read():
+    write("run.sh", 'seq -f "step %g acc $(cat acc.txt)" 20')
+    write("acc.txt", "0.5")
+    study = study_of(command="sh run.sh {seed}")
+    assert runs_of(study)[0].summary == runs_of(study)[0].summary
+    write("acc.txt", "0.25")
+    with pytest.raises(InputError, match=r"comes out otherwise.*acc was 0.5, and is 0.25"):
+        runs_of(study)
+
+
 def test_an_edit_during_the_sweep_does_not_reach_it():
     study = study_of("print('step 1 acc 1')")
     run = CommandRun(study.base_settings.watching(study.events, has_kappa=True), seed=3)

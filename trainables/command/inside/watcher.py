@@ -54,8 +54,8 @@ _SEEDING = {
 
 def install() -> None:
     orders = json.loads(Path(_scratch, ORDERS).read_bytes())
-    files = _Files(orders["uses"])
-    use_sources(orders["sources"], partial(files.note, use="read"))
+    files = _Files(orders["events"])
+    use_sources(orders["sources"], files.opens)
     _write_line_by_line(orders["records"]["file"])
     # Workers of a pool would all draw the same numbers.
     is_a_helper = sys.argv[:1] == ["-c"] and _NESTED in os.environ
@@ -166,42 +166,41 @@ class _AfterImport:
 class _Files:
     """Tells the run before a file is used, which notes an input and protects the user's own."""
 
-    def __init__(self, uses: Mapping[str, list[str | None]]) -> None:
-        self._uses, self._process = uses, os.getpid()
-        self._told: set[tuple[str, str]] = set()
+    def __init__(self, events: list[str]) -> None:
+        self._events, self._process = {"open", *events}, os.getpid()
+        self._told: set[tuple[Any, ...]] = set()
         sys.addaudithook(self._on_event)
 
-    def note(self, file: Any, use: str | None) -> None:
-        if use is None or isinstance(file, int) or file is None:
-            return
-        path = os.fsdecode(file)
-        if (path, use) in self._told or path.startswith(_scratch):
-            return
-        if not os.path.isabs(path):  # noqa: PTH117
-            self.note(Path.cwd() / path, use)
-        elif _may_be_the_users(path) and (use != "read" or os.getpid() == self._process):
-            self._told.add((path, use))  # a DataLoader's workers may read millions
-            _ask("used", path, use)
+    def opens(self, file: Any, flags: int = os.O_RDONLY) -> None:
+        self._on_event("open", (file, None, flags))
 
     def watch(self, module: Any, name: str, place: int) -> None:
         """For a function that writes the file at this `place` without Python's knowledge."""
         function = getattr(module, name)
 
         def watched(*arguments: Any, **keywords: Any) -> Any:
-            if isinstance(arguments[place], (str, os.PathLike)):
-                self.note(arguments[place], "overwrite")
+            self.opens(arguments[place], os.O_WRONLY | os.O_TRUNC)
             return function(*arguments, **keywords)
 
         setattr(module, name, watched)
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open":
-            file, _, flags = arguments
-            writing = "overwrite" if flags & os.O_TRUNC else "change"
-            self.note(file, "read" if flags & os.O_ACCMODE == os.O_RDONLY else writing)
-        elif event in self._uses:
-            for file, use in zip(arguments, self._uses[event]):  # noqa: B905
-                self.note(file, use)
+        if event not in self._events or not (path := _path_of(arguments[0])):
+            return
+        if event != "open":
+            call = event, path, *map(_path_of, arguments[1:2])
+        elif arguments[2] & os.O_ACCMODE != os.O_RDONLY or os.getpid() == self._process:
+            call = event, path, None, arguments[2]
+        else:
+            return  # a DataLoader's workers may read millions
+        if call not in self._told and _may_be_the_users(path) and not path.startswith(_scratch):
+            self._told.add(call)
+            _ask("uses", *call)
+
+
+def _path_of(file: Any) -> str | None:
+    is_a_path = isinstance(file, (str, bytes, os.PathLike))
+    return str(Path(os.fsdecode(file)).absolute()) if is_a_path else None
 
 
 class _Training:
