@@ -1,7 +1,8 @@
 """What `run.steps` and `run.log` add to a step of 10 ms, with κ and checkpoints.
 
 The loop times its own training, and all the rest of its time counts as groksweep's. Then the same
-as a command: there, the CPU time of the process that follows the script counts too.
+as a command, against the script alone with W&B disabled. There, all is CPU time, and that of the
+process which follows the script counts too.
 
     python -m benchmarks.own_loop
 """
@@ -43,6 +44,8 @@ inputs, labels = torch.randn(512, 194), torch.randint(97, (512,))
 hooks = sys.modules["torch.optim.optimizer"]._global_optimizer_pre_hooks
 watchers, training = list(hooks.values()), 0
 hooks.clear()  # they are called below, outside of the timed training
+for watcher in watchers:
+    watcher(optimizer)  # finding the model is part of the cost of a run
 began = time.thread_time()
 for step in range(1, int(sys.argv[1]) + 1):
     started = time.thread_time()
@@ -121,22 +124,21 @@ def command_adds(steps: int, way: str) -> tuple[float, float]:
             run.checkpoint()
         return time.process_time() - own, _children_seconds() - theirs
 
-    def alone() -> float:
-        theirs, command = _children_seconds(), [sys.executable, "train.py", "2", times]
-        subprocess.run(
-            command,
-            env=os.environ | trackers.environment(str(times.parent)),
-            capture_output=True,
-            check=True,
-        )
+    def alone(steps: int) -> float:
+        theirs, command = _children_seconds(), [sys.executable, "train.py", str(steps), times]
+        offline = os.environ | trackers.environment(str(times.parent))
+        with tempfile.TemporaryFile() as printed:
+            subprocess.run(command, env=offline, stdout=printed, check=True)
         return _children_seconds() - theirs
 
     repeats = range(1 if steps < 100 else 5)
     short = min((as_a_run(2) for _ in repeats), key=sum)
-    per_run = sum(short) - min(alone() for _ in repeats)
+    per_run = sum(short) - min(alone(2) for _ in repeats)
+    alone(steps)
+    own_logging = json.loads(times.read_text())[0]
     following = as_a_run(steps)[0] - short[0]
-    inside, training = json.loads(times.read_text())
-    return per_run, (inside + following) / training
+    between_steps, training = json.loads(times.read_text())
+    return per_run, (between_steps - own_logging + following) / training
 
 
 def _children_seconds() -> float:

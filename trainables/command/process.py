@@ -25,16 +25,13 @@ PRINTED = "printed"
 _LAUNCHER = Path(watcher.__file__).parent / "startup" / "sitecustomize.py"
 _GUARD = 'read _; kill -s KILL -- "-$0"; rm -rf -- "$1"'
 """It waits on a pipe, which the kernel closes however this process ends."""
-_POLL_SECONDS = 0.1
 _LONGEST_TEMP_PATH = 70
 """A socket's path may have 103 characters."""
 _KEPT_LINES = 20
 
 
 class Process(ExitStack):
-    """Attributes:
-    last_lines: of what it has printed.
-    """
+    """Leaving it kills all that is left of the process group, and removes the scratch folder."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -43,6 +40,7 @@ class Process(ExitStack):
         self.callback(shutil.rmtree, self.scratch, ignore_errors=True)
         self.last_lines: list[str] = []
         self._printed = Lines(str(self.scratch / PRINTED))
+        self.callback(self._printed.close)
 
     def start(
         self, call: Call, orders: Mapping[str, Any], variables: Mapping[str, str], stdin: int | None
@@ -51,7 +49,6 @@ class Process(ExitStack):
         self._listener = self.enter_context(socket.socket(socket.AF_UNIX))
         self._listener.bind(str(self.scratch / watcher.SOCKET))
         self._listener.listen()
-        self._listener.settimeout(_POLL_SECONDS)
         paths = filter(None, [str(_LAUNCHER.parent), os.environ.get("PYTHONPATH")])
         environment = {
             "PYTHONHASHSEED": "0",
@@ -91,8 +88,9 @@ class Process(ExitStack):
         with suppress(ProcessLookupError, PermissionError):  # macOS says that of the dead
             os.killpg(self._child.pid, number)
 
-    def listen(self, answer: Callable[[str, list[Any]], object]) -> None:
-        """Answer a call of the watcher's, if one comes within a moment."""
+    def listen(self, answer: Callable[[str, list[Any]], object], seconds: float) -> None:
+        """Answer a call of the watcher's, if one comes in time."""
+        self._listener.settimeout(seconds)
         try:
             line, _ = self._listener.accept()
         except TimeoutError:

@@ -39,9 +39,7 @@ class Call(NamedTuple):
 
 
 class Program:
-    """Attributes:
-    folder: where it is run. Files are named from there.
-    """
+    """It is run in `folder`, from which its files are named. They are read once."""
 
     def __init__(self, command: str | Sequence[str]) -> None:
         self.folder = Path.cwd()
@@ -84,7 +82,8 @@ class Program:
         """The text of the script, which comes first, and of the user's modules that it imports."""
         at, found = self._script_at, dict[str, str]()
         if at is None:  # a shell script may name others
-            for name in self.words[:2] + [word for word in self.words if word.endswith(".py")]:
+            programs = [word for word in self.words[:2] if not Path(word).is_absolute()]
+            for name in programs + [word for word in self.words if word.endswith(".py")]:
                 self._add(self.folder / name, found)
             for name in re.findall(r"[\w./-]+\.py\b", "\n".join(found.values())):
                 self._add(self.folder / name, found)

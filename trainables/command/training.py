@@ -37,8 +37,11 @@ UNSAVED = "the state of a command's process"
 GRACE_SECONDS = 10.0
 """Between asking a script to end and killing it."""
 
+_POLL_SECONDS, _CALL_SECONDS = 0.1, 1.0
+"""A script with an optimizer calls by itself, also as it ends."""
 _CPU = torch.device("cpu")
 _COUNTERS = ["step", "global_step", "_step", "iter", "iteration", "epoch"]
+_ERROR = re.compile(r"(?i)(error|exception)\w*:|^Could not ")
 _HOW_TO_LOG = (
     "What it gives to wandb.log or MLflow is its history. Otherwise, name the file that it "
     "writes, or a pattern for what it prints, as the study's `metrics`."
@@ -53,10 +56,12 @@ class ScriptError(RuntimeError):
 
 
 class CommandRun:
-    """Attributes:
-    names: all that it has logged.
-    seedings: the first value with which each line of the script has seeded a generator.
-    first_weights: their digest before the first update, once there has been one.
+    """It follows what the script logs, and answers the watcher inside it.
+
+    Attributes:
+        names: all that it has logged.
+        seedings: the first value with which each line of the script has seeded a generator.
+        first_weights: their digest before the first update, once there has been one.
     """
 
     def __init__(
@@ -125,12 +130,14 @@ class CommandRun:
     def silence(self) -> str:
         """Say that nothing was logged, and the way out."""
         metrics, name = self.settings.metrics, self.settings.program.name
-        if isinstance(metrics, str):
-            return f"{name} wrote no numbers to {metrics}, as CSV with a header or as JSON Lines."
         if metrics is None:
             return f"{name} logged nothing. {_HOW_TO_LOG}"
+        if isinstance(metrics, str):
+            what = f"wrote no numbers to {metrics}, as CSV with a header or as JSON Lines"
+        else:
+            what = f"printed no line that matches {metrics.pattern}"
         last = "\n  ".join(self._process.last_lines[-3:]) or "nothing"
-        return f"{name} printed no line that matches {metrics.pattern}. It last printed:\n  {last}"
+        return f"{name} {what}. It last printed:\n  {last}"
 
     def _start(self, is_debugged: bool) -> None:
         settings, program, scratch = self.settings, self.settings.program, self._process.scratch
@@ -139,8 +146,8 @@ class CommandRun:
         file = str(scratch / (PRINTED if pattern else trackers.LOGGED))
         if isinstance(settings.metrics, str):
             file = os.path.normpath(Path(glob.escape(str(Path.cwd())), settings.metrics))
-            for earlier in Path().glob(settings.metrics):  # from when the user ran it alone
-                earlier.unlink()
+            for earlier in filter(Path.is_file, Path().glob(settings.metrics)):
+                earlier.unlink()  # it is from when the user ran the script alone
         records: dict[str, Any] = {
             "file": file,
             "pattern": pattern and (pattern.pattern, pattern.flags),
@@ -148,6 +155,7 @@ class CommandRun:
             "counter": settings.step_name,
         }
         self._records = Records(**records)
+        self._process.callback(self._records.close)
         self._sources = {
             os.path.realpath(folder / name): text
             for name, text in call.sources.items()
@@ -155,13 +163,11 @@ class CommandRun:
         }
         orders = {
             "seed": self.seed,
+            "shift_seeds": settings.shift_seeds,
             "horizon": self._stop.horizon,
             "events": list(folder_mirror.USES),
-        }
-        orders |= {
             "records": records,
             "sources": self._sources,
-            "shift_seeds": settings.shift_seeds,
         }
         variables = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(settings.threads))
         if self.device.type == "cpu":
@@ -174,7 +180,8 @@ class CommandRun:
         """Until the run is at rest or the script has ended. False if it is not to go on."""
         process, pause_at = self._process, time.monotonic() + seconds
         while not self._is_at_rest and process.status is None:
-            process.listen(self._answer)
+            is_training = self._is_watched and not any(self._updates)
+            process.listen(self._answer, _CALL_SECONDS if is_training else _POLL_SECONDS)
             process.pass_on_output()
             if not self._is_watched:  # or else rows are read while the script waits
                 self._read()
@@ -197,7 +204,7 @@ class CommandRun:
         if not self._is_told:
             process.signal(signal.SIGTERM)
         while process.status is None and time.monotonic() < deadline:
-            process.listen(self._answer)
+            process.listen(self._answer, _POLL_SECONDS)
 
     def _answer(self, subject: str, arguments: list[Any]) -> object:
         match subject, arguments:
@@ -252,8 +259,8 @@ class CommandRun:
         except RecordError as error:
             raise LastingError(f"{self.settings.program.name}: {error}") from None
         for step, values in records:
-            self._patience.renew()
             if step > self._step:
+                self._patience.renew()
                 self._close_row()
                 if step > self._stop.horizon and not self._is_at_rest:
                     self._history.move_to(self._stop.horizon)
@@ -339,25 +346,16 @@ class CommandRun:
         return self._step + self._widest_gap + self._starts_at_zero > horizon
 
     def _failure(self) -> ScriptError:
-        process = self._process
-        process.pass_on_output(is_final=True)
-        status = process.status or 0
+        self._process.pass_on_output(is_final=True)
+        status, lines = self._process.status or 0, self._process.last_lines
         how = f"signal {signal.Signals(-status).name}" if status < 0 else f"status {status}"
-        places = re.findall(r'File "(.+)", line (\d+)', "\n".join(process.last_lines))
-        own = [
-            f" in {Path(f).name}, line {n}"
-            for f, n in places
-            if os.path.realpath(f) in self._sources
-        ]
-        errors = [
-            line
-            for line in process.last_lines
-            if re.search(r"(?i)error|exception|^\S+ not", line) and "HYDRA_FULL" not in line
-        ]
-        cause = (errors or process.last_lines or ["It printed nothing."])[-1].strip()
-        return ScriptError(
-            f"{self.settings.program.name} ended with {how}{''.join(own[-1:])}: {cause}"
-        )
+        for file, line in reversed(re.findall(r'File "(.+)", line (\d+)', "\n".join(lines))):
+            if os.path.realpath(file) in self._sources:
+                how += f" in {Path(file).name}, line {line}"
+                break
+        # A library may print its advice after the error, as Hydra does.
+        causes = list(filter(_ERROR.search, lines)) or lines or ["It printed nothing."]
+        return ScriptError(f"{self.settings.program.name} ended with {how}: {causes[-1].strip()}")
 
     def _kappa_of(self, weights: Weights | None) -> dict[str, float]:
         if not (weights and weights["matrices"] and self.settings.has_kappa):

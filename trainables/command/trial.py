@@ -1,6 +1,7 @@
 """Try a command for its first steps: what it logs, how fast it is, and whether it has seeds."""
 
 import json
+import re
 import time
 from typing import NamedTuple
 
@@ -84,8 +85,8 @@ class Beginning(NamedTuple):
     def check_measures(self, wanted: list[str]) -> list[str]:
         """Refuse what is surely wrong, and return warnings of what may be."""
         run, program = self.run, self.run.settings.program
+        code = "".join(program.sources.values()).lower()
         if not run.names:
-            code = "".join(program.sources.values()).lower()
             if run.settings.metrics is None and "wandb" not in code and "mlflow" not in code:
                 raise InputError(run.silence())
             return [f"Warning: in its first moments, {run.silence()}"]
@@ -94,7 +95,14 @@ class Beginning(NamedTuple):
                 f"The command takes {{steps}} as epochs, which {program.name} logs too. "
                 f"{run.counting()} To count epochs, add --set step_name=epoch."
             )
+        if run.settings.step_name and not run.progress.step:
+            raise InputError(f"{self} They did not pass 0. Is that the right step_name?")
         warnings = []
+        if not ("seed" in program.placeholders or re.search(r"python|\.py\b", f"{program} {code}")):
+            warnings.append(
+                f"Warning: {program.name} is not Python, and is given no seed, so its arms are not "
+                "paired. Put {seed} into the command."
+            )
         for measure in wanted:
             if measure not in run.names and not any(measure in row for row in self.rows):
                 problem = f"{self} {unknown('measure', measure, run.names)}"

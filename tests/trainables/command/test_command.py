@@ -276,6 +276,11 @@ def test_credentials_reach_the_script_and_no_stored_file():
     assert [one for one in ("made up 4711", "sesame-0815", "tk-12345-abcde") if one in stored] == []
 
 
+def test_another_program_without_a_seed_is_warned_of(capsys):
+    runs_of(study_of(command="echo step 1 acc 1"))
+    assert "echo is not Python, and is given no seed" in capsys.readouterr().err
+
+
 def test_a_program_that_is_not_there_is_named():
     assert not shutil.which("no-such-solver")
     with pytest.raises(InputError, match="Cannot run no-such-solver"):

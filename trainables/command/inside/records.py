@@ -1,18 +1,24 @@
-"""Read what a script logs, while it grows: JSON Lines, CSV, or the lines that match a pattern."""
+"""Read what a script logs, while it grows: JSON Lines, CSV, or the lines that match a pattern.
+
+This runs before each update, from cold caches, so a new line takes one system call.
+"""
 
 from __future__ import annotations
 
 import csv
 import glob
+import io
 import json
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+_BLOCK_BYTES = 8192
+_decode = json.JSONDecoder().raw_decode
 _DECORATION = re.compile(r"^\s*tensor\(|[,;%)].*")
 
 
@@ -25,32 +31,47 @@ class Lines:
 
     def __init__(self, pattern: str) -> None:
         self._pattern = pattern
-        self._path: str | None = None
-        self._size = self._offset = 0
+        self._file: io.FileIO | None = None
+        self._offset = 0
         self._last = b""
-        """The line that ends at the offset."""
+        """The last line that was read. It begins at the offset."""
 
     def new(self, *, is_final: bool = False) -> tuple[list[str], bool]:
         """Return the lines that were ended since the last call, and whether they start anew."""
-        self._path = self._path or min(glob.glob(self._pattern), default=None)  # noqa: PTH207
-        with suppress(FileNotFoundError):
-            if self._path and (os.stat(self._path).st_size != self._size or is_final):  # noqa: PTH116
-                return self._read(self._path, is_final)
-        return [], False
+        content = self._content() if self._file else b""
+        if len(content) <= len(self._last) and self._reopen():
+            content = self._content()
+        if is_anew := not content.startswith(self._last):
+            self._offset, self._last = 0, b""
+            content = self._content()
+        end = len(content) if is_final else max(content.rfind(b"\n"), content.rfind(b"\r")) + 1
+        if not (lines := content[len(self._last) : end].splitlines(keepends=True)):
+            return [], is_anew
+        self._offset, self._last = self._offset + end - len(lines[-1]), lines[-1]
+        return [line.decode("utf-8", "replace") for line in lines], is_anew
 
-    def _read(self, path: str, is_final: bool) -> tuple[list[str], bool]:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-            file.seek(self._offset - len(self._last))
-            if is_anew := file.read(len(self._last)) != self._last:
-                self._offset, self._last = file.seek(0), b""
-            content = file.read()
-        self._size = self._offset + len(content)
-        lines = content.splitlines(keepends=True)
-        if lines and not (is_final or lines[-1].endswith((b"\n", b"\r"))):
-            lines.pop()
-        self._offset += sum(map(len, lines))
-        self._last = lines[-1] if lines else self._last
-        return [line.decode(errors="replace") for line in lines], is_anew
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def _content(self) -> bytes:
+        assert self._file is not None
+        content = os.pread(self._file.fileno(), _BLOCK_BYTES, self._offset)
+        if len(content) < _BLOCK_BYTES:
+            return content
+        self._file.seek(self._offset)
+        return self._file.readall()
+
+    def _reopen(self) -> bool:
+        """Say whether the file has appeared, or another has taken its place."""
+        with suppress(FileNotFoundError):
+            path = self._file.name if self._file else min(glob.glob(self._pattern), default="")  # noqa: PTH207
+            if not (self._file and os.stat(path).st_ino == os.fstat(self._file.fileno()).st_ino):  # noqa: PTH116
+                file = io.FileIO(path)
+                self.close()
+                self._file = file
+                return True
+        return False
 
 
 class Records:
@@ -78,29 +99,33 @@ class Records:
         if is_anew:
             self._header, self._seen = [], 0
         records = []
-        for values in (numbers_in(found) for line in lines for found in self._parsed(line)):
-            self._seen += bool(values)
-            if self._seen > self._taken:
-                self._taken = self._seen
-                records.append((self._step_of(values), values))
+        for line in lines:
+            for values in self._parsed(line):
+                self._seen += bool(values)
+                if self._seen > self._taken:
+                    self._taken = self._seen
+                    records.append((self._step_of(values), values))
         return records
 
-    def _parsed(self, line: str) -> Iterator[Mapping[str, Any]]:
+    def close(self) -> None:
+        self._lines.close()
+
+    def _parsed(self, line: str) -> list[dict[str, float]]:
         if self._pattern:
-            yield from (match.groupdict() for match in self._pattern.finditer(line))
-        elif (line := line.strip("\ufeff\r\n ")).startswith("{"):
+            return [numbers_in(match.groupdict()) for match in self._pattern.finditer(line)]
+        if (line := line.strip("\ufeff\r\n ")).startswith("{"):
             try:
-                yield json.loads(line)
+                return [numbers_in(_decode(line)[0])]
             except ValueError:
                 raise RecordError(f"This line is no JSON: {line[:100]}") from None
-        elif self._header:
-            cells = next(csv.reader([line], delimiter=self._delimiter))
-            if self._delimiter != ",":
-                cells = [cell.replace(",", ".") for cell in cells]
-            yield dict(zip(self._header, cells))  # noqa: B905
-        elif line:
+        if line and not self._header:
             self._delimiter = max(",;\t", key=line.count)
             self._header = next(csv.reader([line], delimiter=self._delimiter))
+            return []
+        cells = next(csv.reader([line], delimiter=self._delimiter))
+        if self._delimiter != ",":
+            cells = [cell.replace(",", ".") for cell in cells]
+        return [numbers_in(dict(zip(self._header, cells)))]  # noqa: B905
 
     def _step_of(self, values: dict[str, float]) -> int:
         if self.counter is None and self._step <= 1:
@@ -129,16 +154,16 @@ def numbers_in(values: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
     """A dict within them adds its keys after a slash. Text and images are left out."""
     numbers: dict[str, float] = {}
     for key, value in values.items():
-        if type(value) is float:
-            numbers[_name_of(prefix, key)] = value
-        elif isinstance(value, Mapping):
-            numbers.update(numbers_in(value, f"{prefix}{key}/"))
-        elif str(key).strip():  # pandas gives its index no name
-            with suppress(TypeError, ValueError, RuntimeError):
-                if isinstance(value, str):
-                    value = _DECORATION.sub("", value)
-                number = value.item() if hasattr(value, "item") else value
-                numbers[_name_of(prefix, key)] = float(number)
+        try:
+            number = float(value.item() if hasattr(value, "item") else value)
+        except (TypeError, ValueError, RuntimeError):
+            if isinstance(value, Mapping):
+                numbers.update(numbers_in(value, f"{prefix}{key}/"))
+            elif isinstance(value, str) and _DECORATION.search(value):
+                numbers.update(numbers_in({key: _DECORATION.sub("", value)}, prefix))
+        else:
+            if name := _name_of(prefix, key):  # pandas gives its index none
+                numbers[name] = number
     return numbers
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -55,7 +56,10 @@ class Trackers:
 
     def _log(self, values: Mapping[str, Any], step: Any = None, *_: Any, **__: Any) -> None:
         numbers = numbers_in(values if step is None else {**values, "step": step})
-        os.write(self._file, f"{json.dumps(numbers)}\n".encode())
+        # Its names need no escapes, and `json` is slow from cold caches.
+        is_plain = math.isfinite(sum(numbers.values()))
+        text = str(numbers).replace("'", '"') if is_plain else json.dumps(numbers)
+        os.write(self._file, f"{text}\n".encode())
 
     def _patch_wandb(self, wandb: Any) -> None:
         init, setup = wandb.init, wandb.setup

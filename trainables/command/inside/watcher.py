@@ -41,7 +41,7 @@ ORDERS, SOCKET, WEIGHTS = "orders.json", "socket", "weights.pt"
 
 _scratch = os.environ.get(SCRATCH, "")
 _NESTED = "GROKSWEEP_NESTED"
-_SECONDS_PER_CALL = 0.5
+_SECONDS_PER_CALL = 1.0
 _LIBRARIES = ("site-packages", "dist-packages", "__pycache__")
 _NOT_THE_USERS = (str(Path(os.__file__).parent), str(Path(__file__).parent), "<", "/proc/", "/sys/")
 _SEEDING = {
