@@ -8,12 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from importlib.util import decode_source
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from groksweep.trainables.credentials import note_secrets
 from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.own_code.folder_listing import MAX_COPIED_ENTRIES, tree_of
 from groksweep.trainables.own_code.source_files import unparsed
 from groksweep.trainables.own_code.user_code import is_users_file
 from groksweep.trainables.parts.fields import Typed, convert
@@ -27,6 +28,7 @@ _PARSERS = re.compile(
     r"|jsonargparse|optparse|getopt|HfArgumentParser|LightningCLI)\b"
 )
 """They refuse a flag that they do not know."""
+_HYDRA_FOLDER = re.compile(r"""config_path\s*=\s*["']([^"']+)""")
 _MAX_SOURCE_BYTES = 10**6
 
 
@@ -98,6 +100,16 @@ class Program:
                 "which you would run the command."
             )
         return found
+
+    @property
+    def files(self) -> list[Path]:
+        """Those of the sources, and Hydra's configurations, without which they cannot run."""
+        files = [self.folder / name for name in self.sources]
+        for name, text in self.sources.items():
+            for folder in _HYDRA_FOLDER.findall(text):
+                tree = islice(tree_of((self.folder / name).parent / folder), MAX_COPIED_ENTRIES)
+                files += (file for file in tree if file.suffix == ".yaml" and file.is_file())
+        return files
 
     @cached_property
     def code(self) -> dict[str, str]:

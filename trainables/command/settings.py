@@ -70,7 +70,7 @@ class CommandSettings(Checked, RunSettings):
 
     @property
     def source_files(self) -> list[Path]:
-        return [self.program.folder / name for name in self.program.sources]
+        return self.program.files
 
     @property
     def numerics_version(self) -> int:

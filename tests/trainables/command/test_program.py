@@ -90,6 +90,16 @@ def test_the_code_is_the_script_and_its_modules_without_their_comments():
     assert list(Program("bash run.sh").code) == ["run.sh", "flags.py"]
 
 
+def test_hydras_configurations_are_kept_with_the_code(tmp_path):
+    Path("conf/model").mkdir(parents=True)
+    Path("conf/model/small.yaml").touch()
+    Path("app.py").write_text("import hydra\nmain = hydra.main(config_path='conf')\n")
+    assert Program("python app.py").files == [
+        tmp_path / "app.py",
+        tmp_path / "conf/model/small.yaml",
+    ]
+
+
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
