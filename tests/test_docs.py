@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import takewhile
 
 import pandas as pd
 import pytest
@@ -113,7 +114,8 @@ def test_every_command_is_one_that_is_understood(page, checkout, corpus):
 def assert_understood(name, arguments, corpus):
     command = cli.commands[name]
     options = {option for parameter in command.params for option in parameter.opts}
-    assert {word for word in arguments if word.startswith("--")} <= options
+    own = takewhile("--".__ne__, arguments)  # what follows is a script's
+    assert {word for word in own if word.startswith("--")} <= options
     if name not in ("run", "plan", "tune") or not arguments or arguments[0].isupper():
         return
     if arguments[0] == "language_model":  # or else its text would be downloaded

@@ -16,6 +16,8 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from groksweep.trainables.command.training import UNSAVED
+from groksweep.trainables.command.trial import Beginning
 from groksweep.trainables.config.names import as_stored
 from groksweep.trainables.config.run_settings import SETS_THE_PACE, RunSettings
 from groksweep.trainables.config.settings import Settings
@@ -33,7 +35,7 @@ from groksweep.trainables.own_loop.training import LoopRun
 from groksweep.trainables.parts.interfaces import Examples
 from groksweep.trainables.parts.part import is_built_in
 from groksweep.trainables.record.checkpoint import Checkpoint, Trail
-from groksweep.trainables.record.kinds import CLASSIFICATION, LANGUAGE, LOOP, Kind
+from groksweep.trainables.record.kinds import CLASSIFICATION, COMMAND, LANGUAGE, LOOP, Kind
 from groksweep.trainables.record.progress import Row, Stop
 
 _CPU = torch.device("cpu")
@@ -72,6 +74,8 @@ class Cost(NamedTuple):
     first_rows: int = 0
     unsaved: str | None = None
     """The state that its checkpoint lacks."""
+    logged: str = ""
+    """What it was seen to log, as a sentence."""
 
     def seconds(self, units: int) -> float:
         rows = math.ceil(units / self.units_per_row)
@@ -336,10 +340,38 @@ class LoopProbe(Probe):
         return []
 
 
+class CommandProbe(LoopProbe):
+    """It tries a command, for its first steps under two seeds."""
+
+    settings: Any
+
+    @property
+    def code_key(self) -> list[object]:
+        return [*super().code_key, *self.settings.given]
+
+    def check(self, trial: Trial, mediator: str | None, *, is_timed: bool = False) -> Findings:
+        settings = self.settings
+        wanted = [*(event.measure for event in settings.events.awaited), *filter(None, [mediator])]
+        begun = Beginning.of(settings, *trial, None if is_timed else set(wanted))
+        warnings = begun.check_measures(wanted)
+        if begun.run.seedings:
+            other = trial._replace(seed=trial.seed + 1)
+            begun.check_seeding(Beginning.of(settings, *other, set(wanted)))
+        return Findings(tuple(warnings), self._cost_of(begun) if is_timed else None)
+
+    def cost(self, trial: Trial) -> Cost:
+        return self._cost_of(Beginning.of(self.settings, *trial, None))
+
+    def _cost_of(self, begun: Beginning) -> Cost:
+        sizes = begun.run.weight_bytes, begun.row_bytes
+        return Cost(begun.seconds_per_step, *sizes, unsaved=UNSAVED, logged=str(begun))
+
+
 _PROBES: dict[Kind, type[Probe]] = {
     CLASSIFICATION: PartsProbe,
     LANGUAGE: LanguageProbe,
     LOOP: LoopProbe,
+    COMMAND: CommandProbe,
 }
 _made: dict[int, Probe] = {}
 

@@ -7,6 +7,8 @@ from functools import partial
 
 import torch
 
+from groksweep.trainables.command.settings import CommandSettings
+from groksweep.trainables.command.training import CommandRun
 from groksweep.trainables.config.run_settings import RunSettings, run_id_of
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import CannotResumeError
@@ -17,8 +19,8 @@ from groksweep.trainables.own_loop.training import LoopRun
 from groksweep.trainables.record.checkpoint import Checkpoint
 from groksweep.trainables.record.progress import Stop
 
-AnyRun = Run | LoopRun
-"""Both have `progress`, `trail`, `train_to` and `checkpoint`."""
+AnyRun = Run | LoopRun | CommandRun
+"""All have `progress`, `trail`, `train_to` and `checkpoint`."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class Lineage:
                 seed, device=device, resume=resume, is_for_a_pack=is_for_a_pack
             )
         parent = self.parent.settings if self.parent and age == self.age else None
+        if isinstance(self.settings, CommandSettings):
+            return CommandRun(self.settings, seed, device=device)
         if isinstance(self.settings, LoopSettings):
             assert isinstance(parent, LoopSettings | None)
             return LoopRun(self.settings, seed, device=device, resume=resume, parent=parent)

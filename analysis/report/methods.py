@@ -251,6 +251,8 @@ def _setup_sentences(
 ) -> list[str]:
     left = {key: value for key, value in shared.items() if value is not None}
     left = {key: value for key, value in left.items() if key not in _WITHOUT_EFFECT}
+    if is_loop and "command" in left and "train" not in left:
+        return [f"Each run is the command `{left.pop('command')}`{_others(', with ', left)}."]
     if is_loop:
         function = left.pop("train", "train")
         return [f"Each run calls the function {function}{_others(', with ', left)}."]

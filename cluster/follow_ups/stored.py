@@ -96,6 +96,11 @@ def stored_parts(arm: ArmRecord) -> Settings:
 
 def stored_loop(arm: ArmRecord, own: RunSettings | None) -> RunSettings:
     """The user's function from `own`, with the keywords that the arm was trained with."""
+    if arm.is_command:
+        raise InputError(
+            "Only its script can build a command's model. The last weights are under weights/ in "
+            "the run's checkpoint, a safetensors file."
+        )
     if not isinstance(own, LoopSettings):
         raise InputError(
             "The model is built by a loop of your own, and results hold no code. To load its "

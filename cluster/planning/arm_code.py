@@ -7,7 +7,7 @@ from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.credentials import without_secrets
 from groksweep.trainables.own_code.code_text import CodeText
 from groksweep.trainables.probe import probe
-from groksweep.trainables.record.kinds import LOOP
+from groksweep.trainables.record.kinds import COMMAND, LOOP
 from groksweep.trainables.record.redaction import fingerprint, masked
 from groksweep.trainables.record.study import ArmRecord
 
@@ -28,7 +28,8 @@ def arm_record(settings: RunSettings, factors: Mapping[str, str]) -> ArmRecord:
         details={without_secrets(key): without_secrets(text) for key, text in details.items()},
         fingerprint=digest,
         unit=settings.kind.unit,
-        is_loop=settings.kind is LOOP,
+        is_loop=settings.kind in (LOOP, COMMAND),
+        is_command=settings.kind is COMMAND,
         classes=own.classes,
         factors=dict(factors),
         named_events={name: str(event) for name, event in settings.named_events.items()},

@@ -78,6 +78,37 @@ def run(study: "Study | str", **options: Any) -> int:
 
 
 @cli.command()
+@click.argument("study", metavar="NAME")
+@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.option("--grid", metavar="KEY=A,B", multiple=True, help="A setting's values. Repeatable.")
+@click.option("--event", metavar="'M>=X'", multiple=True, help="What to wait for. Repeatable.")
+@click.option(
+    "--metrics",
+    metavar="FILE|PATTERN",
+    help="Where it logs, or a regular expression with named groups.  [default: W&B or MLflow]",
+)
+@_study_options
+def sweep(
+    study: str,
+    command: tuple[str, ...],
+    grid: tuple[str, ...],
+    event: tuple[str, ...],
+    metrics: str | None,
+    **options: Any,
+) -> Any:
+    """Sweep a training script as it is: write its study to NAME.py, and run that.
+
+    \b
+        groksweep sweep mine --grid lr=0.001,0.01 --seeds 8 --steps 2000 \\
+            --event 'val_acc>=0.99' -- python train.py --epochs {steps}
+    """
+    from groksweep.sweeps.commands.sweep import write_study
+
+    file = write_study(study, command, grid, event, metrics, Options(**options))
+    return click.get_current_context().invoke(run, study=str(file), **options | {"set": None})
+
+
+@cli.command()
 @click.argument("study")
 @click.option(
     "--trials", type=_COUNT, metavar="N", help="Candidates per arm.  [default: the study's]"

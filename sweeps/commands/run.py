@@ -1,6 +1,7 @@
 """`groksweep run`: from the options to a sweep, and from the sweep to an exit status."""
 
 import math
+import os
 import shlex
 import socket
 import time
@@ -96,6 +97,9 @@ def provenance_of(command: str, study: Study, options: Options) -> Provenance:
     words = as_typed(replace(options, set=as_texts(options.changes)), Options)
     file = file if file and file.is_file() else None
     modules = modules_of(file) if file else {}
+    for source in study.base_settings.source_files:
+        if file and (source := Path(os.path.normpath(source))).is_relative_to(file.parent):
+            modules[source.relative_to(file.parent).as_posix()] = source
     return Provenance.of(file, modules, shlex.join(["groksweep", command, subject, *words]))
 
 

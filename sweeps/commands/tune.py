@@ -46,7 +46,8 @@ def tune_study(study: str, trials: int | None, objective: str | None, options: O
             "their settings into a study, and use `groksweep run`."
         )
     found = replace(find_study(study), until_decided=False)
-    if (found.train or found.compare) and found.search and found.search.horizon is USUAL_HORIZON:
+    is_like_ours = not (found.train or found.command or found.compare)
+    if not is_like_ours and found.search and found.search.horizon is USUAL_HORIZON:
         found = replace(found, search=replace(found.search, horizon=found.horizon))
     search = _search_of(found, trials, objective, quick=options.quick)
     found = _aimed_at(search.objective, found)

@@ -237,7 +237,7 @@ def _check_changes(changes: Mapping[str, Any], arms: Mapping[str, RunSettings]) 
             raise _would_erase("their regularizer")
         flats += [arm.changed({"method": changes["method"]}).flat() for arm in arms.values()]
     for key in changes:
-        if not any(key in flat for flat in flats):
+        if not any(key in flat for flat in flats) and not any(a.takes(key) for a in arms.values()):
             known = dict.fromkeys(name for flat in flats for name in flat)
             raise unknown("setting", key, [*known, *_STOP_SETTINGS, *FOLLOW_UPS])
         if len({repr(flat[key]) for flat in flats[: len(arms)] if key in flat}) > 1:
@@ -268,9 +268,8 @@ def _changed(arms: dict[str, RunSettings], changes: Mapping[str, Any]) -> dict[s
     """Apply to each arm those of the changes that it has a setting for."""
     if _has_new_regularizer(changes, arms):
         arms = {name: arm.changed({"method": changes["method"]}) for name, arm in arms.items()}
-    flats = {name: arm.flat() for name, arm in arms.items()}
     return {
-        name: arm.changed({key: value for key, value in changes.items() if key in flats[name]})
+        name: arm.changed({key: value for key, value in changes.items() if arm.takes(key)})
         for name, arm in arms.items()
     }
 

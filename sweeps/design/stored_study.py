@@ -83,7 +83,7 @@ def _written(study: Study | None, name: str, arm: ArmRecord) -> RunSettings:
     """The arm as its file has it. One of built-in parts alone needs no file."""
     if study and any(one.name == name for one in study.arms):
         return study.arm_settings([name])[name]
-    if arm.code or arm.other_code:
+    if arm.code or arm.other_code or arm.is_loop:
         raise InputError(
             "Its code is in no stored file, as with a study from a notebook. Put the study into "
             "a file, and give that to `groksweep run` once."
@@ -98,6 +98,8 @@ def _as_stored(settings: RunSettings, arm: ArmRecord) -> RunSettings:
     settings = settings.watching(events, has_kappa=arm.has_kappa)
     for names in (stored.keys() & {"method"}, stored.keys()):  # a method brings its own settings
         now = settings.flat()
-        changed = [name for name in names if name in now and not is_same(stored[name], now[name])]
+        changed = [
+            n for n in names if settings.takes(n) and not is_same(stored[n], now.get(n, ...))
+        ]
         settings = settings.restored({name: stored[name] for name in changed})
     return prepared({"": settings})[""]

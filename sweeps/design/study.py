@@ -13,6 +13,7 @@ from groksweep.sweeps.design.analyses import Function, by_name
 from groksweep.sweeps.design.forks import Fork
 from groksweep.sweeps.design.horizon import MAX_EPOCHS, Epochs, Steps
 from groksweep.sweeps.design.search import Search
+from groksweep.trainables.command.settings import CommandSettings
 from groksweep.trainables.config.run_settings import USUAL_GROK_ACCURACY, RunSettings
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.credentials import hidden, note_secrets, revealed
@@ -123,6 +124,10 @@ class Study(Checked):
     """A measure whose value at epoch 10 takes κ's place in the mediation, which this asks for."""
     train: Callable[..., object] | None = None
     """A loop of your own, `train(run, **keywords)`, whose keywords are then the settings."""
+    command: str | Sequence[str] | None = None
+    """A script as it is, as in "python train.py --epochs {steps}". Text, or a list of words."""
+    metrics: str | Path | re.Pattern[str] | None = None
+    """The file that a command logs to, or a pattern for what it prints. Not for W&B or MLflow."""
     _file: Path | None = field(default_factory=_callers_file, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -137,6 +142,10 @@ class Study(Checked):
 
         if self.train is not None and not callable(self.train):
             raise InputError(f"train is {self.train!r:.60}. Give the function, and do not call it.")
+        if self.command is None and self.metrics is not None:
+            raise InputError("`metrics` says where a `command` logs, and the study has none.")
+        if self.command is not None and (self.train or self.follow_ups):
+            raise InputError("A study with a `command` can have no `train` and no `follow_ups`.")
         _check_events(self.events)
         self._check_analyses()
         names = [arm.name for arm in self.arms]
@@ -183,6 +192,8 @@ class Study(Checked):
         base = self.base
         if self.compare and base.grok_accuracy == USUAL_GROK_ACCURACY:
             base = replace(base, grok_accuracy=None)
+        if self.command is not None:
+            return CommandSettings.of(self.command, self.metrics, base)
         return base if self.train is None else LoopSettings.of(self.train, base)
 
     def arm_settings(self, names: Collection[str] | None = None) -> dict[str, RunSettings]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from enum import Enum, auto
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self, TypeVar, get_type_hints
 
 from groksweep.trainables.config.names import listed
@@ -101,6 +102,11 @@ class RunSettings:
         raise NotImplementedError
 
     @property
+    def source_files(self) -> list[Path]:
+        """The user's that it runs, and that the study's file does not import."""
+        return []
+
+    @property
     def numerics_version(self) -> int:
         raise NotImplementedError
 
@@ -143,6 +149,10 @@ class RunSettings:
     def flat(self) -> dict[str, Any]:
         """Every setting under the name that `--set`, `runs.csv` and MLflow use."""
         raise NotImplementedError
+
+    def takes(self, name: str) -> bool:
+        """Whether `changed` does."""
+        return name in self.flat()
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         raise NotImplementedError

@@ -39,7 +39,7 @@ from groksweep.trainables.own_code.undo import before_write
 Use = Literal["look up", "read", "name", "overwrite", "change"]
 """What a call does with a path. To "name" is to make, remove or replace it as a whole."""
 
-_USES: dict[str, tuple[Use | None, ...]] = {
+USES: dict[str, tuple[Use | None, ...]] = {
     **dict.fromkeys(("os.listdir", "os.scandir"), ("read",)),
     **dict.fromkeys(("os.mkdir", "os.remove"), ("name",)),
     **dict.fromkeys(("os.chdir", "os.chmod", "os.chown", "os.rmdir"), ("change",)),
@@ -274,11 +274,11 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
             _prepare(file, "read")
         else:
             _prepare(file, "overwrite" if flags & os.O_TRUNC else "change")
-    elif event in _USES:
+    elif event in USES:
         if event in ("os.rename", "os.rmdir", "shutil.rmtree") and _entered:
             _prepare(arguments[0], "change")
             before_write(arguments[0], is_taken_away=True)
-        for file, use in zip(arguments, _USES[event], strict=False):
+        for file, use in zip(arguments, USES[event], strict=False):
             if use:
                 _prepare(file, use)
 

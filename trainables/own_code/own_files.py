@@ -57,9 +57,9 @@ class OwnFiles:
         """Count the files that these values name, if a library would read them unseen."""
         for value in values:
             if isinstance(value, str | Path) and str(value).endswith(_NATIVE_READERS):
-                self._note(Path(value), is_written=False)
+                self.note(Path(value), is_written=False)
 
-    def _note(self, file: Path, *, is_written: bool) -> None:
+    def note(self, file: Path, *, is_written: bool) -> None:
         path = opened = Path(os.path.normpath(file.absolute()))
         if (folder := working_folder.current()) and folder.mirror.has(opened):
             # What is written there leaves the user's file as it is, and so an input.
@@ -75,7 +75,7 @@ class OwnFiles:
         is_elsewhere = not path.is_relative_to(self._folder) and (
             is_a_cache or path.name.startswith(".") or str(path).startswith(_SYSTEM)
         )
-        if is_elsewhere or path.suffix in _CODE or not is_users_file("", str(path)):
+        if is_elsewhere or not is_users_file("", str(path)):
             return
         if path.parent.suffix in _PACKAGE_METADATA:
             return
@@ -112,6 +112,8 @@ def noted_by(files: OwnFiles | None) -> Iterator[None]:
 def _folder_of(parts: Iterable[object]) -> Path:
     """Code from a notebook has none."""
     for part in parts:
+        if isinstance(part, os.PathLike):  # a command, which stands for its folder
+            return Path(part)
         for member in [getattr(part, "func", part), *vars(type(part)).values()]:
             names = getattr(inspect.unwrap(member), "__globals__", {}) if callable(member) else {}
             if (file := names.get("__file__")) and is_users_file(names["__name__"], file):
@@ -131,7 +133,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     key = file, flags & os.O_ACCMODE != os.O_RDONLY
     if isinstance(file, int) or key in files._opened or is_mirroring():
         return
-    if users_lines(traceback.walk_stack(sys._getframe())):
+    if not os.fsdecode(file).endswith(_CODE) and users_lines(traceback.walk_stack(sys._getframe())):
         files._opened.add(key)
         with noted_by(None):  # hashing opens it too
-            files._note(Path(os.fsdecode(file)), is_written=key[1])
+            files.note(Path(os.fsdecode(file)), is_written=key[1])

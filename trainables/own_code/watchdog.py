@@ -53,6 +53,27 @@ class _Call:
     polls_since_verdict: int = 0
 
 
+class Patience:
+    """The same limits, for a child process that this one polls."""
+
+    def __init__(self) -> None:
+        self._seconds = _patience(os.environ.get(PATIENCE))
+        self.renew()
+
+    def renew(self) -> None:
+        self._looks_at, self._looks, self._used = time.monotonic() + self._seconds / 2, 0, 0.0
+
+    def verdict(self) -> str | None:
+        if time.monotonic() < self._looks_at:
+            return None
+        self._looks_at, self._looks = time.monotonic() + self._seconds / 2, self._looks + 1
+        before, self._used = self._used, _cpu_seconds()
+        is_idle = self._looks > 1 and abs(self._used - before) < _IDLE_SHARE * self._seconds / 2
+        if is_idle or self._looks > 2 * _COMPUTING_PER_WAITING:
+            return _verdict("taken a step", self._looks * self._seconds / 2, self._seconds)
+        return None
+
+
 listeners = Listeners()
 _call: _Call | None = None
 _has_call = threading.Event()
@@ -155,10 +176,7 @@ def _judge(call: _Call, is_idle: bool) -> None:
     if call.polls > _POLLS_PER_PATIENCE * (
         _COMPUTING_PER_WAITING if call.idle_polls < _POLLS_PER_PATIENCE else 0
     ):
-        call.verdict = (
-            f"It was stopped, since it had not returned after {seconds:,.0f} s. If it is only "
-            f"slow, raise the variable {PATIENCE} from {call.patience:g}."
-        )
+        call.verdict = _verdict("returned", seconds, call.patience)
         call.polls_since_verdict += 1
         if call.polls_since_verdict > _POLLS_PER_PATIENCE // 4:
             listeners.unresponsive(f"{lines[0]}: {call.verdict}")
@@ -166,6 +184,13 @@ def _judge(call: _Call, is_idle: bool) -> None:
     elif call.polls >= _POLLS_PER_PATIENCE // 2 and not call.is_named:
         call.is_named = True
         listeners.slow(f"{lines[0]} has not returned for {seconds:,.0f} s.")
+
+
+def _verdict(done: str, seconds: float, patience: float) -> str:
+    return (
+        f"It was stopped, since it had not {done} after {seconds:,.0f} s. If it is only slow, "
+        f"raise the variable {PATIENCE} from {patience:g}."
+    )
 
 
 def _cpu_seconds() -> float:

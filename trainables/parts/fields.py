@@ -151,7 +151,7 @@ def _literal(text: str) -> Any:
     return str(text)
 
 
-def _items(text: str) -> list[str]:
+def items_of(text: str) -> list[str]:
     """Read a list, with or without its brackets. An item in quotes is text, and not `Typed`."""
     items = _split(text)
     if len(items) == 1 and text.startswith(("(", "[")) and text.endswith((")", "]")):
@@ -173,7 +173,7 @@ def _split(text: str) -> list[str]:
 
 def _tuple(name: str, value: Any, hints: tuple[Any, ...]) -> tuple[Any, ...]:
     if isinstance(value, str):
-        value = _items(value.strip())
+        value = items_of(value.strip())
     value = value.tolist() if hasattr(value, "tolist") else value  # an array or a tensor
     items = tuple(value) if isinstance(value, list | tuple | range) else (value,)
     if hints[-1] is Ellipsis:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from groksweep.trainables.record.checkpoint import SnapshotSchedule
 from groksweep.trainables.record.events import Events, parsed
-from groksweep.trainables.record.kinds import KINDS, LOOP, Kind
+from groksweep.trainables.record.kinds import COMMAND, KINDS, LOOP, Kind
 from groksweep.trainables.record.progress import Stop, Unit
 from groksweep.trainables.record.questions import Question, as_question
 from groksweep.trainables.record.search import Candidate, SearchRecord
@@ -55,6 +55,8 @@ class ArmRecord:
     has_kappa: bool = True
     is_loop: bool = False
     """Of the user's own. Its keywords are among the `settings`, and may have any name."""
+    is_command: bool = False
+    """Then that loop is a script's, which runs as it is."""
     fork: ForkRecord | None = None
     accepted_on: list[str] = field(default_factory=list)
     """The days on which it went on although its code had changed."""
@@ -95,11 +97,12 @@ class ArmRecord:
     @property
     def method(self) -> str:
         """The regularizer's name, or a loop's, unless that has a keyword `method`."""
-        return str(self.settings.get("method", self.settings.get("train")))
+        own = self.settings.get("command" if self.is_command else "train")
+        return str(self.settings.get("method", own))
 
     @property
     def kind(self) -> Kind:
-        return LOOP if self.is_loop else KINDS[self.unit]
+        return COMMAND if self.is_command else LOOP if self.is_loop else KINDS[self.unit]
 
     @property
     def asked_settings(self) -> dict[str, Any]:
