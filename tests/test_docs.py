@@ -132,11 +132,11 @@ def assert_understood(name, arguments, corpus):
 
 @pytest.mark.long
 def test_the_readmes_commands_run_in_their_order(checkout):
-    """But for `ui`, which test_browser.py runs."""
+    """But for `ui`, which test_browser.py runs, and `sweep`, which is the one of script.md."""
     small = ["--epochs=2", *(f"--set={key}={value}" for key, value in SIZES.items())]
     printed = ""
     for program, name, *arguments in block_commands(README):
-        if program == "groksweep" and name != "ui":
+        if program == "groksweep" and name not in ("ui", "sweep"):
             arguments += small * (name in ("plan", "run"))
             ended = run(name, *arguments, cwd=checkout)
             printed += ended.stderr + ended.stdout

@@ -349,9 +349,9 @@ class CommandProbe(LoopProbe):
     def code_key(self) -> list[object]:
         return [*super().code_key, *self.settings.given]
 
-    def check(self, trial: Trial, mediator: str | None, *, is_timed: bool = False) -> Findings:
+    def check(self, trial: Trial, needed: Mapping[str, str], *, is_timed: bool = False) -> Findings:
         settings = self.settings
-        wanted = [*(event.measure for event in settings.events.awaited), *filter(None, [mediator])]
+        wanted = [*(event.measure for event in settings.events.awaited), *needed.values()]
         begun = Beginning.of(settings, *trial, None if is_timed else set(wanted))
         warnings = begun.check_measures(wanted)
         if begun.run.seedings:

@@ -126,7 +126,7 @@ def factors_of(results: "Results") -> pd.DataFrame:
         arm: own for arm, own in places.items() if own.keys() == max(kinds, key=kinds.__getitem__)
     }
     table = pd.DataFrame(list(cells.values()), index=list(cells))
-    for name in table:
+    for name in (name for name in table if not name.startswith("seed_of_")):  # seeds are labels
         with suppress(ValueError):
             numbers = table[name].astype(float)
             if np.isfinite(numbers).all() and numbers.nunique() == table[name].nunique():

@@ -19,7 +19,7 @@ MAX_FILE_BYTES = 10**6
 """Of one that a run has written. Larger ones are mostly weights."""
 
 INPUTS = f"{SOURCES}/inputs.txt"
-"""A line for each file that the runs have read: the start of its SHA-256, and its name."""
+"""A line for each file that the study has read: the start of its SHA-256, and its name."""
 
 _DERIVED = ("*.csv", "report.html", "report.json", "sections.json", "figures/*", "tables/*")
 _KEPT = (f"{SOURCES}/**/*.py", f"{SOURCES}/*/{CONSTRAINTS}", VERIFIED, f"{TRASH}/*/{MANIFEST}")
@@ -56,6 +56,7 @@ def _files(folder: StudyFolder) -> Iterator[tuple[str, bytes | StoredHistory]]:
             yield file.relative_to(folder.path).as_posix(), file.read_bytes()
     states = folder.states(record)
     read = {one for state in states if state.commit for one in state.commit.summary.files.items()}
+    read |= {one for invocation in record.invocations for one in invocation.inputs.items()}
     yield INPUTS, "".join(f"{digest}  {name}\n" for name, digest in sorted(read)).encode()
     for state in states:
         for name, content in folder.run_folder(state.run).without_weights(state.commit):

@@ -3,7 +3,7 @@
 import os
 import platform
 import subprocess
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from importlib import metadata
@@ -25,6 +25,8 @@ class Provenance:
     invocation: Invocation
     texts: Mapping[str, str]
     """Of the study's file and the user's modules, by their paths from that file's folder."""
+    inputs: Callable[[], dict[str, str]] = dict
+    """Hashes the data that the file has read, which is worth it only for a new invocation."""
 
     @classmethod
     def of(cls, file: Path | None, modules: Mapping[str, Path], command: str) -> "Provenance":
@@ -50,10 +52,11 @@ class Provenance:
         """Unless it has nothing to do, and is the last one over again. `due` are run ids."""
         new, place = self.invocation, len(record.invocations)
         runs = [replace(r, invocation=place) if r.run_id in due else r for r in record.runs]
-        is_repeated = any(
-            replace(last, at=new.at, command=new.command, copy=None, folder=new.folder) == new
-            for last in record.invocations[-1:]
-        )
+        origins = [
+            (one.file, one.digests, one.git_commit, one.git_dirty)
+            for one in (*record.invocations[-1:], new)
+        ]
+        is_repeated = origins[:-1] == origins[-1:]
         if is_repeated and not (due or is_news):
             return record
         texts = {**self.texts, CONSTRAINTS: _constraints()}
@@ -61,7 +64,7 @@ class Provenance:
         for name, text in texts.items():
             (file := folder.path / copies / name).parent.mkdir(parents=True, exist_ok=True)
             write_if_changed(file, text.encode(errors="surrogateescape"))
-        new = replace(new, copy=new.file and f"{copies}/{new.file}")
+        new = replace(new, copy=new.file and f"{copies}/{new.file}", inputs=self.inputs())
         return replace(record, runs=runs, invocations=[*record.invocations, new])
 
 

@@ -82,6 +82,7 @@ def run(study: "Study | str", **options: Any) -> int:
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
 @click.option("--grid", metavar="KEY=A,B", multiple=True, help="A setting's values. Repeatable.")
 @click.option("--event", metavar="'M>=X'", multiple=True, help="What to wait for. Repeatable.")
+@click.option("--compare", metavar="'Final(M)'", help="Compare by this number, and not by time.")
 @click.option(
     "--metrics",
     metavar="FILE|PATTERN",
@@ -93,6 +94,7 @@ def sweep(
     command: tuple[str, ...],
     grid: tuple[str, ...],
     event: tuple[str, ...],
+    compare: str | None,
     metrics: str | None,
     **options: Any,
 ) -> Any:
@@ -104,7 +106,7 @@ def sweep(
     """
     from groksweep.sweeps.commands.sweep import write_study
 
-    file = write_study(study, command, grid, event, metrics, Options(**options))
+    file = write_study(study, command, grid, event, compare, metrics, Options(**options))
     return click.get_current_context().invoke(run, study=str(file), **options | {"set": None})
 
 

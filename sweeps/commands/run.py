@@ -100,7 +100,8 @@ def provenance_of(command: str, study: Study, options: Options) -> Provenance:
     for source in study.base_settings.source_files:
         if file and (source := Path(os.path.normpath(source))).is_relative_to(file.parent):
             modules[source.relative_to(file.parent).as_posix()] = source
-    return Provenance.of(file, modules, shlex.join(["groksweep", command, subject, *words]))
+    provenance = Provenance.of(file, modules, shlex.join(["groksweep", command, subject, *words]))
+    return replace(provenance, inputs=study._inputs)
 
 
 def _folder_of(study: Study, options: Options) -> FolderReading:

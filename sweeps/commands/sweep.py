@@ -18,6 +18,7 @@ from groksweep.trainables.command.settings import plain_value
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.parts.fields import Typed, items_of
 from groksweep.trainables.record.events import Event, parsed
+from groksweep.trainables.record.questions import Question, as_question
 from groksweep.trainables.record.redaction import fingerprint
 
 _HEADING = "# Written by `groksweep sweep`, which leaves it alone once you have edited it: {}\n"
@@ -29,6 +30,7 @@ def write_study(
     command: Sequence[str],
     factors: Sequence[str],
     events: Sequence[str],
+    compare: str | None,
     metrics: str | None,
     options: Options,
 ) -> Path:
@@ -44,6 +46,7 @@ def write_study(
         fixed = {k: [v] if isinstance(v, list | tuple) else v for k, v in fixed.items()}
     arms = f"grid({_keywords(levels | fixed)})" if levels else f"[Arm('alone', {_keywords(fixed)})]"
     watched = {_name_of(place, one): one for place, one in enumerate(map(parsed, events))}
+    question = as_question(compare) if compare else None
     fields = {
         "name": repr(name),
         "command": repr(str(Program(command))),
@@ -53,12 +56,13 @@ def write_study(
         "horizon": f"Steps({steps})",
         "events": watched
         and f"{{{', '.join(f'{k!r}: {_as_code(v)}' for k, v in watched.items())}}}",
+        "compare": question and _question_as_code(question),
     }
     names = {
         "Steps",
         "Study",
         "grid" if levels else "Arm",
-        *(type(e).__name__ for e in watched.values()),
+        *(type(one).__name__ for one in (*watched.values(), question) if one),
     }
     text = "import re\n\n" if "(?P<" in (metrics or "") else ""
     text += f"from groksweep import {', '.join(sorted(names))}\n\nSTUDY = Study(\n"
@@ -92,6 +96,11 @@ def _name_of(place: int, event: Event) -> str:
 def _as_code(event: Event) -> str:
     held = f", held={event.held}" if event.held > 1 else ""
     return f"{type(event).__name__}({event.measure!r}, {event.threshold}{held})"
+
+
+def _question_as_code(question: Question) -> str:
+    quoted = str(question).replace(f"({question.measure}", f"({question.measure!r}", 1)
+    return re.sub(r"better=(\w+)", r"better='\1'", quoted)
 
 
 def _as_metrics(metrics: str) -> str:

@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import shlex
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -9,6 +10,7 @@ from types import ModuleType
 from groksweep.sweeps.design.neighbours import neighbours_of
 from groksweep.sweeps.design.study import Study
 from groksweep.trainables.errors import InputError, unknown
+from groksweep.trainables.own_code.own_files import OwnFiles
 from groksweep.trainables.own_code.user_code import described
 from groksweep.trainables.own_code.watchdog import exits_as_errors
 from groksweep.trainables.record.redaction import fingerprint
@@ -31,20 +33,9 @@ BUILT_IN = (
     "teacher_student",
     "grokfast",
 )
-_HOW_TO_SWEEP = """To sweep a training script, change two lines:
+_HOW_TO_SWEEP = """Define STUDY = Study(...) in it. Or sweep it as it is, as in:
 
-    def train(run, lr=1e-3):                                      # was: def train(lr=1e-3):
-        ...
-        for step in run.steps(model=model, optimizer=optimizer):  # was: for step in range(...):
-            ...
-            run.log(val_loss=val_loss)                            # in place of a print
-
-and add:
-
-    from groksweep import Below, Steps, Study, grid
-
-    STUDY = Study(name="mine", train=train, arms=grid(lr=[1e-3, 1e-2]), horizon=Steps(5000),
-                  events={"fit": Below("val_loss", 0.01)})"""
+    groksweep sweep mine --grid lr=0.001,0.01 --steps 2000 --event 'val_acc>=0.99' -- python {}"""
 
 _looked_for: list[str] = []
 
@@ -88,8 +79,9 @@ def _load(path: Path, name: str | None = None) -> Study:
     file = path.resolve()
     module = ModuleType(f"groksweep_study_{fingerprint(str(file))}")
     module.__file__, sys.modules[module.__name__] = str(file), module
+    inputs = OwnFiles([file.parent], is_lazy=True)
     try:
-        with neighbours_of(file), exits_as_errors():
+        with neighbours_of(file), exits_as_errors(), inputs.noting():
             # Not imported: a cached .pyc could hide an edit made within the same second.
             if _may_hold_a_study(tree := ast.parse(source, file)):
                 exec(compile(tree, file, "exec", dont_inherit=True), vars(module))
@@ -103,8 +95,10 @@ def _load(path: Path, name: str | None = None) -> Study:
     study = vars(module).get("STUDY", studies[0] if len(studies) == 1 else None)
     study = next((one for one in (study, *studies) if getattr(one, "name", "") == name), study)
     if not isinstance(study, Study):
-        raise InputError(f"{path} does not say which study to run. {_HOW_TO_SWEEP}")
+        way_out = _HOW_TO_SWEEP.format(shlex.quote(str(path)))
+        raise InputError(f"{path} does not say which study to run. {way_out}")
     object.__setattr__(study, "_file", file)  # it may have been made in a neighbour
+    object.__setattr__(study, "_inputs", lambda: inputs.digests_now(inputs.read))
     return study
 
 

@@ -129,6 +129,8 @@ class Study(Checked):
     metrics: str | Path | re.Pattern[str] | None = None
     """The file that a command logs to, or a pattern for what it prints. Not for W&B or MLflow."""
     _file: Path | None = field(default_factory=_callers_file, repr=False, compare=False)
+    _inputs: Callable[[], dict[str, str]] = field(default=dict, repr=False, compare=False)
+    """Gives the digests of the data that its file read as it was loaded."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -29,8 +29,9 @@ _active = local()
 class OwnFiles:
     """Files are named from the folder of the user's code, so that both can move together."""
 
-    def __init__(self, parts: Iterable[object]) -> None:
-        self._folder = _folder_of(parts)
+    def __init__(self, parts: Iterable[object], *, is_lazy: bool = False) -> None:
+        """If it `is_lazy`, it notes only names, and hashes nothing before `digests_now`."""
+        self._folder, self._is_lazy = _folder_of(parts), is_lazy
         self.has_written = False
         self._digests: dict[str, str] = {}
         self._written: set[str] = set()
@@ -46,9 +47,9 @@ class OwnFiles:
 
     def digests_now(self, read: Mapping[str, str]) -> dict[str, str]:
         """Of files read earlier. One that is missing here cannot mislead: reading it would fail."""
-        for name in read.keys() - self._digests.keys():
+        for name in (name for name in read if not self._digests.get(name)):
             self._hash(name, self._folder / Path(name).expanduser())
-        return {name: self._digests[name] for name in read if name in self._digests}
+        return {name: self._digests[name] for name in read if self._digests.get(name)}
 
     def noting(self) -> AbstractContextManager[None]:
         return noted_by(self)
@@ -82,6 +83,8 @@ class OwnFiles:
         if is_written:
             self._written.add(name)
             self.has_written = True
+        elif self._is_lazy:
+            self._digests[name] = ""
         elif name not in self._digests:
             self._hash(name, opened)
 
@@ -112,7 +115,7 @@ def noted_by(files: OwnFiles | None) -> Iterator[None]:
 def _folder_of(parts: Iterable[object]) -> Path:
     """Code from a notebook has none."""
     for part in parts:
-        if isinstance(part, os.PathLike):  # a command, which stands for its folder
+        if isinstance(part, os.PathLike):  # a folder, or a command, which stands for its own
             return Path(part)
         for member in [getattr(part, "func", part), *vars(type(part)).values()]:
             names = getattr(inspect.unwrap(member), "__globals__", {}) if callable(member) else {}

@@ -164,6 +164,8 @@ class Invocation:
     """Where the file was, from the folder of the command."""
     digests: dict[str, str] = field(default_factory=dict)
     """Of the file and those modules. Up to format 4, only the file was kept."""
+    inputs: dict[str, str] = field(default_factory=dict)
+    """The digests of the data that they read as they were loaded. A run's commit has its own."""
     git_commit: str | None = None
     git_dirty: bool | None = None
     """Whether that file, or another Python file of the repository, had uncommitted changes."""

@@ -27,6 +27,7 @@ _NO_SETTINGS = (
     "versions",
     "copy",
     "digests",
+    "inputs",
 )
 _SINCE_FORMAT_2 = {
     "schedule": "constant",

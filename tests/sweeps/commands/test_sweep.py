@@ -20,7 +20,7 @@ def folder(tmp_path, monkeypatch):
 
 def written(name, *options):
     given = cli.commands["sweep"].make_context("sweep", [name, *options, "--", *COMMAND]).params
-    own = [given.pop(name) for name in ("study", "command", "grid", "event", "metrics")]
+    own = [given.pop(name) for name in ("study", "command", "grid", "event", "compare", "metrics")]
     return write_study(*own, Options(**given))
 
 
@@ -41,6 +41,12 @@ def test_the_file_holds_the_study_that_was_typed():
         for lr in (0.001, 0.01)
         for norm in ("none", "it's")
     ]
+
+
+@pytest.mark.parametrize("question", ["Final(val/acc)", "At(loss, 5, better=higher, margin=0.1)"])
+def test_the_file_holds_the_question_that_was_typed(question):
+    file = written("mine", "--steps=9", "--grid=lr=1,2", "--compare", question)
+    assert str(find_study(str(file)).compare) == question
 
 
 def test_it_replaces_only_a_file_that_it_has_written_and_nobody_has_edited():

@@ -4,6 +4,7 @@ import json
 import shutil
 import zipfile
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 from unittest import mock
 
@@ -29,9 +30,11 @@ import numpy as np, torch
 from groksweep import Below, Steps, Study, grid
 from shapes.layers import layer
 
+SHIFT = float(Path(__file__).with_name("shift.txt").read_text())
+
 def train(run, lr=0.1, scale=1.0):
     import objective
-    x = scale * torch.tensor(np.load(Path(__file__).parent / "x.npy"))
+    x = SHIFT + scale * torch.tensor(np.load(Path(__file__).parent / "x.npy"))
     model = layer()
     optimizer = torch.optim.SGD(model.parameters(), lr=lr)
     for _ in run.steps(model=model, optimizer=optimizer):
@@ -73,6 +76,7 @@ def write(files):
 @pytest.fixture
 def folder(cli):
     write(FILES)
+    Path("studies/shift.txt").write_text("0.5")
     np.save("studies/x.npy", np.eye(4, dtype="float32"))
     return swept(Path("results"), "studies/mine.py", set={"scale": 2.0}).folder
 
@@ -84,7 +88,8 @@ def exported(cli, folder, tmp_path_factory, monkeypatch):
     elsewhere = tmp_path_factory.mktemp("elsewhere")
     zipfile.ZipFile("mine-export.zip").extractall(elsewhere)
     (elsewhere / "studies").mkdir()
-    shutil.move("studies/x.npy", elsewhere / "studies")
+    for data in ("x.npy", "shift.txt"):
+        shutil.move(f"studies/{data}", elsewhere / "studies")
     shutil.rmtree("studies")
     monkeypatch.chdir(elsewhere)
     return StudyFolder(Path("mine-export"), "mine")
@@ -113,7 +118,10 @@ def test_an_export_has_the_modules_the_versions_and_the_names_of_the_data(capsys
     used = {name.removeprefix("studies/") for name in FILES} - {"unrelated.py"}
     assert found == used | {"constraints.txt"}
     assert f"numpy=={np.__version__}" in (copies / "constraints.txt").read_text().splitlines()
-    assert (exported.path / "sources/inputs.txt").read_text().endswith("  x.npy\n")
+    assert (exported.path / "sources/inputs.txt").read_text().splitlines() == [
+        f"{sha256(Path('studies', name).read_bytes()).hexdigest()[:16]}  {name}"
+        for name in ("shift.txt", "x.npy")
+    ]
     assert verified(capsys, exported)[0] == 0
 
 

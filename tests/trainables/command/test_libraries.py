@@ -174,7 +174,7 @@ def recipes():
 def study_of_recipe(script):
     shutil.copytree(ROOT / "docs/examples/scripts", ".", dirs_exist_ok=True)
     given = cli.commands["sweep"].make_context("sweep", recipes()[script]).params
-    own = [given.pop(name) for name in ("study", "command", "grid", "event", "metrics")]
+    own = [given.pop(name) for name in ("study", "command", "grid", "event", "compare", "metrics")]
     return find_study(str(write_study(*own, Options(**given))))
 
 
