@@ -36,7 +36,8 @@ def test_they_have_the_settings_and_the_run_ids_that_are_asked_for_today(folder,
     stored, asked = folder.read(), request_for(STUDY).record
     assert stored.runs == asked.runs
     for name, arm in asked.arms.items():
-        assert (stored.arms[name].settings, stored.arms[name].unused) == (arm.settings, arm.unused)
+        had = {key: value for key, value in arm.settings.items() if "seed_of_" not in key}
+        assert (stored.arms[name].settings, stored.arms[name].unused) == (had, arm.unused)
     assert StudyRecord.from_json(json.loads(json.dumps(stored.as_json()))) == stored
 
 
