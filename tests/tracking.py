@@ -15,5 +15,6 @@ def synced(folder, uri=None):
     assert catch_up(folder, uri) == []
     runs = mlflow_contents(uri or sqlite_uri(folder.results / DATABASE), folder.name)
     for run in runs.values():
-        run["tags"].pop("groksweep.folder", None)
+        for of_servers in ("groksweep.folder", "mlflow.runColor"):
+            run["tags"].pop(of_servers, None)
     return runs

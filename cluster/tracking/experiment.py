@@ -43,10 +43,7 @@ class StudyExperiment:
             # Its folder is gone, or has another name now, which it will take to the experiment.
             self._rename(named, f"{name} (earlier, {named.experiment_id})")
             named = None
-        arm = self._record.any_arm
-        curve = arm.events.awaited[0].measure if arm.events.awaited else None
-        tags = experiment_tags(arm.kind, self._record.arms, curve, has_kappa=arm.has_kappa)
-        tags[self._mark] = "true"
+        tags = experiment_tags(self._record) | {self._mark: "true"}
         if experiment is None:
             # No path of this machine, so the folder can be moved; no sign that a URL would read.
             plain = re.sub(r"[^A-Za-z0-9-]", "_", name)

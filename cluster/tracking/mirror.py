@@ -10,6 +10,7 @@ from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.cluster.storage.trash import entries
 from groksweep.cluster.tracking.bulk_metrics import Point, delete_all_but, write_all_but_latest
 from groksweep.cluster.tracking.client import DATABASE, RUN_ID
+from groksweep.cluster.tracking.colours import colour_of
 from groksweep.cluster.tracking.corrections import Curves, corrections
 from groksweep.cluster.tracking.experiment import StudyExperiment
 from groksweep.cluster.tracking.points import RunPoints
@@ -21,6 +22,7 @@ from groksweep.trainables.record.study import Invocation, StudyRecord
 
 _LIMITS = ("horizon", "min_epochs", "epochs_after_grok")
 _STATUS = {Outcome.CRASHED: "FAILED", Outcome.PENDING: "KILLED", Outcome.PRUNED: "KILLED"}
+_COLOUR = "mlflow.runColor"
 _LONGEST_TAG = 5_000
 _NOTHING = str(Extent(Prefix(), ""))
 
@@ -81,6 +83,8 @@ class Mirror:
         tags = _tags(state, self.record.candidate(state.run))
         if state.run.invocation is not None:
             tags |= _source_tags(self.record.invocations[state.run.invocation])
+        if self._database is None and _COLOUR not in remote.tags:  # there, every run is drawn
+            tags[_COLOUR] = colour_of(self.record, state.run.arm)
         if not remote.tags.get(SENDING) == remote.tags.get(SENT) == extent:
             tags |= self._send(remote, points, extent)
         self._set_tags(remote, tags)

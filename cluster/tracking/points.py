@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Container, Iterable
+from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 
@@ -11,7 +13,10 @@ from groksweep.cluster.storage.follow_up_folder import follow_ups_of
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.cluster.storage.tables import final_row, history_of
 from groksweep.cluster.storage.thinning import AGES, Thinning
+from groksweep.cluster.storage.values import values_of
 from groksweep.cluster.tracking.bulk_metrics import Point
+from groksweep.cluster.tracking.view import COMPARED
+from groksweep.trainables.errors import InputError
 from groksweep.trainables.record.progress import Outcome, Row
 from groksweep.trainables.record.study import StudyRecord
 
@@ -31,6 +36,7 @@ class RunPoints:
         self.has_ended = state.outcome.finished or state.outcome is Outcome.PRUNED
         self._end = final_row(record.arms[state.run.arm], state)
         self._results = _results(record, state)
+        self._folder, self._record, self._state = folder, record, state
 
     @cached_property
     def conclusions(self) -> str:
@@ -38,7 +44,8 @@ class RunPoints:
         if not self.has_ended:
             return ""
         sources = [(follow_up.name, follow_up.source) for follow_up in self._follow_ups]
-        facts = json.dumps([self._end, self._results, sources], sort_keys=True)
+        asked = [self._record.compare] if self._record.compare else []
+        facts = json.dumps([self._end, self._results, sources, *asked], sort_keys=True)
         return hashlib.sha256(facts.encode()).hexdigest()[:16]
 
     def after(self, size: int) -> list[Point]:
@@ -52,6 +59,7 @@ class RunPoints:
         return [
             *((name, value, age) for (name, age), value in curves.items()),
             *self._results,
+            *self._answer(),
             *(
                 (name, value, measured.step)
                 for follow_up in self._follow_ups
@@ -68,6 +76,15 @@ class RunPoints:
             if (age := int(row[self._thinning.kind.unit])) in ages:
                 rows[age] = row
         return rows, names
+
+    def _answer(self) -> list[Point]:
+        """To the study's own question. It takes the whole history, so it is read only to be sent."""
+        state, question = self._state, self._record.question
+        if question and state.outcome.finished:
+            with suppress(InputError):  # the report says why a run has none
+                ((value, _),) = values_of(self._folder, self._record, [state], question)
+                return [] if math.isnan(value) else [(COMPARED, value, state.progress.age)]
+        return []
 
     def _kept_after(self, size: int) -> tuple[list[Row], Row]:
         """Return what remains after the last anchor of the first `size` bytes, and that anchor."""

@@ -14,7 +14,8 @@ from pathlib import Path
 from groksweep.cluster.errors import SweepError
 from groksweep.cluster.machines.child_process import end_with_parent, last_words, tethered
 from groksweep.cluster.machines.offline import MLFLOW
-from groksweep.cluster.tracking.ui_token import TOKEN_VARIABLE
+from groksweep.cluster.tracking.client import database_of
+from groksweep.cluster.tracking.ui_token import DATABASE_VARIABLE, TOKEN_VARIABLE
 from groksweep.trainables.errors import InputError
 
 HOST = "127.0.0.1"
@@ -60,6 +61,7 @@ def mlflow_server(
     environment = {**os.environ, **MLFLOW, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     environment.pop("MLFLOW_GUNICORN_OPTS", None)  # it would ask for gunicorn beside uvicorn
     environment[TOKEN_VARIABLE] = token  # other users can read a process's arguments
+    environment[DATABASE_VARIABLE] = str(database_of(store_uri))
     with tethered(
         "groksweep.cluster.tracking.ui_server", arguments, scratch, environment, [descriptor]
     ) as server:

@@ -6,12 +6,14 @@ from pathlib import Path
 from secrets import compare_digest
 
 from starlette.requests import Request
-from starlette.responses import FileResponse, PlainTextResponse, RedirectResponse
+from starlette.responses import PlainTextResponse, RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-TOKEN_VARIABLE = "GROKSWEEP_UI_TOKEN"
+from groksweep.cluster.tracking.ui_pages import routes
 
-_WELCOME = "/groksweep-welcome"
+TOKEN_VARIABLE = "GROKSWEEP_UI_TOKEN"
+DATABASE_VARIABLE = "GROKSWEEP_UI_DATABASE"
+
 _REFUSAL = (
     "This server needs its token, which is new at each start. Open the whole link that "
     "`groksweep ui` printed. For a script, set MLFLOW_TRACKING_TOKEN to the token in that link.\n"
@@ -22,6 +24,7 @@ def gated_app() -> ASGIApp:
     """What `mlflow server` serves in the place of its own app."""
     from mlflow.server.fastapi_app import app
 
+    app.router.routes[:0] = routes(Path(os.environ[DATABASE_VARIABLE]))
     return TokenGate(app, os.environ[TOKEN_VARIABLE])
 
 
@@ -43,7 +46,7 @@ class TokenGate:
         in_link = request.query_params.get("token", "")
         if request.scope["path"] == "/" and self._is_token(in_link):
             # This takes the token out of the address bar. The browser carries the #fragment over.
-            welcome = RedirectResponse(f".{_WELCOME}", status_code=303)
+            welcome = RedirectResponse("./", status_code=303)
             welcome.set_cookie(cookie, self._token, httponly=True, samesite="lax")
             return welcome
 
@@ -52,10 +55,7 @@ class TokenGate:
         if request.headers.get("origin", host).split("://")[-1] == host:
             shown.append(request.cookies.get(cookie, ""))
         if any(map(self._is_token, shown)):
-            is_welcome = request.scope["path"] == _WELCOME
-            return (
-                FileResponse(Path(__file__).with_name("welcome.html")) if is_welcome else self._app
-            )
+            return self._app
         return PlainTextResponse(_REFUSAL, 401, {"WWW-Authenticate": "Bearer"})
 
     def _is_token(self, text: str) -> bool:

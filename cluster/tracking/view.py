@@ -1,26 +1,34 @@
-"""The page of MLflow's UI that `groksweep ui` links to: the main results, grouped by arm."""
+"""A study's page in MLflow: its main results, grouped by arm.
+
+The view that is stored draws every run, since MLflow's own mean over runs can be wrong. The server
+of `groksweep ui` makes the means true, and shows them: see `ui_pages.py`.
+"""
 
 import json
-from collections.abc import Iterable
 from functools import partial
 from itertools import islice
+from typing import Any
 
-from groksweep.trainables.record.kinds import Kind
+from groksweep.cluster.storage.columns import columns_of
+from groksweep.trainables.record.study import StudyRecord
 
-PAGE_SIZE = 100
-"""The runs that MLflow's page loads, and so charts, until its "Load more" is pressed."""
+MOST_RUNS = 1_000
+"""The runs that `groksweep ui` loads, and so charts, until "Load more" is pressed."""
+COMPARED = "compared"
+"""The metric that holds a run's answer to the study's own question."""
 
 _MAX_TAG_LENGTH = 5_000  # on older servers
+_MOST_FURTHER_EVENTS = 2
 _VIEW = "byarm"
+VIEW_TAG = f"mlflow.sharedViewState.{_VIEW}"
 _WORKFLOW = "workflowType=machine_learning"
-_SECTION = "groksweep"
 _TITLES = {
-    "kappa": "κ (condition number), by {unit}",
-    "val_accuracy": "Validation accuracy, by {unit}",
-    "val_loss": "Validation loss, by {unit}",
-    "val_perplexity": "Validation perplexity, by {unit}",
-    "time": "Mean {unit}s to grok, at most the horizon",
-    "event": "Share of runs that grokked",
+    "kappa": "κ (condition number)",
+    "val_accuracy": "Validation accuracy",
+    "val_loss": "Validation loss",
+    "val_perplexity": "Validation perplexity",
+    "time": "{Unit}s to {event}, at most the horizon",
+    "event": "Share of runs that {had}",
     "kappa_at_100": "κ at {unit} 100",
     "final_kappa": "κ at the end of training",
     "best_perplexity": "Best validation perplexity",
@@ -28,45 +36,17 @@ _TITLES = {
     "degradation": "Final perplexity over the best",
 }
 
-
-def _section(metric: str, unit: str) -> dict[str, object]:
-    """This page heads a chart with its metric's key, so each gets a section to say what it is."""
-    title = _TITLES[metric].format(unit=unit) if metric in _TITLES else f"{metric}, by {unit}"
-    name = f"{_SECTION}-{metric}"
-    return {"uuid": name, "name": title, "display": True, "isReordered": True, "columns": 1}
+View = dict[str, Any]
 
 
-def _chart(metric: str, kind: str, scale: str = "linear") -> dict[str, object]:
-    return {
-        "uuid": f"{_SECTION}-chart-{metric}",
-        "metricSectionId": f"{_SECTION}-{metric}",
-        "type": kind,
-        "metricKey": metric,
-        "selectedMetricKeys": [metric],
-        "scaleType": scale,
-        "xAxisKey": "step",
-        "lineSmoothness": 0,
-        "isGenerated": False,
-        "deleted": False,
-    }
-
-
-def experiment_tags(
-    kind: Kind, arms: Iterable[str], curve: str | None = None, *, has_kappa: bool = True
-) -> dict[str, str]:
-    """`curve` is the measure to chart, if not the kind's usual one."""
-    curve = curve or kind.curve
-    results = [result for result in kind.headline if has_kappa or "kappa" not in result]
-    charts = [
-        _chart(curve, "LINE", scale="log" if curve.endswith(("loss", "plexity")) else "linear"),
-        *([_chart("kappa", "LINE", scale="log")] if has_kappa and curve != "kappa" else []),
-        *(_chart(result, "BAR") for result in results),
-    ]
-    state: dict[str, object] = {
+def experiment_tags(record: StudyRecord) -> dict[str, str]:
+    curves, results = _curves(record), _results(record)
+    view: View = {
         "groupBy": {
             "aggregateFunction": "average",
             "groupByKeys": [{"mode": "param", "groupByData": "arm"}],
         },
+        "useGroupedValuesInCharts": False,
         "runsHiddenMode": "SHOW_ALL",
         # Seed by seed, so that a page which holds only some of the runs has every arm alike.
         "orderByKey": "params.`seed`",
@@ -74,18 +54,78 @@ def experiment_tags(
         "selectedColumns": ["tags.`outcome`", *(f"metrics.`{result}`" for result in results)],
         # Left to itself, MLflow would put the sixteen charts of single matrices first.
         "isAccordionReordered": True,
-        "compareRunSections": [_section(str(one["metricKey"]), kind.unit) for one in charts],
-        "compareRunCharts": charts,
+        "compareRunSections": [],
+        "compareRunCharts": [],
     }
+    for kind, titles in {"LINE": curves, "BAR": results}.items():
+        for metric, title in titles.items():
+            add_chart(view, metric, kind, title)
+    # MLflow would draw each of the others as a curve of one point.
+    others = [one.metric or one.name for one in columns_of(record) if one.true_at]
+    view["compareRunCharts"] += (no_chart(one) for one in others if one not in results)
+
     # Folded, the arms are a legend beside the charts. As many as the tag has room for.
-    folded = dict.fromkeys((f"param.arm.{arm}" for arm in islice(arms, PAGE_SIZE)), False)
+    arms = sorted(record.arms, key=lambda arm: arm != record.control)
+    folded = dict.fromkeys(map(group_of, islice(arms, 100)), False)
     compact = partial(json.dumps, separators=(",", ":"))
-    while len(view := compact(state | {"groupsExpanded": folded})) > _MAX_TAG_LENGTH and folded:
+    while len(text := compact(view | {"groupsExpanded": folded})) > _MAX_TAG_LENGTH and folded:
         folded.popitem()
-    return {
-        f"mlflow.sharedViewState.{_VIEW}": view,
-        "mlflow.experimentKind": "custom_model_development",
+    return {VIEW_TAG: text, "mlflow.experimentKind": "custom_model_development"}
+
+
+def _curves(record: StudyRecord) -> dict[str, str]:
+    """Each one's title, by its metric. A loop's measures may have any names."""
+    arm = record.any_arm
+    asked = [one.measure for one in (record.question, *arm.events.awaited[:1]) if one]
+    measures = asked or ([] if arm.is_loop else [arm.kind.curve])
+    if arm.has_kappa:
+        measures.append("kappa")
+    # Follow-ups measure by step.
+    units = {
+        one: "step" if one.partition("/")[0] in record.follow_ups else None for one in measures
     }
+    return {one: f"{_TITLES.get(one, one)}, by {units[one] or record.unit}" for one in measures}
+
+
+def _results(record: StudyRecord) -> dict[str, str]:
+    """Only those that every finished run has: a mean of `grok_epoch` would leave out the slow."""
+    arm, unit, titles = record.any_arm, record.unit, {}
+    if record.question:
+        titles[COMPARED] = f"The study's question: {record.question.in_words(unit)}"
+    first, *further = list(arm.named_events) or ["grok"]
+
+    def title(result: str, event: str) -> str:
+        had = "grokked" if event == "grok" else f"had “{event}”"
+        return _TITLES[result].format(unit=unit, Unit=unit.capitalize(), event=event, had=had)
+
+    for result in arm.kind.headline:
+        is_of_event = result in ("time", "event")
+        if arm.events.awaited if is_of_event else arm.has_kappa or "kappa" not in result:
+            titles[result] = title(result, first)
+    for event in further[:_MOST_FURTHER_EVENTS]:
+        titles |= {f"{event}_{result}": title(result, event) for result in ("time", "event")}
+    return titles
+
+
+def add_chart(view: View, metric: str, kind: str, title: str) -> None:
+    """MLflow heads a chart with its metric's key, so each gets a section to say what it is."""
+    name, is_log = f"groksweep-{metric}", metric.endswith(("loss", "plexity", "kappa"))
+    chart = {"uuid": f"{name}-chart", "metricSectionId": name, "type": kind, "metricKey": metric}
+    if kind == "LINE":
+        chart |= {"scaleType": "log" if is_log else "linear", "xAxisKey": "step"}
+    view["compareRunCharts"].append(chart)
+    view["compareRunSections"].append(
+        {"uuid": name, "name": title, "display": True, "isReordered": True, "columns": 1}
+    )
+
+
+def no_chart(metric: str) -> dict[str, object]:
+    """MLflow adds a chart for every metric that the view does not name."""
+    return {"metricKey": metric, "deleted": True}
+
+
+def group_of(arm: str) -> str:
+    return f"param.arm.{arm}"
 
 
 def page_by_arm(experiment_id: str) -> str:

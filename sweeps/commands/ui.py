@@ -14,7 +14,7 @@ from groksweep.cluster.tracking.client import ARTIFACTS, DATABASE, client_for
 from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.tracker import Tracker
 from groksweep.cluster.tracking.ui_server import HOST, listen_on, mlflow_server
-from groksweep.cluster.tracking.view import PAGE_SIZE, page_by_arm
+from groksweep.cluster.tracking.view import MOST_RUNS, page_by_arm
 from groksweep.sweeps.terminal.output import tell
 from groksweep.trainables.errors import InputError
 
@@ -73,9 +73,9 @@ def _catch_up(folder: StudyFolder, site: str) -> list[str]:
         tracker.close(in_a_hurry=False)
         if tracker.report_page:
             notes.append(f"Its report: {site}{tracker.report_page}")
-    if len(record.runs) > PAGE_SIZE:
+    if len(record.runs) > MOST_RUNS:
         notes.append(
-            f'The charts hold {PAGE_SIZE} of its {len(record.runs):,} runs. "Load more", below the '
-            "list of arms, adds the others."
+            f'The charts hold {MOST_RUNS:,} of its {len(record.runs):,} runs. "Load more", below '
+            "the list of arms, adds the others."
         )
     return notes

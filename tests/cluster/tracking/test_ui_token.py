@@ -29,7 +29,7 @@ def gated(token):
 
 def test_two_servers_keep_their_own_tokens_in_one_cookie_jar():
     with gated("one") as first, gated("two") as second, requests.Session() as browser:
-        assert browser.get(f"{first}/?token=one").url == f"{first}/groksweep-welcome"
+        assert browser.get(f"{first}/?token=one").url == f"{first}/"
         assert browser.get(f"{second}/?token=one").status_code == 401
         assert browser.get(f"{second}/?token=two").ok
         assert browser.get(f"{first}/?token=stale").ok

@@ -1,0 +1,128 @@
+"""What the server of `groksweep ui` answers in MLflow's place: its page, and the charts' points."""
+
+import json
+import math
+import sqlite3
+from contextlib import closing
+from functools import partial
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
+from starlette.routing import Route
+
+from groksweep.cluster.tracking.aligning import aligned_steps, points_at
+from groksweep.cluster.tracking.colours import colours_by_name
+from groksweep.cluster.tracking.view import MOST_RUNS, VIEW_TAG, View, add_chart, group_of, no_chart
+
+_POINTS = "/ajax-api/2.0/mlflow/metrics/get-history-bulk-interval"
+_RUNS = """
+    SELECT run_uuid, coalesce(value, run_uuid) AS arm, status
+    FROM runs LEFT JOIN (SELECT * FROM params WHERE key = 'arm') USING (run_uuid)
+"""
+"""A run that a user has added is an arm of its own."""
+_OF_STUDY = f"{_RUNS} WHERE experiment_id = :study AND lifecycle_stage = 'active'"
+
+
+def routes(database: Path) -> list[Route]:
+    return [Route("/", partial(_page, database)), Route(_POINTS, partial(_points, database))]
+
+
+def _page(database: Path, request: Request) -> Response:
+    """MLflow's own, with a script that stores the studies' views in the browser."""
+    with closing(_connect(database)) as store:
+        tags = "SELECT experiment_id, value FROM experiment_tags WHERE key = ? ORDER BY 1"
+        stored = store.execute(tags, (VIEW_TAG,)).fetchall()
+        views = {study: _view_of_means(store, study, json.loads(view)) for study, view in stored}
+    colours = colours_by_name([list(view["groupsExpanded"]) for view in views.values()])
+    head = jinja2.Template(resources.files(__package__).joinpath("ui_head.html").read_text("utf-8"))
+    ours = head.render(views=views, colours=colours, most_runs=MOST_RUNS, points=_POINTS[1:])
+    page = resources.files("mlflow.server").joinpath("js/build/index.html").read_text("utf-8")
+    return HTMLResponse(
+        page.replace("</head>", f"{ours}</head>"), headers={"Cache-Control": "no-store"}
+    )
+
+
+def _view_of_means(store: sqlite3.Connection, study: int, view: View) -> View:
+    """Chart each arm's mean, of all that has one."""
+    runs = store.execute(f"{_OF_STUDY} AND value NOT NULL ORDER BY start_time", {"study": study})
+    arms = [group_of(arm) for _, arm, _ in runs]
+    view["groupsExpanded"] |= dict.fromkeys(arms, False)
+    view["useGroupedValuesInCharts"] = True
+
+    curves, results, partial_results = _metrics(store, study)
+    charts = view["compareRunCharts"]
+    for metric in sorted(results - {chart["metricKey"] for chart in charts}):
+        add_chart(view, metric, "BAR", metric)
+    # While the study runs, its charts wait for their points.
+    shown = curves | results if results else {one["metricKey"] for one in charts} - partial_results
+    kept = [chart for chart in charts if chart["metricKey"] in shown and "uuid" in chart]
+    gone = ({chart["metricKey"] for chart in charts} | partial_results) - curves
+    gone -= {chart["metricKey"] for chart in kept}
+    view["compareRunCharts"] = [*kept, *map(no_chart, sorted(gone))]
+
+    sections = {section["uuid"]: section for section in view["compareRunSections"]}
+    view["compareRunSections"] = [sections[chart["metricSectionId"]] for chart in kept]
+    loaded = " of the runs that are loaded" if len(arms) > MOST_RUNS else ""
+    for chart, section in zip(kept, view["compareRunSections"], strict=True):
+        until = ", until one of its runs stops" if chart["type"] == "LINE" else ""
+        section["name"] += f". Each arm's mean{loaded}{until}"
+    return view
+
+
+def _metrics(store: sqlite3.Connection, study: int) -> tuple[set[str], set[str], set[str]]:
+    """Name the curves, the single values that all finished runs have, and those that some lack."""
+    finished = f"SELECT count(*) FROM ({_OF_STUDY}) WHERE status = 'FINISHED'"
+    rows = store.execute(
+        f"""
+        SELECT key, sum(status = 'FINISHED') = ({finished}), max(EXISTS(
+            SELECT 1 FROM metrics
+            WHERE run_uuid = latest.run_uuid AND key = latest.key AND step < latest.step
+        ))
+        FROM latest_metrics AS latest JOIN ({_OF_STUDY}) USING (run_uuid) GROUP BY key
+        """,
+        {"study": study},
+    ).fetchall()
+    curves = {metric for metric, _, is_curve in rows if is_curve}
+    results = {metric for metric, is_of_all, _ in rows if is_of_all} - curves
+    return curves, results, {metric for metric, _, _ in rows} - curves - results
+
+
+def _points(database: Path, request: Request) -> Response:
+    """The page asks for 100 runs at a time, so the steps go by all the runs of their studies."""
+    query = request.query_params
+    asked, metric = query.getlist("run_ids"), query.get("metric_key")
+    try:
+        span = [float(query[end]) for end in ("start_step", "end_step") if "start_step" in query]
+    except (KeyError, ValueError):
+        return PlainTextResponse("Give start_step and end_step together, as numbers.", 400)
+    wanted = "SELECT value FROM json_each(:asked)"
+    studies = f"SELECT experiment_id FROM runs WHERE run_uuid IN ({wanted})"
+    runs = f"""{_RUNS} WHERE experiment_id IN ({studies})
+        AND (lifecycle_stage = 'active' OR run_uuid IN ({wanted}))"""
+    of_run = """SELECT step, iif(is_nan, NULL, value), timestamp FROM metrics
+        WHERE run_uuid = ? AND key = ? ORDER BY timestamp"""
+    steps, arm_of, times = {}, {}, {}
+    curves: dict[str, dict[int, float]] = {}
+    with closing(_connect(database)) as store:
+        for run, arm, _ in store.execute(runs, {"asked": json.dumps(asked)}).fetchall():
+            if rows := store.execute(of_run, (run, metric)).fetchall():
+                steps[run], arm_of[run] = {step for step, _, _ in rows}, arm
+                if run in asked:
+                    curves[run] = {step: value for step, value, _ in rows if value is not None}
+                    times[run] = {step: time for step, _, time in rows}
+    aligned = aligned_steps(steps, arm_of)
+    points = [
+        {"run_id": run, "key": metric, "step": step, "value": "NaN" if math.isnan(value) else value}
+        | {"timestamp": times[run].get(step, last_time)}
+        for run, curve in curves.items()
+        for last_time in [max(times[run].values())]
+        for step, value in points_at(curve, aligned[run], *span)
+    ]
+    return JSONResponse({"metrics": points})
+
+
+def _connect(database: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{database.absolute().as_uri()}?mode=rw", uri=True, timeout=30)
