@@ -18,6 +18,7 @@ from groksweep.cluster.tracking.colours import colours_by_name
 from groksweep.cluster.tracking.view import MOST_RUNS, VIEW_TAG, View, add_chart, group_of, no_chart
 
 _POINTS = "/ajax-api/2.0/mlflow/metrics/get-history-bulk-interval"
+_MEANS = {"LINE": ": mean until a run stops", "BAR": ": mean of the finished runs"}
 _RUNS = """
     SELECT run_uuid, coalesce(value, run_uuid) AS arm, status
     FROM runs LEFT JOIN (SELECT * FROM params WHERE key = 'arm') USING (run_uuid)
@@ -46,48 +47,52 @@ def _page(database: Path, request: Request) -> Response:
 
 
 def _view_of_means(store: sqlite3.Connection, study: int, view: View) -> View:
-    """Chart each arm's mean, of all that has one."""
+    """Chart each arm's mean, of every metric that has a true one."""
     runs = store.execute(f"{_OF_STUDY} AND value NOT NULL ORDER BY start_time", {"study": study})
     arms = [group_of(arm) for _, arm, _ in runs]
     view["groupsExpanded"] |= dict.fromkeys(arms, False)
     view["useGroupedValuesInCharts"] = True
 
-    curves, results, partial_results = _metrics(store, study)
-    charts = view["compareRunCharts"]
-    for metric in sorted(results - {chart["metricKey"] for chart in charts}):
-        add_chart(view, metric, "BAR", metric)
-    # While the study runs, its charts wait for their points.
-    shown = curves | results if results else {one["metricKey"] for one in charts} - partial_results
-    kept = [chart for chart in charts if chart["metricKey"] in shown and "uuid" in chart]
-    gone = ({chart["metricKey"] for chart in charts} | partial_results) - curves
-    gone -= {chart["metricKey"] for chart in kept}
-    view["compareRunCharts"] = [*kept, *map(no_chart, sorted(gone))]
+    kinds = _kinds_of_chart(store, study)
+    named = {chart["metricKey"] for chart in view["compareRunCharts"]}
+    for metric, kind in kinds.items():
+        if kind == "BAR" and metric not in named:
+            add_chart(view, metric, kind, metric)
+    charts = [one for one in view["compareRunCharts"] if "type" in one]
+    charts = [one for one in charts if kinds.get(one["metricKey"]) == one["type"]]
+    # MLflow adds the other curves by itself.
+    left_out = {metric for metric in (*named, *kinds) if kinds.get(metric) != "LINE"}
+    left_out -= {chart["metricKey"] for chart in charts}
+    view["compareRunCharts"] = [*charts, *map(no_chart, sorted(left_out))]
+    columns = {f"metrics.`{metric}`" for metric in left_out}
+    view["selectedColumns"] = [one for one in view["selectedColumns"] if one not in columns]
 
     sections = {section["uuid"]: section for section in view["compareRunSections"]}
-    view["compareRunSections"] = [sections[chart["metricSectionId"]] for chart in kept]
-    loaded = " of the runs that are loaded" if len(arms) > MOST_RUNS else ""
-    for chart, section in zip(kept, view["compareRunSections"], strict=True):
-        until = ", until one of its runs stops" if chart["type"] == "LINE" else ""
-        section["name"] += f". Each arm's mean{loaded}{until}"
+    view["compareRunSections"] = [sections[chart["metricSectionId"]] for chart in charts]
+    for chart, section in zip(charts, view["compareRunSections"], strict=True):
+        section["name"] += _MEANS[chart["type"]]
+        if len(arms) > MOST_RUNS:
+            section["name"] += ", of those loaded"
     return view
 
 
-def _metrics(store: sqlite3.Connection, study: int) -> tuple[set[str], set[str], set[str]]:
-    """Name the curves, the single values that all finished runs have, and those that some lack."""
-    finished = f"SELECT count(*) FROM ({_OF_STUDY}) WHERE status = 'FINISHED'"
-    rows = store.execute(
-        f"""
-        SELECT key, sum(status = 'FINISHED') = ({finished}), max(EXISTS(
-            SELECT 1 FROM metrics
-            WHERE run_uuid = latest.run_uuid AND key = latest.key AND step < latest.step
-        ))
-        FROM latest_metrics AS latest JOIN ({_OF_STUDY}) USING (run_uuid) GROUP BY key
-        """,
-        {"study": study},
-    ).fetchall()
-    curves = {metric for metric, _, is_curve in rows if is_curve}
-    results = {metric for metric, is_of_all, _ in rows if is_of_all} - curves
-    return curves, results, {metric for metric, _, _ in rows} - curves - results
+def _kinds_of_chart(store: sqlite3.Connection, study: int) -> dict[str, str | None]:
+    """A curve is a line, and a single value a bar. None if an arm has it of only some runs."""
+    query = f"""
+        WITH own AS ({_OF_STUDY}),
+        finished AS (SELECT arm, count(*) AS size FROM own WHERE status = 'FINISHED' GROUP BY arm),
+        by_arm AS (
+            SELECT key, sum(status = 'FINISHED') = size AS is_of_all, max(EXISTS(
+                SELECT 1 FROM metrics
+                WHERE run_uuid = latest.run_uuid AND key = latest.key AND step < latest.step
+            )) AS is_curve
+            FROM own CROSS JOIN latest_metrics AS latest USING (run_uuid)
+            LEFT JOIN finished USING (arm) GROUP BY key, arm
+        )
+        SELECT key, CASE WHEN max(is_curve) THEN 'LINE' WHEN min(is_of_all) THEN 'BAR' END
+        FROM by_arm GROUP BY key ORDER BY key
+    """
+    return dict(store.execute(query, {"study": study}))
 
 
 def _points(database: Path, request: Request) -> Response:

@@ -91,7 +91,7 @@ def _results(record: StudyRecord) -> dict[str, str]:
     """Only those that every finished run has: a mean of `grok_epoch` would leave out the slow."""
     arm, unit, titles = record.any_arm, record.unit, {}
     if record.question:
-        titles[COMPARED] = f"The study's question: {record.question.in_words(unit)}"
+        titles[COMPARED] = f"Compared by {record.question.in_words(unit)}"
     first, *further = list(arm.named_events) or ["grok"]
 
     def title(result: str, event: str) -> str:
@@ -110,9 +110,15 @@ def _results(record: StudyRecord) -> dict[str, str]:
 def add_chart(view: View, metric: str, kind: str, title: str) -> None:
     """MLflow heads a chart with its metric's key, so each gets a section to say what it is."""
     name, is_log = f"groksweep-{metric}", metric.endswith(("loss", "plexity", "kappa"))
-    chart = {"uuid": f"{name}-chart", "metricSectionId": name, "type": kind, "metricKey": metric}
+    chart: View = {
+        "uuid": f"{name}-chart",
+        "metricSectionId": name,
+        "type": kind,
+        "metricKey": metric,
+    }
     if kind == "LINE":
-        chart |= {"scaleType": "log" if is_log else "linear", "xAxisKey": "step"}
+        scale = "log" if is_log else "linear"
+        chart |= {"scaleType": scale, "xAxisKey": "step", "lineSmoothness": 0}
     view["compareRunCharts"].append(chart)
     view["compareRunSections"].append(
         {"uuid": name, "name": title, "display": True, "isReordered": True, "columns": 1}
