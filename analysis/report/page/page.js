@@ -1,9 +1,8 @@
 // The curves and the table of runs. Users' names reach the page only as text.
 const data = JSON.parse(document.getElementById("data").textContent);
-const [plot, view, logX, logY] = ["curves", "view", "log-x", "log-y"].map(
+const [plot, view, only, logX, logY] = ["curves", "view", "only", "log-x", "log-y"].map(
   id => document.getElementById(id));
-const hidden = new Set();
-let [chosen, figure, figureView, sources] = [null, null, null, []];
+let [chosen, hidden, drawn, figure, figureView, sources] = [null, new Set(), "", null, null, []];
 
 function element(tag, text, parent) {
   const made = parent.appendChild(document.createElement(tag));
@@ -13,6 +12,8 @@ function element(tag, text, parent) {
 
 const floats = text => new Float32Array(Uint8Array.from(atob(text), c => c.charCodeAt(0)).buffer);
 const nameOf = run => `${data.runs.rows[run][0]}, seed ${data.runs.rows[run][1]}`;
+const armOf = run => data.arms.find(one => one.name === data.runs.rows[run][0]);
+const settings = () => [view.value, logX.checked, logY.checked].join();
 
 function curvesOf(measure) {
   const onAxis = (values, box) => (box.checked ? values.map(one => (one > 0 ? one : NaN)) : values);
@@ -21,8 +22,7 @@ function curvesOf(measure) {
   return measure.runs.map((run, place) => {
     const range = [start, (start += measure.sizes[place])];
     const part = all => (range[1] - range[0] > 1 ? all.subarray(...range) : [all[range[0]], all[range[0]]]);
-    const arm = data.arms.find(one => one.name === data.runs.rows[run][0]);
-    return { run, arm, x: part(x), y: part(y), isDot: measure.sizes[place] === 1 };
+    return { run, arm: armOf(run), x: part(x), y: part(y), isDot: measure.sizes[place] === 1 };
   });
 }
 
@@ -41,7 +41,12 @@ function restyle() {
       width: column(curve => (curve.isDot ? 6 : curve.run === chosen ? 2.6 : 1.3)),
     };
   }
-  document.getElementById("chosen").textContent = chosen === null ? "" : `Bold: ${nameOf(chosen)}.`;
+  const isDrawn = sources.some(({ measure }) => measure.runs.includes(chosen));
+  document.getElementById("chosen").textContent =
+    chosen === null ? "" : isDrawn ? `Bold: ${nameOf(chosen)}.` : `Not drawn here: ${nameOf(chosen)}.`;
+  const arms = data.arms.filter(arm => !hidden.has(arm));
+  for (const arm of data.arms) arm.button.ariaPressed = String(arms.includes(arm));
+  only.value = hidden.size === 0 ? "all" : arms.length === 1 ? data.arms.indexOf(arms[0]) : "some";
 }
 
 function axesOf(shown) {
@@ -67,7 +72,7 @@ function axesOf(shown) {
 
 async function draw() {
   const shown = data.views[view.value];
-  figure = axesOf(shown);
+  [drawn, figure] = [settings(), axesOf(shown)];
   sources = shown.measures.map(measure => (
     { measure, curves: curvesOf(measure), source: new Bokeh.ColumnDataSource() }));
   restyle();
@@ -101,21 +106,27 @@ async function draw() {
 
 function choose(run) {
   chosen = run;
+  if (run !== null) hidden.delete(armOf(run));
   restyle();
 }
 
+function hide(arms) {
+  hidden = new Set(arms);
+  choose(chosen === null || hidden.has(armOf(chosen)) ? null : chosen);
+}
+
+const showOnly = arm => hide(arm ? data.arms.filter(other => other !== arm) : []);
+
 function startExplorer() {
   data.views.forEach((one, place) => (element("option", one.label, view).value = place));
-  for (const arm of data.arms) {
-    const button = element("button", arm.name, document.getElementById("arms"));
-    button.style.setProperty("--colour", arm.colour);
-    button.ariaPressed = "true";
-    button.onclick = () => {
-      if (!hidden.delete(arm)) hidden.add(arm);
-      button.ariaPressed = String(!hidden.has(arm));
-      restyle();
-    };
-  }
+  data.arms.forEach((arm, place) => {
+    element("option", arm.name, only).value = place;
+    arm.button = element("button", arm.name, document.getElementById("arms"));
+    arm.button.style.setProperty("--colour", arm.colour);
+    arm.button.onclick = () => hide(data.arms.filter(one => hidden.has(one) !== (one === arm)));
+    arm.button.ondblclick = () => showOnly(only.value === String(place) ? null : arm);
+  });
+  only.onchange = () => showOnly(data.arms[only.value]);
   view.onchange = () => {
     [logX.checked, logY.checked] = [data.views[view.value].log_x, data.views[view.value].log_y];
     return draw();
@@ -123,6 +134,11 @@ function startExplorer() {
   logX.onchange = logY.onchange = draw;
   plot.ondblclick = () => (choose(null), figure.reset.emit());
   view.onchange();
+  // After Back, a browser puts the controls as they were, once this script has run, and without events.
+  addEventListener("pageshow", () => {
+    if (only.value !== "some") only.onchange();
+    return settings() === drawn ? restyle() : draw();
+  });
 }
 
 const written = value =>
@@ -137,7 +153,9 @@ function fillTable(column, sign) {
   header.forEach((title, place) => {
     const head = element("th", "", heads);
     if (place === column) head.ariaSort = sign > 0 ? "ascending" : "descending";
-    element("button", title, head).onclick = () => fillTable(place, place === column ? -sign : 1);
+    const button = element("button", title, head);
+    button.onclick = () => fillTable(place, place === column ? -sign : 1);
+    if (place === column) button.focus({ preventScroll: true }); // the one that was pressed is gone
   });
   const order = [...rows.keys()];
   if (column !== null) {
@@ -149,8 +167,11 @@ function fillTable(column, sign) {
   for (const run of order) {
     const row = body.insertRow();
     rows[run].forEach(value => element("td", written(value), row));
+    if (!plot) continue;
+    // The button is for the keyboard. Its click reaches the row.
+    row.cells[0].textContent = "";
+    element("button", rows[run][0], row.cells[0]).ariaLabel = `Show ${nameOf(run)}`;
     row.onclick = () => {
-      if (!plot) return;
       choose(run);
       document.getElementById("explorer").scrollIntoView();
     };
