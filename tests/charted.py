@@ -34,3 +34,15 @@ WIDE = Study(
     horizon=Steps(8),
     compare=Lowest("cost"),
 )
+
+
+def contrast(*colours):
+    """As WCAG defines it, of two colours such as "#0072B2"."""
+
+    def luminance(colour):
+        parts = (part / 255 for part in bytes.fromhex(colour[1:]))
+        linear = (p / 12.92 if p <= 0.04045 else ((p + 0.055) / 1.055) ** 2.4 for p in parts)
+        return sum(a * b for a, b in zip(linear, (0.2126, 0.7152, 0.0722), strict=True))
+
+    dark, light = sorted(map(luminance, colours))
+    return (light + 0.05) / (dark + 0.05)

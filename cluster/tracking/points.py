@@ -78,7 +78,7 @@ class RunPoints:
         return rows, names
 
     def _answer(self) -> list[Point]:
-        """To the study's own question. It takes the whole history, so it is read only to be sent."""
+        """To the study's own question. It takes the whole history, so only a sending reads it."""
         state, question = self._state, self._record.question
         if question and state.outcome.finished:
             with suppress(InputError):  # the report says why a run has none

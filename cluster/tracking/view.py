@@ -18,7 +18,8 @@ COMPARED = "compared"
 """The metric that holds a run's answer to the study's own question."""
 
 _MAX_TAG_LENGTH = 5_000  # on older servers
-_MOST_FURTHER_EVENTS = 2
+_MOST_FURTHER_EVENTS, _MOST_HIDDEN = 2, 16
+"""So that the view fits its tag."""
 _VIEW = "byarm"
 VIEW_TAG = f"mlflow.sharedViewState.{_VIEW}"
 _WORKFLOW = "workflowType=machine_learning"
@@ -62,7 +63,9 @@ def experiment_tags(record: StudyRecord) -> dict[str, str]:
             add_chart(view, metric, kind, title)
     # MLflow would draw each of the others as a curve of one point.
     others = [one.metric or one.name for one in columns_of(record) if one.true_at]
-    view["compareRunCharts"] += (no_chart(one) for one in others if one not in results)
+    view["compareRunCharts"] += [
+        no_chart(one) for one in others[:_MOST_HIDDEN] if one not in results
+    ]
 
     # Folded, the arms are a legend beside the charts. As many as the tag has room for.
     arms = sorted(record.arms, key=lambda arm: arm != record.control)

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from groksweep import Above
 from groksweep.cluster.tracking import tracker
 from groksweep.cluster.tracking.client import (
     DATABASE,
@@ -21,9 +22,8 @@ from groksweep.cluster.tracking.view import experiment_tags
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.study import Arm
 from groksweep.sweeps.reporting.writing import current_report
-from groksweep.trainables.record.kinds import CLASSIFICATION
 from tests.clusters import free_port
-from tests.tiny import EASY, history, open_store, tiny_study, train, work
+from tests.tiny import EASY, history, open_store, request_for, tiny_study, train, work
 from tests.tracking import catch_up, synced
 
 STUDY = tiny_study(
@@ -177,7 +177,9 @@ def test_the_report_is_attached_anew_and_a_users_description_stays(results):
 
 
 def test_the_view_by_arm_fits_its_tag_however_the_arms_are_named(results):
-    tags = experiment_tags(CLASSIFICATION, (f"{'λ' * 96}{n}" for n in range(1_000)))
+    arms = (Arm(f"{'λ' * 96}{n}", lr=1 / (n + 1)) for n in range(120))
+    events = {f"{'e' * 30}{n}": Above("val_accuracy", 1 / (n + 1)) for n in range(40)}
+    tags = experiment_tags(request_for(tiny_study(*arms, events=events)).record)
     client = client_for(local_store(results))
     assert client.get_experiment(client.create_experiment("wide", tags=tags)).tags == tags
 

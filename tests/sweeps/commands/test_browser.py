@@ -1,6 +1,8 @@
 """What `groksweep ui` links to, in a real browser, on more runs than MLflow loads at once."""
 
+import math
 import re
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import pytest
@@ -8,14 +10,16 @@ import requests
 
 import groksweep
 from groksweep.cluster.tracking.client import client_for
-from groksweep.cluster.tracking.view import PAGE_SIZE, page_by_arm
+from groksweep.cluster.tracking.view import page_by_arm
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.search import Range
 from groksweep.sweeps.design.study import Arm
 from groksweep.sweeps.reporting.writing import current_report
 from tests import browsing, searches
 from tests.browsing import MARKS, PATIENCE_MS, expect
+from tests.charted import WAVERING, WIDE, contrast
 from tests.processes import Command
+from tests.sweeping import swept
 from tests.tiny import tiny_study, train
 
 pytestmark = MARKS
@@ -40,6 +44,8 @@ def results(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ui(results):
+    for study in (WAVERING, WIDE):
+        swept(results.path.parent, study)
     with Command("ui", "--dir", ".", cwd=results.path.parent) as command:
         command.wait_until(lambda: "Ctrl-C stops it" in command.stderr)
         yield command
@@ -48,18 +54,65 @@ def ui(results):
 browser = browsing.browser
 
 
-@pytest.fixture
-def page(browser, ui):
+@contextmanager
+def visit(browser, ui, study, height=1000, **options):
     """A first visit to the printed link."""
-    with browser.new_context(viewport={"width": 1280, "height": 1000}) as context:
+    with browser.new_context(viewport={"width": 1280, "height": height}, **options) as context:
         context.set_default_timeout(PATIENCE_MS)
         requested = []
         context.on("request", lambda request: requested.append(request.url))
         page = context.new_page()
-        page.goto(re.search(r"http://\S+", ui.stdout)[0])
-        expect(page.get_by_text("100 matching runs")).to_be_visible()
+        page.goto(link(ui, study))
+        expect_runs(page, len(study.arms) * len(study.seeds))
         yield page
     assert [url for url in requested if not re.match(r"(blob:)?http://127\.0\.0\.1:", url)] == []
+
+
+@pytest.fixture
+def page(browser, ui):
+    with visit(browser, ui, STUDY) as page:
+        yield page
+
+
+def link(ui, study):
+    return re.search(rf"^{study.name}: (\S+)", ui.stdout, re.MULTILINE)[1]
+
+
+def number_of(ui, study):
+    return re.search(r"/experiments/(\d+)", link(ui, study))[1]
+
+
+def expect_runs(page, count):
+    expect(page.get_by_text(re.compile(f"^{count} matching runs"))).to_be_visible()
+
+
+def cards(page):
+    return page.get_by_test_id("experiment-view-compare-runs-card")
+
+
+def traces(card):
+    card.scroll_into_view_if_needed()
+    return card.locator(".js-plotly-plot").evaluate(
+        "plot => plot.data.map(({ uuid, x, y, names, marker }) => ({ uuid, x, y, names, marker }))"
+    )
+
+
+def means_in(card):
+    """What is drawn, by arm and step."""
+    return {
+        line["uuid"].removeprefix("param.arm."): {
+            x: y
+            for x, y in zip(line["x"], line["y"], strict=True)
+            if y is not None and not math.isnan(y)
+        }
+        for line in traces(card)
+        if line["uuid"]
+    }
+
+
+def bars_in(card):
+    (bars,) = traces(card)
+    return dict(zip(bars["names"], bars["x"], strict=True))
 
 
 def site_and_token(ui):
@@ -79,26 +132,12 @@ def search(page, query):
     page.get_by_test_id("search-box").press("Enter")
 
 
-def test_the_link_opens_kappa_by_arm_and_all_runs_can_be_reached(page, ui, results):
-    assert len(results.runs) > PAGE_SIZE
-    assert '100 of its 108 runs. "Load more"' in ui.stderr
-    for arm in ARMS:
-        expect(group(page, arm).get_by_role("status")).to_have_text(re.compile("^3[34]$"))
-    page.get_by_role("button", name="Load more").click()
+def test_the_link_opens_kappa_by_arm_over_all_runs(page, results):
     for arm in ARMS:
         expect(group(page, arm).get_by_role("status")).to_have_text("36")
-
-    chart = page.get_by_test_id("experiment-view-compare-runs-card").nth(1)
-    expect(chart.get_by_role("heading")).to_have_text("kappa")
-    chart.scroll_into_view_if_needed()
-    expect(chart.locator(".js-plotly-plot")).to_be_in_viewport()
+    expect(cards(page).nth(1).get_by_role("heading")).to_have_text("kappa")
     means = results.histories().pivot_table("kappa", index="epoch", columns="arm")
-    page.wait_for_function(
-        """([plot, means]) => Object.entries(means).every(([arm, ys]) => plot.data.some(line =>
-            line.uuid == `param.arm.${arm}` && ys.every((y, i) => Math.abs(line.y[i] - y) < 1e-9)
-        ))""",
-        arg=[chart.locator(".js-plotly-plot").element_handle(), means.to_dict("list")],
-    )
+    assert means_in(cards(page).nth(1)) == {arm: pytest.approx(dict(means[arm])) for arm in ARMS}
 
     search(page, "params.seed = '9'")  # as text, the last
     expect(page.get_by_text("3 matching runs")).to_be_visible()
@@ -106,6 +145,61 @@ def test_the_link_opens_kappa_by_arm_and_all_runs_can_be_reached(page, ui, resul
     page.get_by_role("link", name="easy seed 9").click()
     run_id = results.runs.set_index(["arm", "seed"]).loc[("easy", 9), "run_id"]
     expect(page.get_by_text(run_id).first).to_be_visible()
+
+
+def test_a_mean_is_true_where_runs_keep_other_steps_and_ends_where_one_stops(browser, ui, results):
+    wavering = groksweep.load(WAVERING, dir=results.path.parent)
+    curves = wavering.histories().pivot_table("score", "step", ["arm", "seed"])
+    with visit(browser, ui, WAVERING, height=2000) as page:
+        for arm, drawn in means_in(cards(page).first).items():
+            true = curves[arm].dropna().mean(axis=1)
+            assert drawn == pytest.approx(dict(true[list(drawn)]))
+            assert len(drawn) > 150
+            assert 0.9 * true.index[-1] < max(drawn)
+        assert cards(page).get_by_role("heading").all_inner_texts() == ["score", "time", "event"]
+        assert bars_in(cards(page).nth(1)) == pytest.approx(
+            dict(wavering.runs.groupby("arm")["time"].mean())
+        )
+
+        unfold(page, "steady")
+        page.get_by_role("link", name="steady seed 1").click()
+        page.get_by_role("tab", name="Model metrics").click()
+        (alone,) = traces(cards(page).filter(has=page.get_by_role("heading", name="score")))
+        assert len(alone["x"]) == 320  # MLflow's most: by itself, a run keeps its swings
+
+
+def test_25_arms_have_colours_of_their_own_and_whole_names_on_a_dark_page(browser, ui, results):
+    wide = groksweep.load(WIDE, dir=results.path.parent)
+    with visit(browser, ui, WIDE, height=1400, color_scheme="dark") as page:
+        expect(page.get_by_text("Compared by lowest cost")).to_be_visible()
+        expect(cards(page).get_by_role("heading")).to_have_text(["cost", "compared"])
+        assert bars_in(cards(page).last) == pytest.approx(
+            dict(wide.runs.groupby("arm")["compared"].mean())
+        )
+        colours = traces(cards(page).last)[0]["marker"]["color"]
+        assert len(set(colours)) == 25
+        ground = cards(page).last.evaluate("card => getComputedStyle(card).backgroundColor")
+        ground = "#" + bytes(map(int, re.findall(r"\d+", ground))).hex()
+        assert contrast(ground, "#000000") < 1.5
+        assert min(contrast(ground, colour) for colour in colours) > 2
+
+        names = page.locator(".ag-cell span[title]").filter(has_text="Group: ")
+        expect(names).to_have_count(25)
+        assert (
+            names.evaluate_all("""names => names.filter(name =>
+            name.scrollWidth > name.clientWidth || name.offsetHeight > 32
+            || name.getBoundingClientRect().right
+                > name.closest(".ag-cell").getBoundingClientRect().right
+        ).map(name => name.title)""")
+            == []
+        )
+
+
+def test_a_study_that_is_chosen_from_the_list_opens_on_its_runs_by_arm(page):
+    page.get_by_test_id("experiment-observatory-link").click()
+    page.get_by_role("link", name=WAVERING.name, exact=True).click()
+    expect_runs(page, 6)
+    expect(group(page, "quick")).to_be_visible()
 
 
 def assert_view_outlasts_reload_and_back(page):
@@ -126,14 +220,17 @@ def test_the_view_outlasts_reload_and_back(page):
     assert_view_outlasts_reload_and_back(page)
 
 
-def test_on_another_server_it_does_once_it_is_saved(browser, ui):
-    """Without our first page, which fills the browser's storage, this is any MLflow server."""
+def test_another_server_draws_every_run_and_keeps_the_view_once_it_is_saved(browser, ui):
+    """With MLflow's own page in the place of ours, this is any MLflow server."""
     site, token = site_and_token(ui)
     bearer = {"Authorization": f"Bearer {token}"}
     with browser.new_context(extra_http_headers=bearer) as context:
         context.set_default_timeout(PATIENCE_MS)
-        (page := context.new_page()).goto(f"{site}/{page_by_arm('1')}")
+        own = requests.get(f"{site}/static-files/index.html", headers=bearer).text
+        context.route(f"{site}/", lambda route: route.fulfill(body=own, content_type="text/html"))
+        (page := context.new_page()).goto(f"{site}/{page_by_arm(number_of(ui, STUDY))}")
         page.get_by_role("button", name="Override saved view").click()
+        assert len(traces(cards(page).first)) == 100  # each run, since a mean could be wrong there
         assert_view_outlasts_reload_and_back(page)
 
 
@@ -141,7 +238,7 @@ def test_a_browser_needs_the_link_once_and_is_left_on_its_page(page, browser, ui
     site, token = site_and_token(ui)
     assert token not in page.url
     assert token not in page.evaluate("document.cookie")
-    assert urlsplit(page.url).fragment.startswith("/experiments/1/runs?")
+    assert urlsplit(page.url).fragment.startswith(f"/experiments/{number_of(ui, STUDY)}/runs?")
     assert page.request.get(f"{site}/version").ok
     with browser.new_context() as stranger:
         visit = stranger.new_page()
@@ -178,14 +275,14 @@ def test_nothing_is_served_or_changed_without_the_token(ui, monkeypatch):
 
 def test_censored_runs_can_be_filtered(page, results):
     censored = results.runs.query("outcome == 'censored'")["arm"].value_counts()
-    assert 0 < censored.sum() < PAGE_SIZE
+    assert 0 < censored.sum() < len(results.runs)
     search(page, "tags.outcome = 'censored'")
     expect(page.get_by_text(f"{censored.sum()} matching runs")).to_be_visible()
     for arm, runs in censored.items():
         expect(group(page, arm).get_by_role("status")).to_have_text(str(runs))
 
 
-def test_two_runs_can_be_compared(page, results):
+def test_two_runs_can_be_compared_and_the_link_then_opens_all_again(page, ui, results):
     search(page, "params.seed = '0'")
     expect(page.get_by_text("3 matching runs")).to_be_visible()
     for arm in ARMS[:2]:
@@ -209,6 +306,11 @@ def test_two_runs_can_be_compared(page, results):
     ).to_be_attached()
     for kappa in results.runs.query("seed == 0 and arm != 'easy'")["kappa"]:
         expect(page.get_by_role("grid").get_by_text(f"{kappa:.4g}").first).to_be_attached()
+
+    page.goto(link(ui, STUDY))
+    expect_runs(page, 108)
+    expect(page.get_by_test_id("search-box")).to_have_value("")
+    expect(group(page, "easy").get_by_role("status")).to_have_text("36")
 
 
 def test_the_report_is_attached_with_its_tables_and_figures(page, ui, results):

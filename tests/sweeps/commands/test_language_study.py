@@ -24,7 +24,6 @@ from groksweep.sweeps.language_model import STUDY
 from groksweep.sweeps.terminal.output import console
 from groksweep.sweeps.terminal.study_progress import Display
 from groksweep.trainables.errors import InputError
-from groksweep.trainables.record.kinds import LANGUAGE
 from tests.processes import Command, run
 from tests.tiny import contents, history, mlflow_contents, open_store, train, work
 from tests.tiny_corpus import TINY_LANGUAGE, language_study, set_options
@@ -158,8 +157,9 @@ def test_a_study_runs_on_ray_and_reaches_mlflow(tmp_path, corpus):
     assert tracked["points"]["val_perplexity"] == [(s, repr(p)) for s, p in perplexities.items()]
     assert tracked["latest"]["degradation"] == row["degradation"]
     assert tracked["params"]["data"].startswith("sha256:")
-    view = json.loads(experiment_tags(LANGUAGE, ())["mlflow.sharedViewState.byarm"])
-    assert {chart["metricKey"] for chart in view["compareRunCharts"]} <= tracked["latest"].keys()
+    view = json.loads(experiment_tags(folder.read())["mlflow.sharedViewState.byarm"])
+    charted = {chart["metricKey"] for chart in view["compareRunCharts"] if "type" in chart}
+    assert {"val_perplexity", "degradation"} <= charted <= tracked["latest"].keys()
 
 
 def peak_bytes(command):
