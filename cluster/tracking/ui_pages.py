@@ -15,10 +15,18 @@ from starlette.routing import Route
 
 from groksweep.cluster.tracking.aligning import aligned_steps, points_at
 from groksweep.cluster.tracking.colours import colours_by_name
-from groksweep.cluster.tracking.view import MOST_RUNS, VIEW_TAG, View, add_chart, group_of, no_chart
+from groksweep.cluster.tracking.view import (
+    CONTROL_TAG,
+    MOST_RUNS,
+    VIEW_TAG,
+    View,
+    add_chart,
+    no_chart,
+)
 
 _POINTS = "/ajax-api/2.0/mlflow/metrics/get-history-bulk-interval"
 _MEANS = {"LINE": ": mean until a run stops", "BAR": ": mean of the finished runs"}
+_NAMES = "attributes.`Run Name`"
 _RUNS = """
     SELECT run_uuid, coalesce(value, run_uuid) AS arm, status
     FROM runs LEFT JOIN (SELECT * FROM params WHERE key = 'arm') USING (run_uuid)
@@ -48,10 +56,14 @@ def _page(database: Path, request: Request) -> Response:
 
 def _view_of_means(store: sqlite3.Connection, study: int, view: View) -> View:
     """Chart each arm's mean, of every metric that has a true one."""
-    runs = store.execute(f"{_OF_STUDY} AND value NOT NULL ORDER BY start_time", {"study": study})
-    arms = [group_of(arm) for _, arm, _ in runs]
-    view["groupsExpanded"] |= dict.fromkeys(arms, False)
+    control = "SELECT value FROM experiment_tags WHERE experiment_id = :study AND key = :control"
+    query = f"{_OF_STUDY} AND value NOT NULL ORDER BY arm IS NOT ({control}), start_time"
+    arms = [arm for _, arm, _ in store.execute(query, {"study": study, "control": CONTROL_TAG})]
+    # Folded, the arms are a legend beside the charts.
+    view["groupsExpanded"] = {f"param.arm.{arm}": False for arm in arms}
     view["useGroupedValuesInCharts"] = True
+    width = 170 + 8 * max(map(len, arms), default=0)  # in pixels, so that no name is cut
+    view |= {"columnOrder": [_NAMES], "columnWidths": {_NAMES: width}}
 
     kinds = _kinds_of_chart(store, study)
     named = {chart["metricKey"] for chart in view["compareRunCharts"]}

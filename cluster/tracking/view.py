@@ -5,8 +5,6 @@ of `groksweep ui` makes the means true, and shows them: see `ui_pages.py`.
 """
 
 import json
-from functools import partial
-from itertools import islice
 from typing import Any
 
 from groksweep.cluster.storage.columns import columns_of
@@ -17,11 +15,11 @@ MOST_RUNS = 1_000
 COMPARED = "compared"
 """The metric that holds a run's answer to the study's own question."""
 
-_MAX_TAG_LENGTH = 5_000  # on older servers
 _MOST_FURTHER_EVENTS, _MOST_HIDDEN = 2, 16
-"""So that the view fits its tag."""
+"""So that the view fits its tag, which holds 5,000 characters."""
 _VIEW = "byarm"
 VIEW_TAG = f"mlflow.sharedViewState.{_VIEW}"
+CONTROL_TAG = "groksweep.control"
 _WORKFLOW = "workflowType=machine_learning"
 _TITLES = {
     "kappa": "κ (condition number)",
@@ -66,14 +64,11 @@ def experiment_tags(record: StudyRecord) -> dict[str, str]:
     view["compareRunCharts"] += [
         no_chart(one) for one in others[:_MOST_HIDDEN] if one not in results
     ]
-
-    # Folded, the arms are a legend beside the charts. As many as the tag has room for.
-    arms = sorted(record.arms, key=lambda arm: arm != record.control)
-    folded = dict.fromkeys(map(group_of, islice(arms, 100)), False)
-    compact = partial(json.dumps, separators=(",", ":"))
-    while len(text := compact(view | {"groupsExpanded": folded})) > _MAX_TAG_LENGTH and folded:
-        folded.popitem()
-    return {VIEW_TAG: text, "mlflow.experimentKind": "custom_model_development"}
+    return {
+        VIEW_TAG: json.dumps(view, separators=(",", ":")),
+        CONTROL_TAG: record.control,
+        "mlflow.experimentKind": "custom_model_development",
+    }
 
 
 def _curves(record: StudyRecord) -> dict[str, str]:
@@ -131,10 +126,6 @@ def add_chart(view: View, metric: str, kind: str, title: str) -> None:
 def no_chart(metric: str) -> dict[str, object]:
     """MLflow adds a chart for every metric that the view does not name."""
     return {"metricKey": metric, "deleted": True}
-
-
-def group_of(arm: str) -> str:
-    return f"param.arm.{arm}"
 
 
 def page_by_arm(experiment_id: str) -> str:

@@ -28,9 +28,9 @@ function curvesOf(measure) {
 
 // It leaves the axes alone, so that a zoom stays.
 function restyle() {
-  const usual = chosen === null ? Math.max(0.45, 1 - data.runs.rows.length / 60) : 0.12;
   for (const { source, curves, measure } of sources) {
     const shown = curves.filter(curve => !hidden.has(curve.arm));
+    const usual = chosen === null ? Math.max(0.45, 1 - shown.length / 60) : 0.12;
     shown.sort((a, b) => (a.run === chosen) - (b.run === chosen));
     const column = value => shown.map(value);
     source.data = {

@@ -176,10 +176,9 @@ def test_the_report_is_attached_anew_and_a_users_description_stays(results):
     assert client.get_experiment("1").tags["mlflow.note.content"] == "mine"
 
 
-def test_the_view_by_arm_fits_its_tag_however_the_arms_are_named(results):
-    arms = (Arm(f"{'λ' * 96}{n}", lr=1 / (n + 1)) for n in range(120))
-    events = {f"{'e' * 30}{n}": Above("val_accuracy", 1 / (n + 1)) for n in range(40)}
-    tags = experiment_tags(request_for(tiny_study(*arms, events=events)).record)
+def test_the_view_by_arm_fits_its_tag_however_many_events_there_are(results):
+    events = {f"{'e' * 48}{n}": Above("val_accuracy", 1 / (n + 1)) for n in range(40)}
+    tags = experiment_tags(request_for(tiny_study(events=events)).record)
     client = client_for(local_store(results))
     assert client.get_experiment(client.create_experiment("wide", tags=tags)).tags == tags
 

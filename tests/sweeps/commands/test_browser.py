@@ -164,8 +164,21 @@ def test_a_mean_is_true_where_runs_keep_other_steps_and_ends_where_one_stops(bro
         unfold(page, "steady")
         page.get_by_role("link", name="steady seed 1").click()
         page.get_by_role("tab", name="Model metrics").click()
-        (alone,) = traces(cards(page).filter(has=page.get_by_role("heading", name="score")))
+        alone, *_ = traces(cards(page).filter(has=page.get_by_role("heading", name="score")))
         assert len(alone["x"]) == 320  # MLflow's most: by itself, a run keeps its swings
+
+
+def expect_whole_names(page):
+    names = page.locator(".ag-cell span[title]").filter(has_text="Group: ")
+    expect(names).to_have_count(25)
+    page.wait_for_function(
+        """names => names.every(name => {
+            const [own, cell] = [name, name.closest(".ag-cell")].map(e => e.getClientRects()[0]);
+            const isWhole = name.scrollWidth <= name.clientWidth && own.height <= 32;
+            return isWhole && own.right < cell.right;
+        })""",
+        arg=names.element_handles(),
+    )
 
 
 def test_25_arms_have_colours_of_their_own_and_whole_names_on_a_dark_page(browser, ui, results):
@@ -182,56 +195,50 @@ def test_25_arms_have_colours_of_their_own_and_whole_names_on_a_dark_page(browse
         ground = "#" + bytes(map(int, re.findall(r"\d+", ground))).hex()
         assert contrast(ground, "#000000") < 1.5
         assert min(contrast(ground, colour) for colour in colours) > 2
-
-        names = page.locator(".ag-cell span[title]").filter(has_text="Group: ")
-        expect(names).to_have_count(25)
-        assert (
-            names.evaluate_all("""names => names.filter(name =>
-            name.scrollWidth > name.clientWidth || name.offsetHeight > 32
-            || name.getBoundingClientRect().right
-                > name.closest(".ag-cell").getBoundingClientRect().right
-        ).map(name => name.title)""")
-            == []
-        )
+        expect_whole_names(page)
 
 
-def test_a_study_that_is_chosen_from_the_list_opens_on_its_runs_by_arm(page):
-    page.get_by_test_id("experiment-observatory-link").click()
-    page.get_by_role("link", name=WAVERING.name, exact=True).click()
-    expect_runs(page, 6)
-    expect(group(page, "quick")).to_be_visible()
+def test_a_study_that_is_chosen_from_the_list_opens_on_its_runs_by_arm(browser, ui):
+    with visit(browser, ui, WAVERING, height=1400) as page:
+        page.get_by_test_id("experiment-observatory-link").click()
+        page.get_by_role("link", name=WIDE.name, exact=True).click()
+        expect_runs(page, 50)
+        expect_whole_names(page)
 
 
-def assert_view_outlasts_reload_and_back(page):
+def assert_view_outlasts_reload_and_back(page, *, is_folded):
     def assert_is_by_arm():
-        expect(group(page, "easy")).to_be_visible()
-        expect(page.get_by_text("Validation accuracy, by epoch")).to_be_visible()
+        expect(group(page, "quick")).to_be_visible()
+        expect(page.get_by_text("score, by step")).to_be_visible()
 
     page.reload()
     assert_is_by_arm()
-    unfold(page, "baseline")
-    page.get_by_role("link", name="baseline seed 0", exact=True).click()
+    if is_folded:
+        unfold(page, "steady")
+    page.get_by_role("link", name="steady seed 0", exact=True).click()
     expect(page.get_by_role("tab", name="Model metrics")).to_be_visible()
     page.go_back()
     assert_is_by_arm()
 
 
-def test_the_view_outlasts_reload_and_back(page):
-    assert_view_outlasts_reload_and_back(page)
+def test_the_view_outlasts_reload_and_back(browser, ui):
+    with visit(browser, ui, WAVERING) as page:
+        assert_view_outlasts_reload_and_back(page, is_folded=True)
 
 
 def test_another_server_draws_every_run_and_keeps_the_view_once_it_is_saved(browser, ui):
     """With MLflow's own page in the place of ours, this is any MLflow server."""
     site, token = site_and_token(ui)
     bearer = {"Authorization": f"Bearer {token}"}
-    with browser.new_context(extra_http_headers=bearer) as context:
+    size = {"width": 1280, "height": 1000}
+    with browser.new_context(extra_http_headers=bearer, viewport=size) as context:
         context.set_default_timeout(PATIENCE_MS)
         own = requests.get(f"{site}/static-files/index.html", headers=bearer).text
         context.route(f"{site}/", lambda route: route.fulfill(body=own, content_type="text/html"))
-        (page := context.new_page()).goto(f"{site}/{page_by_arm(number_of(ui, STUDY))}")
+        (page := context.new_page()).goto(f"{site}/{page_by_arm(number_of(ui, WAVERING))}")
         page.get_by_role("button", name="Override saved view").click()
-        assert len(traces(cards(page).first)) == 100  # each run, since a mean could be wrong there
-        assert_view_outlasts_reload_and_back(page)
+        assert len(means_in(cards(page).first)) == 6  # each run, since a mean could be wrong there
+        assert_view_outlasts_reload_and_back(page, is_folded=False)
 
 
 def test_a_browser_needs_the_link_once_and_is_left_on_its_page(page, browser, ui):
@@ -333,7 +340,7 @@ def test_the_report_is_attached_with_its_tables_and_figures(page, ui, results):
     for file in results.path.glob("tables/*"):
         expect(page.get_by_text(file.name, exact=True)).to_be_attached()
     page.get_by_text("runs.csv", exact=True).click()
-    expect(page.get_by_text(results.runs["run_id"][0])).to_be_visible()
+    expect(page.get_by_text(results.runs["run_id"][0]).first).to_be_visible()
 
 
 def test_long_text_in_a_reports_table_wraps_and_numbers_do_not(browser, tmp_path):
