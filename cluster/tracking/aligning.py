@@ -9,7 +9,7 @@ ends the line of any group that holds the run, and of no other.
 import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 
 MOST_STEPS = 1_000
 """Of a curve. A zoom asks for its own range, and so brings the others."""
@@ -29,19 +29,17 @@ def aligned_steps(steps: Steps, arm_of: Mapping[str, str]) -> dict[str, list[int
         arms[arm_of[run]][run] = own
     for runs in arms.values():
         schedules[tuple(_shared(runs)[:3])] |= runs  # a curve's beginning is not thinned
-    aligned = {}
+    aligned: dict[str, list[int]] = {}
     for runs in schedules.values():
         aligned |= dict.fromkeys(runs, _shared(runs))
     return aligned
 
 
-def points_at(
-    curve: Mapping[int, float], steps: list[int], first: float = -math.inf, last: float = math.inf
-) -> Iterator[tuple[int, float]]:
+def drawn(steps: list[int], first: float = -math.inf, last: float = math.inf) -> list[int]:
+    """Evenly spaced ones of those in the range, with the last."""
     within = [step for step in steps if first <= step <= last]
     stride = math.ceil(len(within) / MOST_STEPS) or 1
-    for step in within[::-stride][::-1]:
-        yield step, curve.get(step, math.nan)
+    return within[(len(within) - 1) % stride :: stride]
 
 
 def _shared(steps: Steps) -> list[int]:

@@ -1,7 +1,6 @@
 """What the server of `groksweep ui` answers in MLflow's place: its page, and the charts' points."""
 
 import json
-import math
 import sqlite3
 from contextlib import closing
 from functools import partial
@@ -13,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from groksweep.cluster.tracking.aligning import aligned_steps, points_at
+from groksweep.cluster.tracking.aligning import aligned_steps, drawn
 from groksweep.cluster.tracking.colours import colours_by_name
 from groksweep.cluster.tracking.view import (
     CONTROL_TAG,
@@ -33,6 +32,12 @@ _RUNS = """
 """
 """A run that a user has added is an arm of its own."""
 _OF_STUDY = f"{_RUNS} WHERE experiment_id = :study AND lifecycle_stage = 'active'"
+_ASKED = "run_uuid IN (SELECT value FROM json_each(:asked))"
+_BESIDE = f"""{_RUNS} WHERE experiment_id IN (SELECT experiment_id FROM runs WHERE {_ASKED})
+    AND (lifecycle_stage = 'active' OR {_ASKED})"""
+"""The runs that are asked for, and the others of their studies."""
+_CURVE = """SELECT step, CASE WHEN is_nan THEN 'NaN' ELSE value END, timestamp FROM metrics
+    WHERE run_uuid = ? AND key = ? ORDER BY step, timestamp"""
 
 
 def routes(database: Path) -> list[Route]:
@@ -115,29 +120,22 @@ def _points(database: Path, request: Request) -> Response:
         span = [float(query[end]) for end in ("start_step", "end_step") if "start_step" in query]
     except (KeyError, ValueError):
         return PlainTextResponse("Give start_step and end_step together, as numbers.", 400)
-    wanted = "SELECT value FROM json_each(:asked)"
-    studies = f"SELECT experiment_id FROM runs WHERE run_uuid IN ({wanted})"
-    runs = f"""{_RUNS} WHERE experiment_id IN ({studies})
-        AND (lifecycle_stage = 'active' OR run_uuid IN ({wanted}))"""
-    of_run = """SELECT step, iif(is_nan, NULL, value), timestamp FROM metrics
-        WHERE run_uuid = ? AND key = ? ORDER BY timestamp"""
-    steps, arm_of, times = {}, {}, {}
-    curves: dict[str, dict[int, float]] = {}
+    steps, arm_of, of_asked = {}, {}, {}
     with closing(_connect(database)) as store:
-        for run, arm, _ in store.execute(runs, {"asked": json.dumps(asked)}).fetchall():
-            if rows := store.execute(of_run, (run, metric)).fetchall():
+        for run, arm, _ in store.execute(_BESIDE, {"asked": json.dumps(asked)}).fetchall():
+            if rows := store.execute(_CURVE, (run, metric)).fetchall():
                 steps[run], arm_of[run] = {step for step, _, _ in rows}, arm
                 if run in asked:
-                    curves[run] = {step: value for step, value, _ in rows if value is not None}
-                    times[run] = {step: time for step, _, time in rows}
-    aligned = aligned_steps(steps, arm_of)
-    points = [
-        {"run_id": run, "key": metric, "step": step, "value": "NaN" if math.isnan(value) else value}
-        | {"timestamp": times[run].get(step, last_time)}
-        for run, curve in curves.items()
-        for last_time in [max(times[run].values())]
-        for step, value in points_at(curve, aligned[run], *span)
-    ]
+                    of_asked[run] = rows
+    aligned, points = aligned_steps(steps, arm_of), []
+    for run, rows in of_asked.items():
+        stored = {step: (value, time) for step, value, time in rows}
+        stopped = ("NaN", rows[-1][2])
+        for step in drawn(aligned[run], *span):
+            value, time = stored.get(step, stopped)
+            points.append(
+                {"run_id": run, "key": metric, "step": step, "value": value, "timestamp": time}
+            )
     return JSONResponse({"metrics": points})
 
 

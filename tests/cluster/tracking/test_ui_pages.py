@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from starlette.requests import Request
 
 from groksweep import Arm, Steps, Study
-from groksweep.cluster.tracking.aligning import MOST_STEPS, aligned_steps, points_at
+from groksweep.cluster.tracking.aligning import MOST_STEPS, aligned_steps, drawn
 from groksweep.cluster.tracking.client import DATABASE, client_for, sqlite_uri
 from groksweep.cluster.tracking.colours import colours_by_name
 from groksweep.cluster.tracking.tracker import open_mirror
@@ -42,7 +42,7 @@ def answer(folder, path, **query):
     )
 
 
-def drawn(folder, runs, **span):
+def mean_of(folder, runs, **span):
     """MLflow's mean by step, with each run asked for alone, as the 101st is."""
     values = defaultdict(list)
     for run in runs:
@@ -62,7 +62,7 @@ def test_any_two_or_three_runs_have_their_true_mean(wavering, span):
         for state in wavering.states(wavering.read())
     }
     for group in (*combinations(curves, 2), list(curves)[:3], list(curves)[3:]):
-        means = drawn(wavering, group, **span)
+        means = mean_of(wavering, group, **span)
         assert means == pytest.approx({s: mean(curves[run][s] for run in group) for s in means})
         end = min(span.get("end_step", math.inf), *(max(curves[run]) for run in group))
         assert (min(means), max(means) > 0.9 * end) == (span.get("start_step", 1), True)
@@ -72,7 +72,7 @@ def test_half_a_range_is_refused_and_an_unknown_run_has_no_points(wavering):
     assert (
         answer(wavering, "interval", run_ids="x", metric_key="y", start_step=1).status_code == 400
     )
-    assert drawn(wavering, ["' OR 1 --"]) == {}
+    assert mean_of(wavering, ["' OR 1 --"]) == {}
 
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.sets(st.integers(0, 12), min_size=1))))
@@ -88,8 +88,8 @@ def test_arms_that_log_at_other_steps_keep_them_and_a_long_curve_keeps_its_end()
     steps = {"a": range(7, 70_000, 7), "b": range(9, 900, 9)}
     aligned = aligned_steps(steps, {"a": "a", "b": "b"})
     assert aligned == {run: list(own) for run, own in steps.items()}
-    points = list(points_at(dict.fromkeys(steps["a"], 1.0), aligned["a"]))
-    assert (len(points) <= MOST_STEPS, points[-1]) == (True, (69_993, 1.0))
+    points = drawn(aligned["a"])
+    assert (len(points) <= MOST_STEPS, points[-1]) == (True, 69_993)
 
 
 def any_names(run, size=1):
