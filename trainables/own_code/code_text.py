@@ -1,6 +1,11 @@
-"""Write down what a user's part computes with, to notice when that changes."""
+"""Write down what a user's part computes with, to name what has changed.
 
+This sees edits that act late in a run. What it cannot see is left to a replay.
+"""
+
+import hashlib
 import inspect
+import os
 import sys
 from argparse import Namespace
 from collections import defaultdict, deque
@@ -11,7 +16,7 @@ from enum import Enum
 from functools import cached_property, partial
 from io import IOBase
 from logging import Logger
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -25,8 +30,9 @@ from uuid import UUID
 
 import torch
 
-from groksweep.trainables.own_code import source_files
+from groksweep.trainables.own_code.folder_listing import entries_of
 from groksweep.trainables.own_code.source_files import (
+    lambda_source,
     literals_in,
     source_of,
     statements_about,
@@ -56,6 +62,7 @@ class CodeText:
         details: by name, what `text` leaves out: decorators, a library's objects, types, and which
             name leads to which function. A new version of a library may bring or drop some, so
             only those are compared that both sides have.
+        notes: like the details, but no part of a fingerprint, so that stored ones stay valid.
     """
 
     def __init__(self, part: Any) -> None:
@@ -68,6 +75,9 @@ class CodeText:
         self._empty_inits: set[str] = set()
         self._details: defaultdict[str, set[str]] = defaultdict(set)
         self._files: set[str] = set()
+        self._notes: defaultdict[str, set[str]] = defaultdict(set)
+        self._orders: list[tuple[str, list[str]]] = []
+        self._paths: list[tuple[str, Path]] = []
         self._seen: dict[int, object] = {}
         self._depth = 0
         self._is_at_details = False
@@ -78,15 +88,20 @@ class CodeText:
             self._visit(*self._for_details.popleft())
 
         literals = {literal for file in self._files for literal in literals_in(file)}
+        for name, keys in self._orders:
+            if literals.issuperset(keys):  # or else it may be a set's, which each process has anew
+                self._notes[f"the order of {name}"].add(" ".join(keys))
+        for name, path in self._paths:
+            self._note_folder(name, path)
         hide = partial(masked, is_shown=literals.__contains__)
         examples = getattr(part, "examples_sha256", None) if self._pieces else None
         last = [f"examples = <{examples[:16]}>"] if examples else []
         self.unmasked = "\n".join(sorted(self._pieces | self._empty_inits) + last)
         self.text = hide("\n".join(sorted(self._pieces) + last))
-        self.details = {
-            hide(name): hide("\n".join(sorted(values)))
-            for name, values in sorted(self._details.items())
-        }
+        self.details, self.notes = (
+            {hide(name): hide("\n".join(sorted(found[name]))) for name in sorted(found)}
+            for found in (self._details, self._notes)
+        )
 
     def _visit(self, name: str, value: Any, attributes: set[str]) -> None:
         """Record `value`, which the code calls `name`. Of a module, only `attributes` count."""
@@ -97,6 +112,8 @@ class CodeText:
                 if not value or self._is_at_details:
                     self._details[name].add(f"{len(value)} items")
                 if self._is_new(value):
+                    if isinstance(value, dict) and len(value) > 1:
+                        self._orders.append((name, list(map(repr, value))))
                     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                         self._visit(f"{name}[{key!r}]", item, attributes)
             case set() | frozenset():
@@ -126,8 +143,11 @@ class CodeText:
             case FunctionType() if self._follows(value):
                 if name.rpartition(".")[2] != value.__name__:
                     self._details[name].add(f"<{fingerprint(source_of(value))}>")
-                if own := source_files.lambda_source(value.__code__):
-                    self._details[source_files.LAMBDA_DETAIL + name].add(f"<{fingerprint(own)}>")
+                if own := lambda_source(value.__code__):
+                    self._notes[f"the lambda {name}"].add(f"<{fingerprint(own)}>")
+                for variable, held in _held_by(value).items():  # two may share their source
+                    if isinstance(held, int | float | str):
+                        self._notes[f"{variable} of {name}"].add(repr(held))
                 if self._is_new(value):
                     self._visit_function(value)
             case type() | FunctionType() | BuiltinFunctionType():
@@ -159,7 +179,9 @@ class CodeText:
     def _visit_module(self, name: str, module: ModuleType, attributes: set[str]) -> None:
         names = vars(module)
         if not self._follows(module):
-            if not self._is_at_details and self._ownership.has_module(module):
+            if not self._ownership.has_module(module):
+                self._notes[f"the module {name}"].add(module.__name__.partition(".")[0])
+            elif not self._is_at_details:
                 self._later(name, module, attributes)
             return
         self._files.add(names.get("__file__") or "")
@@ -198,10 +220,7 @@ class CodeText:
         else:
             self._pieces.add(source_of(function))
         names = set(_names(code))
-        local = dict(inspect.getclosurevars(function).nonlocals)
-        for parameter in inspect.signature(function, follow_wrapped=False).parameters.values():
-            if parameter.default is not parameter.empty:
-                local[f"{function.__name__}({parameter.name})"] = parameter.default
+        local = _held_by(function)
         for name in sorted(local.keys() | (names & function.__globals__.keys())):
             if name.startswith("__"):
                 continue
@@ -233,8 +252,9 @@ class CodeText:
             self._visit(name, (value.__func__, value.__self__), attributes)
         elif isinstance(value, deque):
             self._visit(name, [value.maxlen, *value], attributes)
-        elif isinstance(value, PurePath):  # by its name alone, so that the folder may move
+        elif isinstance(value, PurePath):
             self._note(name, repr(value.name if value.suffix else ""))
+            self._paths.append((name, Path(value)))
         elif hasattr(value, "to_csv"):
             self._note(name, f"<table {fingerprint(value.to_csv())}>")
         elif not public:
@@ -248,10 +268,25 @@ class CodeText:
                 public |= {
                     key: () if p is None else p.shape for key, p in value._parameters.items()
                 }
+                for key, weight in value.named_parameters(recurse=False):
+                    self._notes[f"the weights {name}.{key}"].add(f"<{_digest_of(weight)}>")
             self._depth += not is_layer
             for key, item in public.items():
                 self._visit(f"{name}.{key}", item, set())
             self._depth -= not is_layer
+
+    def _note_folder(self, name: str, path: Path) -> None:
+        """As far as it stays when the study moves. One that is empty or absent is for output."""
+        if not (os.path.isfile(path) or any(entries_of(path))):  # noqa: PTH113
+            return
+        folder = path.parent if path.is_file() else path
+        homes = sorted(Path(file).absolute().parent for file in self._files if file)
+        if not folder.is_absolute():
+            self._notes[f"the folder of {name}"].add(repr(folder.as_posix()))
+        elif home := next(filter(folder.is_relative_to, homes), None):
+            self._notes[f"the folder of {name}"].add(repr(folder.relative_to(home).as_posix()))
+        elif not any(home.is_relative_to(folder) for home in homes):
+            self._notes[f"the last folder of {name}"].add(repr(folder.name))
 
     def _note(self, name: str, value: str) -> None:
         if self._is_at_details:
@@ -284,6 +319,22 @@ class CodeText:
         is_new = id(value) not in self._seen
         self._seen[id(value)] = value  # held, so that its id is not used again
         return is_new
+
+
+def _held_by(function: FunctionType) -> dict[str, object]:
+    """Its closure's variables, and its defaults."""
+    held = dict(inspect.getclosurevars(function).nonlocals)
+    for parameter in inspect.signature(function, follow_wrapped=False).parameters.values():
+        if parameter.default is not parameter.empty:
+            held[f"{function.__name__}({parameter.name})"] = parameter.default
+    return held
+
+
+def _digest_of(weight: torch.Tensor) -> str:
+    if weight.is_meta or weight.is_sparse:
+        return ""
+    data = weight.detach().cpu().flatten().contiguous().view(torch.uint8).numpy()
+    return hashlib.sha256(data.data).hexdigest()[:16]
 
 
 def _own_members(cls: type) -> Iterator[str]:

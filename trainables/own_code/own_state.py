@@ -28,7 +28,7 @@ from groksweep.trainables.own_code.object_graph import (
 from groksweep.trainables.own_code.user_code import Ownership
 from groksweep.trainables.record.redaction import fingerprint
 
-_LAYOUT = "own/layout"
+LAYOUT = "own/layout"
 
 _CHANGEABLE = ("container", "tensor", "storage", "array", "generator", "cell", "class")
 _IMMUTABLE: dict[str, Any] = {"tuple": tuple, "frozenset": frozenset, "Size": torch.Size}
@@ -65,22 +65,12 @@ class OwnState:
             if isinstance(node.value, dict | list | tuple):
                 yield from node.value.values() if isinstance(node.value, dict) else node.value
 
-    def changed_beyond(self, objects: Iterable[object]) -> str | None:
-        """Name an object of the build that has changed, and is none of these."""
-        known = {id(one): one for one in objects}
-        for name, node in self._since(self._built)[1].items():
-            if name in self._built.nodes and id(node.value) not in known:
-                return _described(node.label)
-        return None
-
     def save(self) -> tuple[dict[str, Tensor], str | None]:
         """Return the tensors for a checkpoint, or else name something that cannot be saved."""
         now, changes = self._since(self._built)
         for name, node in changes.items():
             if not _can_be_saved(node, is_new=name not in self._built.nodes):
                 return {}, _described(node.label)
-        if now.addresses - self._built.addresses:
-            return {}, "an object's address"
         tensors, on_host = {}, _on_host(now, self._device)
         for place, node in enumerate(changes.values()):
             if isinstance(node.value, torch.UntypedStorage):
@@ -92,7 +82,7 @@ class OwnState:
             "records": {name: node.record for name, node in changes.items()},
             "on_host": [name for name, node in changes.items() if id(node.value) in on_host],
         }
-        return tensors | {_LAYOUT: _as_tensor(json.dumps(layout).encode())}, None
+        return tensors | {LAYOUT: _as_tensor(json.dumps(layout).encode())}, None
 
     def load(self, saved: Mapping[str, Tensor]) -> None:
         """Raises `CannotResumeError` unless all is then as it was when it was saved."""
@@ -116,7 +106,7 @@ class OwnState:
 
     def _layout_of(self, saved: Mapping[str, Tensor]) -> tuple[dict[str, Any], Graph]:
         """Also return the build, in the form that the layout refers to."""
-        layout: dict[str, Any] = json.loads(saved[_LAYOUT].numpy().tobytes())
+        layout: dict[str, Any] = json.loads(saved[LAYOUT].numpy().tobytes())
         if layout["built"] == _digest_of(self._built):
             return layout, self._built
         if layout["built"] == _digest_of(built := self._observe(is_portable=False)):
@@ -135,12 +125,7 @@ class OwnState:
 
 def has_own_state(saved: Mapping[str, Tensor]) -> bool:
     """Checkpoints of formats 1 to 3 do not."""
-    return _LAYOUT in saved
-
-
-def is_in_checkpoint(tensors: bytes) -> bool:
-    """The same, by the header of a safetensors file."""
-    return _LAYOUT.encode() in tensors[: 8 + int.from_bytes(tensors[:8], "little")]
+    return LAYOUT in saved
 
 
 def _digest_of(built: Graph) -> str:
