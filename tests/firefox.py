@@ -88,10 +88,15 @@ def launched(home):
             process.wait()
 
 
+def wait_for(page, expression):
+    """In either browser. Playwright's own waiting needs `eval`, which the report forbids."""
+    _until(lambda: page.evaluate(f"Boolean({expression})"))
+
+
 def _until(found):
     deadline = time.monotonic() + _SECONDS
     while not (result := found()):
-        assert time.monotonic() < deadline, "Firefox took too long"
+        assert time.monotonic() < deadline, "the browser took too long"
         time.sleep(0.1)
     return result
 
@@ -127,12 +132,9 @@ class Tab:
         assert answer["type"] == "success", answer["exceptionDetails"]["text"]
         return json.loads(answer["result"]["value"])
 
-    def wait_for_function(self, expression):
-        _until(lambda: self.evaluate(f"Boolean({expression})"))
-
     def click(self, selector, click_count=1):
         found = f"document.querySelector({json.dumps(selector)})"
-        self.wait_for_function(found)
+        wait_for(self, found)
         self.evaluate(f"{found}.scrollIntoView({{ block: 'center' }})")
         box = self.evaluate(f"{found}.getBoundingClientRect()")
         left, right = max(0, box["left"]), min(box["right"], self.evaluate("innerWidth"))

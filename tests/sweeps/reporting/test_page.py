@@ -10,6 +10,7 @@ from groksweep import Arm, Epochs
 from groksweep.sweeps.reporting.writing import current_report
 from tests import browsing, firefox
 from tests.charted import WIDE
+from tests.firefox import wait_for
 from tests.sweeping import swept
 from tests.tiny import tiny_study, train
 
@@ -66,7 +67,7 @@ def opened(tab, folder):
     tab.errors.clear()
     tab.set_viewport_size({"width": 390, "height": 800})
     tab.goto(address := (folder.path / "report.html").as_uri())
-    tab.wait_for_function(IS_DRAWN)
+    wait_for(tab, IS_DRAWN)
     yield tab
     assert tab.evaluate("typeof hit") == "undefined"
     assert {url for url in tab.requested if not url.startswith("data:")} <= {address}
@@ -115,7 +116,7 @@ def test_a_run_is_found_in_the_table_and_named_on_its_curve(page, results):
         return [left + frame.x_scale.compute(x), top + frame.y_scale.compute(y)];
     })""")
     page.mouse.move(*place, steps=3)
-    page.wait_for_function("tips(document).some(tip => tip.includes('seed'))")
+    wait_for(page, "tips(document).some(tip => tip.includes('seed'))")
     assert f"{HOSTILE}, seed 2" in "".join(page.evaluate("tips(document)"))
 
 
@@ -131,7 +132,7 @@ def test_axes_turn_logarithmic_and_an_arm_can_be_hidden(page):
 
 def test_nothing_is_wider_than_a_phone(page):
     each(page, "details", "open = true")
-    page.wait_for_function("document.querySelectorAll('#runs tbody tr').length == 6")
+    wait_for(page, "document.querySelectorAll('#runs tbody tr').length == 6")
     assert 370 < page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
@@ -152,7 +153,7 @@ def test_after_back_the_controls_agree_with_the_chart(page):
     page.evaluate("addEventListener('unload', () => {})")  # so that it is loaded anew, not kept
     page.goto("about:blank")
     page.go_back()
-    page.wait_for_function(IS_DRAWN)
+    wait_for(page, IS_DRAWN)
     measure, arms = each(page, ".controls option:checked")
     assert page.evaluate("figure.yaxes[0].axis_label.text") == measure
     assert len(plotted(page, "run")) == {"all": 6, "baseline": 3}[arms]
@@ -164,7 +165,7 @@ def test_a_row_is_chosen_by_keyboard_and_brings_its_hidden_arm_back(page):
     page.click(BASELINE)
     each(page, "#every-run summary", "focus()")
     page.keyboard.press("Enter")
-    page.wait_for_function("document.querySelector('#runs th')")
+    wait_for(page, "document.querySelector('#runs th')")
     each(page, "#runs th:last-child button", "focus()")
     page.keyboard.press("Enter")
     assert each(page, "#runs th:last-child", "ariaSort") == ["ascending"]
