@@ -75,6 +75,8 @@ def regress(design: pd.DataFrame, runs: pd.DataFrame, *, is_time: bool = False) 
     terms: dict[str, Estimate | None] = {}
     withheld = {}
     for place, (name, slope) in enumerate(zip(design.columns, whole.slopes, strict=True)):
+        if abs(slope) * x[:, place].std() < 1e-9 * y.std():  # it is rounding
+            slope = 0.0
         if math.isnan(slope):
             terms[name] = None
             withheld[name] = "the runs that are not censored do not determine it"

@@ -40,7 +40,7 @@ def survival_table(survival: Survival, words: EventWords = GROKKING) -> Table:
             arm.events,
             arm.n - arm.events,
             Percent(arm.grok_rate),
-            Number(arm.median, missing="not reached"),
+            Number(arm.shown_median, missing="not reached"),
             restricted_mean(arm, survival.tau),
             arm.rmst_se,
         )
@@ -90,7 +90,7 @@ def summary_table(
         (
             name,
             Count(arm.events, arm.n),
-            Number(arm.median, missing="not reached"),
+            Number(arm.shown_median, missing="not reached"),
             *(subject.cells(name, contrasts.arms, contrasts.control) if contrasts else ()),
         )
         for name, arm in survival.arms.items()

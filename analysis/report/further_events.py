@@ -53,7 +53,7 @@ def _add(section: Section, results: Results, name: str, event: Event) -> None:
         (
             arm,
             Count(own.events, own.n),
-            Number(own.median, missing="not reached"),
+            Number(own.shown_median, missing="not reached"),
             restricted_mean(own, survival.tau),
             *subject.cells(arm, contrasts, results.control),
         )

@@ -40,7 +40,7 @@ _REGULARIZERS = {
     "l2": "an ℓ2 penalty",
     "nuclear_norm": "a penalty on the nuclear norm",
     "grokfast": "a filter that amplifies slow gradients (Grokfast)",
-    "orthograd": "gradients orthogonal to the weights (⊥Grad)",
+    "ortho_grad": "gradients orthogonal to the weights (⊥Grad)",
     "intervention": "an edit of the weights",
 }
 _OPERATIONS = {"add": "addition", "subtract": "subtraction", "multiply": "multiplication"}
@@ -300,5 +300,5 @@ def _in_brackets(parts: list[str]) -> str:
 
 def _value(value: object) -> str:
     if isinstance(value, list):
-        return f"({', '.join(map(_value, value))})"
+        return f"({', '.join(one if isinstance(one, str) else _value(one) for one in value)})"
     return f"{value:g}" if isinstance(value, float) else _NAMES.get(str(value), str(value))

@@ -136,8 +136,8 @@ def _add_contrasts(section: Section, results: Results, survival: Survival) -> No
     control, is_grid = survival.arms.get(results.control), is_about_factors(results)
     if control and not (results.is_a_first_look or results.provisional or is_grid):
         section.findings.append(
-            f"In {results.control}, the median {age} is {clause(control.median)}."
-            if control.median
+            f"In {results.control}, the median {age} is {clause(control.shown_median)}."
+            if control.shown_median
             else f"In {results.control}, fewer than half of the runs {words.past}."
         )
     try:
@@ -192,7 +192,7 @@ def timing_findings(contrasts: TimeContrasts, survival: Survival, words: EventWo
 
 def provisional_table(survival: Survival, words: EventWords) -> Table:
     rows = [
-        (name, arm.n, arm.events, Number(arm.median, missing="not reached"))
+        (name, arm.n, arm.events, Number(arm.shown_median, missing="not reached"))
         for name, arm in survival.arms.items()
     ]
     return Table(

@@ -101,6 +101,8 @@ class Subject:
             cause = "are censored" if self.event else "diverged"
             return f"Too many runs {cause} to say by how much."
         bound, effect = f"{one.bound} " if one.bound else "", self._shown(one.effect)
+        if self.event and effect.value == 1 and not bound:
+            return f"Its typical ratio of times is {clause(effect)}."
         if self.event:
             return f"It typically takes {bound}{clause(effect, ' times as long')}."
         if self.scale.is_ratio:

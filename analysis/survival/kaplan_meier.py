@@ -10,7 +10,7 @@ from lifelines import KaplanMeierFitter
 from scipy import stats
 
 from groksweep.analysis.errors import Assumed, Caveat, Doubtful, LeftOut, NotGiven
-from groksweep.analysis.inference.estimate import ROUNDING, Estimate, Floats, wald
+from groksweep.analysis.inference.estimate import ALPHA, ROUNDING, Estimate, Floats, wald
 from groksweep.analysis.runs import (
     censored_early,
     choose_tau,
@@ -52,6 +52,12 @@ class ArmSurvival:
     median: Estimate | None
     rmst: Estimate
     rmst_se: float | None
+
+    @property
+    def shown_median(self) -> Estimate | None:
+        """Without the interval that R would give, where too few runs make it no 95% one."""
+        is_too_few = 2 * 0.5**self.n > ALPHA
+        return Estimate(self.median.value) if self.median and is_too_few else self.median
 
 
 @dataclass(frozen=True)

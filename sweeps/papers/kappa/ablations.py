@@ -66,7 +66,7 @@ def _ablation_table(
                 Number(own["kappa_arithmetic"].median()),
                 theirs.kappa,
                 grokked_of(runs[runs["arm"] == name]),
-                Number(arm.median, missing="not reached"),
+                Number(arm.shown_median, missing="not reached"),
                 Number(on_grid.value if on_grid else None),
                 theirs.epoch,
                 Percent(accuracy.mean()),

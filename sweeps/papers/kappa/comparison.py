@@ -30,7 +30,7 @@ def comparison_sections(results: Results) -> list[Section]:
                 name,
                 so_far if results.provisional else Percent(arm.grok_rate),
                 reported.share,
-                Number(arm.median, missing="not reached"),
+                Number(arm.shown_median, missing="not reached"),
                 Number(median_on_grid.value if median_on_grid else None),
                 reported.epoch,
                 median_of(own["kappa"]),

@@ -78,3 +78,14 @@ def test_tau_never_passes_the_shortest_horizon():
 def test_impossible_outcomes_are_refused(time, event, message):
     with pytest.raises(DataError, match=message):
         survival_by_arm(runs([time], [event]))
+
+
+@pytest.mark.parametrize(("runs", "has_limits"), [(3, False), (5, False), (6, True)])
+def test_a_median_is_shown_with_an_interval_only_if_its_runs_can_give_one(runs, has_limits):
+    """All of five runs lie on one side of the median in 6% of the studies."""
+    table = pd.DataFrame({"arm": "a", "time": range(10, 10 + runs), "event": 1})
+    arm = survival_by_arm(table).arms["a"]
+    assert (arm.shown_median.value, arm.shown_median.low is not None) == (
+        arm.median.value,
+        has_limits,
+    )
