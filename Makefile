@@ -67,6 +67,7 @@ bench: install
 	$(BIN)/python -m benchmarks.own_loop
 	$(BIN)/python -m benchmarks.sharing
 	$(BIN)/python -m benchmarks.sweep
+	$(BIN)/python -m benchmarks.daily
 
 # It installs nothing, and needs only torch, NumPy, safetensors and pytest.
 GPU_PYTHON := PYTHONPATH=src $(if $(wildcard .venv/.installed),$(BIN)/python,$(PYTHON))

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.slow
 
 LAST_WORDS = {
     "coherence": "for the geometry and a snapshot",
+    "daily": "a bare Ray Tune script",
     "factors": "The lowest coverage",
     "language_model": "× the memory",
     "own_loop": "without κ",
