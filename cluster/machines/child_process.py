@@ -23,6 +23,8 @@ _MARK = "GROKSWEEP_STARTED_BY"
 _OF_LIBRARIES = re.compile("resource_tracker|forkserver|compile_worker|torch_shm_manager")
 """Python and torch start these once in a process, and count on them afterwards."""
 
+_tethered: set[int] = set()
+
 
 @contextmanager
 def tethered(
@@ -44,10 +46,12 @@ def tethered(
             pass_fds=descriptors,
             start_new_session=True,
         )
+    _tethered.add(child.pid)
     try:
         with child:  # closes the pipe, and waits
             yield child
     finally:
+        _tethered.discard(child.pid)
         shutil.rmtree(scratch, ignore_errors=True)
 
 
@@ -118,7 +122,9 @@ def end_children(mark: str, candidates: Collection[int] | None = None) -> None:
         with suppress(psutil.Error):
             process = psutil.Process(pid)
             is_a_helper = process.ppid() == me.pid and _OF_LIBRARIES.search(str(process.cmdline()))
-            is_a_descendant = candidates is not None and me in process.parents()
+            parents = process.parents() if candidates is not None else []
+            # Ray may be starting meanwhile.
+            is_a_descendant = me in parents and _tethered.isdisjoint(one.pid for one in parents)
             if not is_a_helper and (is_a_descendant or process.environ().get(_MARK) == mark):
                 found.append(process)
     for process in found:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
+from subprocess import Popen
 
 from groksweep.cluster.errors import SweepError
 from groksweep.cluster.machines.child_process import last_words, tethered
@@ -38,6 +39,8 @@ _PASSED_ON = (PATIENCE, TRUST_GPU)
 _SETTLING_SECONDS = 0.5
 _LONGEST_TEMP_PATH = 22
 """Ray's socket paths add over 80 characters to it, and may have 103 in all."""
+
+_starting: list[tuple[Path, Popen[bytes], ExitStack]] = []
 
 
 @contextmanager
@@ -99,17 +102,23 @@ def _disconnect() -> None:
 
 
 @contextmanager
+def head_starting() -> Iterator[None]:
+    """Let this machine's Ray start meanwhile. The next session without an address takes it."""
+    with ExitStack() as stack:
+        _starting.append((*stack.enter_context(_head_process()), stack))
+        try:
+            yield
+        finally:
+            _starting.clear()
+
+
+@contextmanager
 def _local_head() -> Iterator[tuple[Path, str]]:
-    # The token keeps this machine's other users out, and is never written to a file.
-    os.environ["RAY_AUTH_MODE"] = "token"
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH else "/tmp"
-    scratch = Path(tempfile.mkdtemp(prefix="groksweep-", dir=parent))
-    environment = head_environment(scratch)
-    cores, gpus, _ = this_machine()
-    with tethered(
-        "groksweep.cluster.machines.local_head", [str(cores), str(gpus)], scratch, environment
-    ) as head:
+    with ExitStack() as stack:
+        if not _starting:
+            stack.enter_context(head_starting())
+        scratch, head, its_end = _starting.pop()
+        stack.enter_context(its_end.pop_all())
         import ray.tune  # noqa: F401 (takes seconds, which pass while the head starts)
 
         assert head.stdout is not None
@@ -117,6 +126,21 @@ def _local_head() -> Iterator[tuple[Path, str]]:
         if not address:
             raise SweepError(f"Ray did not start: {last_words(scratch)}")
         yield scratch, address
+
+
+@contextmanager
+def _head_process() -> Iterator[tuple[Path, Popen[bytes]]]:
+    # The token keeps this machine's other users out, and is never written to a file.
+    os.environ["RAY_AUTH_MODE"] = "token"
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH else "/tmp"
+    scratch = Path(tempfile.mkdtemp(prefix="groksweep-", dir=parent))
+    environment = head_environment(scratch) | _DRIVER_ENVIRONMENT
+    cores, gpus, _ = this_machine()
+    with tethered(
+        "groksweep.cluster.machines.local_head", [str(cores), str(gpus)], scratch, environment
+    ) as head:
+        yield scratch, head
 
 
 @contextmanager

@@ -12,13 +12,13 @@ from groksweep.trainables.record.study import Verification, from_json
 VERIFIED = "verified.json"
 
 
-def history_of(state: RunState) -> int | None:
+def checksum_of(state: RunState) -> int | None:
     return state.commit.history.crc32 if state.commit else None
 
 
 def verifications(folder: StudyFolder, states: Iterable[RunState]) -> list[Verification]:
     """Those that still hold: a run that has trained on since has none."""
-    histories = {state.run.run_id: history_of(state) for state in states}
+    histories = {state.run.run_id: checksum_of(state) for state in states}
     with suppress(OSError, ValueError):  # it is a view, and `verify` writes it again
         stored = from_json(list[Verification], json.loads((folder.path / VERIFIED).read_bytes()))
         return [one for one in stored if (one.run_id, one.history) in histories.items()]

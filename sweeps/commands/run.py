@@ -6,7 +6,7 @@ import shlex
 import socket
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any
 from groksweep.analysis.words import EventWords, count, listing
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.execution.claim import reserved
+from groksweep.cluster.machines.connection import head_starting
 from groksweep.cluster.machines.slots import USUAL_PATIENCE, Machines, chosen_address
 from groksweep.cluster.planning.correction import CorrectionFlags
 from groksweep.cluster.planning.plan import asked_states
@@ -110,7 +111,6 @@ def _folder_of(study: Study, options: Options) -> FolderReading:
 
 def run_sweep(sweep: Sweep) -> int:
     warn_of_cpu(sweep)
-    rehearse_what_is_missing(sweep)
     mistakes: list[str] = []
 
     @cache
@@ -119,8 +119,10 @@ def run_sweep(sweep: Sweep) -> int:
         return current_report(sweep.folder, rebuild=False)
 
     words = EventWords(*list(sweep.asked.any_arm.named_events)[:1])
-    with Display(sweep.asked.kind, words.past) as display:
-        work = sweep.run(display, report)
+    with head_starting() if _trains_own_code_here(sweep) else nullcontext():
+        rehearse_what_is_missing(sweep)
+        with Display(sweep.asked.kind, words.past) as display:
+            work = sweep.run(display, report)
     states = asked_states(sweep.folder, work.record, sweep.asked)
     lacking = sweep.missing_follow_ups(sweep.folder, work.record, states)
     if not display.has_worked and sweep.trains:
@@ -178,6 +180,14 @@ def run_sweep(sweep: Sweep) -> int:
     if sweep.machines.address is not None:
         _print_way_home(sweep)
     return 1 if unfinished or lacking or mistakes else 0
+
+
+def _trains_own_code_here(sweep: Sweep) -> bool:
+    """Then Ray can start while that code is tried."""
+    if sweep.machines.address or not any(one.own_parts for one in sweep.settings.values()):
+        return False
+    with with_their_lines():
+        return sweep.trains and not all(state.outcome.finished for state in sweep.plan.states)
 
 
 def _link(uri: str, page: str | None) -> str:

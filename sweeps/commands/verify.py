@@ -11,7 +11,7 @@ from groksweep.cluster.planning.replaying import Replayer
 from groksweep.cluster.storage.provenance import altered_sources
 from groksweep.cluster.storage.run_folder import Commit
 from groksweep.cluster.storage.study_folder import FolderReading, RunState, by_arm
-from groksweep.cluster.storage.verified import history_of, keep, verifications
+from groksweep.cluster.storage.verified import checksum_of, keep, verifications
 from groksweep.sweeps.design.stored_study import invocation_of, stored_lineage, stored_study
 from groksweep.sweeps.design.study import Study
 from groksweep.sweeps.reporting.writing import current_report
@@ -46,7 +46,7 @@ def verify_study(name: str, results: Path, runs: int | None) -> int:
     ):
         print(f"{state.run.name}: {finding}", flush=True)
         day = date.today().isoformat()
-        found.append(Verification(state.run.run_id, history_of(state), day, is_same, finding))
+        found.append(Verification(state.run.run_id, checksum_of(state), day, is_same, finding))
     others = sum(not one.is_same for one in found)
     print(
         f"Not verified: {others:,} of {count(len(found), 'run')} did not come out the same."

@@ -53,6 +53,12 @@ def thinned_histories(
             yield state.run.run_id, [by_step[step] for step in sorted(by_step)]
 
 
+def only(rows: list[Row], is_wanted: Callable[[str], bool]) -> list[Row]:
+    """Of thinned rows, those that have a wanted measure or κ."""
+    is_read = cache(lambda name: name not in AGES and (name == "kappa" or is_wanted(name)))
+    return [row for row in rows if any(map(is_read, row))]
+
+
 def _rows(
     folder: StudyFolder, arm: ArmRecord, state: RunState, is_read: Callable[[str], bool]
 ) -> Iterator[Row]:

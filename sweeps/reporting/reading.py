@@ -23,7 +23,7 @@ from groksweep.cluster.storage.trash import dropped
 from groksweep.cluster.storage.values import Value, answers_to
 from groksweep.cluster.storage.verified import verifications
 from groksweep.sweeps.design.analyses import BUILT_IN, built_in, plug_ins
-from groksweep.sweeps.reporting.histories import thinned_histories, times_of
+from groksweep.sweeps.reporting.histories import only, thinned_histories, times_of
 from groksweep.sweeps.reporting.own_sections import identity_of, stored_sections
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.own_loop.logged_names import is_logged
@@ -93,7 +93,12 @@ class FolderSource:
         self, run_ids: Collection[str], is_wanted: Callable[[str], bool]
     ) -> Iterator[tuple[str, list[Row]]]:
         chosen = [state for state in self.states if state.run.run_id in run_ids]
-        return thinned_histories(self.folder, self.record, chosen, is_wanted)
+        for arm, states in by_arm(chosen).items():
+            begun = [state.run.run_id for state in states if state.commit]
+            if begun != list(whole := self._with_own_measures.get(arm, {})):
+                yield from thinned_histories(self.folder, self.record, states, is_wanted)
+            else:
+                yield from ((one, only(whole[one], is_wanted)) for one in begun)
 
     def times(self, event: Event) -> list[tuple[int, int] | tuple[None, None]]:
         return times_of(self.folder, self.states, event)
@@ -118,9 +123,9 @@ class FolderSource:
 
     def own_points(self) -> Iterator[tuple[str, str, float, str, float]]:
         """Yield the run's id, its arm, the step, the name and the value of what own code logged."""
-        for arm, states in by_arm(self.states).items():
+        for arm, runs in self._with_own_measures.items():
             if is_own := _own_measures(self.record.arms[arm]):
-                for run_id, rows in thinned_histories(self.folder, self.record, states, is_own):
+                for run_id, rows in runs.items():
                     for row in rows:
                         yield from ((run_id, arm, row["step"], n, row[n]) for n in row if is_own(n))
         yield from self.follow_up_points(self._own_follow_ups)
@@ -179,6 +184,15 @@ class FolderSource:
     @cached_property
     def _identity(self) -> str:
         return identity_of(self.record, self.states, self._due)
+
+    @cached_property
+    def _with_own_measures(self) -> dict[str, dict[str, list[Row]]]:
+        """The thinned histories by arm and run. They are kept, since two sections draw them."""
+        return {
+            arm: dict(thinned_histories(self.folder, self.record, states, lambda name: True))
+            for arm, states in by_arm(self.states).items()
+            if _own_measures(self.record.arms[arm])
+        }
 
     @cached_property
     def _by_id(self) -> dict[str, RunState]:

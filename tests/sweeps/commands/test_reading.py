@@ -138,10 +138,10 @@ def test_a_reading_gives_what_the_disk_would(tmp_path):
 
 
 def test_a_report_leaves_the_newer_table_of_a_driver(cli, folder, without_figures, monkeypatch):
-    def slowly_built(*arguments, build=writing._report):
+    def slowly_built(*arguments, build=writing._draft):
         write_tables(train(folder.results, STUDY, seeds=3), folder.read())
         return build(*arguments)
 
-    monkeypatch.setattr(writing, "_report", slowly_built)
+    monkeypatch.setattr(writing, "_draft", slowly_built)
     cli("report", "tiny")
     assert (folder.path / "runs.csv").read_text().count("censored") == 3
