@@ -47,10 +47,11 @@ _SHAPES_IN_VALUES = (
     re.compile(rf"{_NAME}=\{{(?P<secret>[^}}]+)\}}"),
     re.compile(rf"{_NAME} ?= ?(?P<secret>[^\s&;'\"]+)"),
     re.compile(r"(?<!\S)--(?P<name>[\w-]{1,60}) (?P<secret>[^\s'\"-]\S*)"),
+    re.compile(r"(?m)^[ -]*(?P<name>[\w.-]{1,60}): +(?P<secret>[^\s'\"#]\S*)(?= *(#.*)?$)"),
     *_SHAPES_IN_TEXT,
 )
-"""Connection strings and command lines. In source code, these would match expressions."""
-_PLACEHOLDER = re.compile(r"\{.*\}|%s")
+"""Connection strings, command lines and YAML. In source code, these would match expressions."""
+_PLACEHOLDER = re.compile(r"\{.*\}|%s|\$[{(].*|\$[A-Z_]+|null|\?\?\?")
 
 _known: set[str] = set()
 _by_digest: dict[str, str] = {}

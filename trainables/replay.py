@@ -115,7 +115,7 @@ def replay(
         seconds: how long the first moments may take, from their first value.
     """
     training = Training(lineage, seed, summary.horizon or stop.horizon, device, resume)
-    stored = _Stored(training, history, summary)
+    stored = _Stored(training, history, summary, stop)
     if is_whole and (found := stored.compared_to_the_end({})).likeness is Likeness.IDENTICAL:
         return found
     first = training.sample(stored.first_moments, seconds)
@@ -135,12 +135,6 @@ def expects_bits(lineage: Lineage, summary: Summary, device: torch.device | str)
     has_its_numerics = summary.numerics_version == lineage.at(summary.progress.age).numerics_version
     is_as_then = has_its_numerics and summary.conditions == conditions(torch.device(device))
     return is_as_then and was_on_a_cpu(summary) and not summary.is_mixed
-
-
-def is_a_result(measure: str, lineage: Lineage) -> bool:
-    """A loop may also log a clock, or its memory. The losses and the events' measures are not."""
-    awaited = (event.measure for event in lineage.settings.events.awaited)
-    return "loss" in measure or measure in awaited
 
 
 def was_on_a_cpu(summary: Summary) -> bool:
@@ -195,9 +189,10 @@ class Training:
 
         return Sample(rows, self.run(until, goes_on))
 
-    def run(self, until: int, goes_on: Callable[[list[Row], Progress], bool]) -> Checkpoint:
-        """Hand the new rows to `goes_on` as they come."""
-        stop = _Pause(self.horizon, min_epochs=self.horizon, pause=until)  # events do not end it
+    def run(self, until: int | Stop, goes_on: Callable[[list[Row], Progress], bool]) -> Checkpoint:
+        """Hand the new rows to `goes_on` as they come. Events end it only with a `Stop`."""
+        horizon = self.horizon
+        stop = _Pause(horizon, min_epochs=horizon, pause=until) if isinstance(until, int) else until
         ends: list[Checkpoint] = []
 
         def hand_over(run: AnyRun) -> bool:
@@ -224,6 +219,10 @@ class _Stored:
     training: Training
     history: Iterable[Row]
     summary: Summary
+    stop: Stop
+
+    def is_a_result(self, measure: str) -> bool:
+        return self.stop.is_a_result(measure, self.training.lineage.settings.events)
 
     @property
     def age(self) -> int:
@@ -270,19 +269,27 @@ class _Stored:
     def compared_to_the_end(self, slack: Mapping[str, float]) -> Replay:
         # Rounding would show in the first moments, unless the run has changed machines.
         comparison = _Comparison(self, 0 if self._tolerance == _HERE else self._tolerance, slack)
-        end = self.training.run(max(1, self.age), lambda rows, _: comparison.add(rows)).summary
-        return comparison.result(end.progress.age, end.weights_sha256)
+        last = {k: v for k, v in self.summary.after_the_loop.items() if self.is_a_result(k)}
+        is_ended = last and not self.start and self.stop.ends(self.summary.progress)
+        until = self.stop if is_ended else max(1, self.age)
+        end = self.training.run(until, lambda rows, _: comparison.add(rows)).summary
+        found = comparison.result(end.progress.age, end.weights_sha256)
+        if is_ended and found.likeness is Likeness.IDENTICAL and end.progress.age == self.age:
+            for name, then in last.items():
+                if not _is_equal(then, now := end.after_the_loop.get(name, math.nan)):
+                    return Replay(Likeness.DIFFERENT, self.unit, self.age, name, then, now)
+        return found
 
     def scatter(self, first: Sample) -> tuple[dict[str, float], bool]:
         """Return how far each measure may stray by itself, and whether the training repeats."""
-        lineage, until = self.training.lineage, max(1, first.summary.progress.age)
+        until = max(1, first.summary.progress.age)
         samples = [first, self.training.sample(until)]
         repeats = first.summary.weights_sha256 == samples[1].summary.weights_sha256
-        repeats &= not any(is_a_result(name, lineage) for name in _ranges(samples))
+        repeats &= not any(map(self.is_a_result, _ranges(samples)))
         if not repeats:
             samples += [self.training.sample(until) for _ in range(_SAMPLES - len(samples))]
         slack = {
-            name: _SCATTERS * size if is_a_result(name, lineage) else math.inf
+            name: _SCATTERS * size if self.is_a_result(name) else math.inf
             for name, size in _ranges(samples).items()
         }
         return slack, repeats

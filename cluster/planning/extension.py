@@ -117,10 +117,12 @@ def _stop(state: RunState, asked: Stop) -> Stop:
     if not state.outcome.finished:
         return asked
     before = state.run.stop
-    return Stop(
-        asked.horizon,
-        max(before.min_epochs, asked.min_epochs),
-        max(before.epochs_after_grok, asked.epochs_after_grok),
+    return replace(
+        asked,
+        min_epochs=max(before.min_epochs, asked.min_epochs),
+        epochs_after_grok=max(before.epochs_after_grok, asked.epochs_after_grok),
+        pause=None,
+        is_pruned=False,
     )
 
 

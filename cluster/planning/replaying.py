@@ -12,7 +12,7 @@ from groksweep.cluster.machines.trials import Attempt, as_in_a_worker, silently,
 from groksweep.trainables.record.checkpoint import Checkpoint, Summary
 from groksweep.trainables.record.progress import Row
 from groksweep.trainables.record.study import RunRecord
-from groksweep.trainables.replay import Replay, Sample, is_a_result, replay, was_on_a_cpu
+from groksweep.trainables.replay import Replay, Sample, replay, was_on_a_cpu
 from groksweep.trainables.runs import Lineage
 
 
@@ -54,7 +54,8 @@ class Replayer(ExitStack):
         if device not in self._workers:
             self._workers[device] = self.enter_context(as_in_a_worker(device))
         while isinstance(found := tried(self._workers[device]), Replay) and found.measure:
-            if is_a_result(found.measure, lineage) or not _is_of_the_process(found, here):
+            is_a_result = run.stop.is_a_result(found.measure, lineage.settings.events)
+            if is_a_result or not _is_of_the_process(found, here):
                 break
             history = _Without(found.measure, history)
         return found

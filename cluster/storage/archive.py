@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from groksweep.cluster.storage.atomic import as_json, replacing
 from groksweep.cluster.storage.cleaning import cleaned_file, needs_cleaning
 from groksweep.cluster.storage.history_file import StoredHistory
-from groksweep.cluster.storage.provenance import CONSTRAINTS, SOURCES
+from groksweep.cluster.storage.provenance import SOURCES
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.storage.trash import MANIFEST, TRASH
 from groksweep.cluster.storage.verified import VERIFIED
@@ -22,7 +22,7 @@ INPUTS = f"{SOURCES}/inputs.txt"
 """A line for each file that the study has read: the start of its SHA-256, and its name."""
 
 _DERIVED = ("*.csv", "report.html", "report.json", "sections.json", "figures/*", "tables/*")
-_KEPT = (f"{SOURCES}/**/*.py", f"{SOURCES}/*/{CONSTRAINTS}", VERIFIED, f"{TRASH}/*/{MANIFEST}")
+_KEPT = (f"{SOURCES}/*.py", f"{SOURCES}/*/**/*", VERIFIED, f"{TRASH}/*/{MANIFEST}")
 
 
 def write_archive(folder: StudyFolder, file: Path, root: str) -> int:

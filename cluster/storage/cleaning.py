@@ -58,7 +58,7 @@ def cleaned_file(path: PurePath, content: bytes, also: Callable[[str], str] = st
     """`path` starts at the study's folder. `also` makes a further change to every text."""
     if "follow_ups" in path.parts and path.suffix == ".json":
         return with_other_texts(content, lambda text: also(without_secrets(text)))
-    if path.suffix == ".json":
+    if path.suffix == ".json" and path.parts[0] != SOURCES:
         with suppress(ValueError):  # a damaged file is cleaned as text
             return as_json(in_every_text(also, cleaned(json.loads(content))))
     without = without_known_secrets if path.suffix == ".html" else without_secrets

@@ -20,7 +20,7 @@ from groksweep.cluster.machines.slots import USUAL_PATIENCE, Machines, chosen_ad
 from groksweep.cluster.planning.correction import CorrectionFlags
 from groksweep.cluster.planning.plan import asked_states
 from groksweep.cluster.storage.follow_up_tables import problem
-from groksweep.cluster.storage.provenance import Provenance
+from groksweep.cluster.storage.provenance import ABOVE, Provenance
 from groksweep.cluster.storage.study_folder import FolderReading, RunState
 from groksweep.cluster.storage.tables import never_logged
 from groksweep.cluster.tracking.client import checked_uri
@@ -99,8 +99,11 @@ def provenance_of(command: str, study: Study, options: Options) -> Provenance:
     file = file if file and file.is_file() else None
     modules = modules_of(file) if file else {}
     for source in study.base_settings.source_files:
-        if file and (source := Path(os.path.normpath(source))).is_relative_to(file.parent):
-            modules[source.relative_to(file.parent).as_posix()] = source
+        # The name of one that lies further off could spell out a home folder.
+        top = Path.cwd() if file and file.is_relative_to(Path.cwd()) else file and file.parent
+        if file and top and (source := Path(os.path.normpath(source))).is_relative_to(top):
+            parts = Path(os.path.relpath(source, file.parent)).parts
+            modules["/".join(ABOVE if part == ".." else part for part in parts)] = source
     provenance = Provenance.of(file, modules, shlex.join(["groksweep", command, subject, *words]))
     return replace(provenance, inputs=study._inputs)
 

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from groksweep.analysis.words import count, listing
 from groksweep.cluster.planning.replaying import Replayer
+from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.provenance import altered_sources
 from groksweep.cluster.storage.run_folder import Commit
 from groksweep.cluster.storage.study_folder import FolderReading, RunState, by_arm
 from groksweep.cluster.storage.verified import checksum_of, keep, verifications
-from groksweep.sweeps.design.stored_study import invocation_of, stored_lineage, stored_study
+from groksweep.sweeps.design.stored_study import invocation_of, loaded_from_copies, stored_lineage
 from groksweep.sweeps.design.study import Study
 from groksweep.sweeps.reporting.writing import current_report
 from groksweep.sweeps.terminal.output import duration, tell
@@ -26,7 +27,7 @@ _DAMAGED = "different: its history or its commit was changed after it was stored
 
 def verify_study(name: str, results: Path, runs: int | None) -> int:
     folder = FolderReading.existing(results, name)
-    record = folder.read()
+    record = counted(folder)
     if record.search:
         raise InputError(f"{name!r} holds a search's candidates. Verify the study of its winners.")
     states = folder.states(record)
@@ -89,7 +90,7 @@ def _trained_again(
         altered = altered_sources(folder, invocation) if invocation else []
         caution = f". But {listing(altered)} is not as it was stored" if altered else ""
         try:
-            with stored_study(folder, record, invocation) as study:
+            with loaded_from_copies(folder, record, invocation) as study:
                 while waiting:
                     is_same, finding = _finding(folder, study, waiting[0])
                     yield waiting.pop(0), is_same and not altered, finding + caution

@@ -120,8 +120,11 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
             reason = f"{unit} {arm.age:,} is not before the horizon, {horizon:,}. Raise --{unit}s."
             raise impossible(name, forks[name][0], reason)
         stop = replace(Stop(horizon, study.min_epochs, study.epochs_after_grok), **limits)
-        if study.compare and arms[name].events.awaited:  # an event must not stop it too young
-            stop = replace(stop, min_epochs=max(stop.min_epochs, study.compare.last_age(horizon)))
+        if study.compare:
+            needed = study.compare.last_age(horizon)
+            stop = replace(stop, compared=study.compare.measure, compared_at=min(needed, horizon))
+            if arms[name].events.awaited:  # an event must not stop it too young
+                stop = replace(stop, min_epochs=max(stop.min_epochs, needed))
         runs += [RunRecord(arm.run_id(name, seed, horizon), name, seed, stop) for seed in seeds]
     record = StudyRecord(
         study=study.name,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from groksweep.cluster.follow_ups.stored import stored_parts
 from groksweep.cluster.storage.differences import is_same
-from groksweep.cluster.storage.provenance import SOURCES
+from groksweep.cluster.storage.provenance import ABOVE, SOURCES
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.corpus.preparation import prepared
 from groksweep.sweeps.design.catalog import study_in
@@ -29,7 +29,7 @@ def invocation_of(record: StudyRecord, run: RunRecord) -> Invocation | None:
 
 
 @contextmanager
-def stored_study(
+def loaded_from_copies(
     folder: StudyFolder, record: StudyRecord, invocation: Invocation | None
 ) -> Iterator[Study | None]:
     """Load the copies in a scratch folder that shows them in the place of today's files.
@@ -50,8 +50,10 @@ def stored_study(
         )
         for place in (here, home):
             place.mkdir(parents=True, exist_ok=True)
-        if invocation.digests:
-            shutil.copytree(copy.parent, home, dirs_exist_ok=True)
+        source, target = copy.parent, home
+        while invocation.digests and source.is_dir() and target.is_relative_to(root):
+            shutil.copytree(source, target, dirs_exist_ok=True)
+            source, target = source / ABOVE, target.parent
         shutil.copyfile(copy, home / name)
         for shown in [root, *filter(Path.is_dir, root.rglob("*"))]:
             for entry in entries_of(Path(root.anchor) / shown.relative_to(root)):
@@ -67,6 +69,8 @@ def stored_lineage(study: Study | None, record: StudyRecord, run: RunRecord) -> 
         study = replace(study, base=study.quick.base)
 
     def lineage(name: str, arm: ArmRecord) -> Lineage:
+        if record.tuned_by and name in record.tuned_by.by_name:
+            name = record.tuned_by.by_name[name].arm
         settings = _as_stored(_written(study, name, arm), arm).to_horizon(run.stop.horizon)
         if arm.fork is None:
             return Lineage(settings)

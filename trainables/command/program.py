@@ -108,7 +108,9 @@ class Program:
         for name, text in self.sources.items():
             for folder in _HYDRA_FOLDER.findall(text):
                 tree = islice(tree_of((self.folder / name).parent / folder), MAX_COPIED_ENTRIES)
-                files += (file for file in tree if file.suffix == ".yaml" and file.is_file())
+                for file in (file for file in tree if file.suffix == ".yaml" and file.is_file()):
+                    note_secrets(file.read_text("utf-8", errors="replace"))
+                    files.append(file)
         return files
 
     @cached_property
@@ -162,6 +164,8 @@ class Program:
         with suppress(OSError, UnicodeError, SyntaxError):  # it is no file, or no text
             if name not in found and file.stat().st_size < _MAX_SOURCE_BYTES:
                 found[name] = decode_source(file.read_bytes())
+                if not _is_python(name):  # a shell needs no quotes around a credential
+                    note_secrets(found[name])
                 root = root or file.parent
                 for module, start in (
                     _imports(_parsed(name, found[name])) if _is_python(name) else ()

@@ -326,10 +326,9 @@ class CommandRun:
             raise failure
         if not self._stop.reached(progress):
             raise failure or LastingError(
-                f"{name} ended after step {self._step:,}, before its events and the horizon of "
-                f"{horizon:,}, so it cannot count as censored. Give it its length, as in "
-                f"--epochs {{steps}}, or set the horizon to {max(1, self._step):,} steps. "
-                + self.counting()
+                f"{name} ended after step {self._step:,}, before {self._stop.needs}. Give it its "
+                "length, as in --epochs {steps}, or set the horizon to "
+                f"{max(1, self._step):,} steps. " + self.counting()
             )
 
     def counting(self) -> str:

@@ -25,6 +25,7 @@ class Beginning(NamedTuple):
 
     run: CommandRun
     rows: list[Row]
+    stop: Stop
     has_ended: bool
     seconds_per_step: float
 
@@ -64,7 +65,7 @@ class Beginning(NamedTuple):
         steps = [step for step in times if step] if len(times) > 2 else [0, run.progress.step]
         seconds = times[steps[-1]] - (times[steps[0]] if steps[0] else began)
         pace = seconds / max(1, steps[-1] - steps[0])
-        return cls(run, run.trail.rows, not is_cut, pace)
+        return cls(run, run.trail.rows, stop, not is_cut, pace)
 
     @property
     def row_bytes(self) -> int:
@@ -106,11 +107,11 @@ class Beginning(NamedTuple):
         for measure in wanted:
             if measure not in run.names and not any(measure in row for row in self.rows):
                 problem = f"{self} {unknown('measure', measure, run.names)}"
-                if self.has_ended and run.settings.named_events:
+                if self.has_ended and (run.settings.named_events or measure == self.stop.compared):
                     raise InputError(problem)
                 warnings.append(
-                    f"Warning: {problem} A run that never logs it has no time to grok: `events` "
-                    "names what to wait for."
+                    f"Warning: {problem} A run that never logs it has no result: `events` and "
+                    "`compare` name what is needed."
                 )
         return warnings
 
@@ -118,12 +119,11 @@ class Beginning(NamedTuple):
         """Refuse a script that gives the same run under the `other` seed, if a line shows why."""
         ours, theirs = self.run, other.run
         fixed = [line for line, seed in ours.seedings.items() if theirs.seedings.get(line) == seed]
-        awaited = {event.measure for event in ours.settings.events.awaited}
         is_the_same = ours.first_weights == theirs.first_weights and all(
             repr(one[name]) == repr(two.get(name))
             for one, two in zip(self.rows, other.rows, strict=False)
             for name in one
-            if name in awaited or name == "kappa" or "loss" in name  # others may be clocks
+            if name == "kappa" or self.stop.is_a_result(name, ours.settings.events)
         )
         if fixed and is_the_same:
             raise InputError(

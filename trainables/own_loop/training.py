@@ -345,14 +345,13 @@ class LoopRun:
         self._history.note_return()
         self._save = lambda: ({}, "the state of a function that has returned")
         if not self._stop.reached(self.progress):
-            name, horizon = located(self.settings.train), self._stop.horizon
+            name = located(self.settings.train)
             if not self.names:
                 raise LastingError(f"{name} returned, and never called run.log.")
             raise LastingError(
-                f"{name} returned after step {self._step:,}, before its events and the horizon "
-                f"of {horizon:,}, so it cannot count as censored. Loop over run.steps() to its "
-                f"end, or set horizon=Steps({max(1, self._step)}). If it has diverged, log the "
-                "loss before you break off."
+                f"{name} returned after step {self._step:,}, before {self._stop.needs}. Loop over "
+                f"run.steps() to its end, or set horizon=Steps({max(1, self._step)}). If it has "
+                "diverged, log the loss before you break off."
             )
 
     def _present(self) -> Checkpoint:

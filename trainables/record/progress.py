@@ -127,6 +127,22 @@ class Stop:
     pause: int | None = None
     """The age at which a search judges the run. To wait there is not to be censored."""
     is_pruned: bool = False
+    compared: str | None = None
+    """The measure of the study's question, if it has one."""
+    compared_at: int = 0
+    """The age that the question needs. Code that returns sooner has given no answer."""
+
+    def is_a_result(self, measure: str, events: Events) -> bool:
+        """A loop may also log a clock, or its memory, which need not repeat."""
+        named = (self.compared, *(event.measure for event in events.awaited))
+        return "loss" in measure or "accuracy" in measure or measure in named
+
+    @property
+    def needs(self) -> str:
+        """What code has to train to, for a message."""
+        if self.compared_at:
+            return f"step {self.compared_at:,}, at which the study compares its runs"
+        return f"its events and the horizon of {self.horizon:,}, so it cannot count as censored"
 
     def last_age(self, progress: Progress, *, soonest: bool = False) -> int:
         """If the events that are yet to happen never do, or with `soonest`, do so at once."""
@@ -139,7 +155,8 @@ class Stop:
 
     def ends(self, progress: Progress) -> bool:
         has_seen_all = progress.sightings and all(one.age for one in progress.sightings)
-        if progress.diverged_at is not None or (progress.has_returned and has_seen_all):
+        may_return = has_seen_all and progress.age >= self.compared_at
+        if progress.diverged_at is not None or (may_return and progress.has_returned):
             return True
         return progress.age >= self.last_age(progress)
 

@@ -6,18 +6,23 @@ import zipfile
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 import pytest
 
 from groksweep import Adam, Arm, Fork
+from groksweep.cluster.planning import replaying
 from groksweep.cluster.storage.history_file import Prefix
 from groksweep.cluster.storage.run_folder import _with_checksum
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.storage.verified import verifications
 from groksweep.sweeps.commands import export, verify
+from groksweep.sweeps.design.catalog import find_study
+from groksweep.sweeps.design.stored_study import stored_lineage
 from groksweep.sweeps.reporting.writing import current_report
+from groksweep.trainables.credentials import secrets_in
 from groksweep.trainables.own_code.imported_modules import modules_of
 from tests.sweeping import swept
 from tests.tiny import tiny_study
@@ -206,3 +211,81 @@ def test_the_report_shows_the_result_until_the_run_goes_on(capsys, folder):
     assert "the same to the bit, as far as step 40" in (folder.path / "report.html").read_text()
     swept(folder.results, "studies/mine.py", set={"scale": 2.0}, steps=50)
     assert verifications(folder, folder.states(folder.read())) == []
+
+
+def test_what_a_loop_logs_after_its_end_is_compared_if_it_is_the_question(cli, capsys, monkeypatch):
+    lines = 'run.log(loss=loss)\n    run.log(score=float(os.environ["SCORE"]), clock=time.time())\n'
+    script = FILES["studies/mine.py"].replace("run.log(loss=loss)\n", lines)
+    script = script.replace("kappa=False", 'compare=Final("score")')
+    write(FILES | {"studies/mine.py": f"import os, time\nfrom groksweep import Final\n{script}"})
+    Path("studies/shift.txt").write_text("0")
+    np.save("studies/x.npy", np.eye(4, dtype="float32"))
+    monkeypatch.setenv("SCORE", "0.9")
+    monkeypatch.setattr(replaying, "as_in_a_worker", replaying.trying_on)
+    stored = swept(Path("results"), "studies/mine.py", seeds=1).folder
+    assert verified(capsys, stored)[0] == 0
+    monkeypatch.setenv("SCORE", "0.1")
+    assert "score was 0.9, and is 0.1" in verified(capsys, stored)[1][0]
+
+
+SHELL_SCRIPT = "for n in 1 2 3; do echo step $n acc 0.$1$n; done\n"
+SHELL_STUDY = """
+import re
+from groksweep import Above, Arm, Steps, Study
+STUDY = Study(name="sh", command="sh run.sh {seed}", arms=[Arm("a")], seeds=[1], horizon=Steps(3),
+              metrics=re.compile(r"step (?P<step>\\d+) acc (?P<acc>\\S+)"), kappa=False,
+              events={"fit": Above("acc", 2)})
+"""
+
+
+def test_a_shell_script_above_the_study_is_exported_without_its_token(cli, capsys, monkeypatch):
+    token = "hf_0a1b2c3d4e5f6g7h8i9j"
+    script = f"export HF_TOKEN={token} KEY_FILE=$HOME\n{SHELL_SCRIPT}"
+    write({"run.sh": script, "studies/sh.py": SHELL_STUDY})
+    swept(Path("results"), "studies/sh.py")
+    cli("export", "sh")
+    zipfile.ZipFile("sh-export.zip").extractall("elsewhere")
+    Path("run.sh").unlink()
+    for file in filter(Path.is_file, Path().rglob("*")):
+        assert token.encode() not in file.read_bytes(), file
+    (copy,) = Path("elsewhere").rglob("run.sh")
+    assert "KEY_FILE=$HOME" in copy.read_text()
+
+
+def test_a_shell_script_above_the_study_verifies_from_an_export(
+    cli, capsys, tmp_path_factory, monkeypatch
+):
+    write(
+        {
+            "run.sh": SHELL_SCRIPT,
+            "studies/sh.py": SHELL_STUDY,
+        }
+    )
+    swept(Path("results"), "studies/sh.py")
+    cli("export", "sh")
+    zipfile.ZipFile("sh-export.zip").extractall(elsewhere := tmp_path_factory.mktemp("elsewhere"))
+    Path("run.sh").unlink()
+    monkeypatch.chdir(elsewhere)
+    assert verified(capsys, StudyFolder(Path("sh-export"), "sh"))[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "is_secret"),
+    [
+        ("  api_key: k-7f3a9c1d5e", True),
+        ("api_key: ${oc.env:KEY}", False),
+        ("password: null", False),
+    ],
+)
+def test_a_credential_in_yaml_needs_no_quotes(line, is_secret):
+    assert bool(secrets_in(f"lr: 0.1\n{line}  # ours\n")) == is_secret
+
+
+def test_a_winner_of_a_search_is_found_by_the_arm_that_it_came_from(folder):
+    record, study = folder.read(), find_study("studies/mine.py")
+    arm, name = record.arms["lr=0.2"], "lr=0.1#1"
+    search = SimpleNamespace(by_name={name: SimpleNamespace(arm="lr=0.1")})
+    settings = study.arm_settings()["lr=0.2"].changed({"scale": 2.0})
+    run = replace(record.runs[0], arm=name, run_id=settings.run_id(name, 0))
+    tuned = replace(record, arms={name: arm}, tuned_by=search)
+    assert stored_lineage(study, tuned, run).settings.flat()["lr"] == 0.2

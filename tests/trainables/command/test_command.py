@@ -46,6 +46,14 @@ def trained(study, stop=Stop(20, min_epochs=0)):  # noqa: B008
     return run
 
 
+@pytest.mark.parametrize("ending", ["raise MemoryError", "pass"])
+def test_a_script_that_ends_after_its_event_has_not_answered_the_question(ending):
+    study = study_of(f"for step in range(5): print('step', step, 'acc', 1)\n{ending}")
+    assert trained(study, Stop(20, min_epochs=20)).progress.grok_epoch == 1
+    with pytest.raises(Exception, match=r"MemoryError|at which the study compares its runs"):
+        trained(study, Stop(20, min_epochs=20, compared="acc", compared_at=20))
+
+
 def assert_gone(pid):
     deadline = time.monotonic() + 30
     while psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
