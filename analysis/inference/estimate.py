@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # which loads `stats`, a second's work, only once it is used
 from numpy.typing import ArrayLike, NDArray
-from scipy import special, stats
 
 from groksweep.analysis.errors import DataError
 
@@ -48,7 +48,7 @@ class ChiSquare:
 
 def chi_square(statistic: float, df: int) -> ChiSquare:
     """Refer `statistic` to the χ² distribution."""
-    return ChiSquare(float(statistic), df, float(stats.chi2.sf(statistic, df)))
+    return ChiSquare(float(statistic), df, float(scipy.stats.chi2.sf(statistic, df)))
 
 
 def wald(value: float, se: float, df: float = math.inf, *, scale: float = 0.0) -> Estimate:
@@ -59,8 +59,8 @@ def wald(value: float, se: float, df: float = math.inf, *, scale: float = 0.0) -
     """
     if df <= 0 or not math.isfinite(se) or se <= ROUNDING * max(abs(value), scale):
         return Estimate(float(value))
-    reach = float(special.stdtrit(df, 1 - ALPHA / 2) * se)
-    p = float(2 * special.stdtr(df, -abs(value) / se))
+    reach = float(scipy.special.stdtrit(df, 1 - ALPHA / 2) * se)
+    p = float(2 * scipy.special.stdtr(df, -abs(value) / se))
     return Estimate(float(value), float(value - reach), float(value + reach), p)
 
 
@@ -99,7 +99,7 @@ def sample_median(values: ArrayLike) -> Estimate:
     middle = (float(sample[(n - 1) // 2]) + float(sample[n // 2])) / 2
     if not math.isfinite(middle):
         raise DataError("At least half of the values are infinite, so the median is too.")
-    rank = int(stats.binom.ppf(ALPHA / 2, n, 0.5))
+    rank = int(scipy.stats.binom.ppf(ALPHA / 2, n, 0.5))
     if rank == 0 or sample[rank - 1] == sample[-rank]:
         return Estimate(middle)
     low, high = (float(x) if np.isfinite(x) else None for x in (sample[rank - 1], sample[-rank]))

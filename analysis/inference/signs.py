@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-from scipy import special, stats
+import scipy  # which loads `stats`, a second's work, only once it is used
 
 from groksweep.analysis.inference.design import Look
 from groksweep.analysis.inference.estimate import ALPHA, MAX_LOG, Floats
@@ -25,7 +25,7 @@ MOST_SEEDS = 5_000
 
 def tail(wins: float, trials: float) -> float:
     """The chance that a fair coin wins at least so often. Counts need not be whole."""
-    return float(special.betainc(wins, trials - wins + 1, 0.5)) if wins > 0 else 1.0
+    return float(scipy.special.betainc(wins, trials - wins + 1, 0.5)) if wins > 0 else 1.0
 
 
 def one_sided_p(wins: float, trials: Sequence[float], looks: Sequence[Look], error: float) -> float:
@@ -62,7 +62,7 @@ def _needed_errors(trials: tuple[int, ...], looks: tuple[Look, ...], error: floa
 
 @lru_cache(maxsize=256)
 def _binomial(trials: int) -> Floats:
-    return np.asarray(stats.binom.pmf(np.arange(trials + 1), trials, 0.5))
+    return np.asarray(scipy.stats.binom.pmf(np.arange(trials + 1), trials, 0.5))
 
 
 def seeds_needed(comparisons: int) -> int:
@@ -76,8 +76,8 @@ def seeds_for(ratio: float, spread: float, comparisons: int) -> int | None:
     The seeds' log ratios are taken as normal, with `spread` as their standard deviation.
     """
     seeds = np.arange(seeds_needed(comparisons), MOST_SEEDS + 1)
-    chance = stats.norm.cdf(abs(math.log(ratio)) / spread)
-    is_enough = stats.binom.sf(_most_wins_short(seeds, comparisons), seeds, chance) >= POWER
+    chance = scipy.stats.norm.cdf(abs(math.log(ratio)) / spread)
+    is_enough = scipy.stats.binom.sf(_most_wins_short(seeds, comparisons), seeds, chance) >= POWER
     return int(seeds[is_enough][0]) if is_enough.any() else None
 
 
@@ -86,13 +86,13 @@ def visible_ratio(seeds: int, spread: float, comparisons: int) -> float | None:
     if seeds < seeds_needed(comparisons):
         return None
     wins = _most_wins_short(np.array(seeds), comparisons) + 1
-    chance = special.betaincinv(wins, seeds - wins + 1, POWER)
-    return math.exp(min(stats.norm.ppf(chance) * spread, MAX_LOG))
+    chance = scipy.special.betaincinv(wins, seeds - wins + 1, POWER)
+    return math.exp(min(scipy.stats.norm.ppf(chance) * spread, MAX_LOG))
 
 
 def _most_wins_short(seeds: np.ndarray, comparisons: int) -> Floats:
     """The most wins that still give no verdict."""
-    return np.asarray(stats.binom.isf(DECISIVE_P / comparisons / 2, seeds, 0.5))
+    return np.asarray(scipy.stats.binom.isf(DECISIVE_P / comparisons / 2, seeds, 0.5))
 
 
 def outliers_allowed(

@@ -11,7 +11,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from groksweep.cluster.execution.ray_tune import TuneThread
 from groksweep.cluster.execution.scheduler import Scheduler, packs
-from groksweep.cluster.execution.store import Order, Recipe, Store
+from groksweep.cluster.execution.store import Order, Recipe
+from groksweep.cluster.execution.store_actor import StoreActor
 from groksweep.cluster.execution.worker import WorkerConfig
 from groksweep.cluster.machines.memory import MemoryNeed
 from groksweep.cluster.machines.nodes import Nodes
@@ -21,13 +22,6 @@ from groksweep.trainables.record.study import StudyRecord
 
 _WAITING_TRIALS = 200
 """As many as Tune lets wait by itself."""
-
-
-class StoreActor(Store):
-    """Ray warns of large arguments, which a restart may find gone. The pool holds on to these."""
-
-    def __init__(self, reference: bytes) -> None:
-        super().__init__(*ray.get(cloudpickle.loads(reference)))
 
 
 class WorkerPool:

@@ -3,10 +3,12 @@
 import csv
 import inspect
 import json
+import math
 import shutil
 import sys
 from collections import Counter
 from contextlib import chdir
+from itertools import pairwise
 from unittest import mock
 
 import pytest
@@ -37,8 +39,8 @@ class Shrink(Regularizer):
     def project(self, weight, context):
         if node := os.environ.get("NODE"):
             signs = Path({signs!r})
-            if not (signs / node).exists():
-                (signs / node).write_text(str(context.step))
+            with (signs / node).open("a") as steps:
+                print(context.step, file=steps)
             while context.step == 20 and not (signs / "go").exists():
                 (signs / f"{{node}} waits").touch()
                 time.sleep(0.1)
@@ -147,7 +149,9 @@ class TestAHeadAndWorkers:
             finished(study)
 
         assert "Training 2 of 2 runs, 2 at a time on the CPU" in study.stderr
-        assert int((signs / "late").read_text()) > 0, "it began again, and not at a checkpoint"
+        steps = list(map(int, (signs / "late").read_text().split()))  # the proof's come first
+        starts = [now for before, now in pairwise([math.inf, *steps]) if now < before]
+        assert starts[-1] > 0, "it began again, and not at a checkpoint"
         folder = StudyFolder(project / "results", "own")
         (log,) = folder.path.glob("runs/*/failures.log")
         assert log.read_text().count("lost its node") == 1

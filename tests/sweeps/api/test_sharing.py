@@ -123,7 +123,7 @@ def test_the_methods_paragraph_states_the_settings_versions_and_only_the_statist
         "12 runs: 4 arms on 3 seeds",
         "learning rate 0.001",
         f"torch {torch.__version__[:4]}",
-        "Holm",
+        "sign tests",
     ):
         assert fact in text
     assert "Mediation" not in text

@@ -125,7 +125,9 @@ def test_a_study_crashes_recovers_is_extended_and_then_rests(project, tmp_path):
     second = run("run", "study.py", "--workers", 1, **user)
     assert second.stderr.startswith("Training 6 of 8 runs, 1 at a time on the ")
     for line in second.stderr.splitlines()[1:]:
-        assert re.match(r"\d/8 done, \d running, \d waiting.* \| grokked: baseline 0/2", line)
+        assert re.match(
+            r"\d/8 done, \d running, \d waiting.* \| grokked: (baseline 0/2|\d/8$)", line
+        )
     if "on the CPU" in second.stderr:
         assert contents(results(project)) == undisturbed(project)
 

@@ -189,7 +189,7 @@ def test_a_mistake_after_the_loop_is_named_and_costs_no_training(tmp_path):
 
 def test_a_script_without_a_study_is_not_run_and_is_shown_what_to_change(cli):
     Path("script.py").write_text("# We study grokking.\nopen('ran', 'w').close()\n")
-    assert "for step in run.steps(" in cli("run", "script.py", status=2).err
+    assert "-- python script.py" in cli("run", "script.py", status=2).err
     assert not Path("ran").exists()
 
 

@@ -89,7 +89,7 @@ def test_the_line_and_the_table_fit_the_terminal(monkeypatch, arms, has_each_arm
 def test_a_table_that_is_cut_keeps_the_control_and_the_verdicts(capsys):
     verdicts = ["not enough evidence"] * 20 + ["sooner", "control", "same timing"]
     rows = [[f"arm{place}", verdict] for place, verdict in enumerate(verdicts)]
-    summary = {"header": ["arm", "verdict"], "rows": rows, "references": []}
+    summary = {"title": "", "header": ["arm", "verdict"], "rows": rows, "references": []}
     texts = {"name": "", "description": "", "design": "", "findings": [], "cautions": []}
     print_report(texts | {"summary": summary}, None)
     shown = re.findall(r"arm(\d+)|and (\d+) more", capsys.readouterr().out)

@@ -5,6 +5,7 @@ import shutil
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -15,6 +16,8 @@ from groksweep.cluster.execution.claim import claimed, reserved
 from groksweep.cluster.storage.follow_up_tables import write_tables
 from groksweep.cluster.storage.lock import holder
 from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
+from groksweep.cluster.tracking import tracker
+from groksweep.cluster.tracking.client import client_for, sqlite_uri
 from groksweep.sweeps.reporting import writing
 from tests.processes import run
 from tests.reads import counted_reads
@@ -145,3 +148,36 @@ def test_a_report_leaves_the_newer_table_of_a_driver(cli, folder, without_figure
     monkeypatch.setattr(writing, "_draft", slowly_built)
     cli("report", "tiny")
     assert (folder.path / "runs.csv").read_text().count("censored") == 3
+
+
+@pytest.mark.parametrize(
+    ("modules", "needless"),
+    [
+        ("cluster.execution.store_actor", "torch ray.tune pandas"),
+        ("sweeps.reporting.reading analysis.report.draft", "scipy.stats lifelines mlflow"),
+    ],
+    ids=["the store's process", "the report after an edit"],
+)
+def test_it_imports_only_what_it_uses(modules, needless):
+    imports = ", ".join(f"groksweep.{module}" for module in modules.split())
+    script = f"import sys, {imports}; print(*sys.modules)"
+    loaded = run("-c", script, program=(sys.executable,)).stdout.split()
+    assert set(needless.split()).isdisjoint(loaded)
+
+
+def test_mlflow_is_opened_again_only_once_the_folder_or_its_database_has_changed(
+    folder, without_figures
+):
+    def opens_mlflow():
+        with mock.patch.object(tracker, "open_mirror", wraps=tracker.open_mirror) as opened:
+            groksweep.run(STUDY, dir=folder.results)
+        return opened.called
+
+    assert [opens_mlflow(), opens_mlflow()] == [True, False]
+    client = client_for(sqlite_uri(folder.results / "mlflow.db"))
+    experiment = [client.get_experiment_by_name("tiny").experiment_id]
+    client.delete_run(client.search_runs(experiment)[0].info.run_id)
+    assert opens_mlflow()
+    assert len(client.search_runs(experiment)) == 2
+    train(folder.results, STUDY, seeds=3)
+    assert opens_mlflow()

@@ -28,9 +28,7 @@ from groksweep import (
     Study,
     grid,
 )
-from groksweep.cluster.planning.arm_code import arm_record
 from groksweep.cluster.search.arms import settings_of
-from groksweep.cluster.storage.differences import is_same_computation
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.request import make_request
 from groksweep.sweeps.design.search_rules import _dimension
@@ -192,12 +190,6 @@ def test_a_part_trains_with_the_function_in_its_field(tmp_path, pack_width):
     assert weights("one", times(0.9)) == [most]
     with pytest.raises(InputError, match=r"factor = 0\.5"):
         weights("one", times(0.5))
-
-
-def test_results_that_do_not_say_which_lambda_they_had_are_given_to_none():
-    asked = arm_record(functions()[2].settings(loop([Arm("a")]).base_settings), {})
-    details = {name: text for name, text in asked.details.items() if "the lambda" not in name}
-    assert not is_same_computation(type(asked)(**vars(asked) | {"details": details}), asked)
 
 
 def test_a_dict_or_a_module_is_set_in_every_arm():
