@@ -158,10 +158,10 @@ def test_a_report_leaves_the_newer_table_of_a_driver(cli, folder, without_figure
     ],
     ids=["the store's process", "the report after an edit"],
 )
-def test_it_imports_only_what_it_uses(modules, needless):
+def test_it_imports_only_what_it_uses(tmp_path, modules, needless):
     imports = ", ".join(f"groksweep.{module}" for module in modules.split())
     script = f"import sys, {imports}; print(*sys.modules)"
-    loaded = run("-c", script, program=(sys.executable,)).stdout.split()
+    loaded = run("-c", script, program=(sys.executable,), cwd=tmp_path).stdout.split()
     assert set(needless.split()).isdisjoint(loaded)
 
 
