@@ -39,7 +39,10 @@ def test_none_is_left_out():
     assert programs == {*LAST_WORDS, "calibration", "driver", "gpu", "stock_sweep", "until_decided"}
 
 
-@pytest.mark.parametrize("name", LAST_WORDS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.long] * (name == "daily")) for name in LAST_WORDS],
+)
 def test_its_tiny_form_runs_to_its_end(name):
     assert LAST_WORDS[name] in printed_by(name, "--tiny").splitlines()[-1]
 

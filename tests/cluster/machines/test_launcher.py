@@ -35,6 +35,7 @@ from tests.tiny import SIZES, contents, mlflow_contents, train
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
 pytestmark = [
     pytest.mark.slow,
+    pytest.mark.long,
     pytest.mark.skipif(not (SSHD and shutil.which("rsync")), reason="needs sshd and rsync"),
 ]
 

@@ -195,6 +195,7 @@ STUDY = Study(
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_looks_at_a_follow_ups_values_go_on_to_the_last_seed(tmp_path):
     (tmp_path / "parity.py").write_text(ALTERNATING)
     run("run", "parity.py", "--workers=2", cwd=tmp_path)
