@@ -54,9 +54,10 @@ def thinned_histories(
 
 
 def only(rows: list[Row], is_wanted: Callable[[str], bool]) -> list[Row]:
-    """Of thinned rows, those that have a wanted measure or κ."""
+    """Of thinned rows, the two ends and those that have a wanted measure or κ."""
     is_read = cache(lambda name: name not in AGES and (name == "kappa" or is_wanted(name)))
-    return [row for row in rows if any(map(is_read, row))]
+    ends = 0, len(rows) - 1
+    return [row for place, row in enumerate(rows) if place in ends or any(map(is_read, row))]
 
 
 def _rows(
