@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -69,6 +70,18 @@ def end_with_parent() -> None:
         end_descendants()
         shutil.rmtree(scratch, ignore_errors=True)
         os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def end_without(parent: int) -> None:
+    """In a pool's process, which would otherwise outlive a parent that is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        end_descendants()
+        os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import torch
 
-from groksweep.cluster.machines.child_process import ending_children
+from groksweep.cluster.machines.child_process import end_without, ending_children
 from groksweep.cluster.machines.connection import WORKER_ENVIRONMENT
 from groksweep.cluster.machines.gpus import kept_to
 from groksweep.cluster.machines.printed import caught
@@ -55,7 +55,9 @@ def as_in_a_worker(device: torch.device) -> Iterator[Attempt]:
             raise InputError(f"A trial of your code on the {place} ended its process.") from None
 
     environment = WORKER_ENVIRONMENT | {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1")}
-    with ProcessPoolExecutor(max_workers=1, env=environment) as child:
+    with ProcessPoolExecutor(
+        max_workers=1, env=environment, initializer=end_without, initargs=(os.getpid(),)
+    ) as child:
         yield attempt
 
 
