@@ -274,8 +274,8 @@ class LoopProbe(Probe):
         if settings.snapshots and not summary.weights_sha256:
             raise InputError("Snapshots need a model. Hand it over, as in run.steps(model=model).")
         for measure in (one for one in wanted if one not in (*logged, *summary.kappa)):
-            is_named = re.search(rf"\b{re.escape(measure)}\b", CodeText(settings.train).text)
-            if measure == trial.stop.compared and is_named:
+            name = rf"\b{re.escape(measure)}\b"
+            if measure == trial.stop.compared and re.search(name, CodeText(settings.train).text):
                 continue  # it may come after the loop, where no trial goes
             if begun.has_ended and (
                 settings.named_events or not logged or not settings.events.awaited

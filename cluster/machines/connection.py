@@ -103,7 +103,7 @@ def _disconnect() -> None:
 
 @contextmanager
 def head_starting() -> Iterator[None]:
-    """Let this machine's Ray start meanwhile. The next session without an address takes it."""
+    """Let this machine's Ray start meanwhile. The next local `ray_session` takes it."""
     with ExitStack() as stack:
         _starting.append((*stack.enter_context(_head_process()), stack))
         try:

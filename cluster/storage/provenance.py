@@ -17,8 +17,6 @@ from groksweep.trainables.record.study import Invocation, StudyRecord
 
 SOURCES = "sources"
 CONSTRAINTS = "constraints.txt"
-ABOVE = "__parent__"
-"""Stands for `..` in the name of a script that lies above the study's file."""
 _GIT_SECONDS = 10
 
 

@@ -20,7 +20,7 @@ from groksweep.cluster.machines.slots import USUAL_PATIENCE, Machines, chosen_ad
 from groksweep.cluster.planning.correction import CorrectionFlags
 from groksweep.cluster.planning.plan import asked_states
 from groksweep.cluster.storage.follow_up_tables import problem
-from groksweep.cluster.storage.provenance import ABOVE, Provenance
+from groksweep.cluster.storage.provenance import Provenance
 from groksweep.cluster.storage.study_folder import FolderReading, RunState
 from groksweep.cluster.storage.tables import never_logged
 from groksweep.cluster.tracking.client import checked_uri
@@ -39,6 +39,7 @@ from groksweep.sweeps.terminal.output import dir_option, tell
 from groksweep.sweeps.terminal.report import print_report
 from groksweep.sweeps.terminal.study_progress import Display
 from groksweep.trainables.own_code.imported_modules import modules_of
+from groksweep.trainables.own_code.working_folder import stored_name
 from groksweep.trainables.parts.part import snake_case
 from groksweep.trainables.record.progress import Outcome
 from groksweep.trainables.record.study import RunRecord
@@ -97,15 +98,17 @@ def provenance_of(command: str, study: Study, options: Options) -> Provenance:
     subject = file.name if file and not is_built_in else study.name
     words = as_typed(replace(options, set=as_texts(options.changes)), Options)
     file = file if file and file.is_file() else None
-    modules = modules_of(file) if file else {}
-    for source in study.base_settings.source_files:
-        # The name of one that lies further off could spell out a home folder.
-        top = Path.cwd() if file and file.is_relative_to(Path.cwd()) else file and file.parent
-        if file and top and (source := Path(os.path.normpath(source))).is_relative_to(top):
-            parts = Path(os.path.relpath(source, file.parent)).parts
-            modules["/".join(ABOVE if part == ".." else part for part in parts)] = source
+    modules = _code_of(study, file) if file else {}
     provenance = Provenance.of(file, modules, shlex.join(["groksweep", command, subject, *words]))
     return replace(provenance, inputs=study._inputs)
+
+
+def _code_of(study: Study, file: Path) -> dict[str, Path]:
+    """Its modules and its command's files. The name of one far off could spell out a home."""
+    top = Path.cwd() if file.is_relative_to(Path.cwd()) else file.parent
+    sources = (Path(os.path.normpath(one)) for one in study.base_settings.source_files)
+    near = {stored_name(one, file.parent): one for one in sources if one.is_relative_to(top)}
+    return modules_of(file) | near
 
 
 def _folder_of(study: Study, options: Options) -> FolderReading:

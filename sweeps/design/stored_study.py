@@ -9,7 +9,7 @@ from pathlib import Path
 
 from groksweep.cluster.follow_ups.stored import stored_parts
 from groksweep.cluster.storage.differences import is_same
-from groksweep.cluster.storage.provenance import ABOVE, SOURCES
+from groksweep.cluster.storage.provenance import SOURCES
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.corpus.preparation import prepared
 from groksweep.sweeps.design.catalog import study_in
@@ -17,6 +17,7 @@ from groksweep.sweeps.design.study import Study
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.own_code.folder_listing import SCRATCH_PREFIX, entries_of
+from groksweep.trainables.own_code.working_folder import ABOVE
 from groksweep.trainables.record.events import parsed
 from groksweep.trainables.record.study import ArmRecord, Invocation, RunRecord, StudyRecord
 from groksweep.trainables.runs import Lineage

@@ -17,8 +17,8 @@ from groksweep.trainables.own_code.folder_mirror import Mirror, Source
 MAX_WRITTEN_BYTES = 10**9
 MAX_WRITTEN_FILES = 10_000
 
-_ABOVE = "__parent__"
-"""Stands for `..` in the name of a written file."""
+ABOVE = "__parent__"
+"""Stands for `..` in the name of a stored file."""
 _CLOCK_GRAIN = 2 * 10**9
 """In nanoseconds. A file that is younger could change again, and keep its stamp."""
 _WRITERS = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
@@ -104,12 +104,11 @@ class WorkingFolder:
         return bool(self._restored)
 
     def _name_of(self, path: Path, stamp: Stamp | None) -> str:
-        parts = Path(os.path.relpath(path, self.mirror.path)).parts
-        name = "/".join(_ABOVE if part == ".." else part for part in parts)
+        name = stored_name(path, self.mirror.path)
         return name if stamp else f"{name}/"
 
     def _path_of(self, name: str) -> Path:
-        parts = (".." if part == _ABOVE else part for part in name.split("/"))
+        parts = (".." if part == ABOVE else part for part in name.split("/"))
         path = Path(os.path.normpath(self.mirror.path.joinpath(*parts)))
         if not self.mirror.has(path):
             raise LastingError(
@@ -117,6 +116,12 @@ class WorkingFolder:
                 "command where you ran it before."
             )
         return path
+
+
+def stored_name(path: Path, folder: Path) -> str:
+    """Its path from the `folder`, written so that a copy of that name stays within another."""
+    parts = Path(os.path.relpath(path, folder)).parts
+    return "/".join(ABOVE if part == ".." else part for part in parts)
 
 
 def current() -> WorkingFolder | None:
