@@ -22,6 +22,8 @@ from groksweep.analysis.words import count
 from groksweep.trainables.record.progress import LANDMARK_EPOCH
 
 OTHER_LANDMARKS = (5, 20)
+WINDOW = range(LANDMARK_EPOCH // 2 + 1, LANDMARK_EPOCH + 1)
+"""The steadier mediator is the mean over these ages. Earlier ones mostly show the initialization."""
 _ADJUSTMENTS = ("val_loss", "log10_weight_norm")
 
 
