@@ -1,6 +1,6 @@
 """The coherence studies beside the paper's figures, tables and claims."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from groksweep.analysis.report.blocks.cells import Cell, Number, Reference, Worded
 from groksweep.analysis.report.blocks.document import Section, Table
@@ -9,7 +9,6 @@ from groksweep.analysis.report.timing import overview_sections
 from groksweep.analysis.results import Results
 from groksweep.sweeps.papers.coherence import paper, rules
 from groksweep.sweeps.papers.coherence.claims import add_verdicts, judge
-from groksweep.sweeps.papers.coherence.figures import dynamics_picture, layers_picture
 from groksweep.sweeps.papers.coherence.phases import TURNING_POINTS
 from groksweep.sweeps.papers.coherence.runs import (
     FLOWS,
@@ -29,19 +28,20 @@ from groksweep.sweeps.papers.coherence.section import coherence_section, coheren
 _ACTIVATIONS = {"relu": "ReLU", "gelu": "GeLU", "silu": "SiLU"}
 _OPERATIONS = {"add": "a + b", "subtract": "a − b", "multiply": "a × b", "divide": "a ÷ b"}
 _SYMMETRIC = ("add", "multiply")
+_LEADS = (rules.attention_starts_first, rules.attention_halfway_first)
 _MEDIANS = "Ours are medians where there are several seeds."
 
 Runs = Sequence[ScoredRun]
 
 
-def _after_the_scores(beside: Callable[[Runs], Section], *, draws_layers: bool = True) -> Analysis:
+def _after_the_scores(beside: Callable[[Runs], Section]) -> Analysis:
     """Let the general section on GCS lead the report, with the comparison after it."""
 
     def sections(results: Results) -> list[Section]:
         if not score_names(results):
             return []
         runs = scored_runs(results)
-        scores = coherence_section(results, runs, draws_layers=draws_layers)
+        scores = coherence_section(results, runs)
         scores.replaces = (overview_sections, coherence_sections)
         return [scores, beside(runs)] if runs else [scores]
 
@@ -50,9 +50,8 @@ def _after_the_scores(beside: Callable[[Runs], Section], *, draws_layers: bool =
 
 def _phases_section(runs: Runs) -> Section:
     own = by_arm(runs)[runs[0].arm]
-    section = _opened("Beside the paper's three phases", own[0], depth=1, activation="relu")
-    layers = [run.last for run in own]
-    points = [layer.turning_points() for layer in layers]
+    section = _opened("Beside the paper's three phases", own, depth=1)
+    points = [run.last.turning_points() for run in own]
     rows: list[Sequence[Cell]] = [
         ("phase I ends at step", median_step(own, "memorized"), Number(paper.MEMORIZED, ",")),
         ("phase II ends at step", median_step(own, "transition"), Number(paper.TRANSITION, ",")),
@@ -61,35 +60,17 @@ def _phases_section(runs: Runs) -> Section:
         values = [point.value for found in points if (point := found[name])]
         ours = median_level(values) if values else Number(None, missing="not found")
         rows.append((f"attention GCS: {name}", ours, Number(reported, level)))
-    for title, measure, table in (
-        ("final GCS", Layer.final, paper.TABLE_1),
-        ("range of GCS", Layer.span, paper.TABLE_2),
-    ):
-        rows += [
-            (
-                f"{title}: {FLOWS[flow]}",
-                median_level(measure(x, flow) for x in layers),
-                Number(reported, level),
-            )
-            for flow, reported in zip(FLOWS, table[1, 1], strict=True)
-        ]
-    rows.append(("GCS of the identity map", median_level(x.identity for x in layers), None))
-    rows.append(("σ₁/σ_d", anisotropy(layers), _anisotropy("relu")))
+    caption = f"{_MEDIANS} The paper does not name the activation of these runs."
     section.blocks.append(
-        Table(
-            "The paper's numbers",
-            ("measure", "here", "paper"),
-            rows,
-            f"{_MEDIANS} The paper's final values and ranges are those of one layer in its Tables "
-            "1 and 2; its turning points are from appendix G.",
-        )
+        Table("The paper's Figure 2 and appendix G", ("measure", "here", "paper"), rows, caption)
     )
     claims = (
         (rules.collapse, "all flows fall"),
         (rules.rise, "all flows rise"),
         (rules.settle, "stable and high"),
         (rules.attention_lowest_first, "before the MLP"),
-        (rules.attention_leads, "the MLP follows"),
+        (rules.attention_starts_first, "it starts earliest"),
+        (rules.attention_halfway_first, "the MLP follows"),
         (rules.second_dip, "{2} to {3}".format(*paper.TURNING_POINTS)),
         (rules.late_dip("attention"), f"after step {paper.TRANSITION:,}"),
         (rules.iso_dimensional, "GCS rises; ratio flat"),
@@ -103,29 +84,13 @@ def _phases_section(runs: Runs) -> Section:
 
 
 def _activations_section(runs: Runs) -> Section:
-    section = _opened("Beside the paper's activations", runs[0])
+    section = _opened("Beside the paper's activations", runs)
     arms = {name: by_setting(runs, "activation", value) for value, name in _ACTIVATIONS.items()}
-    _add_figure(section, arms, "gcs_activations", "GCS by activation", 3)
-    rows = [
-        (name, anisotropy([run.last for run in own]), _anisotropy(value),
-         max(run.last.isotropic_points for run in own), 0)
-        for value, name in _ACTIVATIONS.items()
-        if (own := arms[name])
-    ]  # fmt: skip
-    section.blocks.append(
-        Table(
-            "Table 3: anisotropy by activation",
-            ("activation", "σ₁/σ_d", Reference(), "isotropic points", Reference()),
-            rows,
-            "The mean ± the standard deviation over the points. With several seeds, ours are "
-            "medians, beside the most isotropic points in any run.",
-        )
-    )
     verdicts = [
         judge(rule, reported, own, about=name)
         for rule, reported in (
             (rules.three_phases, "yes"),
-            (rules.attention_leads, "yes"),
+            *((lead, "yes") for lead in _LEADS),
             (rules.anisotropic, "0 of 200"),
         )
         for name, own in arms.items()
@@ -143,12 +108,11 @@ def _activations_section(runs: Runs) -> Section:
 
 
 def _operations_section(runs: Runs) -> Section:
-    section = _opened("Beside the paper's operations", runs[0])
+    section = _opened("Beside the paper's operations", runs)
     arms = {name: by_setting(runs, "operation", value) for value, name in _OPERATIONS.items()}
-    _add_figure(section, arms, "gcs_operations", "GCS by operation", 4)
     verdicts = [
         judge(rule, "yes", own, about=name)
-        for rule in (rules.three_phases, rules.attention_leads, rules.late_dip("attention"))
+        for rule in (rules.three_phases, *_LEADS, rules.late_dip("attention"))
         for name, own in arms.items()
     ]
     for value, name in _OPERATIONS.items():
@@ -162,25 +126,15 @@ def _operations_section(runs: Runs) -> Section:
 
 
 def _depth_section(runs: Runs) -> Section:
-    section = _opened("Beside the paper's deeper models", runs[0])
+    section = _opened("Beside the paper's deeper models", runs, activation=paper.ACTIVATION)
     arms = {depth: by_setting(runs, "depth", depth) for depth in paper.GROKKED_BY_DEPTH}
     present = {depth: own for depth, own in arms.items() if own}
-    for depth, figure in ((2, 7), (3, 8)):
-        if own := arms[depth]:
-            opening = f"GCS by layer in {own[0].name} (the paper's Figure {figure})."
-            section.blocks.append(layers_picture(own[0], f"gcs_depth_{depth}", opening))
-    section.blocks += [
-        _layers_table("Table 1: final GCS", present, Layer.final, paper.TABLE_1),
-        _layers_table("Table 2: range of GCS over training", present, Layer.span, paper.TABLE_2),
-        Table(
-            "The grokking transition by depth",
-            ("layers", "phase II ends at step", Reference()),
-            [
-                (depth, median_step(own, "transition"), Number(paper.GROKKED_BY_DEPTH[depth], ","))
-                for depth, own in present.items()
-            ],
-        ),
+    rows = [
+        (depth, median_step(own, "transition"), Number(paper.GROKKED_BY_DEPTH[depth], ","))
+        for depth, own in present.items()
     ]
+    header = ("layers", "phase II ends at step", Reference())
+    section.blocks.append(Table("The grokking transition by depth", header, rows))
     compared = present or arms
     finals = ", ".join(level(paper.TABLE_1[depth, depth][1]) for depth in compared)
     depths = f"depth {', '.join(map(str, compared))}"
@@ -210,41 +164,13 @@ def _depth_section(runs: Runs) -> Section:
     return section
 
 
-def _layers_table(
-    title: str,
-    arms: Mapping[int, Runs],
-    measure: Callable[[Layer, str], float],
-    reported: Mapping[tuple[int, int], Sequence[float]],
-) -> Table:
-    rows = []
-    for depth, own in arms.items():
-        for number, layers in enumerate(zip(*(run.layers for run in own), strict=True), start=1):
-            row: list[Cell] = [f"{number} of {depth}"]
-            for flow, theirs in zip(FLOWS, reported[depth, number], strict=True):
-                row += [
-                    median_level(measure(layer, flow) for layer in layers),
-                    Number(theirs, level),
-                ]
-            rows.append(row)
-    header: list[str | Reference] = ["layer"]
-    for flow in FLOWS.values():
-        header += [flow, Reference()]
-    return Table(title, header, rows, _MEDIANS)
-
-
 def _overfit_section(runs: Runs) -> Section:
     overfit = by_setting(runs, "activation", "selu")
     fractions = {run.settings["train_fraction"] for run in runs}
     if not overfit and len(fractions) > 1:
         overfit = by_setting(runs, "train_fraction", min(fractions))
     grokking = next((own for own in by_arm(runs).values() if own != overfit), [])
-    section = _opened("Beside the paper's overfitting control", (grokking or overfit)[0])
-    arms = {
-        f"{own[0].arm}: {own[0].settings['train_fraction']:.0%} of the pairs": own
-        for own in (grokking, overfit)
-        if own
-    }
-    _add_figure(section, arms, "gcs_overfit", "GCS with enough data and with too little", 9)
+    section = _opened("Beside the paper's overfitting control", grokking or overfit)
     verdicts = [
         judge(rules.overfits, "yes", overfit),
         judge(rules.no_attention_dip, "stays high", overfit),
@@ -255,9 +181,10 @@ def _overfit_section(runs: Runs) -> Section:
     return section
 
 
-def _opened(title: str, run: ScoredRun, **setup: object) -> Section:
-    """Start a section by saying where `run` departs from the paper's size, or from `setup`."""
-    section, steps = Section(title), run.last.gcs.index[-1]
+def _opened(title: str, runs: Runs, **setup: object) -> Section:
+    """Say where the runs depart from the paper's size or from `setup`, and add its tables."""
+    section, run = Section(title), runs[0]
+    steps = run.last.gcs.index[-1]
     differences = [
         f"{name} is {run.settings[name]}, not {value}"
         for name, value in (paper.SETUP | setup).items()
@@ -268,30 +195,56 @@ def _opened(title: str, run: ScoredRun, **setup: object) -> Section:
     if run.default != paper.SIZES:
         differences.append(f"it is scored with {run.default}")
     if differences:
-        section.note(
-            [
-                f"This is not the paper's set-up ({'; '.join(differences)}). Its steps and levels "
-                "are not comparable, and a claim that fails here may hold there."
-            ]
+        section.cautions.append(
+            f"This is not the paper's set-up ({'; '.join(differences)}). So its claims are not "
+            "tested: what is seen or missed here may differ there, as steps and levels do."
         )
+    additions = [run for run in runs if run.settings["operation"] == "add"]
+    _add_levels(section, [r for r in additions if r.settings["activation"] == paper.ACTIVATION])
+    _add_anisotropy(section, [run for run in additions if len(run.layers) == 1])
     return section
 
 
-def _add_figure(
-    section: Section, arms: Mapping[str, Runs], name: str, subject: str, figure: int
-) -> None:
-    if shown := {title: own[0] for title, own in arms.items() if own}:
-        opening = f"{subject}, in each arm's first scored seed (the paper's Figure {figure})."
-        section.blocks.append(dynamics_picture(shown, name, opening))
+def _add_levels(section: Section, runs: Runs) -> None:
+    """The paper's Tables 1 and 2."""
+    if not (arms := [own for d in paper.GROKKED_BY_DEPTH if (own := by_setting(runs, "depth", d))]):
+        return
+    header: list[str | Reference] = ["layer"]
+    for flow in FLOWS.values():
+        header += [flow, Reference()]
+    caption = (
+        f"{_MEDIANS} Only GeLU runs are compared. The paper's deeper models use GeLU, and it names "
+        "no other activation for the one layer in these tables."
+    )
+    for title, measure, reported in (
+        ("Table 1: final GCS", Layer.final, paper.TABLE_1),
+        ("Table 2: range of GCS over training", Layer.span, paper.TABLE_2),
+    ):
+        rows = []
+        for own in arms:
+            for layers in zip(*(run.layers for run in own), strict=True):
+                depth, number = len(own[0].layers), layers[0].number
+                row: list[Cell] = [f"{number} of {depth}"]
+                for flow, theirs in zip(FLOWS, reported[depth, number], strict=True):
+                    row += [median_level(measure(x, flow) for x in layers), Number(theirs, level)]
+                rows.append(row)
+        section.blocks.append(Table(title, header, rows, caption))
 
 
-def _anisotropy(activation: str) -> Worded:
-    centre, spread = paper.TABLE_3[activation]
-    return Worded(f"{centre} ± {spread}", centre, {"sd": spread})
+def _add_anisotropy(section: Section, runs: Runs) -> None:
+    rows = []
+    for activation, (centre, spread) in paper.TABLE_3.items():
+        if layers := [run.last for run in by_setting(runs, "activation", activation)]:
+            theirs = Worded(f"{centre} ± {spread}", centre, {"sd": spread})
+            rows.append((_ACTIVATIONS[activation], anisotropy(layers), theirs))
+    if rows:
+        header = ("activation", "σ₁/σ_d", Reference())
+        caption = f"The mean ± the standard deviation over the points. {_MEDIANS}"
+        section.blocks.append(Table("Table 3: anisotropy by activation", header, rows, caption))
 
 
 phases_sections = _after_the_scores(_phases_section)
 activations_sections = _after_the_scores(_activations_section)
 operations_sections = _after_the_scores(_operations_section)
-depth_sections = _after_the_scores(_depth_section, draws_layers=False)
+depth_sections = _after_the_scores(_depth_section)
 overfit_sections = _after_the_scores(_overfit_section)

@@ -1,6 +1,6 @@
 """Figures of GCS over training: by run, by layer and by arm, and beside what it may reflect."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -38,26 +38,31 @@ _PHASES = (
     "Phase II, from memorization to the steepest rise of validation accuracy, is shaded; a run "
     "without one has a grey line where it memorized."
 )
-_LAYERS_DRAWN = 4
+_SIDE_BY_SIDE = 4
 _HEADS_DRAWN = 8
 _RUNS_DRAWN = 20
 
 
-def dynamics_picture(runs: Mapping[str, ScoredRun], name: str, opening: str) -> Picture:
-    """A column per title: accuracy, over the last layer's raw and normalized GCS."""
-    figure, alone = new_figure(6.0 if len(runs) == 1 else 5.4), len(runs) == 1
-    rows = figure.subplots(3, len(runs), sharex="col", squeeze=False, height_ratios=(3, 4.4, 3))
-    for column, (title, run) in zip(rows.T, runs.items(), strict=True):
-        learning, raw, relative = column
+def dynamics_picture(every_run: Sequence[ScoredRun]) -> Picture:
+    """A column per run: accuracy, the last layer's raw and normalized GCS, and its dimension."""
+    runs = every_run[:_SIDE_BY_SIDE]
+    figure, alone = new_figure(7.0), len(runs) == 1
+    rows = figure.subplots(4, len(runs), sharex="col", squeeze=False, height_ratios=(3, 4.4, 3, 3))
+    highest = max(run.last.participation.max() for run in runs)
+    for column, run in zip(rows.T, runs, strict=True):
+        learning, raw, relative, ratio = column
         entries = draw_learning(learning, run, loss=alone)
         draw_flows(raw, run.last)
         draw_normalized(relative, run.last)
-        learning.set_title(shortened(title), pad=14)
-        step_axis(relative, run.last.gcs.index[-1], ticks=max(3, 9 // len(runs)))
+        ratio.plot(run.last.participation, color=GREY)
+        ratio.set_ylim(0, max(1.06 * highest, 1))
+        learning.set_title(shortened(run.name), pad=14)
+        step_axis(ratio, run.last.gcs.index[-1], ticks=max(3, 9 // len(runs)))
         for plot in column:
             mark_phases(plot, run, named=plot is learning)
-    scale_to_layers(rows[1], [run.last for run in runs.values()])
-    for plots, label in zip(rows, ("accuracy", "GCS", "normalized GCS"), strict=True):
+    scale_to_layers(rows[1], [run.last for run in runs])
+    labels = ("accuracy", "GCS", "normalized GCS", "participation ratio")
+    for plots, label in zip(rows, labels, strict=True):
         plots[0].set_ylabel(label)
         for plot in plots[1:]:
             plot.tick_params(labelleft=False)
@@ -65,9 +70,11 @@ def dynamics_picture(runs: Mapping[str, ScoredRun], name: str, opening: str) -> 
     key(figure, FLOW_KEY | entries | BASELINE_KEY if alone else _by_row(entries), 3 if alone else 4)
     return picture(
         figure,
-        name,
-        f"{opening} {_PHASES} {BASELINES} Normalizing stretches each curve from its minimum to "
-        "its maximum, however little it moves.",
+        "gcs",
+        "The last layer's three flows in each arm's first scored seed (the paper's Figures 2 to 4, "
+        f"9 and 10). {_PHASES} {BASELINES} Normalizing stretches each curve from its minimum to "
+        "its maximum, however little it moves. The participation ratio is the effective number of "
+        f"dimensions of the layer's output at “=”.{omission(len(runs), len(every_run), 'arms')}",
     )
 
 
@@ -76,9 +83,9 @@ def _by_row(entries: dict[str, tuple[str, str]]) -> dict[str, tuple[str, str]]:
     return entries | BASELINE_KEY | FLOW_KEY
 
 
-def layers_picture(run: ScoredRun, name: str, opening: str) -> Picture:
+def layers_picture(run: ScoredRun) -> Picture:
     """Accuracy, then each layer's flows, then each flow's layers."""
-    places = np.linspace(0, len(run.layers) - 1, min(len(run.layers), _LAYERS_DRAWN)).round()
+    places = np.linspace(0, len(run.layers) - 1, min(len(run.layers), _SIDE_BY_SIDE)).round()
     layers, end = [run.layers[int(place)] for place in places], run.last.gcs.index[-1]
     figure = new_figure(6.4)
     parts = figure.subfigures(3, 1, squeeze=False, height_ratios=(3, 4, 4.3))[:, 0]
@@ -110,7 +117,10 @@ def layers_picture(run: ScoredRun, name: str, opening: str) -> Picture:
     key(figure, _by_row(entries), 4)
     omitted = omission(len(layers), len(run.layers), "layers")
     return picture(
-        figure, name, f"{opening} Each layer has its own geometry. {_PHASES} {BASELINES}{omitted}"
+        figure,
+        f"gcs_depth_{len(run.layers)}",
+        f"GCS by layer in {run.name} (the paper's Figures 7 and 8). Each layer has its own "
+        f"geometry. {_PHASES} {BASELINES}{omitted}",
     )
 
 
@@ -145,31 +155,6 @@ def arms_picture(runs: Sequence[ScoredRun]) -> Picture:
         "The last layer's GCS, less the identity map's score on the same run's geometry. Thin "
         f"lines are runs (up to {_RUNS_DRAWN} per arm). A thick line is their median and a band "
         f"their middle half, while all of them are training. {BASELINES}{omitted}",
-    )
-
-
-def participation_picture(runs: Sequence[ScoredRun]) -> Picture:
-    figure = new_figure(4.2)
-    rows = figure.subplots(2, len(runs), sharex="col", squeeze=False, height_ratios=(4, 3))
-    highest = max(run.last.participation.max() for run in runs)
-    for (raw, ratio), run in zip(rows.T, runs, strict=True):
-        draw_flows(raw, run.last)
-        ratio.plot(run.last.participation, color="#000000")
-        ratio.set_ylim(0, max(1.06 * highest, 1))
-        raw.set_title(shortened(run.name), pad=14)
-        step_axis(ratio, run.last.gcs.index[-1], ticks=max(3, 9 // len(runs)))
-        for plot in (raw, ratio):
-            mark_phases(plot, run, named=plot is raw)
-            plot.tick_params(labelleft=run is runs[0])
-    scale_to_layers(rows[0], [run.last for run in runs])
-    rows[0, 0].set_ylabel("GCS")
-    rows[1, 0].set_ylabel("participation ratio")
-    key(figure, FLOW_KEY | BASELINE_KEY)
-    return picture(
-        figure,
-        "gcs_participation",
-        "GCS over the participation ratio, which is the effective number of dimensions of the last "
-        f"layer's output at “=” (the paper's Figure 10). {_PHASES} {BASELINES}",
     )
 
 

@@ -3,6 +3,8 @@
 SETUP = {"p": 113, "train_fraction": 0.3, "width": 128, "mlp_width": 512, "weight_decay": 1.0}
 STEPS = 20_000
 SIZES = (200, 15, 8)
+ACTIVATION = "gelu"
+"""Of Tables 1 and 2, by the captions of Figures 7 and 8, which show their deeper models."""
 
 MEMORIZED, TRANSITION = 600, 10_400
 GROKKED_BY_DEPTH = {1: 10_400, 2: 12_000, 3: 11_000}

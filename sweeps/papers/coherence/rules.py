@@ -121,21 +121,37 @@ def attention_lowest_first(run: ScoredRun) -> Reading:
     return _attention_first(*(_climb(run, flow).index[0] for flow in ("attention", "mlp")))
 
 
-@_rule(
-    "Attention leads the rise",
-    "the attention flow rises in phase II, and is halfway from that low to its later high at an "
-    "earlier snapshot than the MLP flow (or that does not rise). The same snapshot cannot tell.",
-)
-@_after_a_delay
-def attention_leads(run: ScoredRun) -> Reading:
-    halfway = []
+def _attention_climbs_first(run: ScoredRun, height: Callable[[str, pd.Series], float]) -> Reading:
+    """Which flow first gets as far above its low as `height` makes of its curve from there on."""
+    steps = []
     for flow in ("attention", "mlp"):
         if (climb := _climb(run, flow)).max() < run.last.margin(flow):
             numbers = f"{FLOWS[flow]} rises only {level(climb.max())} in phase II"
             return Reading(flow == "mlp", numbers)
         later = run.last.gcs[flow].loc[climb.index[0] :]
-        halfway.append((later >= (later.iloc[0] + later.max()) / 2).idxmax())
-    return _attention_first(*halfway)
+        gain = later - later.iloc[0]
+        steps.append((gain >= height(flow, gain)).idxmax())
+    return _attention_first(*steps)
+
+
+@_rule(
+    "Attention starts to rise first",
+    "in phase II, the attention flow has risen from its low at an earlier snapshot than the MLP "
+    "flow (or that does not rise). The same snapshot cannot tell.",
+)
+@_after_a_delay
+def attention_starts_first(run: ScoredRun) -> Reading:
+    return _attention_climbs_first(run, lambda flow, _: run.last.margin(flow))
+
+
+@_rule(
+    "Attention is halfway first",
+    "the attention flow rises in phase II, and is halfway from that low to its later high at an "
+    "earlier snapshot than the MLP flow (or that does not rise). The same snapshot cannot tell.",
+)
+@_after_a_delay
+def attention_halfway_first(run: ScoredRun) -> Reading:
+    return _attention_climbs_first(run, lambda _, gain: gain.max() / 2)
 
 
 @_rule("Attention dips again", "its GCS has a valley, a peak and a second valley.")

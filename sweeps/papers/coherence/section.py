@@ -20,7 +20,6 @@ from groksweep.sweeps.papers.coherence.figures import (
     attention_picture,
     dynamics_picture,
     layers_picture,
-    participation_picture,
 )
 from groksweep.sweeps.papers.coherence.phases import TURNING_POINTS, WINDOW
 from groksweep.sweeps.papers.coherence.robustness import add_robustness
@@ -42,16 +41,13 @@ from groksweep.trainables.errors import InputError
 
 _SOUND_ACCURACY = 0.9
 _FEW_SNAPSHOTS = 10
-_RUNS_SIDE_BY_SIDE = 4
 
 
 def coherence_sections(results: Results) -> list[Section]:
     return [coherence_section(results, scored_runs(results))] if score_names(results) else []
 
 
-def coherence_section(
-    results: Results, runs: Sequence[ScoredRun], *, draws_layers: bool = True
-) -> Section:
+def coherence_section(results: Results, runs: Sequence[ScoredRun]) -> Section:
     section = Section("Geometric Coherence Score (GCS)")
     problems = results.source.problems(score_names(results))
     if not runs:
@@ -72,20 +68,14 @@ def coherence_section(
     section.note([*problems, *_cautions(results, runs)])
     if len(runs) > 1:
         section.blocks.append(arms_picture(runs))
-    opening = f"Accuracy and loss over the GCS of the last layer's three flows in {first.name}"
-    section.blocks.append(
-        dynamics_picture({first.name: first}, "gcs", f"{opening} (the paper's Figure 2).")
-    )
-    if len(first.layers) > 1 and draws_layers:
-        section.blocks.append(layers_picture(first, "gcs_layers", f"GCS by layer in {first.name}."))
+    section.blocks.append(dynamics_picture([own[0] for own in arms.values()]))
+    for depth in sorted({len(run.layers) for run in runs} - {1}):
+        section.blocks.append(layers_picture(next(r for r in runs if len(r.layers) == depth)))
     section.blocks += [_phases_table(arms), _turning_table(arms), _levels_table(arms)]
     if len(runs) > len(arms) and not results.provisional:
         _add_differences(section, runs, results.control)
     section.blocks.append(_geometry_table(arms))
     section.note(_geometry_warnings(runs))
-    section.blocks.append(
-        participation_picture([own[0] for own in arms.values()][:_RUNS_SIDE_BY_SIDE])
-    )
     if maps := attention_picture(first, partial(_attention, results, first)):
         section.blocks.append(maps)
     else:

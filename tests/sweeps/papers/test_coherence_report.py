@@ -156,17 +156,18 @@ def test_a_run_shaped_as_the_paper_describes_meets_every_claim(monkeypatch):
     assert table(document, "Final GCS")["relu"] == [
         *("80.0", "77.0", "79.0", "18.0", "23.0", "22.0", "79.0", "8.3")
     ]
-    assert table(document, "The paper's numbers")["final GCS: overall"] == ["80.0", "74.9"]
+    assert table(document, "The paper's Figure 2")["attention GCS: end"] == ["77.0", "73.4"]
     assert table(document, "Correlation")["N = 400, k = 15, d = 8"] == ["1", *["1.000"] * 3]
     assert "One seed supports no interval" in notes(document)
-    assert "not the paper's set-up" not in notes(document)
-    for name in ("gcs", "gcs_participation", "attention_maps", "gcs_dims", "gcs_samples"):
+    assert "not the paper's set-up" not in str(document["cautions"])
+    for name in ("gcs", "attention_maps", "gcs_dims", "gcs_samples"):
         assert files[f"figures/{name}.png"].startswith(b"\x89PNG")
 
 
 SWAPPED = {"attention": AS_DESCRIBED["mlp"], "mlp": AS_DESCRIBED["attention"]}
 EARLY_DIP = {"attention": {0: 80, 400: 57, 5000: 72, 9000: 65, END: 77}}
 LATE_RISE = {"attention": {0: 80, 400: 57, 1000: 62, 12_000: 63, END: 77}}
+LOWEST_FIRST = {"attention": {0: 80, 400: 57, 8000: 58, 9000: 75, END: 77}}
 REVERSED = {(200, 15, 2): {"attention": {0: 57, 400: 80, END: 60}}}
 
 
@@ -179,10 +180,15 @@ REVERSED = {(200, 15, 2): {"attention": {0: 57, 400: 80, END: 60}}}
         (rules.three_phases, run(layers=[STATIC]), False),
         (rules.three_phases, run(None), None),
         (rules.three_phases, run(every=8000), None),
-        (rules.attention_leads, run(layers=[SWAPPED]), False),
-        (rules.attention_leads, run(layers=[{"mlp": STATIC["mlp"]}]), True),
-        (rules.attention_leads, run(layers=[STATIC]), False),
-        (rules.attention_leads, run(layers=[LATE_RISE]), False),
+        (rules.attention_halfway_first, run(layers=[SWAPPED]), False),
+        (rules.attention_halfway_first, run(layers=[{"mlp": STATIC["mlp"]}]), True),
+        (rules.attention_halfway_first, run(layers=[STATIC]), False),
+        (rules.attention_halfway_first, run(layers=[LATE_RISE]), False),
+        (rules.attention_starts_first, run(layers=[LATE_RISE]), True),
+        (rules.attention_starts_first, run(layers=[SWAPPED]), False),
+        (rules.attention_starts_first, run(layers=[LOWEST_FIRST]), False),
+        (rules.attention_starts_first, run(layers=[{"mlp": AS_DESCRIBED["attention"]}]), None),
+        (rules.attention_lowest_first, run(layers=[LOWEST_FIRST]), True),
         (rules.attention_lowest_first, run(layers=[SWAPPED]), False),
         (rules.attention_lowest_first, run(layers=[{"mlp": AS_DESCRIBED["attention"]}]), None),
         (rules.second_dip, run(layers=[SWAPPED]), False),
@@ -235,15 +241,15 @@ def test_a_run_that_did_not_grok_is_later_only_if_it_trained_as_long(first, seco
 )
 def test_a_verdict_is_a_share_of_seeds_and_one_seed_only_describes(changes, outcome):
     runs = scored_runs(study({"relu": [run(seed=n, **x) for n, x in enumerate(changes)]}))
-    assert judge(rules.attention_leads, "", runs).outcome == outcome
+    assert judge(rules.attention_halfway_first, "", runs).outcome == outcome
 
 
 def test_a_share_of_seeds_has_its_exact_interval(report):
     runs = [run(seed=n, layers=[SWAPPED if n == 1 else {}]) for n in range(5)]
     document = report(study({"relu": runs}, ["paper_coherence"]))
-    *_, verdict, share = table(document, "The paper's claims")["Attention leads the rise"]
+    *_, verdict, share = table(document, "The paper's claims")["Attention is halfway first"]
     assert (verdict, share) == ("holds in 4 of 5 seeds", "80% [28%, 99%]")  # R's binom.test(4, 5)
-    assert any("Attention leads the rise, 4 of 5" in line for line in document["findings"])
+    assert any("Attention is halfway first, 4 of 5" in line for line in document["findings"])
 
 
 def test_arms_are_known_by_their_settings_and_a_missing_one_cannot_tell(report):
@@ -253,8 +259,19 @@ def test_arms_are_known_by_their_settings_and_a_missing_one_cannot_tell(report):
     assert found["Groks sooner (ReLU than SiLU)"] == "not seen in this seed"
     assert found["Groks sooner (ReLU than GeLU)"] == found["Three phases (GeLU)"] == "cannot tell"
     assert table(document, "Table 3")["SiLU"][:2] == ["4.5 ± 0.7", "7.6 ± 1.7"]
-    assert "p is 71, not 113" in notes(document)
+    assert any("p is 71, not 113). So its claims are not tested" in c for c in document["cautions"])
     assert any("Not seen: Groks sooner (ReLU than SiLU)." in f for f in document["findings"])
+
+
+def test_the_papers_levels_stand_only_beside_the_activation_that_it_used(report):
+    higher = {"overall": AS_DESCRIBED["overall"] | {END: 90}}
+    arms = {"relu": run(), "gelu": run(activation="gelu", layers=[higher])}
+    document = report(study(arms, ["paper_activations"]))
+    assert table(document, "Table 1")["1 of 1"][:2] == ["90.0", "74.9"]
+
+    document = report(study({"relu": run()}, ["paper_coherence", "paper_depth"]))
+    assert not [block for block in blocks(document) if block.get("title", "").startswith("Table 1")]
+    assert "activation is relu, not gelu" in str(document["cautions"])
 
 
 def test_the_mlp_should_dip_only_for_subtraction_and_division(report):
@@ -271,9 +288,9 @@ def test_the_mlp_should_dip_only_for_subtraction_and_division(report):
 
 def test_depth_is_tabled_by_layer_and_a_flat_geometry_is_warned_of(report):
     arms = {
-        "one": run(),
-        "two": run(layers=[STATIC | {"anisotropy": 340}, CYCLING]),
-        "three": run(layers=[STATIC, STATIC | EARLY_DIP, CYCLING]),
+        "one": run(activation="gelu"),
+        "two": run(activation="gelu", layers=[STATIC | {"anisotropy": 340}, CYCLING]),
+        "three": run(activation="gelu", layers=[STATIC, STATIC | EARLY_DIP, CYCLING]),
     }
     document = report(study(arms, ["paper_depth"]))
     found = verdicts(document, "paper_depth")

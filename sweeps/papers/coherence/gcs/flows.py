@@ -1,16 +1,12 @@
 """What a transformer's blocks compute at "=", as functions for the coherence score."""
 
-from collections.abc import Callable
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from groksweep.sweeps.papers.coherence.gcs.tangents import Flow
 from groksweep.trainables.models.forward import POSITIONS, Shape, block, embed, linear, norm
 from groksweep.trainables.parts.interfaces import Weights, unchanged
-
-Flow = Callable[[Tensor], Tensor]
-"""Maps (n, width) row by row."""
 
 
 def streams(model: Shape, weights: Weights, operands: Tensor, blocks: int) -> list[Tensor]:
