@@ -13,6 +13,7 @@ from groksweep.analysis.errors import Assumed, Caveat, DataError, Doubtful, NotG
 from groksweep.analysis.inference.estimate import ALPHA, MAX_LOG, Estimate, exponentiate
 from groksweep.analysis.inference.fixed_effects import Design, Factor, LeastSquares
 from groksweep.analysis.inference.resampling import BOOTSTRAP_FROM, MIN_SEEDS, Resampling, Scheme
+from groksweep.analysis.mediation.equal_slopes import EqualSlopes, equal_slopes
 from groksweep.analysis.mediation.g_formula import Paths, Sample, estimate_paths
 from groksweep.analysis.mediation.landmark_runs import eligible_runs
 from groksweep.analysis.runs import grokked_by, seed_keys
@@ -23,8 +24,8 @@ LITTLE_SPREAD = 0.1  # of the mediator's standard deviation over all runs
 
 ASSUMPTIONS = Assumed(
     "The split assumes that, within an arm and a seed, nothing else moves both the mediator and "
-    "the time to grok, and that the mediator acts in the same way in every arm. Neither can be "
-    "checked here; only setting the mediator directly shows cause."
+    "the time to grok, and that the mediator acts in the same way in every arm. The first cannot "
+    "be checked here; only setting the mediator directly shows cause."
 )
 
 
@@ -70,6 +71,7 @@ class LandmarkMediation:
     refused: dict[str, str]
     b_log_odds: Estimate | None
     b_log_time: Estimate | None
+    equal_slopes: EqualSlopes | None
     within_arm_sd: float
     warnings: tuple[Caveat, ...]
 
@@ -94,7 +96,7 @@ def landmark_mediation(
     """Split each arm's effect on the RMST into a part through `mediator` and the rest.
 
     `mediator` and the numeric columns in `adjust` were measured at time `landmark`. Every run must
-    have grokked or have been followed to `tau`. `resamples` counts only for the bootstrap.
+    have grokked or have been followed to `tau`. `resamples` counts only for bootstraps.
     """
     eligible = eligible_runs(runs, [mediator, *adjust], control, landmark, tau)
     runs, arms = eligible.runs, [control, *eligible.arms]
@@ -113,6 +115,7 @@ def landmark_mediation(
         sample, paths, resampling, arms, eligible.seeds, spread, _slope_p(b_log_odds, b_log_time)
     )
     by_arm = {arm: summarize([arm]) for arm in eligible.arms}
+    slopes = equal_slopes(sample, resamples, random_seed)
     return LandmarkMediation(
         mediator=mediator,
         control=control,
@@ -129,11 +132,13 @@ def landmark_mediation(
         refused=eligible.refused,
         b_log_odds=b_log_odds,
         b_log_time=b_log_time,
+        equal_slopes=slopes,
         within_arm_sd=spread,
         warnings=(
             *eligible.warnings,
             *_outcome_warnings(paths, list(compress(arms, is_sure)), mediator),
             *_spread_warnings(by_arm, mediator, spread, sample.unit),
+            *_slope_warnings(slopes, mediator),
             *_seed_warnings(eligible.seeds, "seed" if eligible.paired else "run"),
             ASSUMPTIONS,
         ),
@@ -277,6 +282,14 @@ def _spread_warnings(
             f"The indirect effect is an extrapolation for {count(len(far), 'arm')}, where "
             f"{mediator} differs from the control's by more than {EXTRAPOLATION} within-arm "
             f"standard deviations: {listing(far)}."
+        )
+
+
+def _slope_warnings(slopes: EqualSlopes | None, mediator: str) -> Iterator[Caveat]:
+    if slopes and slopes.p <= ALPHA:
+        yield Doubtful(
+            f"The slope of ln(time) on {mediator} differs between the arms (p = {slopes.p:.3f}). "
+            "The split uses one slope for all of them, so its parts may be wrong."
         )
 
 

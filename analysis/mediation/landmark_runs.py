@@ -22,6 +22,7 @@ from groksweep.analysis.runs import (
 from groksweep.analysis.words import count, listing
 
 MAX_GROKKED_EARLY = 0.1
+NEVER_GROKS = "no run grokked by τ, so its effect cannot be split"
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def eligible_runs(
             refused.setdefault(arm, f"no run has a finite {listing(columns)}{shares}")
         elif arm not in grokking:
             # Whether it would grok with the control's mediator, only other arms could say.
-            refused.setdefault(arm, "no run grokked by τ, so its effect cannot be split")
+            refused.setdefault(arm, NEVER_GROKS)
     arms = [arm for arm in planned if arm not in refused]
     reasons = _by_reason(refused)
     if not arms:

@@ -109,20 +109,8 @@ def _add_effects(section: Section, results: Results, controls: Mapping[str, str]
     section.note(found.warnings)
     section.blocks.append(effects_picture(results, controls, contrasts))
     if not results.is_a_first_look:
-        section.findings += [
-            f"{_claim(arm, contrast)}. {subject.evidence(contrast)}"
-            for arm, contrast in contrasts.items()
-        ]
-
-
-def _claim(arm: str, contrast: TimeContrast) -> str:
-    return {
-        "sooner": f"The edit {arm} brings grokking sooner than a random one of its size",
-        "later": f"The edit {arm} delays grokking more than a random one of its size",
-        "same timing": f"The edit {arm} gives the same timing as a random one of its size",
-        "not enough evidence": f"The edit {arm}: not enough evidence that it differs from a "
-        "random one of its size",
-    }[contrast.verdict]
+        section.findings.append("Each edit's control is a random edit of the same size.")
+        section.findings += subject.findings(contrasts)
 
 
 def _add_aftermath(

@@ -36,6 +36,11 @@ def mediation_sections(results: Results) -> list[Section]:
             "own, so effects in epochs may be on different scales."
         )
     )
+    section.findings.append(
+        "The paper's total effect comes from the 44% of its runs that never grok, which it counts "
+        "at the horizon. Our mediation leaves out arms that never grok, so its share is of another "
+        "effect than the paper's."
+    )
     for add in (_add_cox, _add_baron_kenny, _add_methods):
         try:
             add(section, results, runs)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from groksweep.analysis.inference.design import comparisons_of
 from groksweep.analysis.inference.estimate import Sample, Welch, holm_correction, welch
 from groksweep.analysis.report.blocks.cells import Cell, Number, P, Reference, Worded
 from groksweep.analysis.report.blocks.document import Table
@@ -24,17 +25,16 @@ Changes = dict[str, dict[str, Change]]
 """Each arm's changes, by column."""
 
 
-def control_of(results: Results, arm: str) -> str:
+def controls_of(results: Results) -> dict[str, str]:
     """A fork is compared with its parent."""
-    fork = results.record.arms[arm].fork
-    return fork.arm if fork else results.control
+    parents = {arm: parent for arm, (parent, _) in results.record.forks.items()}
+    return comparisons_of(results.arms, results.control, parents)
 
 
 def changes_from_control(results: Results, language: Perplexities) -> Changes:
     """Cover the arms that have a completed run, if the control has one too."""
-    done = set(language.completed["arm"])
-    controls = {arm: control_of(results, arm) for arm in results.arms}
-    arms = [arm for arm, control in controls.items() if arm != control and {arm, control} <= done]
+    done, controls = set(language.completed["arm"]), controls_of(results)
+    arms = [arm for arm, control in controls.items() if {arm, control} <= done]
     changes: Changes = {arm: {} for arm in arms}
     for column in NAMES:
         found = {
@@ -80,7 +80,10 @@ def changes_table(results: Results, language: Perplexities, changes: Changes) ->
             " Differences have 95% intervals. Welch's test assumes normal means and ignores that "
             "arms share seeds. Holm's correction is over the arms, for each measure."
         )
-        caption = " ".join([caption, *language.remarks("tests")])
+        caption += language.remark(
+            "The paper's t and df are computed from its Table 7: it writes t(8), the degrees of "
+            "freedom of equal variances."
+        )
     title = f"{'Welch tests against' if has_tests else 'Against'} {results.control}"
     return Table(title, list(rows[0]), [list(row.values()) for row in rows], caption)
 

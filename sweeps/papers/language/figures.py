@@ -19,6 +19,8 @@ from groksweep.analysis.report.figures.canvas import (
     picture,
     shortened,
 )
+from groksweep.analysis.report.figures.curves import draw_panel
+from groksweep.analysis.report.figures.facets import Group, Panel
 from groksweep.analysis.results import Results
 from groksweep.sweeps.papers.language.perplexities import Perplexities
 from groksweep.sweeps.papers.language.tables import NAMES
@@ -26,7 +28,7 @@ from groksweep.sweeps.papers.language.tables import NAMES
 KAPPA_MEANS = ("kappa_arithmetic", "kappa")
 _LARGEST_DRAWN = 1e30  # a run on its way to diverging can overflow an axis
 _LEGEND_COLUMNS = 5
-_LINES = "Thin lines are runs, and thick ones the median of an arm's runs at that step."
+_LINES = "Thin lines are runs, and thick ones an arm's median while all its runs train."
 
 
 def slope_on_kappa(language: Perplexities, column: str) -> tuple[float, float] | None:
@@ -70,7 +72,7 @@ def degradation_picture(results: Results, language: Perplexities) -> Picture:
         for fill in ("white", GREY)
     ]
     figure.legend(markers, ["best", "final"], loc="outside upper center", ncols=2)
-    caption = language.titled("degradation", "each run, from its best perplexity to its final one.")
+    caption = language.titled("Figure 4", "each run, from its best perplexity to its final one.")
     return picture(figure, "degradation", caption)
 
 
@@ -89,13 +91,13 @@ def kappa_scatter_picture(results: Results, language: Perplexities) -> Picture:
         _scale(axes, "x", runs[column], span=30)  # the line is straight only on a linear axis
     panels[0].set_ylabel("final perplexity")
     caption = language.titled(
-        "slope",
+        "Figure 3",
         "final perplexity against κ, a dot per run. The least-squares line pools the arms, so it "
         "does not show that κ is the cause.",
     )
     if any(axes.get_xscale() == "log" for axes in panels):
         caption += " It is straight in κ, and so bends on a logarithmic axis."
-    caption = " ".join([caption, *language.remarks("slope")])
+    caption += language.remark("The paper's slope is 10.47.")
     return _finished(figure, results, "kappa_and_perplexity", caption)
 
 
@@ -103,22 +105,21 @@ def kappa_curves_picture(results: Results, language: Perplexities) -> Picture:
     figure, panels = grid(2, 2, 2.4, sharex=True)
     for axes, column in zip(panels, KAPPA_MEANS, strict=True):
         _draw_curves(axes, results, language.curves, column, NAMES[column])
-    caption = language.titled("curves", f"κ during training. {_LINES}")
+    caption = language.titled("Figure 5", f"κ during training. {_LINES}")
+    caption += language.remark("In the paper, the baseline's κ drifts up to twice its early value.")
     return _finished(figure, results, "kappa", caption)
 
 
 def _draw_curves(
     axes: Axes, results: Results, curves: pd.DataFrame, column: str, label: str
 ) -> None:
-    colours, curves = arm_colours(results), _drawable(curves, column)
-    for arm, own in curves.groupby("arm", sort=False):
-        for _, run in own.groupby("run_id"):
-            axes.plot(run["step"], run[column], color=colours[arm], linewidth=0.6, alpha=0.3)
-        by_step, ends = own.groupby("step")[column], own.groupby("run_id")["step"].max()
-        # Between its points, a thinned run is not known.
-        has_all = by_step.size() == [(ends >= step).sum() for step in by_step.groups]
-        median = by_step.median()[has_all]
-        axes.plot(median, color=colours[arm], marker="." if len(median) < 3 else "", zorder=3)
+    curves = _drawable(curves, column)
+    points = curves.assign(
+        member=curves["arm"], measure=column, x=curves["step"], value=curves[column]
+    )
+    arms = [Group(arm, colour, [arm]) for arm, colour in arm_colours(results).items()]
+    draw_panel(axes, Panel("", arms), points, [column])
+    axes.autoscale()
     axes.set(xlabel="step", ylabel=label)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda step, _: f"{step:,.0f}"))

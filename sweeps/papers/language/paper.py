@@ -5,26 +5,9 @@ import math
 from groksweep.analysis.inference.estimate import Sample
 from groksweep.analysis.report.blocks.document import Section
 from groksweep.analysis.results import Results
-from groksweep.sweeps.papers.language.perplexities import Paper, PaperArm
+from groksweep.sweeps.papers.language.perplexities import PaperArm
 from groksweep.sweeps.papers.language.sections import language_sections
 
-_PLACES = {
-    "summary": "Table 3",
-    "spread": "Table 7",
-    "kinds": "Table 8",
-    "slope": "Figure 3",
-    "degradation": "Figure 4",
-    "curves": "Figure 5",
-}
-_REMARKS = {
-    "perplexity": "The paper's “44% lower perplexity” compares final models that have overfit "
-    "badly. At their best, its models are 11% worse with the regularizer.",
-    "tests": "The paper's t and df are computed from its Table 7: it writes t(8), the degrees of "
-    "freedom of equal variances.",
-    "kappa": "The paper does not say which matrices its mean covers, and its overall κ lies "
-    "below the average of its attention and MLP columns in every arm.",
-    "slope": "The paper's slope, on the arithmetic κ, is 10.47.",
-}
 ARMS = {
     ("baseline", None): PaperArm(
         {
@@ -35,7 +18,6 @@ ARMS = {
             "kappa_arithmetic_attn": Sample(5, 204.3, math.nan),
             "kappa_arithmetic_mlp": Sample(5, 26.8, math.nan),
         },
-        table=9,
         seeds={
             42: (76.38, 1360.43, 93.07, 17.81),
             123: (76.99, 1367.59, 86.52, 17.76),
@@ -63,7 +45,6 @@ ARMS = {
             "kappa_arithmetic_attn": Sample(5, 103.7, math.nan),
             "kappa_arithmetic_mlp": Sample(5, 15.5, math.nan),
         },
-        table=10,
         seeds={
             42: (85.16, 752.99, 49.90, 8.84),
             123: (84.27, 741.18, 47.67, 8.79),
@@ -78,7 +59,7 @@ ARMS = {
 
 def sections_with_the_papers_values(results: Results) -> list[Section]:
     keys = {arm: (own.get("method"), own.get("strength")) for arm, own in results.settings.items()}
-    paper = Paper({arm: ARMS[key] for arm, key in keys.items() if key in ARMS}, _PLACES, _REMARKS)
+    paper = {arm: ARMS[key] for arm, key in keys.items() if key in ARMS}
     if not (sections := language_sections(results, paper)):
         return []
     sections[0].replaces = (language_sections,)
@@ -86,6 +67,6 @@ def sections_with_the_papers_values(results: Results) -> list[Section]:
     if is_shorter or results.record.design["changes"].keys() - {"micro_batch_size"}:
         sections[0].cautions.append(
             "This is not the paper's set-up, which trains 29M parameters for 500,000 steps on all "
-            "of WikiText-2. Compare the direction of each change with the paper's, not the numbers."
+            "of WikiText-2. Its claims are about that long overfitting, so they are not tested."
         )
     return sections

@@ -27,29 +27,17 @@ BY_SEED = ("best_perplexity", "final_perplexity", "kappa_arithmetic", "degradati
 class PaperArm:
     means: Mapping[str, Sample]
     """The published means, by the names of our columns."""
-    table: int | None = None
     seeds: dict[int, tuple[float, float, float, float]] = field(default_factory=dict)
-    """The rows of that table, in the order of `BY_SEED`."""
+    """Its single runs, in the order of `BY_SEED`."""
 
     def sample(self, column: str) -> Sample:
         return self.means.get(column, Sample(0, math.nan, math.nan))
 
 
-@dataclass(frozen=True)
-class Paper:
-    """Published values, to be shown beside ours."""
-
-    arms: Mapping[str, PaperArm]
-    """The published arms, by the names of ours."""
-    places: Mapping[str, str]
-    """By topic: which of its tables or figures ours repeats."""
-    remarks: Mapping[str, str]
-    """What to say of the paper's numbers, by topic."""
-
-
 class Perplexities:
-    def __init__(self, results: Results, paper: Paper | None = None) -> None:
+    def __init__(self, results: Results, paper: Mapping[str, PaperArm] | None = None) -> None:
         self.paper = paper
+        """The published arms by the names of ours, if the study repeats the paper's."""
         latest = pd.DataFrame.from_dict({k: s.kappa for k, s in results.summaries.items()}, "index")
         kappas = latest.reindex(columns=list(dict.fromkeys([*KAPPAS, *latest]))).astype(float)
         runs = results.runs.drop(columns=kappas.columns, errors="ignore")
@@ -66,15 +54,16 @@ class Perplexities:
 
     def paper_arm(self, arm: str) -> PaperArm:
         """Return the paper's values for an arm. They are empty if there are none to show."""
-        return self.paper.arms.get(arm, PaperArm({})) if self.paper else PaperArm({})
+        return (self.paper or {}).get(arm, PaperArm({}))
 
-    def titled(self, topic: str, subject: str) -> str:
+    def titled(self, place: str, subject: str) -> str:
         if self.paper:
-            return f"The paper's {self.paper.places[topic]}: {subject}"
+            return f"The paper's {place}: {subject}"
         return subject[0].upper() + subject[1:]
 
-    def remarks(self, topic: str) -> list[str]:
-        return [self.paper.remarks[topic]] if self.paper else []
+    def remark(self, on_the_paper: str) -> str:
+        """The end of a caption."""
+        return f" {on_the_paper}" if self.paper else ""
 
 
 def _to_the_end(results: Results) -> pd.DataFrame:

@@ -1,8 +1,8 @@
 """The sections, findings and cautions of a study of language models."""
 
 import math
+from collections.abc import Mapping
 
-from groksweep.analysis.inference.estimate import ALPHA
 from groksweep.analysis.report.blocks.document import Paragraph, Section
 from groksweep.analysis.report.blocks.wording import NONE, number, p_clause
 from groksweep.analysis.results import Results
@@ -12,7 +12,7 @@ from groksweep.sweeps.papers.language.contrasts import (
     Change,
     changes_from_control,
     changes_table,
-    control_of,
+    controls_of,
     paper_change,
     signed,
 )
@@ -24,13 +24,12 @@ from groksweep.sweeps.papers.language.figures import (
     learning_picture,
     slope_on_kappa,
 )
-from groksweep.sweeps.papers.language.perplexities import KAPPAS, Paper, Perplexities
+from groksweep.sweeps.papers.language.perplexities import KAPPAS, PaperArm, Perplexities
 from groksweep.sweeps.papers.language.tables import (
     NAMES,
     kind_tables,
     layer_table,
-    run_tables,
-    spread_table,
+    run_table,
     summary_table,
 )
 from groksweep.trainables.record.kinds import LANGUAGE
@@ -42,7 +41,9 @@ _ARMS_IN_FINDINGS = 6
 _SCORED_TEXT = ("data", "tokenizer", "top_tokens", "val_tokens")
 
 
-def language_sections(results: Results, paper: Paper | None = None) -> list[Section]:
+def language_sections(
+    results: Results, paper: Mapping[str, PaperArm] | None = None
+) -> list[Section]:
     if results.record.kind is not LANGUAGE:
         return []
     language = Perplexities(results, paper)
@@ -57,7 +58,7 @@ def language_sections(results: Results, paper: Paper | None = None) -> list[Sect
     if not language.curves.empty:
         perplexity.blocks.append(learning_picture(results, language))
         kappa.blocks.append(kappa_curves_picture(results, language))
-    every_run = Section("Every run", list(run_tables(results, language)))
+    every_run = Section("Every run", [run_table(language)])
     return [section for section in (perplexity, kappa, every_run) if section.blocks]
 
 
@@ -83,13 +84,12 @@ def _cautions(results: Results, language: Perplexities) -> list[str]:
 
 def _compare_perplexities(section: Section, results: Results, language: Perplexities) -> None:
     changes = changes_from_control(results, language)
-    section.blocks += [summary_table(results, language), spread_table(results, language)]
+    section.blocks.append(summary_table(results, language))
     if changes:
         section.blocks.append(changes_table(results, language, changes))
     if any(change.test for own in changes.values() for change in own.values()):
         section.methods.append("Arms are compared by Welch's tests, with Holm's correction.")
     section.blocks.append(degradation_picture(results, language))
-    section.note(language.remarks("perplexity"))
 
     done = [arm for arm in results.arms if language.sample(arm, "degradation").n]
     section.findings.append(
@@ -100,19 +100,7 @@ def _compare_perplexities(section: Section, results: Results, language: Perplexi
         theirs = {column: paper_change(results, language, arm, column) for column in columns}
         clauses = (f"{NAMES[c]} {_change_clause(own[c], theirs[c])}" for c in columns)
         section.findings.append(
-            f"{arm} against {control_of(results, arm)}: {', and '.join(clauses)}."
-        )
-
-    opposed = [
-        arm
-        for arm, own in changes.items()
-        if _opposes(
-            own["final_perplexity"], paper_change(results, language, arm, "final_perplexity")
-        )
-    ]
-    if opposed:
-        section.findings.append(
-            f"For {listing(opposed)}, final perplexity moves the other way than in the paper."
+            f"{arm} against {controls_of(results)[arm]}: {', and '.join(clauses)}."
         )
     section.findings.append(_training_fit(language, done))
 
@@ -149,10 +137,6 @@ def _overfitting(results: Results, language: Perplexities, arm: str) -> str:
     )
 
 
-def _opposes(ours: Change, paper: Change) -> bool:
-    return ours.holm_p is not None and ours.holm_p < ALPHA and ours.relative * paper.relative < 0
-
-
 def _training_fit(language: Perplexities, arms: list[str]) -> str:
     """An arm may degrade more only because it has memorized more."""
     last = language.curves[language.curves["outcome"] == "completed"].groupby("run_id").last()
@@ -170,7 +154,6 @@ def _change_clause(change: Change, paper: Change) -> str:
 def _compare_kappas(section: Section, results: Results, language: Perplexities) -> None:
     section.blocks += [*kind_tables(results, language), layer_table(results, language)]
     section.blocks.append(kappa_scatter_picture(results, language))
-    section.note(language.remarks("kappa"))
     means = [
         f"{arm} {geometric} ({number(language.sample(arm, 'kappa_arithmetic').mean)})"
         for arm in results.arms

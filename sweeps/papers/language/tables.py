@@ -1,11 +1,10 @@
 """The tables on perplexity and κ: by arm, by layer and by run."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Mapping
 
 from groksweep.analysis.inference.estimate import Sample
-from groksweep.analysis.report.blocks.cells import Cell, Number, Reference, Worded
+from groksweep.analysis.report.blocks.cells import Cell, Number, Worded
 from groksweep.analysis.report.blocks.document import Table
 from groksweep.analysis.report.blocks.wording import number
 from groksweep.analysis.results import Results
@@ -18,37 +17,20 @@ NAMES = {
     "kappa_arithmetic": "arithmetic κ",
     "kappa": "geometric κ",
 }
-_ARMS_WITH_OWN_TABLE = 5
-Ours = TypeVar("Ours")
-Theirs = TypeVar("Theirs")
 
 
 def summary_table(results: Results, language: Perplexities) -> Table:
-    columns = {name: NAMES[name] for name in NAMES if name != "kappa"}
     return _by_arm(
         results,
         language,
-        language.titled("summary", "best beside final perplexity"),
-        columns,
-        "Means over seeds. Perplexity is on the validation text. The best is a run's lowest at "
-        "any validation, and degradation is its final over its best.",
-    )
-
-
-def spread_table(results: Results, language: Perplexities) -> Table:
-    rows: list[tuple[Cell, ...]] = []
-    for arm in results.arms:
-        ours = [language.sample(arm, column) for column in NAMES]
-        step = language.sample(arm, "best_step").mean
-        rows.append((arm, ours[0].n, *map(_with_sd, ours), step))
-        if (paper := language.paper_arm(arm)).means:
-            theirs = [paper.sample(column) for column in NAMES]
-            rows.append((f"{arm}, paper", theirs[0].n, *map(_with_sd, theirs), None))
-    return Table(
-        language.titled("spread", "the spread over seeds"),
-        ("arm", "runs", *NAMES.values(), "best at step"),
-        rows,
-        "Mean ± standard deviation of the runs that reached the horizon. κ is the final one.",
+        language.titled("Table 3 and Table 7", "best beside final perplexity"),
+        NAMES | {"best_step": "best at step"},
+        "Perplexity is on the validation text. The best is a run's lowest at any validation, and "
+        "degradation is its final over its best. κ is the final one."
+        + language.remark(
+            "The paper's “44% lower perplexity” compares final models that have overfit badly. At "
+            "their best, its models are 11% worse with the regularizer."
+        ),
     )
 
 
@@ -57,18 +39,22 @@ def kind_tables(results: Results, language: Perplexities) -> list[Table]:
     arithmetic = _by_arm(
         results,
         language,
-        language.titled("kinds", "arithmetic κ by kind"),
+        language.titled("Table 8", "arithmetic κ by kind"),
         {f"kappa_arithmetic{kind}": name for kind, name in kinds.items()},
-        "The mean of κ over a run's matrices, then over seeds. One nearly singular square matrix "
-        "can rule it. Attention is Q, K, V and O, one by one; the embeddings are left out.",
+        "One nearly singular square matrix can rule an arithmetic mean. Attention is Q, K, V and "
+        "O, one by one; the embeddings are left out."
+        + language.remark(
+            "The paper says neither which mean it takes nor over which matrices. Its overall κ is "
+            "below the average of its other two columns, which this choice of matrices cannot give."
+        ),
     )
     geometric = _by_arm(
         results,
         language,
         "Geometric κ by kind",
         {f"kappa{kind}": name for kind, name in kinds.items()} | {"kappa_fused_qkv": "fused QKV"},
-        "The geometric mean over a run's matrices, then the mean over seeds. Fused QKV is Q, K "
-        "and V stacked, as Pythia stores them: a tall matrix has a far lower κ than a square one.",
+        "Fused QKV is Q, K and V stacked, as Pythia stores them: a tall matrix has a far lower κ "
+        "than a square one.",
     )
     return [arithmetic, geometric]
 
@@ -81,62 +67,37 @@ def layer_table(results: Results, language: Perplexities) -> Table:
         for arm in results.arms
     ]
     header = ("arm", "mean", *(f"layer {layer}" for layer in layers))
-    return Table("κ by layer", header, rows, "Over each layer's six matrices, then over seeds.")
+    caption = "Over each layer's six matrices, then over seeds." + language.remark(
+        "In the paper's baseline, the MLP's κ grows from 14.5 in layer 0 to 74.4 in layer 3."
+    )
+    return Table("κ by layer", header, rows, caption)
 
 
-def run_tables(results: Results, language: Perplexities) -> list[Table]:
-    if len(results.arms) > _ARMS_WITH_OWN_TABLE:
-        rows = [(arm, *row) for arm in results.arms for row in _runs(results, language, arm, ())]
-        return [Table("All arms", ("arm", *_run_header(())), rows)]
-    tables = []
-    for arm in results.arms:
-        table = language.paper_arm(arm).table
-        beside = BY_SEED if table else ()
-        title = f"The paper's Table {table}: {arm}" if table else arm
-        tables.append(Table(title, _run_header(beside), _runs(results, language, arm, beside)))
-    return tables
+def run_table(language: Perplexities) -> Table:
+    rows: list[tuple[Cell, ...]] = []
+    for run in language.runs.to_dict("records"):
+        arm, seed, outcome = run["arm"], run["seed"], run["outcome"]
+        if outcome != "completed" and run["steps_trained"]:
+            outcome += f" at step {run['steps_trained']:,}"
+        rows.append((arm, seed, outcome, *(Number(run[column]) for column in NAMES)))
+        if theirs := dict(zip(BY_SEED, language.paper_arm(arm).seeds.get(seed, ()), strict=False)):
+            rows.append((f"{arm}, paper", seed, "completed", *map(theirs.get, NAMES)))
+    title = language.titled("Table 9 and Table 10", "perplexity and κ by run")
+    return Table(title, ("arm", "seed", "outcome", *NAMES.values()), rows)
 
 
 def _by_arm(
-    results: Results,
-    language: Perplexities,
-    title: str,
-    columns: dict[str, str],
-    caption: str,
+    results: Results, language: Perplexities, title: str, columns: Mapping[str, str], caption: str
 ) -> Table:
-    papers = {arm: language.paper_arm(arm) for arm in results.arms}
-    beside = {column for paper in papers.values() for column in paper.means}
-    rows = []
-    for arm, paper in papers.items():
-        ours = {column: language.sample(arm, column).mean for column in columns}
-        theirs = {column: Number(paper.sample(column).mean) for column in beside}
-        rows.append((arm, *_interleaved(ours, theirs)))
-    header = ("arm", *_interleaved(columns, dict.fromkeys(beside, Reference())))
-    return Table(title, header, rows, caption)
-
-
-def _run_header(beside: Sequence[str]) -> tuple[str | Reference, ...]:
-    return ("seed", "outcome", *_interleaved(NAMES, dict.fromkeys(beside, Reference())))
-
-
-def _runs(
-    results: Results, language: Perplexities, arm: str, beside: Sequence[str]
-) -> list[tuple[Cell, ...]]:
-    rows, seeds = [], language.paper_arm(arm).seeds
-    for run in language.runs[language.runs["arm"] == arm].to_dict("records"):
-        outcome = run["outcome"]
-        if outcome != "completed" and run["steps_trained"]:
-            outcome += f" at step {run['steps_trained']:,}"
-        ours = {column: Number(run[column]) for column in NAMES}
-        paper = dict(zip(BY_SEED, seeds.get(run["seed"], ()), strict=False))
-        theirs = {column: Number(paper.get(column)) for column in beside}
-        rows.append((run["seed"], outcome, *_interleaved(ours, theirs)))
-    return rows
-
-
-def _interleaved(ours: Mapping[str, Ours], papers: Mapping[str, Theirs]) -> list[Ours | Theirs]:
-    """Put the paper's cell, where there is one, after ours."""
-    return [cells[column] for column in ours for cells in (ours, papers) if column in cells]
+    rows: list[tuple[Cell, ...]] = []
+    for arm in results.arms:
+        ours = [language.sample(arm, column) for column in columns]
+        theirs = [language.paper_arm(arm).sample(column) for column in columns]
+        rows.append((arm, ours[0].n, *map(_with_sd, ours)))
+        if theirs[0].n:
+            rows.append((f"{arm}, paper", theirs[0].n, *map(_with_sd, theirs)))
+    caption = f"Mean ± standard deviation of the runs that reached the horizon. {caption}"
+    return Table(title, ("arm", "runs", *columns.values()), rows, caption)
 
 
 def _with_sd(sample: Sample) -> Worded:

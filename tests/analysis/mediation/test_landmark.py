@@ -6,9 +6,11 @@ import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import expit
+from statsmodels.formula.api import ols
 
 from groksweep.analysis.errors import DataError
-from groksweep.analysis.mediation.landmark import landmark_mediation
+from groksweep.analysis.mediation.equal_slopes import equal_slopes
+from groksweep.analysis.mediation.landmark import _sample, landmark_mediation
 from groksweep.analysis.survival.contrasts import compare_times
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -124,6 +126,40 @@ def test_an_extrapolation_needs_a_clear_slope_to_exclude_zero():
     assert all(e.extrapolates and not e.indirect.excludes(0) for e in result.arms.values())
     assert says(result, "extrapolation for 5 arms")
     assert says(result, "barely varies")
+
+
+def sloped(slopes, rng, seeds=12):
+    """Each arm has its slope, and the arms differ tenfold in the spread of their times."""
+    seed, arm = np.indices((seeds, len(slopes))).reshape(2, -1)
+    kappa, noise, norm = rng.normal(size=(3, len(arm)))
+    noise *= np.geomspace(0.04, 0.4, len(slopes))[arm]
+    time = 200 * np.exp(np.array(slopes)[arm] * kappa + 0.3 * rng.normal(size=seeds)[seed] + noise)
+    columns = {"seed": seed, "kappa": kappa, "norm": norm, "time": time, "event": 1.0}
+    return pd.DataFrame(columns).assign(arm=arm.astype(str))
+
+
+def test_the_statistic_of_equal_slopes_is_that_of_statsmodels():
+    runs = sloped([0.1, 0.1, 0.6, -0.3], np.random.default_rng(0), seeds=20)
+    runs.loc[[3, 9, 22], ["time", "event"]] = 5000, 0
+    formula, grokked = "np.log(time) ~ arm + C(seed) + norm + kappa", runs[runs["event"] == 1]
+    common, own = (ols(formula + more, grokked).fit() for more in ("", " + arm:kappa"))
+    f, _, df = own.compare_f_test(common)
+    result = mediate(runs, adjust=["norm"])
+    found = result.equal_slopes
+    assert (found.f, found.df, found.residual_df) == pytest.approx((f, df, own.df_resid))
+    assert says(result, "differs between the arms")
+
+
+def test_equal_slopes_are_seldom_rejected_however_the_arms_differ_in_spread():
+    rng = np.random.default_rng(0)
+    studies = (sloped([0.2] * 12, rng) for _ in range(200))
+    samples = (_sample(runs, list(runs["arm"].unique()), ["kappa"], 5000, True) for runs in studies)
+    assert 0.01 < np.mean([equal_slopes(one, 99, 0).p <= 0.05 for one in samples]) < 0.09
+
+
+def test_slopes_are_not_compared_without_residuals_to_judge_them_by():
+    assert mediate(noiseless()).equal_slopes is None
+    assert mediate(sloped([0, 0.3], np.random.default_rng(0), seeds=3)).equal_slopes is None
 
 
 def test_one_early_run_in_ten_is_left_out_and_two_refuse_the_arm():

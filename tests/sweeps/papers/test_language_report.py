@@ -109,23 +109,21 @@ def test_a_whole_study_has_the_papers_tables_and_figures():
     files = report_of(study(FINALS)).files("")
     document, page = json.loads(files["report.json"]), files["report.html"].decode()
     for name in ("Table 3", "Table 7", "Table 8", "Table 9", "Table 10"):
-        assert f"{name}:" in page
+        assert name in page
     assert all(f"Figure {number}:" in page for number in (3, 4, 5))
     assert sum(content.startswith(b"\x89PNG") for content in files.values()) == 4
     assert "grok" not in json.dumps(document).replace("groksweep", "")
     assert document["cautions"] == []
 
-    summary = tables(document)["The paper's Table 3: best beside final perplexity"]
-    assert summary["rows"][2] == [
-        "strong",
-        "50",
-        "85",
-        "60.5",
-        "747",
-        "1.21",
-        "8.8",
-        "15.1",
-        "48.6",
+    summary = tables(document)["The paper's Table 3 and Table 7: best beside final perplexity"]
+    assert [row[:6] for row in summary["rows"][-2:]] == [
+        ["strong", "5", "50 ± 0", "60.5 ± 1.1", "1.21 ± 0.022", "15.1 ± 0.28"],
+        ["strong, paper", "5", "85 ± 0.5", "747 ± 5.7", "8.8", "48.6 ± 1.7"],
+    ]
+    by_run = tables(document)["The paper's Table 9 and Table 10: perplexity and κ by run"]
+    assert by_run["rows"][:2] == [
+        ["baseline", "42", "completed", "50", "100", "2", "25", "25"],
+        ["baseline, paper", "42", "completed", "76.4", "1,360", "17.8", "93.1", "–"],
     ]
     assert "final perplexity −41% (Holm p < 0.001; paper −44%)" in document["findings"][3]
     assert "best perplexity 0% (paper +11%)" in document["findings"][3]
@@ -144,13 +142,6 @@ def test_a_diverged_run_is_named_and_not_averaged():
     document = report(study({"baseline": [100, 110, 1e200], "weak": [80, "diverged", 90]}))
     assert document["numbers"]["language"]["arms"]["weak"]["final_perplexity"]["mean"] == 85
     assert any("diverged: 1 run (weak seed 123)" in caution for caution in document["cautions"])
-
-
-def test_it_says_so_only_where_a_test_contradicts_the_paper(undrawn):
-    finals = {"baseline": FINALS["weak"], "weak": [100, 92, 104, 96, 93], "strong": [200, 201, 202]}
-    assert (
-        "For strong, final perplexity moves the other way" in report(study(finals))["findings"][4]
-    )
 
 
 def test_a_half_finished_study_shows_no_tests(undrawn):
@@ -182,7 +173,7 @@ def test_it_says_what_was_reduced_and_whether_it_overfit(undrawn):
     document = report(study({"baseline": [51, 52]}, changes={"top_tokens": 2048}))
     cautions = " ".join(document["cautions"])
     assert "1 of 3 arms, 2 of 5 seeds" in cautions
-    assert "not the paper's set-up" in cautions
+    assert "so they are not tested" in cautions
     assert "cut to 2,048 tokens" in cautions
     assert "has not overfit after 300 steps (30 passes)" in document["findings"][1]
 
@@ -192,7 +183,7 @@ def test_a_users_study_is_not_compared_with_the_paper(undrawn):
 
 
 def test_a_median_is_drawn_only_where_no_run_is_thinned_away():
-    results = study({"baseline": [100, 104, "pending"]})
+    results = study({"baseline": [100, 104]})
     curves = Perplexities(results).curves
     thinned = curves[(curves["run_id"] != "baseline42") | (curves["step"] != 200)]
     axes = Figure().subplots()
