@@ -19,14 +19,15 @@ class StockTransformer(nn.Module):
         self.embed = nn.Embedding(vocabulary, width)
         self.position = nn.Parameter(torch.empty(POSITIONS, width))
         self.blocks = nn.ModuleList(_block(model) for _ in range(model.depth))
-        self.final_norm = nn.LayerNorm(width) if model.layer_norm else nn.Identity()
+        self.final_norm = nn.LayerNorm(width) if model.layer_norm is True else nn.Identity()
         self.unembed = nn.Linear(width, vocabulary, bias=False)
         self.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(POSITIONS))
 
         layers = {"embed": "embed", "final_norm": "final_norm", "unembed": "unembed"}
         state = {"position": weights["position"]}
         for layer in range(model.depth):
-            names = ("attention_norm", "attention_out", "mlp_norm", "mlp_in", "mlp_out")
+            norm = "post_norm" if model.layer_norm == "after" else "norm"
+            names = (f"attention_{norm}", "attention_out", f"mlp_{norm}", "mlp_in", "mlp_out")
             theirs = ("norm1", "self_attn.out_proj", "norm2", "linear1", "linear2")
             layers |= {
                 f"blocks.{layer}.{t}": f"{layer}.{n}" for t, n in zip(theirs, names, strict=True)
@@ -108,7 +109,7 @@ def _block(model: Transformer) -> nn.TransformerEncoderLayer:
         dropout=0,
         activation=model.activation,
         batch_first=True,
-        norm_first=True,
+        norm_first=model.layer_norm != "after",
     )
     if not model.layer_norm:
         block.norm1 = block.norm2 = nn.Identity()

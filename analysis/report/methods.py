@@ -37,6 +37,7 @@ _REGULARIZERS = {
     "svb": "bounds on the singular values (SVB)",
     "srip": "a penalty on the singular value furthest from 1 (SRIP)",
     "linear_srip": "a penalty that pulls all singular values toward 1 (LinearSRIP)",
+    "power_srip": "SRIP, squared, from one power iteration",
     "l2": "an ℓ2 penalty",
     "nuclear_norm": "a penalty on the nuclear norm",
     "grokfast": "a filter that amplifies slow gradients (Grokfast)",
@@ -58,6 +59,7 @@ _SWITCHED_OFF = {
     "loss_precision": "float32",
     "precision": "float32",
     "tf32": False,
+    "penalty_reduction": "sum",
     "accuracy": "auto",
     "attention_bias": True,
     "layers": ["embed", "attn", "mlp", "unembed"],
@@ -273,8 +275,12 @@ def _setup_sentences(
         model, layer = left.pop("model", "a transformer"), "layer" if "model" in shared else "block"
         parts = [count(left.pop("depth"), layer)] if isinstance(left.get("depth"), int) else []
         parts += said(_OF_THE_MODEL)
-        if "layer_norm" in left:
-            parts.append("LayerNorm" if left.pop("layer_norm") else "no LayerNorm")
+        if shared.get("init_std", ...) is None and "model" not in shared:
+            parts.append("PyTorch's default initialization")
+        if (layer_norm := left.pop("layer_norm", None)) == "after":
+            parts.append("LayerNorm after each sublayer")
+        elif layer_norm is not None:
+            parts.append("LayerNorm" if layer_norm else "no LayerNorm")
         sentences.append(f"The model is {_value(model)}{_in_brackets(parts)}.")
     if "optimizer" not in varied:
         optimizer = left.pop("optimizer", "AdamW")

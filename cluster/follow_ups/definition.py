@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -32,6 +32,9 @@ _OUR_COLUMNS = ("run_id", "arm", "seed", "step")
 @dataclass(frozen=True, kw_only=True)
 class FollowUp(Part):
     """Subclass this as a frozen dataclass whose fields are the settings, and define `measure`."""
+
+    _needs_snapshots: ClassVar[bool] = False
+    """Whether the end of a run alone would say too little."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

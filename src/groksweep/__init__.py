@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from groksweep.sweeps.design.study import Study as Study
     from groksweep.sweeps.papers.coherence.gcs.follow_up import GCS as GCS
     from groksweep.sweeps.papers.coherence.gcs.score import coherence_score as coherence_score
+    from groksweep.sweeps.papers.kappa.definitions import KappaDefinitions as KappaDefinitions
     from groksweep.trainables.config.settings import Settings as Settings
     from groksweep.trainables.errors import InputError as InputError
     from groksweep.trainables.models.language_model import LanguageModel as LanguageModel
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
     from groksweep.trainables.regularizers.built_in import LinearSRIP as LinearSRIP
     from groksweep.trainables.regularizers.built_in import NuclearNorm as NuclearNorm
     from groksweep.trainables.regularizers.built_in import OrthoGrad as OrthoGrad
+    from groksweep.trainables.regularizers.built_in import PowerSRIP as PowerSRIP
     from groksweep.trainables.regularizers.built_in import SpectralNorm as SpectralNorm
     from groksweep.trainables.regularizers.built_in import WeightNoise as WeightNoise
     from groksweep.trainables.regularizers.hooks import Regularizer as Regularizer
@@ -79,6 +81,7 @@ _HOMES = {
         "cluster.follow_ups.snapshots": "Snapshot",
         "trainables.own_loop.handle": "Run",
         "sweeps.papers.coherence.gcs.follow_up": "GCS",
+        "sweeps.papers.kappa.definitions": "KappaDefinitions",
         "sweeps.commands.cli": "main",
         "sweeps.design.grid": "grid",
         "sweeps.design.horizon": "Epochs Steps",
@@ -97,7 +100,7 @@ _HOMES = {
         "trainables.models.own_model": "Model",
         "trainables.optimizers.own_optimizer": "Optimizer",
         "trainables.regularizers.built_in": "Baseline Dropout GradientClipping Grokfast L2 "
-        "LinearSRIP NuclearNorm OrthoGrad SRIP SVB SpectralNorm WeightNoise",
+        "LinearSRIP NuclearNorm OrthoGrad PowerSRIP SRIP SVB SpectralNorm WeightNoise",
         "trainables.config.settings": "Settings",
         "trainables.tasks.built_in": "ModularArithmetic Permutations Polynomial SparseParity",
         "trainables.tasks.task": "Task",

@@ -18,7 +18,10 @@ ANALYSES = {
 }
 """Each one's function, by its name in `Study.analyses`."""
 
-FOLLOW_UPS = {"gcs": f"{__name__}.coherence.gcs.follow_up:GCS"}
+FOLLOW_UPS = {
+    "gcs": f"{__name__}.coherence.gcs.follow_up:GCS",
+    "kappa_definitions": f"{__name__}.kappa.definitions:KappaDefinitions",
+}
 """Each one's class, by the name with which `--set NAME=true` adds it."""
 
 PLUG_INS = (

@@ -134,6 +134,8 @@ class Settings(Checked, RunSettings):
     """Give every run the initial weights of this seed."""
     seed_of_batches: Annotated[Seed | None, PER_RUN] = None
     """Give every run the batch order, or the fresh batches, of this seed."""
+    penalty_reduction: Literal["sum", "mean"] = "sum"
+    """How a regularizer's penalties are combined over the matrices that it acts on."""
     _events: Annotated[tuple[tuple[str, Event], ...], PER_RUN] = ()
     _has_kappa: Annotated[bool, PER_RUN] = True
     """Both are the study's. They say what is watched, and so are no part of a run's id."""

@@ -84,6 +84,8 @@ class Descent:
         self._targets = [
             name for name, group in settings.matrices.items() if group in regularizer.layers
         ]
+        is_mean = settings.penalty_reduction == "mean" and self._targets
+        self._penalty_share = 1 / len(self._targets) if is_mean else 1
         is_spectral = isinstance(regularizer, SpectralPenalty | SpectralNorm | SVB)
         self._takes_stacks = is_spectral and is_built_in(type(regularizer))
         self.weights = by_name(parameters, self._shapes)
@@ -148,7 +150,8 @@ class Descent:
             return objective, self._transformed(gradient)
 
     def _penalty(self, weights: dict[str, Tensor]) -> Tensor:
-        return torch.stack(list(self._on_targets("penalty", weights).values())).sum(dim=0)
+        penalties = list(self._on_targets("penalty", weights).values())
+        return self._penalty_share * torch.stack(penalties).sum(dim=0)
 
     @torch.enable_grad()
     def _with_penalty(self, loss: Tensor, gradient: Tensor) -> Pair:
@@ -165,8 +168,8 @@ class Descent:
             value, of_stack = regularizer._with_gradient(stack.matrices, stack.ones())
             values.append(value.view(*gradient.shape[:-1], -1))
             for name, own in stack.parts(of_stack).items():
-                gradients[name].add_(own)
-        return torch.cat(values, dim=-1).sum(dim=-1)
+                gradients[name].add_(own, alpha=self._penalty_share)
+        return self._penalty_share * torch.cat(values, dim=-1).sum(dim=-1)
 
     def _transformed(self, gradient: Tensor) -> Tensor:
         if (hook := "transform_each_gradient") in self._hooks:

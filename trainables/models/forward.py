@@ -62,9 +62,10 @@ def finish_block(
     """The part of a block that treats each row alone: attention's output map, then the MLP."""
     attention = linear(weights, f"{layer}.attention_out", mixed)
     stream = stream + perturb(attention, f"{layer}.attention")
+    stream = norm(weights, f"{layer}.attention_post_norm", stream)
     hidden = linear(weights, f"{layer}.mlp_in", norm(weights, f"{layer}.mlp_norm", stream))
     mlp = linear(weights, f"{layer}.mlp_out", getattr(F, model.activation)(hidden))
-    return stream + perturb(mlp, f"{layer}.mlp")
+    return norm(weights, f"{layer}.mlp_post_norm", stream + perturb(mlp, f"{layer}.mlp"))
 
 
 def unembed(weights: Weights, stream: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from groksweep.trainables.models.folded_forward import folded_logits
 from groksweep.trainables.models.forward import POSITIONS
 from groksweep.trainables.numerics.products import fastest_products
 from groksweep.trainables.numerics.random_streams import generator
-from groksweep.trainables.parts.fields import Bounds, Count, Positive
+from groksweep.trainables.parts.fields import Bounds, Count, Positive, convert
 from groksweep.trainables.parts.interfaces import (
     Architecture,
     Dataset,
@@ -32,6 +32,7 @@ from groksweep.trainables.tasks.task import Task
 
 _EVALUATION_BATCH = 1024  # its hidden activations still fit in a CPU's cache
 _FOLDED_EVALUATION_BATCH = 8192  # each batch builds the tables anew
+_AS_IN_LINEAR = ("attention_out", "mlp_in", "mlp_in_bias", "mlp_out", "mlp_out_bias", "unembed")
 
 BLOCK_MATRICES: dict[str, Group] = {
     "query": "attn",
@@ -45,16 +46,18 @@ BLOCK_MATRICES: dict[str, Group] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Transformer(Architecture, Network):
-    """The architecture. With `layer_norm`, it normalizes before each sublayer and at the end."""
+    """A decoder-only transformer that reads `a, b, =`, and answers at "="."""
 
     depth: Annotated[int, Bounds(at_least=1, at_most=64)] = 1
     width: Count = 128
     heads: Count = 4
     mlp_width: Count = 512
     activation: Literal["relu", "gelu", "silu", "selu"] = "relu"
-    layer_norm: bool = True
+    layer_norm: bool | Literal["after"] = True
+    """True normalizes each sublayer's input and the final stream; "after", each residual sum."""
     attention_bias: bool = True
-    init_std: Positive = 0.02
+    init_std: Positive | None = 0.02
+    """With None, the weights start as in `nn.Embedding` and `nn.TransformerEncoderLayer`."""
     loss_precision: Literal["float32", "float64"] = "float32"
     """In float32 the loss underflows once a full batch is memorized, and training spikes."""
     precision: Literal["float32", "bfloat16", "float64"] = "float32"
@@ -63,6 +66,8 @@ class Transformer(Architecture, Network):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_heads(self.width, self.heads)
+        if self.layer_norm != "after":  # a union leaves 0 and 1 as they are
+            object.__setattr__(self, "layer_norm", convert("layer_norm", self.layer_norm, bool))
 
     @property
     def numerics_version(self) -> int:
@@ -77,8 +82,7 @@ class Transformer(Architecture, Network):
     @property
     def evaluated_at_once(self) -> int:
         """The most examples, on a CPU."""
-        folds = self.depth == 1 and self.precision != "bfloat16"
-        return _FOLDED_EVALUATION_BATCH if folds else _EVALUATION_BATCH
+        return _FOLDED_EVALUATION_BATCH if self._can_fold else _EVALUATION_BATCH
 
     def check(self, task: Dataset) -> None:
         if not isinstance(task, Task):
@@ -99,9 +103,11 @@ class Transformer(Architecture, Network):
             "position": (POSITIONS, width),
             "unembed": (vocabulary, width),
         }
-        norms = ["final_norm"]
+        # The forward pass applies whichever LayerNorms the weights have.
+        is_after = self.layer_norm == "after"
+        norms, place = ([], "post_norm") if is_after else (["final_norm"], "norm")
         for layer in range(self.depth):
-            norms += [f"{layer}.attention_norm", f"{layer}.mlp_norm"]
+            norms += [f"{layer}.attention_{place}", f"{layer}.mlp_{place}"]
             for name, group in BLOCK_MATRICES.items():
                 outputs = self.mlp_width if name == "mlp_in" else width
                 inputs = self.mlp_width if name == "mlp_out" else width
@@ -116,6 +122,8 @@ class Transformer(Architecture, Network):
         return {"embed": "embed", **block_matrices(self.depth), "unembed": "unembed"}
 
     def initial_weights(self, vocabulary: int, seed: int) -> dict[str, Tensor]:
+        if self.init_std is None:
+            return _torch_default_weights(self.shapes(vocabulary), seed)
         return normal_weights(self.shapes(vocabulary), self.init_std, seed)
 
     def logits(self, weights: Weights, operands: Tensor, perturb: Perturb = unchanged) -> Tensor:
@@ -185,8 +193,12 @@ class Transformer(Architecture, Network):
         has_more_examples_than_tokens = len(operands) >= len(weights["embed"])
         return self.depth > 1 and self._has_short_cuts(operands) and has_more_examples_than_tokens
 
+    @property
+    def _can_fold(self) -> bool:
+        return self.depth == 1 and self.precision != "bfloat16" and self.layer_norm != "after"
+
     def _folds(self, operands: Tensor) -> bool:
-        if self.depth > 1 or not self._has_short_cuts(operands):
+        if not self._can_fold or not self._has_short_cuts(operands):
             return False
         # Through a LayerNorm less can be folded, which pays only on the many rows of an evaluation.
         return not self.layer_norm or not torch.is_grad_enabled()
@@ -221,3 +233,18 @@ def normal_weights(shapes: dict[str, tuple[int, ...]], std: float, seed: int) ->
         return std * torch.randn(shape, generator=generator(seed, f"init/{name}"))
 
     return {name: initial(name, shape) for name, shape in shapes.items()}
+
+
+def _torch_default_weights(shapes: dict[str, tuple[int, ...]], seed: int) -> dict[str, Tensor]:
+    """Embeddings are N(0, 1), and linear maps uniform. Only the MLP's biases are not 0."""
+    weights = normal_weights(shapes, 1.0, seed)
+    for name, weight in weights.items():
+        kind = name.rpartition(".")[-1]
+        if kind in ("query", "key", "value"):
+            bound = (6 / (4 * weight.size(1))) ** 0.5  # Xavier's, for the three as one matrix
+        elif kind in _AS_IN_LINEAR:
+            bound = shapes[name.removesuffix("_bias")][1] ** -0.5
+        else:
+            continue
+        weight.uniform_(-bound, bound, generator=generator(seed, f"init/{name}"))
+    return weights

@@ -138,8 +138,13 @@ def _one_of(name: str, value: Any, hints: tuple[Any, ...]) -> Any:
     for hint in sorted(others, key=lambda hint: (hint is str, hint is bool)):
         with suppress(InputError):
             return convert(name, value, hint)
-    names = " or ".join(getattr(hint, "__name__", str(hint)) for hint in others)
-    raise InputError(f"{name} is {value!r}, but must be {names}.")
+    raise InputError(f"{name} is {value!r}, but must be {' or '.join(map(_in_words, others))}.")
+
+
+def _in_words(hint: Any) -> str:
+    if get_origin(hint) is Literal:
+        return " or ".join(map(repr, get_args(hint)))
+    return "true or false" if hint is bool else getattr(hint, "__name__", str(hint))
 
 
 def _literal(text: str) -> Any:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from groksweep.trainables.errors import InputError
@@ -79,6 +80,23 @@ class SRIP(SpectralPenalty):
         right = torch.cat([directions, image], dim=-1)
         gradient = left @ right.mT if upright.stride(-1) == 1 else (right @ left.mT).mT
         return (strength * largest)[..., 0, 0], gradient
+
+
+@dataclass(frozen=True, kw_only=True)
+class PowerSRIP(Regularizer):
+    """SRIP as it is often coded: σ_max(G − I)², from one power iteration on a random vector."""
+
+    strength: NonNegative = 0.01
+
+    def penalty(self, weight: Tensor, context: Context) -> Tensor:
+        upright = tall(weight)
+
+        def deviation(vector: Tensor) -> Tensor:
+            return upright.mT @ (upright @ vector) - vector
+
+        start = context.normal(upright[..., :1, :].mT)
+        direction = F.normalize(deviation(start), dim=-2)
+        return self.strength * deviation(direction).square().sum(dim=(-2, -1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -207,6 +225,7 @@ REGULARIZERS: dict[str, type[Regularizer]] = {
         WeightNoise,
         Grokfast,
         OrthoGrad,
+        PowerSRIP,
     )
 }
 

@@ -66,6 +66,7 @@ def test_defaults_are_those_of_the_first_release():
         "init_scale": 1,
         "eps": 1e-8,
         "warmup_steps": 0,
+        "penalty_reduction": "sum",
     }
     parts = (MLP, SGD, Muon, Polynomial, Permutations, SparseParity)
     assert [astuple(cls()) for cls in parts] == [
@@ -84,6 +85,7 @@ def test_defaults_are_those_of_the_first_release():
         "spectral_norm": [],
         "svb": [1.5, 0],
         "srip": [0.01],
+        "power_srip": [0.01],
         "linear_srip": [0.01],
         "dropout": [0.1],
         "l2": [1e-3],
@@ -136,7 +138,7 @@ def test_a_value_typed_as_text_gives_the_same_run(changes):
         ({"heads": 3}, "Try width=129"),
         ({"width": 8192}, "limit is 50,000,000"),
         ({"betas": "0.9"}, "takes 2 values"),
-        ({"layer_norm": "maybe"}, "true or false"),
+        ({"layer_norm": "maybe"}, "true or false or 'after'"),
         ({"method": "dropout", "strength": 1}, "below 1"),
         ({"method": "svb", "lower": 2}, "at most upper"),
         ({"regularizer": LinearSRIP}, "instance of Regularizer"),

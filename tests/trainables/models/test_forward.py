@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import ks_2samp
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -22,7 +23,7 @@ P = 7
 OPTIONS = [
     {"depth": depth, "activation": activation, "layer_norm": norm, "attention_bias": bias}
     for depth, activation, norm, bias in product(
-        (1, 2, 3), ("relu", "gelu", "silu", "selu"), (True, False), (True, False)
+        (1, 2, 3), ("relu", "gelu", "silu", "selu"), (True, False, "after"), (True, False)
     )
 ]
 
@@ -159,12 +160,47 @@ def test_a_leading_axis_of_runs_equals_each_run_alone(forward, options):
         )
 
 
+@pytest.mark.parametrize("layer_norm", [True, "after"])
 @pytest.mark.parametrize(("depth", "activation"), [(1, "relu"), (2, "gelu")])
-def test_plain_path_equals_torchs_own_encoder_layer(depth, activation):
-    model = small(depth=depth, activation=activation)
+def test_every_path_equals_torchs_own_encoder_layer(depth, activation, layer_norm):
+    model = small(depth=depth, activation=activation, layer_norm=layer_norm, precision="float64")
     weights, operands = random_problem(model, seed=3)
-    stock = StockTransformer(model, weights)
-    assert_close(plain_logits(model, weights, operands), stock(operands), rtol=0, atol=1e-9)
+    with torch.no_grad():
+        expected = StockTransformer(model, weights)(operands)
+        tapped, _ = model.as_module(weights).run_with_cache(operands)
+        evaluated = model.logits(weights, operands)
+    for logits in (plain_logits(model, weights, operands), evaluated, tapped[:, -1]):
+        assert_close(logits, expected, rtol=0, atol=1e-9)
+
+
+def test_without_init_std_the_weights_are_distributed_as_torchs_own():
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(128, 4, 512)
+    theirs = {
+        "embed": torch.nn.Embedding(98, 128).weight,
+        "position": torch.nn.Embedding(3, 128).weight,
+        "unembed": torch.nn.Linear(128, 98).weight,
+        "0.attention_out": layer.self_attn.out_proj.weight,
+        "0.attention_out_bias": layer.self_attn.out_proj.bias,
+    }
+    for name in ("query", "key", "value"):
+        theirs[f"0.{name}"] = layer.self_attn.in_proj_weight
+        theirs[f"0.{name}_bias"] = layer.self_attn.in_proj_bias
+    for name, linear in (("mlp_in", layer.linear1), ("mlp_out", layer.linear2)):
+        theirs |= {f"0.{name}": linear.weight, f"0.{name}_bias": linear.bias}
+    ours = Transformer(init_std=None, layer_norm=False).initial_weights(98, seed=0)
+    assert ours.keys() == theirs.keys()
+    for name, weight in ours.items():
+        assert ks_2samp(weight.flatten(), theirs[name].detach().flatten()).pvalue > 1e-3, name
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"), [("false", False), (0, False), ("yes", True), ("after", "after")]
+)
+def test_layer_norm_is_read_as_it_is_meant(given, meant):
+    assert Settings().changed({"layer_norm": given}).run_id("a", 0) == Settings(
+        model=Transformer(layer_norm=meant)
+    ).run_id("a", 0)
 
 
 def test_default_model_has_the_expected_size():

@@ -22,6 +22,7 @@ from groksweep.trainables.regularizers.built_in import (
     GradientClipping,
     LinearSRIP,
     NuclearNorm,
+    PowerSRIP,
     SpectralNorm,
     WeightNoise,
 )
@@ -258,3 +259,25 @@ class TestOwnRegularizer:
                 return torch.linalg.svdvals(weight).sum()
 
         assert trained(Unguarded(), 5, lr=1e30).progress.diverged_at == 1
+
+
+@given(matrices)
+def test_power_srip_is_one_power_iteration_squared(weight):
+    upright = (weight if len(weight) >= weight.size(1) else weight.T).numpy()
+    deviation = upright.T @ upright - np.eye(upright.shape[1])
+    v = deviation @ context().normal(draw(len(deviation), 1)).numpy()[:, 0]
+    v /= np.linalg.norm(v)
+    u = deviation @ v / np.linalg.norm(deviation @ v)
+    penalty = float(PowerSRIP(strength=3).penalty(weight, context()))
+    assert penalty == pytest.approx(3 * (u @ deviation @ v) ** 2)
+    assert penalty <= 3 * np.linalg.norm(deviation, 2) ** 2 * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("cls", [LinearSRIP, SRIP, L2, PowerSRIP])
+@pytest.mark.parametrize(("layers", "count"), [(("mlp",), 2), (("attn", "embed"), 5)])
+def test_a_mean_penalty_is_the_sum_at_a_share_of_the_strength(cls, layers, count):
+    model = replace(TINY.model, precision="float64")
+    mean = trained(cls(strength=0.1, layers=layers), model=model, penalty_reduction="mean")
+    summed = trained(cls(strength=0.1 / count, layers=layers), model=model)
+    (*_, ours), (*_, expected) = (run.checkpoint()[1].rows for run in (mean, summed))
+    assert ours == pytest.approx(expected, rel=1e-6)

@@ -34,7 +34,7 @@ class BlockAtEquals:
         return {
             "overall": (self._overall, self._equals),
             "attention": (self._attention, self._equals),
-            "mlp": (self._mlp, self._equals + self._attention(self._equals)),
+            "mlp": (self._mlp, self._after_attention(self._equals)),
         }
 
     def attention_weights(self) -> Tensor:
@@ -42,8 +42,12 @@ class BlockAtEquals:
         return self._attend(self._equals)[0]
 
     def _overall(self, equals: Tensor) -> Tensor:
+        stream = self._after_attention(equals)
+        return norm(self._weights, f"{self._layer}.mlp_post_norm", stream + self._mlp(stream))
+
+    def _after_attention(self, equals: Tensor) -> Tensor:
         stream = equals + self._attention(equals)
-        return stream + self._mlp(stream)
+        return norm(self._weights, f"{self._layer}.attention_post_norm", stream)
 
     def _attention(self, equals: Tensor) -> Tensor:
         attention, values = self._attend(equals)

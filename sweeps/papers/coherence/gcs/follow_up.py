@@ -1,7 +1,7 @@
 """The Geometric Coherence Score as a follow-up: each block's three flows, at every snapshot."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from numpy.typing import NDArray
@@ -47,6 +47,8 @@ class Reference(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class GCS(FollowUp):
     """Score every snapshot on the geometry of its run's final model."""
+
+    _needs_snapshots: ClassVar[bool] = True
 
     samples: Count = 200
     """N, drawn from all pairs by the run's seed."""
