@@ -18,6 +18,7 @@ from groksweep.trainables.record.redaction import fingerprint
 BUILT_IN = (
     "demo",
     "comparison",
+    "readings",
     "mediation",
     "lambda_ablation",
     "layer_ablation",
