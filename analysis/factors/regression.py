@@ -14,10 +14,9 @@ from scipy import special, stats
 
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import ALPHA, Estimate, Floats, wald
-from groksweep.analysis.inference.resampling import MIN_SEEDS
+from groksweep.analysis.inference.resampling import MIN_SEEDS, MOST_GROUPS
 
 MAX_TERMS = 200
-_MOST_GROUPS = 50  # more seeds than this are left out a group at a time
 _SHOWN = stats.chi2.isf(ALPHA, 1) / 2  # the gain in log likelihood that one more parameter needs
 _WIDENING = 0.2
 """Of an error, per share of censored runs, whose values are filled in by the model's shape. Without
@@ -65,7 +64,7 @@ def regress(design: pd.DataFrame, runs: pd.DataFrame, *, is_time: bool = False) 
         # Each refit then chooses its model anew, and the two models' difference adds to the error.
         fit, doubt = _fit_times, trace.slopes - whole.slopes
         whole = fit(x, y, side)
-    group = pd.factorize(runs["seed"], sort=True)[0] % _MOST_GROUPS
+    group = pd.factorize(runs["seed"], sort=True)[0] % MOST_GROUPS
     groups = int(group.max()) + 1
     others = (group != one for one in range(groups) if groups >= MIN_SEEDS)
     refits = np.array([fit(x[at], y[at], side[at]).slopes for at in others])
@@ -103,7 +102,7 @@ def lack_of_fit(design: Floats, further: Floats, runs: pd.DataFrame) -> tuple[fl
     intervals, it can judge a level at which every run is censored.
     """
     y, side = runs["y"].to_numpy(float), runs["side"].to_numpy()
-    seeds = pd.get_dummies(pd.factorize(runs["seed"])[0] % _MOST_GROUPS, drop_first=True)
+    seeds = pd.get_dummies(pd.factorize(runs["seed"])[0] % MOST_GROUPS, drop_first=True)
     plain = _fit(np.column_stack([design, seeds]), y, side)
     bent = _fit(np.column_stack([design, seeds, further]), y, side)
     known, added = int((side == 0).sum()), further.shape[1]

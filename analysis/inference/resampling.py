@@ -12,6 +12,7 @@ from groksweep.analysis.inference.estimate import ALPHA, Estimate, Floats, wald
 
 MIN_SEEDS = 3
 BOOTSTRAP_FROM = 20
+MOST_GROUPS = 50  # a regression leaves out more seeds than this a group at a time
 _FAR = 1e9  # a ratio's limit beyond this is none
 
 Scheme = Literal["jackknife", "bootstrap", "none"]

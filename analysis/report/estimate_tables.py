@@ -120,7 +120,7 @@ def cox_table(title: str, models: Mapping[str, Cox]) -> Table:
         rows,
         "A hazard ratio below 1 means later grokking. A pooled fit only describes."
         + (" The fit within arms compares runs of the same arm." if len(models) > 1 else "")
-        + (" Errors are clustered by seed." if clustered else ""),
+        + (" Intervals are by the jackknife over seeds." if clustered else ""),
     )
 
 
@@ -200,7 +200,7 @@ def summarize(analysis: TableAnalysis) -> Section:
     if analysis.predictors:
         ranks = [(n, one["correlation"], P(one["p"])) for n, one in analysis.predictors.items()]
         header = ("covariate", "rank correlation with the time", "corrected p")
-        caption = "The p holds with few seeds too, where that of the Cox model is too small."
+        caption = "The p comes from shuffling the seeds, and allows for the other covariates."
         section.blocks.append(Table("What foretells the time within arms", header, ranks, caption))
     fits = {"pooled": analysis.cox, "within arms": analysis.cox_within_arms}
     if models := {label: model for label, model in fits.items() if model}:

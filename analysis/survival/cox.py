@@ -1,4 +1,4 @@
-"""Cox regression with strata, errors clustered by seed, and its diagnostics."""
+"""Cox regression with strata, errors by the jackknife over seeds, and its diagnostics."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from lifelines.utils import concordance_index
+from scipy import linalg
 
 from groksweep.analysis.errors import Caveat, DataError, Doubtful, LeftOut, NotGiven
 from groksweep.analysis.inference.estimate import (
@@ -16,10 +17,12 @@ from groksweep.analysis.inference.estimate import (
     ChiSquare,
     Estimate,
     Floats,
+    Integers,
     chi_square,
     exponentiate,
     wald,
 )
+from groksweep.analysis.inference.resampling import MOST_GROUPS
 from groksweep.analysis.runs import finished
 from groksweep.analysis.survival.kaplan_meier import kaplan_meier
 from groksweep.analysis.survival.partial_likelihood import (
@@ -28,6 +31,7 @@ from groksweep.analysis.survival.partial_likelihood import (
     evaluate,
     information,
     maximize,
+    score,
 )
 from groksweep.analysis.words import count, listing
 
@@ -76,9 +80,9 @@ def cox(
 ) -> Cox:
     """Fit the hazard of grokking on `covariates`, with Efron's ties.
 
-    `strata` and `cluster` name columns. With G clusters the sandwich variance is scaled by
-    G/(G − 1) and referred to t(G − 1). A text column is compared with its first value, or first
-    category: its term has the column's name if there are two values, else "column=value".
+    `strata` and `cluster` name columns. With G clusters the errors are the jackknife's, and are
+    referred to t(G − 1). A text column is compared with its first value, or first category: its
+    term has the column's name if there are two values, else "column=value".
     """
     warnings: list[Caveat] = []
     if not covariates:
@@ -90,10 +94,10 @@ def cox(
     design, levels = _design(usable, runs, covariates)
     design = design[_estimable(usable, design, strata, warnings)]
     spread = design.std(ddof=0).to_numpy()
-    groups = _strata(usable, design.to_numpy() / spread, strata)
+    x = design.to_numpy() / spread
+    groups = _strata(usable, x, strata)
     beta, diverging = maximize(groups)
     parts = evaluate(groups, beta)
-    variance = np.asarray(np.linalg.pinv(information(parts), hermitian=True))
 
     clusters = None if cluster is None else int(usable[cluster].nunique())
     if clusters == 1:
@@ -101,10 +105,17 @@ def cox(
             Doubtful(f"There is only one {cluster}, so the intervals hold for it alone.")
         )
         clusters = None
-    elif cluster is not None:
-        variance = _sandwich(parts, variance, usable[cluster])
-    df = math.inf if clusters is None else clusters - 1
-    errors = np.sqrt(np.maximum(np.diag(variance), 0))
+    if clusters is None:
+        variances, df = np.diag(np.linalg.pinv(information(parts), hermitian=True)), math.inf
+    else:
+        # Sorted as text, so that a study and its table get the same groups.
+        group = pd.factorize(usable[cluster].astype(str), sort=True)[0] % MOST_GROUPS
+        variances, df = _jackknife(usable, x, strata, group, beta), int(group.max())
+    errors = np.sqrt(np.maximum(variances, 0))
+    if lone := list(design.columns[np.isnan(errors) & ~diverging]):
+        warnings.append(
+            NotGiven(f"There is no interval for {listing(lone)}, which one {cluster} decides.")
+        )
 
     overall, by_term = (None, {}) if diverging.any() else _proportional_hazards(usable, parts)
     terms = {}
@@ -185,14 +196,24 @@ def _estimable(
     return kept
 
 
-def _sandwich(parts: list[Likelihood], variance: Floats, labels: pd.Series) -> Floats:
-    cluster, names = pd.factorize(labels)
-    scores = np.zeros((len(names), len(variance)))
-    for part in parts:
-        np.add.at(scores, cluster[part.stratum.rows], part.score_residuals())
-    influence = scores @ variance
-    sandwich: Floats = influence.T @ influence * len(names) / (len(names) - 1)
-    return sandwich
+def _jackknife(
+    runs: pd.DataFrame, x: Floats, strata: str | None, group: Integers, beta: Floats
+) -> Floats:
+    """Return each coefficient's variance, from how far it moves without each `group` of runs.
+
+    The usual sandwich is too small: on five seeds, its test at 5% errs in up to 15% of studies.
+    Each refit is one Newton step, which stays finite where the remaining runs are separated.
+    The variance is NaN if those cannot determine the coefficient at all.
+    """
+    moves = np.full((group.max() + 1, len(beta)), np.nan)
+    for left_out in range(len(moves)):
+        is_kept = group != left_out
+        if parts := evaluate(_strata(runs[is_kept], x[is_kept], strata), beta):
+            remaining = information(parts)
+            inverse = linalg.pinvh(remaining, atol=ROUNDING)
+            is_determined = np.diag(inverse @ remaining) > 1 - 1e-6
+            moves[left_out] = np.where(is_determined, inverse @ score(parts), np.nan)
+    return np.asarray((len(moves) - 1) * np.mean(moves**2, axis=0))
 
 
 def _proportional_hazards(
@@ -203,14 +224,14 @@ def _proportional_hazards(
     steps, elapsed = np.array(curve.time), 1 - np.array((1.0, *curve.survival))
     clocks = [elapsed[np.searchsorted(steps, p.stratum.time[p.stratum.event]), None] for p in parts]
     timed = list(zip(parts, clocks, strict=True))
-    score = np.asarray(sum(part.score(clock) for part, clock in timed))
+    drift = np.asarray(sum(part.score(clock) for part, clock in timed))
     cross = np.asarray(sum(part.information(clock) for part, clock in timed))
     variance = np.asarray(sum(part.information(clock**2) for part, clock in timed))
     variance = variance - cross @ np.linalg.pinv(information(parts), hermitian=True) @ cross
     if np.linalg.eigvalsh(variance).min() < ROUNDING:
         return None, {}
-    by_term = {i: chi_square(u**2 / variance[i, i], 1) for i, u in enumerate(score)}
-    return chi_square(score @ np.linalg.solve(variance, score), len(score)), by_term
+    by_term = {i: chi_square(u**2 / variance[i, i], 1) for i, u in enumerate(drift)}
+    return chi_square(drift @ np.linalg.solve(variance, drift), len(drift)), by_term
 
 
 def _concordance(strata: list[Stratum], beta: Floats) -> float:

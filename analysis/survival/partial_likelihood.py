@@ -1,7 +1,7 @@
-"""Cox's partial likelihood with Efron's ties, and the residuals that its diagnostics need.
+"""Cox's partial likelihood with Efron's ties.
 
-lifelines' clustered errors differ from R's by up to 4% when times are tied, and its test of
-proportional hazards is an older approximation. Both follow from the sums kept here.
+lifelines gives neither the score and information of a part of the runs, which the jackknife needs,
+nor R's exact test of proportional hazards. Both follow from the sums kept here.
 """
 
 import numpy as np
@@ -14,9 +14,9 @@ class Stratum:
     """The runs that share a baseline hazard: `rows` of the table, n in all, with d events."""
 
     def __init__(self, rows: Integers, time: Floats, event: NDArray[np.bool_], x: Floats) -> None:
-        self.rows = rows[np.argsort(time[rows], kind="stable")]
-        self.time, self.event = time[self.rows], event[self.rows]
-        self.x = x[self.rows] - x[self.rows].mean(axis=0)
+        rows = rows[np.argsort(time[rows], kind="stable")]
+        self.time, self.event = time[rows], event[rows]
+        self.x = x[rows] - x[rows].mean(axis=0)
         _, self.starts, self.step = np.unique(self.time, return_index=True, return_inverse=True)
         self.event_step = self.step[self.event]
         self.tied = np.bincount(self.event_step)[self.event_step, None]
@@ -76,20 +76,15 @@ class Likelihood:
         matrix: Floats = x.T @ (exposure * x) - self.expected_x.T @ (weight * self.expected_x)
         return matrix
 
-    def score_residuals(self) -> Floats:
-        """Return each run's share of the gradient, (n, terms), in the order of `stratum.rows`."""
-        stratum = self.stratum
-        at_own_time = stratum.sum_by_step(self.expected_x / stratum.tied)[stratum.step]
-        hazard = stratum.sum_while_at_risk(1 / self.total_risk)
-        drift = stratum.sum_while_at_risk(self.expected_x / self.total_risk)
-        observed = stratum.event[:, None] * (stratum.x - at_own_time)
-        residuals: Floats = observed - self.risk * (stratum.x * hazard - drift)
-        return residuals
-
 
 def evaluate(strata: list[Stratum], beta: Floats) -> list[Likelihood]:
     """Evaluate every stratum at `beta`."""
     return [Likelihood(stratum, beta) for stratum in strata]
+
+
+def score(parts: list[Likelihood]) -> Floats:
+    """Add up the strata's gradients."""
+    return np.asarray(sum(part.score() for part in parts))
 
 
 def information(parts: list[Likelihood]) -> Floats:
@@ -106,9 +101,9 @@ def maximize(strata: list[Stratum]) -> tuple[Floats, NDArray[np.bool_]]:
     beta = np.zeros(strata[0].x.shape[1])
     parts = evaluate(strata, beta)
     for _ in range(50):
-        score = np.asarray(sum(part.score() for part in parts))
-        newton = np.linalg.pinv(information(parts), hermitian=True) @ score
-        if score @ newton < 1e-9:
+        gradient = score(parts)
+        newton = np.linalg.pinv(information(parts), hermitian=True) @ gradient
+        if gradient @ newton < 1e-9:
             break
         log = sum(part.log for part in parts)
         for halvings in range(20):

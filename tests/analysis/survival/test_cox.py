@@ -1,5 +1,3 @@
-import math
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -29,12 +27,58 @@ def test_tied_times_agree_with_lifelines(runs, strata):
         assert term.se == pytest.approx(expected.standard_errors_[name], rel=1e-4)
 
 
-def test_clustered_error_agrees_with_lifelines_when_no_times_are_tied(runs):
-    expected = CoxPHFitter().fit(runs, "time", "event", formula="x", cluster_col="seed")
+def test_clustered_error_is_the_jackknife_of_lifelines_fits(runs):
+    whole = CoxPHFitter().fit(runs, "time", "event", formula="x")
+    refits = [
+        CoxPHFitter().fit(runs[runs["seed"] != seed], "time", "event", formula="x").params_["x"]
+        for seed in range(10)
+    ]
+    jackknife = np.sqrt(9 * np.mean((np.array(refits) - whole.params_["x"]) ** 2))
     model = cox(runs, covariates=["x"], cluster="seed")
-    corrected = expected.standard_errors_["x"] * math.sqrt(10 / 9)
-    assert model.terms["x"].se == pytest.approx(corrected, rel=1e-4)
-    assert model.concordance == pytest.approx(expected.concordance_index_)
+    assert model.terms["x"].se == pytest.approx(jackknife, rel=0.03)
+    assert model.concordance == pytest.approx(whole.concordance_index_)
+
+
+def five_seeds(rng, effect):
+    """Four arms. A seed gives its runs a pace, and apart from that a skewed covariate."""
+    seed = np.tile(np.arange(5), 4)
+    x = rng.lognormal(size=5)[seed] + rng.normal(0, 0.3, 20)
+    time = np.exp(rng.normal(0, 0.7, 5)[seed] + rng.normal(0, 0.5, 20) + effect * x)
+    columns = {"time": time, "event": 1, "x": x, "seed": seed, "arm": np.repeat([*"abcd"], 5)}
+    return pd.DataFrame(columns)
+
+
+def share_significant(studies, effect, strata):
+    rng = np.random.default_rng(0)
+    tables = (five_seeds(rng, effect) for _ in range(studies))
+    fits = (cox(one, covariates=["x"], strata=strata, cluster="seed") for one in tables)
+    return np.mean([(fit.terms["x"].p or 1) < 0.05 for fit in fits])
+
+
+@pytest.mark.parametrize("strata", [None, "arm"])
+def test_five_seeds_seldom_show_an_effect_that_is_not_there(strata):
+    # The limit allows for the error of so few studies. The sandwich gives twice as much.
+    assert share_significant(200, effect=0, strata=strata) <= 0.065
+
+
+def test_five_seeds_can_show_a_strong_effect():
+    assert share_significant(30, effect=2, strata=None) >= 0.25
+
+
+def test_a_term_that_one_seed_decides_has_no_interval(runs):
+    runs["rare"] = runs["z"].where(runs["seed"] == 3, 0)
+    model = cox(runs, covariates=["x", "rare"], cluster="seed")
+    assert (model.terms["rare"].p, model.terms["rare"].hazard_ratio.low) == (None, None)
+    assert model.terms["x"].p < 0.01
+    assert "rare, which one seed decides" in str(model.warnings[0])
+
+
+def test_many_seeds_give_the_same_error_as_numbers_and_as_text(runs):
+    runs["seed"] = np.arange(120)
+    as_text = runs.astype({"seed": str})[::-1]
+    first, second = (cox(one, covariates=["x"], cluster="seed") for one in (runs, as_text))
+    assert first.clusters == 120
+    assert first.terms["x"].se == pytest.approx(second.terms["x"].se)
 
 
 def test_units_do_not_change_the_test(runs):
