@@ -9,7 +9,7 @@ from groksweep.analysis.inference.estimate import geometric_mean, median_of
 from groksweep.analysis.report.blocks.cells import Cell, Count, Number, Worded
 from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.blocks.wording import number, percent
-from groksweep.analysis.report.estimate_tables import restricted_mean
+from groksweep.analysis.report.estimate_tables import grokked_of, restricted_mean
 from groksweep.analysis.report.figures.search import by_arm, progress_picture, space_picture
 from groksweep.analysis.report.verdicts import ONE_BY_ONE
 from groksweep.analysis.results import Results
@@ -34,15 +34,15 @@ def search_sections(results: Results) -> list[Section]:
     winners = [winner for arm in search.spaces if (winner := search.winner(arm))]
     trained = sum(one.epochs for one in search.candidates)
     spared = sum(one.spared_epochs for one in search.candidates)
-    section, measure = Section("The search"), _measure(search, results.unit)
+    section, measure = Section("The search"), _measure(results, search)
     section.blocks += [
         _budget_table(search, results.unit),
         _winners_table(results, search, winners),
     ]
-    section.note(_notes(search, winners))
+    section.note(_notes(results, search, winners))
     section.blocks += [progress_picture(search, measure), space_picture(search)]
     section.findings += [_winner_finding(search, winner) for winner in winners[:ONE_BY_ONE]]
-    section.findings.append(_pruning_finding(search, trained, spared, results.unit))
+    section.findings.append(_pruning_finding(results, search, trained, spared))
     section.numbers["search"] = {
         "objective": search.objective,
         "winners": {winner.arm: winner.name for winner in winners},
@@ -67,10 +67,10 @@ def search_methods(results: Results) -> str:
         return ""
     end = f"{results.unit} {search.horizon:,}"
     budgets = map(str, sorted({len(own) for own in by_arm(search).values()}))
-    measure = _measure(search, results.unit)
+    measure, words = _measure(results, search), results.words
     objective = {
-        "time": f"the mean time to grok, restricted to {search.horizon:,} {results.unit}s",
-        "kappa": f"{measure}, provided that every run grokked by {end}",
+        "time": f"the mean time to {words.noun}, restricted to {search.horizon:,} {results.unit}s",
+        "kappa": f"{measure}, provided that every run {words.past} by {end}",
     }.get(search.objective, f"the {measure}")
     aim = "minimized" if search.sign > 0 else "maximized"
     text = (
@@ -82,11 +82,12 @@ def search_methods(results: Results) -> str:
     return text if results.is_search else f"{text} The winners were then trained on other seeds."
 
 
-def _measure(search: SearchRecord, unit: str) -> str:
+def _measure(results: Results, search: SearchRecord) -> str:
     if search.question:
-        return f"median {search.question.in_words(unit)}"
-    is_time = search.objective == "time"
-    return f"mean {unit}s to grok" if is_time else f"κ at {unit} {search.kappa_epoch}"
+        return f"median {search.question.in_words(results.unit)}"
+    if search.objective == "time":
+        return f"mean {results.unit}s to {results.words.noun}"
+    return f"κ at {results.unit} {search.kappa_epoch}"
 
 
 def _listed(search: SearchRecord) -> list[dict[str, Any]]:
@@ -109,7 +110,8 @@ def _budget_table(search: SearchRecord, unit: str) -> Table:
     def written(name: str, dimension: Dimension) -> str:
         if dimension.choices:
             return f"{name} {' or '.join(map(str, map(_text, dimension.choices)))}"
-        return f"{name} {dimension.low:g} to {dimension.high:g}{' (log)' * dimension.log}"
+        span = f"{name} {dimension.low:g} to {dimension.high:g}"
+        return f"{span} (log)" if dimension.log else span
 
     rows = [
         (
@@ -132,23 +134,30 @@ def _budget_table(search: SearchRecord, unit: str) -> Table:
 
 
 def _winners_table(results: Results, search: SearchRecord, winners: list[Candidate]) -> Table:
-    fresh = None if results.is_search else _on_fresh_seeds(results, search)
-    confirmed = [] if fresh is None else ["on fresh seeds"]
-    if confirmed and not search.question:
-        confirmed.append("grokked there")
-    rows = []
-    for winner in winners:
-        in_search = (_objective(search, one) for one in (search.of(winner.arm)[0], winner))
-        there = ((fresh or {}).get(winner.name), _grokked(results, winner.name))[: len(confirmed)]
-        rows.append((winner.name, *in_search, *there, _written(winner.values) or None))
+    # The winners have fresh seeds in the study that confirms them, and not in the search's own.
+    confirmations: dict[str, Mapping[str, Cell]] = {}
+    if not results.is_search:
+        confirmations["on fresh seeds"] = _on_fresh_seeds(results, search)
+        if not search.question:
+            confirmations[f"{results.words.past} there"] = _tallies(results)
+    rows = [
+        (
+            winner.name,
+            _objective(search, search.of(winner.arm)[0]),
+            _objective(search, winner),
+            *(column.get(winner.name) for column in confirmations.values()),
+            _written(winner.values) or None,
+        )
+        for winner in winners
+    ]
     return Table(
-        f"The winners, by {_measure(search, results.unit)}"
+        f"The winners, by {_measure(results, search)}"
         + (f", restricted to {search.horizon:,}" if search.objective == "time" else ""),
-        ("winner", "#0, in the search", "winner, in the search", *confirmed, "its settings"),
+        ("winner", "#0, in the search", "winner, in the search", *confirmations, "its settings"),
         rows,
         "A name gives the arm that a candidate started from, not its settings; #0 is that arm "
         "untuned. The best of many tries on few seeds flatters itself. Quote only what the winners "
-        "do on fresh seeds" + (", where brackets hold 95% intervals." if confirmed else "."),
+        "do on fresh seeds" + (", where brackets hold 95% intervals." if confirmations else "."),
     )
 
 
@@ -177,9 +186,10 @@ def _on_fresh_seeds(results: Results, search: SearchRecord) -> dict[str, Cell]:
         return {}
 
 
-def _grokked(results: Results, arm: str) -> Count | None:
-    events = results.observed.loc[results.observed["arm"] == arm, "event"]
-    return None if events.empty or results.provisional else Count(int(events.sum()), len(events))
+def _tallies(results: Results) -> dict[str, Count]:
+    if results.provisional:
+        return {}
+    return {str(arm): grokked_of(own) for arm, own in results.observed.groupby("arm")}
 
 
 def _winner_finding(search: SearchRecord, winner: Candidate) -> str:
@@ -191,18 +201,18 @@ def _winner_finding(search: SearchRecord, winner: Candidate) -> str:
     return f"The best of {tried} candidates is {winner.name}: {_written(winner.values)}."
 
 
-def _pruning_finding(search: SearchRecord, trained: int, spared: int, unit: str) -> str:
-    candidates = search.candidates
+def _pruning_finding(results: Results, search: SearchRecord, trained: int, spared: int) -> str:
+    candidates, unit = search.candidates, results.unit
     if not (pruned := sum(one.state == "pruned" for one in candidates)):
         return f"The search trained {count(trained, unit)}, and pruned no candidate."
     return (
         f"The search trained {count(trained, unit)}. Pruning {pruned} of its {len(candidates)} "
         f"candidates saved up to {spared:,} more, or {percent(spared / (trained + spared))} of the "
-        "training: that many if their stopped runs would never have grokked."
+        f"training: that many if their stopped runs would never have {results.words.past}."
     )
 
 
-def _notes(search: SearchRecord, winners: list[Candidate]) -> list[str]:
+def _notes(results: Results, search: SearchRecord, winners: list[Candidate]) -> list[str]:
     notes = []
     for state, verb in (("open", "Not judged yet"), ("crashed", "Crashed, and so could not win")):
         if names := [one.name for one in search.candidates if one.state == state]:
@@ -213,7 +223,8 @@ def _notes(search: SearchRecord, winners: list[Candidate]) -> list[str]:
         notes.append(f"No candidate qualifies as the winner of {listing(without)}.")
     if idle := [winner.arm for winner in winners if winner.grokked == 0]:
         notes.append(
-            f"No candidate grokked in {listing(idle)}, so the search had nothing to go by."
+            f"No candidate {results.words.past} in {listing(idle)}, so the search had nothing "
+            "to go by."
         )
     edges = [
         f"{name} of {winner.name}"

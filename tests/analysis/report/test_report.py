@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -11,6 +12,8 @@ from groksweep.analysis.inference.estimate import Estimate
 from groksweep.analysis.report.blocks.wording import cell, number, p_value, percent
 from groksweep.analysis.report.figures import canvas
 from groksweep.analysis.report.figures import mediation as mediation_figures
+from groksweep.analysis.report.search import search_methods, search_sections
+from tests.golden import SEARCH
 from tests.made_up import MadeUp, arm_with, report_of, results_of
 
 EVERY_ANALYSIS = [
@@ -341,3 +344,15 @@ def test_a_finding_on_kappa_says_that_matrices_have_collapsed(report):
     results.runs.loc[results.runs["arm"] == "l2", "kappa_dropped"] = 127
     (finding,) = (line for line in report(results)["findings"] if "κ at epoch 100" in line)
     assert "Matrices have collapsed in l2." in finding
+
+
+def test_a_search_speaks_of_the_studys_own_event(monkeypatch):
+    monkeypatch.setattr(canvas.Figure, "savefig", lambda *arguments, **options: None)
+    results = study({"baseline#1": [30, 40, None], "penalized#1": [20, 25, 30]})
+    record = replace(results.record, tuned_by=SEARCH)
+    results = replace(results, record=record, event_names=["fit"])
+    (section,) = search_sections(results)
+    winners = section.blocks[1]
+    assert winners.title.startswith("The winners, by mean epochs to “fit”")
+    assert [row[4] for row in winners.shown()] == ["reached “fit” there", "2 of 3", "3 of 3"]
+    assert "grok" not in " ".join([*section.findings, search_methods(results)])
