@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -11,16 +11,15 @@ import numpy as np
 import pandas as pd
 
 from groksweep.analysis.factors.outcomes import Of, per_run
-from groksweep.analysis.inference.design import Looks
-from groksweep.analysis.inference.verdicts import Contrast, Standing, scale_of
+from groksweep.analysis.inference.verdicts import Contrast, scale_of
 from groksweep.analysis.runs import in_steps
-from groksweep.analysis.words import EventWords, count
+from groksweep.analysis.study_design import StudyDesign, time_scales
+from groksweep.analysis.words import count
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.record.checkpoint import Summary
 from groksweep.trainables.record.events import Event, parsed
 from groksweep.trainables.record.progress import SAME_AGE_EPOCH, Row
 from groksweep.trainables.record.questions import Question, as_question
-from groksweep.trainables.record.search import SearchRecord
 from groksweep.trainables.record.study import StudyRecord, Verification
 
 if TYPE_CHECKING:
@@ -42,6 +41,9 @@ USUAL_MEASURES = (
 LOG_KAPPA = "log₁₀ κ"
 """A column whose name appears in the estimators' sentences."""
 
+Point = tuple[str, str, float, str, float]
+"""A run's id, its arm, a step, and the name and the value of what was measured there."""
+
 
 class Source(Protocol):
     """What is too large to hold, and is read when asked for. `FolderSource` reads a folder."""
@@ -55,16 +57,14 @@ class Source(Protocol):
     def follow_up(self, name: str) -> pd.DataFrame: ...
     def references(self, name: str) -> pd.DataFrame: ...
     def problems(self, names: Collection[str] | None = None) -> list[str]: ...
-    def own_points(self) -> Iterable[tuple[str, str, float, str, float]]: ...
-    def follow_up_points(
-        self, names: Collection[str]
-    ) -> Iterable[tuple[str, str, float, str, float]]: ...
+    def own_points(self) -> Iterable[Point]: ...
+    def follow_up_points(self, names: Collection[str]) -> Iterable[Point]: ...
     def snapshot(self, arm: str, seed: int, step: int | None) -> "Snapshot": ...
     def report(self) -> "Report": ...
 
 
 @dataclass(kw_only=True, eq=False)
-class Results:
+class Results(StudyDesign):
     """What the folder held when this was made. `load` and `run` return one.
 
     Attributes:
@@ -74,14 +74,9 @@ class Results:
 
     name: str
     path: Path
-    runs: pd.DataFrame
-    record: StudyRecord
     source: Source
     summaries: Mapping[str, Summary]  # by run id, of each run's latest checkpoint
     has_kappa: bool
-    event_names: Sequence[str] = ()  # if the study names its events, which all arms then share
-    standing: Standing | None = None  # if seeds are added until each arm is decided
-    looks: Looks = field(default_factory=Looks)
     corrections: Sequence[str] = ()  # sentences on removed arms, and on code that has changed
     never_logged: Sequence[str] = ()  # sentences on the runs that lack an event's measure
     verifications: Sequence[Verification] = ()  # of the runs that were trained again
@@ -142,28 +137,21 @@ class Results:
             raise InputError(f"{self.name!r} is a search. Ask the study that confirms its winners.")
         if not self.has_verdicts or (self.provisional and question):
             raise InputError(f"{self.name!r} has unfinished runs. Run it to its end for verdicts.")
-        if not ((asked := question or self.record.question) or self.awaited):
+        asked = question or self.record.question
+        if not (asked or self.awaited):
             raise InputError(
                 f'{self.name!r} times no event. Ask, as in verdicts(Final("val_loss")).'
             )
-        found: Mapping[str, Contrast] = {}
+        contrasts: Mapping[str, Contrast] = {}
         if len(self.arms) > 1:
-            found = (self.contrasts_on(as_question(asked)) if asked else self.time_contrasts).arms
-        rows = [
-            (
-                arm,
-                one.against,
-                one.verdict,
-                one.effect.value,
-                one.effect.low,
-                one.effect.high,
-                one.p,
-            )
-            for arm, one in found.items()
-        ]
-        return pd.DataFrame(
-            rows, columns=["arm", "against", "verdict", "effect", "low", "high", "p"]
-        )
+            compared = self.contrasts_on(as_question(asked)) if asked else self.time_contrasts
+            contrasts = compared.arms
+        rows = []
+        for arm, one in contrasts.items():
+            effect = one.effect.value, one.effect.low, one.effect.high
+            rows.append((arm, one.against, one.verdict, *effect, one.p))
+        columns = ["arm", "against", "verdict", "effect", "low", "high", "p"]
+        return pd.DataFrame(rows, columns=columns)
 
     def values(self, question: Question | str) -> pd.DataFrame:
         """`arm`, `seed` and `value` of each run for a question, such as `Final("val_loss")`.
@@ -219,113 +207,7 @@ class Results:
         """A run's `model` with its `train` and `val` examples: at `step`, or else the latest."""
         return self.source.snapshot(arm, seed, step)
 
-    # The rest is for our own sections, and is not in the manual. First, the study's design.
-
-    @property
-    def arms(self) -> list[str]:
-        return list(self.record.arms)
-
-    @property
-    def control(self) -> str:
-        return self.record.control
-
-    @cached_property
-    def settings(self) -> dict[str, dict[str, Any]]:
-        """Each arm's settings, by its name."""
-        return {name: arm.settings for name, arm in self.record.arms.items()}
-
-    def method_of(self, arm: str) -> str:
-        return self.record.arms[arm].method
-
-    @property
-    def awaited(self) -> list[Event]:
-        """The events that any arm waits for."""
-        return [event for arm in self.record.arms.values() for event in arm.events.awaited]
-
-    @property
-    def asked_measures(self) -> list[str]:
-        """Those of the study's question and of its events."""
-        return [one.measure for one in (self.record.question, *self.awaited) if one]
-
-    @property
-    def words(self) -> EventWords:
-        """For the study's own event."""
-        return EventWords(*self.event_names[:1])
-
-    @property
-    def main_events(self) -> set[Event]:
-        """The events that count as grokking. Most often, all arms have the same."""
-        return {event for arm in self.record.arms.values() for event in arm.events.awaited[:1]}
-
-    @property
-    def search(self) -> SearchRecord | None:
-        """The search whose candidates, or whose winners, the arms are."""
-        return self.record.search or self.record.tuned_by
-
-    @property
-    def is_search(self) -> bool:
-        """If so, pruning has chosen which runs have a time, and no estimate may be made of them."""
-        return self.record.search is not None
-
-    @property
-    def most_seeds(self) -> int:
-        return self.standing.looks[-1] if self.standing else int(self.runs["seed"].nunique())
-
-    @property
-    def provisional(self) -> bool:
-        return bool((self.runs["outcome"] == "pending").any())
-
-    @property
-    def has_verdicts(self) -> bool:
-        """Quick runs finish first, so an unfinished study has only those that a look has given."""
-        return not self.provisional or bool(self.standing and self.standing.decisions)
-
-    @property
-    def is_a_first_look(self) -> bool:
-        """With two seeds, intervals span orders of magnitude, and no verdict is possible."""
-        return bool(self.runs["seed"].nunique() == 2 and len(self.arms) > 1)
-
-    @property
-    def one_seed(self) -> bool:
-        """With one seed there are no medians and no intervals, only each arm's run."""
-        return bool(self.runs["seed"].nunique() == 1)
-
-    # Units. The columns that are named after epochs count steps in a user's own loop.
-
-    @property
-    def unit(self) -> str:
-        """What a run's age is counted in."""
-        return self.record.unit
-
-    @cached_property
-    def has_equal_epochs(self) -> bool:
-        return len({arm.steps_per_unit for arm in self.record.arms.values()}) == 1
-
-    @property
-    def time_unit(self) -> str:
-        """Times are compared in steps where epochs differ in length."""
-        return self.unit if self.has_equal_epochs else "step"
-
-    @cached_property
-    def _scales(self) -> dict[str, int]:
-        """Each arm's factor from `unit` to `time_unit`."""
-        return _scales_of(self.record)
-
-    def in_time_unit(self, runs: pd.DataFrame) -> pd.DataFrame:
-        return in_time_unit(self.record, runs)
-
-    @property
-    def horizons(self) -> "pd.Series[int]":
-        """Each run's horizon, in `time_unit`."""
-        return self.runs["horizon"] * self.runs["arm"].map(self._scales)
-
-    @property
-    def fork_times(self) -> dict[str, tuple[str, int]]:
-        """Each fork's parent, and its age at the fork in `time_unit`."""
-        forks = self.record.forks.items()
-        return {arm: (parent, age * self._scales[arm]) for arm, (parent, age) in forks}
-
-    # Times to the study's event.
+    # The rest is for our own sections, and is not in the manual. First, the times to the event.
 
     @cached_property
     def observed(self) -> pd.DataFrame:
@@ -339,13 +221,18 @@ class Results:
         runs.loc[started, "time"] = runs["grok_epoch"].fillna(runs["epochs_trained"])[started]
         runs.loc[started, "event"] = runs["grok_epoch"].notna().astype(float)[started]
         has_target = runs["arm"].map(lambda arm: bool(self.record.arms[arm].events.awaited))
-        # Where they stopped says much about their times, so no estimate can take them as censored.
-        return runs[runs["time"].notna() & has_target & (not self.cut_short)]
+        if self.cut_short:
+            # Where those runs stopped says much about their times, so they are not fairly censored.
+            return runs.head(0)
+        return runs[runs["time"].notna() & has_target]
 
     @cached_property
     def timed(self) -> pd.DataFrame:
         """`observed`, with `time` and `horizon` in `time_unit`."""
         return self.in_time_unit(self.observed)
+
+    def in_time_unit(self, runs: pd.DataFrame) -> pd.DataFrame:
+        return in_time_unit(self.record, runs)
 
     @cached_property
     def time_contrasts(self) -> "TimeContrasts":
@@ -365,7 +252,7 @@ class Results:
             runs[~runs["outcome"].isin(["crashed", "pending"])],
             column="value",
             control=self.control,
-            parents={arm: parent for arm, (parent, _) in self.record.forks.items()},
+            parents=self.parents,
             scale=scale_of(question, is_ratio=is_positive),
             looks=self.looks if question == self.record.question else self.looks.for_side_questions,
         )
@@ -419,14 +306,15 @@ class Results:
         return frame.astype({"step": float, "value": float})
 
     @property
-    def _sound(self) -> pd.DataFrame:
+    def sound(self) -> pd.DataFrame:
+        """The runs that have neither crashed nor diverged."""
         return self.runs[(self.runs["outcome"] != "crashed") & self.runs["diverged_at"].isna()]
 
     @cached_property
     def age(self) -> int:
         """The epoch at which κ is compared: 100, or the last that every sound run has reached."""
         rows = self.curves.dropna(subset="kappa")
-        last = rows[rows["run_id"].isin(self._sound["run_id"])].groupby("run_id")["epoch"].max()
+        last = rows[rows["run_id"].isin(self.sound["run_id"])].groupby("run_id")["epoch"].max()
         return int(min([SAME_AGE_EPOCH, *last]))
 
     @cached_property
@@ -434,27 +322,6 @@ class Results:
         """The runs that have reached `age` and not crashed, with their measures at that epoch."""
         runs = self.runs[self.runs["outcome"] != "crashed"]
         return self.at_epoch(runs, self.age).dropna(subset="kappa")
-
-    @cached_property
-    def same_age(self) -> tuple[int, pd.DataFrame]:
-        """The age in `time_unit` at which κ is compared, and the runs with their κ at that age.
-
-        In steps, κ is interpolated between the two epochs at which it was measured.
-        """
-        if self.has_equal_epochs:
-            return self.age, self.aged
-        runs = self._sound
-        rows = self.curves.dropna(subset="kappa").merge(runs[["run_id", "arm"]])
-        rows["step"] = rows["epoch"] * rows["arm"].map(self._scales)
-        by_run = rows.groupby("run_id")
-        step = int(min([SAME_AGE_EPOCH * max(self._scales.values()), *by_run["step"].max()]))
-        kappas = {
-            run_id: [10 ** np.interp(step, own["step"], np.log10(own[name])) for name in KAPPAS]
-            for run_id, own in by_run
-        }
-        at_step = pd.DataFrame.from_dict(kappas, "index", dtype=float, columns=KAPPAS)
-        kept = runs.drop(columns=list(KAPPAS), errors="ignore")
-        return step, with_log_kappa(kept.merge(at_step, left_on="run_id", right_index=True))
 
     def at_epoch(self, runs: pd.DataFrame, epoch: int) -> pd.DataFrame:
         """Replace the measures in `runs` by those at `epoch`, and add `LOG_KAPPA`."""
@@ -471,12 +338,7 @@ def runs_frame(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
 
 
 def in_time_unit(record: StudyRecord, runs: pd.DataFrame) -> pd.DataFrame:
-    return in_steps(runs, runs["arm"].map(_scales_of(record)))
-
-
-def _scales_of(record: StudyRecord) -> dict[str, int]:
-    steps = {name: arm.steps_per_unit for name, arm in record.arms.items()}
-    return steps if len(set(steps.values())) > 1 else dict.fromkeys(steps, 1)
+    return in_steps(runs, runs["arm"].map(time_scales(record)))
 
 
 def with_log_kappa(runs: pd.DataFrame) -> pd.DataFrame:

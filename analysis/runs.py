@@ -18,7 +18,9 @@ from groksweep.analysis.words import NAMED, count, listing
 def name_runs(runs: pd.DataFrame) -> str:
     """Name runs by arm and seed, or by their index if it is called "row" or they lack either."""
     names = listing(_identities(runs.head(NAMED)), len(runs))
-    return ("row " if len(runs) == 1 else "rows ") * _goes_by_row(runs) + names
+    if not _goes_by_row(runs):
+        return names
+    return f"row {names}" if len(runs) == 1 else f"rows {names}"
 
 
 def _goes_by_row(runs: pd.DataFrame) -> bool:

@@ -139,11 +139,12 @@ def analyze_table(
         warnings.extend(part.warnings)
         return part
 
-    contrasts = pooled = within_arms = paper = headline = None
+    contrasts = pooled = within_arms = by_regression = at_landmark = None
     if control is not None:
         compare = partial(compare_times, runs, control=control, tau=survival.tau, **design)
         contrasts = attempt("The comparison of arms", compare)
-    if terms := [names[name] for name in covariates or measured or filter(None, [arm])]:
+    columns = covariates or measured or ([arm] if arm else [])
+    if terms := [names[name] for name in columns]:
         fit = partial(_cox, runs, terms)
         pooled = attempt("The Cox model", fit)
         if pooled and len(survival.arms) > 1 and terms != [names[str(arm)]]:
@@ -162,13 +163,13 @@ def analyze_table(
         )
     elif mediator is not None and control is not None:
         paths: dict[str, Any] = {"runs": runs, "mediator": names[mediator], "control": control}
-        paper = attempt("Baron–Kenny mediation", partial(baron_kenny, **paths))
+        by_regression = attempt("Baron–Kenny mediation", partial(baron_kenny, **paths))
         if landmark is not None:
             paths |= {"landmark": landmark}
             paths["tau"] = tau or _followed_to(runs, survival.tau, landmark, warnings)
-            headline = attempt("Mediation at the landmark", partial(landmark_mediation, **paths))
+            at_landmark = attempt("Mediation at the landmark", partial(landmark_mediation, **paths))
     unique = tuple(dict.fromkeys(warnings))
-    parts = contrasts, pooled, within_arms, paper, headline
+    parts = contrasts, pooled, within_arms, by_regression, at_landmark
     return TableAnalysis(control, survival, *parts, unique, runs, predictors)
 
 

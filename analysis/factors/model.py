@@ -78,11 +78,10 @@ def fit_grid(factors: pd.DataFrame, outcome: Outcome, control: str) -> GridModel
         | {pair_words(pair): main[pair[0]] * main[pair[1]] for pair in pairs}
     )
     misfits, bends = {}, {name: _bends(factors[name], runs, main) for name in laws}
+    slight = _SLIGHT if outcome.is_positive else _SLIGHT * runs["y"].std()
     for name, bend in bends.items():
         p, most = lack_of_fit(design.to_numpy(), bend.to_numpy(), runs)
-        if p < ALPHA / len(laws) and most > _SLIGHT * (
-            1 if outcome.is_positive else runs["y"].std()
-        ):
+        if p < ALPHA / len(laws) and most > slight:
             misfits[name] = p
     bent = pd.concat([design, *(bends[name] for name in misfits)], axis=1)
     model = regress(bent, runs, is_time=outcome.is_time)

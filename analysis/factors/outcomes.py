@@ -122,9 +122,8 @@ def factors_of(results: "Results") -> pd.DataFrame:
     """
     places = {name: arm.factors for name, arm in results.record.arms.items() if arm.factors}
     kinds = Counter(frozenset(own) for own in places.values())
-    cells = {
-        arm: own for arm, own in places.items() if own.keys() == max(kinds, key=kinds.__getitem__)
-    }
+    largest = max(kinds, key=kinds.__getitem__, default=None)
+    cells = {arm: own for arm, own in places.items() if own.keys() == largest}
     table = pd.DataFrame(list(cells.values()), index=list(cells))
     for name in (name for name in table if not name.startswith("seed_of_")):  # seeds are labels
         with suppress(ValueError):

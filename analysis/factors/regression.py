@@ -66,8 +66,8 @@ def regress(design: pd.DataFrame, runs: pd.DataFrame, *, is_time: bool = False) 
         whole = fit(x, y, side)
     group = pd.factorize(runs["seed"], sort=True)[0] % MOST_GROUPS
     groups = int(group.max()) + 1
-    others = (group != one for one in range(groups) if groups >= MIN_SEEDS)
-    refits = np.array([fit(x[at], y[at], side[at]).slopes for at in others])
+    subsets = [group != left_out for left_out in range(groups)] if groups >= MIN_SEEDS else []
+    refits = np.array([fit(x[kept], y[kept], side[kept]).slopes for kept in subsets])
     # Kish's effective number: a seed whose runs are mostly censored counts for less than one.
     known = np.bincount(group, side == 0)
     df = max(known.sum() ** 2 / max(known @ known, 1) - 1, 1)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy  # which loads `stats`, a second's work, only once it is used
@@ -83,22 +83,24 @@ def mean(values: Floats, *, scale: float = 0.0) -> Estimate:
 def geometric_mean(values: ArrayLike) -> Estimate:
     """Estimate the geometric mean, with a t interval on the log scale. NaN counts as missing."""
     sample = _observed(values)
+    if len(sample) == 0:
+        raise DataError("There are no values to summarize.")
     if not (np.isfinite(sample) & (sample > 0)).all():
         raise DataError("A geometric mean needs positive, finite values. Use the median instead.")
-    result = exponentiate(mean(np.log(sample), scale=1.0))
-    return Estimate(result.value, result.low, result.high)
+    return replace(exponentiate(mean(np.log(sample), scale=1.0)), p=None)
 
 
-def sample_median(values: ArrayLike) -> Estimate:
+def median_of(values: ArrayLike) -> Estimate | None:
     """Estimate the median, between two order statistics that cover it at least 95% of the time.
 
-    That takes six values. NaN counts as missing; an infinite value keeps its rank.
+    That takes six values. NaN counts as missing; an infinite value keeps its rank. There is no
+    estimate without any value, or if the median is infinite.
     """
     sample = np.sort(_observed(values))
     n = len(sample)
-    middle = (float(sample[(n - 1) // 2]) + float(sample[n // 2])) / 2
+    middle = (float(sample[(n - 1) // 2]) + float(sample[n // 2])) / 2 if n else math.nan
     if not math.isfinite(middle):
-        raise DataError("At least half of the values are infinite, so the median is too.")
+        return None
     rank = int(scipy.stats.binom.ppf(ALPHA / 2, n, 0.5))
     if rank == 0 or sample[rank - 1] == sample[-rank]:
         return Estimate(middle)
@@ -108,10 +110,7 @@ def sample_median(values: ArrayLike) -> Estimate:
 
 def _observed(values: ArrayLike) -> Floats:
     sample = np.asarray(values, dtype=np.float64)
-    observed: Floats = sample[~np.isnan(sample)]
-    if len(observed) == 0:
-        raise DataError("There are no values to summarize.")
-    return observed
+    return np.asarray(sample[~np.isnan(sample)])
 
 
 def holm_correction(p_values: Sequence[float]) -> list[float]:
@@ -158,11 +157,3 @@ def welch(sample: Sample, control: Sample) -> Welch | None:
         return None
     df = 1 / sum((v / se**2) ** 2 / (part.n - 1) for v, part in zip(variances, both, strict=True))
     return Welch(wald(difference, se, df), difference / se, df)
-
-
-def median_of(values: ArrayLike) -> Estimate | None:
-    """The median with its interval; None if there are no values, or most are infinite."""
-    try:
-        return sample_median(values)
-    except DataError:
-        return None

@@ -14,7 +14,7 @@ from groksweep.analysis.errors import Assumed, Caveat, LeftOut
 from groksweep.analysis.inference.design import Looks
 from groksweep.analysis.inference.estimate import Floats
 from groksweep.analysis.inference.verdicts import Pairs, Scale, Standing, Values, standing_of
-from groksweep.analysis.runs import has_seeds, name_runs, repeated_seeds, seed_keys
+from groksweep.analysis.runs import grokked_by, has_seeds, name_runs, repeated_seeds, seed_keys
 from groksweep.analysis.words import count, listing
 
 MOST_UNPAIRED = 500
@@ -88,7 +88,7 @@ def with_exact_values(runs: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
 
 def with_times(runs: pd.DataFrame, tau: float) -> pd.DataFrame:
     """An event came at some time from `earliest_time` on, and a censored one after the run's."""
-    has_event = (runs["event"] == 1) & (runs["time"] <= tau)
+    has_event = grokked_by(runs, tau)
     recorded = runs["time"].astype(float).clip(upper=tau)
     earliest = runs.get("earliest_time", recorded).astype(float).fillna(recorded)
     least = earliest.where(has_event, np.nextafter(recorded, np.inf))

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
-from groksweep.analysis.report.assembly import Report
-from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
+from groksweep.analysis.report.assembly import Report, provenance_section
+from groksweep.analysis.report.blocks.document import Paragraph, Section
 from groksweep.analysis.report.blocks.table_files import latex
 from groksweep.analysis.report.blocks.wording import number
-from groksweep.analysis.report.cautions import cautions
-from groksweep.analysis.report.estimate_tables import summary_table
+from groksweep.analysis.report.cautions import cautions, verification_sections
 from groksweep.analysis.report.factors import factor_sections
 from groksweep.analysis.report.figures.canvas import house_style
-from groksweep.analysis.report.further_events import further_event_sections
 from groksweep.analysis.report.kappa import kappa_section
 from groksweep.analysis.report.methods import (
     methods_paragraph,
@@ -19,13 +17,12 @@ from groksweep.analysis.report.methods import (
 )
 from groksweep.analysis.report.own_measures import own_measure_sections
 from groksweep.analysis.report.page.explorer import explorer_data
-from groksweep.analysis.report.provenance import provenance_section, verification_sections
 from groksweep.analysis.report.question import question_sections
 from groksweep.analysis.report.search import candidates_csv, search_sections
 from groksweep.analysis.report.timing import (
     curves_section,
+    further_event_sections,
     overview_sections,
-    provisional_table,
     timing_section,
 )
 from groksweep.analysis.results import Results
@@ -52,7 +49,7 @@ def report_of(
         design=what_was_run(results),
         findings=[_outcome_finding(results), *(one for s in sections for one in s.findings)],
         cautions=[*cautions(results), *(text for s in sections for text in s.cautions)],
-        summary=_summary(results, sections),
+        summary=next((section.summary for section in sections if section.summary), None),
         sections=sections,
         appendix=[
             settings_section(results),
@@ -68,25 +65,10 @@ def report_of(
     )
 
 
-def _summary(results: Results, sections: list[Section]) -> Table | None:
-    if leading := [section.summary for section in sections if section.summary]:
-        return leading[0]
-    numbers = {key: value for section in sections for key, value in section.numbers.items()}
-    if "question" in numbers:
-        (asked,) = (section for section in sections if "question" in section.numbers)
-        return next(block for block in asked.blocks if isinstance(block, Table))
-    if "survival" not in numbers or results.one_seed or not results.has_events:
-        return None
-    if results.provisional:
-        return provisional_table(numbers["survival"], results.words)
-    contrasts = None if results.is_a_first_look else numbers.get("time_contrasts")
-    return summary_table(numbers["survival"], contrasts, results.time_unit, results.words)
-
-
 def _sections(
     results: Results, asked: Sequence[Analysis], plug_ins: Sequence[Analysis]
 ) -> list[Section]:
-    replaced: set[object] = set()
+    replaced: set[object] = set()  # of two sections that replace the same one, the first counts
     added = []
     for section in (one for analysis in asked for one in analysis(results)):
         if replaced.isdisjoint(section.replaces):

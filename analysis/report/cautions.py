@@ -1,5 +1,6 @@
 """What a reader must know before trusting a report: what is unfinished, left out or reduced."""
 
+from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.seeds import seed_cautions
 from groksweep.analysis.results import Results
 from groksweep.analysis.runs import name_runs
@@ -28,6 +29,26 @@ def cautions(results: Results) -> list[str]:
         *results.never_logged,
         *(caution for part in parts for caution in part(results)),
     ]
+
+
+def verification_sections(results: Results) -> list[Section]:
+    """On the runs that were trained again."""
+    if not (found := results.verifications):
+        return []
+    runs = results.runs.set_index("run_id")
+    rows = [(*runs.loc[one.run_id, ["arm", "seed"]], one.day, one.finding) for one in found]
+    table = Table("Runs that were trained again", ("arm", "seed", "when", "finding"), rows)
+    section, trained = Section("Verification", [table]), count(len(found), "run")
+    if others := sum(not one.is_same for one in found):
+        section.cautions.append(
+            f"`groksweep verify` did not confirm {others:,} of the {trained} that it checked. "
+            "The section Verification says why."
+        )
+    else:
+        section.findings.append(
+            f"`groksweep verify` trained {trained} again, with the same result."
+        )
+    return [section]
 
 
 def _unfinished(results: Results) -> list[str]:
@@ -77,10 +98,11 @@ def _copies(results: Results) -> list[str]:
 
 def _reduced(results: Results) -> list[str]:
     runs, full = results.runs, results.record.design
+    seeds = results.standing.looks[-1] if results.standing else runs["seed"].nunique()
     return _reductions(
         "The quick preset reduces the study to" if full["quick"] else "Reduced to",
         (len(results.arms), full["arms"], "arms"),
-        (results.most_seeds, full["seeds"], "seeds"),
+        (seeds, full["seeds"], "seeds"),
         (runs["horizon"].min(), full["horizon"], f"{results.unit}s per run"),
     )
 
@@ -89,17 +111,14 @@ def _reduced_search(results: Results) -> list[str]:
     if (search := results.search) is None or (full := results.record.design.get("search")) is None:
         return []
     trials = max(search.trials, *(len(search.of(arm)) for arm in search.spaces))
+    horizon = min(full["horizon"], results.record.design["horizon"])
     is_quick = results.record.design["quick"]
     return _reductions(
         "The quick preset reduces the search to" if is_quick else "The search is reduced to",
         (len(search.spaces), full["arms"], "arms"),
         (trials, full["trials"], "candidates per arm"),
         (len(search.seeds), full["seeds"], "seeds"),
-        (
-            search.horizon,
-            min(full["horizon"], results.record.design["horizon"]),
-            f"{results.unit}s per run",
-        ),
+        (search.horizon, horizon, f"{results.unit}s per run"),
     )
 
 

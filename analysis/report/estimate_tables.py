@@ -22,6 +22,10 @@ from groksweep.analysis.words import GROKKING, EventWords, count
 INTERVALS = "Brackets hold 95% intervals."
 
 
+def median_time(arm: ArmSurvival) -> Cell:
+    return Number(arm.shown_median, missing="not reached")
+
+
 def restricted_mean(arm: ArmSurvival, tau: float) -> Cell:
     """It counts a censored run as τ, and so is no time that the runs took."""
     if arm.grok_rate.value == 1:
@@ -40,7 +44,7 @@ def survival_table(survival: Survival, words: EventWords = GROKKING) -> Table:
             arm.events,
             arm.n - arm.events,
             Percent(arm.grok_rate),
-            Number(arm.shown_median, missing="not reached"),
+            median_time(arm),
             restricted_mean(arm, survival.tau),
             arm.rmst_se,
         )
@@ -90,7 +94,7 @@ def summary_table(
         (
             name,
             Count(arm.events, arm.n),
-            Number(arm.shown_median, missing="not reached"),
+            median_time(arm),
             *(subject.cells(name, contrasts.arms, contrasts.control) if contrasts else ()),
         )
         for name, arm in survival.arms.items()
@@ -216,10 +220,9 @@ def summarize(analysis: TableAnalysis) -> Section:
     return section
 
 
-def grokked_of(runs: pd.DataFrame, by: float = np.inf) -> Count:
-    """Count the `observed` runs that grokked `by` a time, apart from those that may yet do so."""
-    grokked = (runs["event"] == 1) & (runs["time"] <= by)
-    waiting = int(((runs["outcome"] == "pending") & ~grokked & (runs["time"] < by)).sum())
-    return Count(
-        int(grokked.sum()), len(runs) - waiting, f"{waiting} unfinished" if waiting > 0 else ""
-    )
+def grokked_of(runs: pd.DataFrame) -> Count:
+    """Count the `observed` runs that grokked, apart from those that may yet do so."""
+    grokked = runs["event"] == 1
+    waiting = int(((runs["outcome"] == "pending") & ~grokked).sum())
+    note = f"{waiting} unfinished" if waiting else ""
+    return Count(int(grokked.sum()), len(runs) - waiting, note)

@@ -19,7 +19,8 @@ from groksweep.analysis.report.blocks.document import Picture, Section, Table
 from groksweep.analysis.report.blocks.wording import cell, number, p_clause
 from groksweep.analysis.report.estimate_tables import grokked_of
 from groksweep.analysis.report.figures.canvas import picture
-from groksweep.analysis.report.figures.levels import levels_picture
+from groksweep.analysis.report.figures.dots import levels_picture
+from groksweep.analysis.report.kappa import at_same_age
 from groksweep.analysis.report.phase_diagram import Heat, heat_figure, median_heat
 from groksweep.analysis.results import Results
 from groksweep.analysis.words import count, listing
@@ -94,7 +95,7 @@ class _Grid:
         title = f"{results.words.past} by {self.horizon}"
         heats.insert(0, Heat(title, pd.Series(shares, dtype=float), labels, "Greens", True))
         if results.has_kappa:
-            age, aged = results.same_age
+            age, aged = at_same_age(results)
             kappas = aged.groupby("arm")["kappa"].median()
             heats.append(
                 Heat(f"κ at {results.time_unit} {age:,}", kappas, kappas.map(number), "Blues")
@@ -127,6 +128,7 @@ def _pivot(grid: _Grid) -> Table:
     across, up = grid.factors.columns[0], grid.factors.columns[-1]
     if grid.factors.shape[1] != 2 or grid.factors[across].nunique() > _MOST_ACROSS:
         return cells
+    # After the two factors come the tally and the median time, or else the median value.
     shown = slice(2, 4 if grid.outcome.is_time else 3)
     texts = {
         tuple(row[:2]): ": ".join(row[shown]).removesuffix(": not reached")
@@ -153,12 +155,11 @@ def _add_where(section: Section, grid: _Grid) -> None:
     }
     runs = grid.runs.assign(level=grid.level(along))
     slices = {str(name): own for name, own in runs.groupby(runs["arm"].map(others), sort=False)}
-    points = (
-        _add_thresholds(section, slices, along, verb) if runs["level"].dtype.kind == "f" else {}
-    )
+    is_numeric = runs["level"].dtype.kind == "f"
+    points = _add_thresholds(section, slices, along, verb) if is_numeric else {}
     told = {name: cell(one) for name, one in points.items() if _has_a_limit(one)}
-    if len(slices) > _MOST_ACROSS or not (runs.groupby("arm")["event"].mean() > 0.5).any():
-        most = int((runs.groupby("arm")["event"].mean() > 0.5).sum())
+    most = int((runs.groupby("arm")["event"].mean() > 0.5).sum())
+    if len(slices) > _MOST_ACROSS or not most:
         cells = count(len(factors), "cell")
         section.findings.append(f"Most runs {verb} by {grid.horizon} in {most} of {cells}.")
     elif len(slices) > 1 or not told:

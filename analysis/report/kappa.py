@@ -11,19 +11,42 @@ from groksweep.analysis.report.blocks.cells import Cell, P
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
 from groksweep.analysis.report.blocks.wording import cell, ratio_of
 from groksweep.analysis.report.figures.curves import history_picture
-from groksweep.analysis.results import LOG_KAPPA, Results
+from groksweep.analysis.results import KAPPAS, LOG_KAPPA, Results, with_log_kappa
 from groksweep.analysis.runs import leave_out, name_runs
+from groksweep.analysis.study_design import time_scales
 from groksweep.analysis.survival.contrasts import ColumnContrasts, compare_column
 from groksweep.analysis.words import count, listing
+from groksweep.trainables.record.progress import SAME_AGE_EPOCH
 
 _NAMED = 3
 GROUPS = ("embed", "attn", "mlp", "unembed")
 _MEDIANS = "medians by layer group. A median κ gets a 95% interval from six runs up."
 
 
+def at_same_age(results: Results) -> tuple[int, pd.DataFrame]:
+    """The age in `time_unit` at which κ is compared, and the runs with their κ at that age.
+
+    In steps, κ is interpolated between the two epochs at which it was measured.
+    """
+    if results.has_equal_epochs:
+        return results.age, results.aged
+    runs, scales = results.sound, time_scales(results.record)
+    rows = results.curves.dropna(subset="kappa").merge(runs[["run_id", "arm"]])
+    rows["step"] = rows["epoch"] * rows["arm"].map(scales)
+    by_run = rows.groupby("run_id")
+    step = int(min([SAME_AGE_EPOCH * max(scales.values()), *by_run["step"].max()]))
+    kappas = {
+        run_id: [10 ** np.interp(step, own["step"], np.log10(own[name])) for name in KAPPAS]
+        for run_id, own in by_run
+    }
+    at_step = pd.DataFrame.from_dict(kappas, "index", dtype=float, columns=KAPPAS)
+    kept = runs.drop(columns=list(KAPPAS), errors="ignore")
+    return step, with_log_kappa(kept.merge(at_step, left_on="run_id", right_index=True))
+
+
 def kappa_section(results: Results) -> Section:
     section = Section("Condition number κ")
-    when, runs = results.same_age
+    when, runs = at_same_age(results)
     age = f"{results.time_unit} {when:,}"
     if runs.empty:
         section.blocks.append(Paragraph("No run has a κ to compare: all are waiting or diverged."))
@@ -32,25 +55,7 @@ def kappa_section(results: Results) -> Section:
     notes: list[Caveat] = []
     diverged = results.runs[results.runs["diverged_at"].notna()]
     leave_out(diverged, ~diverged["run_id"].isin(runs["run_id"]), "that had diverged", notes)
-    contrasts = None
-    if unforked := [arm for arm, (_, time) in results.fork_times.items() if time >= when]:
-        notes.append(NotGiven(f"At {age}, these are still their parents: {listing(unforked)}."))
-    parents = {
-        arm: parent for arm, (parent, _) in results.record.forks.items() if arm not in unforked
-    }
-    compared = runs[~runs["arm"].isin({*unforked} - {results.control, *parents.values()})]
-    if not results.provisional and not results.one_seed and len(results.arms) - len(unforked) > 1:
-        try:
-            contrasts = compare_column(
-                compared,
-                column=LOG_KAPPA,
-                control=results.control,
-                parents=parents,
-                looks=results.looks.for_side_questions,
-            )
-            notes += contrasts.warnings
-        except DataError as error:
-            notes.append(NotGiven(f"The arms are not compared. {error}"))
+    contrasts = _contrasts(results, runs, when, notes)
     medians = {arm: median_of(rows["kappa"]) for arm, rows in runs.groupby("arm", sort=False)}
     section.numbers |= {
         "kappa": {results.time_unit: when, "medians": medians},
@@ -84,6 +89,32 @@ def kappa_section(results: Results) -> Section:
     return section
 
 
+def _contrasts(
+    results: Results, runs: pd.DataFrame, when: int, notes: list[Caveat]
+) -> ColumnContrasts | None:
+    unforked = [arm for arm, (_, time) in results.fork_times.items() if time >= when]
+    if unforked:
+        age = f"{results.time_unit} {when:,}"
+        notes.append(NotGiven(f"At {age}, these are still their parents: {listing(unforked)}."))
+    if results.provisional or results.one_seed or len(results.arms) - len(unforked) < 2:
+        return None
+    parents = {arm: parent for arm, parent in results.parents.items() if arm not in unforked}
+    needless = set(unforked) - {results.control, *parents.values()}
+    try:
+        contrasts = compare_column(
+            runs[~runs["arm"].isin(needless)],
+            column=LOG_KAPPA,
+            control=results.control,
+            parents=parents,
+            looks=results.looks.for_side_questions,
+        )
+    except DataError as error:
+        notes.append(NotGiven(f"The arms are not compared. {error}"))
+        return None
+    notes += contrasts.warnings
+    return contrasts
+
+
 def _kappa_table(
     runs: pd.DataFrame, age: str, contrasts: ColumnContrasts | None, *, one_seed: bool
 ) -> Table:
@@ -103,21 +134,16 @@ def _kappa_table(
         )
         for arm, rows in runs.groupby("arm", sort=False)
     ]
-    tests = (f"ratio to {contrasts.control}", "corrected p") if contrasts else ()
-    others = (
-        f" That of {arm} is to its parent, {one.against}."
-        for arm, one in (contrasts.arms.items() if contrasts else ())
-        if contrasts and one.against != contrasts.control
-    )
-    return Table(
-        f"κ at {age}",
-        ("arm", "κ" if one_seed else "median κ", *tests, *GROUPS),
-        rows,
-        "A run's κ is the geometric mean over its matrices; the last four columns are "
-        + ("by layer group." if one_seed else _MEDIANS)
-        + (" The ratio is the median of the seeds' ratios." if contrasts else "")
-        + "".join(others),
-    )
+    header = ["arm", "κ" if one_seed else "median κ"]
+    caption = "A run's κ is the geometric mean over its matrices; the last four columns are "
+    caption += "by layer group." if one_seed else _MEDIANS
+    if contrasts:
+        header += [f"ratio to {contrasts.control}", "corrected p"]
+        caption += " The ratio is the median of the seeds' ratios."
+        for arm, one in contrasts.arms.items():
+            if one.against != contrasts.control:
+                caption += f" That of {arm} is to its parent, {one.against}."
+    return Table(f"κ at {age}", [*header, *GROUPS], rows, caption)
 
 
 def _findings(contrasts: ColumnContrasts, age: str) -> list[str]:

@@ -59,14 +59,16 @@ def falls(results: Results) -> list[str]:
 
 def ordinary_learning(results: Results) -> list[str]:
     """Findings on the arms whose runs count as grokked, but show no delayed generalization."""
+    if not _memorizing(results):
+        return []
     never, hardly = [], []
-    for arm, runs in results.observed.groupby("arm", sort=False) if _memorizing(results) else ():
-        if (first := _memorized_first(runs)) and first.count < first.of:
+    for arm, runs in results.observed.groupby("arm", sort=False):
+        first = _memorized_first(runs)
+        ratios = (runs["grok_epoch"] / runs["memorized_epoch"]).dropna()
+        if first and first.count < first.of:
             never.append(f"{first.of - first.count} of {first.of} in {arm}")
-        elif (
-            ratio := (runs["grok_epoch"] / runs["memorized_epoch"]).dropna()
-        ).size and ratio.median() < _SHORT:
-            hardly.append(f"{number(ratio.median())} in {arm}")
+        elif not ratios.empty and ratios.median() < _SHORT:
+            hardly.append(f"{number(ratios.median())} in {arm}")
     findings = []
     if never:
         findings.append(

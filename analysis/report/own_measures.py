@@ -7,8 +7,8 @@ import numpy as np
 from groksweep.analysis.inference.estimate import median_of
 from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.figures.canvas import MAX_PANELS, omission, picture, shortened
-from groksweep.analysis.report.figures.curves import draw_panel, figure_for
-from groksweep.analysis.report.figures.facets import MAX_FACETS, annotate, layout_of
+from groksweep.analysis.report.figures.curves import draw_panel
+from groksweep.analysis.report.figures.facets import MAX_FACETS, annotate, figure_for, layout_of
 from groksweep.analysis.results import Results
 
 

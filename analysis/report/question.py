@@ -37,25 +37,27 @@ def question_sections(results: Results) -> list[Section]:
     if (control := medians.get(results.control)) and not (results.provisional or is_grid):
         section.findings.append(f"In {results.control}, the median {name} is {clause(control)}.")
     contrasts = _contrasts(section, results, question)
+    compared = contrasts.arms if contrasts else {}
     subject = Subject(contrasts.scale, name=name) if contrasts else None
     rows = [
         (
             arm,
             int((runs["arm"] == arm).sum()),
             Number(median, missing="diverged"),
-            *(subject.cells(arm, contrasts.arms, results.control) if subject and contrasts else ()),
+            *(subject.cells(arm, compared, results.control) if subject else ()),
         )
         for arm, median in medians.items()
     ]
     header = ("arm", "runs", f"median {name}", *(subject.header if subject else ()))
     caption = RULE if subject else "Brackets hold 95% intervals, which take six runs."
-    section.blocks.insert(0, Table(f"The {name} by arm", header, rows, caption))
+    section.summary = Table(f"The {name} by arm", header, rows, caption)
+    section.blocks.insert(0, section.summary)
     section.blocks.append(values_picture(results, runs, name))
     section.numbers["question"] = {"asked": str(question), "medians": medians}
-    if subject and contrasts:
+    if subject:
         section.numbers["value_contrasts"] = contrasts
-        section.findings += subject.findings(decided(contrasts.arms) if is_grid else contrasts.arms)
-        add_seeds(section, results, contrasts.arms, subject.scale)
+        section.findings += subject.findings(decided(compared) if is_grid else compared)
+        add_seeds(section, results, compared, subject.scale)
     section.findings += _how_runs_count(results, question, runs)
     return [section]
 
@@ -74,14 +76,13 @@ def _contrasts(section: Section, results: Results, question: Question) -> Column
 
 def _how_runs_count(results: Results, question: Question, runs: pd.DataFrame) -> list[str]:
     findings = []
-    if not (worst := runs[np.isinf(runs["value"])]["arm"].value_counts(sort=False)).empty:
+    worst = runs["arm"][np.isinf(runs["value"])].value_counts(sort=False)
+    if not worst.empty:
         side = "highest" if question.worst > 0 else "lowest"
         arms = listing(f"{n} in {arm}" for arm, n in worst.items())
         findings.append(f"Runs that diverged count as the worst, which is the {side}: {arms}.")
-    sound = results.runs[
-        results.runs["diverged_at"].isna() & (results.runs["outcome"] == "grokked")
-    ]
-    if (sound["epochs_trained"] < sound["horizon"]).any() and runs["step"].notna().any():
+    grokked = results.sound[results.sound["outcome"] == "grokked"]
+    if (grokked["epochs_trained"] < grokked["horizon"]).any() and runs["step"].notna().any():
         last = runs["step"].max()
         findings.append(f"Some runs stopped at their event, so all count up to step {last:,.0f}.")
     return findings

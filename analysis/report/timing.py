@@ -1,4 +1,4 @@
-"""The report's sections on every run, on time to grok, and on the curves."""
+"""The report's sections on every run, on the time to each event, and on the curves."""
 
 from contextlib import suppress
 from typing import Any
@@ -6,10 +6,16 @@ from typing import Any
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.factors.asking import is_about_factors
 from groksweep.analysis.inference.verdicts import TIMES
-from groksweep.analysis.report.blocks.cells import Number, Worded
+from groksweep.analysis.report.blocks.cells import Count, Number, Worded
 from groksweep.analysis.report.blocks.document import Paragraph, Section, Table
-from groksweep.analysis.report.blocks.wording import clause, number
-from groksweep.analysis.report.estimate_tables import contrasts_table, survival_table
+from groksweep.analysis.report.blocks.wording import clause, event_in_words, number
+from groksweep.analysis.report.estimate_tables import (
+    contrasts_table,
+    median_time,
+    restricted_mean,
+    summary_table,
+    survival_table,
+)
 from groksweep.analysis.report.figures.curves import (
     history_picture,
     kaplan_meier_picture,
@@ -26,9 +32,10 @@ from groksweep.analysis.report.memorizing import (
 from groksweep.analysis.report.seeds import add_seeds
 from groksweep.analysis.report.verdicts import ONE_BY_ONE, Subject, decided
 from groksweep.analysis.results import Results
-from groksweep.analysis.survival.contrasts import TimeContrasts
+from groksweep.analysis.survival.contrasts import TimeContrast, TimeContrasts, compare_times
 from groksweep.analysis.survival.kaplan_meier import Survival, survival_by_arm
 from groksweep.analysis.words import EventWords, count, listing
+from groksweep.trainables.record.events import Event
 
 
 def survival_of(results: Results) -> Survival:
@@ -54,10 +61,12 @@ def timing_section(results: Results) -> Section:
             _add_single_runs(section, results)
         else:
             _add_estimates(section, results, survival)
-        section.findings += [] if results.provisional else falls(results)
+        if not results.provisional:
+            section.findings += falls(results)
         if (contrasts := section.numbers.get("time_contrasts")) and not results.record.question:
             add_seeds(section, results, contrasts.arms, TIMES)
-        section.findings += [] if results.provisional else ordinary_learning(results)
+        if not results.provisional:
+            section.findings += ordinary_learning(results)
     return section
 
 
@@ -70,12 +79,16 @@ def _add_estimates(section: Section, results: Results, survival: Survival) -> No
         _add_no_event(section, results, survival)
         return
     if results.provisional:
-        section.blocks.append(provisional_table(survival, results.words))
+        section.summary = _provisional_table(survival, results.words)
+        section.blocks.append(section.summary)
     else:
         section.blocks.append(survival_table(survival, results.words))
         section.note(survival.warnings)
     if not results.provisional or (results.has_verdicts and not results.record.question):
         _add_contrasts(section, results, survival)
+    if not results.provisional:
+        contrasts = None if results.is_a_first_look else section.numbers.get("time_contrasts")
+        section.summary = summary_table(survival, contrasts, results.time_unit, results.words)
     section.blocks += [
         kaplan_meier_picture(results, survival, results.words.past),
         delay_table(results),
@@ -172,9 +185,9 @@ def _forks(results: Results) -> list[str]:
         for arm, (_, age) in results.fork_times.items()
         if (one := results.time_contrasts.arms.get(arm))
     ]
-    return (
-        [f"A fork's time, and its parent's, count from the fork: {listing(each)}."] if each else []
-    )
+    if not each:
+        return []
+    return [f"A fork's time, and its parent's, count from the fork: {listing(each)}."]
 
 
 def timing_findings(contrasts: TimeContrasts, survival: Survival, words: EventWords) -> list[str]:
@@ -190,11 +203,8 @@ def timing_findings(contrasts: TimeContrasts, survival: Survival, words: EventWo
     return findings
 
 
-def provisional_table(survival: Survival, words: EventWords) -> Table:
-    rows = [
-        (name, arm.n, arm.events, Number(arm.shown_median, missing="not reached"))
-        for name, arm in survival.arms.items()
-    ]
+def _provisional_table(survival: Survival, words: EventWords) -> Table:
+    rows = [(name, arm.n, arm.events, median_time(arm)) for name, arm in survival.arms.items()]
     return Table(
         f"Time to {words.noun} so far (provisional)",
         ("arm", "started", words.past, "median"),
@@ -203,12 +213,72 @@ def provisional_table(survival: Survival, words: EventWords) -> Table:
     )
 
 
+def further_event_sections(results: Results) -> list[Section]:
+    """On the events of a study after its first."""
+    events = results.record.any_arm.events.awaited
+    if not (further := list(zip(results.event_names[1:], events[1:], strict=False))):
+        return []
+    section = Section("Further events")
+    if results.provisional or results.observed.empty:
+        # Those that wait may have stopped at an earlier event, and would not be censored fairly.
+        section.blocks.append(Paragraph("They are compared once every run has finished."))
+    else:
+        for name, event in further:
+            _add_event(section, results, name, event)
+    return [section]
+
+
+def _add_event(section: Section, results: Results, name: str, event: Event) -> None:
+    if (runs := results.observed.dropna(subset=f"{name}_time")).empty:
+        return
+    time = runs[f"{name}_time"]
+    earliest = runs.get(f"{name}_earliest", time)
+    runs = runs.assign(time=time, event=runs[f"{name}_event"], earliest_time=earliest)
+    runs = results.in_time_unit(runs.drop(columns="before_fork", errors="ignore"))
+    survival = survival_by_arm(runs, tau=float(runs["horizon"].min()))
+    contrasts: dict[str, TimeContrast] = {}
+    if len(survival.arms) > 1 and not results.one_seed:
+        try:
+            contrasts = compare_times(
+                runs,
+                control=results.control,
+                tau=survival.tau,
+                forks=results.fork_times,
+                looks=results.looks.for_side_questions,
+            ).arms
+        except DataError as error:
+            section.note([f"The arms are not compared on {name}. {error}"])
+    subject = Subject(event=EventWords(name))
+    rows = [
+        (
+            arm,
+            Count(own.events, own.n),
+            median_time(own),
+            restricted_mean(own, survival.tau),
+            *subject.cells(arm, contrasts, results.control),
+        )
+        for arm, own in survival.arms.items()
+    ]
+    section.numbers.setdefault("events", {})[name] = {"survival": survival, "contrasts": contrasts}
+    section.blocks.append(
+        Table(
+            f"Time to {name}, in {results.time_unit}s",
+            ("arm", "reached", "median", "restricted mean", *subject.header),
+            rows,
+            f"The event is {event_in_words(event)}. A run without it is censored at "
+            f"τ = {number(survival.tau)}. The correction is for the arms within this event.",
+        )
+    )
+    differing = {
+        arm: one for arm, one in contrasts.items() if one.verdict in (TIMES.lower, TIMES.higher)
+    }
+    section.findings += subject.findings(differing)
+
+
 def overview_sections(results: Results) -> list[Section]:
-    if (
-        results.record.question
-        or not results.has_times
-        or not (results.has_kappa or results.has_events)
-    ):
+    if results.record.question or not results.has_times:
+        return []
+    if not (results.has_kappa or results.has_events):
         return []
     aged = results.aged if results.has_kappa else results.runs.head(0)
     picture = overview_picture(

@@ -17,7 +17,6 @@ from groksweep.analysis.inference.design import Looks, comparisons_of
 from groksweep.analysis.inference.estimate import (
     ChiSquare,
     Estimate,
-    Floats,
     Sample,
     chi_square,
     mean,
@@ -129,20 +128,29 @@ def compare_times(
                 f"nothing about it, which leaves {len(used.treated)}."
             )
             warnings.append(LeftOut(sentence, (arm,)))
-        if not used.treated.empty:
-            failures = _failures(used, found, looks, len(comparisons), tau)
-            is_partial = arm in forks or looks.most
-            both = used.runs if is_partial else runs[runs["arm"].isin([arm, found.against])]
-            ranked = both[both["arm"] == arm], both[both["arm"] != arm]
-            arms[arm] = _time_contrast(found, used, failures, ranked, tau)
+        if used.treated.empty:
+            continue
+        # The rank tests need no partners, so they take all runs, unless forks or looks chose some.
+        is_chosen = arm in forks or looks.most
+        both = used.runs if is_chosen else runs[runs["arm"].isin([arm, found.against])]
+        own, theirs = both[both["arm"] == arm], both[both["arm"] != arm]
+        arms[arm] = TimeContrast(
+            **vars(found),
+            time_ratio=found.effect,
+            failures=_failures(used, found, looks, len(comparisons), tau),
+            rmst_difference=_rmst_difference(used, tau),
+            logrank=_logrank(pd.concat([own, theirs])),
+            mann_whitney_p=_mann_whitney(own, theirs, tau),
+        )
     if not arms and not looks.most:
         raise DataError(" ".join(map(str, warnings)))
     unforked = runs[~runs["arm"].isin(forks.keys() - {control})]
     overall = None
-    if unforked["arm"].nunique() > 1 and not looks.most and not (overall := _logrank(unforked)):
-        warnings.append(
-            NotGiven("There is no log-rank test: no run grokked while another went on.")
-        )
+    if unforked["arm"].nunique() > 1 and not looks.most:
+        overall = _logrank(unforked)
+        if overall is None:
+            sentence = "There is no log-rank test: no run grokked while another went on."
+            warnings.append(NotGiven(sentence))
     warnings += _too_few(standing)
     return TimeContrasts(control, tau, arms, overall, tuple(warnings))
 
@@ -201,27 +209,6 @@ def _looked_at(comparison: Comparison, found: Contrast) -> Comparison:
     return comparison.only(range(found.seeds)) if comparison.is_paired else comparison
 
 
-def _time_contrast(
-    found: Contrast,
-    used: Comparison,
-    failures: Failures,
-    ranked: tuple[pd.DataFrame, pd.DataFrame],
-    tau: float,
-) -> TimeContrast:
-    """The rank tests need no partners, so they have runs of their own."""
-    first, second = used.units(
-        *(restricted_times(arm, tau) for arm in (used.treated, used.control))
-    )
-    return TimeContrast(
-        **vars(found),
-        time_ratio=found.effect,
-        failures=failures,
-        rmst_difference=_difference(first, second, used.is_paired),
-        logrank=_logrank(pd.concat(ranked)),
-        mann_whitney_p=_mann_whitney(*ranked, tau),
-    )
-
-
 def _failures(
     used: Comparison, found: Contrast, looks: Looks, comparisons: int, tau: float
 ) -> Failures:
@@ -248,9 +235,8 @@ def _failures(
 
 
 def _mean_difference(used: Comparison) -> Estimate | None:
-    first, second = used.units(
-        *(a["recorded"].to_numpy(float) for a in (used.treated, used.control))
-    )
+    own, theirs = (arm["recorded"].to_numpy(float) for arm in (used.treated, used.control))
+    first, second = used.units(own, theirs)
     if not (np.isfinite(first).all() and np.isfinite(second).all()):
         return None
     if used.is_paired:
@@ -259,9 +245,11 @@ def _mean_difference(used: Comparison) -> Estimate | None:
     return unpaired.difference if unpaired else Estimate(float(first.mean() - second.mean()))
 
 
-def _difference(first: Floats, second: Floats, paired: bool) -> Estimate:
+def _rmst_difference(used: Comparison, tau: float) -> Estimate:
+    own, theirs = restricted_times(used.treated, tau), restricted_times(used.control, tau)
+    first, second = used.units(own, theirs)
     scale = float(np.abs(second).max())
-    if paired:
+    if used.is_paired:
         return mean(first - second, scale=scale)
     # One run has no variance to show, which is not the same as having none.
     enough = min(len(first), len(second)) > 1

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from groksweep.analysis.factors.outcomes import with_factors
-from groksweep.analysis.report.figures.curves import STYLES, draw_panel, figure_for, in_words
-from groksweep.analysis.report.figures.facets import MAX_FACETS, annotate, by_columns
+from groksweep.analysis.report.figures.curves import STYLES, draw_panel, in_words
+from groksweep.analysis.report.figures.facets import MAX_FACETS, annotate, by_columns, figure_for
 from groksweep.analysis.results import Results
 from groksweep.trainables.errors import InputError, unknown
 
@@ -75,17 +75,22 @@ def plot(
         one.set_yscale("log" if log_y else "linear")
     for one in axes:
         one.autoscale()
-    words = dict.fromkeys(in_words(n).split()[-1] if len(names) > 1 else in_words(n) for n in names)
-    styles = dict(zip(map(in_words, names), STYLES, strict=False)) if len(names) > 1 else {}
+    label, styles = in_words(names[0]), {}
+    if len(names) > 1:  # the legend then names the measures, and the axis only their last words
+        label = ", ".join(dict.fromkeys(in_words(name).split()[-1] for name in names))
+        styles = dict(zip(map(in_words, names), STYLES, strict=False))
     age = f"{unit}s since {'the event' if align == 'event' else align}" if align else unit
-    annotate(ax or figure, axes, layout, x=age, y=", ".join(words), styles=styles)
+    annotate(ax or figure, axes, layout, x=age, y=label, styles=styles)
     return figure
 
 
 def _gathered(
     studies: list[Results], names: list[str], unit: str, align: str | None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return all the runs by a key of their own, and their points as `draw_panel` takes them."""
+    """Return all the runs by a key of their own, and their points as `draw_panel` takes them.
+
+    A run's `_origin` is the step from which its ages count, and `_arm` its arm without the study.
+    """
     tables, frames = [], []
     for place, study in enumerate(studies):
         runs, name = with_factors(study).set_index("run_id"), study.path.name
@@ -103,8 +108,8 @@ def _gathered(
     if not any(study.summaries for study in studies):
         raise InputError("No run has a history yet. Run the study first.")
     points = pd.concat(frames)
-    for name in (name for name in names if name not in set(points["measure"])):
-        raise unknown("measure", name, sorted({one for s in studies for one in _logged(s)}))
+    if absent := [name for name in names if name not in set(points["measure"])]:
+        raise unknown("measure", absent[0], sorted(set[str]().union(*map(_logged, studies))))
     return pd.concat(tables), points[np.isfinite(points["value"])]
 
 
@@ -134,8 +139,8 @@ def _event_ages(study: Results, runs: pd.DataFrame, name: str) -> pd.Series:
 def _chosen(runs: pd.DataFrame, arms: Sequence[str] | None, align: str | None) -> pd.DataFrame:
     """Of several studies, an arm may be named with its study or without."""
     if arms is not None:
-        for arm in (arm for arm in arms if arm not in {*runs["arm"], *runs["_arm"]}):
-            raise unknown("arm", arm, runs["arm"].unique())
+        if absent := [arm for arm in arms if arm not in {*runs["arm"], *runs["_arm"]}]:
+            raise unknown("arm", absent[0], runs["arm"].unique())
         runs = runs[runs["arm"].isin(arms) | runs["_arm"].isin(arms)]
     if (runs := runs.dropna(subset="_origin")).empty:
         raise InputError(f"No run had {align!r} to align on." if align else "arms is empty.")

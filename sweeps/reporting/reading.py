@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from groksweep.analysis.results import Results, runs_frame
+from groksweep.analysis.results import Point, Results, runs_frame
 from groksweep.analysis.words import count
 from groksweep.cluster.storage.deciding import CountedRecord, counted, full_table, looks_of
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
@@ -78,11 +78,12 @@ class FolderSource:
         """`own` gives the sections of a user's function, if they are not to be the stored ones."""
         from groksweep.analysis.report.build import report_of
 
-        own = own or partial(stored_sections, self.folder, self._identity)
-        asked = [
-            built_in(name) if name in BUILT_IN else partial(lambda name, _: own(name), name)
-            for name in self.record.analyses
-        ]
+        sections_of = own or partial(stored_sections, self.folder, self._identity)
+
+        def analysis(name: str) -> Callable[[Results], list["Section"]]:
+            return built_in(name) if name in BUILT_IN else lambda results: sections_of(name)
+
+        asked = [analysis(name) for name in self.record.analyses]
         return report_of(self.results(), asked, plug_ins())
 
     def history(self, run_id: str) -> Iterable[Row]:
@@ -95,10 +96,11 @@ class FolderSource:
         chosen = [state for state in self.states if state.run.run_id in run_ids]
         for arm, states in by_arm(chosen).items():
             begun = [state.run.run_id for state in states if state.commit]
-            if begun != list(whole := self._with_own_measures.get(arm, {})):
-                yield from thinned_histories(self.folder, self.record, states, is_wanted)
+            kept = self._with_own_measures.get(arm, {})
+            if begun == list(kept):
+                yield from ((run_id, only(kept[run_id], is_wanted)) for run_id in begun)
             else:
-                yield from ((one, only(whole[one], is_wanted)) for one in begun)
+                yield from thinned_histories(self.folder, self.record, states, is_wanted)
 
     def times(self, event: Event) -> list[tuple[int, int] | tuple[None, None]]:
         return times_of(self.folder, self.states, event)
@@ -121,8 +123,8 @@ class FolderSource:
         chosen = self._own_follow_ups if names is None else names
         return problems(one for one in self._due if one.name in chosen)
 
-    def own_points(self) -> Iterator[tuple[str, str, float, str, float]]:
-        """Yield the run's id, its arm, the step, the name and the value of what own code logged."""
+    def own_points(self) -> Iterator[Point]:
+        """Yield what a user's own code has logged."""
         for arm, runs in self._with_own_measures.items():
             if is_own := _own_measures(self.record.arms[arm]):
                 for run_id, rows in runs.items():
@@ -130,9 +132,7 @@ class FolderSource:
                         yield from ((run_id, arm, row["step"], n, row[n]) for n in row if is_own(n))
         yield from self.follow_up_points(self._own_follow_ups)
 
-    def follow_up_points(
-        self, names: Collection[str]
-    ) -> Iterator[tuple[str, str, float, str, float]]:
+    def follow_up_points(self, names: Collection[str]) -> Iterator[Point]:
         for follow_up in (one for one in self._due if one.name in names):
             run = follow_up.state.run
             for one in follow_up.measured():
@@ -142,9 +142,10 @@ class FolderSource:
         from groksweep.cluster.follow_ups import stored  # only now: it imports torch
         from groksweep.trainables.loop.snapshots import DamagedSnapshotError
 
-        state = self._state(arm, seed)
-        last, schedule = state.progress.step, self.record.arms[arm].snapshots
-        if step is not None and step != last and not (0 <= step < last and step in schedule):
+        state, own = self._state(arm, seed), self.record.arms[arm]
+        last, schedule = state.progress.step, own.snapshots
+        step = last if step is None else step
+        if step != last and not (0 <= step < last and step in schedule):
             nearest = sorted(schedule.before(last), key=lambda kept: abs(kept - step))[:3]
             others = ", ".join(f"{kept:,}" for kept in sorted(nearest))
             others = f"{others} as its nearest, and " if others else "no snapshot_every, so only "
@@ -153,14 +154,10 @@ class FolderSource:
             )
         if state.commit and not state.commit.summary.weights_sha256:
             raise InputError(f"{state.run.name} has no weights: it gave run.steps no model.")
-        rebuild = (
-            stored.stored_loop if self.record.arms[arm].is_loop else stored.stored_architecture
-        )
-        settings = rebuild(self.record.arms[arm], self.own.get(self._start_of(arm)))
+        rebuild = stored.stored_loop if own.is_loop else stored.stored_architecture
+        settings = rebuild(own, self.own.get(self._start_of(arm)))
         try:
-            return stored.stored_snapshot(
-                self.folder, settings, state, last if step is None else step
-            )
+            return stored.stored_snapshot(self.folder, settings, state, step)
         except DamagedSnapshotError as error:
             raise InputError(f"{error} An export holds no weights.") from None
 
@@ -213,16 +210,22 @@ class FolderSource:
 def _corrections(folder: StudyFolder, record: StudyRecord) -> Iterator[str]:
     lost = dropped(folder, record)
     for reason, opening in (("removed", "Removed"), ("replaced", "Replaced by a changed arm")):
-        if arms := [
-            f"{e.name} ({count(n, 'run')}, on {e.day})" for e, n in lost if e.reason == reason
-        ]:
+        arms = [
+            f"{entry.name} ({count(runs, 'run')}, on {entry.day})"
+            for entry, runs in lost
+            if entry.reason == reason
+        ]
+        if arms:
             yield (
                 f"{opening} after they had results: {', '.join(arms)}. Dropping runs can flatter "
                 "the others, and the correction for several tests does not count them."
             )
-    if changed := [
-        f"{n} ({', '.join(a.accepted_on)})" for n, a in record.arms.items() if a.accepted_on
-    ]:
+    changed = [
+        f"{name} ({', '.join(arm.accepted_on)})"
+        for name, arm in record.arms.items()
+        if arm.accepted_on
+    ]
+    if changed:
         yield (
             f"The code of {', '.join(changed)} was changed after runs had begun, and the change "
             "was accepted. Their runs may mix both versions."
@@ -230,6 +233,7 @@ def _corrections(folder: StudyFolder, record: StudyRecord) -> Iterator[str]:
 
 
 def _own_measures(arm: ArmRecord) -> Callable[[str], bool] | None:
+    """Return a test for the names that the arm's own code logs, or None if it logs none."""
     if arm.is_loop:
         timed = {"train_accuracy", "val_accuracy", *(one.measure for one in arm.events.awaited)}
         return lambda name: is_logged(name) and name not in timed

@@ -35,7 +35,7 @@ from groksweep.trainables.record.questions import Question
 from groksweep.trainables.record.study import StudyRecord
 
 if TYPE_CHECKING:
-    from groksweep.analysis.report.draft import Draft
+    from groksweep.analysis.report.assembly import Draft
     from groksweep.trainables.config.run_settings import RunSettings
 
 _IN_A_REPORT = re.compile(r"(figures|tables)/[^/]+$")
@@ -87,8 +87,7 @@ def _publish(
 ) -> None:
     document = json.loads(files["report.json"])
     try:
-        path.mkdir(parents=True, exist_ok=True)
-        replace_files(path, files)
+        _replace_files(path, files)
         write_table(path / "runs.csv", runs)
     except OSError as error:
         print_report(document, None, full=full)
@@ -106,9 +105,10 @@ def current_report(
     record = counted(folder)
     states = folder.states(record)
     due = due_follow_ups(folder, record, states)
-    of_results, document = _digest(folder, record, states, due), stored_document(folder.path)
-    beside = repr(record.invocations).encode() + stored_bytes(folder)
-    digest = hashlib.sha256(of_results.encode() + beside).hexdigest()
+    of_results, document = _digest(folder, record, states, due), _stored_document(folder.path)
+    # A draft holds as long as the results do. The report also has these, which are put into it.
+    inserts = repr(record.invocations).encode() + stored_bytes(folder)
+    digest = hashlib.sha256(of_results.encode() + inserts).hexdigest()
     is_whole = all((folder.path / name).exists() for name in document.get("files", ()))
     try:
         if rebuild or document.get("digest") != digest or not is_whole:
@@ -124,7 +124,7 @@ def current_report(
             document = json.loads(files["report.json"])
             if failure:
                 raise failure
-            replace_files(folder.path, files)
+            _replace_files(folder.path, files)
             if not kept:
                 content = vars(draft) | {"files": _digests(draft.files), "of": of_results}
                 write_if_changed(folder.path / DRAFT, json.dumps(content).encode())
@@ -136,7 +136,7 @@ def current_report(
 
 
 def _draft(folder: StudyFolder, record: StudyRecord, states: list[RunState]) -> "Draft":
-    from groksweep.analysis.report.draft import gap
+    from groksweep.analysis.report.assembly import gap
     from groksweep.sweeps.reporting.reading import FolderSource  # only now: it imports SciPy
 
     return FolderSource(folder, record, states).report(lambda name: [gap(name)]).draft()
@@ -144,7 +144,7 @@ def _draft(folder: StudyFolder, record: StudyRecord, states: list[RunState]) -> 
 
 def _stored_draft(path: Path, of_results: str) -> "Draft | None":
     """None unless it is of these results, and its figures and tables are as they were written."""
-    from groksweep.analysis.report.draft import Draft
+    from groksweep.analysis.report.assembly import Draft
 
     with suppress(OSError, ValueError, KeyError, TypeError):
         stored = json.loads((path / DRAFT).read_bytes())
@@ -210,20 +210,24 @@ def _digest(
 
 def write_report(path: Path, files: dict[str, bytes]) -> None:
     """Write into a folder that is no study's, where files of these names may be a user's own."""
-    ours = stored_document(path).get("files", ())
-    foreign = (name for name in files if name not in ours and (path / name).exists())
-    if name := next((name for name in foreign if name != "report.json" or not ours), None):
-        raise InputError(f"{path / name} exists, and is not from a report. Choose another folder.")
+    ours = _stored_document(path).get("files", ())
+    if ours:
+        ours = [*ours, "report.json"]  # which does not list itself
+    for name in files:
+        if name not in ours and (path / name).exists():
+            raise InputError(
+                f"{path / name} exists, and is not from a report. Choose another folder."
+            )
     try:
-        path.mkdir(parents=True, exist_ok=True)
-        replace_files(path, files)
+        _replace_files(path, files)
     except OSError as error:
         raise cannot_write(error) from None
 
 
-def replace_files(path: Path, files: dict[str, bytes]) -> None:
+def _replace_files(path: Path, files: dict[str, bytes]) -> None:
     """Write the files. Of the other figures and tables there, only the earlier report's go."""
-    old_files = stored_document(path).get("files", ())
+    path.mkdir(parents=True, exist_ok=True)
+    old_files = _stored_document(path).get("files", ())
     for file in (*path.glob("figures/*"), *path.glob("tables/*")):
         if (name := f"{file.parent.name}/{file.name}") in old_files and name not in files:
             file.unlink()
@@ -231,7 +235,7 @@ def replace_files(path: Path, files: dict[str, bytes]) -> None:
         write_if_changed(path / name, content)
 
 
-def stored_document(path: Path) -> dict[str, Any]:
+def _stored_document(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads((path / "report.json").read_bytes()))
     except (OSError, ValueError, TypeError):

@@ -36,9 +36,9 @@ class Number(Value):
     def __str__(self) -> str:
         if isinstance(self.value, Estimate):
             return cell(self.value, self._written)
-        return (
-            self.missing if self.value is None or pd.isna(self.value) else self._written(self.value)
-        )
+        if self.value is None or pd.isna(self.value):
+            return self.missing
+        return self._written(self.value)
 
     def fields(self) -> Fields:
         if isinstance(self.value, Estimate):
@@ -86,7 +86,7 @@ class Worded(Value):
     """Numbers in a wording of their own: `Worded("133 ± 58", 133, {"sd": 58})`."""
 
     text: str
-    value: float | None
+    value: str | float | None
     parts: Mapping[str, str | float | None] = field(default_factory=dict)
 
     def __str__(self) -> str:
@@ -94,19 +94,6 @@ class Worded(Value):
 
     def fields(self) -> Fields:
         return {"": self.value, **self.parts}
-
-
-@dataclass(frozen=True)
-class Text(Value):
-    """Stays text, even if it looks like a number."""
-
-    text: str
-
-    def __str__(self) -> str:
-        return self.text
-
-    def fields(self) -> Fields:
-        return {"": self.text}
 
 
 Cell = str | int | float | Estimate | Value | None
@@ -138,5 +125,5 @@ def typed(content: object) -> Value:
     if isinstance(content, Estimate):
         return Number(content)
     if isinstance(content, bool) or not isinstance(content, Real):
-        return Text(str(content))
+        return Worded(str(content), str(content))  # it stays text, even if it looks like a number
     return Number(int(content), "d") if isinstance(content, Integral) else Number(float(content))

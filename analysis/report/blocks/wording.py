@@ -23,10 +23,9 @@ def number(value: float | None) -> str:
 def percent(share: float) -> str:
     """Round to a whole percent, but never to 0% or 100% from a value that is neither."""
     text = f"{share:.0%}"
-    exact = share in (0, 1)
-    return (text if exact or text not in ("-0%", "0%", "100%") else f"{share:.2%}").replace(
-        "-", "−"
-    )
+    if text in ("-0%", "0%", "100%") and share not in (0, 1):
+        text = f"{share:.2%}"
+    return text.replace("-", "−")
 
 
 def p_value(p: float | None) -> str:

@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from groksweep.analysis.report.blocks.document import Picture
-from groksweep.analysis.report.figures.canvas import WIDTH, Arms, grid, log_scale, picture
-from groksweep.analysis.report.figures.facets import Layout, Panel, annotate, layout_of
+from groksweep.analysis.report.figures.canvas import Arms, log_scale, picture
+from groksweep.analysis.report.figures.facets import Panel, annotate, figure_for, layout_of
 from groksweep.analysis.results import KAPPAS, USUAL_MEASURES, Results
 from groksweep.analysis.survival.kaplan_meier import Curve, Survival
 
@@ -138,15 +137,6 @@ def _draw_survival(plot: Axes, curve: Curve, colour: str, end: float, *, band: b
     plot.step(time, 1 - survival, where="post", color=colour)
 
 
-def figure_for(
-    layout: Layout, *, figure: Figure | None = None, sharey: bool = True
-) -> tuple[Figure, list[Axes]]:
-    panels, height = len(layout.panels), layout.row_height
-    figure, axes = grid(panels, layout.columns, height, figure, sharex=True, sharey=sharey)
-    figure.set_figwidth(max(WIDTH, 1.6 * layout.columns + 2))  # room for the titles and a legend
-    return figure, axes
-
-
 def draw_panel(
     plot: Axes,
     panel: Panel,
@@ -167,13 +157,9 @@ def draw_panel(
             runs = [run[["x", "value"]].to_numpy(float) for _, run in own.groupby("run_id")]
             if not runs:
                 continue
-            thin: dict[str, Any] = {
-                "colors": colour,
-                "linewidths": 0.5,
-                "alpha": 0.3,
-                "linestyles": style,
-            }
-            plot.add_collection(LineCollection(runs[:_RUNS_DRAWN], **thin))
+            plot.add_collection(
+                LineCollection(runs[:_RUNS_DRAWN], color=colour, lw=0.5, alpha=0.3, linestyle=style)
+            )
             ages, counts = np.unique(own["x"], return_counts=True)
             if interpolate:
                 first, last = max(run[0, 0] for run in runs), min(run[-1, 0] for run in runs)

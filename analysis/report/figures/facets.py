@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 import matplotlib as mpl
@@ -18,9 +18,11 @@ from groksweep.analysis.report.figures.canvas import (
     GREY,
     MAX_PANELS,
     PALETTE,
+    WIDTH,
     Arms,
     arm_colours,
     arms_by_method,
+    grid,
     omission,
     shortened,
 )
@@ -28,7 +30,6 @@ from groksweep.analysis.results import Results
 
 MAX_FACETS = 24
 _ARMS_PER_PANEL = 10
-_MOST_COLUMNS = 4
 _LINE = 0.18  # inches, of a legend's entry
 _LETTER = 0.075  # inches, which is enough for most
 
@@ -80,15 +81,15 @@ def by_columns(
     key = dict(zip(map(label, hues), _colours(table[hue]), strict=True)) | dict(colours or {})
     levels = [levels_of(table[name]) for name in facets]
     panels = []
-    for _, cell in zip(range(MAX_FACETS), product(*levels), strict=False):
+    for cell in islice(product(*levels), MAX_FACETS):
         own = table[(table[list(facets)] == list(cell)).all(axis=1)]
         members = {label(level): list(own.index[own[hue] == level]) for level in hues}
         titles = (shortened(f"{name}={label(one)}") for name, one in zip(facets, cell, strict=True))
         groups = [Group(name, key[name], some) for name, some in members.items() if some]
         panels.append(Panel("\n".join(titles), groups))
     across = len(levels[-1]) if levels else 1
-    if across > _MOST_COLUMNS - (len(facets) == 1):
-        across = across if len(facets) > 1 else 2 if across == 4 else 3
+    if len(facets) == 1 and across > 3:  # a single row is wrapped
+        across = 2 if across == 4 else 3
     return Layout(panels, min(across, len(panels)), "" if hue == "arm" else hue, key)
 
 
@@ -123,6 +124,15 @@ def layout_of(results: Arms) -> Layout:
             groups = [Group(arm.removeprefix(f"{method}_"), colours[arm], [arm]) for arm in shown]
             panels.append(Panel(method, groups))
     return Layout(panels[:MAX_PANELS], min(2, len(panels)))
+
+
+def figure_for(
+    layout: Layout, *, figure: Figure | None = None, sharey: bool = True
+) -> tuple[Figure, list[Axes]]:
+    panels, height = len(layout.panels), layout.row_height
+    figure, axes = grid(panels, layout.columns, height, figure, sharex=True, sharey=sharey)
+    figure.set_figwidth(max(WIDTH, 1.6 * layout.columns + 2))  # room for the titles and a legend
+    return figure, axes
 
 
 def annotate(

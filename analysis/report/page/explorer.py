@@ -53,12 +53,10 @@ def table_data(runs: pd.DataFrame) -> dict[str, Any]:
 def _run_columns(results: Results) -> pd.DataFrame:
     """The script names a run by the first two."""
     unit = results.unit
-    titles = {
-        "arm": "arm",
-        "seed": "seed",
-        "outcome": "outcome",
-        "grok_epoch": results.words.age(unit),
-    }
+    titles = {"arm": "arm", "seed": "seed", "outcome": "outcome"}
+    if question := results.record.question:
+        titles["compared"] = question.in_words(unit)
+    titles["grok_epoch"] = results.words.age(unit)
     titles |= {f"{name}_time": f"time to {name}" for name in results.event_names[1:]}
     titles["memorized_epoch"] = f"memorized at {unit}"
     if unit == "epoch":
@@ -69,8 +67,6 @@ def _run_columns(results: Results) -> pd.DataFrame:
     runs = results.runs.copy()
     for name in results.event_names[1:]:  # without the event, it holds the horizon
         runs[f"{name}_time"] = runs[f"{name}_time"].where(runs[f"{name}_event"] == 1)
-    if question := results.record.question:
-        titles = dict(list(titles.items())[:3]) | {"compared": question.in_words(unit)} | titles
     columns = runs.reindex(columns=list(titles)).dropna(axis=1, how="all")
     return columns.rename(columns=titles)
 
@@ -86,7 +82,8 @@ def _views(results: Results, sections: Sequence[Section]) -> Iterator[tuple[str,
     if results.record.kind.can_grok:
         measures = shown_measures(results)
         for measure in [*measures, "kappa"] if results.has_kappa else measures:
-            shown += (names := twins(results, measure))
+            names = twins(results, measure)
+            shown += names
             pair = {name: points(to_the_end(results, name), "epoch", name) for name in names}
             yield results.unit, pair
     for section in sections:
@@ -129,10 +126,8 @@ def _fewer(rows: pd.DataFrame, share: int) -> pd.DataFrame:
 
 def _packed(rows: pd.DataFrame) -> dict[str, Any]:
     sizes, largest = rows.groupby("run").size(), np.finfo(np.float32).max
-    numbers = {
-        axis: base64.b64encode(
-            rows[axis].clip(-largest, largest).to_numpy("<f4").tobytes()
-        ).decode()
-        for axis in "xy"
-    }
-    return {"runs": sizes.index.astype(int).tolist(), "sizes": sizes.tolist(), **numbers}
+    packed: dict[str, Any] = {"runs": sizes.index.astype(int).tolist(), "sizes": sizes.tolist()}
+    for axis in "xy":
+        floats = rows[axis].clip(-largest, largest).to_numpy("<f4")
+        packed[axis] = base64.b64encode(floats.tobytes()).decode()
+    return packed
