@@ -204,7 +204,7 @@ def summarize(analysis: TableAnalysis) -> Section:
     if analysis.predictors:
         ranks = [(n, one["correlation"], P(one["p"])) for n, one in analysis.predictors.items()]
         header = ("covariate", "rank correlation with the time", "corrected p")
-        caption = "The p comes from shuffling the seeds, and allows for the other covariates."
+        caption = "The p comes from shuffling the seeds, and allows for the number of covariates."
         section.blocks.append(Table("What foretells the time within arms", header, ranks, caption))
     fits = {"pooled": analysis.cox, "within arms": analysis.cox_within_arms}
     if models := {label: model for label, model in fits.items() if model}:

@@ -114,7 +114,7 @@ def cox(
     errors = np.sqrt(np.maximum(variances, 0))
     if lone := list(design.columns[np.isnan(errors) & ~diverging]):
         warnings.append(
-            NotGiven(f"There is no interval for {listing(lone)}, which one {cluster} decides.")
+            NotGiven(f"One {cluster} decides {listing(lone)}, so there is no interval.")
         )
 
     overall, by_term = (None, {}) if diverging.any() else _proportional_hazards(usable, parts)

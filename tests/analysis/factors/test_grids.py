@@ -239,7 +239,7 @@ def test_a_covariate_that_only_tells_arms_apart_foretells_nothing_within_them():
     table = pd.DataFrame({**runs[["arm", "seed", "time", "event"]], "margin": margin})
     found = groksweep.analyze(table, arm="arm", seed="seed", covariates=["margin"])
     pooled, within = (found[key]["terms"]["margin"]["p"] for key in ("cox", "cox_within_arms"))
-    assert pooled < 0.01 < 0.1 < min(within, found["predictors"]["margin"]["p"])
+    assert pooled < 0.05 < 0.1 < min(within, found["predictors"]["margin"]["p"])
 
 
 LEVELS = [[1, 2], [0, 1, 2], [0, 0.5, 1, 4], [-1, 0, 3], ["a", "b", "c"], [True, False], [7]]

@@ -70,7 +70,7 @@ def test_a_term_that_one_seed_decides_has_no_interval(runs):
     model = cox(runs, covariates=["x", "rare"], cluster="seed")
     assert (model.terms["rare"].p, model.terms["rare"].hazard_ratio.low) == (None, None)
     assert model.terms["x"].p < 0.01
-    assert "rare, which one seed decides" in str(model.warnings[0])
+    assert "One seed decides rare" in str(model.warnings[0])
 
 
 def test_many_seeds_give_the_same_error_as_numbers_and_as_text(runs):
