@@ -10,6 +10,36 @@ u ~ N(0, 1) per seed and e ~ N(0, 1) per run, every case draws
     log T = log median + delay[arm] + 0.8·effect·(M − 2) + 0.3·u + 0.4·e₂
 
 Grokking lowers κ, so the final value that the paper uses is M − 0.5·[grokked] + 0.1·e₃.
+
+It takes about five minutes on one core, and last gave the figures below, by arms × seeds. A rate
+near 95% or 5% has a simulation error of 1.1 points. The all-or-nothing case imitates a real sweep:
+nine arms never grok, and M ranges from about 0 to 6 between arms, but by 0.1 or less within them.
+
+Where κ has an effect: the true and the mean estimated indirect effect in epochs; how often the
+intervals cover it, the direct effect and the mediated share; how often the share's is unbounded;
+the power; and the coverage of the paper's estimator, which is Sobel's interval on the final κ.
+
+                            True     Mean  Covers  Direct  Share  Unbounded  Power   Paper
+    2 × 60               -1052.4  -1133.5   93.8%   95.8%  95.2%       0.5%  50.5%    1.0%
+    2 × 20               -1052.4  -1071.6   96.8%   97.0%  98.0%      29.8%  11.0%   38.2%
+    2 × 5                -1052.4   -975.3   92.5%   91.0%  94.5%      83.8%   1.5%   94.0%
+    25 × 5                -993.9  -1084.3   95.8%   93.8%  98.2%      77.8%  19.2%   74.2%
+    25 × 5, all or none     -6.1    -11.3   97.2%   96.2%  98.2%      92.0%   1.5%  100.0%
+
+Where κ has none: how often mediation is found overall and by arm, and how often the paper's
+estimator finds it with the final κ and with the landmark's.
+
+                                       Overall  By arm  Paper, final  Paper, landmark
+    25 × 5, plain                         1.2%    0.4%         84.0%             2.0%
+    25 × 5, shared seed effect            0.8%    0.1%         69.5%            52.2%
+    25 × 5, strength moves κ and time     1.0%    0.2%         95.2%            69.5%
+    2 × 60, plain                         2.2%    2.2%        100.0%             4.0%
+    2 × 60, shared seed effect            2.5%    2.5%        100.0%            99.5%
+    25 × 5, all-or-nothing arms           1.0%    0.3%          0.0%             0.0%
+
+At 2 × 60 and 25 × 5, the mean estimate overstates the indirect effect by 8 to 9%. In the
+all-or-nothing case it is 5 epochs too far from 0, on a horizon of 300. One arm there groks half of
+the time, with a κ far from the control's, and is marked as an extrapolation.
 """
 
 import argparse

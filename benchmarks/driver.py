@@ -6,6 +6,22 @@ work, it measures how busy the slots are and the CPU time of each part that ther
 
     python -m benchmarks.driver                              # 64 workers, one run each
     python -m benchmarks.driver --workers 16 --width 64      # packs, as on GPUs
+
+These are single measurements of 64 runs at once and 128 in all, on two cores that were shared with
+other work. The last two columns have `--workers 4 --width 16`, and the last also `--epochs 1200`.
+
+                                           64 workers, 30 s  4 packs, 30 s  4 packs, 120 s
+    Slots busy                                          74%            82%             93%
+    CPU time per run: the store                       71 ms          47 ms           92 ms
+      the driver's loop and Tune                      15 ms           8 ms           23 ms
+      MLflow                                         120 ms         114 ms          153 ms
+    Runs at once that would fill the store              420            640           1,300
+      the driver's loop and Tune                      1,900          4,000           5,200
+      MLflow                                            250            260             780
+
+The store is the limit, since no run waits for MLflow. Only CPU time is counted here, and the store
+also waits for its disk. A run's first and last exchange with it cannot be put off, which is why
+short runs leave slots idle.
 """
 
 import argparse

@@ -9,6 +9,26 @@ four weight decays, each twice the last, by two widths, with w = ±½ and d = ln
 
 u is drawn once for a seed and e for each run. The horizon censors the stated share of the runs.
 A run of a threshold's study groks if its level, of six, is above a tolerance with a known median.
+
+It last gave these coverages, whose simulation error is 0.7 points. For effects, each is the lowest
+of an exponent, a contrast and their interaction, among the studies that get an interval.
+
+    Of         World                                          5 seeds  20 seeds
+    Effects    Nothing censored                                 94.4%     94.0%
+               Half censored                                    95.1%     96.4%
+               Half censored, skewed times                      96.4%     95.2%
+               Half censored, seeds differ in their exponent    94.6%     94.4%
+               Half censored, one run in ten is stuck           96.6%     96.8%
+    Threshold  Independent runs                                 99.9%     96.6%
+               Each seed has its own                            99.0%     98.7%
+               A sharp edge                                      100%     99.7%
+               Skewed, and one run in ten is stuck              99.6%     97.9%
+
+The intervals of effects are widened with the share of censored runs, by a tenth at one half. That
+amount was set by this simulation. With half censored, up to 14% of the studies on 5 seeds have an
+interval withheld, and 2% on 20. On 5 seeds, up to a third of the thresholds are open on one side.
+A true power law is rejected in up to 5.2% of the studies. Of ten measures that foretell nothing,
+`predictors` names one in 4.3% of the studies on 5 seeds.
 """
 
 import sys

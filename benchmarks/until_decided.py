@@ -4,6 +4,44 @@
 
 Prints Markdown tables, and exits with 1 if false verdicts exceed 5% by more than the simulation's
 error. A verdict is judged against the true median of the seeds' ratios.
+
+It takes about three minutes on one core, and last gave the figures below. Times are log-normal and
+paired, or resampled from the comparison's real ones. The columns are 10, 20 and 40 fixed seeds;
+seeds that double from 10 to 80 while an arm is open; adding up to 40 until decided; and 20 seeds
+that are not paired. "The edge" is a typical ratio of 0.8 or 1.25, where a false "same timing" is
+likeliest. A rate near 5% has a simulation error of 0.7 points.
+
+The share of studies with a false verdict, and the least coverage of the ratio's interval:
+
+                                                    10    20    40  Double  Until  Unpaired  Covers
+    No effect                                     2.3%  4.0%  3.5%    3.9%   3.5%      0.7%   96.0%
+    No effect, 4 arms                             1.0%  4.4%  2.8%    3.1%   3.9%      0.3%   95.9%
+    No effect, 24 arms                            3.6%  0.9%  1.1%    3.7%   3.2%      0.2%   96.0%
+    On the edge                                   1.3%  2.8%  2.0%    1.3%   0.7%      0.5%   95.8%
+    On the edge, 24 arms                          1.4%  0.3%  0.5%    1.4%   0.7%      0.0%   95.7%
+    A mixture of 4 arms                           0.7%  1.0%  0.5%    1.1%   0.9%      0.3%   96.2%
+    Real baseline and LinearSRIP, no effect       2.4%  3.2%  3.0%    3.5%   3.3%      1.9%   95.4%
+    The same, on the edge                         0.1%  0.4%  1.3%    0.5%   0.4%      0.0%   95.7%
+    The same, with equal means                    0.2%  0.1%  0.0%    0.2%   0.0%      0.0%   96.1%
+    Real baseline and tuned SRIP, no effect       1.7%  4.4%  2.5%    4.0%   3.6%      0.4%   95.6%
+    One run in ten fails, and the rest are alike  0.0%  0.0%  0.0%    0.0%   0.0%      0.0%   96.2%
+    One in ten fails, no effect                   2.1%  3.1%  3.1%    3.9%   3.1%      1.3%   96.1%
+    One in twenty fails, and the rest take 0.7    0.0%  0.1%  0.1%    0.0%   0.0%      0.0%   96.7%
+    Skewed, no effect                             3.0%  4.7%  4.3%    5.2%   4.1%      3.0%   94.8%
+    70% censored, no effect                       0.4%  2.1%  2.7%    3.2%   4.0%      0.9%  100.0%
+    30% censored, on the edge                     0.0%  0.0%  0.0%    0.0%   0.0%      0.0%  100.0%
+    Evaluated every 50, no effect                 1.2%  2.4%  2.7%    3.3%   4.0%      1.3%   99.9%
+    Evaluated every 1 and 15, no effect           0.9%  0.1%  0.0%    1.1%   0.4%      1.5%  100.0%
+
+The share of arms with a true verdict, and in brackets the runs that a study takes:
+
+                                                  10         20         40      Double      Until
+    0.5 times as long                       88% (20)  100% (40)  100% (80)   100% (22)  100% (25)
+    0.7 times as long                       37% (20)   79% (40)   98% (80)   100% (53)   96% (44)
+    The real baseline against 0.7 times it  23% (20)   61% (40)   89% (80)    99% (76)   85% (54)
+    0.7, and one run in twenty fails        75% (20)   99% (40)  100% (80)   100% (26)  100% (28)
+    The same timing, within about 10%       97% (20)  100% (40)  100% (80)   100% (21)  100% (23)
+    The comparison's 4 arms, by seed        26% (50)  81% (100)  98% (200)  100% (218)  96% (113)
 """
 
 import argparse
