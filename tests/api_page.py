@@ -31,7 +31,8 @@ GROUPS = {
 OPENING = """# Python reference
 
 All that `import groksweep` offers. It is generated from the code, by `python -m tests.api_page`.
-[Your own study](own-study.md) and [notebooks](topics/python.md) show these names in use.
+[Writing a study](study.md) and [reading results](reading.md#in-python) show these names in use.
+Anything that is not on this page is private, and may change in any release.
 """
 KEYWORDS = {"run": Options, "analyze": TableOptions}
 
@@ -55,8 +56,16 @@ def entry(name):
         notes = {key: one.for_click["help"] for key, (_, one) in _fields(KEYWORDS[name]).items()}
     if notes:
         yield "".join(f"- `{field}`: {note}\n" for field, note in notes.items())
-    for member in MEMBERS.get(name, "").split():
-        if inspect.isfunction(method := inspect.getattr_static(value, member, None)):
+    members = {
+        member: inspect.getattr_static(value, member, None)
+        for member in MEMBERS.get(name, "").split()
+    }
+    told = {*notes, *re.findall(r"(?:`|\n +)(\w+)[`:]", value.__doc__ or "")}
+    plain = [one for one, found in members.items() if not inspect.isfunction(found)]
+    if untold := [f"`{one}`" for one in plain if one not in told]:
+        yield f"Further attributes: {', '.join(untold)}.\n"
+    for member, method in members.items():
+        if inspect.isfunction(method):
             yield f"```py\n{signature(f'{name}.{member}', method)}\n```\n"
             yield from described(method)
 

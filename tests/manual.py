@@ -6,7 +6,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
-API, TUTORIAL = ROOT / "docs/api.md", ROOT / "docs/tutorial.md"
+API, REFERENCE = ROOT / "docs/api.md", ROOT / "docs/reference.md"
+TUTORIAL = ROOT / "docs/tutorial.md"
 PAGES = [README, *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = sorted(ROOT.glob("docs/examples/*.py"))
 

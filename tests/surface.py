@@ -17,9 +17,9 @@ MEMBERS = {
     "Model": "build loss matrices",
     "Optimizer": "build update",
     "Regularizer": " ".join(HOOKS),
-    "Results": "figures histories times effects threshold predictors classify "
+    "Results": "figures histories times verdicts values effects threshold predictors classify "
     "follow_up snapshot runs path",
-    "Run": "steps log seed device",
+    "Run": "steps log seed device horizon",
     "Section": "text table figure finding",
     "Settings": "changed",
     "Snapshot": "model train val task seed step",

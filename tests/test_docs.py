@@ -5,16 +5,15 @@ import subprocess
 import sys
 from itertools import takewhile
 
-import pandas as pd
 import pytest
 
-import groksweep
 from groksweep.sweeps.commands.cli import cli
 from groksweep.sweeps.commands.run import make_sweep
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.options import Options
 from groksweep.sweeps.design.search_rules import search_rules
+from tests.golden import stored
 from tests.manual import (
     EXAMPLES,
     PAGES,
@@ -29,8 +28,17 @@ from tests.manual import (
 from tests.processes import run
 from tests.tiny import SIZES, contents, train
 
-RESULTS = ROOT / "docs/results.md"
-NOTEBOOK = ROOT / "docs/topics/python.md"
+READING, STATISTICS = ROOT / "docs/reading.md", ROOT / "docs/statistics.md"
+GUIDE = ROOT / "docs/architecture.md"
+CODE = [block for page in PAGES if page != TUTORIAL for block in blocks(page, "python")]
+(NOTEBOOK,) = (block for block in CODE if "groksweep.run(" in block)
+READERS = [block for block in CODE if "groksweep.load(" in block and block != NOTEBOOK]
+STUDIES = {file.stem: text(file) for file in EXAMPLES} | {
+    re.findall(r'name="(\w+)"', block)[0]: block
+    for block in CODE
+    if block.startswith("from groksweep import") and "STUDY = " in block
+}
+"""By name: the code of the example files, and of the studies that stand whole on a page."""
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -38,43 +46,49 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def checkout(tmp_path, monkeypatch):
     """The folder that the manual's commands are run in, with its studies saved in it."""
     shutil.copytree(ROOT / "docs", tmp_path / "docs")
-    shutil.copy(ROOT / "docs/examples/stay_close.py", tmp_path)
+    (tmp_path / "sooner.py").write_text(STUDIES["sooner"])
     (tmp_path / "start.py").write_text(blocks(TUTORIAL, "python")[0])
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     return tmp_path
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
-def test_each_arm_of_an_example_trains_another_model(example, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", STUDIES)
+def test_each_arm_of_an_example_trains_another_model(name, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    study = find_study(shutil.copy(example, tmp_path))
-    changes = {"width": 8} if example.stem in ("own_parts", "fresh_batches") else SIZES
+    (tmp_path / f"{name}.py").write_text(STUDIES[name], encoding="utf-8")
+    study = find_study(str(tmp_path / f"{name}.py"))
+    changes = {"width": 8} if name in ("own_parts", "fresh_batches") else SIZES
     changes = {} if study.train else changes
     last_fork = max(arm.fork.epoch if arm.fork else 0 for arm in study.arms)
     folder = train(tmp_path, study, seeds=1, horizon=Epochs(3 + last_fork), changes=changes)
     assert len({weights for _, weights, _, _ in contents(folder).values()}) == len(study.arms) > 1
 
 
-def test_the_code_on_the_pages_is_that_of_the_examples():
-    shown = [
-        block
-        for page in PAGES
-        if page not in (NOTEBOOK, TUTORIAL)
-        for block in blocks(page, "python")
-    ]
-    files = [*EXAMPLES, *ROOT.glob("sweeps/*.py")]
-    assert shown
-    assert [block for block in shown if not any(block in text(file) for file in files)] == []
+def test_no_code_on_the_pages_goes_untested():
+    """It is a whole study, a part of one, code that reads results, or the notebook's."""
+    studies = [*STUDIES.values(), *map(text, ROOT.glob("sweeps/*.py"))]
+    others = [block for block in CODE if block not in (*READERS, NOTEBOOK)]
+    assert others
+    assert [block for block in others if not any(block in study for study in studies)] == []
+
+
+@pytest.mark.parametrize("code", READERS, ids=lambda code: re.findall(r"\.(\w+)\(", code)[-1])
+def test_the_code_that_reads_results_prints_or_draws_something(code, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (name,) = re.findall(r'load\("(\w+)"\)', code)
+    stored(tmp_path / "results", name)
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+    assert "high" in capsys.readouterr().out or list(tmp_path.glob("*.pdf"))
 
 
 @pytest.mark.long
 def test_the_notebooks_code_runs(tmp_path):
-    (code,) = blocks(NOTEBOOK, "python")
-    check = "print(curves.shape, times['n'], float(accuracy) < 0.1)"
-    script = code.replace("epochs=100", "epochs=1") + check
+    check = "print(curves.shape, list(verdicts['against']), float(accuracy) < 0.1)"
+    script = NOTEBOOK.replace("epochs=100", "epochs=1") + check
     assert run("-c", script, program=(sys.executable,), cwd=tmp_path).stdout.endswith(
-        "(2, 2) 12 True\n"
+        "(2, 2) ['weight_decay=1'] True\n"
     )
 
 
@@ -140,35 +154,25 @@ def test_the_readmes_commands_run_in_their_order(checkout):
             arguments += small * (name in ("plan", "run"))
             ended = run(name, *arguments, cwd=checkout)
             printed += ended.stderr + ended.stdout
-    for fact in ("100 to train", "Training 100 of 100 runs", "100 runs, 100 events"):
+    for fact in ("100 to train", "Training 100 of 100 runs"):
         assert fact in printed
 
 
-def test_the_command_on_the_page_about_analyze_gives_the_published_mediation(checkout):
-    ((_, _, table, *options),) = block_commands(ROOT / "docs/topics/analyze.md")
-    (checkout / table).parent.mkdir(parents=True)
-    shutil.copy(ROOT / "docs/results/mediation_timing.csv", table)
-    found = json.loads(run("analyze", table, *options, "--json", cwd=checkout).stdout)
-    indirect = found["mediation"]["landmark"]["overall"]["indirect"]
-    assert "{value:.1f} [{low:.1f}, {high:.1f}]".format(**indirect).replace("-", "−") in text(
-        RESULTS
-    )
-    share = found["mediation"]["landmark"]["overall"]["proportion_mediated"]
-    assert "{value:.0%} [{low:.0%}, {high:.0%}]".format(**share).replace("-", "−") in text(RESULTS)
+@pytest.mark.parametrize("page", [READING, STATISTICS], ids=lambda page: page.name)
+def test_the_commands_that_analyze_a_table_give_verdicts(page, checkout, capsys):
+    ((_, *arguments),) = (words for words in block_commands(page) if words[1] == "analyze")
+    cli.main([*arguments, "--json"], standalone_mode=False)
+    found = json.loads(capsys.readouterr().out)
+    assert all(contrast["verdict"] for contrast in found["contrasts"].values())
+    assert found["contrasts"]
+    assert ("--landmark" in arguments) == bool((found.get("mediation") or {}).get("landmark"))
+    assert ("--report" in arguments) == (checkout / "my_report/report.html").is_file()
 
 
-@pytest.mark.parametrize(
-    "study", ["comparison", "comparison_decided", "comparison_tuned", "layer_timing"]
-)
-def test_the_published_time_ratios_are_those_of_the_published_runs(study):
-    runs = pd.read_csv(ROOT / f"docs/results/{study}.csv")
-    control = runs["arm"][0]
-    contrasts = groksweep.analyze(runs, arm="arm", seed="seed", control=control)["contrasts"]
-    assert contrasts
-    rows = text(RESULTS).splitlines()
-    for contrast in contrasts.values():
-        ratio = "{value:.2f} [{low:.2f}, {high:.2f}]".format(**contrast["time_ratio"])
-        assert any(ratio in row and contrast["verdict"] in row for row in rows)
+def test_the_files_that_contributors_are_sent_to_exist():
+    paths = re.findall(r"`((?:analysis|cluster|src|sweeps|tests|trainables)/[^`]*)`", text(GUIDE))
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
 @each_page

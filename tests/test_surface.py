@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 import groksweep
-from tests.api_page import page
-from tests.manual import API, PAGES, text
+from tests import api_page, reference_page
+from tests.manual import API, PAGES, REFERENCE, text
 from tests.surface import surface
 
 PINNED = (Path(__file__).parent / "fixtures/surface.txt").read_text(encoding="utf-8").splitlines()
@@ -29,7 +29,18 @@ def test_the_manual_names_every_command_option_and_study():
 
 def test_the_python_reference_is_current():
     """python -m tests.api_page > docs/api.md"""
-    assert text(API) == page()
+    assert text(API) == api_page.page()
+
+
+def test_the_reference_of_commands_and_settings_is_current():
+    """python -m tests.reference_page > docs/reference.md"""
+    assert text(REFERENCE) == reference_page.page()
+
+
+def test_every_command_is_shown_in_use():
+    written = " ".join(map(text, set(PAGES) - {API, REFERENCE}))
+    commands = {line.split()[1] for line in PINNED if line.startswith("groksweep ")}
+    assert commands <= set(re.findall(r"groksweep (\w+)", written))
 
 
 def test_a_type_checker_sees_the_names_that_python_finds():
