@@ -24,9 +24,9 @@ GROUPS = {
     "Your own code": "Run Regularizer Context Task Model Optimizer FollowUp",
     "Settings and built-in parts": "Settings ModularArithmetic Polynomial Permutations "
     "SparseParity Corpus Transformer MLP Linear LanguageModel SGD Adam Muon",
-    "Built-in regularizers": "Baseline LinearSRIP SRIP SpectralNorm SVB L2 NuclearNorm Dropout "
-    "GradientClipping WeightNoise Grokfast OrthoGrad Intervention",
-    "Coherence": "GCS coherence_score",
+    "Built-in regularizers": "Baseline LinearSRIP SRIP PowerSRIP SpectralNorm SVB L2 NuclearNorm "
+    "Dropout GradientClipping WeightNoise Grokfast OrthoGrad Intervention",
+    "Measures from the papers": "GCS coherence_score KappaDefinitions",
 }
 OPENING = """# Python reference
 
