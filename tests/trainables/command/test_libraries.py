@@ -167,7 +167,7 @@ def test_nothing_is_sent_whatever_the_script_or_its_child_asks_for(monkeypatch):
 
 def recipes():
     """The manual's, by their scripts."""
-    commands = [words for words in block_commands(ROOT / "docs/topics/script.md") if "--" in words]
+    commands = [words for words in block_commands(ROOT / "docs/script.md") if "--" in words]
     return {words[words.index("--") + 2]: words[2:] for words in commands}
 
 
