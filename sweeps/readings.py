@@ -141,7 +141,7 @@ def limits(runs: pd.DataFrame, measure: str, reading: Reading) -> list[pd.DataFr
         most = least.where(runs["event"] == 1)
     else:
         mean = "arithmetic" if reading["arithmetic_mean"] else "geometric"
-        least = most = runs[f"{mean}_fused" if reading["fused_qkv"] else mean]
+        least = most = runs.get(f"{mean}_fused" if reading["fused_qkv"] else mean, math.nan)
     methods = {arm_of(method, reading).name: method for method in METHODS}
     return [
         runs.assign(value=values)
@@ -171,7 +171,7 @@ def estimates(runs: pd.DataFrame, claim: Claim) -> Iterator[dict[str, Any]]:
             high = quantile_test(highs.to_numpy()).confidence_interval(level).high
             yield reading | {
                 "quantity": quantity.label,
-                "median": by_seed(quantity, least, least).median(),
+                "median": by_seed(quantity, least, least).dropna().median(),
                 "low": np.nan_to_num(low, nan=0, posinf=math.inf),
                 "high": np.nan_to_num(high, nan=math.inf, posinf=math.inf),
             }

@@ -156,6 +156,12 @@ def _row(arm, age, ripeness, draws):
 
 def _measure(follow_up, record, arm):
     draws = random.Random(f"{follow_up.state.run.name} {follow_up.name}")
+    if record.kind == "KappaDefinitions":
+        means = ("geometric", "arithmetic", "geometric_fused", "arithmetic_fused")
+        row = {mean: round(10 ** (2 * draws.random()), 3) for mean in means}
+        follow_up.start([])
+        follow_up.keep([Measured(step, [row], {}) for step in follow_up.steps])
+        return
     if record.kind != "GCS":
         values = [(step, round(draws.random(), 3)) for step in follow_up.steps]
         follow_up.start([])
