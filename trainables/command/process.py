@@ -14,7 +14,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from groksweep.trainables.command.inside import trackers, watcher
+from groksweep.trainables.command.inside import watcher
+from groksweep.trainables.command.inside.children import LAUNCHER, watched_environment
 from groksweep.trainables.command.inside.records import Lines
 from groksweep.trainables.command.program import Call
 from groksweep.trainables.errors import LastingError
@@ -22,7 +23,6 @@ from groksweep.trainables.own_code.folder_listing import SCRATCH_PREFIX
 
 PRINTED = "printed"
 
-_LAUNCHER = Path(watcher.__file__).parent / "startup" / "sitecustomize.py"
 _GUARD = 'read _; kill -s KILL -- "-$0"; rm -rf -- "$1"'
 """It waits on a pipe, which the kernel closes however this process ends."""
 _LONGEST_TEMP_PATH = 70
@@ -49,20 +49,12 @@ class Process(ExitStack):
         self._listener = self.enter_context(socket.socket(socket.AF_UNIX))
         self._listener.bind(str(self.scratch / watcher.SOCKET))
         self._listener.listen()
-        paths = filter(None, [str(_LAUNCHER.parent), os.environ.get("PYTHONPATH")])
-        environment = {
-            "PYTHONHASHSEED": "0",
-            **os.environ,
-            **variables,
-            **trackers.environment(str(self.scratch)),
-            "PYTHONPATH": os.pathsep.join(paths),
-            watcher.SCRATCH: str(self.scratch),
-        }
+        variables = {"PYTHONHASHSEED": "0", **os.environ, **variables}
         with (self.scratch / PRINTED).open("ab") as printed:
             try:
                 self._child = subprocess.Popen(
                     _launched(call),
-                    env=environment,
+                    env=watched_environment(variables, str(self.scratch)),
                     stdin=stdin,
                     stdout=printed,
                     stderr=printed,
@@ -109,7 +101,7 @@ class Process(ExitStack):
 def _launched(call: Call) -> list[str]:
     words = list(call.arguments)
     if call.script_at is not None:
-        words.insert(call.script_at, str(_LAUNCHER))
+        words.insert(call.script_at, str(LAUNCHER))
     if words[0] in ("python", "python3") and not shutil.which(words[0]):
         words[0] = sys.executable
     return ["env", *words] if re.match(r"\w+=", words[0]) else words

@@ -12,6 +12,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from groksweep.trainables.command.inside.children import PYTHON, why_unwatchable
 from groksweep.trainables.credentials import note_secrets
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.own_code.folder_listing import MAX_COPIED_ENTRIES, tree_of
@@ -21,7 +22,6 @@ from groksweep.trainables.parts.fields import Typed, convert
 
 _PLACEHOLDER = re.compile(r"\{(\{[\w.-]+\})\}|(?<!\$)\{([A-Za-z_][\w.-]*)\}")
 """Doubled braces stand for themselves, and `${name}` is Hydra's."""
-_PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _OF_A_SHELL = ("|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1")
 _PARSERS = re.compile(
     r"\b(argparse|absl|click|docopt|fire|tyro|typer|simple_parsing|pyrallis|draccus"
@@ -125,6 +125,7 @@ class Program:
         """Raises `InputError` for a setting that the script does not take."""
         if "steps" in settings and "steps" in self.placeholders:
             raise InputError("{steps} is the horizon, so steps can be no setting. Use --steps.")
+        self._refuse_unwatchable()
         values = {"steps": steps, **settings, "seed": seed}
         for name in sorted(self.placeholders - values.keys()):
             raise InputError(
@@ -151,12 +152,21 @@ class Program:
 
     @cached_property
     def _script_at(self) -> int | None:
-        pythons = (at for at, word in enumerate(self.words) if _PYTHON.fullmatch(Path(word).name))
+        pythons = (at for at, word in enumerate(self.words) if PYTHON.fullmatch(Path(word).name))
         at = next(pythons, len(self.words)) + 1
         while at < len(self.words) and re.match(r"-[^cm]", self.words[at]):
             at += 2 if self.words[at] in ("-W", "-X") else 1
         script, *arguments = self.words[at:] or [""]
         return at if script.endswith(".py") or (script == "-m" and arguments) else None
+
+    def _refuse_unwatchable(self) -> None:
+        """A Python that the command calls itself gets the launcher, and so is always watched."""
+        texts = {name: text for name, text in self.sources.items() if not _is_python(name)}
+        if self._script_at is None:
+            texts["the command"] = " ".join(self.words)
+        for name, text in texts.items():
+            if reason := why_unwatchable(text):
+                raise InputError(f"In {name}, {reason}")
 
     def _add(self, file: Path, found: dict[str, str], root: Path | None = None) -> None:
         """`root` is the folder from which its imports are found."""

@@ -134,6 +134,8 @@ import os, subprocess, sys
 URL = {url!r}
 os.environ.update(WANDB_MODE="online", WANDB_BASE_URL=URL, WANDB_API_KEY="0" * 40)
 os.environ.update(MLFLOW_TRACKING_URI=URL, MLFLOW_HTTP_REQUEST_MAX_RETRIES="0")
+os.environ.update(WANDB_ERROR_REPORTING="false", MLFLOW_DISABLE_TELEMETRY="true")
+os.environ.update(MLFLOW_MODEL_CATALOG_URI="")
 import mlflow, wandb
 wandb.login(key="0" * 40, host=URL)
 wandb.init(mode="online", settings=wandb.Settings(base_url=URL))
@@ -146,7 +148,7 @@ with mlflow.start_run(experiment_id=client.create_experiment(str(os.getpid()), U
     if sys.argv[1:]:
         client.log_metric(run.info.run_id, "of_the_child", 2, step=1)
     else:
-        subprocess.run([sys.executable, __file__, "child"], check=True)
+        subprocess.run([sys.executable, "-I", __file__, "child"], env=dict(), check=True)
         wandb.log(dict(acc=1), step=1)
 wandb.finish()
 """

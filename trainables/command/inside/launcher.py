@@ -8,19 +8,25 @@ import sys
 from collections.abc import Callable, Mapping
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 
-def launch(arguments: list[str]) -> None:
-    """`arguments` are what follows the interpreter's own flags."""
-    is_a_module = arguments[0] == "-m"
-    sys.argv = arguments[1:] if is_a_module else arguments
+def launch() -> None:
+    """`sys.argv` has what follows the interpreter's own flags."""
+    first = sys.argv[0]
     if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
-        sys.path[0] = str(Path.cwd() if is_a_module else Path(sys.argv[0]).resolve().parent)
-    if is_a_module:
+        folders = {"-m": str(Path.cwd()), "-c": "", "-": ""}
+        sys.path[0] = folders.get(first, str(Path(first).resolve().parent))
+    if first == "-m":
+        del sys.argv[0]
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    elif first in ("-c", "-"):
+        code = sys.argv.pop(1) if first == "-c" else sys.stdin.read()
+        main = sys.modules["__main__"] = ModuleType("__main__")
+        exec(compile(code, "<string>", "exec", dont_inherit=True), vars(main))
     else:
-        runpy.run_path(str(Path(sys.argv[0]).absolute()), run_name="__main__")
+        runpy.run_path(str(Path(first).absolute()), run_name="__main__")
 
 
 def use_sources(sources: Mapping[str, str], note: Callable[[str], None]) -> None:

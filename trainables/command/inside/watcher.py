@@ -30,14 +30,14 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from .children import SCRATCH, watch_children
 from .launcher import use_sources
 from .records import RecordError, Records
 from .trackers import Trackers
 from .weights import Weights
 
-SCRATCH = "GROKSWEEP_SCRATCH"
-"""The variable that names the folder with the next three."""
 ORDERS, SOCKET, WEIGHTS = "orders.json", "socket", "weights.pt"
+"""Files in the scratch folder."""
 
 _scratch = os.environ.get(SCRATCH, "")
 _NESTED = "GROKSWEEP_NESTED"
@@ -54,6 +54,7 @@ _SEEDING = {
 
 def install() -> None:
     orders = json.loads(Path(_scratch, ORDERS).read_bytes())
+    watch_children(_scratch)
     files = _Files(orders["events"])
     use_sources(orders["sources"], files.opens)
     _write_line_by_line(orders["records"]["file"])

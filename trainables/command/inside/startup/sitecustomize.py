@@ -12,6 +12,9 @@ from pathlib import Path
 _HERE = Path(__file__).parent
 _PACKAGE = "_groksweep"
 
+if __name__ == "__main__":
+    del sys.argv[0]
+
 if _PACKAGE not in sys.modules:
     package = spec_from_file_location(_PACKAGE, _HERE.parent / "__init__.py")
     assert package is not None
@@ -19,7 +22,7 @@ if _PACKAGE not in sys.modules:
     import_module(f"{_PACKAGE}.watcher").install()
 
 if __name__ == "__main__":
-    import_module(f"{_PACKAGE}.launcher").launch(sys.argv[1:])
+    import_module(f"{_PACKAGE}.launcher").launch()
 else:  # the environment may have one of its own, which this one hides
     hidden = PathFinder.find_spec(__name__, [one for one in sys.path if Path(one) != _HERE])
     if hidden and hidden.loader:
