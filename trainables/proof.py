@@ -10,15 +10,9 @@ from groksweep.trainables.errors import CannotResumeError
 from groksweep.trainables.loop.old_checkpoints import lacks_own_state
 from groksweep.trainables.record.checkpoint import Checkpoint, Summary
 from groksweep.trainables.record.progress import Row, Stop
-from groksweep.trainables.replay import (
-    FIRST_STEPS,
-    Likeness,
-    Replay,
-    Sample,
-    Training,
-    expects_bits,
-    replay,
-)
+from groksweep.trainables.replay import Likeness, Replay, replay
+from groksweep.trainables.replay.stored_run import FIRST_STEPS, expects_bits
+from groksweep.trainables.replay.training import Sample, Training
 from groksweep.trainables.runs import Lineage
 
 HIDDEN_STATE = "some state of your code: a trial comes out otherwise after a save and a load"

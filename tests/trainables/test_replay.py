@@ -9,7 +9,8 @@ import torch
 
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.record.progress import Stop
-from groksweep.trainables.replay import WEIGHTS, Likeness, replay
+from groksweep.trainables.replay import Likeness, replay
+from groksweep.trainables.replay.likeness import WEIGHTS
 from groksweep.trainables.runs import Lineage, train_through
 from tests.tiny import TINY, Restless
 

@@ -20,7 +20,8 @@ from groksweep.sweeps.design.request import Options, make_request
 from groksweep.sweeps.design.study import Arm
 from groksweep.sweeps.terminal.study_progress import Display
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.probe import Cost, PartsProbe
+from groksweep.trainables.probe import Cost
+from groksweep.trainables.probe.parts import PartsProbe
 from groksweep.trainables.record.progress import Stop
 from tests.searches import search
 from tests.tiny import TINY, contents, open_store, tiny_study, train, work

@@ -6,7 +6,8 @@ from groksweep import Arm, Steps, Study, grid
 from groksweep.sweeps.commands.plan import show_plan
 from groksweep.sweeps.commands.run import make_sweep
 from groksweep.sweeps.design.options import Options
-from groksweep.trainables import probe
+from groksweep.trainables.probe import parts
+from groksweep.trainables.probe.loop import LoopProbe
 from tests.tiny import Restless, tiny_study
 
 
@@ -26,7 +27,7 @@ def test_it_says_how_each_arm_would_train_in_a_pack_and_why(capsys, tmp_path):
 
 def test_it_measures_the_memory_of_arms_that_are_alike_once(capsys, tmp_path):
     study = tiny_study(Arm("slow"), Arm("fast", lr=0.01), Arm("wide", width=16))
-    with mock.patch.object(probe, "footprint", wraps=probe.footprint) as measured:
+    with mock.patch.object(parts, "footprint", wraps=parts.footprint) as measured:
         said = planned(capsys, tmp_path, study)
     assert [call.args[0].model.width for call in measured.call_args_list] == [8, 16]
     assert "Time: about" in said
@@ -38,8 +39,8 @@ def test_it_times_a_loop_while_it_checks_it(capsys, tmp_path):
             run.log(val_accuracy=lr / step)
 
     study = Study(name="loop", train=train, arms=grid(lr=[0.1, 0.2]), horizon=Steps(5))
-    cost = probe.LoopProbe.cost
-    with mock.patch.object(probe.LoopProbe, "cost", autospec=True, side_effect=cost) as timed:
+    cost = LoopProbe.cost
+    with mock.patch.object(LoopProbe, "cost", autospec=True, side_effect=cost) as timed:
         said = planned(capsys, tmp_path, study)
     assert [call.args[0].settings.given for call in timed.call_args_list] == [{"lr": 0.2}]
     assert "Time: about" in said

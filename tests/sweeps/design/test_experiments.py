@@ -18,7 +18,7 @@ from groksweep.cluster.planning.arm_code import arm_record
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.reporting.writing import current_report
 from groksweep.trainables.loop.training import Run
-from groksweep.trainables.probe import first_step
+from groksweep.trainables.probe.first_step import first_step
 from groksweep.trainables.record.progress import Stop
 from tests.manual import ROOT
 from tests.tiny import SIZES, TINY, contents, tiny_study, train

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from groksweep import Dropout, InputError, LinearSRIP, Model, Optimizer, Settings, Task
 from groksweep.trainables.loop.training import Run
 from groksweep.trainables.numerics.random_streams import generator
-from groksweep.trainables.probe import first_step
+from groksweep.trainables.probe.first_step import first_step
 from groksweep.trainables.record.progress import Stop
 from tests.plain_forward import plain_logits
 from tests.tiny import TINY

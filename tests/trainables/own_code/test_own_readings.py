@@ -18,7 +18,8 @@ from groksweep import Arm, InputError, Model, Optimizer, Regularizer, Settings, 
 from groksweep.trainables.own_code import watchdog
 from groksweep.trainables.own_code.user_code import described
 from groksweep.trainables.parts.fields import Typed
-from groksweep.trainables.probe import first_step, probe
+from groksweep.trainables.probe import probe
+from groksweep.trainables.probe.first_step import first_step
 from tests.tiny import TINY
 from tests.trainables.own_code.test_own_parts import CPU, until
 

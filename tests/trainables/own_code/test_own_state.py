@@ -15,7 +15,7 @@ from groksweep.trainables.errors import CannotResumeError
 from groksweep.trainables.loop.snapshots import serialized
 from groksweep.trainables.own_code.own_state import OwnState
 from groksweep.trainables.own_code.user_code import Ownership
-from groksweep.trainables.probe import first_step
+from groksweep.trainables.probe.first_step import first_step
 from groksweep.trainables.proof import Proof
 from groksweep.trainables.record.checkpoint import Evidence
 from groksweep.trainables.record.progress import Stop

@@ -1,34 +1,20 @@
-"""Train a run again, and compare it with its stored history.
-
-A run is a pure function of its settings, code and seed. So this tests whether today's code and
-data still give a stored run, with no knowledge of how the code comes by its inputs.
-"""
+"""Compare the rows of a training with a stored history, allowing for rounding and scatter."""
 
 import math
-import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from itertools import dropwhile, islice
 
 import torch
 
 from groksweep.trainables.numerics.determinism import conditions
-from groksweep.trainables.own_code import working_folder
-from groksweep.trainables.own_code.undo import undoing_writes
-from groksweep.trainables.record.checkpoint import Checkpoint, Summary
+from groksweep.trainables.record.checkpoint import Summary
 from groksweep.trainables.record.progress import Progress, Row, Stop, Unit
-from groksweep.trainables.runs import AnyRun, Lineage, train_through
-
-WEIGHTS = "the weights"
-"""Stands for a measure where the histories agree and the last weights do not."""
+from groksweep.trainables.replay.likeness import WEIGHTS, Likeness, Replay
+from groksweep.trainables.replay.training import Sample, Training, is_of_kappa, measures_of, step_of
+from groksweep.trainables.runs import Lineage
 
 FIRST_STEPS, _MOST_FIRST_ROWS = 20, 1000
-FIRST_SECONDS = 2.0
-"""The first moments end this long after the first value, however few steps they have had."""
-_SILENT_SECONDS = 60.0
-"""How long the first value is waited for."""
 
 _HERE, _ANOTHER_CPU, _A_GPU = 1e-9, 1e-3, 1e-2
 """What rounding explains. Here, that is only Python's own, whose `sum` has changed over time."""
@@ -38,96 +24,6 @@ _STEPS_OF_ROUNDING = 20
 """After so many steps, a difference in the last bit may have grown to any size."""
 _SAMPLES, _SCATTERS = 5, 10
 """Code that does not repeat may stray by so many times the range of so many trainings."""
-
-
-class Likeness(StrEnum):
-    IDENTICAL = "the same to the bit"
-    CLOSE = "the same up to rounding"
-    DIFFERENT = "different"
-    UNKNOWN = "not comparable here"
-    """Nothing was logged in time, or another kind of device explains the difference as well."""
-
-
-@dataclass(frozen=True)
-class Replay:
-    """What came of training a run again.
-
-    Attributes:
-        age: where `measure` first differs. If the runs are the same, how far they were compared.
-        stored, now: the two values of `measure`. None for a value that is missing.
-        repeats: False for code that gives another run each time. It is `CLOSE` within its scatter.
-        sample: today's first moments, unless the whole run was the same at once.
-    """
-
-    likeness: Likeness
-    unit: Unit
-    age: int
-    measure: str | None = None
-    stored: float | None = None
-    now: float | None = None
-    repeats: bool = True
-    sample: "Sample | None" = field(default=None, repr=False, compare=False)
-
-    @property
-    def is_same(self) -> bool:
-        return self.likeness in (Likeness.IDENTICAL, Likeness.CLOSE)
-
-    @property
-    def difference(self) -> str:
-        place = f"{self.unit} {self.age:,}"
-        if self.measure is None:
-            return f"up to {place}, where nothing was logged yet"
-        if self.measure == WEIGHTS:
-            return f"at {place}, in {WEIGHTS}"
-        now = "not logged" if self.now is None else f"{self.now:.9g}"
-        return f"from {place}: {self.measure} was {self.stored:.9g}, and is {now}"
-
-    def __str__(self) -> str:
-        if not self.is_same:
-            return f"{self.likeness} {self.difference}"
-        how = self.likeness if self.repeats else "the same within its own scatter"
-        return f"{how}, as far as {self.unit} {self.age:,}"
-
-
-def replay(
-    lineage: Lineage,
-    seed: int,
-    stop: Stop,
-    history: Iterable[Row],
-    summary: Summary,
-    *,
-    is_whole: bool = False,
-    device: torch.device | str = "cpu",
-    resume: Checkpoint | None = None,
-    seconds: float = FIRST_SECONDS,
-) -> Replay:
-    """Train a stored run's first moments again, or all of it, and compare.
-
-    The first moments last until each measure has been logged twice. The rest is trained only if
-    they are the same to the bit, since rounding grows. What the code raises is passed on,
-    and what it writes is undone.
-
-    Args:
-        stop: the stored run's.
-        history: its rows. They are iterated a few times, and never held at once.
-        summary: that of the commit at which `history` ends.
-        resume: a checkpoint of the run to go on from, in place of its start.
-        seconds: how long the first moments may take, from their first value.
-    """
-    training = Training(lineage, seed, summary.horizon or stop.horizon, device, resume)
-    stored = _Stored(training, history, summary, stop)
-    if is_whole and (found := stored.compared_to_the_end({})).likeness is Likeness.IDENTICAL:
-        return found
-    first = training.sample(stored.first_moments, seconds)
-    early, slack = stored.compared(first), dict[str, float]()
-    if early.likeness is not Likeness.IDENTICAL:
-        slack, repeats = stored.scatter(first)
-        early = replace(stored.compared(first, slack, repeats=repeats), repeats=repeats)
-        if early.is_same and not repeats:  # even if some of its measures never move
-            early = replace(early, likeness=Likeness.CLOSE)
-    if is_whole and early.likeness is Likeness.IDENTICAL:
-        return stored.compared_to_the_end(slack) if slack else found
-    return replace(early, sample=first)
 
 
 def expects_bits(lineage: Lineage, summary: Summary, device: torch.device | str) -> bool:
@@ -144,78 +40,7 @@ def was_on_a_cpu(summary: Summary) -> bool:
 
 
 @dataclass(frozen=True)
-class Sample:
-    rows: list[Row]
-    checkpoint: Checkpoint
-    """After the last of them."""
-
-    @property
-    def summary(self) -> Summary:
-        return self.checkpoint.summary
-
-
-class _Pause(Stop):
-    """A run never counts as ended, so a user's lines after the loop are left out."""
-
-    def ends(self, progress: Progress) -> bool:
-        return False
-
-    def reached(self, progress: Progress) -> bool:
-        return super().ends(progress) or super().reached(progress)
-
-
-@dataclass(frozen=True)
-class Training:
-    """A run that is trained in this process, and of which nothing is kept."""
-
-    lineage: Lineage
-    seed: int
-    horizon: int
-    device: torch.device | str = "cpu"
-    resume: Checkpoint | None = None
-
-    def sample(self, until: int, seconds: float = math.inf, *, after: int = -1) -> Sample:
-        """Keep the rows beyond the age `after`. The `seconds` count from their first value."""
-        rows: list[Row] = []
-        deadline = math.inf
-
-        def goes_on(new: list[Row], progress: Progress) -> bool:
-            nonlocal deadline
-            if progress.age > after:
-                rows.extend(new := [row for row in new if row[progress.unit] > after])
-                left = seconds if any(map(_is_telling, new)) else max(seconds, _SILENT_SECONDS)
-                deadline = min(deadline, time.monotonic() + left)
-            return time.monotonic() < deadline
-
-        return Sample(rows, self.run(until, goes_on))
-
-    def run(self, until: int | Stop, goes_on: Callable[[list[Row], Progress], bool]) -> Checkpoint:
-        """Hand the new rows to `goes_on` as they come. Events end it only with a `Stop`."""
-        horizon = self.horizon
-        stop = _Pause(horizon, min_epochs=horizon, pause=until) if isinstance(until, int) else until
-        ends: list[Checkpoint] = []
-
-        def hand_over(run: AnyRun) -> bool:
-            if not ends:
-                rows = run.trail.rows[:]
-                run.trail.rows.clear()
-                run.trail.snapshots.clear()
-                if not goes_on(rows, run.progress) or stop.reached(run.progress):
-                    checkpoint, trail = run.checkpoint()
-                    goes_on(trail.rows, run.progress)
-                    folder = working_folder.current() if self.lineage.own_parts else None
-                    written = folder.collect()[1] if folder else {}
-                    ends.append(replace(checkpoint, files=written))
-            return not ends
-
-        # Beside a worker, others may be writing to the same file.
-        with nullcontext() if working_folder.is_settled() else undoing_writes():
-            train_through(self.lineage, self.seed, stop, self.device, 0.02, hand_over, self.resume)
-        return ends[0]
-
-
-@dataclass(frozen=True)
-class _Stored:
+class StoredRun:
     training: Training
     history: Iterable[Row]
     summary: Summary
@@ -255,7 +80,7 @@ class _Stored:
             counts |= {name: counts.get(name, 0) + 1 for name in row}
             if not has_enough_steps or any(counts[name] <= 2 for name in row):
                 end = int(row[self.unit])
-            has_enough_steps = _step_of(row) - first_step >= FIRST_STEPS
+            has_enough_steps = step_of(row) - first_step >= FIRST_STEPS
         return max(1, end)
 
     def compared(
@@ -304,7 +129,7 @@ class _Stored:
 class _Comparison:
     """Takes today's rows as they come. Each stored value has to be among them."""
 
-    def __init__(self, stored: _Stored, tolerance: float, slack: Mapping[str, float]) -> None:
+    def __init__(self, stored: StoredRun, tolerance: float, slack: Mapping[str, float]) -> None:
         self._stored, self._tolerance, self._slack = stored, tolerance, slack
         self._rows = iter(stored.rows())
         self._next = next(self._rows, None)
@@ -341,13 +166,13 @@ class _Comparison:
 
     def _compare(self, then: Row, now: Row) -> None:
         unit, likeness = self._stored.unit, self._found.likeness
-        age, steps = int(then[unit]), _step_of(then) - self._exact_until
+        age, steps = int(then[unit]), step_of(then) - self._exact_until
         may_have_grown = self._tolerance > _HERE and steps > _STEPS_OF_ROUNDING
         if may_have_grown and likeness is Likeness.CLOSE:
             self._is_over = True
             return
-        for name in _measures_of(then):
-            is_switched_off = name not in now and _is_of_kappa(name)
+        for name in measures_of(then):
+            is_switched_off = name not in now and is_of_kappa(name)
             if is_switched_off or self._slack.get(name) == math.inf:
                 continue
             if name in now and _is_equal(then[name], now[name]):
@@ -361,12 +186,12 @@ class _Comparison:
                 self._is_over = True
                 return
         if likeness is Likeness.IDENTICAL:
-            self._exact_until = _step_of(then)
+            self._exact_until = step_of(then)
         self._found = Replay(likeness, unit, age)
 
     def _is_near(self, name: str, then: float, now: float) -> bool:
         tolerance = self._tolerance
-        if _is_of_kappa(name) and "kappa" in name and then and now:
+        if is_of_kappa(name) and "kappa" in name and then and now:
             # Rounding moves the least singular value by a share of the largest.
             return abs(1 / then - 1 / now) <= tolerance
         least = self._slack.get(name, 0)
@@ -379,30 +204,12 @@ def _ranges(samples: list[Sample]) -> dict[str, float]:
     """Of each measure that does not repeat: the widest that its values are apart in one row."""
     ranges: dict[str, float] = {}
     for rows in zip(*(sample.rows for sample in samples), strict=False):
-        for name in _measures_of(rows[0]):
+        for name in measures_of(rows[0]):
             values = [row.get(name, math.nan) for row in rows]
             if not all(_is_equal(values[0], value) for value in values):
                 size = max(values) - min(values) if math.isfinite(sum(values)) else math.inf
                 ranges[name] = max(size, ranges.get(name, 0))
     return ranges
-
-
-def _measures_of(row: Row) -> list[str]:
-    return [name for name in row if name not in ("epoch", "step")]
-
-
-def _is_telling(row: Row) -> bool:
-    """κ of the initial weights says nothing of the data."""
-    return any(_step_of(row) or not _is_of_kappa(name) for name in _measures_of(row))
-
-
-def _step_of(row: Row) -> int:
-    """Format 1 counted only epochs."""
-    return int(row["step"] if "step" in row else row["epoch"])
-
-
-def _is_of_kappa(name: str) -> bool:
-    return name.startswith(("kappa", "matrix_kappa/", "matrix_norm/"))
 
 
 def _is_equal(one: float, other: float) -> bool:
