@@ -1,7 +1,7 @@
 """The flat names by which `--set`, arms, `runs.csv` and MLflow know the settings of all parts."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import MISSING, fields
 from typing import Any
 
@@ -34,6 +34,24 @@ def places_of(settings: Checked, parts: Mapping[str, Part]) -> Places:
         elif name not in PARTS + OPTIONAL:
             places[name] = ("", name)
     return places
+
+
+def refuse_ambiguous(names: Collection[str], settings: Checked, places: Places) -> None:
+    """Refuse a name that could as well mean a field of a user's part, unless that is set too.
+
+    This holds for the settings that follow the parts, each of which was once a name that such a
+    field could have. The arm would train with the field's default, and under the other's label.
+    """
+    own = [f.name for f in fields(settings)]
+    newer = own[own.index("measures") + 1 :]
+    for prefixed, (part, name) in places.items():
+        is_ambiguous = part and name in newer and name in names and prefixed not in names
+        if is_ambiguous and not is_built_in(holder := getattr(settings, part)):
+            raise InputError(
+                f"{name} is a field of {type(holder).__name__}, and a setting of groksweep's too. "
+                f"Write {prefixed} for that field. For groksweep's, set both names, or set it in "
+                "the base."
+            )
 
 
 def departures(settings: Checked, places: Places) -> dict[str, Any]:
