@@ -71,25 +71,18 @@ class Lineage:
         is_for_a_pack: bool = False,
     ) -> AnyRun:
         age = resume.summary.progress.age if resume else 0
-        if self.parent and age < self.age:
-            return self.parent.start(
-                seed, device=device, resume=resume, is_for_a_pack=is_for_a_pack
-            )
-        parent = self.parent.settings if self.parent and age == self.age else None
-        if isinstance(self.settings, CommandSettings):
-            return CommandRun(self.settings, seed, device=device)
-        if isinstance(self.settings, LoopSettings):
+        lineage = self.up_to(age + 1)  # the one that trains the next unit
+        settings = lineage.settings
+        parent = lineage.parent.settings if lineage.parent and age == lineage.age else None
+        if isinstance(settings, CommandSettings):
+            return CommandRun(settings, seed, device=device)
+        if isinstance(settings, LoopSettings):
             assert isinstance(parent, LoopSettings | None)
-            return LoopRun(self.settings, seed, device=device, resume=resume, parent=parent)
-        assert isinstance(self.settings, Settings)
+            return LoopRun(settings, seed, device=device, resume=resume, parent=parent)
+        assert isinstance(settings, Settings)
         assert isinstance(parent, Settings | None)
         return Run(
-            self.settings,
-            seed,
-            device=device,
-            resume=resume,
-            parent=parent,
-            is_for_a_pack=is_for_a_pack,
+            settings, seed, device=device, resume=resume, parent=parent, is_for_a_pack=is_for_a_pack
         )
 
 

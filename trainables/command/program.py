@@ -16,7 +16,8 @@ from groksweep.trainables.command.inside.children import PYTHON, why_unwatchable
 from groksweep.trainables.credentials import note_secrets
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.own_code.folder_listing import MAX_COPIED_ENTRIES, tree_of
-from groksweep.trainables.own_code.source_files import unparsed
+from groksweep.trainables.own_code.imported_modules import imports_in
+from groksweep.trainables.own_code.source_files import unparsed, without_docstrings
 from groksweep.trainables.own_code.user_code import is_users_file
 from groksweep.trainables.parts.fields import Typed, convert
 
@@ -53,7 +54,7 @@ class Program:
             note_secrets(value, flag if flag.startswith("-") else "")
         if not self.words:
             raise InputError('The command is empty. Write it as command="python train.py".')
-        for word in (word for word in self.words if word in _OF_A_SHELL):
+        if word := next((word for word in self.words if word in _OF_A_SHELL), None):
             raise InputError(
                 f"The command has {word}, but runs without a shell. Put such a line into a "
                 "script, and run that, as in `bash run.sh {seed}`."
@@ -116,9 +117,10 @@ class Program:
     @cached_property
     def code(self) -> dict[str, str]:
         """The sources without comments, docstrings or formatting."""
-        return {
-            name: unparsed(_without_docstrings(_parsed(name, text))) if _is_python(name) else text
-            for name, text in self.sources.items()
+        documented = ast.Module, ast.ClassDef, ast.FunctionDef
+        return self.sources | {
+            name: unparsed(without_docstrings(_parsed(name, text), of=documented))
+            for name, text in self._python_sources.items()
         }
 
     def call(self, settings: Mapping[str, Any], seed: int, steps: int) -> Call:
@@ -127,7 +129,7 @@ class Program:
             raise InputError("{steps} is the horizon, so steps can be no setting. Use --steps.")
         self._refuse_unwatchable()
         values = {"steps": steps, **settings, "seed": seed}
-        for name in sorted(self.placeholders - values.keys()):
+        if name := min(self.placeholders - values.keys(), default=""):
             raise InputError(
                 f"The command has {{{name}}}, which is not set. {unknown('setting', name, values)}"
             )
@@ -145,10 +147,14 @@ class Program:
                 constants[constant] = values[name]
             elif name != "seed":
                 words += self._on_trust(name, values[name])
-        sources = {name: text for name, text in self.sources.items() if _is_python(name)}
+        sources = self._python_sources
         if constants:
             sources[self.name] = self._with_constants(constants)
         return Call(words, sources, self._script_at)
+
+    @property
+    def _python_sources(self) -> dict[str, str]:
+        return {name: text for name, text in self.sources.items() if _is_python(name)}
 
     @cached_property
     def _script_at(self) -> int | None:
@@ -172,28 +178,24 @@ class Program:
         """`root` is the folder from which its imports are found."""
         name = os.path.relpath(file, self.folder)
         with suppress(OSError, UnicodeError, SyntaxError):  # it is no file, or no text
-            if name not in found and file.stat().st_size < _MAX_SOURCE_BYTES:
-                found[name] = decode_source(file.read_bytes())
-                if not _is_python(name):  # a shell needs no quotes around a credential
-                    note_secrets(found[name])
-                root = root or file.parent
-                for module, start in (
-                    _imports(_parsed(name, found[name])) if _is_python(name) else ()
-                ):
-                    self._add_module(
-                        module, root, found, file.parents[start - 1] if start else None
-                    )
+            if name in found or file.stat().st_size >= _MAX_SOURCE_BYTES:
+                return
+            found[name] = decode_source(file.read_bytes())
+            if not _is_python(name):
+                note_secrets(found[name])  # a shell needs no quotes around a credential
+                return
+            for module, dots in imports_in(_parsed(name, found[name])):
+                package = file.parents[dots - 1] if dots else None
+                self._add_module(module, root or file.parent, found, package)
 
     def _add_module(
         self, name: str, root: Path, found: dict[str, str], package: Path | None = None
     ) -> None:
-        others = (
-            Path(one).absolute()
-            for one in os.environ.get("PYTHONPATH", "").split(os.pathsep)
-            if one
-        )
+        """A relative import is looked for in its `package` alone."""
+        on_the_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        folders = [package] if package else [root, *(Path(one).absolute() for one in on_the_path)]
         parts = name.split(".")
-        for folder in [package] if package else [root, *others]:
+        for folder in folders:
             for count in range(len(parts), 0, -1):
                 path = folder.joinpath(*parts[:count])
                 for file in (path.with_name(f"{path.name}.py"), path / "__init__.py"):
@@ -204,10 +206,9 @@ class Program:
     def _flags(self) -> dict[str, bool]:
         """Those that stand in the code, and whether each is a switch, which takes no value."""
         flags: dict[str, bool] = {}
-        trees = (_parsed(name, text) for name, text in self.sources.items() if _is_python(name))
-        for call in (
-            node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call)
-        ):
+        trees = (_parsed(name, text) for name, text in self._python_sources.items())
+        calls = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call))
+        for call in calls:
             if re.search(r"(argument|option)$", ast.unparse(call.func), re.I):
                 is_a_switch = re.search("store_true|store_false|is_flag=True", ast.unparse(call))
                 texts = (one.value for one in call.args if isinstance(one, ast.Constant))
@@ -273,26 +274,6 @@ def _parsed(name: str, text: str) -> ast.Module:
         return ast.parse(text, name)
     except SyntaxError:
         return ast.Module([ast.Assign([ast.Name("text")], ast.Constant(text), lineno=1)], [])
-
-
-def _without_docstrings(tree: ast.Module) -> ast.Module:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
-            node
-        ):
-            node.body = node.body[1:] or [ast.Pass()]
-    return tree
-
-
-def _imports(tree: ast.Module) -> Iterator[tuple[str, int]]:
-    """Each with its leading dots. Some of the names that follow `from` may be no modules."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from ((alias.name, 0) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (
-                (f"{node.module or ''}.{one.name}".lstrip("."), node.level) for one in node.names
-            )
 
 
 def _assignments(statements: list[ast.stmt]) -> Iterator[tuple[str, ast.expr]]:

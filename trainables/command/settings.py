@@ -21,7 +21,6 @@ from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.own_loop.keywords import is_plain
 from groksweep.trainables.parts.fields import Checked, Typed, convert, unwrapped
-from groksweep.trainables.parts.interfaces import Architecture
 from groksweep.trainables.record.events import Event
 from groksweep.trainables.record.kinds import COMMAND, Kind
 
@@ -77,23 +76,14 @@ class CommandSettings(Checked, RunSettings):
         return 1
 
     @property
-    def runs_per_gpu(self) -> int:
-        return Architecture.runs_per_gpu
-
-    @property
-    def snapshot_bytes(self) -> int:
-        return 0
-
-    @property
     def code(self) -> OwnCode:
         return OwnCode(regularizer=[], others=[], details=self.program.code, notes={}, classes={})
 
     def flat(self) -> dict[str, Any]:
         metrics = getattr(self.metrics, "pattern", self.metrics)
         own = {"command": str(self.program), **self.given, "settings.metrics": metrics}
-        ours = {name: getattr(self, name) for name in _OURS} | {
-            "grok_accuracy": self._grok_accuracy
-        }
+        ours = {name: getattr(self, name) for name in _OURS}
+        ours["grok_accuracy"] = self._grok_accuracy
         return {name: as_stored(name, value) for name, value in own.items()} | ours
 
     def takes(self, name: str) -> bool:
@@ -118,7 +108,7 @@ class CommandSettings(Checked, RunSettings):
         return "a command cannot go on from a checkpoint. Use a loop of your own for that."
 
     def watching(self, events: Mapping[str, Event], *, has_kappa: bool) -> Self:
-        self.program.call(self.given, seed=0, steps=1)
+        self.program.call(self.given, seed=0, steps=1)  # refuses what the script does not take
         if isinstance(self.metrics, re.Pattern):
             for event in events.values():
                 if event.measure.removeprefix("own/") not in (groups := self.metrics.groupindex):
@@ -130,7 +120,8 @@ class CommandSettings(Checked, RunSettings):
         return self._with(_events=self._events[:1])
 
     def _with_metrics(self, metrics: Any) -> Self:
-        if isinstance(metrics, str | PurePath) and "(?P<" not in (metrics := str(metrics)):
+        metrics = str(metrics) if isinstance(metrics, PurePath) else metrics
+        if isinstance(metrics, str) and "(?P<" not in metrics:
             is_usable = bool(metrics) and not PurePath(metrics).is_absolute()
         else:
             is_usable = metrics is None or bool(getattr(metrics, "groupindex", None))

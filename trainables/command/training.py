@@ -77,11 +77,14 @@ class CommandRun:
         self._first_row: Row | None = {"step": 0}
         """It waits for the κ of the initial weights, until another row follows."""
         self._row: Row = {}
-        self._step = self._widest_gap = 0
+        self._step = 0
         """That of `_row`, which is open until a later step is logged."""
+        self._widest_gap = 0
         self._looks_at = 1
+        """The next step with κ."""
         self._starts_at_zero = self._is_watched = self._is_at_rest = self._is_told = False
         self._kept: Weights | None = None
+        """The newest that the script has handed over."""
         self._last: Weights | None = None
         """Where the run has ended."""
         self._takes_the_last = True
@@ -226,7 +229,8 @@ class CommandRun:
     def _next_orders(self, weights: Weights | None, is_initial: bool) -> object:
         """Say when the script has to call again. None ends it."""
         self._patience.renew()
-        self._kept = weights if weights and not is_initial else self._kept
+        if weights and not is_initial:
+            self._kept = weights
         self._read()
         if weights and is_initial:
             self.first_weights = weights_sha256(weights["weights"])
@@ -238,11 +242,11 @@ class CommandRun:
             self._is_told = True
             return None
         progress = self.progress
-        awaited = [one.event for one in progress.sightings if one.confirmed_at is None]
-        return min(self._looks_at, self._stop.next_rest(progress)), [
+        awaited = [
             (one.measure.removeprefix(OWN), 1 if isinstance(one, Above) else -1, one.threshold)
-            for one in awaited
+            for one in progress.unconfirmed
         ]
+        return min(self._looks_at, self._stop.next_rest(progress)), awaited
 
     def _note_use(self, event: str, path: str, *others: Any) -> None:
         sys.audit(event, path, *others)  # the working folder hears of it as of a loop's
@@ -279,7 +283,10 @@ class CommandRun:
         """Those of the last row. Or else those at which the script ends, unless it is far ahead."""
         is_kept = self._kept is not None and self._kept["step"] == self.progress.step
         self._takes_the_last = not (is_kept or has_gone_on)
-        self._last = self._kept if is_kept else self._last if self._takes_the_last else None
+        if is_kept:
+            self._last = self._kept
+        elif has_gone_on:
+            self._last = None
 
     def _close_row(self, *, has_diverged: bool = False) -> None:
         step, row, self._row = self._step, self._row, {}

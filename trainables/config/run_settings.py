@@ -13,6 +13,7 @@ from groksweep.trainables.config.names import listed
 from groksweep.trainables.credentials import revealed
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.parts.fields import Bounds, Count
+from groksweep.trainables.parts.interfaces import Architecture
 from groksweep.trainables.record.checkpoint import SnapshotSchedule
 from groksweep.trainables.record.events import Event, Events
 from groksweep.trainables.record.kinds import Kind
@@ -63,7 +64,7 @@ class OwnCode(NamedTuple):
 
 
 class RunSettings:
-    """A frozen dataclass: `Settings` for a run made of parts, or `LoopSettings` for an own loop."""
+    """A frozen dataclass: `Settings` for a run of parts, `LoopSettings` or `CommandSettings`."""
 
     if TYPE_CHECKING:  # each declares these fields in its own order
 
@@ -112,11 +113,11 @@ class RunSettings:
 
     @property
     def snapshot_bytes(self) -> int:
-        raise NotImplementedError
+        return 0
 
     @property
     def runs_per_gpu(self) -> int:
-        raise NotImplementedError
+        return Architecture.runs_per_gpu
 
     @property
     def steps_per_epoch(self) -> int:
@@ -151,7 +152,7 @@ class RunSettings:
         raise NotImplementedError
 
     def takes(self, name: str) -> bool:
-        """Whether `changed` does."""
+        """Whether `changed` accepts this name."""
         return name in self.flat()
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
@@ -196,7 +197,7 @@ class RunSettings:
         return settings
 
     def to_horizon(self, horizon: int) -> Self:
-        """A loop may need it to build its model."""
+        """With the study's horizon, which a loop may need to build its model."""
         return self
 
     def as_searched(self) -> Self:

@@ -32,7 +32,7 @@ from groksweep.trainables.optimizers.adamw import AdamW
 from groksweep.trainables.optimizers.own_optimizer import OwnOptimizer, Pair
 from groksweep.trainables.own_code import working_folder
 from groksweep.trainables.own_code.own_files import OwnFiles
-from groksweep.trainables.own_code.own_state import OwnState, has_own_state
+from groksweep.trainables.own_code.own_state import LAYOUT, OwnState
 from groksweep.trainables.own_code.script import Script
 from groksweep.trainables.own_code.user_code import Ownership
 from groksweep.trainables.own_code.watchdog import watched
@@ -134,7 +134,8 @@ class Learner:
         """The same under their names in a history, with what follows from them."""
         loss, accuracy = self.evaluate(examples)
         row = {f"{split}_loss": loss}
-        row |= {f"{split}_accuracy": accuracy} if self.scoring.has_accuracy else {}
+        if self.scoring.has_accuracy:
+            row[f"{split}_accuracy"] = accuracy
         return row
 
     def derived(self, scores: Row, val: Examples) -> Row:
@@ -163,11 +164,19 @@ class Learner:
     ) -> Iterator[tuple[str, Tensor]]:
         settings = self.settings
         for name, tensors in arguments.items():
-            state, stream = self.hook_state[state_name(hook, name)], stream_name(hook, name, piece)
-            facts = settings.steps_per_epoch, settings.matrices.get(name)
-            context = Context(name, self.steps, state, self.seed, stream, *facts)
-            context.lr, context.weight_decay = self._lr, settings.weight_decay
-            context.betas, context.eps = settings.betas, settings.eps
+            context = Context(
+                name=name,
+                step=self.steps,
+                state=self.hook_state[state_name(hook, name)],
+                _seed=self.seed,
+                _stream=stream_name(hook, name, piece),
+                steps_per_epoch=settings.steps_per_epoch,
+                group=settings.matrices.get(name),
+                lr=self._lr,
+                weight_decay=settings.weight_decay,
+                betas=settings.betas,
+                eps=settings.eps,
+            )
             yield name, called(part, hook, tensors, context)
 
     def state(self) -> tuple[dict[str, Tensor], str | None]:
@@ -191,9 +200,9 @@ class Learner:
         for path in (path for path in saved if path.startswith(_HOOKS)):
             name, _, key = path.removeprefix(_HOOKS).rpartition("/")
             self.hook_state[name][key] = saved[path].to(self.parameters.device, copy=True)
-        if self._own_state and has_own_state(saved):
+        if self._own_state and LAYOUT in saved:
             self._own_state.load(saved)
-        else:
+        else:  # formats 1 to 3 kept that state under other names
             old_checkpoints.load(saved, self.network, self._trained, self.hook_state, self._inner)
 
     def take_over(self, parent: "Learner", saved: dict[str, Tensor]) -> None:
@@ -203,7 +212,8 @@ class Learner:
         """
 
         def is_kept(part: str) -> bool:
-            return len({type(getattr(one.settings, part)).__name__ for one in (self, parent)}) == 1
+            ours, theirs = getattr(self.settings, part), getattr(parent.settings, part)
+            return type(ours).__name__ == type(theirs).__name__  # each has a copy of the class
 
         self._load_weights(saved, with_optimizer=is_kept("optimizer"))
         self.began_at = self.steps

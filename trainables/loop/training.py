@@ -241,11 +241,9 @@ class Run:
 
     def _present_kappa(self) -> dict[str, float]:
         step, kappa = self._kappa
-        return (
-            kappa
-            if step == self.learner.steps or not self.settings.has_kappa
-            else self.learner.network.kappa(self.learner.weights)
-        )
+        if step == self.learner.steps or not self.settings.has_kappa:
+            return kappa
+        return self.learner.network.kappa(self.learner.weights)
 
     def _keep_snapshot_if_due(self) -> None:
         if self.snapshot_is_due(self.learner.steps):

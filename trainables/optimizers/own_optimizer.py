@@ -32,10 +32,10 @@ class Optimizer(Part):
         super().__post_init__()
         if self._builds:  # then a method called `update` is the user's own business
             self._require_definition(Optimizer, only="build")
+        elif type(self).update is Optimizer.update:  # it has neither
+            self._require_definition(Optimizer, "build")
         else:
-            self._require_definition(
-                Optimizer, *(["build"] if type(self).update is Optimizer.update else [])
-            )
+            self._require_definition(Optimizer)
         self._refuse_fields(
             SHARED_SETTINGS,
             "would be missed by --set and by grids. Remove the field, and take it from `settings`.",

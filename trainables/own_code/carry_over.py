@@ -72,8 +72,8 @@ class CarryOver:
                 named = ((k, v) for k, v in one[2] if not _is_reference(k) and k in by_key)
                 self._waiting += ((value, by_key[key]) for key, value in named)
                 one, other = (_without_named_keys(record) for record in (one, other))
-            one, other = one[1:], other[1:]
-            self._waiting += zip(one, other, strict=True) if len(one) == len(other) else ()
+            if len(one) == len(other):
+                self._waiting += zip(one[1:], other[1:], strict=True)
         elif isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
             self._waiting += zip(one, other, strict=True)
 
@@ -81,10 +81,8 @@ class CarryOver:
         if name not in self._twins or now[0] == "generator":
             return list(self._renamed(now))
         theirs = self._theirs.nodes[name]
-        built, ours = (
-            json.loads(theirs.record),
-            json.loads(self._ours.nodes[self._twins[name]].record),
-        )
+        built = json.loads(theirs.record)
+        ours = json.loads(self._ours.nodes[self._twins[name]].record)
         if isinstance(theirs.value, dict):
             return [*ours[:2], self._merged_pairs(built[2], now[2], ours[2]), *ours[3:]]
         return [now[0], *map(self._merged, built[1:], now[1:], ours[1:])]

@@ -111,7 +111,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _module_of(self, names: dict[str, Any]) -> _Call:
         facts = {name: names[name] for name in _MODULE_FACTS if name in names}
-        facts |= {"__path__": list(facts["__path__"])} if "__path__" in facts else {}
+        if "__path__" in facts:  # that of a namespace package is no list
+            facts["__path__"] = list(facts["__path__"])
         return self._modules.setdefault(id(names), _Call(_new_module, facts))
 
     def _send_by_value(self, module: ModuleType | None) -> None:

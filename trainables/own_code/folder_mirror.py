@@ -160,7 +160,8 @@ class Mirror:
         room = MAX_COPIED_BYTES // self.source.sharers
         for original, stamp in listing.copied.items():
             with suppress(FileNotFoundError):  # it was deleted after it was listed
-                show = self._show_copy if (room := room - stamp[0]) >= 0 else self._show_link
+                room -= stamp[0]
+                show = self._show_copy if room >= 0 else self._show_link
                 show(self.place_of(original), self._on_this_node(original, stamp))
         for original, is_folder in listing.linked.items():
             place = self.place_of(original)
@@ -207,7 +208,10 @@ class Mirror:
                 self._show_folder(link)
                 for one in (one for entry in entries_of(original) for one in tree_of(entry)):
                     place = link / one.relative_to(original)
-                    self._show_folder(place) if is_entered(one) else self._show_link(place, one)
+                    if is_entered(one):
+                        self._show_folder(place)
+                    else:
+                        self._show_link(place, one)
             elif original.is_file() and keeps_content:
                 link.unlink()
                 self._show_copy(link, original)

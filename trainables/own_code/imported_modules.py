@@ -32,16 +32,21 @@ def modules_of(file: Path) -> dict[str, Path]:
     return found
 
 
+def imports_in(tree: ast.Module) -> Iterator[tuple[str, int]]:
+    """Each name, and how many dots lead it. Some of those that follow `from` are no modules."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, 0) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            source = f"{node.module}." if node.module else ""
+            yield from ((source + alias.name, node.level) for alias in node.names)
+
+
 def _imports(file: Path, package: str) -> Iterator[str]:
-    """Some of the names that follow `from` may be no modules."""
     with suppress(OSError, SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-                with suppress(ImportError):
-                    source = resolve_name("." * node.level + (node.module or ""), package)
-                    yield from (f"{source}.{alias.name}" for alias in node.names)
+        for name, dots in imports_in(ast.parse(file.read_bytes())):
+            with suppress(ImportError):  # it has more dots than packages above it
+                yield resolve_name("." * dots + name, package)
 
 
 def _located(name: str, folder: Path) -> tuple[str | None, bool]:

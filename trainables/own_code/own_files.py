@@ -70,9 +70,8 @@ class OwnFiles:
             path = original
         name = self._name_of(path)
         # Hidden folders hold the caches and credentials of libraries.
-        is_a_cache = any(
-            p.startswith((".", "torchinductor")) and p != ".." for p in Path(name).parent.parts
-        )
+        folders = (part for part in Path(name).parent.parts if part != "..")
+        is_a_cache = any(part.startswith((".", "torchinductor")) for part in folders)
         is_elsewhere = not path.is_relative_to(self._folder) and (
             is_a_cache or path.name.startswith(".") or str(path).startswith(_SYSTEM)
         )
@@ -133,10 +132,11 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     if event != "open" or (files := getattr(_active, "files", None)) is None:
         return
     file, _, flags = arguments
-    key = file, flags & os.O_ACCMODE != os.O_RDONLY
+    is_written = flags & os.O_ACCMODE != os.O_RDONLY
+    key = file, is_written
     if isinstance(file, int) or key in files._opened or is_mirroring():
         return
     if not os.fsdecode(file).endswith(_CODE) and users_lines(traceback.walk_stack(sys._getframe())):
         files._opened.add(key)
         with noted_by(None):  # hashing opens it too
-            files.note(Path(os.fsdecode(file)), is_written=key[1])
+            files.note(Path(os.fsdecode(file)), is_written=is_written)

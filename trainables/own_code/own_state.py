@@ -123,11 +123,6 @@ class OwnState:
         }
 
 
-def has_own_state(saved: Mapping[str, Tensor]) -> bool:
-    """Checkpoints of formats 1 to 3 do not."""
-    return LAYOUT in saved
-
-
 def _digest_of(built: Graph) -> str:
     """Of the names and the data, which another torch or an unseeded draw would change."""
     facts: list[object] = []
@@ -146,6 +141,7 @@ def _described(label: str) -> str:
 
 
 def _kind(node: Node) -> str:
+    """The first item of its record, without parsing the rest."""
     return node.record.split('"', 2)[1]
 
 

@@ -61,7 +61,8 @@ class Script(Generic[_T]):
         try:
             yield
         finally:
-            for name in list(sys.modules)[known:] if len(sys.modules) > known else ():
+            new = list(sys.modules)[known:] if len(sys.modules) > known else []  # mostly none
+            for name in new:
                 file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "/")
                 is_beside = self._argv[0] and file.is_relative_to(Path(self._argv[0]).parent)
                 if is_beside and name not in self._modules and is_users_file(name, str(file)):

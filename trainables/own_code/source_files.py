@@ -33,10 +33,15 @@ def source_of(function: FunctionType) -> str:
         tree = ast.parse(source)
     except SyntaxError:  # a lambda in the middle of a longer expression
         return source.strip()
+    return unparsed(without_docstrings(tree, of=(ast.FunctionDef,)))
+
+
+def without_docstrings(tree: ast.Module, of: tuple[type[Any], ...]) -> ast.Module:
+    """Take them out of these kinds of node, in place."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef) and ast.get_docstring(node) is not None:
+        if isinstance(node, of) and ast.get_docstring(node) is not None:
             node.body = node.body[1:] or [ast.Pass()]
-    return unparsed(tree)
+    return tree
 
 
 def unparsed(tree: ast.AST) -> str:
@@ -166,7 +171,7 @@ def lambda_source(code: CodeType) -> str | None:
     starts = [(line, column) for line, _, column, _ in code.co_positions() if line and column]
     # One that returns a lambda has no instruction inside that, and so is not taken for it.
     holders = [node for node in alike if any(_holds(node.body, start) for start in starts)]
-    return unparsed(holders[-1]) if alike[1:] and holders else None
+    return unparsed(holders[-1]) if len(alike) > 1 and holders else None
 
 
 def _holds(node: ast.expr, place: tuple[int, int]) -> bool:

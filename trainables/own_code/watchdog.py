@@ -20,6 +20,7 @@ PATIENCE = "GROKSWEEP_PATIENCE"
 _USUAL_PATIENCE = 60
 """Seconds for which one call may wait without computing."""
 _COMPUTING_PER_WAITING = 60
+"""A call that computes may take this many times as long."""
 _POLLS_PER_PATIENCE = 20
 _IDLE_SHARE = 0.1
 """Of a core. Ray's own threads take a few percent."""
@@ -163,19 +164,15 @@ def _watch() -> None:
 def _judge(call: _Call, is_idle: bool) -> None:
     main = threading.main_thread().ident
     assert main is not None
-    lines = users_lines(traceback.walk_stack(sys._current_frames()[main]))
-    modules = (
-        frame.f_globals.get("__name__")
-        for frame, _ in traceback.walk_stack(sys._current_frames()[main])
-    )
+    stack = list(traceback.walk_stack(sys._current_frames()[main]))
+    lines, modules = users_lines(stack), [frame.f_globals.get("__name__") for frame, _ in stack]
     if not lines or "bdb" in modules:
         return  # a large built-in model is slow, and a debugger waits, but neither is stuck
     call.polls += 1
     call.idle_polls = call.idle_polls + 1 if is_idle else 0
     seconds = call.polls * call.patience / _POLLS_PER_PATIENCE
-    if call.polls > _POLLS_PER_PATIENCE * (
-        _COMPUTING_PER_WAITING if call.idle_polls < _POLLS_PER_PATIENCE else 0
-    ):
+    has_waited_too_long = call.idle_polls >= _POLLS_PER_PATIENCE
+    if has_waited_too_long or call.polls > _POLLS_PER_PATIENCE * _COMPUTING_PER_WAITING:
         call.verdict = _verdict("returned", seconds, call.patience)
         call.polls_since_verdict += 1
         if call.polls_since_verdict > _POLLS_PER_PATIENCE // 4:

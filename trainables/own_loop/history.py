@@ -56,6 +56,6 @@ class History:
         if step < self._rests_at:
             return None
         progress = self.progress
-        self._awaited = [one.event for one in progress.sightings if one.confirmed_at is None]
+        self._awaited = progress.unconfirmed
         self._rests_at = progress.diverged_at or stop.next_rest(progress)
         return self._rests_at if self._rests_at <= step else None

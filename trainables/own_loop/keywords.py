@@ -22,10 +22,12 @@ _PLAIN = bool | int | float | str | None
 
 
 class Keywords(HoldsSettings):
-    """Attributes:
-    defaults: of the settings, by name; `REQUIRED` where there is none.
-    takes_any: whether it has `**keywords`.
-    from_the_run: those of `FROM_THE_RUN` that it has.
+    """A function's signature, checked.
+
+    Attributes:
+        defaults: of the settings, by name; `REQUIRED` where there is none.
+        takes_any: whether it has `**keywords`.
+        from_the_run: those of `FROM_THE_RUN` that it has.
     """
 
     def __init__(self, function: Callable[..., object]) -> None:
@@ -53,7 +55,7 @@ class Keywords(HoldsSettings):
         self.defaults = {one.name: one.default for one in named if one.name not in FROM_THE_RUN}
         note_secrets(self.defaults)
         self._hints = {one.name: one.annotation for one in named if one.annotation is not REQUIRED}
-        for name in self.defaults.keys() & _TAKEN:
+        if name := min(self.defaults.keys() & _TAKEN, default=None):
             raise InputError(
                 f"{located(function)} has the keyword {name}, which is taken. Rename it."
             )
@@ -87,9 +89,9 @@ def is_plain(value: object) -> bool:
     """Whether JSON holds all there is to it."""
     if isinstance(value, dict):
         return all(isinstance(key, str) and is_plain(item) for key, item in value.items())
-    return (
-        all(map(is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, _PLAIN)
-    )
+    if isinstance(value, list | tuple):
+        return all(map(is_plain, value))
+    return isinstance(value, _PLAIN)
 
 
 def from_stored(value: Any, like: object) -> Any:
@@ -106,15 +108,20 @@ def _shown(name: str, value: Any) -> Any:
     elif hasattr(value, "tolist"):
         value = f"<array {fingerprint(repr(value.tolist()))}>"
     elif not is_plain(value):
-        has_text = not hasattr(value, "__name__") and " at 0x" not in repr(value)
-        is_short = has_text and len(repr(value)) <= 200 and not isinstance(value, set | frozenset)
-        value = (
-            repr(value) if is_short else name_of(value) if callable(value) else type(value).__name__
-        )
+        value = _text_for(value)
     try:
         return as_stored(name, value)
     except InputError:  # JSON has no infinity
         return hidden(repr(value), name)
+
+
+def _text_for(value: object) -> Any:
+    """Its `repr` if that is short and the same in every process, and else a name."""
+    text = repr(value)
+    varies = " at 0x" in text or isinstance(value, set | frozenset)
+    if not (varies or hasattr(value, "__name__") or len(text) > 200):
+        return text
+    return name_of(value) if callable(value) else type(value).__name__
 
 
 def _read(name: str, text: Typed, hint: Any, default: Any) -> Any:

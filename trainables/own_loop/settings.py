@@ -45,7 +45,6 @@ from groksweep.trainables.own_loop.switches import (
     torch_switches,
 )
 from groksweep.trainables.parts.fields import Checked
-from groksweep.trainables.parts.interfaces import Architecture
 from groksweep.trainables.record.events import Event
 from groksweep.trainables.record.kinds import LOOP, Kind
 
@@ -101,10 +100,6 @@ class LoopSettings(Checked, RunSettings):
     def numerics_version(self) -> int:
         return 2
 
-    @property
-    def runs_per_gpu(self) -> int:
-        return Architecture.runs_per_gpu
-
     @cached_property
     def snapshot_bytes(self) -> int:
         model = self.handed_over(seed=0).get("model")
@@ -139,7 +134,8 @@ class LoopSettings(Checked, RunSettings):
             if name in our_names:
                 ours[our_names[name]] = value
             elif name in FROM_THE_RUN:  # as in Arm(name, **vars(args)): it gets the run's
-                asked_for += (name,) if self._keywords.takes_any else ()
+                if self._keywords.takes_any:
+                    asked_for += (name,)
             elif name in self.values or self._keywords.takes_any:
                 given[name] = self._keywords.converted(name, value)
             else:
@@ -161,14 +157,15 @@ class LoopSettings(Checked, RunSettings):
         return None if is_plain(self.values[name]) else "its values are objects"
 
     def watching(self, events: Mapping[str, Event], *, has_kappa: bool) -> Self:
-        for name in (name for name, value in self.values.items() if value is REQUIRED):
+        if name := next((name for name, value in self.values.items() if value is REQUIRED), None):
             raise InputError(f"{located(self.train)} needs {name}. Give it a default, or set it.")
         return super().watching(events, has_kappa=has_kappa)
 
     def call(self, run: Run) -> None:
         """Call the function as its script would, after seeding the global generators."""
         of_the_run = {"seed": run.seed, "device": str(run.device)}
-        keywords = {name: of_the_run[name] for name in self._from_the_run} | dict(self.given)
+        taken = [*self._keywords.from_the_run, *self._asked_for]
+        keywords = {name: of_the_run[name] for name in taken} | dict(self.given)
         with self._as_in_its_script(run.device), watched():
             seed_global_generators(run.seed)
             self.train(run, **keywords)
@@ -186,10 +183,6 @@ class LoopSettings(Checked, RunSettings):
     @cached_property
     def _keywords(self) -> Keywords:
         return Keywords(self.train)
-
-    @property
-    def _from_the_run(self) -> list[str]:
-        return [*self._keywords.from_the_run, *self._asked_for]
 
     def _our_names(self) -> dict[str, str]:
         """By flat name. A keyword keeps its name, and ours then gets a prefix."""
@@ -213,6 +206,8 @@ _OURS = [f.name for f in fields(LoopSettings) if hasattr(Settings, f.name) and f
 
 
 class _Opening:
+    """A `Keeper` that ends the function as soon as it would begin to train."""
+
     def __init__(self, horizon: int) -> None:
         self.handed: dict[str, Any] = {}
         self._horizon, self._logs = horizon, 0

@@ -269,10 +269,12 @@ class LoopRun:
 
     def _count(self, given: Any, row: Row) -> None:
         """Find the step of a function that only logs, and close the row before it."""
+        earliest = self._step if self._is_numbered else 0
         if given is None:
-            step = self._step + (not self._row.keys().isdisjoint(row))
+            repeats_a_name = not self._row.keys().isdisjoint(row)
+            step = self._step + 1 if repeats_a_name else self._step
             step = step if self._is_numbered else max(1, step)
-        elif (step := int(given)) != given or step < (self._step if self._is_numbered else 0):
+        elif (step := int(given)) != given or step < earliest:
             raise LastingError(
                 f"run.log was given step={given} after step {self._step}. Steps are whole "
                 "numbers that never fall."
@@ -305,7 +307,8 @@ class LoopRun:
         step, model, settings = self._step, self._model, self.settings
         if model is not None and step in settings.snapshots:
             self.trail.snapshots[step] = snapshot_of(handed.weights_of(model))
-            self._pause_at = 0 if self.trail.is_full else self._pause_at
+            if self.trail.is_full:
+                self._pause_at = 0
         if settings.kind.has_kappa(step) and settings.has_kappa:
             row |= handed.kappa_of(model)
         if step >= self._looks_at:
@@ -358,9 +361,8 @@ class LoopRun:
         weights = handed.weights_of(self._model)
         state, unsaved = self._save()
         state |= {f"weights/{name}": weight for name, weight in weights.items()}
-        state |= {
-            _RANDOM + name: one for name, one in self._generators.tensors().items() if not unsaved
-        }
+        if not unsaved:
+            state |= {_RANDOM + name: one for name, one in self._generators.tensors().items()}
         summary = Summary(
             progress=self.progress,
             kappa=handed.kappa_of(self._model) if self.settings.has_kappa else {},

@@ -84,9 +84,8 @@ class Fused:
         self._epoch: tuple[Examples, Tensor, Tensor] | None = None
         """Each run's examples, the order to take them in, and the learning rates."""
         self.objectives = self.parameters.new_empty(0)
-        self._step_in_epoch, self._rows_taken = self._cursor = self.parameters.new_zeros(
-            (2, 1), dtype=torch.int64
-        )
+        self._cursor = self.parameters.new_zeros((2, 1), dtype=torch.int64)
+        self._step_in_epoch, self._rows_taken = self._cursor
         self._graphs: dict[object, Replayed[Any]] = {}
 
     @property
@@ -107,11 +106,11 @@ class Fused:
         """Each run has the order of its training examples, or else fresh examples."""
         first, steps = batches[0], len(rates[0])
         if self._epoch is None:
-            is_fresh = isinstance(first, Examples)
-            source = self._train
             if isinstance(first, Examples):
                 source = Examples(*(one.new_empty((self.size, *one.shape)) for one in first))
-            rows = source.targets.size(1) if is_fresh else len(first)
+                rows = first.size
+            else:
+                source, rows = self._train, len(first)
             order = torch.arange(rows, device=self.parameters.device).repeat(self.size, 1)
             self._epoch = source, order, self.parameters.new_empty((self.size, steps))
             self.objectives = self.parameters.new_empty((self.size, steps), dtype=torch.float64)
@@ -176,7 +175,8 @@ class Fused:
 
     def _step(self, rows: int) -> torch.dtype:
         objective = self._descent.step(self._begin_step(rows), self._hooks.facts.lr.unsqueeze(-1))
-        self.objectives.scatter_(1, self._step_in_epoch.expand(self.size, 1), _column(objective))
+        column = self._step_in_epoch.expand(self.size, 1)
+        self.objectives.scatter_(1, column, objective.double().unsqueeze(1))
         self._end_step(rows)
         return objective.dtype
 
@@ -245,7 +245,3 @@ class Fused:
 
     def _padded(self, values: Sequence[_T]) -> list[_T]:
         return [*values, *[values[0]] * (self.size - len(values))]
-
-
-def _column(values: Tensor) -> Tensor:
-    return values.double().unsqueeze(1)

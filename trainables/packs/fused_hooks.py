@@ -97,9 +97,8 @@ class FusedHooks:
         for names in groups.values():
             states = [self._state(state_name(hook, name)) for name in names]
             given = [(arguments[name], state) for name, state in zip(names, states, strict=True)]
-            for name, (result, state) in zip(
-                names, self._call(part, hook, names, given, piece), strict=True
-            ):
+            results = self._call(part, hook, names, given, piece)
+            for name, (result, state) in zip(names, results, strict=True):
                 self._changed[state_name(hook, name)] |= state
                 yield name, result
 
@@ -151,10 +150,21 @@ class FusedHooks:
         self, part: Part, name: str, stream: str, state: State, facts: Facts, offset: Tensor
     ) -> Context:
         settings = self._settings
-        step, lr, decay = (one if is_built_in(part) else _as_number(one) for one in facts[:3])
-        group, adam = settings.matrices.get(name), (settings.betas, settings.eps)
-        given: Any = name, step, state, 0, stream, self._steps_per_epoch, group, lr, decay, *adam
-        context = _PackContext(*given)
+        numbers: list[Any] = [one if is_built_in(part) else _as_number(one) for one in facts[:3]]
+        step, lr, weight_decay = numbers
+        context = _PackContext(
+            name=name,
+            step=step,
+            state=state,
+            _seed=0,  # each run's is in `runs`
+            _stream=stream,
+            steps_per_epoch=self._steps_per_epoch,
+            group=settings.matrices.get(name),
+            lr=lr,
+            weight_decay=weight_decay,
+            betas=settings.betas,
+            eps=settings.eps,
+        )
         context.counter, context.offset = facts.counter, offset
         context.runs = lambda: zip(self._seeds, self.facts.step.long().tolist(), strict=True)
         return context

@@ -76,8 +76,9 @@ class Pack:
         self._epochs_alone, self._next_setback = self._next_setback, 2 * self._next_setback
 
     def release(self) -> None:
-        was_held, self.fused, self._seated = self.fused is not None, None, []
-        if was_held:
+        self._seated = []
+        if self.fused is not None:
+            self.fused = None
             self.lane.clear()
 
     def _needs_epoch_alone(self, run: Run) -> bool:

@@ -104,9 +104,8 @@ class Scoring:
         if is_number:
             nearest = outputs.reshape(targets.shape).round().clamp(0, self._largest)
             return (nearest == targets).reshape(len(targets), -1).all(dim=-1)
-        return (losses.sign if losses.is_single(outputs, targets) else losses.argmax)(
-            outputs, targets
-        )
+        accuracy = losses.sign if losses.is_single(outputs, targets) else losses.argmax
+        return accuracy(outputs, targets)
 
     def _takes_output_for_class(self, like: Tensor) -> bool:
         """So does a loss on a probability, or a regression: an output of 0 then has no loss."""

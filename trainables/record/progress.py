@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Literal
 
-from groksweep.trainables.record.events import Events, Sighting
+from groksweep.trainables.record.events import Event, Events, Sighting
 
 Row = dict[str, float]
 """One evaluation in a run's history. The first describes the initial weights."""
@@ -71,6 +71,10 @@ class Progress:
         return Events(tuple(one.event for one in self.sightings), memorizing)
 
     @property
+    def unconfirmed(self) -> list[Event]:
+        return [one.event for one in self.sightings if one.confirmed_at is None]
+
+    @property
     def grok_epoch(self) -> int | None:
         """The age at the study's own event."""
         return self.sightings[0].age if self.sightings else None
@@ -106,9 +110,9 @@ class Progress:
             return progress._with_perplexity(row["val_perplexity"], int(row["step"]))
         if age == LANDMARK_EPOCH:
             return replace(progress, kappa_landmark=row.get("kappa"))
-        return (
-            replace(progress, kappa_at_100=row.get("kappa")) if age == SAME_AGE_EPOCH else progress
-        )
+        if age == SAME_AGE_EPOCH:
+            return replace(progress, kappa_at_100=row.get("kappa"))
+        return progress
 
     def _with_perplexity(self, perplexity: float, step: int) -> "Progress":
         if self.best_perplexity is None or perplexity < self.best_perplexity:

@@ -18,7 +18,6 @@ class Weights:
         self._modules: list[Any] = []
 
     def add(self, optimizer: Any) -> None:
-        """Take the smallest modules that hold the parameters."""
         given = (one for group in optimizer.param_groups for one in group["params"])
         new = {id(one): one for one in given if id(one) not in self._trained}
         if not new or self._optimizers == _MOST_OPTIMIZERS:
@@ -26,17 +25,25 @@ class Weights:
         self._optimizers += 1
         self._trained.update(new)
         self._finite += [one for one in new.values() if one.isfinite().all()]
+        self._modules = self._smallest_holders()
+
+    def _smallest_holders(self) -> list[Any]:
         places = {key: place for place, key in enumerate(self._trained)}
         modules = (one for one in gc.get_objects() if issubclass(type(one), self._torch.nn.Module))
-        modules = (one for one in modules if "_parameters" in vars(one))
-        held = [(one, set(map(id, one.parameters())) & places.keys()) for one in modules]
-        held = [(one, keys) for one, keys in held if keys]
-        held.sort(key=lambda h: (-len(h[1]), len(list(h[0].modules())), min(map(places.get, h[1]))))  # type: ignore[type-var]
-        self._modules = []
-        for module, keys in held:
-            if keys <= places.keys():
-                self._modules.append(module)
-                places = {key: place for key, place in places.items() if key not in keys}
+        built = (one for one in modules if "_parameters" in vars(one))
+        held = [(one, places.keys() & set(map(id, one.parameters()))) for one in built]
+
+        def rank(holder: tuple[Any, set[int]]) -> tuple[int, int, int]:
+            """The most parameters first, then the fewest submodules, then the optimizer's order."""
+            module, keys = holder
+            return -len(keys), len(list(module.modules())), min(places[key] for key in keys)
+
+        chosen, left = [], set(places)
+        for module, keys in sorted((one for one in held if one[1]), key=rank):
+            if keys <= left:
+                chosen.append(module)
+                left -= keys
+        return chosen
 
     def are_finite(self) -> bool:
         return all(one.isfinite().all() for one in self._finite)
