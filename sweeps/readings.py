@@ -234,9 +234,9 @@ def specification_curve(rows: pd.DataFrame, outcomes: "pd.Series[str]", claim: C
 
     marks = order.to_frame().assign(holds=outcomes == "holds", fails=outcomes == "fails")
     for place, name in enumerate(marks):
-        (x,) = np.nonzero(marks[name].to_numpy())
+        marked = np.flatnonzero(marks[name].to_numpy())
         colour = {"holds": "tab:blue", "fails": "tab:red"}.get(str(name), "0.3")
-        below.plot(x, np.full(len(x), place), "s", markersize=3.5, color=colour)
+        below.plot(marked, np.full(len(marked), place), "s", markersize=3.5, color=colour)
     below.set_yticks(range(marks.shape[1]), list(marks))
     below.set(ylim=(marks.shape[1] - 0.5, -0.5), xticks=[], xlabel="readings, in order")
     return figure

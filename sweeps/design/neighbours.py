@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from groksweep.trainables.own_code.user_code import is_users_file, is_users_module
+from groksweep.trainables.own_code.user_code import STUDY_MODULE, is_users_file, is_users_module
 
 _added_paths: list[str] = []
 """To `sys.path`, by the study that was loaded last."""
@@ -46,7 +46,9 @@ def neighbours_of(file: Path) -> Iterator[None]:
 
 def _note_imports() -> None:
     for name in sys.modules.keys() - _present if _added_paths else ():
-        if "." not in name and _is_in(sys.modules[name], _added_paths):
+        # The module of the study that is about to run is new as well.
+        is_a_neighbour = "." not in name and not name.startswith(STUDY_MODULE)
+        if is_a_neighbour and _is_in(sys.modules[name], _added_paths):
             _imported.add(name)
 
 

@@ -18,6 +18,7 @@ from groksweep.trainables.config.names import (
     departures,
     name_of,
     places_of,
+    refuse_ambiguous,
     without_defaults,
 )
 from groksweep.trainables.config.run_settings import (
@@ -36,6 +37,7 @@ from groksweep.trainables.config.run_settings import (
     Threads,
     run_id_of,
 )
+from groksweep.trainables.credentials import revealed
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.models.language_model import LanguageModel
 from groksweep.trainables.models.own_model import Model
@@ -282,6 +284,7 @@ class Settings(Checked, RunSettings):
         return self.task._digest_of(self.seeds_of(seed).split)
 
     def why_not_tunable(self, name: str) -> str | None:
+        refuse_ambiguous([name], self, self._places())
         part, attribute = self._places().get(name, ("", ""))
         return None if (part or attribute) in self.fields_with(TUNABLE) else OTHER_PROBLEM
 
@@ -321,6 +324,14 @@ class Settings(Checked, RunSettings):
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """Change whole parts first (`model=...`, `method=...`), then flat names (`p=...`)."""
+        settings = self._changed(changes)
+        refuse_ambiguous(changes, settings, settings._places())
+        return settings
+
+    def restored(self, stored: Mapping[str, Any]) -> Self:
+        return self._changed({name: revealed(value) for name, value in stored.items()})
+
+    def _changed(self, changes: Mapping[str, Any]) -> Self:
         parts = {name: changes[name] for name in (*PARTS, *OPTIONAL) if name in changes}
         if isinstance(parts.get("task"), Dataset):
             parts["task"] = parts["task"]._taking_over(self.task)

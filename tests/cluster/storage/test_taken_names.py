@@ -36,7 +36,8 @@ def test_they_have_the_settings_and_the_run_ids_that_are_asked_for_today(folder,
     stored, asked = folder.read(), request_for(STUDY).record
     assert stored.runs == asked.runs
     for name, arm in asked.arms.items():
-        had = {key: value for key, value in arm.settings.items() if "seed_of_" not in key}
+        later = ("seed_of_", "penalty_reduction")
+        had = {key: value for key, value in arm.settings.items() if not key.startswith(later)}
         assert (stored.arms[name].settings, stored.arms[name].unused) == (had, arm.unused)
     assert StudyRecord.from_json(json.loads(json.dumps(stored.as_json()))) == stored
 
@@ -85,3 +86,25 @@ def test_a_search_of_such_a_field_goes_on_under_its_new_name(content):
     upgraded = StudyRecord.from_json(content | {"tuned_by": asdict(search)}).tuned_by
     assert list(upgraded.spaces["signs"]) == ["optimizer.eps"]
     assert upgraded.candidates[0].values == {"optimizer.eps": 0.2}
+
+
+@pytest.mark.parametrize(
+    ("part", "value", "name"),
+    [
+        ("optimizer", Signs(), "eps"),
+        ("regularizer", Soft(), "eps"),
+        ("model", Flat(), "init_scale"),
+    ],
+)
+def test_such_a_name_alone_is_refused_unless_it_was_stored(part, value, name):
+    mine, prefixed = STUDY.base.changed({part: value}), f"{part}.{name}"
+    for ask in (
+        lambda: groksweep.Arm("a", **{part: value, name: 0.125}).settings(STUDY.base),
+        lambda: mine.changed({name: 0.125}),
+        lambda: mine.why_not_tunable(name),
+    ):
+        with pytest.raises(InputError, match=f"Write {prefixed} for that field"):
+            ask()
+    both = mine.changed({name: 0.125, prefixed: 0.75})
+    assert (getattr(both, name), getattr(getattr(both, part), name)) == (0.125, 0.75)
+    assert getattr(mine.restored({name: 0.125}), name) == 0.125

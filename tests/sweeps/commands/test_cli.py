@@ -110,6 +110,7 @@ def test_the_built_in_studies_have_the_papers_sizes(cli):
     assert {name: len(study.arms) * len(study.seeds) for name, study in studies.items()} == {
         "demo": 30,
         "comparison": 100,
+        "readings": 1120,
         "mediation": 125,
         "lambda_ablation": 30,
         "layer_ablation": 35,
