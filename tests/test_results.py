@@ -171,7 +171,9 @@ def four_more_papers():
     for name in ("parity", "orthograd", "teacher_student", "grokfast"):
         for arm, own in arms(table(name)):
             steps = own["time_steps"].where(own["event"] == 1, np.inf).median()
-            yield row(f"`{arm}`", grokked(own), number(steps) if steps < np.inf else "–", delay(own))
+            yield row(
+                f"`{arm}`", grokked(own), number(steps) if steps < np.inf else "–", delay(own)
+            )
     runs = table("grokfast").query("arm in ('decay', 'both')")
     yield str(Subject().effect_cell(compare_times(runs, control="decay").arms["both"]))
 

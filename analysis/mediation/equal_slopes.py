@@ -45,7 +45,7 @@ def equal_slopes(sample: Sample, resamples: int, random_seed: int) -> EqualSlope
         return None
 
     def statistic(outcomes: Floats) -> Floats:
-        gain = squares(common, outcomes) / squares(own, outcomes) - 1
+        gain: Floats = squares(common, outcomes) / squares(own, outcomes) - 1
         return gain * own_df / (common_df - own_df)
 
     observed = float(statistic(log_time)[0])

@@ -46,6 +46,10 @@ def _after_a_delay(check: Check) -> Check:
     return guarded
 
 
+def _once_grokked(check: Check) -> Check:
+    return lambda run: _NOT_GROKKED if run.phases.grokked is None else check(run)
+
+
 def _through(curve: pd.Series, step: int | None) -> pd.Series:
     """The curve up to its first snapshot at or after `step`."""
     return curve.iloc[: curve.index.searchsorted(step) + 1]
@@ -256,9 +260,8 @@ def lower_with_depth(*runs: ScoredRun) -> Reading:
 
 
 @_rule("Early layers end higher", "every earlier layer's final overall GCS is above the last's.")
+@_once_grokked
 def early_layers_higher(run: ScoredRun) -> Reading:
-    if run.phases.grokked is None:
-        return _NOT_GROKKED
     finals = [layer.final("overall") for layer in run.layers]
     return Reading(min(finals[:-1]) > finals[-1], ", ".join(map(level, finals)))
 
@@ -267,17 +270,15 @@ def early_layers_higher(run: ScoredRun) -> Reading:
     "Early layers static",
     f"in every earlier layer, the overall and MLP flows range over at most {_STATIC:.0%} of N.",
 )
+@_once_grokked
 def early_layers_static(run: ScoredRun) -> Reading:
-    if run.phases.grokked is None:
-        return _NOT_GROKKED
     widest = max(layer.span(flow) for layer in run.layers[:-1] for flow in ("overall", "mlp"))
     return Reading(widest <= _STATIC * run.default.samples, f"range up to {level(widest)}")
 
 
 def attention_in_layer(number: int, *, moves: bool) -> Rule:
+    @_once_grokked
     def check(run: ScoredRun) -> Reading:
-        if run.phases.grokked is None:
-            return _NOT_GROKKED
         span = run.layers[number - 1].span("attention")
         return Reading((span > _STATIC * run.default.samples) == moves, f"range {level(span)}")
 
@@ -289,9 +290,8 @@ def attention_in_layer(number: int, *, moves: bool) -> Rule:
 
 
 @_rule("Cycles in the last layer", "each of its flows has at least two valleys.")
+@_once_grokked
 def cycles(run: ScoredRun) -> Reading:
-    if run.phases.grokked is None:
-        return _NOT_GROKKED
     valleys = [len(find_valleys(run.last.gcs[flow], run.last.prominence(flow))) for flow in FLOWS]
     return Reading(min(valleys) >= 2, f"{' / '.join(map(str, valleys))} valleys")
 

@@ -71,8 +71,8 @@ class Layer:
         """`margin` as a share of the curve's range."""
         return self.margin(flow) / (self.span(flow) or self.margin(flow))
 
-    def turning_points(self, flow: str = "attention") -> dict[str, Point | None]:
-        return turning_points(self.gcs.index, self.gcs[flow], self.prominence(flow))
+    def turning_points(self) -> dict[str, Point | None]:
+        return turning_points(self.gcs.index, self.gcs["attention"], self.prominence("attention"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +110,8 @@ class ScoredRun:
 
 def score_names(results: Results) -> list[str]:
     """The study's follow-ups that are a GCS, of any sizes."""
-    return [name for name, one in results.record.follow_ups.items() if one.is_built_in]
+    follow_ups = results.record.follow_ups.items()
+    return [name for name, one in follow_ups if one.is_built_in and one.kind == "GCS"]
 
 
 def scored_runs(results: Results) -> list[ScoredRun]:

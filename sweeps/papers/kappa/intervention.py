@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import cycle
 
 import numpy as np
@@ -10,14 +11,14 @@ from matplotlib.ticker import MaxNLocator
 
 from groksweep.analysis.errors import DataError
 from groksweep.analysis.inference.estimate import Estimate, mean, median_of
-from groksweep.analysis.report.blocks.cells import Number, P, Percent
+from groksweep.analysis.report.blocks.cells import Number, Percent
 from groksweep.analysis.report.blocks.document import Paragraph, Picture, Section, Table
-from groksweep.analysis.report.blocks.wording import NONE, number, ratio_of
-from groksweep.analysis.report.estimate_tables import restricted_mean
+from groksweep.analysis.report.blocks.wording import NONE, ratio_of
+from groksweep.analysis.report.estimate_tables import contrasts_table
 from groksweep.analysis.report.figures.canvas import GREY, PALETTE, grid, legend, log_scale, picture
 from groksweep.analysis.report.figures.dots import interval_row, name_rows, rows_height
 from groksweep.analysis.report.timing import survival_of
-from groksweep.analysis.report.verdicts import RULE, Subject
+from groksweep.analysis.report.verdicts import Subject
 from groksweep.analysis.results import LOG_KAPPA, Results, with_log_kappa
 from groksweep.analysis.survival.contrasts import TimeContrast, compare_times
 from groksweep.analysis.words import listing
@@ -68,12 +69,11 @@ def _before_the_edit(settings: Mapping[str, object]) -> dict[str, object]:
 
 
 def _add_effects(section: Section, results: Results, controls: Mapping[str, str]) -> None:
-    survival = survival_of(results)
     try:
         found = compare_times(
             results.timed,
             control=results.control,
-            tau=survival.tau,
+            tau=survival_of(results).tau,
             against=controls,
             looks=results.looks.for_side_questions,
         )
@@ -86,25 +86,10 @@ def _add_effects(section: Section, results: Results, controls: Mapping[str, str]
         "Each edit of κ is compared in the same way with its control, a random change of the same "
         "Frobenius size that keeps the Frobenius norm."
     )
-    rows = [
-        (
-            arm,
-            *(restricted_mean(survival.arms[name], survival.tau) for name in (arm, controls[arm])),
-            contrast.rmst_difference,
-            subject.effect_cell(contrast),
-            P(contrast.p),
-            contrast.verdict,
-        )
-        for arm, contrast in contrasts.items()
-    ]
+    table = contrasts_table(found, results.words)
+    caption = "A control moves every matrix as far as its edit does, in a random direction."
     section.blocks.append(
-        Table(
-            "Each edit against its control",
-            ("edit", "mean time", "control's", "difference", *subject.header),
-            rows,
-            "A control moves every matrix as far as its edit does, in a random direction. Means "
-            f"are restricted to τ = {number(survival.tau)}. {RULE}",
-        )
+        replace(table, title="Each edit against its control", caption=f"{caption} {table.caption}")
     )
     section.note(found.warnings)
     section.blocks.append(effects_picture(results, controls, contrasts))
@@ -137,7 +122,7 @@ def _add_aftermath(
         arm: {loss: _mean_at(gap(arm, loss), 0) for loss in ("train_loss", "val_loss")}
         for arm in arms
     }
-    lives = {arm: half_lives(kappas[arm], start=0, end=WATCHED_EPOCHS) for arm in controls}
+    lives = {arm: half_lives(kappas[arm], end=WATCHED_EPOCHS) for arm in controls}
     section.numbers["intervention_aftermath"] = {
         "jumps": jumps,
         "half_lives": {arm: median_of(own) for arm, own in lives.items()},
@@ -201,16 +186,16 @@ def gaps(histories: pd.DataFrame, column: str, *, arm: str, reference: str) -> p
     return difference.dropna(axis="columns", how="all").dropna(how="all")
 
 
-def half_lives(gaps: pd.DataFrame, *, start: int, end: int) -> pd.Series:
-    """By seed, the epochs from `start` until half of the gap has closed; infinite if not by `end`.
+def half_lives(gaps: pd.DataFrame, *, end: int) -> pd.Series:
+    """By seed, the epochs until half of the gap at epoch 0 has closed; infinite if not by `end`.
 
-    A seed has none if it has no gap at `start`, or was not followed until its gap closed or `end`.
+    A seed has none if it has no gap then, or was not followed until its gap closed or `end`.
     """
-    if start not in gaps.index:
+    if 0 not in gaps.index:
         return pd.Series(dtype=float)
-    followed = gaps.loc[start:end, gaps.loc[start].abs() > 0]
-    has_closed = followed / followed.loc[start] <= 0.5
-    lives = (has_closed.idxmax() - start).where(has_closed.any(), np.inf)
+    followed = gaps.loc[0:end, gaps.loc[0].abs() > 0]
+    has_closed = followed / followed.loc[0] <= 0.5
+    lives = has_closed.idxmax().where(has_closed.any(), np.inf)
     was_followed = followed.reindex([end]).notna().all()
     return lives[has_closed.any() | was_followed].astype(float)
 

@@ -54,9 +54,9 @@ def report(monkeypatch):
 def test_only_what_exceeds_its_control_counts_for_an_edit(report):
     document = report(intervention(TIMES))
     effects = table(document, "Each edit against its control")
-    assert {arm: row[-1] for arm, row in effects.items()} == {
-        "harm": "same timing",
-        "help": "sooner",
+    assert {arm: row[4] for arm, row in effects.items()} == {
+        "harm": "same timing (against harm_control)",
+        "help": "sooner (against help_control)",
     }
     assert table(document, "Each arm against untouched")["harm"][4] == "later"
     at_once = table(document, "What each edit did at once")
@@ -115,8 +115,8 @@ def test_half_lives_by_hand():
         (arm, seed, epoch, 3 + value * (arm == "edit"))
         for arm in ("edit", "untouched")
         for seed, values in kappas.items()
-        for epoch, value in enumerate(values)
+        for epoch, value in enumerate(values, start=-1)
     ]
     histories = pd.DataFrame(rows, columns=["arm", "seed", "epoch", "x"])
-    found = half_lives(gaps(histories, "x", arm="edit", reference="untouched"), start=1, end=4)
+    found = half_lives(gaps(histories, "x", arm="edit", reference="untouched"), end=3)
     assert found.to_dict() == {"halves": 2, "overshoots": 1, "lasts": math.inf}

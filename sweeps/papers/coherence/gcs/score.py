@@ -40,7 +40,11 @@ def coherence_score(
             "floating-point activations: for token ids, their embeddings."
         )
     geometry = build_geometry(reference, neighbours, dims)
-    _require_same_shape(points, geometry)
+    if points.shape != reference.shape:
+        raise DataError(
+            f"points has the shape {tuple(points.shape)}, but reference has "
+            f"{tuple(reference.shape)}. Both need a row per sample, as the flow takes them."
+        )
     output = _checked_output(flow, points)
     images = tangent_images(flow, points, geometry.bases)
     if not images.any() and not (output == output[0]).all():
@@ -54,7 +58,6 @@ def coherence_score(
 
 def score_flow(flow: Flow, points: Tensor, geometry: Geometry) -> float:
     """Score a flow that is known to be deterministic and row by row, on a ready geometry."""
-    _require_same_shape(points, geometry)
     return _score_images(tangent_images(flow, points, geometry.bases), geometry)
 
 
@@ -125,15 +128,6 @@ def _as_tensor(rows: Rows, name: str) -> Tensor:
         return torch.from_numpy(np.array(rows, order="C"))
     except (TypeError, ValueError) as error:
         raise DataError(f"{name} must be a tensor or an array of numbers, (N, D).") from error
-
-
-def _require_same_shape(points: Tensor, geometry: Geometry) -> None:
-    samples, _, width = geometry.bases.shape
-    if points.shape != (samples, width):
-        raise DataError(
-            f"points has the shape {tuple(points.shape)}, but reference has {(samples, width)}. "
-            "Both need a row per sample, in the space of the flow's input."
-        )
 
 
 @torch.no_grad()
