@@ -24,7 +24,6 @@ import numpy as np
 import psutil
 
 from benchmarks.stand_in import spells_by_worker, stand_in_sweep
-from groksweep.cluster.machines.child_process import tethered
 from groksweep.cluster.machines.offline import LOCAL_RAY, head_environment
 from groksweep.sweeps.terminal.study_progress import Display
 
@@ -75,7 +74,7 @@ def ray_with(cores: int) -> Iterator[str]:
     os.environ.update(LOCAL_RAY | token)
     scratch = Path(tempfile.mkdtemp(prefix="groksweep-", dir="/tmp"))
     environment = head_environment(scratch) | {"RAY_enable_worker_prestart": "0"}
-    with tethered(
+    with dependent_process(
         "groksweep.cluster.machines.local_head", [str(cores), "0"], scratch, environment
     ) as head:
         yield head.stdout.readline().decode().strip()

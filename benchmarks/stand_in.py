@@ -150,10 +150,10 @@ def stand_in_sweep(
         return cloudpickle.dumps(partial(StandIn, script))
 
     class StandInSweep(Sweep):
-        def _recipes(self) -> dict[str, Recipe]:
+        def recipes(self) -> dict[str, Recipe]:
             return {
                 arm: replace(recipe, pickled_start=pickled_start(self.settings[arm]))
-                for arm, recipe in super()._recipes().items()
+                for arm, recipe in super().recipes().items()
             }
 
     return StandInSweep(**vars(sweep))

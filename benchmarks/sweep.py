@@ -41,14 +41,14 @@ def timed_start(start, seed, **keywords):
     run.advance = timed
     return run
 
-def timed_recipes(sweep, recipes=driver.Sweep._recipes):
+def timed_recipes(sweep, recipes=driver.Sweep.recipes):
     from dataclasses import replace
     return {
         arm: replace(one, pickled_start=cloudpickle.dumps(partial(timed_start, one.pickled_start)))
         for arm, one in recipes(sweep).items()
     }
 
-driver.Sweep._recipes = timed_recipes
+driver.Sweep.recipes = timed_recipes
 main(STUDY)
 """
 

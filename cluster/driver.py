@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from groksweep.cluster.execution.claim import Claim
@@ -14,6 +14,7 @@ from groksweep.cluster.execution.scheduler import Policy, StudyPolicy
 from groksweep.cluster.execution.store import Order, Recipe
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.stored import standing_follow_ups
+from groksweep.cluster.machines.connection import LocalRay
 from groksweep.cluster.machines.memory import MemoryNeed
 from groksweep.cluster.machines.slots import Machines
 from groksweep.cluster.planning.correction import CorrectionFlags
@@ -56,23 +57,26 @@ class Sweep:
     """By name: the study's own functions for the report."""
     flags: CorrectionFlags = field(default_factory=CorrectionFlags)
     provenance: Provenance | None = None
+    local_ray: LocalRay = field(default_factory=LocalRay)
+    """It is started when it is needed, unless the caller has done so ahead of that."""
 
     def run(self, watcher: Watcher, report: Callable[[], object] = lambda: None) -> Work:
         """Return the work as it ends, with the record that the folder then holds."""
         if self.asked.search is None:
-            return drive(self, _StudyWork(self, self.plan, watcher), watcher, report)
+            return drive(self, partial(_StudyWork, self, watcher), watcher, report)
         from groksweep.cluster.search.database import Database  # Optuna is slow to import
         from groksweep.cluster.search.work import SearchWork
 
         with closing(Database(self.folder.path)) as database:
-            return drive(self, SearchWork(self, database, watcher), watcher, report)
+            return drive(self, partial(SearchWork, self, database, watcher), watcher, report)
+
+    def forget(self) -> None:
+        """Read the folder anew, and plan from that."""
+        self.folder.forget()
+        vars(self).pop("plan", None)
 
     @cached_property
     def plan(self) -> Plan:
-        """From the folder as it was first read."""
-        return self._new_plan()
-
-    def _new_plan(self) -> Plan:
         if not self.trains:
             return Plan.without_training(self.folder, self.asked)
         return Plan.of(self.folder, self.asked, self.lineages, self.flags, self.machines)
@@ -86,7 +90,7 @@ class Sweep:
         """Of the arms that have runs to train."""
         if self.asked.search:
             return MemoryNeed.of(self.settings)
-        arms = dict.fromkeys(run.arm for run in self._untrained(self.plan.states))
+        arms = dict.fromkeys(run.arm for run in self.untrained(self.plan.states))
         return MemoryNeed.of({arm: self.settings[arm] for arm in arms})
 
     def missing_follow_ups(
@@ -100,7 +104,7 @@ class Sweep:
         earlier = standing_follow_ups(record) if self.keeps_up_follow_ups else {}
         return earlier | dict(self.follow_ups)
 
-    def _untrained(self, states: list[RunState]) -> list[RunRecord]:
+    def untrained(self, states: list[RunState]) -> list[RunRecord]:
         """Seed by seed, so that a half-finished study has about as many runs in every arm."""
         runs = [state.run for state in states if self.trains and not state.outcome.finished]
         return sorted(runs, key=lambda run: run.seed)
@@ -118,15 +122,15 @@ class Sweep:
     def seeds_of(self, arm: str) -> list[int]:
         return [run.seed for run in self.runs_of(arm)]
 
-    def _recipes(self) -> dict[str, Recipe]:
+    def recipes(self) -> dict[str, Recipe]:
         may_pack = self.machines.may_pack
         return {
             arm: recipe_of(arm, own, self.seeds_of(arm), may_pack=may_pack)
             for arm, own in self.lineages.items()
         }
 
-    def _packed(self, record: StudyRecord) -> dict[tuple[str, str], Packed]:
-        """Call it after `_recipes`, which caches the splits on each task."""
+    def packed_follow_ups(self, record: StudyRecord) -> dict[tuple[str, str], Packed]:
+        """Call it after `recipes`, which caches the splits on each task."""
         return {
             (arm, name): packed(name, follow_up, settings)
             for name, follow_up in self.follow_ups_in(record).items()
@@ -135,8 +139,8 @@ class Sweep:
 
 
 class _StudyWork(Work):
-    def __init__(self, sweep: Sweep, plan: Plan, watcher: Watcher) -> None:
-        self._sweep, self._plan, self._watcher = sweep, plan, watcher
+    def __init__(self, sweep: Sweep, watcher: Watcher) -> None:
+        self._sweep, self._watcher, plan = sweep, watcher, sweep.plan
         self.record = plan.record
         self._next_look: int | None = None
         self._assess(plan.folder, plan.states)
@@ -145,7 +149,7 @@ class _StudyWork(Work):
             require_room(sweep.folder.path, sweep.settings, at_origins(unfinished, self._origins))
 
     def store(self, claim: Claim) -> None:
-        sweep, plan = self._sweep, self._plan
+        sweep, plan = self._sweep, self._sweep.plan
         for note in plan.notes:
             self._watcher.notice(note)
         with claim.writing():
@@ -162,9 +166,6 @@ class _StudyWork(Work):
             self._watcher.looked(so_far.standing, [])
             self._next_look = so_far.standing.next_look
             self._assess(folder, asked_states(folder, self.record, self._sweep.asked))
-
-    def decided_again(self) -> "_StudyWork":
-        return _StudyWork(self._sweep, self._sweep._new_plan(), self._watcher)
 
     def policy(
         self, pool: "WorkerPool", queue: "FollowUpQueue", claim: Claim, tracker: Tracker
@@ -187,10 +188,10 @@ class _StudyWork(Work):
 
     def _assess(self, folder: StudyFolder, states: list[RunState]) -> None:
         sweep, self._states = self._sweep, states
-        self._untrained = sweep._untrained(states)
+        self._untrained = sweep.untrained(states)
         self._origins = folder.origins(states) if sweep.trains else {}
         self.most_runs = len(self._untrained)
         self.is_due = bool(self._untrained or sweep.missing_follow_ups(folder, self.record, states))
         if self.is_due and not self.recipes:
-            self.recipes, self.follow_ups = sweep._recipes(), sweep._packed(self.record)
+            self.recipes, self.follow_ups = sweep.recipes(), sweep.packed_follow_ups(self.record)
         self.can_all_fuse = all(self.recipes[run.arm].pack_key for run in self._untrained)

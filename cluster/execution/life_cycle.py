@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import TYPE_CHECKING, Protocol
 
 from groksweep.cluster.errors import cannot_write
 from groksweep.cluster.execution.claim import Claim, Reservation, claimed
@@ -63,12 +63,8 @@ class Work(ABC):
         claim.store(self.record)
 
     def note_round(self, tracker: Tracker) -> None:
-        """Ray has done all that was due. This says in `is_due` whether that has led to more."""
+        """Once Ray has done all that was due, set `is_due` to whether that has led to more."""
         self.is_due = False
-
-    @abstractmethod
-    def decided_again(self) -> Self:
-        """From a new reading of the folder."""
 
     @abstractmethod
     def policy(
@@ -77,20 +73,22 @@ class Work(ABC):
         """Call it once, when training begins."""
 
 
-def drive(sweep: "Sweep", work: Work, watcher: Watcher, report: Callable[[], object]) -> Work:
+def drive(
+    sweep: "Sweep", decide: Callable[[], Work], watcher: Watcher, report: Callable[[], object]
+) -> Work:
     """`report` writes the report once the work is done, in time for MLflow to get it.
 
     Raises:
         KeyboardInterrupt: after a signal, once the running runs have been saved.
     """
-    folder = sweep.folder
+    folder, work = sweep.folder, decide()
     sweep.machines.check()
     if work.is_due:
         sweep.memory.require_room(sweep.machines)
     with claimed(folder) as claim:
         if not isinstance(folder, Reservation):  # so another driver may have come between
-            folder.forget()
-            work = work.decided_again()
+            sweep.forget()
+            work = decide()
         work.store(claim)
         with _kept_current(sweep, work.record, watcher) as tracker:
             while work.is_due:
@@ -114,7 +112,7 @@ def _train(sweep: "Sweep", work: Work, claim: Claim, tracker: Tracker, watcher: 
         tracker.update([*news.changed, *news.followed_up], news.running)
         tables.update(news)
 
-    with ray_session(sweep.machines.address) as scratch:
+    with ray_session(sweep.machines.address, sweep.local_ray) as scratch:
         from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
         from groksweep.cluster.execution.supervision import Supervision
         from groksweep.cluster.execution.worker_pool import WorkerPool

@@ -14,7 +14,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -24,11 +24,9 @@ _MARK = "GROKSWEEP_STARTED_BY"
 _OF_LIBRARIES = re.compile("resource_tracker|forkserver|compile_worker|torch_shm_manager")
 """Python and torch start these once in a process, and count on them afterwards."""
 
-_tethered: set[int] = set()
-
 
 @contextmanager
-def tethered(
+def dependent_process(
     module: str,
     arguments: Sequence[str],
     scratch: Path,
@@ -47,12 +45,10 @@ def tethered(
             pass_fds=descriptors,
             start_new_session=True,
         )
-    _tethered.add(child.pid)
     try:
         with child:  # closes the pipe, and waits
             yield child
     finally:
-        _tethered.discard(child.pid)
         shutil.rmtree(scratch, ignore_errors=True)
 
 
@@ -90,9 +86,7 @@ def end_descendants() -> None:
     """It looks again until it finds no more, since Ray may start a worker at this very moment."""
     me, killed = psutil.Process(), set[int]()
     while family := {pid: one for pid, one in _family_of(me).items() if pid not in killed}:
-        for process in family.values():
-            with suppress(psutil.Error):
-                process.kill()
+        _kill(family.values())
         killed.update(family)
 
 
@@ -128,18 +122,32 @@ def ending_children(mark: str | None = None) -> Iterator[None]:
         end_children(mark, set(psutil.pids()) - before)
 
 
-def end_children(mark: str, candidates: Collection[int] | None = None) -> None:
-    """Without `candidates`, those of a dead process."""
-    me, found = psutil.Process(), []
-    for pid in psutil.pids() if candidates is None else candidates:
+def end_children(mark: str, new: Collection[int] | None = None) -> None:
+    """Of the `new` processes, end those that this one started. Without them, a dead one's."""
+    found = []
+    for pid in psutil.pids() if new is None else new:
         with suppress(psutil.Error):
             process = psutil.Process(pid)
-            is_a_helper = process.ppid() == me.pid and _OF_LIBRARIES.search(str(process.cmdline()))
-            parents = process.parents() if candidates is not None else []
-            # Ray may be starting meanwhile.
-            is_a_descendant = me in parents and _tethered.isdisjoint(one.pid for one in parents)
-            if not is_a_helper and (is_a_descendant or process.environ().get(_MARK) == mark):
+            is_ours = _is_started_here(process, new or ()) or process.environ().get(_MARK) == mark
+            if is_ours and not _is_a_helper(process):
                 found.append(process)
-    for process in found:
+    _kill(found)
+
+
+def _is_started_here(process: psutil.Process | None, new: Collection[int]) -> bool:
+    """What an older child starts is that child's affair, as with a Ray that is coming up."""
+    while process and (process.pid in new or _is_a_helper(process)):
+        if process.ppid() == os.getpid():
+            return True
+        process = process.parent()
+    return False
+
+
+def _is_a_helper(process: psutil.Process) -> bool:
+    return process.ppid() == os.getpid() and bool(_OF_LIBRARIES.search(str(process.cmdline())))
+
+
+def _kill(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
         with suppress(psutil.Error):
             process.kill()

@@ -13,7 +13,7 @@ from pathlib import Path
 from subprocess import Popen
 
 from groksweep.cluster.errors import SweepError
-from groksweep.cluster.machines.child_process import last_words, tethered
+from groksweep.cluster.machines.child_process import dependent_process, last_words
 from groksweep.cluster.machines.offline import LOCAL_RAY, RAY, head_environment
 from groksweep.cluster.machines.process import keeping_handlers
 from groksweep.cluster.machines.slots import this_machine
@@ -40,11 +40,32 @@ _SETTLING_SECONDS = 0.5
 _LONGEST_TEMP_PATH = 22
 """Ray's socket paths add over 80 characters to it, and may have 103 in all."""
 
-_starting: list[tuple[Path, Popen[bytes], ExitStack]] = []
+
+class LocalRay(ExitStack):
+    """A Ray for this machine alone. It ends when this is closed, and can then be started again."""
+
+    _head: tuple[Path, Popen[bytes]] | None = None
+
+    def start(self) -> tuple[Path, Popen[bytes]]:
+        """Return its scratch folder and its process at once, while it comes up."""
+        if self._head is None:
+            self._head = self.enter_context(_head_process())
+            self.callback(delattr, self, "_head")
+        return self._head
+
+    def ready(self) -> tuple[Path, str]:
+        """Wait until it is up, and return its scratch folder and its address."""
+        scratch, head = self.start()
+        import ray.tune  # noqa: F401 (takes seconds, which pass while the head starts)
+
+        assert head.stdout is not None
+        if not (address := head.stdout.readline().decode().strip()):
+            raise SweepError(f"Ray did not start: {last_words(scratch)}")
+        return scratch, address
 
 
 @contextmanager
-def ray_session(address: str | None) -> Iterator[Path]:
+def ray_session(address: str | None, local: LocalRay | None = None) -> Iterator[Path]:
     """Connect this process to Ray, and yield a scratch folder. Only our own Ray is shut down."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         raise InputError(
@@ -59,7 +80,7 @@ def ray_session(address: str | None) -> Iterator[Path]:
         if address:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="groksweep-")))
         else:
-            scratch, address = stack.enter_context(_local_head())
+            scratch, address = stack.enter_context(local or LocalRay()).ready()
             worker_environment["HOME"] = str(Path.home())  # for the runs' caches and credentials
             worker_environment["GROKSWEEP_CACHE"] = str(cache_folder())  # it may be relative
 
@@ -102,33 +123,6 @@ def _disconnect() -> None:
 
 
 @contextmanager
-def head_starting() -> Iterator[None]:
-    """Let this machine's Ray start meanwhile. The next local `ray_session` takes it."""
-    with ExitStack() as stack:
-        _starting.append((*stack.enter_context(_head_process()), stack))
-        try:
-            yield
-        finally:
-            _starting.clear()
-
-
-@contextmanager
-def _local_head() -> Iterator[tuple[Path, str]]:
-    with ExitStack() as stack:
-        if not _starting:
-            stack.enter_context(head_starting())
-        scratch, head, its_end = _starting.pop()
-        stack.enter_context(its_end.pop_all())
-        import ray.tune  # noqa: F401 (takes seconds, which pass while the head starts)
-
-        assert head.stdout is not None
-        address = head.stdout.readline().decode().strip()
-        if not address:
-            raise SweepError(f"Ray did not start: {last_words(scratch)}")
-        yield scratch, address
-
-
-@contextmanager
 def _head_process() -> Iterator[tuple[Path, Popen[bytes]]]:
     # The token keeps this machine's other users out, and is never written to a file.
     os.environ["RAY_AUTH_MODE"] = "token"
@@ -137,7 +131,7 @@ def _head_process() -> Iterator[tuple[Path, Popen[bytes]]]:
     scratch = Path(tempfile.mkdtemp(prefix="groksweep-", dir=parent))
     environment = head_environment(scratch) | _DRIVER_ENVIRONMENT
     cores, gpus, _ = this_machine()
-    with tethered(
+    with dependent_process(
         "groksweep.cluster.machines.local_head", [str(cores), str(gpus)], scratch, environment
     ) as head:
         yield scratch, head

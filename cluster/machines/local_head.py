@@ -1,4 +1,4 @@
-"""A Ray for this machine alone, run as a tethered process: it prints its address, then waits."""
+"""A Ray for this machine alone, run as a child process: it prints its address, then waits."""
 
 import os
 import sys

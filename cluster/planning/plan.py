@@ -82,6 +82,10 @@ class Plan:
         return cls(stored, record, asked_states(stored, record, asked), Correction(stored), [])
 
     @property
+    def unfinished(self) -> list[RunState]:
+        return [state for state in self.states if not state.outcome.finished]
+
+    @property
     def notes(self) -> list[str]:
         if not self.takeovers:
             return [*self.correction.notes, *self.warnings]
@@ -96,7 +100,7 @@ class Plan:
 
     def carry_out(self, folder: FolderReading, provenance: Provenance | None) -> StudyRecord:
         """Call it under the lock. Return the record as it is stored."""
-        due = {state.run.run_id for state in self.states if not state.outcome.finished}
+        due = {state.run.run_id for state in self.unfinished}
         due |= {takeover.run.run_id for takeover in self.takeovers}
         if self.notes:
             folder.forget()

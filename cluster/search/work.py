@@ -52,9 +52,6 @@ class SearchWork(Work):
                     "catches it up."
                 )
 
-    def decided_again(self) -> "SearchWork":
-        return SearchWork(self._sweep, self._database, self._watcher)
-
     def policy(
         self, pool: "WorkerPool", queue: "FollowUpQueue", claim: Claim, tracker: Tracker
     ) -> Policy:

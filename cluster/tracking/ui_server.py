@@ -1,4 +1,4 @@
-"""MLflow's UI on loopback, for a results folder's own database. Also its tethered process."""
+"""MLflow's UI on loopback, for a results folder's own database. Its child process runs this."""
 
 import os
 import socket
@@ -12,7 +12,7 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from groksweep.cluster.errors import SweepError
-from groksweep.cluster.machines.child_process import end_with_parent, last_words, tethered
+from groksweep.cluster.machines.child_process import dependent_process, end_with_parent, last_words
 from groksweep.cluster.machines.offline import MLFLOW
 from groksweep.cluster.tracking.client import database_of
 from groksweep.cluster.tracking.ui_token import DATABASE_VARIABLE, TOKEN_VARIABLE
@@ -62,7 +62,7 @@ def mlflow_server(
     environment.pop("MLFLOW_GUNICORN_OPTS", None)  # it would ask for gunicorn beside uvicorn
     environment[TOKEN_VARIABLE] = token  # other users can read a process's arguments
     environment[DATABASE_VARIABLE] = str(database_of(store_uri))
-    with tethered(
+    with dependent_process(
         "groksweep.cluster.tracking.ui_server", arguments, scratch, environment, [descriptor]
     ) as server:
 

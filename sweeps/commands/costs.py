@@ -90,8 +90,7 @@ def warn_of_cpu(sweep: Sweep) -> None:
     asked, machines = sweep.asked, sweep.machines
     if asked.kind.can_grok or asked.design["quick"] or machines.address is not None:
         return
-    states = sweep.plan.states
-    missing = [state for state in states if not state.outcome.finished]
+    missing = sweep.plan.unfinished
     if missing and machines.here(len(missing), sweep.memory)[0] == "cpu":
         missing = at_origins(missing, sweep.folder.origins(missing))
         tell(time_needed(sweep, missing, costs_of(sweep, missing, {})))

@@ -6,7 +6,7 @@ import shlex
 import socket
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,6 @@ from typing import Any
 from groksweep.analysis.words import EventWords, count, listing
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.execution.claim import reserved
-from groksweep.cluster.machines.connection import head_starting
 from groksweep.cluster.machines.slots import USUAL_PATIENCE, Machines, chosen_address
 from groksweep.cluster.planning.correction import CorrectionFlags
 from groksweep.cluster.planning.plan import asked_states
@@ -125,7 +124,9 @@ def run_sweep(sweep: Sweep) -> int:
         return current_report(sweep.folder, rebuild=False)
 
     words = EventWords(*list(sweep.asked.any_arm.named_events)[:1])
-    with head_starting() if _trains_own_code_here(sweep) else nullcontext():
+    with sweep.local_ray:
+        if _trains_own_code_here(sweep):
+            sweep.local_ray.start()  # it comes up while that code is tried
         rehearse_what_is_missing(sweep)
         with Display(sweep.asked.kind, words.past) as display:
             work = sweep.run(display, report)
@@ -189,11 +190,10 @@ def run_sweep(sweep: Sweep) -> int:
 
 
 def _trains_own_code_here(sweep: Sweep) -> bool:
-    """Then Ray can start while that code is tried."""
     if sweep.machines.address or not any(one.own_parts for one in sweep.settings.values()):
         return False
     with with_their_lines():
-        return sweep.trains and not all(state.outcome.finished for state in sweep.plan.states)
+        return sweep.trains and bool(sweep.plan.unfinished)
 
 
 def _link(uri: str, page: str | None) -> str:

@@ -4,6 +4,7 @@ import ast
 import importlib
 import shlex
 import sys
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 
@@ -37,7 +38,8 @@ _HOW_TO_SWEEP = """Define STUDY = Study(...) in it. Or sweep it as it is, as in:
 
     groksweep sweep mine --grid lr=0.001,0.01 --steps 2000 --event 'val_acc>=0.99' -- python {}"""
 
-_looked_for: list[str] = []
+_looked_for: ContextVar[str | None] = ContextVar("looked_for", default=None)
+"""The name of the study that `study_in` wants, for as long as its file runs."""
 
 
 def find_study(name_or_path: str) -> Study:
@@ -52,17 +54,18 @@ def find_study(name_or_path: str) -> Study:
 
 def study_in(path: Path, name: str) -> Study:
     """The file's study of this name. A file that would run it is left at that line."""
-    _looked_for.append(name)
+    before = _looked_for.set(name)
     try:
         return _load(path, name)
     except _Reached as reached:
         return reached.study
     finally:
-        _looked_for.pop()
+        _looked_for.reset(before)
 
 
 def stop_if_looked_for(study: Study) -> None:
-    if study.name in _looked_for:
+    """Call it before a study trains, which its file may ask for at the top level."""
+    if study.name == _looked_for.get():
         raise _Reached(study)
 
 
@@ -93,7 +96,8 @@ def _load(path: Path, name: str | None = None) -> Study:
 
     studies = [value for value in vars(module).values() if isinstance(value, Study)]
     study = vars(module).get("STUDY", studies[0] if len(studies) == 1 else None)
-    study = next((one for one in (study, *studies) if getattr(one, "name", "") == name), study)
+    if getattr(study, "name", None) != name:
+        study = next((one for one in studies if one.name == name), study)
     if not isinstance(study, Study):
         way_out = _HOW_TO_SWEEP.format(shlex.quote(str(path)))
         raise InputError(f"{path} does not say which study to run. {way_out}")

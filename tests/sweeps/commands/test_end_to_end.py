@@ -17,7 +17,6 @@ from pathlib import Path
 import pytest
 
 from groksweep.cluster.machines import local_head
-from groksweep.cluster.machines.child_process import tethered
 from groksweep.cluster.machines.offline import head_environment
 from groksweep.cluster.machines.slots import Machines
 from groksweep.cluster.storage.study_folder import StudyFolder
@@ -207,7 +206,7 @@ def test_a_running_ray_is_joined_and_left_running_while_mlflow_hangs(project, mo
     monkeypatch.setenv("RAY_AUTH_TOKEN", "a-token-for-this-test")
     scratch = Path(tempfile.mkdtemp(prefix="groksweep-", dir="/tmp"))
     with (
-        tethered(local_head.__name__, ["1"], scratch, head_environment(scratch)) as head,
+        dependent_process(local_head.__name__, ["1"], scratch, head_environment(scratch)) as head,
         socket.create_server(("127.0.0.1", 0)) as mute,
     ):
         address = head.stdout.readline().decode().strip()
