@@ -17,7 +17,7 @@ from typing import Any
 import cloudpickle
 
 from groksweep.cluster.driver import Sweep
-from groksweep.cluster.execution.store import Recipe
+from groksweep.cluster.execution.messages import Recipe
 from groksweep.cluster.execution.worker import Worker
 from groksweep.sweeps.commands.cli import run as run_command
 from groksweep.sweeps.commands.run import make_sweep

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from groksweep.cluster.execution.claim import Claim
 from groksweep.cluster.execution.life_cycle import Watcher, Work, drive
+from groksweep.cluster.execution.messages import Order, Recipe
 from groksweep.cluster.execution.recipes import Packed, packed, recipe_of
 from groksweep.cluster.execution.scheduler import Policy, StudyPolicy
-from groksweep.cluster.execution.store import Order, Recipe
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.stored import standing_follow_ups
 from groksweep.cluster.machines.connection import LocalRay

@@ -7,7 +7,8 @@ from functools import partial
 import torch
 
 from groksweep.cluster.execution.claim import claimed
-from groksweep.cluster.execution.store import Order, Recipe, Store
+from groksweep.cluster.execution.messages import Order, Recipe
+from groksweep.cluster.execution.store import Store
 from groksweep.cluster.search.steering import Steering
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.design.horizon import Epochs

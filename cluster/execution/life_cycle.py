@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Protocol
 
 from groksweep.cluster.errors import cannot_write
 from groksweep.cluster.execution.claim import Claim, Reservation, claimed
+from groksweep.cluster.execution.messages import News, Recipe
 from groksweep.cluster.execution.recipes import Packed
 from groksweep.cluster.execution.scheduler import Policy, Scheduler
-from groksweep.cluster.execution.store import News, Recipe
 from groksweep.cluster.machines.connection import ray_session
 from groksweep.cluster.machines.slots import Slots
 from groksweep.cluster.storage.follow_up_tables import write_tables

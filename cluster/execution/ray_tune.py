@@ -11,8 +11,8 @@ import ray
 from ray import tune
 from ray.tune.search import Searcher
 
+from groksweep.cluster.execution.messages import Heartbeat, Order
 from groksweep.cluster.execution.scheduler import Scheduler
-from groksweep.cluster.execution.store import Heartbeat, Order
 from groksweep.cluster.execution.worker import Worker
 from groksweep.cluster.machines.gpus import prepare_worker
 from groksweep.cluster.machines.slots import Slots

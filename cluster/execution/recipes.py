@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from groksweep.cluster.execution.store import Recipe
+from groksweep.cluster.execution.messages import Recipe
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.snapshots import snapshot_maker
 from groksweep.cluster.machines.printed import caught

@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from groksweep.cluster.execution.store import Order
+from groksweep.cluster.execution.messages import Order
 from groksweep.cluster.machines.slots import MAX_PACK_WIDTH
 from groksweep.cluster.storage.deciding import comparisons, needed, standing
 from groksweep.cluster.storage.run_folder import RunFolder

@@ -12,9 +12,11 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import wraps
 from pathlib import Path
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from groksweep.cluster.errors import cannot_write
+from groksweep.cluster.execution.messages import Assignment, Heartbeat, News, Order, Recipe
+from groksweep.cluster.execution.notices import Notices, machine_of
 from groksweep.cluster.machines.version import code_hash, mismatch
 from groksweep.cluster.planning.forks import Forking
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder, Measured
@@ -31,77 +33,15 @@ from groksweep.cluster.storage.restart import (
 )
 from groksweep.cluster.storage.run_folder import Commit, RunFolder
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, run_state
-from groksweep.trainables.cache import cache_folder
-from groksweep.trainables.credentials import HoldsSettings, without_secrets
+from groksweep.trainables.credentials import without_secrets
 from groksweep.trainables.own_code.folder_listing import Listing
 from groksweep.trainables.record.checkpoint import Checkpoint, Evidence, Summary, Trail
-from groksweep.trainables.record.progress import Progress, Stop
-from groksweep.trainables.record.study import ArmRecord, RunRecord, StudyRecord
+from groksweep.trainables.record.progress import Progress
+from groksweep.trainables.record.study import RunRecord, StudyRecord
 
 MAX_ATTEMPTS = 3
 """Failures with no progress committed between them, after which a run is `crashed`."""
 _SUSPECT_AFTER = 2
-
-
-@dataclass(frozen=True)
-class Recipe(HoldsSettings):
-    """How an arm is trained. The store needs no torch, so it leaves the settings packed."""
-
-    pickled_start: bytes
-    """It starts a run of the arm, and takes what `Lineage.start` takes."""
-    numerics_version: int
-    cached_files: tuple[str, ...] = ()
-    pack_key: str | None = None
-    command_folder: Path | None = None
-    """Which the working folders show, if the arm has code of the user's."""
-    passwords: frozenset[str] = field(default=frozenset(), repr=False)
-    """The settings' credentials. A worker that finds a dead one's output does not know them yet."""
-    cache: Path = field(default_factory=cache_folder)
-    """The driver's. On a cluster, the store has another environment."""
-
-
-@dataclass(frozen=True, repr=False)  # Tune would put all of it into the trial's name
-class Order:
-    """A run that a search has drawn or let go on. Its worker brings the store word of it."""
-
-    run: RunRecord
-    arm: ArmRecord
-    recipe: Recipe
-
-
-@dataclass(frozen=True)
-class Assignment:
-    attempt: str
-    run: RunRecord
-    recipe: Recipe
-    checkpoint: Checkpoint | None
-    stop: Stop
-    """The run's own, with a pause at the next fork."""
-    is_suspect: bool = False
-    """Its last attempt is made alone, so that one run's fault cannot crash a whole pack."""
-    listing: Listing | None = None
-
-
-class Heartbeat(NamedTuple):
-    run_id: str
-    token: str
-    progress: Progress
-
-
-@dataclass
-class News:
-    """What has happened since the driver last asked."""
-
-    changed: dict[str, RunState] = field(default_factory=dict)
-    notices: list[str] = field(default_factory=list)
-    running: dict[str, Progress] = field(default_factory=dict)
-    followed_up: set[str] = field(default_factory=set)
-    """The ids of the runs of which a follow-up has ended."""
-    follow_up_tasks: int = 0
-    """Running or waiting. The driver fills this in, and the next."""
-    slots: int | None = None
-    """How many runs the nodes that are up can train at once."""
-    fatal: str | None = None
 
 
 @dataclass
@@ -112,9 +52,9 @@ class _Attempt:
     commit: Commit | None
     progress: Progress
     recorded_age: int
-    """That of the run's record as it began. A restart has to pass it."""
+    """How far the run's record reached when the attempt began. A restart has to pass that."""
     since: float = field(default_factory=time.monotonic)
-    """Of its start, or its last commit."""
+    """When it began, or last committed."""
 
 
 _P = ParamSpec("_P")
@@ -158,7 +98,7 @@ class Store:
         """By run: the highest age that it has gone on from or committed in this sweep."""
         self._listings: dict[Path, Listing] = {}
         self._news = News()
-        self._told: set[str] = set()
+        self._notices = Notices()
         self._dropped: set[str] = set()
         self._stopping = False
         self._fatal: str | None = None
@@ -205,7 +145,11 @@ class Store:
         evidence = self._evidence(run, folder, origin) if recipe.command_folder else None
         target, checkpoint = prepare(folder, origin)
         checkpoint = checkpoint and replace(checkpoint, evidence=evidence)
-        self._explain(run, origin, recipe)
+        self._notices.of_a_fallback(run, origin)
+        # Up to its fork, a run has its parent's version, and the recipe has the fork's own.
+        if origin.commit and not (arm.fork and origin.progress.age <= arm.fork.age):
+            version = origin.commit.summary.numerics_version
+            self._notices.of_numerics(run, version, recipe.numerics_version)
         progress = origin.progress if origin.commit else state.start
         attempt = _Attempt(
             secrets.token_hex(8), target, origin.commit, progress, state.progress.age
@@ -224,7 +168,7 @@ class Store:
         return self._listings[folder]
 
     def listed_file(self, file: Path) -> bytes | None:
-        """Hand one of the command's folder to a node that lacks it. None if it is gone."""
+        """Hand a file of the command's folder to a node that lacks it. None if it is gone."""
         with suppress(OSError):
             return file.read_bytes()
         return None
@@ -262,14 +206,8 @@ class Store:
         if (age := checkpoint.summary.progress.age) > self._furthest[run_id]:
             self._furthest[run_id] = age
             del self._failures[run_id]
-        old, new = (_machine(commit.summary) for commit in (before or checkpoint, checkpoint))
-        if old != new:
-            self._news.notices.append(
-                f"{run.name} moved from ({old}) to ({new}), so its bits may differ from those of "
-                "an unbroken run."
-            )
-        elif before and before.summary.conditions.keys() > checkpoint.summary.conditions.keys():
-            self.notice("Some runs have left their packs, so their bits may differ.")
+        if before:
+            self._notices.of_a_move(run, before.summary, checkpoint.summary)
         if self._is_the_record(run, attempt, checkpoint.summary.progress):
             self._announce(run, attempt.commit, crashed=False)
         if dead_end:
@@ -318,9 +256,7 @@ class Store:
 
     def notice(self, text: str) -> None:
         """Tell the user once, however many workers or tasks have the same to say."""
-        if text not in self._told:
-            self._told.add(text)
-            self._news.notices.append(text)
+        self._notices.once(text)
 
     def drop(self, run_ids: list[str]) -> None:
         """These are not needed after all. Their attempts are asked to commit and end."""
@@ -357,11 +293,11 @@ class Store:
         self._stopping = stop
         news, self._news = self._news, News()
         news.running = {run_id: attempt.progress for run_id, attempt in self._attempts.items()}
-        news.fatal = self._fatal
+        news.notices, news.fatal = self._notices.take(), self._fatal
         return news
 
     def _evidence(self, run: RunRecord, folder: RunFolder, origin: Origin) -> Evidence:
-        """Accepted code need not repeat the past, and forks are there so as not to train it."""
+        """What proves a resume. Accepted code need not repeat the past, and a fork skips it."""
         is_at_a_fork = self._forking.is_at_a_fork(run, origin.progress.age)
         if not origin.commit or is_at_a_fork or self._record.arms[run.arm].accepted_on:
             return Evidence(run.stop.horizon)
@@ -369,7 +305,7 @@ class Store:
 
     def _has_other_bits(self, run: RunRecord, before: Summary, now: Summary) -> bool:
         is_renumbered = before.numerics_version != now.numerics_version
-        is_elsewhere = _machine(before) != _machine(now)
+        is_elsewhere = machine_of(before) != machine_of(now)
         is_elsewhere |= "pack_width" in before.conditions and "pack_width" not in now.conditions
         is_at_a_fork = self._forking.is_at_a_fork(run, before.progress.age)
         return before.is_mixed or is_elsewhere or (is_renumbered and not is_at_a_fork)
@@ -377,32 +313,6 @@ class Store:
     def _give_up(self, run: RunRecord, cause: str) -> None:
         self._failures[run.run_id] = MAX_ATTEMPTS
         self._count_failure(run, cause)
-
-    def _explain(self, run: RunRecord, origin: Origin, recipe: Recipe) -> None:
-        if origin.obstacle and not origin.is_in_restart:
-            how = f"falls back to {origin.progress.position}" if origin.commit else "starts again"
-            # A search would say this of every run at every pause.
-            if origin.unsaved is None or origin.unsaved not in self._told:
-                self.notice(
-                    f"{run.name} {how}: {origin.obstacle}. What it has stored stays until the new "
-                    "record has passed it."
-                    + (
-                        " The same goes for every run that keeps this state."
-                        if origin.unsaved
-                        else ""
-                    )
-                )
-            if origin.unsaved:
-                self._told.add(origin.unsaved)
-        fork = self._record.arms[run.arm].fork
-        if fork and origin.progress.age <= fork.age:
-            return  # the recipe's version is that of its own settings
-        if origin.commit and origin.commit.summary.numerics_version != recipe.numerics_version:
-            self.notice(
-                f"{run.name} goes on from numerics version "
-                f"{origin.commit.summary.numerics_version} with {recipe.numerics_version}, so its "
-                "bits may differ from those of an unbroken run."
-            )
 
     def _is_the_record(self, run: RunRecord, attempt: _Attempt, progress: Progress) -> bool:
         """Swap a restart in once it has passed the old record, or will get no further."""
@@ -426,9 +336,9 @@ class Store:
         cause = traceback.strip().splitlines()[-1]
         if gave_up:
             self._announce(run, self._folder.state(self._record, run).commit, crashed=True)
-            self._news.notices.append(f"{run.name} crashed: {cause}\n  See {folder.crash_file}")
+            self._notices.add(f"{run.name} crashed: {cause}\n  See {folder.crash_file}")
         elif self._failures[run.run_id] == 1:
-            self._news.notices.append(f"{run.name} failed, and is tried again: {cause}")
+            self._notices.add(f"{run.name} failed, and is tried again: {cause}")
 
     def _announce(self, run: RunRecord, commit: Commit | None, *, crashed: bool) -> None:
         self._news.changed[run.run_id] = run_state(self._record, run, commit, crashed=crashed)
@@ -436,7 +346,3 @@ class Store:
     def _current(self, run_id: str, token: str) -> _Attempt | None:
         attempt = self._attempts.get(run_id)
         return attempt if attempt is not None and attempt.token == token else None
-
-
-def _machine(summary: Summary) -> str:
-    return f"{summary.conditions['torch']}, {summary.conditions['processor']}"

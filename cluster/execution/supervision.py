@@ -7,8 +7,8 @@ import ray
 
 from groksweep.cluster.errors import OutOfTimeError, SweepError
 from groksweep.cluster.execution.follow_up_queue import FollowUpQueue
+from groksweep.cluster.execution.messages import News
 from groksweep.cluster.execution.ray_tune import TuneThread
-from groksweep.cluster.execution.store import News
 from groksweep.cluster.execution.worker_pool import WorkerPool
 from groksweep.cluster.machines.process import on_signal
 

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from groksweep.cluster.execution.store import Assignment, Heartbeat, Order
+from groksweep.cluster.execution.messages import Assignment, Heartbeat, Order
 from groksweep.cluster.machines.child_process import end_children, ending_children
 from groksweep.cluster.machines.printed import caught, fatal_error_in, left_at
 from groksweep.cluster.machines.version import code_hash

@@ -9,9 +9,9 @@ import ray
 from ray import cloudpickle
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from groksweep.cluster.execution.messages import Order, Recipe
 from groksweep.cluster.execution.ray_tune import TuneThread
 from groksweep.cluster.execution.scheduler import Scheduler, packs
-from groksweep.cluster.execution.store import Order, Recipe
 from groksweep.cluster.execution.store_actor import StoreActor
 from groksweep.cluster.execution.worker import WorkerConfig
 from groksweep.cluster.machines.memory import MemoryNeed

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from groksweep.analysis.words import count
 from groksweep.cluster.execution.claim import Claim
 from groksweep.cluster.execution.life_cycle import Watcher, Work
+from groksweep.cluster.execution.messages import Order
 from groksweep.cluster.execution.recipes import recipe_of
 from groksweep.cluster.execution.scheduler import Policy
-from groksweep.cluster.execution.store import Order
 from groksweep.cluster.search.database import DATABASE, Database
 from groksweep.cluster.search.steering import Steering
 from groksweep.cluster.tracking.tracker import Tracker

@@ -13,7 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from groksweep.analysis.words import count
-from groksweep.cluster.execution.store import News
+from groksweep.cluster.execution.messages import News
 from groksweep.cluster.machines.slots import Slots
 from groksweep.cluster.storage.restart import Origin
 from groksweep.cluster.storage.study_folder import RunState, by_arm

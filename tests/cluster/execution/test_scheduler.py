@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from groksweep.cluster.execution.messages import Order, Recipe
 from groksweep.cluster.execution.scheduler import MAX_LOST_TRIALS, Scheduler, StudyPolicy, packs
-from groksweep.cluster.execution.store import Order, Recipe
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.trainables.record.progress import Stop
 from groksweep.trainables.record.study import RunRecord

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from groksweep.cluster.execution.store import News
+from groksweep.cluster.execution.messages import News
 from groksweep.cluster.machines.slots import Capacity, Slots
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.tracking.client import sqlite_uri

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from groksweep.cluster.execution.store import News
+from groksweep.cluster.execution.messages import News
 from groksweep.cluster.machines.slots import Slots
 from groksweep.cluster.storage.study_folder import RunState
 from groksweep.sweeps.terminal import study_progress

@@ -11,8 +11,8 @@ import pytest
 
 import groksweep
 from groksweep import Arm, Fork, InputError
+from groksweep.cluster.execution.messages import Order
 from groksweep.cluster.execution.scheduler import Scheduler, StudyPolicy
-from groksweep.cluster.execution.store import Order
 from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.tracking.own_database import local_store
 from groksweep.sweeps.commands.plan import show_plan
