@@ -10,7 +10,7 @@ from groksweep.cluster.storage.atomic import remove_leftovers
 from groksweep.cluster.storage.cleaning import clean, needs_cleaning
 from groksweep.cluster.storage.lock import can_reserve, hold_study, reserve_study, writing
 from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
-from groksweep.cluster.tracking.cleaning import clean_databases
+from groksweep.cluster.tracking.own_database import clean_databases
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.record.study import StudyRecord
 

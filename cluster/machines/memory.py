@@ -1,13 +1,14 @@
 """Refuse runs that no machine can hold, and start side by side only those that fit together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+import psutil
 import torch
 from rich.filesize import decimal
 
-from groksweep.cluster.machines.free_memory import free_memory
 from groksweep.cluster.machines.slots import Capacity, Machines, Slots
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.config.settings import Settings
@@ -20,6 +21,12 @@ RAY_BYTES = 700_000_000
 """What a local Ray, the store and MLflow add to the driver."""
 _MARGIN = 1.2
 """For what operators allocate inside, and the allocator's gaps, which the estimate cannot see."""
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_GROUP_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
+"""By controller, which version 2 leaves unnamed: the limit, the use, and what can be reclaimed."""
 
 
 @dataclass(frozen=True)
@@ -122,3 +129,22 @@ def _fitting_part(settings: RunSettings, size: int, room: int) -> int:
 
 def _gpu_bytes() -> int:
     return int(torch.cuda.get_device_properties(0).total_memory)
+
+
+def free_memory() -> int:
+    """In bytes. psutil sees only the machine, and Ray no limit that Slurm or systemd has set."""
+    return max(0, min([psutil.virtual_memory().available, *_free_in_groups()]))
+
+
+def _free_in_groups() -> Iterator[int]:
+    lines = _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else []
+    for _, controller, path in (line.split(":", 2) for line in lines):
+        if controller not in _GROUP_FILES:
+            continue
+        limit, used, cache = _GROUP_FILES[controller]
+        own = Path(path.lstrip("/"))
+        for group in (_GROUPS / controller / part for part in (own, *own.parents)):
+            with suppress(OSError, ValueError):  # no such group here, or its limit is "max"
+                free = int((group / limit).read_text()) - int((group / used).read_text())
+                stats = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+                yield free + int(stats.get(cache, 0))

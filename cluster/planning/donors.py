@@ -1,6 +1,5 @@
 """Find, in any study of a results folder, runs that have computed what others are to train."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -10,12 +9,13 @@ from typing import NamedTuple
 from groksweep.cluster.planning.forks import ForkPoints
 from groksweep.cluster.planning.inputs import Inputs, StoredRun
 from groksweep.cluster.storage.copying import copy_by_products, take_over
-from groksweep.cluster.storage.differences import has_fingerprint, is_same_computation
+from groksweep.cluster.storage.differences import is_same_computation
 from groksweep.cluster.storage.run_folder import Commit, RunFolder
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm, run_state
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.old_checkpoints import lacks_own_state
 from groksweep.trainables.record.study import ArmRecord, RunRecord, StudyRecord
+from groksweep.trainables.record.upgrades import is_same_fingerprint
 
 Conditions = Callable[[Mapping[str, str]], bool]
 """Whether a run that was trained under these has the bits that it would get now."""
@@ -156,10 +156,8 @@ class DonorIndex:
 
 def _is_as_recorded(donor: StoredRun) -> bool:
     """Its study may have replaced it since its record was read."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        stored = json.loads((donor.folder.path / "settings.json").read_bytes())
-        return has_fingerprint(donor.arm, stored["fingerprint"])
-    return False
+    stored = donor.folder.fingerprint()
+    return stored is not None and is_same_fingerprint(stored, donor.arm.fingerprint)
 
 
 def _is_whole(donor: StoredRun, arm: ArmRecord) -> bool:

@@ -1,6 +1,5 @@
 """Join what is asked for now with what a folder holds: nothing that was trained is dropped."""
 
-import json
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
@@ -11,7 +10,6 @@ from groksweep.cluster.storage.differences import (
     THRESHOLD,
     Differences,
     arm_differences,
-    has_fingerprint,
     setting_differences,
 )
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
@@ -25,6 +23,7 @@ from groksweep.trainables.record.horizons import (
 )
 from groksweep.trainables.record.progress import Outcome, Stop
 from groksweep.trainables.record.study import MAX_RUNS, ArmRecord, RunRecord, StudyRecord
+from groksweep.trainables.record.upgrades import is_same_fingerprint
 
 _LISTED = 10
 
@@ -172,13 +171,11 @@ def _found_in_run_folders(folder: StudyFolder, asked: StudyRecord) -> StudyRecor
     arms: dict[str, ArmRecord] = {}
     runs: list[RunRecord] = []
     for run in asked.runs:
-        try:
-            found = json.loads((folder.run_folder(run).path / "settings.json").read_bytes())
-            arm = asked.arms[run.arm]
-            changed = not has_fingerprint(arm, found["fingerprint"])
-        except (OSError, ValueError, KeyError, TypeError):
+        if (stored := folder.run_folder(run).fingerprint()) is None:
             continue
-        arms[run.arm] = replace(arm, code="(not stored)") if changed else arms.get(run.arm, arm)
+        arm = arms.setdefault(run.arm, asked.arms[run.arm])
+        if not is_same_fingerprint(stored, arm.fingerprint):
+            arms[run.arm] = replace(arm, code="(not stored)")
         horizon = max(run.stop.horizon, folder.state(asked, run).progress.age)
         runs.append(replace(run, stop=replace(run.stop, horizon=horizon)))
     return replace(asked, arms=arms, runs=runs)

@@ -8,7 +8,6 @@ from groksweep.trainables.credentials import revealed, stands_for
 from groksweep.trainables.record.redaction import masked, without_home
 from groksweep.trainables.record.study import ArmRecord
 from groksweep.trainables.record.upgrades import (
-    is_same_fingerprint,
     without_caches,
     without_generated,
 )
@@ -80,11 +79,6 @@ def is_same(stored: Any, asked: Any) -> bool:
         return False
     real = revealed(asked)
     return stands_for(stored, real) or stands_for(stored, without_home(real))
-
-
-def has_fingerprint(arm: ArmRecord, stored: str) -> bool:
-    """Say whether a run's `settings.json` was written for this code."""
-    return is_same_fingerprint(stored, arm.fingerprint)
 
 
 def code_differences(stored: ArmRecord, asked: ArmRecord) -> list[str]:

@@ -85,6 +85,13 @@ class RunFolder:
         """Its history and tensors are not checked."""
         return _parse_commit(_read(self._commit_file(age)))
 
+    def fingerprint(self) -> str | None:
+        """Of the code that the run was begun with, unless `settings.json` is missing or damaged."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            found = json.loads((self.path / "settings.json").read_bytes())["fingerprint"]
+            return found if isinstance(found, str) else None
+        return None
+
     def has_tensors(self, commit: Commit) -> bool:
         return self._commit_file(commit.age).with_suffix(".safetensors").exists()
 

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING
 
 from groksweep.cluster.storage.atomic import write_if_changed
 from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.cluster.tracking.cleaning import artifacts_in
 from groksweep.cluster.tracking.client import client_for
 from groksweep.cluster.tracking.in_step import Attached
-from groksweep.cluster.tracking.own_database import local_store
+from groksweep.cluster.tracking.own_database import artifacts_in, local_store
 from groksweep.cluster.tracking.view import page_of_report
 
 if TYPE_CHECKING:

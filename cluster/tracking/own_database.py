@@ -1,4 +1,4 @@
-"""The results folder's own `mlflow.db`: made if it is missing, and fitted to this MLflow."""
+"""The results folder's own `mlflow.db`: made if missing, fitted to this MLflow, and cleaned."""
 
 import itertools
 import os
@@ -8,12 +8,31 @@ from contextlib import closing
 from functools import cache
 from importlib import resources
 from pathlib import Path
+from urllib.parse import unquote
 
 from filelock import FileLock
 
-from groksweep.cluster.tracking.client import DATABASE, client_for, import_mlflow, sqlite_uri
+from groksweep.cluster.storage.cleaning import delete_reports
+from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.cluster.tracking.client import (
+    ARTIFACTS,
+    DATABASE,
+    RUN_ID,
+    client_for,
+    import_mlflow,
+    sqlite_uri,
+)
+from groksweep.trainables.credentials import hidden
+from groksweep.trainables.errors import InputError
 
 _JOURNALS = ("-journal", "-wal", "-shm")
+_OURS = f"run_uuid IN (SELECT run_uuid FROM tags WHERE key = '{RUN_ID}')"
+_UPDATES = (
+    f"UPDATE params SET value = hidden(value, key) WHERE {_OURS}",
+    f"UPDATE tags SET value = hidden(value, key) WHERE {_OURS}",
+    f"UPDATE runs SET name = hidden(name, '') WHERE {_OURS}",
+    "UPDATE experiment_tags SET value = hidden(value, '')",
+)
 
 
 def local_store(results: Path, tell: Callable[[str], None] = lambda text: None) -> str:
@@ -70,7 +89,8 @@ def _build(database: Path, *, from_it: bool = False) -> Path:
 
 def _keep(database: Path, revision: str) -> Path:
     stem = "mlflow-" + "".join(filter(str.isalnum, revision))
-    names = (f"{stem}{f'-{n}' * (n > 1)}.db" for n in itertools.count(1))
+    numbered = (f"{stem}-{number}.db" for number in itertools.count(2))
+    names = itertools.chain([f"{stem}.db"], numbered)
     kept = next(path for path in map(database.with_name, names) if not path.exists())
     _copy(database, kept)
     return kept
@@ -82,3 +102,40 @@ def _copy(source: Path, target: Path) -> None:
         closing(sqlite3.connect(target)) as new,
     ):
         old.backup(new)
+
+
+def clean_databases(folder: StudyFolder) -> None:
+    """Take out credentials, by SQL, since MLflow lets no param change.
+
+    That includes the copies that were kept when MLflow's version changed, and attached reports.
+    """
+    ids = {path.name for path in folder.path.glob("**/runs/*")}
+    for database in folder.results.glob("mlflow*.db"):
+        try:
+            with closing(sqlite3.connect(database, timeout=30)) as connection:
+                runs = _clean(connection)
+        except sqlite3.Error as error:
+            raise InputError(
+                f"{database} may hold credentials, and cannot be cleaned: {error}. Try again, or "
+                "delete it: it is rebuilt from the results, without your own notes."
+            ) from None
+        for run_id, artifacts in runs:
+            if run_id in ids and artifacts.startswith("mlflow-artifacts:/"):
+                delete_reports(artifacts_in(folder.results, artifacts))
+
+
+def artifacts_in(results: Path, artifact_uri: str) -> Path:
+    """Where `groksweep ui` serves from. MLflow's client could write there only through a server."""
+    return results / ARTIFACTS / unquote(artifact_uri.removeprefix("mlflow-artifacts:/"))
+
+
+def _clean(connection: sqlite3.Connection) -> list[tuple[str, str]]:
+    """Return each run's id in its folder, with the URI of its artifacts."""
+    connection.create_function("hidden", 2, hidden)
+    with connection:
+        for update in _UPDATES:
+            connection.execute(update)
+    connection.execute("VACUUM")  # the old values would stay in the file's free space
+    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    select = "SELECT value, artifact_uri FROM runs JOIN tags USING (run_uuid) WHERE key = ?"
+    return connection.execute(select, (RUN_ID,)).fetchall()

@@ -10,7 +10,7 @@ from groksweep.cluster.tracking.attachments import attach_report, copy_report
 from groksweep.cluster.tracking.client import DATABASE, client_for
 from groksweep.cluster.tracking.in_step import attached_if_in_step, note_in_step
 from groksweep.cluster.tracking.own_database import local_store
-from groksweep.cluster.tracking.uri_secrets import without_password, without_secrets_of
+from groksweep.cluster.tracking.uri_secrets import cause_of, without_password
 from groksweep.cluster.tracking.view import page_by_arm
 from groksweep.trainables.record.study import StudyRecord
 
@@ -113,8 +113,7 @@ class Tracker:
                         note_in_step(self._folder, self.record, attached)
                 return
             except Exception as error:
-                cause = without_secrets_of(self._uri, str(error).strip() or repr(error))
-                self._warn_once(cause.split("\n")[0][:300])
+                self._warn_once(cause_of(error, self._uri))
             with self._changed:
                 self._stale = dict.fromkeys(self._runs)
                 if is_last_try:

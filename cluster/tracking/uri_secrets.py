@@ -52,6 +52,11 @@ def without_secrets_of(uri: str | None, text: str) -> str:
     return re.sub(r"\S+", lambda word: "***" if is_telling(word[0]) else word[0], text)
 
 
+def cause_of(error: Exception, uri: str | None) -> str:
+    """The start of a library's error, without the secrets of `uri`."""
+    return without_secrets_of(uri, str(error).strip() or repr(error)).split("\n")[0][:300]
+
+
 def _public_and_secret(uri: str) -> tuple[str, list[str]]:
     """Where a URI can be read in two ways, whatever is secret in either of them is secret."""
     scheme = match[0] if (match := re.match(_SCHEME, uri)) else ""

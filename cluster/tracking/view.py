@@ -1,7 +1,7 @@
 """A study's page in MLflow: its main results, grouped by arm.
 
 The view that is stored draws every run, since MLflow's own mean over runs can be wrong. The server
-of `groksweep ui` makes the means true, and shows them: see `ui_pages.py`.
+of `groksweep ui` makes the means true, and shows them: see `ui/pages.py`.
 """
 
 import json

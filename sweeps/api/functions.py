@@ -12,7 +12,6 @@ from groksweep.analysis.errors import DataError
 from groksweep.analysis.results import Results
 from groksweep.cluster.errors import SweepError
 from groksweep.cluster.machines.gpus import kept_to
-from groksweep.cluster.storage.job_folder import lasting
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.commands import removing
 from groksweep.sweeps.commands.analyze import read_and_analyze
@@ -20,7 +19,7 @@ from groksweep.sweeps.commands.run import reserved_sweep, run_sweep
 from groksweep.sweeps.commands.table_options import TableOptions
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.declared_options import as_names, called_as
-from groksweep.sweeps.design.options import Options
+from groksweep.sweeps.design.options import Options, lasting
 from groksweep.sweeps.design.study import Study
 from groksweep.sweeps.reporting.reading import results_in
 from groksweep.trainables.errors import InputError

@@ -9,8 +9,7 @@ from rich.filesize import decimal
 
 from groksweep.analysis.words import count
 from groksweep.cluster.driver import Sweep
-from groksweep.cluster.machines.free_memory import free_memory
-from groksweep.cluster.machines.memory import WORKER_BYTES
+from groksweep.cluster.machines.memory import WORKER_BYTES, free_memory
 from groksweep.cluster.machines.slots import START_SECONDS
 from groksweep.cluster.machines.trials import silently
 from groksweep.cluster.planning.disk import free_bytes, snapshot_bytes

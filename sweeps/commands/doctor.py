@@ -12,15 +12,14 @@ from rich.filesize import decimal
 
 from groksweep.analysis.words import count, listing
 from groksweep.cluster.errors import SweepError
-from groksweep.cluster.machines.free_memory import free_memory
-from groksweep.cluster.machines.memory import WORKER_BYTES
+from groksweep.cluster.machines.memory import WORKER_BYTES, free_memory
 from groksweep.cluster.machines.slots import Capacity, Machines, chosen_address, usable_cores
 from groksweep.cluster.machines.version import code_hash, installed_version
 from groksweep.cluster.planning.disk import free_bytes
 from groksweep.cluster.storage.lock import check_locks
 from groksweep.cluster.tracking.client import DATABASE, checked_uri, client_for, database_of
 from groksweep.cluster.tracking.own_database import known_revisions, revision_of
-from groksweep.cluster.tracking.uri_secrets import without_password, without_secrets_of
+from groksweep.cluster.tracking.uri_secrets import cause_of, without_password
 from groksweep.sweeps.design.options import Options
 from groksweep.trainables.errors import InputError
 
@@ -51,14 +50,12 @@ def check_up(options: Options) -> int:
 
 
 def _versions() -> str:
-    needs = (Requirement(line) for line in metadata.requires("groksweep") or ())
-    unmet = [
-        f"{need} (found: {version})"
-        for need in needs
-        if need.marker is None
-        for version in [installed_version(need.name)]
-        if not (version[0].isdigit() and need.specifier.contains(version, prereleases=True))
-    ]
+    unmet = []
+    for need in map(Requirement, metadata.requires("groksweep") or ()):
+        version = installed_version(need.name)
+        is_met = version[0].isdigit() and need.specifier.contains(version, prereleases=True)
+        if need.marker is None and not is_met:
+            unmet.append(f"{need} (found: {version})")
     if unmet:
         raise InputError(f"groksweep needs {listing(unmet)}. Install it again, with pip.")
     libraries = (f"{n} {installed_version(n)}" for n in ("groksweep", "torch", "ray", "mlflow"))
@@ -118,9 +115,8 @@ def _tracking(given: str | None, results: Path) -> str:
     try:
         client_for(uri).search_experiments(max_results=1)
     except Exception as error:
-        cause = without_secrets_of(uri, str(error).strip() or repr(error)).split("\n")[0][:200]
         raise InputError(
-            without_password(f"{uri} does not answer: {cause}. ")
+            without_password(f"{uri} does not answer: {cause_of(error, uri)}. ")
             + "Check the address and your credentials, or leave the tracking URI out."
         ) from None
     return without_password(f"{uri} answers")

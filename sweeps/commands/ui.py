@@ -13,7 +13,7 @@ from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.tracking.client import ARTIFACTS, DATABASE, client_for
 from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.tracker import Tracker
-from groksweep.cluster.tracking.ui_server import HOST, listen_on, mlflow_server
+from groksweep.cluster.tracking.ui.server import HOST, listen_on, mlflow_server
 from groksweep.cluster.tracking.view import MOST_RUNS, page_by_arm
 from groksweep.sweeps.terminal.output import tell
 from groksweep.trainables.errors import InputError

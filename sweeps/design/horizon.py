@@ -8,7 +8,7 @@ from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.parts.fields import Bounds, Checked, Count
 from groksweep.trainables.record.horizons import Arms, common_steps, covering, horizons_of, is_timed
-from groksweep.trainables.record.kinds import MAX_EPOCHS as MAX_EPOCHS
+from groksweep.trainables.record.kinds import MAX_EPOCHS
 from groksweep.trainables.record.study import StudyRecord
 
 

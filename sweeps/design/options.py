@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import click
 
 from groksweep.cluster.machines.slots import MAX_PACK_WIDTH
-from groksweep.cluster.storage.job_folder import lasting
 from groksweep.sweeps.design.declared_options import Option, as_names
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.parts.fields import Bounds, Count, Typed
@@ -24,6 +23,17 @@ if TYPE_CHECKING:
 _Width = Annotated[int, Bounds(at_least=1, at_most=MAX_PACK_WIDTH)]
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _DURATION = r"(\d+(?:\.\d+)?) ?([smhd])(?:in)? ?"
+
+
+def lasting(folder: Path) -> Path:
+    """Keep results out of the copy that `ray job submit --working-dir` runs in, which Ray deletes.
+
+    In such a job, a relative path starts at home, as it does under `ray submit`.
+    """
+    is_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    if is_job and "working_dir_files" in Path.cwd().parts:
+        return Path.home() / folder.expanduser()
+    return folder
 
 
 def _arms(given: str | Sequence[str]) -> list[str]:

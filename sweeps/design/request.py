@@ -28,7 +28,6 @@ from groksweep.trainables.credentials import hidden, note_secrets
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.parts.fields import convert
 from groksweep.trainables.parts.part import is_built_in, snake_case
-from groksweep.trainables.record.horizons import rounded_up
 from groksweep.trainables.record.progress import Stop
 from groksweep.trainables.record.study import ForkRecord, RunRecord, StudyRecord
 from groksweep.trainables.runs import Lineage, lineages_of
@@ -220,11 +219,6 @@ def _applicable(
         for place, one in enumerate(follow_ups)
         if not (place and any(map(one._is_beyond, arms.values())))
     }
-
-
-def evaluated(horizon: int, settings: RunSettings) -> int:
-    """The horizon as a run with these settings gets it."""
-    return rounded_up(horizon, settings.evaluate_every if settings.events.awaited else 1)
 
 
 def _first_seeds(seeds: Sequence[int], count: int) -> list[int]:

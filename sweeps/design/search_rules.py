@@ -7,7 +7,6 @@ from typing import Any
 
 from groksweep.cluster.search.arms import problem_with
 from groksweep.cluster.search.sampling import draws
-from groksweep.sweeps.design.request import evaluated
 from groksweep.sweeps.design.search import Range, Search, Values
 from groksweep.sweeps.design.study import MAX_ARM_NAME, Study
 from groksweep.trainables.config.names import as_stored
@@ -15,6 +14,7 @@ from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.own_loop.keywords import is_plain
 from groksweep.trainables.parts.fields import unwrapped
+from groksweep.trainables.record.horizons import rounded_up
 from groksweep.trainables.record.questions import Question
 from groksweep.trainables.record.search import Dimension, SearchRecord, Space
 from groksweep.trainables.record.study import MAX_RUNS, StudyRecord
@@ -65,7 +65,7 @@ def search_rules(
     # A schedule that is tuned toward one horizon is another schedule toward another.
     is_scheduled = any(settings.depends_on_horizon for settings in starts.values())
     if not is_scheduled and all(space.keys().isdisjoint(_SCHEDULE) for space in spaces.values()):
-        horizon = min(horizon, max(evaluated(search.horizon.age(s), s) for s in starts.values()))
+        horizon = min(horizon, max(_horizon_for(search, start) for start in starts.values()))
     age = min(horizon, asked.runs[0].stop.min_epochs) * (search.objective == "kappa")
     kappa_epoch = next(filter(asked.kind.has_kappa, range(age, -1, -1)))
     if search.objective == "kappa" and not kappa_epoch:
@@ -85,6 +85,13 @@ def search_rules(
         prune_at=sorted({epoch for epoch in pauses if epoch < horizon}),
         trials=search.trials,
         at_once=search.at_once,
+    )
+
+
+def _horizon_for(search: Search, start: RunSettings) -> int:
+    """The search's horizon, rounded up to an evaluation if there is an event to wait for."""
+    return rounded_up(
+        search.horizon.age(start), start.evaluate_every if start.events.awaited else 1
     )
 
 

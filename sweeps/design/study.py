@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar
 from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.sweeps.design.analyses import Function, by_name
 from groksweep.sweeps.design.forks import Fork
-from groksweep.sweeps.design.horizon import MAX_EPOCHS, Epochs, Steps
+from groksweep.sweeps.design.horizon import Epochs, Steps
 from groksweep.sweeps.design.search import Search
 from groksweep.trainables.command.settings import CommandSettings
 from groksweep.trainables.config.run_settings import USUAL_GROK_ACCURACY, RunSettings
@@ -22,6 +22,7 @@ from groksweep.trainables.own_loop.keywords import FROM_THE_RUN
 from groksweep.trainables.own_loop.settings import LoopSettings
 from groksweep.trainables.parts.fields import Bounds, Checked, Count, Seed, convert
 from groksweep.trainables.record.events import Event
+from groksweep.trainables.record.kinds import MAX_EPOCHS
 from groksweep.trainables.record.progress import SAME_AGE_EPOCH
 from groksweep.trainables.record.questions import Question
 from groksweep.trainables.record.study import MAX_RUNS, StudyRecord

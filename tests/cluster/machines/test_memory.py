@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from groksweep.cluster.machines import free_memory, memory
+from groksweep.cluster.machines import memory
 from groksweep.cluster.machines.memory import RAY_BYTES, WORKER_BYTES, MemoryNeed
 from groksweep.cluster.machines.slots import Capacity, Machines, Slots
 from groksweep.sweeps.design.request import Options, make_request
@@ -132,6 +132,6 @@ def test_the_limit_of_an_enclosing_cgroup_counts(
         (path / names[0]).write_text(f"{limit}\n")
         (path / names[1]).write_text("3000\n")
         (path / "memory.stat").write_text(f"anon 2500\n{names[2]} 400\n")
-    monkeypatch.setattr(free_memory, "_OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(free_memory, "_GROUPS", tmp_path)
-    assert free_memory.free_memory() == 2400
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    assert memory.free_memory() == 2400

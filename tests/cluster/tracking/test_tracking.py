@@ -17,7 +17,7 @@ from groksweep.cluster.tracking.client import (
 )
 from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.tracker import Tracker, open_mirror
-from groksweep.cluster.tracking.ui_server import listen_on, mlflow_server
+from groksweep.cluster.tracking.ui.server import listen_on, mlflow_server
 from groksweep.cluster.tracking.view import experiment_tags
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.study import Arm

@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 from starlette.requests import Request
 
 from groksweep import Arm, Steps, Study
-from groksweep.cluster.tracking.aligning import MOST_STEPS, aligned_steps, drawn
 from groksweep.cluster.tracking.client import DATABASE, client_for, sqlite_uri
 from groksweep.cluster.tracking.colours import colours_by_name
 from groksweep.cluster.tracking.tracker import open_mirror
-from groksweep.cluster.tracking.ui_pages import routes
+from groksweep.cluster.tracking.ui.aligning import MOST_STEPS, aligned_steps, drawn
+from groksweep.cluster.tracking.ui.pages import routes
 from tests.charted import WAVERING, contrast
 from tests.sweeping import swept
 from tests.tiny import history

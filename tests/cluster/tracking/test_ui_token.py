@@ -8,8 +8,8 @@ import requests
 import uvicorn
 from starlette.responses import PlainTextResponse
 
-from groksweep.cluster.tracking.ui_server import HOST
-from groksweep.cluster.tracking.ui_token import TokenGate
+from groksweep.cluster.tracking.ui.gate import TokenGate
+from groksweep.cluster.tracking.ui.server import HOST
 
 
 @contextmanager

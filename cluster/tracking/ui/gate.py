@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from groksweep.cluster.tracking.ui_pages import routes
+from groksweep.cluster.tracking.ui.pages import routes
 
 TOKEN_VARIABLE = "GROKSWEEP_UI_TOKEN"
 DATABASE_VARIABLE = "GROKSWEEP_UI_DATABASE"

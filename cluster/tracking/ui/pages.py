@@ -12,8 +12,8 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from groksweep.cluster.tracking.aligning import aligned_steps, drawn
 from groksweep.cluster.tracking.colours import colours_by_name
+from groksweep.cluster.tracking.ui.aligning import aligned_steps, drawn
 from groksweep.cluster.tracking.view import (
     CONTROL_TAG,
     MOST_RUNS,
@@ -51,7 +51,7 @@ def _page(database: Path, request: Request) -> Response:
         stored = store.execute(tags, (VIEW_TAG,)).fetchall()
         views = {study: _view_of_means(store, study, json.loads(view)) for study, view in stored}
     colours = colours_by_name([list(view["groupsExpanded"]) for view in views.values()])
-    head = jinja2.Template(resources.files(__package__).joinpath("ui_head.html").read_text("utf-8"))
+    head = jinja2.Template(resources.files(__package__).joinpath("head.html").read_text("utf-8"))
     ours = head.render(views=views, colours=colours, most_runs=MOST_RUNS, points=_POINTS[1:])
     page = resources.files("mlflow.server").joinpath("js/build/index.html").read_text("utf-8")
     return HTMLResponse(

@@ -15,7 +15,7 @@ from groksweep.cluster.errors import SweepError
 from groksweep.cluster.machines.child_process import dependent_process, end_with_parent, last_words
 from groksweep.cluster.machines.offline import MLFLOW
 from groksweep.cluster.tracking.client import database_of
-from groksweep.cluster.tracking.ui_token import DATABASE_VARIABLE, TOKEN_VARIABLE
+from groksweep.cluster.tracking.ui.gate import DATABASE_VARIABLE, TOKEN_VARIABLE
 from groksweep.trainables.errors import InputError
 
 HOST = "127.0.0.1"
@@ -63,7 +63,7 @@ def mlflow_server(
     environment[TOKEN_VARIABLE] = token  # other users can read a process's arguments
     environment[DATABASE_VARIABLE] = str(database_of(store_uri))
     with dependent_process(
-        "groksweep.cluster.tracking.ui_server", arguments, scratch, environment, [descriptor]
+        "groksweep.cluster.tracking.ui.server", arguments, scratch, environment, [descriptor]
     ) as server:
 
         def wait_until_it_answers() -> None:
@@ -93,7 +93,7 @@ def _offer_the_gated_app(folder: Path) -> None:
     plugin.mkdir()
     (plugin / "METADATA").write_text("Metadata-Version: 2.1\nName: groksweep-ui\nVersion: 0\n")
     (plugin / "entry_points.txt").write_text(
-        "[mlflow.app]\ngated = groksweep.cluster.tracking.ui_token:gated_app\n"
+        "[mlflow.app]\ngated = groksweep.cluster.tracking.ui.gate:gated_app\n"
     )
     paths = [str(folder), os.environ["PYTHONPATH"]]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))

@@ -1,0 +1,1 @@
+"""What `groksweep ui` adds to MLflow's server: a token, the views, and true means."""
