@@ -15,7 +15,8 @@ MAX_BYTES_PER_EPOCH = 10**9
 
 
 def free_bytes(path: Path) -> int:
-    return shutil.disk_usage(next(folder for folder in path.parents if folder.exists())).free
+    """On the disk that holds `path`, or will once it is made."""
+    return shutil.disk_usage(next(one for one in (path, *path.parents) if one.exists())).free
 
 
 def snapshot_bytes(settings: RunSettings, state: RunState, *, soonest: bool) -> int:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 from types import SimpleNamespace
 
 import psutil
@@ -40,6 +41,16 @@ def test_a_sound_machine_passes_and_nothing_is_written(check_up, tmp_path, monke
     monkeypatch.setattr(doctor, "free_memory", lambda: 10**10)
     assert check_up() == {}
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_room_is_that_of_the_results_folder_if_it_is_a_disk_of_its_own(
+    check_up, tmp_path, monkeypatch
+):
+    def disk_usage(path):
+        return SimpleNamespace(free=10**6 if path == tmp_path else 10**12)
+
+    monkeypatch.setattr(shutil, "disk_usage", disk_usage)
+    assert "has only 1.0 MB free" in check_up(dir=tmp_path)["results"]
 
 
 def test_each_problem_comes_with_its_way_out(check_up, monkeypatch):
