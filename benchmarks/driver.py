@@ -24,6 +24,7 @@ import numpy as np
 import psutil
 
 from benchmarks.stand_in import spells_by_worker, stand_in_sweep
+from groksweep.cluster.machines.child_process import dependent_process
 from groksweep.cluster.machines.offline import LOCAL_RAY, head_environment
 from groksweep.sweeps.terminal.study_progress import Display
 

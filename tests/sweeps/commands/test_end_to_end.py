@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 
 from groksweep.cluster.machines import local_head
+from groksweep.cluster.machines.child_process import dependent_process
 from groksweep.cluster.machines.offline import head_environment
 from groksweep.cluster.machines.slots import Machines
 from groksweep.cluster.storage.study_folder import StudyFolder
