@@ -11,7 +11,7 @@ from groksweep.cluster.execution.store import Store
 from groksweep.cluster.execution.worker import Worker, WorkerConfig
 from groksweep.cluster.machines.slots import Slots
 from groksweep.sweeps.commands import removing
-from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing
+from groksweep.sweeps.commands.dry_run import dry_run
 from groksweep.sweeps.commands.run import reserved_sweep
 from groksweep.sweeps.design.options import Options
 
@@ -43,7 +43,8 @@ def swept(results, study, *, pack_width=1, trains_on="cpu", **options):
     def train(sweep, work, claim, tracker, watcher):
         store = Store(sweep.folder.live(), claim.token, work.record, dict(work.recipes))
         line = Counting(store)
-        terms = WorkerConfig(device=trains_on, commit_seconds=60, pack_width=pack_width)
+        seconds = sweep.machines.save_every or 60
+        terms = WorkerConfig(device=trains_on, commit_seconds=seconds, pack_width=pack_width)
         pool = SimpleNamespace(slots=Slots(trains_on), slots_up=1, drop=store.drop)
         policy = work.policy(pool, mock.Mock(), claim, tracker)
         scheduler = Scheduler(policy, partial(packs, slots=1, merges=trains_on == "cuda"))
@@ -62,7 +63,7 @@ def swept(results, study, *, pack_width=1, trains_on="cpu", **options):
         mock.patch.object(life_cycle, "Tracker", _Untracked),
         reserved_sweep(study, Options(dir=results, device="cpu", **packing, **options)) as sweep,
     ):
-        rehearse_what_is_missing(sweep)
+        dry_run(sweep)
         sweep.run(mock.Mock(notice=done.notices.append))
     done.folder = sweep.folder.live()
     return done

@@ -126,9 +126,10 @@ class Worker:
         """Fill the free places, train for a moment, and commit what is due."""
         while self._waiting and self._has_room():
             self._begin(self._waiting.popleft())
-        training = [attempt for attempt in self._open if not attempt.is_fused][:1] or self._open[:]
-        if training:
-            self._train_and_commit(training)
+        if unfused := [attempt for attempt in self._open if not attempt.is_fused]:
+            self._train_and_commit(unfused[:1])
+        elif self._open:
+            self._train_and_commit(self._open[:])
         if not self._open:
             self._children.close()
 
@@ -238,9 +239,8 @@ class Worker:
             os._exit(1)  # Tune replaces it
 
         def pass_over(*arguments: object, **keywords: object) -> None:
-            if (
-                place := "".join(users_lines(traceback.walk_stack(sys._getframe(1)))[:1])
-            ) not in passed:
+            place = "".join(users_lines(traceback.walk_stack(sys._getframe(1)))[:1])
+            if place not in passed:
                 passed.add(place)
                 options = shlex.join(["--arm", run.arm])
                 self._store.ask(

@@ -32,7 +32,7 @@ class CorrectionFlags:
     replace: bool = False
     accept_code_changes: bool = False
     arms_in_file: Collection[str] | None = None
-    """Without them, no arm counts as renamed."""
+    """All that the study's file lists. Without them, no arm counts as renamed."""
 
 
 class _Return(NamedTuple):
@@ -165,7 +165,7 @@ class _Decision:
         self.correction.notes.append(f"The arm {name!r} goes on, although its code has changed.")
 
     def _replace(self, name: str) -> None:
-        """Its forks go too. Those that are asked for have changed with it."""
+        """Its forks go too. Those that are asked for count as changed, and get their own turn."""
         self._throw_away(name, "replaced")
         self.correction.notes.append(f"The arm {name!r} has changed, and goes to the trash.")
         for other, arm in list(self._arms.items()):

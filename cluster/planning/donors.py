@@ -93,9 +93,8 @@ class DonorIndex:
                 continue
             for theirs, _, their_end in other.arm.stretches():
                 for stretch, start, end in ours.stretches():
-                    if theirs.has_kappa == stretch.has_kappa and is_same_computation(
-                        theirs, stretch
-                    ):
+                    measures_alike = theirs.has_kappa == stretch.has_kappa
+                    if measures_alike and is_same_computation(theirs, stretch):
                         yield _Overlap(other, start, min(end, their_end))
 
     def _best(self, state: RunState, overlaps: list[_Overlap]) -> Takeover | None:
@@ -124,7 +123,7 @@ class DonorIndex:
         return best
 
     def _commit_at(self, folder: RunFolder, age: int, state: RunState) -> Commit | None:
-        """Unless it has other bits than training would give now."""
+        """None if it is damaged, or has other bits than training would give now."""
         commit = folder.commit_at(age)
         if commit is None or commit.summary.is_mixed or not self._fits(commit.summary.conditions):
             return None

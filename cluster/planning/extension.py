@@ -112,7 +112,7 @@ def _joined_runs(kept: Sequence[RunState], asked: StudyRecord) -> list[RunRecord
 
 
 def _stop(state: RunState, asked: Stop) -> Stop:
-    """A limit that was never reached is only a wish, and the latest wish counts."""
+    """An unfinished run takes the limits that are asked for. A finished one's can only rise."""
     if not state.outcome.finished:
         return asked
     before = state.run.stop

@@ -132,7 +132,10 @@ def _key(name: str, arm: ArmRecord) -> str:
 
 
 class Forking:
-    """A run with state that cannot be saved would start again at each pause, without end."""
+    """The store's side of forks: it hands out kept states, pauses runs, and keeps new states.
+
+    It notes which state could not be saved, or such a run would start again at each pause.
+    """
 
     def __init__(self, study: Path, record: StudyRecord) -> None:
         self._record, self._points = record, ForkPoints(study, record)

@@ -64,6 +64,7 @@ class Plan:
             if unfinished := [state for state in states if not state.outcome.finished]:
                 donors = DonorIndex(folder, record, partial(_fits, machines), inputs)
                 takeovers, points = donors.takeovers(unfinished), ForkPoints(folder.path, record)
+                # The states that are kept for forks are replayed too, unless they go anyway.
                 correction.outdates_points = correction.outdates_points or any(
                     inputs.check(run.arm, [StoredRun(arm, run, point, commit)]).changes
                     for run in (one.run for one in unfinished if lineages[one.run.arm].own_parts)
@@ -121,7 +122,7 @@ def asked_states(folder: StudyFolder, record: StudyRecord, asked: StudyRecord) -
 
 
 def _fits(machines: Machines, trained_under: Mapping[str, str]) -> bool:
-    """A cluster's nodes are not known yet, so there any GPU counts as the same."""
+    """Whether training here gives the same bits. On a cluster, any GPU counts as the same."""
     is_local, here = machines.address is None, conditions(torch.device("cpu"))
     if is_local and machines.device != "cpu" and torch.cuda.is_available():
         return all(trained_under[k] == v for k, v in conditions(torch.device("cuda")).items())

@@ -57,7 +57,9 @@ def joined(
     search = replace(
         search, spaces=stored.search.spaces | search.spaces, candidates=stored.search.candidates
     )
-    budgets = (max(len(search.of(arm)), search.trials * (arm in starts)) for arm in search.spaces)
+    budgets = (
+        max(len(search.of(arm)), search.trials if arm in starts else 0) for arm in search.spaces
+    )
     if (runs := sum(budgets) * len(search.seeds)) > MAX_RUNS:
         raise InputError(
             f"With the candidates that it already has, {folder.name!r} would have {runs:,} runs, "
@@ -149,13 +151,11 @@ def refuse_other_rules(
         f"{rule}: stored {getattr(stored, rule)}, now {getattr(asked, rule)}"
         for rule in _RULES
         if getattr(stored, rule) != getattr(asked, rule)
-    ] + [
-        f"the space of {arm!r}, in {name}"
-        for arm, space in asked.spaces.items()
-        for before in [stored.spaces.get(arm, space)]
-        for name in before | space
-        if before.get(name) != space.get(name)
     ]
+    for arm, space in asked.spaces.items():
+        before = stored.spaces.get(arm, space)
+        differing = (name for name in before | space if before.get(name) != space.get(name))
+        changes += (f"the space of {arm!r}, in {name}" for name in differing)
     for first in (one for one in stored.candidates if one.number == 0 and one.arm in starts):
         flat = starts[first.arm].flat()
         changes += [

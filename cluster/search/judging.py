@@ -24,10 +24,7 @@ def judged(
     """Only what the runs had done by the pause counts, should they have gone further."""
     epoch, events = candidate.pause or search.horizon, states[0].progress.events
     runs = [
-        (
-            state.run.stop,
-            _until(epoch, state.progress, rows),
-        )
+        (state.run.stop, _until(epoch, state.progress, rows))
         for state, rows in zip(states, histories, strict=True)
     ]
     ends = [

@@ -36,7 +36,8 @@ class RunFacts:
         progress = self.progress
         if progress.grok_epoch is None:
             return None
-        own, was_lost = progress.sightings[0], progress.sightings[0].was_lost
+        own = progress.sightings[0]
+        was_lost = own.was_lost
         # The last evaluation may lie after the history's last row.
         is_evaluated = own.event.measure == "val_accuracy" and self.arm.kind.is_quickly_evaluated
         if is_evaluated and progress.age != own.confirmed_at:

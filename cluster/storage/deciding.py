@@ -155,5 +155,7 @@ def with_its_looks(folder: StudyFolder, stored: StudyRecord, record: StudyRecord
         if Outcome.PENDING not in outcomes and not waits and len(stored.seeds) not in earlier:
             earlier = sorted([*earlier, len(stored.seeds)])
     least = stored.least_seeds if stored.until_decided else max(earlier, default=0)
-    record = replace(record, keeps_finished=stored.keeps_finished)
-    return replace(record, finished_with=earlier, least_seeds=least * record.until_decided)
+    least = least if record.until_decided else 0
+    return replace(
+        record, keeps_finished=stored.keeps_finished, finished_with=earlier, least_seeds=least
+    )

@@ -27,7 +27,7 @@ class Differences(NamedTuple):
 
 
 def arm_differences(stored: ArmRecord, asked: ArmRecord) -> Differences:
-    # These are named only if they are own.
+    # An arm's settings name these only if they are the user's own.
     absent = dict.fromkeys(("task", "model", "optimizer", "measures"))
     if asked.kind.has_open_settings:
         absent = dict.fromkeys((*stored.settings, *asked.settings))
@@ -37,16 +37,15 @@ def arm_differences(stored: ArmRecord, asked: ArmRecord) -> Differences:
         settings.append("kappa: stored False, now True")
     if (stored.kind, stored.classes) != (asked.kind, asked.classes) and not settings:
         settings.append("it is another kind of run")
-    found = Differences(settings, code_differences(stored, asked))
-    ages = [arm.fork and arm.fork.age for arm in (stored, asked)]
-    if ages[0] != ages[1]:
-        settings.append("the age of its fork: stored {}, now {}".format(*ages))
+    code = code_differences(stored, asked)
+    old_age, new_age = (arm.fork and arm.fork.age for arm in (stored, asked))
+    if old_age != new_age:
+        settings.append(f"the age of its fork: stored {old_age}, now {new_age}")
     elif stored.fork and asked.fork:
-        for own, lines in zip(
-            found, arm_differences(stored.fork.parent, asked.fork.parent), strict=True
-        ):
-            own += [f"before its fork, {line}" for line in lines if line not in own]
-    return found
+        earlier = arm_differences(stored.fork.parent, asked.fork.parent)
+        settings += [f"before its fork, {one}" for one in earlier.settings if one not in settings]
+        code += [f"before its fork, {one}" for one in earlier.code if one not in code]
+    return Differences(settings, code)
 
 
 def is_same_computation(stored: ArmRecord, asked: ArmRecord) -> bool:

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
+from typing import IO
 
 from groksweep.trainables.errors import InputError
 
@@ -111,19 +112,8 @@ def _write_lock(study: Path) -> Iterator[None]:
 def _locked(path: Path, wait: float) -> Iterator[bool]:
     deadline = time.monotonic() + wait
     with path.open("ab") as file:
-        while True:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                if time.monotonic() < deadline:
-                    time.sleep(0.02)
-                    continue
-                is_ours = False
-            except OSError as error:
-                raise InputError(_no_locks(path.parents[2], error)) from None
-            else:
-                is_ours = True
-            break
+        while not (is_ours := _try_to_lock(file, path.parents[2])) and time.monotonic() < deadline:
+            time.sleep(0.02)
         try:
             yield is_ours
         finally:
@@ -133,18 +123,21 @@ def _locked(path: Path, wait: float) -> Iterator[bool]:
 def check_locks(folder: Path) -> None:
     """Refuse a folder on a file system without locks."""
     with tempfile.TemporaryFile(dir=folder) as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            raise InputError(_no_locks(folder, error)) from None
+        _try_to_lock(file, folder)
 
 
-def _no_locks(folder: Path, error: OSError) -> str:
-    return (
-        f"The file system of {folder} has no locks (flock gives error {error.errno}), so two "
-        "commands could spoil a study there. Give --dir on another, such as your centre's "
-        "scratch or a local disk. Lustre has them when it is mounted with `-o flock`."
-    )
+def _try_to_lock(file: IO[bytes], results: Path) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        raise InputError(
+            f"The file system of {results} has no locks (flock gives error {error.errno}), so two "
+            "commands could spoil a study there. Give --dir on another, such as your centre's "
+            "scratch or a local disk. Lustre has them when it is mounted with `-o flock`."
+        ) from None
+    return True
 
 
 def _identity(study: Path) -> dict[str, object]:

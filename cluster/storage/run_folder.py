@@ -37,7 +37,7 @@ class Commit:
     history: Prefix
     tensors_sha256: str
     seconds: float = field(default=0, compare=False, repr=False)
-    """That its training has taken, by the clock. Formats 1 to 3 do not say."""
+    """How long the run has trained, by the clock. Formats 1 to 3 do not say."""
 
     @property
     def age(self) -> int:
@@ -128,7 +128,8 @@ class RunFolder:
         """Complete what a killed store had begun."""
         if self.files.incoming.exists():
             written = [commit.summary.written for _, commit, _ in self.commits() if commit]
-            self.files.settle(*[*written, {}, {}][:2])
+            written += [{}, {}]  # where there are fewer than two commits
+            self.files.settle(written[0], before=written[1])
 
     def weights(self, commit: Commit, step: int) -> bytes:
         """Return a snapshot, or at the commit's own step its tensors. Empty if there is none."""

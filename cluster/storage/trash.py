@@ -92,12 +92,13 @@ def contents(folder: StudyFolder, record: StudyRecord) -> Iterator[Path]:
     lacking = [run for run in record.runs if not folder.run_folder(run).commit_files()]
     known = entries(folder)
     for place in sorted(folder.path.glob(f"{TRASH}/*")):
-        entry = known.get(place)
-        fitting = (
-            r for r in lacking if entry and is_same_computation(entry.arm, record.arms[r.arm])
-        )
-        seeds = {run.seed for run in fitting}
-        wanted = {run.run_id for run in entry.runs if run.seed in seeds} if entry else set()
+        wanted = set()
+        if entry := known.get(place):
+            fitting = (
+                run for run in lacking if is_same_computation(entry.arm, record.arms[run.arm])
+            )
+            seeds = {run.seed for run in fitting}
+            wanted = {run.run_id for run in entry.runs if run.seed in seeds}
         yield from (path for path in sorted(place.glob("runs/*")) if path.name not in wanted)
         yield from (path for path in place.glob("*") if path.name not in (MANIFEST, "runs"))
 
@@ -108,6 +109,7 @@ def dropped(folder: StudyFolder, record: StudyRecord) -> list[tuple[Entry, int]]
     named: list[Entry] = []
 
     def is_held(arm: str, seed: str, inputs: list[str]) -> bool:
+        """Whether the study has the run that these `_marks` are of."""
         if (run := runs.get((arm, seed))) is None or not inputs:
             return run is not None
         if (commit := (own := folder.run_folder(run)).latest_commit()) is None:

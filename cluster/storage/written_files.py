@@ -15,7 +15,7 @@ from groksweep.cluster.storage.atomic import move, write_atomically
 FILES, INCOMING = "files", "incoming"
 
 Digests = Mapping[str, str]
-"""By name. That of an empty folder ends in a slash."""
+"""By file name. An empty folder is listed too, with a slash at the end of its name."""
 
 
 class WrittenFiles:
@@ -30,8 +30,9 @@ class WrittenFiles:
     def settle(self, written: Digests, before: Digests) -> None:
         """After the commit. It can be cut short and done again."""
         for name in before.keys() - written.keys():
+            remove = Path.rmdir if name.endswith("/") else Path.unlink
             with suppress(OSError):
-                (self.path / name).rmdir() if name.endswith("/") else (self.path / name).unlink()
+                remove(self.path / name)
         for name, digest in written.items():
             if name.endswith("/"):
                 (self.path / name).mkdir(parents=True, exist_ok=True)

@@ -52,9 +52,8 @@ class Mirror:
         known, own = {run.run_id for run in record.runs}, self.experiment.own_runs()
         removed = {run.run_id for entry in entries(folder).values() for run in entry.runs}
         # Of two copies of a run, the original is kept. Of those in the trash, the latest.
-        for remote in sorted(
-            own, key=lambda one: (one.is_deleted, -one.start_time * one.is_deleted)
-        ):
+        own.sort(key=lambda one: (one.is_deleted, -one.start_time if one.is_deleted else 0))
+        for remote in own:
             is_double = self.remotes.setdefault(remote.tags[RUN_ID], remote) is not remote
             is_gone = remote.tags[RUN_ID] not in known and (
                 owns_store or remote.tags[RUN_ID] in removed

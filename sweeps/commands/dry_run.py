@@ -37,17 +37,17 @@ def with_their_lines() -> Iterator[None]:
         raise InputError(described(error)) from None
 
 
-def rehearse_what_is_missing(sweep: Sweep, *, is_timed: bool = False) -> dict[str, Cost]:
+def dry_run(sweep: Sweep, *, is_timed: bool = False) -> dict[str, Cost]:
     """With `is_timed`, return the costs that the checks could find on their way, by arm."""
     with ending_children(), trying_on(_trial_device(sweep)[0]) as attempt:
-        return _rehearse(sweep, attempt, is_timed)
+        return _try_all(sweep, attempt, is_timed)
 
 
-def _rehearse(sweep: Sweep, attempt: Attempt, is_timed: bool) -> dict[str, Cost]:
+def _try_all(sweep: Sweep, attempt: Attempt, is_timed: bool) -> dict[str, Cost]:
     with with_their_lines():
         folder, record, states = sweep.plan.folder, sweep.plan.record, sweep.plan.states
-    untrained = {s.run.arm: sweep.settings[s.run.arm] for s in states if not s.outcome.finished}
-    _rehearse_forks(sweep, untrained, attempt)
+    untrained = {state.run.arm: sweep.settings[state.run.arm] for state in sweep.plan.unfinished}
+    _try_forks(sweep, untrained, attempt)
     follow_ups = [one for one in sweep.follow_ups.values() if not is_built_in(type(one))]
     probes = {arm: probe(settings) for arm, settings in sweep.settings.items()}
     if not (follow_ups or _wanted(sweep) or any(one.code_key for one in probes.values())):
@@ -61,13 +61,13 @@ def _rehearse(sweep: Sweep, attempt: Attempt, is_timed: bool) -> dict[str, Cost]
         a for a, one in probes.items() if a in untrained or (is_watched and one.sees_all_measures)
     ]
     timed = set(stand_ins(untrained).values() if is_timed else ())
-    costs = _rehearse_arms(sweep, arms, timed, attempt)
+    costs = _try_arms(sweep, arms, timed, attempt)
     begun = {state.run.arm for state in states if state.commit}
     _refuse_idle_differences({arm: record.arms[arm] for arm in sweep.settings}, begun)
     _tell_of_unused_settings({arm: record.arms[arm] for arm in sweep.settings if arm in untrained})
     if untrained or sweep.missing_follow_ups(folder, record, states):
         for follow_up in follow_ups:
-            _rehearse_follow_up(follow_up, next(iter(sweep.settings.values())))
+            _try_follow_up(follow_up, next(iter(sweep.settings.values())))
     return costs
 
 
@@ -80,10 +80,13 @@ def _wanted(sweep: Sweep) -> dict[str, str]:
     return wanted
 
 
-def _rehearse_forks(sweep: Sweep, arms: Container[str], attempt: Attempt) -> None:
+def _try_forks(sweep: Sweep, arms: Container[str], attempt: Attempt) -> None:
     """Whether own code can hand its state over shows only in a trial: a fork after one unit."""
-    (device, is_like_workers), tried = _trial_device(sweep), []
-    for arm, lineage in sweep.lineages.items() if is_like_workers else ():
+    device, is_like_workers = _trial_device(sweep)
+    if not is_like_workers:
+        return
+    tried = []
+    for arm, lineage in sweep.lineages.items():
         if arm not in arms or lineage.parent is None or not lineage.own_parts:
             continue
         parent, child = lineage.parent.settings, lineage.settings
@@ -114,17 +117,18 @@ def _fork(lineage: Lineage, run: RunRecord, fork: ForkRecord, device: torch.devi
 
 
 def _trial_device(sweep: Sweep) -> tuple[torch.device, bool]:
-    """And whether that is like the workers': code for a cluster's GPUs may fail without one."""
+    """Also say whether it is like the workers': code for a cluster's GPUs may fail without one."""
     has_gpu = sweep.machines.device != "cpu" and torch.cuda.is_available()
     is_like_workers = has_gpu or sweep.machines.device == "cpu" or sweep.machines.address is None
     return torch.device("cuda" if has_gpu else "cpu"), is_like_workers
 
 
-def _rehearse_arms(
+def _try_arms(
     sweep: Sweep, arms: list[str], timed: Container[str], attempt: Attempt
 ) -> dict[str, Cost]:
     """Try one arm of each combination of the user's classes and functions."""
-    (device, is_like_workers), wanted = _trial_device(sweep), _wanted(sweep)
+    device, is_like_workers = _trial_device(sweep)
+    wanted = _wanted(sweep)
     tried, costs = [], dict[str, Cost]()
     for arm in arms:
         settings, run = sweep.settings[arm], sweep.runs_of(arm)[0]
@@ -177,7 +181,7 @@ def _tell_of_unused_settings(arms: Mapping[str, ArmRecord]) -> None:
                 )
 
 
-def _rehearse_follow_up(follow_up: FollowUp, settings: RunSettings) -> None:
+def _try_follow_up(follow_up: FollowUp, settings: RunSettings) -> None:
     try:
         check_follow_up(follow_up, settings)
     except Exception as error:

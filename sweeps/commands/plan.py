@@ -4,14 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from rich.table import Table
+
 from groksweep.analysis.words import count, listing
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.planning.forks import ForkPoints
+from groksweep.cluster.planning.plan import Plan
 from groksweep.cluster.storage.deciding import CountedRecord, counted
 from groksweep.cluster.storage.restart import Origin
 from groksweep.cluster.storage.study_folder import RunState, at_origins, by_arm
-from groksweep.sweeps.commands.costs import costs_of, disk_needed, memory_needed, time_needed
-from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing
+from groksweep.sweeps.commands.costs import Costs, costs_of, disk_needed, memory_needed, time_needed
+from groksweep.sweeps.commands.dry_run import dry_run
 from groksweep.sweeps.commands.seed_advice import seed_advice
 from groksweep.sweeps.design.catalog import BUILT_IN, find_study
 from groksweep.sweeps.terminal.output import console, table
@@ -28,66 +31,61 @@ def show_studies() -> None:
 def show_plan(sweep: Sweep, ratio: float | None = None) -> None:
     sweep.machines.check()
     keep_freed_memory()
-    known_costs = rehearse_what_is_missing(sweep, is_timed=True)
+    known_costs = dry_run(sweep, is_timed=True)
     folder, record, states = sweep.plan.folder, sweep.plan.record, sweep.plan.states
-    missing = [state for state in states if not state.outcome.finished]
-    taken = Counter(takeover.run.arm for takeover in sweep.plan.takeovers)
-    out = console()
-    out.print(
-        f"{sweep.folder.name}: {count(len(states), 'run')}, {len(states) - len(missing):,} done, "
-        f"{len(missing):,} to train, in {sweep.folder.path}\n",
-        soft_wrap=True,
+    missing = sweep.plan.unfinished
+    print(
+        f"{folder.name}: {count(len(states), 'run')}, {len(states) - len(missing):,} done, "
+        f"{len(missing):,} to train, in {folder.path}\n"
     )
-    rows = []
-    for arm, own in by_arm(states).items():
+    console().print(_table_of_arms(sweep.plan))
+    if missing and isinstance(so_far := counted(folder, record), CountedRecord):
+        print(
+            f"\nUntil decided, with looks at {listing(so_far.standing.looks)} seeds. The figures "
+            "here are for all of them, which is the most that it can take."
+        )
+    if notes := sweep.plan.notes:
+        print("", *notes, sep="\n")
+    if record.follow_ups:
+        waiting = len(sweep.missing_follow_ups(folder, record, states))
+        print(
+            f"\nFollow-ups after each run, beyond the time below: {', '.join(record.follow_ups)}."
+            + (f" Finished runs lack {waiting:,} of them." if waiting else "")
+        )
+    if missing:
+        _show_costs(sweep, known_costs)
+    if len(record.arms) > 1 or ratio:
+        print("", *seed_advice(folder, record, ratio), sep="\n")
+
+
+def _table_of_arms(plan: Plan) -> Table:
+    taken = Counter(takeover.run.arm for takeover in plan.takeovers)
+    header, rows = ["arm", "runs", "horizon", "done", "started", "new"], []
+    for arm, own in by_arm(plan.states).items():
         done = sum(state.outcome.finished for state in own)
         started = sum(state.commit is not None for state in own) - done
         horizon = max(state.run.stop.horizon for state in own)
-        counts = [done, started, len(own) - done - started]
+        rows.append([arm, len(own), f"{horizon:,}", done, started, len(own) - done - started])
         if taken:
-            counts.append(taken[arm])
-        rows.append((arm, len(own), f"{horizon:,}", *counts))
-    header = ["arm", "runs", "horizon", "done", "started", "new"]
-    if taken:
-        header.append("taken over")
-    out.print(table(header, rows))
-    if missing and isinstance(so_far := counted(folder, record), CountedRecord):
-        out.print(
-            f"\nUntil decided, with looks at {listing(so_far.standing.looks)} seeds. The figures "
-            "here are for all of them, which is the most that it can take.",
-            soft_wrap=True,
-        )
-    if notes := sweep.plan.notes:
-        out.print("\n" + "\n".join(notes), soft_wrap=True)
-    if record.follow_ups:
-        waiting = len(sweep.missing_follow_ups(folder, record, states))
-        out.print(
-            f"\nFollow-ups after each run, beyond the time below: {', '.join(record.follow_ups)}."
-            + (f" Finished runs lack {waiting:,} of them." if waiting else ""),
-            soft_wrap=True,
-        )
-    if missing:
-        origins = folder.origins(missing)
-        for line in _restarts(missing, origins):
-            out.print(f"\n{line}", soft_wrap=True)
-        missing = _at_their_forks(sweep, at_origins(missing, origins))
-        costs = costs_of(sweep, missing, known_costs)
-        for line in ("", time_needed(sweep, missing, costs), disk_needed(sweep, missing, costs)):
-            out.print(line, soft_wrap=True)
-        for line in list(filter(None, (cost.logged for cost in costs.values())))[:1]:
-            out.print(line, soft_wrap=True, markup=False)
-        for line in _fusion_modes(sweep, missing):
-            out.print(line, soft_wrap=True)
-        for unsaved in dict.fromkeys(filter(None, (cost.unsaved for cost in costs.values()))):
-            out.print(
-                f"An interrupted or extended run starts again: its checkpoint lacks {unsaved}.",
-                soft_wrap=True,
-            )
-        if sweep.memory.most:
-            out.print(memory_needed(sweep), soft_wrap=True)
-    if len(record.arms) > 1 or ratio:
-        advice = seed_advice(folder, record, ratio)
-        out.print("".join(f"\n{line}" for line in advice), soft_wrap=True)
+            rows[-1].append(taken[arm])
+    return table([*header, "taken over"] if taken else header, rows)
+
+
+def _show_costs(sweep: Sweep, known_costs: Costs) -> None:
+    missing = sweep.plan.unfinished
+    origins = sweep.plan.folder.origins(missing)
+    for line in _restarts(missing, origins):
+        print(f"\n{line}")
+    missing = _at_their_forks(sweep, at_origins(missing, origins))
+    costs = costs_of(sweep, missing, known_costs)
+    print("", time_needed(sweep, missing, costs), disk_needed(sweep, missing, costs), sep="\n")
+    if logged := [cost.logged for cost in costs.values() if cost.logged]:
+        print(logged[0])
+    print(*_fusion_modes(sweep, missing), sep="\n")
+    for unsaved in dict.fromkeys(cost.unsaved for cost in costs.values() if cost.unsaved):
+        print(f"An interrupted or extended run starts again: its checkpoint lacks {unsaved}.")
+    if sweep.memory.most:
+        print(memory_needed(sweep))
 
 
 def _fusion_modes(sweep: Sweep, missing: list[RunState]) -> Iterator[str]:
@@ -122,10 +120,10 @@ def _at_their_forks(sweep: Sweep, missing: list[RunState]) -> list[RunState]:
     """A fork that starts from another run's state has that much less to train."""
     ages = {state.run.run_id: state.progress.age for state in missing}
     starts = ForkPoints(sweep.folder.path, sweep.plan.record).starts([s.run for s in missing], ages)
-    return [
-        replace(state, start=replace(state.start, epoch=age, step=age * per_unit), commit=None)
-        if (age := starts[state.run.run_id].age) > state.progress.age
-        else state
-        for state in missing
-        for per_unit in [sweep.settings[state.run.arm].steps_per_unit]
-    ]
+    moved = []
+    for state in missing:
+        if (age := starts[state.run.run_id].age) > state.progress.age:
+            step = age * sweep.settings[state.run.arm].steps_per_unit
+            state = replace(state, start=replace(state.start, epoch=age, step=step), commit=None)
+        moved.append(state)
+    return moved

@@ -40,7 +40,7 @@ def remove(
         raise InputError("Say what to take out, with --arms A,B or --from-seed N.")
     uri = checked_uri(uri, results)
     with reserved(FolderReading.existing(results, name)) as folder:
-        _chosen(folder, arms, from_seed)
+        _chosen(folder, arms, from_seed)  # so that a refusal comes before anything is written
         with claimed(folder) as claim:
             folder.forget()
             before, leaving = folder.read(), _chosen(folder, arms, from_seed)
@@ -137,7 +137,10 @@ def prune(
             raise InputError("Nothing was deleted. To go ahead without the question, add --yes.")
         with claim.writing():
             for path in (path for paths in groups.values() for path in paths):
-                path.unlink(missing_ok=True) if not path.is_dir() else discard(path)
+                if path.is_dir():
+                    discard(path)
+                else:
+                    path.unlink(missing_ok=True)
         print(f"Freed {decimal(sum(sizes.values()))}.")
         return sum(sizes.values())
 

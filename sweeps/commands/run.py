@@ -20,12 +20,12 @@ from groksweep.cluster.planning.correction import CorrectionFlags
 from groksweep.cluster.planning.plan import asked_states
 from groksweep.cluster.storage.follow_up_tables import problem
 from groksweep.cluster.storage.provenance import Provenance
-from groksweep.cluster.storage.study_folder import FolderReading, RunState
+from groksweep.cluster.storage.study_folder import FolderReading, RunState, by_arm
 from groksweep.cluster.storage.tables import never_logged
 from groksweep.cluster.tracking.client import checked_uri
 from groksweep.cluster.tracking.uri_secrets import without_password
 from groksweep.sweeps.commands.costs import warn_of_cpu
-from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing, with_their_lines
+from groksweep.sweeps.commands.dry_run import dry_run, with_their_lines
 from groksweep.sweeps.commands.removing import rm_command
 from groksweep.sweeps.design.analyses import own_functions
 from groksweep.sweeps.design.catalog import BUILT_IN, find_study, stop_if_looked_for
@@ -41,7 +41,7 @@ from groksweep.trainables.own_code.imported_modules import modules_of
 from groksweep.trainables.own_code.working_folder import stored_name
 from groksweep.trainables.parts.part import snake_case
 from groksweep.trainables.record.progress import Outcome
-from groksweep.trainables.record.study import RunRecord
+from groksweep.trainables.record.study import RunRecord, StudyRecord
 
 _BUILT_IN_FOLDER = Path(__file__).resolve().parents[1]
 
@@ -103,7 +103,7 @@ def provenance_of(command: str, study: Study, options: Options) -> Provenance:
 
 
 def _code_of(study: Study, file: Path) -> dict[str, Path]:
-    """Its modules and its command's files. The name of one far off could spell out a home."""
+    """Its modules, and its command's files, but for distant ones, whose paths may name a user."""
     top = Path.cwd() if file.is_relative_to(Path.cwd()) else file.parent
     sources = (Path(os.path.normpath(one)) for one in study.base_settings.source_files)
     near = {stored_name(one, file.parent): one for one in sources if one.is_relative_to(top)}
@@ -127,23 +127,36 @@ def run_sweep(sweep: Sweep) -> int:
     with sweep.local_ray:
         if _trains_own_code_here(sweep):
             sweep.local_ray.start()  # it comes up while that code is tried
-        rehearse_what_is_missing(sweep)
+        dry_run(sweep)
         with Display(sweep.asked.kind, words.past) as display:
             work = sweep.run(display, report)
     states = asked_states(sweep.folder, work.record, sweep.asked)
-    lacking = sweep.missing_follow_ups(sweep.folder, work.record, states)
     if not display.has_worked and sweep.trains:
         tell(
             f"Nothing to train: {sweep.folder.name} has the {count(len(states), 'run')} asked for."
         )
     document, stored = report()
     print_report(document, sweep.folder.path)
-    for name in list(sweep.follow_ups)[:1]:
-        if (table := sweep.folder.path / f"{name}.csv").exists():
-            print(f"Scores:  {table}")
+    first_follow_up = next(iter(sweep.follow_ups), None)
+    if first_follow_up and (table := sweep.folder.path / f"{first_follow_up}.csv").exists():
+        print(f"Scores:  {table}")
     ui = f"groksweep ui{dir_option(sweep.folder.results)}"
     print(f"MLflow:  {_link(sweep.tracking_uri, work.mlflow_page) if sweep.tracking_uri else ui}")
+    _tell_of_other_runs(sweep, states, stored)
 
+    problems = [*_unfinished_work(sweep, work.record, states), *mistakes]
+    # Without `events`, a loop need not log an accuracy. The report then says so.
+    if sweep.asked.any_arm.named_events:
+        problems += never_logged(sweep.folder, states)
+    for text in problems:
+        tell(text)
+    if sweep.machines.address is not None:
+        _print_way_home(sweep)
+    return 1 if problems else 0
+
+
+def _tell_of_other_runs(sweep: Sweep, states: list[RunState], stored: list[RunState]) -> None:
+    """The report is of all `stored` runs, and not only of those that were asked for."""
     asked, in_file = {state.run.run_id for state in states}, sweep.flags.arms_in_file
     others = (state for state in stored if state.run.run_id not in asked)
     if waiting := [state.run for state in others if state.outcome is Outcome.PENDING]:
@@ -153,40 +166,29 @@ def run_sweep(sweep: Sweep) -> int:
             f"Finish them with {_options_for(waiting, stored)}. Or take them out with "
             f"`{_removal(sweep, waiting)}`."
         )
-    elif in_file and (
-        gone := list(dict.fromkeys(s.run.arm for s in stored if s.run.arm not in in_file))
-    ):
+    elif in_file and (gone := [arm for arm in by_arm(stored) if arm not in in_file]):
         tell(
             f"The report also has {listing(gone)}, which the study no longer lists. To take that "
             f"out, use `{rm_command(sweep.folder, '--arms', ','.join(gone))}`."
         )
 
-    unfinished = [state for state in states if sweep.trains and not state.outcome.finished]
-    crashed = [state for state in unfinished if state.outcome is Outcome.CRASHED]
-    if unfinished:
-        crash_file = sweep.folder.run_folder(crashed[0].run).crash_file if crashed else None
-        undecided = "A look needs every seed, so their arms stay undecided. "
-        tell(
-            f"{count(len(unfinished), 'run')} did not finish, of which {len(crashed)} crashed. "
-            + (f"See {crash_file}. " if crash_file else "")
-            + (undecided if sweep.asked.until_decided else "")
-            + "The same command tries them again."
-        )
-    if lacking:
-        switch = snake_case(type(sweep.follow_ups_in(work.record)[lacking[0].name]))
-        tell(
+
+def _unfinished_work(sweep: Sweep, record: StudyRecord, states: list[RunState]) -> Iterator[str]:
+    if unfinished := [state for state in states if sweep.trains and not state.outcome.finished]:
+        crashed = [state.run for state in unfinished if state.outcome is Outcome.CRASHED]
+        text = f"{count(len(unfinished), 'run')} did not finish, of which {len(crashed)} crashed. "
+        if crashed:
+            text += f"See {sweep.folder.run_folder(crashed[0]).crash_file}. "
+        if sweep.asked.until_decided:
+            text += "A look needs every seed, so their arms stay undecided. "
+        yield text + "The same command tries them again."
+    if lacking := sweep.missing_follow_ups(sweep.folder, record, states):
+        switch = snake_case(type(sweep.follow_ups_in(record)[lacking[0].name]))
+        yield (
             f"{count(len(lacking), 'follow-up')} did not finish. {problem(lacking[0])} "
             "The training is kept, and the same command tries them again. "
             f"`groksweep run` leaves them out with --set {switch}=false."
         )
-    # Without `events`, a loop need not log an accuracy. The report then says so.
-    if sweep.asked.any_arm.named_events:
-        mistakes += never_logged(sweep.folder, states)
-    for mistake in mistakes:
-        tell(mistake)
-    if sweep.machines.address is not None:
-        _print_way_home(sweep)
-    return 1 if unfinished or lacking or mistakes else 0
 
 
 def _trains_own_code_here(sweep: Sweep) -> bool:
@@ -198,9 +200,8 @@ def _trains_own_code_here(sweep: Sweep) -> bool:
 
 def _link(uri: str, page: str | None) -> str:
     shown = without_password(uri)
-    return (
-        f"{shown.rstrip('/')}/{page}" if page and shown == uri and uri.startswith("http") else shown
-    )
+    can_be_linked = shown == uri and uri.startswith("http")
+    return f"{uri.rstrip('/')}/{page}" if page and can_be_linked else shown
 
 
 def _options_for(waiting: Sequence[RunRecord], stored: Sequence[RunState]) -> str:

@@ -4,7 +4,7 @@ import re
 import shlex
 import site
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.machinery import PathFinder
 from keyword import iskeyword
 from pathlib import Path
@@ -37,31 +37,23 @@ def write_study(
     StudyFolder(Path(options.dir), name)  # refuses a name that no folder can have
     if not (steps := options.steps or options.epochs):
         raise InputError("Give the horizon in the steps that the script logs, as in --steps 2000.")
-    fixed = {key: plain_value(key, value) for key, value in options.changes.items()}
-    levels = dict(map(_levels, factors))
-    if len({**levels, **fixed}) < len(factors) + len(fixed):
-        raise InputError("--grid and --set name a setting twice. List its values in one --grid.")
-    if levels:
-        # To `grid`, a bare list would be a factor's levels.
-        fixed = {k: [v] if isinstance(v, list | tuple) else v for k, v in fixed.items()}
-    arms = f"grid({_keywords(levels | fixed)})" if levels else f"[Arm('alone', {_keywords(fixed)})]"
+    arms = _arms_as_code(factors, options.changes)
     watched = {_name_of(place, one): one for place, one in enumerate(map(parsed, events))}
     question = as_question(compare) if compare else None
     fields = {
         "name": repr(name),
         "command": repr(str(Program(command))),
         "metrics": metrics and _as_metrics(metrics),
-        "arms": arms.replace(", )]", ")]"),
+        "arms": arms,
         "seeds": f"range({options.seeds or _USUAL_SEEDS})",
         "horizon": f"Steps({steps})",
-        "events": watched
-        and f"{{{', '.join(f'{k!r}: {_as_code(v)}' for k, v in watched.items())}}}",
+        "events": watched and _events_as_code(watched),
         "compare": question and _question_as_code(question),
     }
     names = {
         "Steps",
         "Study",
-        "grid" if levels else "Arm",
+        "grid" if factors else "Arm",
         *(type(one).__name__ for one in (*watched.values(), question) if one),
     }
     text = "import re\n\n" if "(?P<" in (metrics or "") else ""
@@ -74,6 +66,18 @@ def write_study(
         raise InputError(f"Cannot write {file}: {error.strerror}.") from None
     tell(f"The study is in {file}. `groksweep run {shlex.quote(str(file))}` runs it too.")
     return file
+
+
+def _arms_as_code(factors: Sequence[str], changes: Mapping[str, Any]) -> str:
+    fixed = {key: plain_value(key, value) for key, value in changes.items()}
+    levels = dict(map(_levels, factors))
+    if len(levels | fixed) < len(factors) + len(fixed):
+        raise InputError("--grid and --set name a setting twice. List its values in one --grid.")
+    if not levels:
+        return f"[Arm('alone', {_keywords(fixed)})]" if fixed else "[Arm('alone')]"
+    # To `grid`, a bare list would be a factor's levels.
+    fixed = {key: [one] if isinstance(one, list | tuple) else one for key, one in fixed.items()}
+    return f"grid({_keywords(levels | fixed)})"
 
 
 def _levels(factor: str) -> tuple[str, list[Any]]:
@@ -93,9 +97,14 @@ def _name_of(place: int, event: Event) -> str:
     return re.sub(r"\W", "_", event.measure)[:40] + f"_{place + 1}" if place else "grok"
 
 
-def _as_code(event: Event) -> str:
-    held = f", held={event.held}" if event.held > 1 else ""
-    return f"{type(event).__name__}({event.measure!r}, {event.threshold}{held})"
+def _events_as_code(events: Mapping[str, Event]) -> str:
+    items = []
+    for name, event in events.items():
+        held = f", held={event.held}" if event.held > 1 else ""
+        items.append(
+            f"{name!r}: {type(event).__name__}({event.measure!r}, {event.threshold}{held})"
+        )
+    return "{" + ", ".join(items) + "}"
 
 
 def _question_as_code(question: Question) -> str:
@@ -118,7 +127,8 @@ def _free_file(name: str) -> Path:
     is_a_module = name in sys.stdlib_module_names or PathFinder.find_spec(
         name, site.getsitepackages()
     )
-    for file in [Path(f"{name}.py"), Path(f"{name}_study.py")][bool(is_a_module) :]:
+    stems = [f"{name}_study"] if is_a_module else [name, f"{name}_study"]
+    for file in (Path(f"{stem}.py") for stem in stems):
         if not file.exists():
             return file
         heading, _, text = file.read_text("utf-8", errors="replace").partition("\n")

@@ -12,7 +12,7 @@ from groksweep.cluster.planning.inputs import Inputs, StoredRun
 from groksweep.cluster.search.arms import confirmation, joined, refuse_other_rules, settings_of
 from groksweep.cluster.storage.differences import Differences
 from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder, by_arm
-from groksweep.sweeps.commands.dry_run import rehearse_what_is_missing
+from groksweep.sweeps.commands.dry_run import dry_run
 from groksweep.sweeps.commands.run import make_sweep, provenance_of, run_sweep
 from groksweep.sweeps.design.catalog import find_study
 from groksweep.sweeps.design.horizon import Epochs, Steps
@@ -78,9 +78,10 @@ def tune_study(study: str, trials: int | None, objective: str | None, options: O
     )
     _check_confirmation(untuned, rules)
     with reserved(searching.folder) as folder:
-        _check_candidates(replace(searching, folder=folder))
+        searching = replace(searching, folder=folder)
+        _check_candidates(searching)
         report = partial(current_report, folder, rebuild=False)
-        searched = replace(searching, folder=folder).run(Display(), report).record.search
+        searched = searching.run(Display(), report).record.search
     assert searched is not None
     return _confirm(untuned, searching.folder, searched)
 
@@ -115,12 +116,13 @@ def _design(study: Study) -> dict[str, int]:
     """The full search's size, which options may reduce."""
     search = study.search
     assert search is not None
-    sizes = {"trials": search.trials, "seeds": search.seeds, "horizon": _horizon_of(search, study)}
-    return {"arms": len(study.arms), **sizes}
-
-
-def _horizon_of(search: Search, study: Study) -> int:
-    return min(map(search.horizon.age, study.arm_settings().values()))
+    horizon = min(map(search.horizon.age, study.arm_settings().values()))
+    return {
+        "arms": len(study.arms),
+        "trials": search.trials,
+        "seeds": search.seeds,
+        "horizon": horizon,
+    }
 
 
 def _as_confirmed(search: Search, untuned: Sweep) -> Search:
@@ -135,18 +137,18 @@ def _as_confirmed(search: Search, untuned: Sweep) -> Search:
 
 
 def _check_confirmation(untuned: Sweep, rules: SearchRecord) -> None:
-    """Now, and not once the search has taken its hours."""
+    """Refuse now, and not once the search has taken its hours."""
     if (folder := untuned.folder).exists():
         if (earlier := folder.read().tuned_by) is None:
             raise InputError(
                 f"{folder.path} holds results that no search has led to. Choose another --name."
             )
         refuse_other_rules(folder, earlier, rules, untuned.settings)
-    rehearse_what_is_missing(untuned)
+    dry_run(untuned)
 
 
 def _check_candidates(searching: Sweep) -> None:
-    """Or else those of today's data would compete with those of yesterday's."""
+    """Replay each arm's first and last, or candidates of other data could compete."""
     folder, starts = searching.folder, searching.settings
     record = joined(folder, searching.asked, starts)
     assert record.search is not None

@@ -65,12 +65,12 @@ def verify_study(name: str, results: Path, runs: int | None) -> int:
 
 def _is_damaged(folder: FolderReading, run: RunRecord) -> bool:
     """Every other command would go back to an earlier commit, or take the run as not begun."""
-    newest = next(folder.run_folder(run).commits(), None)
-    return newest is not None and not newest[2]
+    newest_first = (has_history for _, _, has_history in folder.run_folder(run).commits())
+    return not next(newest_first, True)
 
 
 def _cheapest(states: list[RunState], runs: int | None) -> list[RunState]:
-    """The arms take turns."""
+    """Each arm's shortest finished run, then each arm's second, and so on."""
     arms = [
         sorted(own, key=lambda state: (not state.outcome.finished, state.progress.age))
         for own in by_arm(states).values()

@@ -110,12 +110,10 @@ def as_typed(options: object, declared: type) -> list[str]:
             continue
         if isinstance(value, Mapping):
             words += (word for key, text in value.items() for word in (flag, f"{key}={text}"))
+        elif value is True:
+            words.append(flag)
         else:
-            words += (
-                [flag]
-                if value is True
-                else [flag, ",".join(value) if isinstance(value, list) else str(value)]
-            )
+            words += flag, ",".join(value) if isinstance(value, list) else str(value)
     return words
 
 

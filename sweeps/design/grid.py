@@ -78,7 +78,7 @@ def _levels(name: str, values: Iterable[Any]) -> dict[str, Any]:
         note_secrets(value, name)
         others = alike.setdefault(_printable(name, _label(_rounded(value))), [])
         place = next((at for at, one in enumerate(others) if _is_repeat(value, one)), len(others))
-        others[place : place + 1] = [value]
+        others[place : place + 1] = [value]  # in place of its repeat, or else at the end
     if not alike:
         raise InputError(f"The grid has no value for {name}. List at least one.")
     levels: dict[str, Any] = {}
@@ -161,12 +161,8 @@ def _label(value: Any) -> str:
         return f"{value.parent}@{value.epoch or value.step}"
     if isinstance(value, Part):
         changed = [f for f in fields(value) if getattr(value, f.name) != f.default]
-        return ":".join(
-            [
-                snake_case(type(value)),
-                *(f"{f.name}={_label(getattr(value, f.name))}" for f in changed),
-            ]
-        )
+        settings = (f"{f.name}={_label(getattr(value, f.name))}" for f in changed)
+        return ":".join([snake_case(type(value)), *settings])
     if isinstance(value, set | frozenset):
         return "+".join(sorted(map(_label, value)))
     if isinstance(value, tuple | list | np.ndarray):

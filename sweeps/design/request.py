@@ -29,7 +29,7 @@ from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.parts.fields import convert
 from groksweep.trainables.parts.part import is_built_in, snake_case
 from groksweep.trainables.record.progress import Stop
-from groksweep.trainables.record.study import ForkRecord, RunRecord, StudyRecord
+from groksweep.trainables.record.study import ArmRecord, ForkRecord, RunRecord, StudyRecord
 from groksweep.trainables.runs import Lineage, lineages_of
 
 _STOP_SETTINGS = ("min_epochs", "epochs_after_grok")
@@ -38,8 +38,6 @@ _LIBRARIES = ("groksweep", "torch", "numpy", "ray", "mlflow", "lifelines", "stat
 
 @dataclass(frozen=True)
 class Request:
-    name: str
-    """Of the results folder."""
     record: StudyRecord
     settings: dict[str, RunSettings]
     """By arm."""
@@ -58,22 +56,21 @@ def results_name(study: Study, name: str | None, *, quick: bool) -> str:
 
 def make_request(study: Study, options: Options, folder: StudyFolder | None = None) -> Request:
     """Limits that the options leave open are at least those of the study's `folder`."""
-    folder_name = results_name(study, options.name, quick=options.quick)
     stored = None if folder is None else _trained(folder, may_be_damaged=options.replace)
     usual = study.quick.horizon if options.quick and study.quick.horizon else study.horizon
     left_open = [key for key in _STOP_SETTINGS if key not in options.changes]
     if options.quick:
-        options = _with_quick_preset(study, options)
-        preset = {part: getattr(study.quick, part) for part in ("base", "follow_ups")}
-        study = replace(study, **{part: new for part, new in preset.items() if new is not None})
+        study, options = _with_quick_preset(study, options)
     changes = dict(options.changes)
     note_secrets(changes)
     start = study.base_settings
-    keywords = start.flat() if study.train else ()
+    keywords = start.flat() if study.train else ()  # a loop's own `min_epochs` stays a setting
     of_study = {k: changes.pop(k) for k in _STOP_SETTINGS if k in changes and k not in keywords}
     study = replace(study, **of_study)
-    earlier = [study, *(run.stop for run in (stored.runs if stored else ()))]
-    limits = {key: max(getattr(one, key) for one in earlier) for key in left_open}
+    limits = {key: getattr(study, key) for key in _STOP_SETTINGS}
+    if stored:
+        for key in left_open:
+            limits[key] = max(limits[key], *(getattr(run.stop, key) for run in stored.runs))
 
     by_name = {arm.name: arm for arm in study.arms}
     options = replace(options, arms=hidden(list(options.arms or ())))
@@ -118,12 +115,7 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
             unit = arms[name].unit
             reason = f"{unit} {arm.age:,} is not before the horizon, {horizon:,}. Raise --{unit}s."
             raise impossible(name, forks[name][0], reason)
-        stop = replace(Stop(horizon, study.min_epochs, study.epochs_after_grok), **limits)
-        if study.compare:
-            needed = study.compare.last_age(horizon)
-            stop = replace(stop, compared=study.compare.measure, compared_at=min(needed, horizon))
-            if arms[name].events.awaited:  # an event must not stop it too young
-                stop = replace(stop, min_epochs=max(stop.min_epochs, needed))
+        stop = _with_question(Stop(horizon, **limits), study, arms[name])
         runs += [RunRecord(arm.run_id(name, seed, horizon), name, seed, stop) for seed in seeds]
     record = StudyRecord(
         study=study.name,
@@ -150,7 +142,16 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
     if until_decided and not goes_on:
         check_decidable(record)
     keeps_up = all(switches.get(name, True) for name in FOLLOW_UPS)
-    return Request(folder_name, record, settings, follow_ups, keeps_up, lineages)
+    return Request(record, settings, follow_ups, keeps_up, lineages)
+
+
+def _with_question(stop: Stop, study: Study, arm: ArmRecord) -> Stop:
+    if not study.compare:
+        return stop
+    needed = study.compare.last_age(stop.horizon)
+    if arm.events.awaited:  # an event must not stop the run too young
+        stop = replace(stop, min_epochs=max(stop.min_epochs, needed))
+    return replace(stop, compared=study.compare.measure, compared_at=min(needed, stop.horizon))
 
 
 def as_texts(changes: Mapping[str, Any]) -> dict[str, str]:
@@ -164,7 +165,7 @@ def as_texts(changes: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _trained(folder: StudyFolder, *, may_be_damaged: bool) -> StudyRecord | None:
-    """Until a folder holds a checkpoint, all that it was asked for may still change."""
+    """The stored record, once a run has a checkpoint. Until then, everything may still change."""
     if not folder.exists():
         return None
     try:
@@ -176,15 +177,13 @@ def _trained(folder: StudyFolder, *, may_be_damaged: bool) -> StudyRecord | None
     return record if any(folder.state(record, run).commit for run in record.runs) else None
 
 
-def _with_quick_preset(study: Study, options: Options) -> Options:
+def _with_quick_preset(study: Study, options: Options) -> tuple[Study, Options]:
     """Options that were given win over the preset."""
     quick = study.quick
-    return replace(
-        options,
-        seeds=options.seeds or min(quick.seeds, len(study.seeds)),
-        arms=options.arms or quick.arms,
-        set={**quick.changes, **options.changes},
-    )
+    follow_ups = study.follow_ups if quick.follow_ups is None else quick.follow_ups
+    study = replace(study, base=quick.base or study.base, follow_ups=follow_ups)
+    seeds, arms = options.seeds or min(quick.seeds, len(study.seeds)), options.arms or quick.arms
+    return study, replace(options, seeds=seeds, arms=arms, set={**quick.changes, **options.changes})
 
 
 def _take_switches(

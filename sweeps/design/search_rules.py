@@ -66,7 +66,7 @@ def search_rules(
     is_scheduled = any(settings.depends_on_horizon for settings in starts.values())
     if not is_scheduled and all(space.keys().isdisjoint(_SCHEDULE) for space in spaces.values()):
         horizon = min(horizon, max(_horizon_for(search, start) for start in starts.values()))
-    age = min(horizon, asked.runs[0].stop.min_epochs) * (search.objective == "kappa")
+    age = min(horizon, asked.runs[0].stop.min_epochs) if search.objective == "kappa" else 0
     kappa_epoch = next(filter(asked.kind.has_kappa, range(age, -1, -1)))
     if search.objective == "kappa" and not kappa_epoch:
         raise InputError("κ is compared at min_epochs, which is 0. Use --set min_epochs=100.")

@@ -70,19 +70,10 @@ class Display:
         self._behind = {run_id: one.progress for run_id, one in to_train.items() if one.obstacle}
         ages = {run_id: one.progress.age for run_id, one in to_train.items()}
         self._time_left = TimeLeft(ages, time.monotonic())
-        resumed = sum(one.commit is not None for one in to_train.values())
-        again = sum(one.commit is None and bool(one.obstacle) for one in to_train.values())
-        pace = f"{min(at_once, len(to_train))} at a time" if at_once else "as nodes come up,"
-        self.notice(
-            f"Training {len(to_train):,} of {count(len(states), 'run')}, "
-            + ("in packs, " if slots.pack_width > 1 else "")
-            + f"{pace} on the {self._device}"
-            + (f"; resuming {resumed:,} from a checkpoint" if resumed else "")
-            + (f"; starting {again:,} again" if again else "")
-            + f". {self._horizon([s for s in states if s.run.run_id in to_train])}"
-            if to_train
-            else f"Nothing to train. Scoring stored snapshots, {max(1, at_once)} at a time."
-        )
+        if to_train:
+            self.notice(self._opening(slots, at_once, to_train))
+        else:
+            self.notice(f"Nothing to train. Scoring stored snapshots, {max(1, at_once)} at a time.")
         self._shown_at = time.monotonic()
         if self._console.is_terminal:
             self._live.start()
@@ -140,11 +131,21 @@ class Display:
             waiting = ", and no node that is up can take one" if news.slots == 0 else ""
             self.notice(f"{count(len(news.running), 'run')} training{waiting}")
 
-    def _horizon(self, states: list[RunState]) -> str:
-        """It may be the folder's, or a longer arm's, and so not what the command says."""
-        least, most = (pick(state.run.stop.horizon for state in states) for pick in (min, max))
+    def _opening(self, slots: Slots, at_once: int, to_train: Mapping[str, Origin]) -> str:
+        text = f"Training {len(to_train):,} of {count(len(self._states), 'run')}, "
+        if slots.pack_width > 1:
+            text += "in packs, "
+        text += f"{min(at_once, len(to_train))} at a time" if at_once else "as nodes come up,"
+        text += f" on the {self._device}"
+        if resumed := sum(one.commit is not None for one in to_train.values()):
+            text += f"; resuming {resumed:,} from a checkpoint"
+        if again := sum(one.commit is None and bool(one.obstacle) for one in to_train.values()):
+            text += f"; starting {again:,} again"
+        # It may be the folder's, or a longer arm's, and so not what the command says.
+        horizons = [self._states[run_id].run.stop.horizon for run_id in to_train]
+        least, most = min(horizons), max(horizons)
         span = f"{most:,}" if least == most else f"{least:,} to {most:,}, by arm"
-        return f"The horizon is {self._kind.unit} {span}."
+        return f"{text}. The horizon is {self._kind.unit} {span}."
 
     def _note_slots(self, has_slots: bool) -> None:
         is_pending = (state.outcome is Outcome.PENDING for state in self._states.values())
@@ -176,10 +177,8 @@ class Display:
 
     def _panel(self) -> Group:
         """Of more arms than the terminal has lines for, it shows those that are training."""
-        arms, done = (
-            by_arm(self._states.values()),
-            [s.outcome.finished for s in self._states.values()],
-        )
+        arms = by_arm(self._states.values())
+        done = [state.outcome.finished for state in self._states.values()]
         training = {self._states[run_id].run.arm for run_id in self._running}
         room = max(1, self._console.height - _LINES_AROUND_THE_ARMS)
         shown = set(sorted(arms, key=lambda arm: arm not in training)[:room])
@@ -207,11 +206,10 @@ class Display:
 
     def _activity(self, state: RunState) -> str:
         progress = self._progress(state)
-        if not self._kind.can_grok:
-            latest = f", perplexity {progress.perplexity:,.1f}" if progress.perplexity else ""
-            return f"seed {state.run.seed}: {progress.position}{latest}"
-        accuracy = "" if progress.val_accuracy is None else f", {progress.val_accuracy:.0%}"
-        return f"seed {state.run.seed}: {progress.position}{accuracy}"
+        text = f"seed {state.run.seed}: {progress.position}"
+        if self._kind.can_grok:
+            return text if progress.val_accuracy is None else f"{text}, {progress.val_accuracy:.0%}"
+        return f"{text}, perplexity {progress.perplexity:,.1f}" if progress.perplexity else text
 
     def _headline(self) -> str:
         outcomes = [state.outcome for state in self._states.values()]
@@ -224,7 +222,8 @@ class Display:
         ]
         if waiting and not self._has_slots:
             parts[-1] += f" for a {self._device}"
-        parts += [f"{crashed} crashed"] if crashed else []
+        if crashed:
+            parts.append(f"{crashed} crashed")
         if self._follow_up_tasks:
             parts.append(f"{count(self._follow_up_tasks, 'follow-up task')} to go")
         progress = {run_id: self._progress(state) for run_id, state in self._states.items()}

@@ -49,6 +49,11 @@ def test_the_file_holds_the_question_that_was_typed(question):
     assert str(find_study(str(file)).compare) == question
 
 
+def test_a_setting_that_looks_like_code_stays_as_it_was_typed():
+    (arm,) = find_study(str(written("mine", "--steps=5", "--set=note=f(a, )]"))).arms
+    assert arm.changes == {"note": "f(a, )]"}
+
+
 def test_it_replaces_only_a_file_that_it_has_written_and_nobody_has_edited():
     assert written("train", "--steps=5").name == "train_study.py"
     assert written("random", "--steps=5").name == "random_study.py"
