@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from groksweep.cluster.errors import cannot_write
-from groksweep.cluster.storage.atomic import remove_leftovers
 from groksweep.cluster.storage.cleaning import clean, needs_cleaning
 from groksweep.cluster.storage.lock import can_reserve, hold_study, reserve_study, writing
 from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
@@ -57,9 +56,8 @@ def claimed(folder: StudyFolder) -> Iterator[Claim]:
                 token = folder.sign()
             else:
                 token = stack.enter_context(hold_study(folder.path))
-            remove_leftovers(folder.path)
             with writing(folder.path, token):
-                folder.finish_swaps()
+                folder.recover()
                 if needs_cleaning(folder):
                     clean_databases(folder)
                     clean(folder)

@@ -1,5 +1,6 @@
 """Write a file so that a kill, a power cut or a full disk leaves either the old one or the new."""
 
+import fnmatch
 import json
 import os
 from collections.abc import Iterator
@@ -44,12 +45,16 @@ def _sync(path: Path) -> None:
         os.close(folder)
 
 
-def remove_leftovers(folder: Path) -> None:
-    """Remove what killed processes were writing, in this folder and those right below it."""
-    for partial in (*folder.glob(".*.partial"), *folder.glob("*/.*.partial")):
-        writer = partial.name.split(".")[-2]
-        if writer.isdecimal() and not psutil.pid_exists(int(writer)):
-            partial.unlink(missing_ok=True)
+def partial_files(folder: Path, *, but_in: str) -> Iterator[Path]:
+    """Those that are being written below `folder`, or were when their writer was killed."""
+    for place, folders, names in os.walk(folder):
+        folders[:] = (name for name in folders if name != but_in)
+        yield from (Path(place, name) for name in fnmatch.filter(names, ".*.partial"))
+
+
+def is_abandoned(partial: Path) -> bool:
+    writer = partial.name.split(".")[-2]
+    return writer.isdecimal() and not psutil.pid_exists(int(writer))
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -15,7 +15,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from groksweep.cluster.storage.atomic import as_json, write_atomically, write_json
+from groksweep.cluster.storage.atomic import as_json, partial_files, write_atomically, write_json
 from groksweep.cluster.storage.history_file import Prefix, StoredHistory
 from groksweep.cluster.storage.written_files import FILES, WrittenFiles
 from groksweep.trainables.record.checkpoint import Checkpoint, Summary, Trail
@@ -150,9 +150,8 @@ class RunFolder:
     def start(self, settings: dict[str, Any]) -> None:
         self.checkpoints.mkdir(parents=True, exist_ok=True)
         self.crash_file.unlink(missing_ok=True)
-        for leftover in self.path.rglob(".*.partial"):
-            if FILES not in leftover.relative_to(self.path).parts:
-                leftover.unlink()
+        for leftover in partial_files(self.path, but_in=FILES):
+            leftover.unlink()
         write_json(self.path / "settings.json", settings)
 
     def commit(

@@ -11,10 +11,16 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
-from groksweep.cluster.storage.atomic import as_json, write_atomically, write_if_changed
+from groksweep.cluster.storage.atomic import (
+    as_json,
+    is_abandoned,
+    partial_files,
+    write_atomically,
+    write_if_changed,
+)
 from groksweep.cluster.storage.restart import Origin, finish_swap, origin_of
 from groksweep.cluster.storage.run_folder import PASSED, Commit, RunFolder
-from groksweep.cluster.storage.written_files import INCOMING
+from groksweep.cluster.storage.written_files import FILES, INCOMING
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.record.events import Events
 from groksweep.trainables.record.progress import Outcome, Progress, outcome
@@ -122,8 +128,10 @@ class StudyFolder:
         unfinished = (state for state in states if not state.outcome.finished)
         return {one.run.run_id: self._origin(one.run, one.start.events) for one in unfinished}
 
-    def finish_swaps(self) -> None:
-        """Complete what a killed store had begun."""
+    def recover(self) -> None:
+        """Remove what killed processes were writing, and complete what a killed store had begun."""
+        for leftover in filter(is_abandoned, partial_files(self.path, but_in=FILES)):
+            leftover.unlink(missing_ok=True)
         for name in (PASSED, INCOMING):
             for unfinished in list(self.path.glob(f"runs/*/{name}")):
                 finish_swap(RunFolder(unfinished.parent))

@@ -218,3 +218,18 @@ def test_plan_names_a_restart_and_counts_its_time(tmp_path, monkeypatch, capsys)
     printed = capsys.readouterr().out
     assert "baseline seed 0 starts again" in printed
     assert "6000 s if none" in printed
+
+
+def test_what_a_killed_writer_left_anywhere_goes_but_a_runs_own_files_stay(tmp_path):
+    folder = StudyFolder(tmp_path, "tiny")
+    dead = 2**22 + 1  # beyond the largest id of a process
+    ours = ["sources/ab", "fork_points/ab-0/000000040", "runs/ab/checkpoints"]
+    files = {
+        place: folder.path / place / f".x.{dead}.partial" for place in [*ours, "runs/ab/files"]
+    }
+    files["being written"] = folder.path / f".report.html.{os.getpid()}.partial"
+    for file in files.values():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+    with claimed(folder):
+        assert [one for one in files if files[one].exists()] == ["runs/ab/files", "being written"]
