@@ -24,12 +24,12 @@ from tests.tiny import SIZES, contents, mlflow_contents
 KILLS = int(os.environ.get("FAULT_KILLS", "15"))
 EPOCHS = 120 if KILLS <= 15 else 300
 VICTIMS = (
-    *("takeover", "worker", "store", "driver", "driver while starting"),
+    *("worker", "store", "driver", "driver while starting"),
     *["write"] * 7,
     *("worker", "store", "worker", "worker", "driver"),
     *["write"] * 6,
 )
-"""Those of one storm. A write or a takeover needs the lock, so it follows a driver's kill."""
+"""In turn, after a kill within a takeover. A write needs the lock, and so a dead driver."""
 TITLES = {"worker": "Trainable", "store": "ray::Store"}
 ARGUMENTS = ("run", "study.py", "--device", "cpu")
 SAVE_EVERY = 0.05
@@ -165,7 +165,7 @@ SHARED = {
 
 
 class Storm:
-    """One results folder, whose study is killed until the victims run out or it has finished."""
+    """One results folder, whose study is killed so many times, or until it has finished."""
 
     def __init__(self, results, chance):
         self.folder, self._chance = StudyFolder(results, "faults"), chance
@@ -178,8 +178,9 @@ class Storm:
         for command in self._started:
             command.__exit__()
 
-    def rage(self, victims):
-        """Yield those that were killed."""
+    def rage(self, kills):
+        """Yield each victim, once it is dead."""
+        victims = ["takeover", *itertools.islice(itertools.cycle(VICTIMS), kills - 1)]
         shares = sorted(self._chance.uniform(0.01, 0.7) for _ in victims)
         for victim, share in zip(victims, shares, strict=True):
             if not self._kill(victim, share):
@@ -245,8 +246,8 @@ class Storm:
             options = "--dir", results, "--save-every", f"{SAVE_EVERY}s"
             self._command = Command(*ARGUMENTS, *options, cwd=results.parent)
             self._started.append(self._command)
-            for earlier in self._started[-2:-1]:
-                earlier.assert_all_gone()
+            if len(self._started) > 1:
+                self._started[-2].assert_all_gone()
         return self._command
 
     def _wait_until(self, condition):
@@ -262,7 +263,7 @@ class Storm:
         """Three kills in a row can crash a run, which the next `run` tries again."""
         assert self._command.process.returncode == 1, self._command.stderr
         assert "crashed: The worker process died" in self._command.stderr, self._command.stderr
-        assert len(self._started) < len(VICTIMS)
+        assert len(self._started) < KILLS + 5  # or else it crashes by itself
         self._command = None
 
     def _share_done(self):
@@ -301,7 +302,7 @@ def test_a_study_killed_again_and_again_equals_an_undisturbed_one(tmp_path, kind
         results = tmp_path / f"stormy-{killed.total()}"
         swept(results, "study.py", name="to share", **SHARED[kind])
         with Storm(results, chance) as storm:
-            victims = list(storm.rage(VICTIMS[: wanted - killed.total()]))
+            victims = list(storm.rage(wanted - killed.total()))
             storm.finish()
         assert victims[:1] == ["takeover"]
         assert_alike(storm.folder, calm, kind)
