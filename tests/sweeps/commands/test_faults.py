@@ -197,7 +197,7 @@ class Storm:
         if victim == "takeover":
             return self._kill_in_a_write(self._chance.randint(1, 9), "Takeover.carry_out")
         if victim == "write":
-            return self._kill_in_a_write(self._chance.randint(1, 40), "swept")
+            return self._kill_in_a_write(self._chance.randint(1, 60), "swept")
         if victim == "driver while starting":
             self._driver()
             time.sleep(self._chance.uniform(1, 8))
