@@ -35,6 +35,8 @@ class FollowUp(Part):
 
     _needs_snapshots: ClassVar[bool] = False
     """Whether the end of a run alone would say too little."""
+    _has_section: ClassVar[bool] = False
+    """Whether a plug-in reports on it. Neither of these passes to a user's subclass."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

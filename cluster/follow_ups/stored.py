@@ -44,8 +44,16 @@ def record_of(
     identity += fingerprint_of(code.details | {name: f"<{one}>" for name, one in files.items()})
     for given in map(CodeText, code_in_fields(follow_up)):
         identity += fingerprint(given.unmasked) + fingerprint_of(given.details)
-    kind = type(follow_up).__name__
-    return FollowUpRecord(kind, settings, is_standing, identity, is_built_in(follow_up))
+    is_ours = is_built_in(follow_up)
+    return FollowUpRecord(
+        type(follow_up).__name__,
+        settings,
+        is_standing,
+        identity,
+        is_built_in=is_ours,
+        needs_snapshots=is_ours and follow_up._needs_snapshots,
+        has_section=is_ours and follow_up._has_section,
+    )
 
 
 def standing_follow_ups(record: StudyRecord) -> dict[str, FollowUp]:

@@ -85,7 +85,7 @@ def follow_ups_of(study: StudyFolder, record: StudyRecord, state: RunState) -> l
     if not (state.outcome.finished and has_weights) or state.progress.diverged_at is not None:
         return []
     names = [
-        name for name, one in record.follow_ups.items() if has_snapshots or not one.is_built_in
+        name for name, one in record.follow_ups.items() if has_snapshots or not one.needs_snapshots
     ]
     return [FollowUpFolder(study, record, state, name) for name in names]
 

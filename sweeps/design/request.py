@@ -27,7 +27,7 @@ from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.credentials import hidden, note_secrets
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.parts.fields import convert
-from groksweep.trainables.parts.part import snake_case
+from groksweep.trainables.parts.part import is_built_in, snake_case
 from groksweep.trainables.record.horizons import rounded_up
 from groksweep.trainables.record.progress import Stop
 from groksweep.trainables.record.study import ForkRecord, RunRecord, StudyRecord
@@ -210,7 +210,7 @@ def _applicable(
     for follow_up in follow_ups:
         for arm, settings in arms.items():
             follow_up._check(settings)
-            if follow_up._needs_snapshots and not settings.snapshots:
+            if is_built_in(follow_up) and follow_up._needs_snapshots and not settings.snapshots:
                 raise InputError(
                     f"{follow_up.name} is measured on snapshots, and the arm {arm!r} keeps none. "
                     "Say how many steps apart they are, as in --set snapshot_every=50."

@@ -109,7 +109,8 @@ class FolderSource:
         return answers_to(self.folder, self.record, self.states, question)
 
     def follow_up(self, name: str) -> pd.DataFrame:
-        return pd.DataFrame([row for one in self._complete(name) for row in measured_rows(one)])
+        rows = [row for one in self._complete(name) for row in measured_rows(one)]
+        return pd.DataFrame(rows, columns=None if rows else ["run_id", "arm", "seed", "step"])
 
     def references(self, name: str) -> pd.DataFrame:
         """What the follow-up has noted about each run's reference."""
@@ -119,8 +120,8 @@ class FolderSource:
         )
 
     def problems(self, names: Collection[str] | None = None) -> list[str]:
-        """Say why these follow-ups, or else the user's own, are not complete."""
-        chosen = self._own_follow_ups if names is None else names
+        """Say why these follow-ups, or else those without a section, are not complete."""
+        chosen = self._plain_follow_ups if names is None else names
         return problems(one for one in self._due if one.name in chosen)
 
     def own_points(self) -> Iterator[Point]:
@@ -130,7 +131,7 @@ class FolderSource:
                 for run_id, rows in runs.items():
                     for row in rows:
                         yield from ((run_id, arm, row["step"], n, row[n]) for n in row if is_own(n))
-        yield from self.follow_up_points(self._own_follow_ups)
+        yield from self.follow_up_points(self._plain_follow_ups)
 
     def follow_up_points(self, names: Collection[str]) -> Iterator[Point]:
         for follow_up in (one for one in self._due if one.name in names):
@@ -200,8 +201,8 @@ class FolderSource:
         return due_follow_ups(self.folder, self.record, self.states)
 
     @cached_property
-    def _own_follow_ups(self) -> list[str]:
-        return [name for name, one in self.record.follow_ups.items() if not one.is_built_in]
+    def _plain_follow_ups(self) -> list[str]:
+        return [name for name, one in self.record.follow_ups.items() if not one.has_section]
 
     def _complete(self, name: str) -> list[FollowUpFolder]:
         return [one for one in self._due if one.name == name and one.is_complete()]

@@ -128,7 +128,10 @@ class FollowUpRecord:
     fingerprint: str = ""
     """Of a user's own code and settings. Results made with another are computed again."""
     is_built_in: bool = False
-    """Then its record is enough to make it again. It measures only runs with snapshots."""
+    """Then its record is enough to make it again."""
+    needs_snapshots: bool = False
+    has_section: bool = False
+    """Of its own in the report, in place of the curves that any follow-up gets."""
 
 
 @dataclass(frozen=True)

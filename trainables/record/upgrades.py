@@ -221,7 +221,8 @@ def _to_format_4(content: _Content) -> _Content:
 def _to_format_5(content: _Content) -> _Content:
     """Settings have one rule for their names. Commits may also list files, and a loop's horizon."""
     for one in content["follow_ups"].values():
-        one["is_built_in"] = one["kind"] == "GCS" and not one.get("fingerprint")
+        is_gcs = one["kind"] == "GCS" and not one.get("fingerprint")
+        one |= dict.fromkeys(("is_built_in", "needs_snapshots", "has_section"), is_gcs)
     arms = content["arms"]
     if any(arm.get("is_loop") for arm in arms.values()) or not arms:
         return content

@@ -110,7 +110,8 @@ class ScoredRun:
 
 def score_names(results: Results) -> list[str]:
     """The study's follow-ups that are a GCS, of any sizes."""
-    return [name for name, one in results.record.follow_ups.items() if one.is_built_in]
+    follow_ups = results.record.follow_ups.items()
+    return [name for name, one in follow_ups if one.is_built_in and one.kind == "GCS"]
 
 
 def scored_runs(results: Results) -> list[ScoredRun]:

@@ -20,6 +20,7 @@ from groksweep.sweeps.readings import (
     specification_curve,
     verdict,
 )
+from tests.processes import run
 
 BY_100, SAME_TIME, _, TENFOLD, LOWEST, _ = CLAIMS
 DEFINITIONS = ("geometric", "arithmetic", "geometric_fused", "arithmetic_fused")
@@ -111,3 +112,13 @@ def test_each_definition_of_kappa_agrees_with_numpy(seed, depth):
 def test_the_definitions_refuse_a_model_without_attention():
     with pytest.raises(InputError, match="needs the Q, K and V"):
         KappaDefinitions()._check(Settings(model=MLP()))
+
+
+@pytest.mark.slow
+def test_the_study_measures_its_final_weights_and_draws_a_curve_for_each_claim(tmp_path):
+    tiny = ("--set", "p=7", "--set", "width=8", "--epochs", 2, "--seeds", 1, "--workers", 1)
+    run("run", "readings", "--quick", *tiny, cwd=tmp_path)
+    folder = tmp_path / "results/readings-quick"
+    runs, kappas = (pd.read_csv(folder / f"{name}.csv") for name in ("runs", "kappa_definitions"))
+    assert list(kappas["geometric"]) == pytest.approx(list(runs["kappa"]), rel=1e-5)
+    assert len(list(folder.glob("figures/own_claims_by_reading*.png"))) == len(CLAIMS)

@@ -49,6 +49,7 @@ class GCS(FollowUp):
     """Score every snapshot on the geometry of its run's final model."""
 
     _needs_snapshots: ClassVar[bool] = True
+    _has_section: ClassVar[bool] = True
 
     samples: Count = 200
     """N, drawn from all pairs by the run's seed."""
