@@ -12,16 +12,17 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from groksweep.trainables.command.inside.children import PYTHON, why_unwatchable
 from groksweep.trainables.credentials import note_secrets
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.own_code.folder_listing import MAX_COPIED_ENTRIES, tree_of
-from groksweep.trainables.own_code.source_files import unparsed
+from groksweep.trainables.own_code.imported_modules import imports_in
+from groksweep.trainables.own_code.source_files import unparsed, without_docstrings
 from groksweep.trainables.own_code.user_code import is_users_file
 from groksweep.trainables.parts.fields import Typed, convert
 
 _PLACEHOLDER = re.compile(r"\{(\{[\w.-]+\})\}|(?<!\$)\{([A-Za-z_][\w.-]*)\}")
 """Doubled braces stand for themselves, and `${name}` is Hydra's."""
-_PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _OF_A_SHELL = ("|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1")
 _PARSERS = re.compile(
     r"\b(argparse|absl|click|docopt|fire|tyro|typer|simple_parsing|pyrallis|draccus"
@@ -53,7 +54,7 @@ class Program:
             note_secrets(value, flag if flag.startswith("-") else "")
         if not self.words:
             raise InputError('The command is empty. Write it as command="python train.py".')
-        for word in (word for word in self.words if word in _OF_A_SHELL):
+        if word := next((word for word in self.words if word in _OF_A_SHELL), None):
             raise InputError(
                 f"The command has {word}, but runs without a shell. Put such a line into a "
                 "script, and run that, as in `bash run.sh {seed}`."
@@ -116,17 +117,19 @@ class Program:
     @cached_property
     def code(self) -> dict[str, str]:
         """The sources without comments, docstrings or formatting."""
-        return {
-            name: unparsed(_without_docstrings(_parsed(name, text))) if _is_python(name) else text
-            for name, text in self.sources.items()
+        documented = ast.Module, ast.ClassDef, ast.FunctionDef
+        return self.sources | {
+            name: unparsed(without_docstrings(_parsed(name, text), of=documented))
+            for name, text in self._python_sources.items()
         }
 
     def call(self, settings: Mapping[str, Any], seed: int, steps: int) -> Call:
         """Raises `InputError` for a setting that the script does not take."""
         if "steps" in settings and "steps" in self.placeholders:
             raise InputError("{steps} is the horizon, so steps can be no setting. Use --steps.")
+        self._refuse_unwatchable()
         values = {"steps": steps, **settings, "seed": seed}
-        for name in sorted(self.placeholders - values.keys()):
+        if name := min(self.placeholders - values.keys(), default=""):
             raise InputError(
                 f"The command has {{{name}}}, which is not set. {unknown('setting', name, values)}"
             )
@@ -144,46 +147,55 @@ class Program:
                 constants[constant] = values[name]
             elif name != "seed":
                 words += self._on_trust(name, values[name])
-        sources = {name: text for name, text in self.sources.items() if _is_python(name)}
+        sources = self._python_sources
         if constants:
             sources[self.name] = self._with_constants(constants)
         return Call(words, sources, self._script_at)
 
+    @property
+    def _python_sources(self) -> dict[str, str]:
+        return {name: text for name, text in self.sources.items() if _is_python(name)}
+
     @cached_property
     def _script_at(self) -> int | None:
-        pythons = (at for at, word in enumerate(self.words) if _PYTHON.fullmatch(Path(word).name))
+        pythons = (at for at, word in enumerate(self.words) if PYTHON.fullmatch(Path(word).name))
         at = next(pythons, len(self.words)) + 1
         while at < len(self.words) and re.match(r"-[^cm]", self.words[at]):
             at += 2 if self.words[at] in ("-W", "-X") else 1
         script, *arguments = self.words[at:] or [""]
         return at if script.endswith(".py") or (script == "-m" and arguments) else None
 
+    def _refuse_unwatchable(self) -> None:
+        """A Python that the command calls itself gets the launcher, and so is always watched."""
+        texts = {name: text for name, text in self.sources.items() if not _is_python(name)}
+        if self._script_at is None:
+            texts["the command"] = " ".join(self.words)
+        for name, text in texts.items():
+            if reason := why_unwatchable(text):
+                raise InputError(f"In {name}, {reason}")
+
     def _add(self, file: Path, found: dict[str, str], root: Path | None = None) -> None:
         """`root` is the folder from which its imports are found."""
         name = os.path.relpath(file, self.folder)
         with suppress(OSError, UnicodeError, SyntaxError):  # it is no file, or no text
-            if name not in found and file.stat().st_size < _MAX_SOURCE_BYTES:
-                found[name] = decode_source(file.read_bytes())
-                if not _is_python(name):  # a shell needs no quotes around a credential
-                    note_secrets(found[name])
-                root = root or file.parent
-                for module, start in (
-                    _imports(_parsed(name, found[name])) if _is_python(name) else ()
-                ):
-                    self._add_module(
-                        module, root, found, file.parents[start - 1] if start else None
-                    )
+            if name in found or file.stat().st_size >= _MAX_SOURCE_BYTES:
+                return
+            found[name] = decode_source(file.read_bytes())
+            if not _is_python(name):
+                note_secrets(found[name])  # a shell needs no quotes around a credential
+                return
+            for module, dots in imports_in(_parsed(name, found[name])):
+                package = file.parents[dots - 1] if dots else None
+                self._add_module(module, root or file.parent, found, package)
 
     def _add_module(
         self, name: str, root: Path, found: dict[str, str], package: Path | None = None
     ) -> None:
-        others = (
-            Path(one).absolute()
-            for one in os.environ.get("PYTHONPATH", "").split(os.pathsep)
-            if one
-        )
+        """A relative import is looked for in its `package` alone."""
+        on_the_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        folders = [package] if package else [root, *(Path(one).absolute() for one in on_the_path)]
         parts = name.split(".")
-        for folder in [package] if package else [root, *others]:
+        for folder in folders:
             for count in range(len(parts), 0, -1):
                 path = folder.joinpath(*parts[:count])
                 for file in (path.with_name(f"{path.name}.py"), path / "__init__.py"):
@@ -194,10 +206,9 @@ class Program:
     def _flags(self) -> dict[str, bool]:
         """Those that stand in the code, and whether each is a switch, which takes no value."""
         flags: dict[str, bool] = {}
-        trees = (_parsed(name, text) for name, text in self.sources.items() if _is_python(name))
-        for call in (
-            node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call)
-        ):
+        trees = (_parsed(name, text) for name, text in self._python_sources.items())
+        calls = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call))
+        for call in calls:
             if re.search(r"(argument|option)$", ast.unparse(call.func), re.I):
                 is_a_switch = re.search("store_true|store_false|is_flag=True", ast.unparse(call))
                 texts = (one.value for one in call.args if isinstance(one, ast.Constant))
@@ -263,26 +274,6 @@ def _parsed(name: str, text: str) -> ast.Module:
         return ast.parse(text, name)
     except SyntaxError:
         return ast.Module([ast.Assign([ast.Name("text")], ast.Constant(text), lineno=1)], [])
-
-
-def _without_docstrings(tree: ast.Module) -> ast.Module:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
-            node
-        ):
-            node.body = node.body[1:] or [ast.Pass()]
-    return tree
-
-
-def _imports(tree: ast.Module) -> Iterator[tuple[str, int]]:
-    """Each with its leading dots. Some of the names that follow `from` may be no modules."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from ((alias.name, 0) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (
-                (f"{node.module or ''}.{one.name}".lstrip("."), node.level) for one in node.names
-            )
 
 
 def _assignments(statements: list[ast.stmt]) -> Iterator[tuple[str, ast.expr]]:
