@@ -13,7 +13,7 @@ from groksweep.cluster.storage.lock import hold_study
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.options import Options
-from groksweep.sweeps.design.request import make_request, results_name
+from groksweep.sweeps.design.request import make_request
 from groksweep.sweeps.design.study import Arm, Study
 from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.regularizers.hooks import Regularizer
@@ -57,9 +57,7 @@ def request_for(study, folder=None, *, horizon=None, changes=None, **options):
 def open_store(results, study, numerics=None, **options):
     """Yield the real store, outside Ray, with the folder and its record."""
     request = request_for(study, **options)
-    folder = StudyFolder(
-        results, results_name(study, options.get("name"), quick=options.get("quick", False))
-    )
+    folder = StudyFolder(results, request.name)
     with hold_study(folder.path) as token:
         record = extended(folder, request.record)
         folder.write(record)

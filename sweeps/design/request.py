@@ -38,6 +38,8 @@ _LIBRARIES = ("groksweep", "torch", "numpy", "ray", "mlflow", "lifelines", "stat
 
 @dataclass(frozen=True)
 class Request:
+    name: str
+    """Of the results folder."""
     record: StudyRecord
     settings: dict[str, RunSettings]
     """By arm."""
@@ -142,7 +144,8 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
     if until_decided and not goes_on:
         check_decidable(record)
     keeps_up = all(switches.get(name, True) for name in FOLLOW_UPS)
-    return Request(record, settings, follow_ups, keeps_up, lineages)
+    folder_name = results_name(study, options.name, quick=options.quick)
+    return Request(folder_name, record, settings, follow_ups, keeps_up, lineages)
 
 
 def _with_question(stop: Stop, study: Study, arm: ArmRecord) -> Stop:
