@@ -17,7 +17,7 @@ from typing import Any
 import cloudpickle
 
 from groksweep.cluster.driver import Sweep
-from groksweep.cluster.execution.store import Recipe
+from groksweep.cluster.execution.messages import Recipe
 from groksweep.cluster.execution.worker import Worker
 from groksweep.sweeps.commands.cli import run as run_command
 from groksweep.sweeps.commands.run import make_sweep
@@ -150,10 +150,10 @@ def stand_in_sweep(
         return cloudpickle.dumps(partial(StandIn, script))
 
     class StandInSweep(Sweep):
-        def _recipes(self) -> dict[str, Recipe]:
+        def recipes(self) -> dict[str, Recipe]:
             return {
                 arm: replace(recipe, pickled_start=pickled_start(self.settings[arm]))
-                for arm, recipe in super()._recipes().items()
+                for arm, recipe in super().recipes().items()
             }
 
     return StandInSweep(**vars(sweep))

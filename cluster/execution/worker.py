@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from groksweep.cluster.execution.store import Assignment, Heartbeat, Order
+from groksweep.cluster.execution.messages import Assignment, Heartbeat, Order
 from groksweep.cluster.machines.child_process import end_children, ending_children
 from groksweep.cluster.machines.printed import caught, fatal_error_in, left_at
 from groksweep.cluster.machines.version import code_hash
@@ -126,9 +126,10 @@ class Worker:
         """Fill the free places, train for a moment, and commit what is due."""
         while self._waiting and self._has_room():
             self._begin(self._waiting.popleft())
-        training = [attempt for attempt in self._open if not attempt.is_fused][:1] or self._open[:]
-        if training:
-            self._train_and_commit(training)
+        if unfused := [attempt for attempt in self._open if not attempt.is_fused]:
+            self._train_and_commit(unfused[:1])
+        elif self._open:
+            self._train_and_commit(self._open[:])
         if not self._open:
             self._children.close()
 
@@ -238,9 +239,8 @@ class Worker:
             os._exit(1)  # Tune replaces it
 
         def pass_over(*arguments: object, **keywords: object) -> None:
-            if (
-                place := "".join(users_lines(traceback.walk_stack(sys._getframe(1)))[:1])
-            ) not in passed:
+            place = "".join(users_lines(traceback.walk_stack(sys._getframe(1)))[:1])
+            if place not in passed:
                 passed.add(place)
                 options = shlex.join(["--arm", run.arm])
                 self._store.ask(

@@ -1,6 +1,5 @@
 """Find, in any study of a results folder, runs that have computed what others are to train."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -10,12 +9,13 @@ from typing import NamedTuple
 from groksweep.cluster.planning.forks import ForkPoints
 from groksweep.cluster.planning.inputs import Inputs, StoredRun
 from groksweep.cluster.storage.copying import copy_by_products, take_over
-from groksweep.cluster.storage.differences import has_fingerprint, is_same_computation
+from groksweep.cluster.storage.differences import is_same_computation
 from groksweep.cluster.storage.run_folder import Commit, RunFolder
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm, run_state
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.loop.old_checkpoints import lacks_own_state
 from groksweep.trainables.record.study import ArmRecord, RunRecord, StudyRecord
+from groksweep.trainables.record.upgrades import is_same_fingerprint
 
 Conditions = Callable[[Mapping[str, str]], bool]
 """Whether a run that was trained under these has the bits that it would get now."""
@@ -93,9 +93,8 @@ class DonorIndex:
                 continue
             for theirs, _, their_end in other.arm.stretches():
                 for stretch, start, end in ours.stretches():
-                    if theirs.has_kappa == stretch.has_kappa and is_same_computation(
-                        theirs, stretch
-                    ):
+                    measures_alike = theirs.has_kappa == stretch.has_kappa
+                    if measures_alike and is_same_computation(theirs, stretch):
                         yield _Overlap(other, start, min(end, their_end))
 
     def _best(self, state: RunState, overlaps: list[_Overlap]) -> Takeover | None:
@@ -124,7 +123,7 @@ class DonorIndex:
         return best
 
     def _commit_at(self, folder: RunFolder, age: int, state: RunState) -> Commit | None:
-        """Unless it has other bits than training would give now."""
+        """None if it is damaged, or has other bits than training would give now."""
         commit = folder.commit_at(age)
         if commit is None or commit.summary.is_mixed or not self._fits(commit.summary.conditions):
             return None
@@ -156,10 +155,8 @@ class DonorIndex:
 
 def _is_as_recorded(donor: StoredRun) -> bool:
     """Its study may have replaced it since its record was read."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        stored = json.loads((donor.folder.path / "settings.json").read_bytes())
-        return has_fingerprint(donor.arm, stored["fingerprint"])
-    return False
+    stored = donor.folder.fingerprint()
+    return stored is not None and is_same_fingerprint(stored, donor.arm.fingerprint)
 
 
 def _is_whole(donor: StoredRun, arm: ArmRecord) -> bool:

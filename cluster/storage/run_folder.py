@@ -15,7 +15,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from groksweep.cluster.storage.atomic import as_json, write_atomically, write_json
+from groksweep.cluster.storage.atomic import as_json, partial_files, write_atomically, write_json
 from groksweep.cluster.storage.history_file import Prefix, StoredHistory
 from groksweep.cluster.storage.written_files import FILES, WrittenFiles
 from groksweep.trainables.record.checkpoint import Checkpoint, Summary, Trail
@@ -37,7 +37,7 @@ class Commit:
     history: Prefix
     tensors_sha256: str
     seconds: float = field(default=0, compare=False, repr=False)
-    """That its training has taken, by the clock. Formats 1 to 3 do not say."""
+    """How long the run has trained, by the clock. Formats 1 to 3 do not say."""
 
     @property
     def age(self) -> int:
@@ -85,6 +85,13 @@ class RunFolder:
         """Its history and tensors are not checked."""
         return _parse_commit(_read(self._commit_file(age)))
 
+    def fingerprint(self) -> str | None:
+        """Of the code that the run was begun with, unless `settings.json` is missing or damaged."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            found = json.loads((self.path / "settings.json").read_bytes())["fingerprint"]
+            return found if isinstance(found, str) else None
+        return None
+
     def has_tensors(self, commit: Commit) -> bool:
         return self._commit_file(commit.age).with_suffix(".safetensors").exists()
 
@@ -121,7 +128,8 @@ class RunFolder:
         """Complete what a killed store had begun."""
         if self.files.incoming.exists():
             written = [commit.summary.written for _, commit, _ in self.commits() if commit]
-            self.files.settle(*[*written, {}, {}][:2])
+            written += [{}, {}]  # where there are fewer than two commits
+            self.files.settle(written[0], before=written[1])
 
     def weights(self, commit: Commit, step: int) -> bytes:
         """Return a snapshot, or at the commit's own step its tensors. Empty if there is none."""
@@ -142,9 +150,8 @@ class RunFolder:
     def start(self, settings: dict[str, Any]) -> None:
         self.checkpoints.mkdir(parents=True, exist_ok=True)
         self.crash_file.unlink(missing_ok=True)
-        for leftover in self.path.rglob(".*.partial"):
-            if FILES not in leftover.relative_to(self.path).parts:
-                leftover.unlink()
+        for leftover in partial_files(self.path, but_in=FILES):
+            leftover.unlink()
         write_json(self.path / "settings.json", settings)
 
     def commit(

@@ -9,8 +9,7 @@ from rich.filesize import decimal
 
 from groksweep.analysis.words import count
 from groksweep.cluster.driver import Sweep
-from groksweep.cluster.machines.free_memory import free_memory
-from groksweep.cluster.machines.memory import WORKER_BYTES
+from groksweep.cluster.machines.memory import WORKER_BYTES, free_memory
 from groksweep.cluster.machines.slots import START_SECONDS
 from groksweep.cluster.machines.trials import silently
 from groksweep.cluster.planning.disk import free_bytes, snapshot_bytes
@@ -90,8 +89,7 @@ def warn_of_cpu(sweep: Sweep) -> None:
     asked, machines = sweep.asked, sweep.machines
     if asked.kind.can_grok or asked.design["quick"] or machines.address is not None:
         return
-    states = sweep.plan.states
-    missing = [state for state in states if not state.outcome.finished]
+    missing = sweep.plan.unfinished
     if missing and machines.here(len(missing), sweep.memory)[0] == "cpu":
         missing = at_origins(missing, sweep.folder.origins(missing))
         tell(time_needed(sweep, missing, costs_of(sweep, missing, {})))

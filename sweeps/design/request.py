@@ -27,10 +27,9 @@ from groksweep.trainables.config.settings import Settings
 from groksweep.trainables.credentials import hidden, note_secrets
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.parts.fields import convert
-from groksweep.trainables.parts.part import snake_case
-from groksweep.trainables.record.horizons import rounded_up
+from groksweep.trainables.parts.part import is_built_in, snake_case
 from groksweep.trainables.record.progress import Stop
-from groksweep.trainables.record.study import ForkRecord, RunRecord, StudyRecord
+from groksweep.trainables.record.study import ArmRecord, ForkRecord, RunRecord, StudyRecord
 from groksweep.trainables.runs import Lineage, lineages_of
 
 _STOP_SETTINGS = ("min_epochs", "epochs_after_grok")
@@ -59,22 +58,21 @@ def results_name(study: Study, name: str | None, *, quick: bool) -> str:
 
 def make_request(study: Study, options: Options, folder: StudyFolder | None = None) -> Request:
     """Limits that the options leave open are at least those of the study's `folder`."""
-    folder_name = results_name(study, options.name, quick=options.quick)
     stored = None if folder is None else _trained(folder, may_be_damaged=options.replace)
     usual = study.quick.horizon if options.quick and study.quick.horizon else study.horizon
     left_open = [key for key in _STOP_SETTINGS if key not in options.changes]
     if options.quick:
-        options = _with_quick_preset(study, options)
-        preset = {part: getattr(study.quick, part) for part in ("base", "follow_ups")}
-        study = replace(study, **{part: new for part, new in preset.items() if new is not None})
+        study, options = _with_quick_preset(study, options)
     changes = dict(options.changes)
     note_secrets(changes)
     start = study.base_settings
-    keywords = start.flat() if study.train else ()
+    keywords = start.flat() if study.train else ()  # a loop's own `min_epochs` stays a setting
     of_study = {k: changes.pop(k) for k in _STOP_SETTINGS if k in changes and k not in keywords}
     study = replace(study, **of_study)
-    earlier = [study, *(run.stop for run in (stored.runs if stored else ()))]
-    limits = {key: max(getattr(one, key) for one in earlier) for key in left_open}
+    limits = {key: getattr(study, key) for key in _STOP_SETTINGS}
+    if stored:
+        for key in left_open:
+            limits[key] = max(limits[key], *(getattr(run.stop, key) for run in stored.runs))
 
     by_name = {arm.name: arm for arm in study.arms}
     options = replace(options, arms=hidden(list(options.arms or ())))
@@ -119,12 +117,7 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
             unit = arms[name].unit
             reason = f"{unit} {arm.age:,} is not before the horizon, {horizon:,}. Raise --{unit}s."
             raise impossible(name, forks[name][0], reason)
-        stop = replace(Stop(horizon, study.min_epochs, study.epochs_after_grok), **limits)
-        if study.compare:
-            needed = study.compare.last_age(horizon)
-            stop = replace(stop, compared=study.compare.measure, compared_at=min(needed, horizon))
-            if arms[name].events.awaited:  # an event must not stop it too young
-                stop = replace(stop, min_epochs=max(stop.min_epochs, needed))
+        stop = _with_question(Stop(horizon, **limits), study, arms[name])
         runs += [RunRecord(arm.run_id(name, seed, horizon), name, seed, stop) for seed in seeds]
     record = StudyRecord(
         study=study.name,
@@ -151,7 +144,17 @@ def make_request(study: Study, options: Options, folder: StudyFolder | None = No
     if until_decided and not goes_on:
         check_decidable(record)
     keeps_up = all(switches.get(name, True) for name in FOLLOW_UPS)
+    folder_name = results_name(study, options.name, quick=options.quick)
     return Request(folder_name, record, settings, follow_ups, keeps_up, lineages)
+
+
+def _with_question(stop: Stop, study: Study, arm: ArmRecord) -> Stop:
+    if not study.compare:
+        return stop
+    needed = study.compare.last_age(stop.horizon)
+    if arm.events.awaited:  # an event must not stop the run too young
+        stop = replace(stop, min_epochs=max(stop.min_epochs, needed))
+    return replace(stop, compared=study.compare.measure, compared_at=min(needed, stop.horizon))
 
 
 def as_texts(changes: Mapping[str, Any]) -> dict[str, str]:
@@ -165,7 +168,7 @@ def as_texts(changes: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _trained(folder: StudyFolder, *, may_be_damaged: bool) -> StudyRecord | None:
-    """Until a folder holds a checkpoint, all that it was asked for may still change."""
+    """The stored record, once a run has a checkpoint. Until then, everything may still change."""
     if not folder.exists():
         return None
     try:
@@ -177,15 +180,13 @@ def _trained(folder: StudyFolder, *, may_be_damaged: bool) -> StudyRecord | None
     return record if any(folder.state(record, run).commit for run in record.runs) else None
 
 
-def _with_quick_preset(study: Study, options: Options) -> Options:
+def _with_quick_preset(study: Study, options: Options) -> tuple[Study, Options]:
     """Options that were given win over the preset."""
     quick = study.quick
-    return replace(
-        options,
-        seeds=options.seeds or min(quick.seeds, len(study.seeds)),
-        arms=options.arms or quick.arms,
-        set={**quick.changes, **options.changes},
-    )
+    follow_ups = study.follow_ups if quick.follow_ups is None else quick.follow_ups
+    study = replace(study, base=quick.base or study.base, follow_ups=follow_ups)
+    seeds, arms = options.seeds or min(quick.seeds, len(study.seeds)), options.arms or quick.arms
+    return study, replace(options, seeds=seeds, arms=arms, set={**quick.changes, **options.changes})
 
 
 def _take_switches(
@@ -210,7 +211,7 @@ def _applicable(
     for follow_up in follow_ups:
         for arm, settings in arms.items():
             follow_up._check(settings)
-            if follow_up._needs_snapshots and not settings.snapshots:
+            if is_built_in(follow_up) and follow_up._needs_snapshots and not settings.snapshots:
                 raise InputError(
                     f"{follow_up.name} is measured on snapshots, and the arm {arm!r} keeps none. "
                     "Say how many steps apart they are, as in --set snapshot_every=50."
@@ -220,11 +221,6 @@ def _applicable(
         for place, one in enumerate(follow_ups)
         if not (place and any(map(one._is_beyond, arms.values())))
     }
-
-
-def evaluated(horizon: int, settings: RunSettings) -> int:
-    """The horizon as a run with these settings gets it."""
-    return rounded_up(horizon, settings.evaluate_every if settings.events.awaited else 1)
 
 
 def _first_seeds(seeds: Sequence[int], count: int) -> list[int]:
