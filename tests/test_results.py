@@ -16,11 +16,10 @@ from groksweep.analysis.inference.estimate import median_of
 from groksweep.analysis.mediation.baron_kenny import baron_kenny
 from groksweep.analysis.mediation.landmark import landmark_mediation
 from groksweep.analysis.report.blocks.wording import cell, number, p_value, percent
-from groksweep.analysis.report.verdicts import Subject
 from groksweep.analysis.survival.contrasts import compare_times
 from groksweep.analysis.survival.cox import cox
 from groksweep.sweeps.papers.coherence import paper, rules
-from groksweep.sweeps.papers.coherence.phases import Phases
+from groksweep.sweeps.papers.coherence.phases import Phases, find_phases
 from groksweep.sweeps.papers.coherence.runs import FLOWS, Layer, ScoredRun, Sizes, level
 from groksweep.sweeps.papers.kappa.comparison import kappa_factor
 from tests.manual import PAGES, ROOT, text
@@ -140,13 +139,12 @@ def mediation_as_in_the_paper():
     yield row("Hazard ratio per tenfold κ", cell(hazard, fixed(2)))
     yield row("R² of the epoch on log₁₀ κ", f"{paths.r_squared:.2f}")
     yield row("Indirect effect, in epochs", cell(paths.indirect, fixed(1)))
-    yield cell(cox(runs, covariates=["single"]).terms["single"].hazard_ratio, fixed(2))
     never = [arm for arm, own in arms(runs) if not own["event"].any()]
     assert never == [
         *("l2_0.01", "l2_0.1", "nuclear_norm_0.01", "nuclear_norm_0.1", "weight_noise_0.03")
     ]
     final = runs.groupby("arm")["kappa"].median()
-    yield f"κ of {number(final['nuclear_norm_0.1'])}, against the baseline's"
+    yield f"κ of {number(final['nuclear_norm_0.1'])}, against"
     yield f"the baseline's {number(final['baseline'])}"
     yield f"κ of {number(final['l2_0.001'])}"
 
@@ -175,7 +173,7 @@ def four_more_papers():
                 f"`{arm}`", grokked(own), number(steps) if steps < np.inf else "–", delay(own)
             )
     runs = table("grokfast").query("arm in ('decay', 'both')")
-    yield str(Subject().effect_cell(compare_times(runs, control="decay").arms["both"]))
+    yield f"{compare_times(runs, control='decay').arms['both'].effect.value:.2f} times as long"
 
 
 def scored(scores, phases, geometry=(np.nan,) * 5):
@@ -196,9 +194,10 @@ def flows(measure):
 
 
 def coherence():
-    (facts,) = table("coherence_gelu_run").itertuples()
+    (facts,) = table("coherence_gelu_geometry").itertuples()
     geometry = facts.identity_gcs, facts.random_gcs, facts.anisotropy_mean, facts.anisotropy_sd
-    phases = Phases(facts.memorized, facts.transition, facts.grokked)
+    history = table("coherence_gelu_history")
+    phases = find_phases(history["step"], history["train_accuracy"], history["val_accuracy"])
     gelu = scored(table("coherence_gelu"), phases, (*geometry, facts.isotropic_points))
     papers = Phases(paper.MEMORIZED, paper.TRANSITION, paper.TRANSITION)
     relu = [scored(own, papers) for _, own in table("coherence").groupby("seed")]
@@ -222,7 +221,7 @@ def coherence():
         "The curves do not depend on N": rules.robust_to("samples"),
     }.items():
         yield row(claim, seen[rule.check(gelu).holds], "–")
-    yield f"steps {facts.memorized:,} and {facts.transition:,}"
+    yield f"steps {phases.memorized:,} and {phases.transition:,}"
     yield f"identity map scores {level(facts.identity_gcs)}"
 
     deeper = scored(table("coherence_depth"), papers).layers
