@@ -45,8 +45,8 @@ def equal_slopes(sample: Sample, resamples: int, random_seed: int) -> EqualSlope
         return None
 
     def statistic(outcomes: Floats) -> Floats:
-        gain: Floats = squares(common, outcomes) / squares(own, outcomes) - 1
-        return gain * own_df / (common_df - own_df)
+        gain = squares(common, outcomes) / squares(own, outcomes) - 1
+        return np.asarray(gain * own_df / (common_df - own_df))
 
     observed = float(statistic(log_time)[0])
     residuals = log_time - common.fit(log_time).predictor
