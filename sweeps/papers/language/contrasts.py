@@ -10,7 +10,6 @@ from groksweep.analysis.report.blocks.document import Table
 from groksweep.analysis.report.blocks.wording import NONE, number, percent
 from groksweep.analysis.results import Results
 from groksweep.sweeps.papers.language.perplexities import Perplexities
-from groksweep.sweeps.papers.language.tables import NAMES
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ def changes_from_control(results: Results, language: Perplexities) -> Changes:
     done, controls = set(language.completed["arm"]), controls_of(results)
     arms = [arm for arm, control in controls.items() if {arm, control} <= done]
     changes: Changes = {arm: {} for arm in arms}
-    for column in NAMES:
+    for column in language.names:
         found = {
             arm: _change(language.sample(arm, column), language.sample(controls[arm], column))
             for arm in arms
@@ -61,7 +60,7 @@ def changes_table(results: Results, language: Perplexities, changes: Changes) ->
     for arm, own in changes.items():
         for column, change in own.items():
             paper, test = paper_change(results, language, arm, column), change.test
-            row: dict[str | Reference, Cell] = {"arm": arm, "measure": NAMES[column]}
+            row: dict[str | Reference, Cell] = {"arm": arm, "measure": language.names[column]}
             row["change"] = Number(change.relative, signed)
             if language.paper:
                 row[Reference()] = Number(paper.relative, signed)

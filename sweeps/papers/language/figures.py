@@ -22,8 +22,7 @@ from groksweep.analysis.report.figures.canvas import (
 from groksweep.analysis.report.figures.curves import draw_panel
 from groksweep.analysis.report.figures.facets import Group, Panel
 from groksweep.analysis.results import Results
-from groksweep.sweeps.papers.language.perplexities import Perplexities
-from groksweep.sweeps.papers.language.tables import NAMES
+from groksweep.sweeps.papers.language.perplexities import NAMES, Perplexities
 
 KAPPA_MEANS = ("kappa_arithmetic", "kappa")
 _LARGEST_DRAWN = 1e30  # a run on its way to diverging can overflow an axis

@@ -19,6 +19,13 @@ KAPPAS = (
     "kappa_arithmetic_mlp",
     "kappa_fused_qkv",
 )
+NAMES = {
+    "best_perplexity": "best perplexity",
+    "final_perplexity": "final perplexity",
+    "degradation": "degradation",
+    "kappa_arithmetic": "arithmetic κ",
+    "kappa": "geometric κ",
+}
 _CURVES = ("step", "train_loss", "val_perplexity", "kappa", "kappa_arithmetic")
 BY_SEED = ("best_perplexity", "final_perplexity", "kappa_arithmetic", "degradation")
 
@@ -38,6 +45,8 @@ class Perplexities:
     def __init__(self, results: Results, paper: Mapping[str, PaperArm] | None = None) -> None:
         self.paper = paper
         """The published arms by the names of ours, if the study repeats the paper's."""
+        self.names = {c: name for c, name in NAMES.items() if results.has_kappa or c not in KAPPAS}
+        """Those of `NAMES` that the study measures."""
         latest = pd.DataFrame.from_dict({k: s.kappa for k, s in results.summaries.items()}, "index")
         kappas = latest.reindex(columns=list(dict.fromkeys([*KAPPAS, *latest]))).astype(float)
         runs = results.runs.drop(columns=kappas.columns, errors="ignore")
@@ -59,7 +68,7 @@ class Perplexities:
     def titled(self, place: str, subject: str) -> str:
         if self.paper:
             return f"The paper's {place}: {subject}"
-        return subject[0].upper() + subject[1:]
+        return subject[0].upper() + subject[1:] if subject[0].isascii() else subject
 
     def remark(self, on_the_paper: str) -> str:
         """The end of a caption."""

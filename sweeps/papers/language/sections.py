@@ -24,9 +24,8 @@ from groksweep.sweeps.papers.language.figures import (
     learning_picture,
     slope_on_kappa,
 )
-from groksweep.sweeps.papers.language.perplexities import KAPPAS, PaperArm, Perplexities
+from groksweep.sweeps.papers.language.perplexities import KAPPAS, NAMES, PaperArm, Perplexities
 from groksweep.sweeps.papers.language.tables import (
-    NAMES,
     kind_tables,
     layer_table,
     run_table,
@@ -54,10 +53,12 @@ def language_sections(
         perplexity.blocks.append(Paragraph("No run has reached the horizon."))
     else:
         _compare_perplexities(perplexity, results, language)
-        _compare_kappas(kappa, results, language)
+        if results.has_kappa:
+            _compare_kappas(kappa, results, language)
     if not language.curves.empty:
         perplexity.blocks.append(learning_picture(results, language))
-        kappa.blocks.append(kappa_curves_picture(results, language))
+        if results.has_kappa:
+            kappa.blocks.append(kappa_curves_picture(results, language))
     every_run = Section("Every run", [run_table(language)])
     return [section for section in (perplexity, kappa, every_run) if section.blocks]
 
@@ -95,7 +96,9 @@ def _compare_perplexities(section: Section, results: Results, language: Perplexi
     section.findings.append(
         _overfitting(results, language, results.control if results.control in done else done[0])
     )
-    for arm, own in list(changes.items())[:_ARMS_IN_FINDINGS]:
+    # A study's own question has its verdicts, which other tests would seem to contradict.
+    told = [] if results.record.question else list(changes.items())[:_ARMS_IN_FINDINGS]
+    for arm, own in told:
         columns = ("final_perplexity", "best_perplexity")
         theirs = {column: paper_change(results, language, arm, column) for column in columns}
         clauses = (f"{NAMES[c]} {_change_clause(own[c], theirs[c])}" for c in columns)

@@ -10,23 +10,16 @@ from groksweep.analysis.report.blocks.wording import number
 from groksweep.analysis.results import Results
 from groksweep.sweeps.papers.language.perplexities import BY_SEED, Perplexities
 
-NAMES = {
-    "best_perplexity": "best perplexity",
-    "final_perplexity": "final perplexity",
-    "degradation": "degradation",
-    "kappa_arithmetic": "arithmetic κ",
-    "kappa": "geometric κ",
-}
-
 
 def summary_table(results: Results, language: Perplexities) -> Table:
     return _by_arm(
         results,
         language,
         language.titled("Table 3 and Table 7", "best beside final perplexity"),
-        NAMES | {"best_step": "best at step"},
+        language.names | {"best_step": "best at step"},
         "Perplexity is on the validation text. The best is a run's lowest at any validation, and "
-        "degradation is its final over its best. κ is the final one."
+        "degradation is its final over its best."
+        + (" κ is the final one." if results.has_kappa else "")
         + language.remark(
             "The paper's “44% lower perplexity” compares final models that have overfit badly. At "
             "their best, its models are 11% worse with the regularizer."
@@ -75,15 +68,17 @@ def layer_table(results: Results, language: Perplexities) -> Table:
 
 def run_table(language: Perplexities) -> Table:
     rows: list[tuple[Cell, ...]] = []
+    names = language.names
     for run in language.runs.to_dict("records"):
         arm, seed, outcome = run["arm"], run["seed"], run["outcome"]
         if outcome != "completed" and run["steps_trained"]:
             outcome += f" at step {run['steps_trained']:,}"
-        rows.append((arm, seed, outcome, *(Number(run[column]) for column in NAMES)))
+        rows.append((arm, seed, outcome, *(Number(run[column]) for column in names)))
         if theirs := dict(zip(BY_SEED, language.paper_arm(arm).seeds.get(seed, ()), strict=False)):
-            rows.append((f"{arm}, paper", seed, "completed", *map(theirs.get, NAMES)))
-    title = language.titled("Table 9 and Table 10", "perplexity and κ by run")
-    return Table(title, ("arm", "seed", "outcome", *NAMES.values()), rows)
+            rows.append((f"{arm}, paper", seed, "completed", *map(theirs.get, names)))
+    subject = "perplexity and κ" if "kappa" in names else "perplexity"
+    title = language.titled("Table 9 and Table 10", f"{subject} by run")
+    return Table(title, ("arm", "seed", "outcome", *names.values()), rows)
 
 
 def _by_arm(

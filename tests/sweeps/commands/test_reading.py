@@ -154,7 +154,7 @@ def test_a_report_leaves_the_newer_table_of_a_driver(cli, folder, without_figure
     ("modules", "needless"),
     [
         ("cluster.execution.store_actor", "torch ray.tune pandas"),
-        ("sweeps.reporting.reading analysis.report.draft", "scipy.stats lifelines mlflow"),
+        ("sweeps.reporting.reading analysis.report.assembly", "scipy.stats lifelines mlflow"),
     ],
     ids=["the store's process", "the report after an edit"],
 )

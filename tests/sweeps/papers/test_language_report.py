@@ -178,6 +178,17 @@ def test_it_says_what_was_reduced_and_whether_it_overfit(undrawn):
     assert "has not overfit after 300 steps (30 passes)" in document["findings"][1]
 
 
+def test_a_study_with_its_own_question_answers_that_and_says_nothing_of_kappa(undrawn):
+    results = study(FINALS, analyses=())
+    results.source.values = lambda question: [(v, 300) for v in results.runs["final_perplexity"]]
+    record = replace(results.record, compare="Final(val_perplexity)")
+    document = report(replace(results, record=record, has_kappa=False))
+    assert document["summary"]["title"] == "The final val_perplexity by arm"
+    assert "strong: not enough evidence on its final val_perplexity" in str(document["findings"])
+    assert "Holm" not in str(document["findings"])
+    assert "κ" not in json.dumps(document, ensure_ascii=False)
+
+
 def test_a_users_study_is_not_compared_with_the_paper(undrawn):
     assert "paper" not in json.dumps(report(study(FINALS, analyses=())))
 
