@@ -21,12 +21,12 @@ from groksweep.cluster.planning.correction import CorrectionFlags
 from groksweep.cluster.planning.disk import require_room
 from groksweep.cluster.planning.forks import ForkPoints
 from groksweep.cluster.planning.plan import Plan, asked_states
-from groksweep.cluster.storage.deciding import CountedRecord, counted, counted_by
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
-from groksweep.cluster.storage.follow_up_tables import due_follow_ups
 from groksweep.cluster.storage.provenance import Provenance
 from groksweep.cluster.storage.study_folder import FolderReading, RunState, StudyFolder, at_origins
 from groksweep.cluster.tracking.tracker import Tracker
+from groksweep.cluster.views.deciding import CountedRecord, counted, counted_by
+from groksweep.cluster.views.follow_up_tables import due_follow_ups
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.record.study import RunRecord, StudyRecord
 from groksweep.trainables.runs import Lineage, lineages_of

@@ -17,8 +17,8 @@ from ray.exceptions import RayError
 from groksweep.cluster.execution.recipes import Packed
 from groksweep.cluster.follow_ups.tasks import Subject, build_reference, measure_snapshots
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
-from groksweep.cluster.storage.follow_up_tables import due_follow_ups
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.cluster.views.follow_up_tables import due_follow_ups
 from groksweep.trainables.record.progress import Outcome
 from groksweep.trainables.record.study import RunRecord, StudyRecord
 

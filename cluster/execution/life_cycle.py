@@ -15,10 +15,10 @@ from groksweep.cluster.execution.recipes import Packed
 from groksweep.cluster.execution.scheduler import Policy, Scheduler
 from groksweep.cluster.machines.connection import ray_session
 from groksweep.cluster.machines.slots import Slots
-from groksweep.cluster.storage.follow_up_tables import write_tables
 from groksweep.cluster.storage.restart import Origin
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
 from groksweep.cluster.tracking.tracker import Tracker
+from groksweep.cluster.views.follow_up_tables import write_tables
 from groksweep.trainables.record.study import StudyRecord
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from groksweep.cluster.execution.messages import Order
 from groksweep.cluster.machines.slots import MAX_PACK_WIDTH
-from groksweep.cluster.storage.deciding import comparisons, needed, standing
 from groksweep.cluster.storage.run_folder import RunFolder
 from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.cluster.views.deciding import comparisons, needed, standing
 from groksweep.trainables.record.study import StudyRecord
 
 if TYPE_CHECKING:

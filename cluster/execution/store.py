@@ -20,7 +20,6 @@ from groksweep.cluster.execution.notices import Notices, machine_of
 from groksweep.cluster.machines.version import code_hash, mismatch
 from groksweep.cluster.planning.forks import Forking
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder, Measured
-from groksweep.cluster.storage.follow_up_tables import problem
 from groksweep.cluster.storage.lock import writing
 from groksweep.cluster.storage.restart import (
     Origin,
@@ -33,6 +32,7 @@ from groksweep.cluster.storage.restart import (
 )
 from groksweep.cluster.storage.run_folder import Commit, RunFolder
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, run_state
+from groksweep.cluster.views.follow_up_tables import problem
 from groksweep.trainables.credentials import without_secrets
 from groksweep.trainables.own_code.folder_listing import Listing
 from groksweep.trainables.record.checkpoint import Checkpoint, Evidence, Summary, Trail

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from groksweep.analysis.words import listing
 from groksweep.cluster.planning.inputs import COMES_OUT_OTHERWISE
-from groksweep.cluster.storage.deciding import with_its_looks
 from groksweep.cluster.storage.differences import (
     THRESHOLD,
     Differences,
@@ -13,6 +12,7 @@ from groksweep.cluster.storage.differences import (
     setting_differences,
 )
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.cluster.views.deciding import with_its_looks
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.record.horizons import (
     common_steps,

@@ -15,7 +15,6 @@ from groksweep.cluster.planning.donors import DonorIndex, Takeover
 from groksweep.cluster.planning.extension import extended
 from groksweep.cluster.planning.forks import ForkPoints
 from groksweep.cluster.planning.inputs import Inputs, StoredRun
-from groksweep.cluster.storage.deciding import possibly_needed
 from groksweep.cluster.storage.provenance import Provenance
 from groksweep.cluster.storage.study_folder import (
     FolderReading,
@@ -23,6 +22,7 @@ from groksweep.cluster.storage.study_folder import (
     RunState,
     StudyFolder,
 )
+from groksweep.cluster.views.deciding import possibly_needed
 from groksweep.trainables.numerics.determinism import conditions
 from groksweep.trainables.record.study import StudyRecord
 from groksweep.trainables.runs import Lineage

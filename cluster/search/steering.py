@@ -17,8 +17,8 @@ from groksweep.cluster.search.arms import (
 from groksweep.cluster.search.judging import judged, next_pause, scored
 from groksweep.cluster.search.sampling import proposal
 from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.cluster.storage.tables import history_of, never_logged
-from groksweep.cluster.storage.values import answers_to
+from groksweep.cluster.views.tables import history_of, never_logged
+from groksweep.cluster.views.values import answers_to
 from groksweep.trainables.config.run_settings import RunSettings
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.record.progress import Outcome

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from groksweep.cluster.machines.version import code_hash, installed_version
 from groksweep.cluster.storage.atomic import write_json
-from groksweep.cluster.storage.follow_up_tables import due_follow_ups
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.tracking.client import ARTIFACTS, DATABASE
+from groksweep.cluster.views.follow_up_tables import due_follow_ups
 from groksweep.trainables.record.redaction import fingerprint
 from groksweep.trainables.record.study import StudyRecord
 

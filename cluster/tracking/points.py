@@ -8,14 +8,14 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 
-from groksweep.cluster.storage.columns import RunFacts, columns_of
 from groksweep.cluster.storage.follow_up_folder import follow_ups_of
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.cluster.storage.tables import final_row, history_of
-from groksweep.cluster.storage.thinning import AGES, Thinning
-from groksweep.cluster.storage.values import values_of
 from groksweep.cluster.tracking.bulk_metrics import Point
 from groksweep.cluster.tracking.view import COMPARED
+from groksweep.cluster.views.columns import RunFacts, columns_of
+from groksweep.cluster.views.tables import final_row, history_of
+from groksweep.cluster.views.thinning import AGES, Thinning
+from groksweep.cluster.views.values import values_of
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.record.progress import Outcome, Row
 from groksweep.trainables.record.study import StudyRecord

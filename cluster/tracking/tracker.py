@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING
 
-from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.tracking.attachments import attach_report, copy_report
 from groksweep.cluster.tracking.client import DATABASE, client_for
@@ -12,6 +11,7 @@ from groksweep.cluster.tracking.in_step import attached_if_in_step, note_in_step
 from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.uri_secrets import cause_of, without_password
 from groksweep.cluster.tracking.view import page_by_arm
+from groksweep.cluster.views.deciding import counted
 from groksweep.trainables.record.study import StudyRecord
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ of `groksweep ui` makes the means true, and shows them: see `ui/pages.py`.
 import json
 from typing import Any
 
-from groksweep.cluster.storage.columns import columns_of
+from groksweep.cluster.views.columns import columns_of
 from groksweep.trainables.record.study import StudyRecord
 
 MOST_RUNS = 1_000

@@ -10,9 +10,9 @@ from rich.filesize import decimal
 
 from groksweep.analysis.words import count
 from groksweep.cluster.execution.claim import claimed
-from groksweep.cluster.storage.archive import MAX_FILE_BYTES, write_archive
 from groksweep.cluster.storage.lock import holder
 from groksweep.cluster.storage.study_folder import FolderReading
+from groksweep.cluster.views.archive import MAX_FILE_BYTES, write_archive
 from groksweep.sweeps.reporting.writing import current_report
 from groksweep.trainables.errors import InputError
 

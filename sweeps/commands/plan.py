@@ -10,9 +10,9 @@ from groksweep.analysis.words import count, listing
 from groksweep.cluster.driver import Sweep
 from groksweep.cluster.planning.forks import ForkPoints
 from groksweep.cluster.planning.plan import Plan
-from groksweep.cluster.storage.deciding import CountedRecord, counted
 from groksweep.cluster.storage.restart import Origin
 from groksweep.cluster.storage.study_folder import RunState, at_origins, by_arm
+from groksweep.cluster.views.deciding import CountedRecord, counted
 from groksweep.sweeps.commands.costs import Costs, costs_of, disk_needed, memory_needed, time_needed
 from groksweep.sweeps.commands.dry_run import dry_run
 from groksweep.sweeps.commands.seed_advice import seed_advice

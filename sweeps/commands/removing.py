@@ -11,8 +11,6 @@ from rich.filesize import decimal
 from groksweep.analysis.words import count, listing
 from groksweep.cluster.execution.claim import claimed, reserved
 from groksweep.cluster.storage import trash
-from groksweep.cluster.storage.deciding import comparisons
-from groksweep.cluster.storage.follow_up_tables import due_follow_ups
 from groksweep.cluster.storage.restart import discard
 from groksweep.cluster.storage.study_folder import (
     FolderReading,
@@ -23,6 +21,8 @@ from groksweep.cluster.storage.study_folder import (
 )
 from groksweep.cluster.tracking.client import checked_uri
 from groksweep.cluster.tracking.tracker import Tracker
+from groksweep.cluster.views.deciding import comparisons
+from groksweep.cluster.views.follow_up_tables import due_follow_ups
 from groksweep.sweeps.reporting.writing import current_report
 from groksweep.sweeps.terminal.output import dir_option, tell
 from groksweep.trainables.errors import InputError, unknown

@@ -18,12 +18,12 @@ from groksweep.cluster.execution.claim import reserved
 from groksweep.cluster.machines.slots import USUAL_PATIENCE, Machines, chosen_address
 from groksweep.cluster.planning.correction import CorrectionFlags
 from groksweep.cluster.planning.plan import asked_states
-from groksweep.cluster.storage.follow_up_tables import problem
 from groksweep.cluster.storage.provenance import Provenance
 from groksweep.cluster.storage.study_folder import FolderReading, RunState, by_arm
-from groksweep.cluster.storage.tables import never_logged
 from groksweep.cluster.tracking.client import checked_uri
 from groksweep.cluster.tracking.uri_secrets import without_password
+from groksweep.cluster.views.follow_up_tables import problem
+from groksweep.cluster.views.tables import never_logged
 from groksweep.sweeps.commands.costs import warn_of_cpu
 from groksweep.sweeps.commands.dry_run import dry_run, with_their_lines
 from groksweep.sweeps.commands.removing import rm_command

@@ -7,12 +7,12 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from groksweep.analysis.words import count
-from groksweep.cluster.storage.deciding import counted
-from groksweep.cluster.storage.follow_up_tables import due_follow_ups, problems
 from groksweep.cluster.storage.lock import holder
 from groksweep.cluster.storage.restart import restart_of
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm, size_of
 from groksweep.cluster.storage.trash import contents
+from groksweep.cluster.views.deciding import counted
+from groksweep.cluster.views.follow_up_tables import due_follow_ups, problems
 from groksweep.sweeps.terminal.output import console, print_list, table
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.record.horizons import is_timed

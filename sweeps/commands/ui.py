@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from groksweep.cluster.errors import SweepError
-from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.lock import holder
 from groksweep.cluster.storage.study_folder import StudyFolder
 from groksweep.cluster.tracking.client import ARTIFACTS, DATABASE, client_for
@@ -15,6 +14,7 @@ from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.tracker import Tracker
 from groksweep.cluster.tracking.ui.server import HOST, listen_on, mlflow_server
 from groksweep.cluster.tracking.view import MOST_RUNS, page_by_arm
+from groksweep.cluster.views.deciding import counted
 from groksweep.sweeps.terminal.output import tell
 from groksweep.trainables.errors import InputError
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from groksweep.analysis.words import count, listing
 from groksweep.cluster.planning.replaying import Replayer
-from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.storage.provenance import altered_sources
 from groksweep.cluster.storage.run_folder import Commit
 from groksweep.cluster.storage.study_folder import FolderReading, RunState, by_arm
 from groksweep.cluster.storage.verified import checksum_of, keep, verifications
+from groksweep.cluster.views.deciding import counted
 from groksweep.sweeps.design.stored_study import invocation_of, loaded_from_copies, stored_lineage
 from groksweep.sweeps.design.study import Study
 from groksweep.sweeps.reporting.writing import current_report

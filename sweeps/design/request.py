@@ -12,8 +12,8 @@ from groksweep.cluster.follow_ups.definition import FollowUp
 from groksweep.cluster.follow_ups.stored import record_of
 from groksweep.cluster.machines.version import installed_version
 from groksweep.cluster.planning.arm_code import arm_record
-from groksweep.cluster.storage.deciding import check_answerable, check_decidable
 from groksweep.cluster.storage.study_folder import DamagedStudyError, StudyFolder
+from groksweep.cluster.views.deciding import check_answerable, check_decidable
 from groksweep.sweeps.corpus.preparation import SOURCES, hashed_base, prepared
 from groksweep.sweeps.design import analyses
 from groksweep.sweeps.design.forks import fork_ages, impossible

@@ -10,8 +10,8 @@ from statistics import median
 from typing import cast
 
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
-from groksweep.cluster.storage.tables import history_of, with_the_end
-from groksweep.cluster.storage.thinning import AGES, Thinner, Thinning
+from groksweep.cluster.views.tables import history_of, with_the_end
+from groksweep.cluster.views.thinning import AGES, Thinner, Thinning
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.record.events import Event, Events
 from groksweep.trainables.record.progress import Outcome, Progress, Row

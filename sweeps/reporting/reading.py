@@ -9,19 +9,19 @@ import pandas as pd
 
 from groksweep.analysis.results import Point, Results, runs_frame
 from groksweep.analysis.words import count
-from groksweep.cluster.storage.deciding import CountedRecord, counted, full_table, looks_of
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
-from groksweep.cluster.storage.follow_up_tables import (
+from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
+from groksweep.cluster.storage.trash import dropped
+from groksweep.cluster.storage.verified import verifications
+from groksweep.cluster.views.deciding import CountedRecord, counted, full_table, looks_of
+from groksweep.cluster.views.follow_up_tables import (
     due_follow_ups,
     identity,
     measured_rows,
     problems,
 )
-from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
-from groksweep.cluster.storage.tables import history_of, never_logged, with_the_end
-from groksweep.cluster.storage.trash import dropped
-from groksweep.cluster.storage.values import Value, answers_to
-from groksweep.cluster.storage.verified import verifications
+from groksweep.cluster.views.tables import history_of, never_logged, with_the_end
+from groksweep.cluster.views.values import Value, answers_to
 from groksweep.sweeps.design.analyses import BUILT_IN, built_in, plug_ins
 from groksweep.sweeps.reporting.histories import only, thinned_histories, times_of
 from groksweep.sweeps.reporting.own_sections import identity_of, stored_sections

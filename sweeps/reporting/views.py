@@ -9,9 +9,9 @@ from groksweep.analysis.report.blocks.document import Section, Table
 from groksweep.analysis.report.blocks.wording import event_in_words
 from groksweep.analysis.results import Results, runs_frame
 from groksweep.analysis.words import listing
-from groksweep.cluster.storage.deciding import CountedRecord, full_table
 from groksweep.cluster.storage.run_folder import RunFolder
 from groksweep.cluster.storage.study_folder import StudyFolder
+from groksweep.cluster.views.deciding import CountedRecord, full_table
 from groksweep.sweeps.reporting.reading import FolderSource
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.record.events import Event

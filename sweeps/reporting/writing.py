@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 from groksweep.cluster.errors import cannot_write
 from groksweep.cluster.storage.atomic import write_if_changed
 from groksweep.cluster.storage.cleaning import DRAFT
-from groksweep.cluster.storage.deciding import counted, full_table
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder
-from groksweep.cluster.storage.follow_up_tables import due_follow_ups, problems, write_tables
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.cluster.storage.tables import write_table
 from groksweep.cluster.storage.verified import verifications
+from groksweep.cluster.views.deciding import counted, full_table
+from groksweep.cluster.views.follow_up_tables import due_follow_ups, problems, write_tables
+from groksweep.cluster.views.tables import write_table
 from groksweep.sweeps.design.analyses import BUILT_IN, Function, built_in
 from groksweep.sweeps.reporting.own_sections import (
     failure_of,

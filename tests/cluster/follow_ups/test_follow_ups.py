@@ -10,9 +10,9 @@ from groksweep.cluster.follow_ups.snapshots import snapshot_maker
 from groksweep.cluster.follow_ups.stored import record_of, standing_follow_ups, stored_snapshot
 from groksweep.cluster.follow_ups.tasks import Subject, build_reference, measure_snapshots
 from groksweep.cluster.planning.extension import extended
-from groksweep.cluster.storage.follow_up_tables import due_follow_ups, problems, write_tables
 from groksweep.cluster.tracking.own_database import local_store
 from groksweep.cluster.tracking.tracker import open_mirror
+from groksweep.cluster.views.follow_up_tables import due_follow_ups, problems, write_tables
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.study import Arm
 from groksweep.sweeps.papers.coherence.gcs.follow_up import GCS

@@ -13,9 +13,9 @@ from groksweep import Below, load
 from groksweep.cluster.search.arms import confirmation
 from groksweep.cluster.search.database import DATABASE, Database
 from groksweep.cluster.search.sampling import draws
-from groksweep.cluster.storage.tables import runs_table
 from groksweep.cluster.tracking.client import sqlite_uri
 from groksweep.cluster.tracking.tracker import Tracker
+from groksweep.cluster.views.tables import runs_table
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.search import Range
 from groksweep.sweeps.design.study import Arm

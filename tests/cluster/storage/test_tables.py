@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import safetensors.numpy
 
-from groksweep.cluster.storage.follow_up_tables import write_tables
 from groksweep.cluster.storage.study_folder import run_state
-from groksweep.cluster.storage.tables import runs_table
+from groksweep.cluster.views.follow_up_tables import write_tables
+from groksweep.cluster.views.tables import runs_table
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.study import Arm
 from tests.tiny import EASY, history, open_store, tiny_study, train, work

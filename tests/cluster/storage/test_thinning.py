@@ -5,8 +5,8 @@ from unittest.mock import patch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from groksweep.cluster.storage import thinning as module
-from groksweep.cluster.storage.thinning import MOST_BETWEEN, Thinning
+from groksweep.cluster.views import thinning as module
+from groksweep.cluster.views.thinning import MOST_BETWEEN, Thinning
 from groksweep.trainables.record.events import Above
 from groksweep.trainables.record.kinds import KINDS, LOOP
 

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import pytest
 
-from groksweep.cluster.storage.archive import write_archive
 from groksweep.cluster.storage.follow_up_folder import Measured, follow_ups_of
 from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.cluster.storage.tables import runs_table
 from groksweep.cluster.tracking.client import DATABASE, client_for, sqlite_uri
 from groksweep.cluster.tracking.tracker import open_mirror
+from groksweep.cluster.views.archive import write_archive
+from groksweep.cluster.views.tables import runs_table
 from groksweep.sweeps.design.horizon import Epochs
 from groksweep.sweeps.design.study import Arm
 from groksweep.trainables.record.study import FollowUpRecord

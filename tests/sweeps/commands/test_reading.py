@@ -13,11 +13,11 @@ import groksweep
 from groksweep import Arm, InputError
 from groksweep.cluster.execution import life_cycle
 from groksweep.cluster.execution.claim import claimed, reserved
-from groksweep.cluster.storage.follow_up_tables import write_tables
 from groksweep.cluster.storage.lock import holder
 from groksweep.cluster.storage.study_folder import FolderReading, StudyFolder
 from groksweep.cluster.tracking import tracker
 from groksweep.cluster.tracking.client import client_for, sqlite_uri
+from groksweep.cluster.views.follow_up_tables import write_tables
 from groksweep.sweeps.reporting import writing
 from tests.processes import run
 from tests.reads import counted_reads

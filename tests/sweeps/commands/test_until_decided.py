@@ -13,8 +13,8 @@ import groksweep
 from groksweep import Arm, Fork, InputError
 from groksweep.cluster.execution.messages import Order
 from groksweep.cluster.execution.scheduler import Scheduler, StudyPolicy
-from groksweep.cluster.storage.deciding import counted
 from groksweep.cluster.tracking.own_database import local_store
+from groksweep.cluster.views.deciding import counted
 from groksweep.sweeps.commands.plan import show_plan
 from groksweep.sweeps.commands.run import make_sweep
 from groksweep.sweeps.design.options import Options

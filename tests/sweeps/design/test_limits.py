@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from groksweep.cluster.planning.extension import extended
 from groksweep.cluster.storage.study_folder import StudyFolder
-from groksweep.cluster.storage.tables import runs_table
+from groksweep.cluster.views.tables import runs_table
 from groksweep.sweeps.design.horizon import Epochs, Steps
 from groksweep.sweeps.design.request import Options, make_request
 from groksweep.sweeps.design.study import Arm

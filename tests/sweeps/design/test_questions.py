@@ -27,7 +27,7 @@ from groksweep import (
     Study,
     grid,
 )
-from groksweep.cluster.storage.deciding import counted
+from groksweep.cluster.views.deciding import counted
 from groksweep.trainables.record.questions import as_question
 from tests import searches
 from tests.sweeping import swept

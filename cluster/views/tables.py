@@ -9,9 +9,9 @@ from typing import Any
 from groksweep.analysis.serializing import csv_bytes
 from groksweep.analysis.words import count
 from groksweep.cluster.storage.atomic import write_if_changed
-from groksweep.cluster.storage.columns import RunFacts, columns_of
 from groksweep.cluster.storage.history_file import StoredHistory
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
+from groksweep.cluster.views.columns import RunFacts, columns_of
 from groksweep.trainables.own_loop.logged_names import is_logged, unlogged
 from groksweep.trainables.record.progress import Row
 from groksweep.trainables.record.study import MAX_RUNS, ArmRecord, StudyRecord

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from groksweep.analysis.inference.design import FIRST_LOOK, Looks, comparisons_of
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder, by_arm
-from groksweep.cluster.storage.tables import runs_table, what_verdicts_need
-from groksweep.cluster.storage.values import values_of
+from groksweep.cluster.views.tables import runs_table, what_verdicts_need
+from groksweep.cluster.views.values import values_of
 from groksweep.trainables.errors import InputError
 from groksweep.trainables.record.horizons import is_timed
 from groksweep.trainables.record.progress import Outcome

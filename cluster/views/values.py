@@ -10,7 +10,7 @@ from typing import NamedTuple
 from groksweep.cluster.storage.follow_up_folder import follow_ups_of
 from groksweep.cluster.storage.history_file import StoredHistory
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.cluster.storage.tables import final_row, history_of
+from groksweep.cluster.views.tables import final_row, history_of
 from groksweep.trainables.errors import InputError, unknown
 from groksweep.trainables.record.questions import At, Question
 from groksweep.trainables.record.study import StudyRecord

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from groksweep.cluster.storage.deciding import counted, full_table
 from groksweep.cluster.storage.follow_up_folder import FollowUpFolder, follow_ups_of
 from groksweep.cluster.storage.study_folder import RunState, StudyFolder
-from groksweep.cluster.storage.tables import write_table
+from groksweep.cluster.views.deciding import counted, full_table
+from groksweep.cluster.views.tables import write_table
 from groksweep.trainables.record.study import StudyRecord
 
 
