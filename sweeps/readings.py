@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from scipy.stats import quantile_test
 
 from groksweep import Arm, Epochs, KappaDefinitions, Quick, Results, Section, Study, main
@@ -224,11 +225,14 @@ def specification_curve(rows: pd.DataFrame, outcomes: "pd.Series[str]", claim: C
     above.axhspan(max(claim.low, bottom), min(claim.high, top), color="0.9", linewidth=0)
     for place, (label, own) in enumerate(rows.groupby("quantity", sort=False)):
         own = own.loc[order]
-        x = np.arange(len(order)) + 0.8 * ((place + 0.5) / len(claim.quantities) - 0.5)
+        x = np.arange(len(order)) + 0.6 * ((place + 0.5) / len(claim.quantities) - 0.5)
         (dots,) = above.plot(x, own["median"], "o", markersize=2.5, label=label)
         ends = own[["low", "high"]].clip(bottom, top)
         above.vlines(x, ends["low"], ends["high"], color=dots.get_color(), linewidth=0.6)
     above.set(yscale="log", ylim=(bottom, top), ylabel=claim.axis, title=claim.text)
+    above.minorticks_off()
+    above.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    above.yaxis.set_major_formatter("{x:g}")
     if len(claim.quantities) > 1:
         figure.legend(loc="outside lower center", ncols=len(claim.quantities))
 
