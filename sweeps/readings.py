@@ -6,7 +6,7 @@ confounded with another, or with the interaction of two. Three more change only 
 
 import math
 from collections.abc import Iterator, Mapping
-from itertools import combinations, product
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,7 +100,7 @@ CLAIMS = [
         high=1.25,
     ),
     Claim(
-        "The penalties that lower κ do not grok sooner",
+        "The penalties on κ take at least 0.8 times as long as the baseline",
         "time",
         "time / the baseline's",
         against_baseline("srip", "linear_srip"),
@@ -165,6 +165,7 @@ def estimates(runs: pd.DataFrame, claim: Claim) -> Iterator[dict[str, Any]]:
     for trained, analyzed in product(READINGS, all_readings(ANALYSIS[claim.measure])):
         reading = {**trained, **analyzed}
         least, most = limits(runs, claim.measure, reading)
+        known = least.where(least > 0)
         for quantity in claim.quantities:
             lows, highs = by_seed(quantity, least, most), by_seed(quantity, most, least)
             # With too few seeds, a limit is NaN.
@@ -172,7 +173,7 @@ def estimates(runs: pd.DataFrame, claim: Claim) -> Iterator[dict[str, Any]]:
             high = quantile_test(highs.to_numpy()).confidence_interval(level).high
             yield reading | {
                 "quantity": quantity.label,
-                "median": by_seed(quantity, least, least).dropna().median(),
+                "median": by_seed(quantity, known, known).dropna().median(),
                 "low": np.nan_to_num(low, nan=0, posinf=math.inf),
                 "high": np.nan_to_num(high, nan=math.inf, posinf=math.inf),
             }
@@ -189,27 +190,22 @@ def judged(rows: pd.DataFrame, claim: Claim) -> "pd.Series[str]":
 
 
 def verdict(outcomes: "pd.Series[str]") -> str:
-    decided = outcomes[outcomes != "open"]
-    tried = "tried" if len(decided) == len(outcomes) else "that the seeds decide"
-    if decided.empty:
+    holds, fails = ((outcomes == name).sum() for name in ("holds", "fails"))
+    if holds and fails:
+        return f"depends on {', '.join(deciding_choices(outcomes)) or 'many choices together'}"
+    if len(outcomes) in (holds, fails):
+        return "holds under every reading tried" if holds else "holds under none of the readings"
+    if not holds and not fails:
         return "not enough evidence"
-    if decided.nunique() == 1:
-        return f"holds under {'every' if decided.iloc[0] == 'holds' else 'no'} reading {tried}"
-    return f"depends on {', '.join(deciding_choices(decided))}"
+    shown = f"holds under {holds}" if holds else f"fails under {fails}"
+    return f"{shown} of {len(outcomes)} readings, and is open under the rest"
 
 
-def deciding_choices(decided: "pd.Series[str]") -> list[str]:
-    """Those of the smallest sets of choices that tell where the claim holds from where it fails."""
-    choices = list(map(str, decided.index.names))
-    for size in range(1, len(choices)):
-        enough = [
-            subset
-            for subset in combinations(choices, size)
-            if decided.groupby(level=subset).nunique().max() == 1
-        ]
-        if enough:
-            return [choice for choice in choices if any(choice in subset for subset in enough)]
-    return choices
+def deciding_choices(outcomes: "pd.Series[str]") -> list[str]:
+    """Those that move the share of readings in which the claim holds by a quarter or more."""
+    scores = outcomes.map({"holds": 1, "open": 0.5, "fails": 0})
+    shares = {str(name): scores.groupby(level=name).mean() for name in scores.index.names}
+    return [name for name, share in shares.items() if share.max() - share.min() >= 0.25]
 
 
 def specification_curve(rows: pd.DataFrame, outcomes: "pd.Series[str]", claim: Claim) -> Figure:
@@ -267,9 +263,10 @@ def claims_by_reading(results: Results) -> Section:
     for curve in curves:
         section.figure(
             curve,
-            "Medians over the seeds, with intervals that hold together at 95%. The claim is the "
-            "grey band. A run that did not grok is drawn at the horizon, and is open-ended in the "
-            "intervals. Below, a square marks where a reading departs from the defaults.",
+            "Medians over the seeds. The intervals of one reading hold together at 95%, with no "
+            "correction across readings. The claim is the grey band. A run that did not grok "
+            "counts as the horizon in a median, and leaves an interval open-ended. Below, a square "
+            "marks where a reading departs from the defaults.",
         )
     return section
 

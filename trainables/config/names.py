@@ -49,8 +49,8 @@ def refuse_ambiguous(names: Collection[str], settings: Checked, places: Places) 
         if is_ambiguous and not is_built_in(holder := getattr(settings, part)):
             raise InputError(
                 f"{name} is a field of {type(holder).__name__}, and a setting of groksweep's too. "
-                f"Write {prefixed} for that field. For groksweep's, set both names, or set it in "
-                "the base."
+                f"Write {prefixed} for that field. For groksweep's, set it in the base, or give "
+                "an arm both names."
             )
 
 

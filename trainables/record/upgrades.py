@@ -48,6 +48,7 @@ _YIELDED = (
     "snapshots_per_decade",
 )
 """Format 4 brought these settings, and `tf32` last. They left their names to a part's field."""
+_SINCE_FORMAT_5 = {"seed_of_split", "seed_of_weights", "seed_of_batches", "penalty_reduction"}
 _OPTIONAL_PARTS = ("optimizer", "measures")
 _GENERATED_VALUE = re.compile(r"\S+\.(__init__ = <compiled |_[a-z]\w*[a-z]_[ \[])")
 _GENERATED_METHODS = (
@@ -78,11 +79,13 @@ def _new_names(settings: _Content, regularizers_code: str) -> dict[str, list[str
     """Up to format 4, a part's field could take a name of ours, which became `settings.NAME`."""
     named_parts = list(takewhile(lambda name: name != "lr", settings))
     is_before_format_4 = not settings.keys() >= set(_YIELDED)
+    has_seeds = settings.keys() >= _SINCE_FORMAT_5 - {"penalty_reduction"}
+    never_ours = {*_OPTIONAL_PARTS, *(() if has_seeds else _SINCE_FORMAT_5)}
     names = {}
-    for name in settings.keys() & {*_YIELDED, "tf32", *_OPTIONAL_PARTS} - set(named_parts):
+    for name in settings.keys() & {*_YIELDED, "tf32", *never_ours} - set(named_parts):
         if has_ours := f"settings.{name}" in settings:
             names[f"settings.{name}"] = [name]
-        if has_ours or is_before_format_4 or name in _OPTIONAL_PARTS:
+        if has_ours or is_before_format_4 or name in never_ours:
             parts = [part for part in _parts_near(name, settings) if part in named_parts]
             is_regularizers = f"self.{name}" in regularizers_code and parts == ["optimizer"]
             parts = ["regularizer"] if is_regularizers or not parts else parts

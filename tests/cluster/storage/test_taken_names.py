@@ -42,6 +42,13 @@ def test_they_have_the_settings_and_the_run_ids_that_are_asked_for_today(folder,
     assert StudyRecord.from_json(json.loads(json.dumps(stored.as_json()))) == stored
 
 
+@pytest.mark.parametrize("name", ["penalty_reduction", "seed_of_split"])
+def test_a_field_keeps_its_value_when_a_later_setting_takes_its_name(content, name):
+    arm = content["arms"]["soft"]
+    settings = upgraded_arm(arm | {"settings": arm["settings"] | {name: 3}})["settings"]
+    assert (settings[f"regularizer.{name}"], settings.get(name)) == (3, None)
+
+
 def test_they_load_and_extend(folder):
     results = groksweep.load(STUDY, dir=folder.results)
     assert results.snapshot("flat", seed=0).architecture == Flat(init_scale=0.3)

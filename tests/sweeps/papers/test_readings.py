@@ -62,7 +62,7 @@ def test_a_claim_that_turns_on_one_choice_names_it():
     runs = made_up(time=lambda arm: 80 if arm.startswith("linear_srip") else 40)
     assert verdict(outcomes(runs, SAME_TIME)) == "depends on every_100"
     assert verdict(outcomes(runs, BY_100)) == "holds under every reading tried"
-    assert verdict(outcomes(runs, TENFOLD)) == "holds under no reading tried"
+    assert verdict(outcomes(runs, TENFOLD)) == "holds under none of the readings"
 
 
 def test_a_claim_that_needs_two_choices_names_both():
@@ -73,6 +73,19 @@ def test_a_claim_that_needs_two_choices_names_both():
     found = outcomes(made_up(kappa=kappa), LOWEST)
     assert verdict(found) == "depends on power_iteration, fused_qkv"
     assert (found == "holds").sum() == 16
+
+
+def test_a_single_reading_blames_no_choice():
+    index = pd.MultiIndex.from_frame(pd.DataFrame(READINGS))
+    found = pd.Series(["holds", "fails", *["open"] * 14], index)
+    assert verdict(found) == verdict(found.replace("open", "fails"))
+    assert verdict(found) == "depends on many choices together"
+
+
+def test_a_missing_run_widens_the_interval_and_leaves_the_median():
+    runs = made_up(kappa=lambda arm, definition: 5 if arm.startswith("srip") else 100)
+    first = next(estimates(runs.query("arm != 'srip' or seed < 2"), CLAIMS[-1]))
+    assert (first["median"], first["high"]) == (pytest.approx(20, rel=0.03), np.inf)
 
 
 def test_runs_that_never_grok_are_not_at_the_same_time():
@@ -87,7 +100,7 @@ def test_few_seeds_and_missing_arms_decide_nothing():
     rows = pd.DataFrame(estimates(runs, SAME_TIME))
     found = judged(rows, SAME_TIME)
     assert set(found.xs(True, level="mlp_128")) == {"open"}
-    assert verdict(found) == "holds under every reading that the seeds decide"
+    assert verdict(found) == "holds under 16 of 32 readings, and is open under the rest"
     above, _ = specification_curve(rows, found, SAME_TIME).axes
     assert [np.isfinite(line.get_ydata()).sum() for line in above.lines] == [16] * 4
 

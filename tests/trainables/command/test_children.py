@@ -49,6 +49,7 @@ WAYS = {
     "run(['nice', P, '-E', 'child.py'])": {},
     "os.execle(P, P, '-I', 'child.py', {})": {"isolated": 1},
     "os.spawnl(os.P_WAIT, P, P, '-S', 'child.py')": {"no_site": 1},
+    "multiprocessing.Pool(1).map(os.system, [f'{P} child.py'])": {},
     "os.waitpid(os.posix_spawnp(P, [P, 'child.py'], {}), 0)": {},
 }
 
@@ -114,9 +115,18 @@ def test_so_is_a_shell_script_or_a_command_with_such_a_line(line):
             Program(command).call({}, seed=0, steps=1)
 
 
+@pytest.mark.parametrize(
+    "words", ["-I/usr/include/python3.11 -I/usr/local", "PY=/bin/python3 -S ."]
+)
+def test_another_programs_options_that_name_python_are_left_alone(words):
+    echo = f"run(['echo', *{words.split()}], capture_output=True, text=True).stdout.strip()"
+    assert last_row(f"assert {echo} == {words!r}; run([P, 'child.py'])")["acc"] == 1
+
+
 def test_a_shell_script_may_add_to_the_path():
     lines = [
         "# PYTHONPATH=src",
+        "cd .  # PYTHONPATH=src is not needed",
         'export PYTHONPATH="$(git rev-parse --show-toplevel):${PYTHONPATH:-}"',
         "conda env list; echo MY_PYTHONPATH=1",
         "python -Wignore::ImportWarning -m child -I",

@@ -42,7 +42,7 @@ def watched_environment(given: Mapping[str, str], scratch: str) -> dict[str, str
 
 
 def why_unwatchable(shell_text: str) -> str | None:
-    without_comments = re.sub(r"(?m)^\s*#.*", "", shell_text)
+    without_comments = re.sub(r"""(?m)(^\s*#.*|\s#[^'"\n]*$)""", "", shell_text)
     if found := _HIDES_PYTHON.search(without_comments):
         return (
             f"`{found[0]}` would hide Python from groksweep, which could then neither seed it nor "
@@ -86,6 +86,7 @@ def watch_children(scratch: str) -> None:
 
         return watched
 
+    watched_system.__module__, watched_system.__qualname__ = "os", "system"  # for pickle
     vars(os).update(execv=watched_execv, system=watched_system)
     for name in vars(os).keys() & {"execve", "posix_spawn", "posix_spawnp"}:
         setattr(os, name, watching(getattr(os, name)))
@@ -99,7 +100,8 @@ def _watched_words(given: Iterable[Any]) -> list[str]:
     if words and Path(words[0]).name in _SHELLS:
         _refuse_unwatchable(" ".join(words))
     for place, word in enumerate(words, start=1):
-        if PYTHON.fullmatch(Path(word).name) and not Path(word).is_dir():
+        is_option = word.startswith("-") or "=" in word  # such as a compiler's -I.../python3.11
+        if PYTHON.fullmatch(Path(word).name) and not is_option and not Path(word).is_dir():
             return words[:place] + _with_the_launcher(words[place:])
     return words
 
