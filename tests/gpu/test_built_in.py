@@ -14,7 +14,7 @@ from groksweep.trainables.regularizers.intervention import Intervention
 from tests.gpu.comparing import EXACT, SMALL, assert_matches_alone_and_resumes, is_captured, trained
 
 every_method = pytest.mark.parametrize("method", REGULARIZERS)
-DRAWING = ("dropout", "weight_noise")
+DRAWING = ("dropout", "weight_noise", "power_srip")
 """A GPU draws other numbers than a CPU."""
 
 
@@ -95,7 +95,8 @@ def counts_of(counting, method, width):
 @every_method
 def test_a_step_and_an_epoch_take_few_operations_however_wide_the_pack(counting, method):
     in_a_step, in_an_epoch = wide = counts_of(counting, method, 20)
-    assert 100 < in_a_step <= 300
+    most = 450 if method == "power_srip" else 300  # it draws, and has no closed form
+    assert 100 < in_a_step <= most
     assert 10 < in_an_epoch <= 60
     if method in (*DRAWING, "grokfast"):
         assert counts_of(counting, method, 2) == wide
