@@ -215,9 +215,8 @@ def specification_curve(rows: pd.DataFrame, outcomes: "pd.Series[str]", claim: C
     figure = Figure(figsize=(7, 4.4), layout="constrained")
     above, below = figure.subplots(2, sharex=True, height_ratios=(3, 2))
 
-    known = rows[["median", "low", "high"]].stack().loc[lambda v: (v > 0) & (v < math.inf)]
-    shown = [*known, *(edge for edge in (claim.low, claim.high) if 0 < edge < math.inf)]
-    bottom, top = min(shown) / 1.3, max(shown) * 1.3
+    shown = [value for value in (*rows["median"], claim.low, claim.high) if 0 < value < math.inf]
+    bottom, top = min(shown) / 2, max(shown) * 2
     above.axhspan(max(claim.low, bottom), min(claim.high, top), color="0.9", linewidth=0)
     for place, (label, own) in enumerate(rows.groupby("quantity", sort=False)):
         own = own.loc[order]
@@ -227,7 +226,7 @@ def specification_curve(rows: pd.DataFrame, outcomes: "pd.Series[str]", claim: C
         above.vlines(x, ends["low"], ends["high"], color=dots.get_color(), linewidth=0.6)
     above.set(yscale="log", ylim=(bottom, top), ylabel=claim.axis, title=claim.text)
     above.minorticks_off()
-    above.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    above.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if top < 100 * bottom else (1,)))
     above.yaxis.set_major_formatter("{x:g}")
     if len(claim.quantities) > 1:
         figure.legend(loc="outside lower center", ncols=len(claim.quantities))

@@ -18,6 +18,7 @@ from groksweep.analysis.mediation.landmark import landmark_mediation
 from groksweep.analysis.report.blocks.wording import cell, number, p_value, percent
 from groksweep.analysis.survival.contrasts import compare_times
 from groksweep.analysis.survival.cox import cox
+from groksweep.sweeps import readings
 from groksweep.sweeps.papers.coherence import paper, rules
 from groksweep.sweeps.papers.coherence.phases import Phases, find_phases
 from groksweep.sweeps.papers.coherence.runs import FLOWS, Layer, ScoredRun, Sizes, level
@@ -72,6 +73,24 @@ def comparison():
         kappa = cell(median_of(own["kappa_at_100"]))
         timing = verdicts.get(arm, ("–", "control"))
         yield row(f"`{arm}`", median(own["time"]), delay(own), *timing, kappa)
+
+
+def other_readings():
+    runs = table("readings")
+    delays = arms(runs[runs["event"] == 1]).apply(delay)
+    yield f"{delays.str.endswith('‡').sum()} of the {len(delays)} arms"
+    others = runs[runs["arm"].str.match("spectral_norm (torch_init|norm_after)")]
+    yield f"spectral norm groks in {grokked(others)} runs"
+    runs = runs[["arm", "seed", "time", "event"]].merge(table("readings_kappa"))
+    kappas = arms(runs)["arithmetic_fused"].median()
+    yield from (f"is {number(kappas[arm])}" for arm in ("baseline", "linear_srip mean_penalty"))
+    for claim in readings.CLAIMS:
+        rows = pd.DataFrame(readings.estimates(runs, claim))
+        outcomes = readings.judged(rows, claim)
+        counts = ((outcomes == name).sum() for name in ("holds", "open", "fails"))
+        yield row(claim.text, *counts, readings.verdict(outcomes))
+        if claim.text == "SRIP has the lowest κ":
+            yield f"at least {1 / rows['median'].max():.1f} times"
 
 
 def tuned():
@@ -233,6 +252,7 @@ def coherence():
 
 FIGURES = (
     comparison,
+    other_readings,
     tuned,
     strengths,
     layers,
