@@ -221,9 +221,10 @@ def specification_curve(rows: pd.DataFrame, outcomes: "pd.Series[str]", claim: C
     for place, (label, own) in enumerate(rows.groupby("quantity", sort=False)):
         own = own.loc[order]
         x = np.arange(len(order)) + 0.6 * ((place + 0.5) / len(claim.quantities) - 0.5)
-        (dots,) = above.plot(x, own["median"], "o", markersize=2.5, label=label)
+        colour = f"C{METHODS.index(str(label))}" if label in METHODS else "C0"
+        above.plot(x, own["median"], "o", markersize=2.5, color=colour, label=label)
         ends = own[["low", "high"]].clip(bottom, top)
-        above.vlines(x, ends["low"], ends["high"], color=dots.get_color(), linewidth=0.6)
+        above.vlines(x, ends["low"], ends["high"], color=colour, linewidth=0.6)
     above.set(yscale="log", ylim=(bottom, top), ylabel=claim.axis, title=claim.text)
     above.minorticks_off()
     above.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if top < 100 * bottom else (1,)))
