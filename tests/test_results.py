@@ -77,7 +77,7 @@ def comparison():
 
 def other_readings():
     runs = table("readings")
-    delays = arms(runs[runs["event"] == 1]).apply(delay)
+    delays = pd.Series([delay(own) for _, own in arms(runs[runs["event"] == 1])])
     yield f"{delays.str.endswith('‡').sum()} of the {len(delays)} arms"
     others = runs[runs["arm"].str.match("spectral_norm (torch_init|norm_after)")]
     yield f"spectral norm groks in {grokked(others)} runs"
